@@ -1,0 +1,1 @@
+"""Composable, shape-checked neural networks that train fast on CPUs."""
