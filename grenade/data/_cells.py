@@ -1,0 +1,71 @@
+"""The cells of a delimited line, and the ways a number can be written in one."""
+
+import csv
+import re
+
+SPACES = " "  # As a delimiter: any run of white space.
+
+_MAX_COLUMNS = 2**20
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "?", "-", "."})
+_NUMBER = re.compile(
+    r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity)",
+    re.IGNORECASE | re.ASCII,
+)
+_GROUPED = re.compile(
+    r"[+-]?[1-9][0-9]{0,2}(?P<separator>[.,'’ \xa0\u2009\u202f])[0-9]{3}(?:(?P=separator)[0-9]{3})*"
+    r"(?:(?!(?P=separator))[.,][0-9]+)?"
+)
+_PADDING_AFTER_QUOTE = re.compile(r'" +(?=[,;|\t]|$)')
+
+
+def split_cells(line: str, delimiter: str) -> list[str] | None:
+    """The cells without quotes or padding, or None if the quotes do not pair up around cells."""
+    if delimiter == SPACES:
+        line = " ".join(line.split())
+    if '"' in line:
+        line = _PADDING_AFTER_QUOTE.sub('"', line)
+        try:
+            cells = next(
+                csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)
+            )
+        except csv.Error:
+            return None
+    else:
+        cells = line.split(delimiter)
+    return [cell.strip() for cell in cells]
+
+
+def check_width(number: int, line: str, delimiter: str) -> None:
+    if line.count(delimiter) >= _MAX_COLUMNS:
+        raise ValueError(f"line {number} is past the limit of {_MAX_COLUMNS:,} columns")
+
+
+def is_comment(line: str) -> bool:
+    # A bare "#" is not enough: a row can start with "#N/A", and a column can be named "#".
+    return line.startswith("# ") or line == "#"
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number under either decimal mark."""
+    return bool(_NUMBER.fullmatch(cell) or spell_plainly(cell, ".") or spell_plainly(cell, ","))
+
+
+def spell_plainly(cell: str, decimal: str) -> str | None:
+    """The number as `float` reads it, or None if it is no number under this decimal mark."""
+    cell = cell.replace("−", "-")
+    if (grouped := _GROUPED.fullmatch(cell)) and grouped["separator"] != decimal:
+        cell = cell.replace(grouped["separator"], "")
+    if decimal == ",":
+        if "." in cell:
+            return None
+        cell = cell.replace(",", ".")
+    return cell if _NUMBER.fullmatch(cell) else None
+
+
+def quote(text: str) -> str:
+    """Text from the file, short enough for a message."""
+    return repr(text if len(text) <= 40 else text[:40] + "…")

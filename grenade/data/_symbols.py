@@ -1,0 +1,124 @@
+"""Numbering symbols, and turning their numbers into vectors."""
+
+import operator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Generic, SupportsIndex, TypeVar
+
+import numpy as np
+from jaxtyping import Int64, Integer, Shaped
+from numpy.typing import ArrayLike, DTypeLike
+
+Symbol = TypeVar("Symbol", bound=Hashable)
+
+
+def one_hot(
+    indices: Integer[np.ndarray, "*shape"] | ArrayLike,
+    count: SupportsIndex,
+    *,
+    dtype: DTypeLike = np.float32,
+) -> Shaped[np.ndarray, "*shape count"]:
+    """Vectors along a new last axis of length `count`: `result[..., k] = (indices == k)`.
+
+    Raises `ValueError` for an index that is not a whole number from 0 to `count - 1`.
+    """
+    count = operator.index(count)
+    if count < 1:
+        raise ValueError(f"count must be 1 or more, not {count}")
+    checked = _check_indices(indices, count)
+    vectors = np.zeros((*checked.shape, count), dtype)
+    np.put_along_axis(vectors, checked[..., np.newaxis], 1, axis=-1)
+    return vectors
+
+
+class Vocabulary(Generic[Symbol]):
+    """The distinct symbols of a text or any other iterable, sorted and numbered from 0.
+
+    >>> vocabulary = Vocabulary("hello")
+    >>> vocabulary.encode("hole").tolist()
+    [1, 3, 2, 0]
+    >>> vocabulary.decode([2, 0, 3])
+    'leo'
+    """
+
+    def __init__(self, symbols: Iterable[Symbol]) -> None:
+        distinct = set(_as_python(symbols))
+        if any(symbol != symbol for symbol in distinct):
+            raise ValueError("NaN cannot be a symbol; fill in or drop missing values first")
+        try:
+            self._symbols: tuple[Symbol, ...] = tuple(sorted(distinct))  # type: ignore[type-var]
+        except TypeError as error:
+            raise TypeError(f"the symbols cannot be sorted: {error}") from None
+        self._indices = {symbol: index for index, symbol in enumerate(self._symbols)}
+        self._is_text = isinstance(symbols, str)
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """The symbols in order: `symbols[i]` has the index `i`."""
+        return self._symbols
+
+    def encode(self, symbols: Iterable[Symbol]) -> Int64[np.ndarray, " length"]:
+        """The index of each symbol, `(length,)`. An unknown one is a `ValueError`."""
+        sequence = list(_as_python(symbols))
+        try:
+            return np.fromiter(map(self._indices.__getitem__, sequence), np.int64, len(sequence))
+        except KeyError as error:
+            unknown = error.args[0]
+            raise ValueError(
+                f"{unknown!r}, at position {sequence.index(unknown)}, is not in the vocabulary"
+            ) from None
+
+    def decode(self, indices: Integer[np.ndarray, " length"] | ArrayLike) -> Sequence[Symbol]:
+        """The symbols at `indices`, which are `(length,)` or a single index.
+
+        They come as a string if the vocabulary was made from a string, otherwise as a list.
+        """
+        checked = _check_indices(indices, len(self))
+        if checked.ndim > 1:
+            raise ValueError(f"decode takes one sequence of indices, not the shape {checked.shape}")
+        symbols = [self._symbols[index] for index in checked.reshape(-1).tolist()]
+        return "".join(symbols) if self._is_text else symbols  # type: ignore[return-value]
+
+    def __len__(self) -> int:
+        return len(self._symbols)
+
+    def __iter__(self) -> Iterator[Symbol]:
+        return iter(self._symbols)
+
+    def __contains__(self, symbol: object) -> bool:
+        return symbol in self._indices
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Vocabulary):
+            return NotImplemented
+        return (self._symbols, self._is_text) == (other._symbols, other._is_text)
+
+    def __hash__(self) -> int:
+        return hash(self._symbols)
+
+    def __repr__(self) -> str:
+        return f"Vocabulary({self.decode(np.arange(len(self)))!r})"
+
+
+def _as_python(symbols: Iterable[Symbol]) -> Iterable[Symbol]:
+    """An array's elements as Python values: NumPy's print badly, and a tensor's do not hash."""
+    return symbols.tolist() if hasattr(symbols, "tolist") else symbols
+
+
+def _check_indices(indices: ArrayLike, count: int) -> Int64[np.ndarray, "..."]:
+    array = np.asarray(indices)
+    # Integers beyond 64 bits arrive as objects.
+    if array.dtype.kind not in "biuf" and not all(
+        isinstance(index, int | np.integer) for index in array.flat
+    ):
+        raise TypeError(f"indices must be whole numbers, not {array.dtype}")
+    valid = np.asarray((array >= 0) & (array < np.int64(count)))
+    if array.dtype.kind == "f":
+        valid &= array == np.trunc(array)
+    if not valid.all():
+        position = np.argwhere(~valid)[0].tolist()
+        place = f" at {position}" if position else ""
+        raise ValueError(
+            f"index {array[tuple(position)]}{place} is out of range: "
+            f"it must be a whole number, at least 0 and less than {count}"
+        )
+    return array.astype(np.int64, copy=False)
