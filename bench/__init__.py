@@ -1,0 +1,1 @@
+"""The project's benchmarks. Run `python -m bench --help`."""

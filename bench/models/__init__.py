@@ -1,0 +1,1 @@
+"""Whole networks, each described once and built by every contender."""

@@ -1,0 +1,130 @@
+"""Workloads in PyTorch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bench.case import Array, Evidence, Timed
+from bench.models import spec
+
+_ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid, "gelu": nn.GELU}
+
+
+class _Around(nn.Module):
+    """`function(x, *modules)`, for the layers that `torch.nn` has no class for."""
+
+    def __init__(self, function: Callable[..., Any], *modules: nn.Module) -> None:
+        super().__init__()
+        self.function = function
+        self.inner = nn.ModuleList(modules)
+
+    def forward(self, x: Tensor) -> Any:
+        return self.function(x, *self.inner)
+
+
+def _module(layer: spec.Layer, rank: int) -> nn.Module:
+    match layer:
+        case spec.Dense(inputs, outputs):
+            return nn.Linear(inputs, outputs)
+        case spec.Conv(channels, filters, kernel, stride, padding, dilation, groups):
+            return nn.Conv2d(channels, filters, kernel, stride, padding, dilation, groups)
+        case spec.Deconv(channels, filters, kernel, stride):
+            return nn.ConvTranspose2d(channels, filters, kernel, stride)
+        case spec.Conv1D(channels, filters, kernel, stride):
+            convolution = nn.Conv1d(channels, filters, kernel, stride)
+            return _Around(lambda x, inner: inner(x.mT).mT, convolution)
+        case spec.MaxPool(kernel, stride):
+            return nn.MaxPool2d(kernel, stride)
+        case spec.GlobalAverage():
+            return nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+        case spec.Activation(name):
+            return _ACTIVATIONS[name]()
+        case spec.Reshape(shape):
+            return _Around(lambda x: x.reshape(-1, *shape))
+        case spec.Norm("layer", features):
+            return nn.LayerNorm(features)
+        case spec.Norm(_, features):
+            return nn.BatchNorm2d(features) if rank == 3 else nn.BatchNorm1d(features)
+        case spec.Recurrent(cell, inputs, outputs):
+            recurrent = getattr(nn, cell)(inputs, outputs, batch_first=True)
+            return _Around(lambda x, inner: inner(x)[0], recurrent)
+        case spec.LastStep():
+            return _Around(lambda x: x[:, -1])
+        case spec.Residual(layers):
+            block = nn.Sequential(*(_module(inner, rank) for inner in layers))
+            return _Around(lambda x, inner: x + inner(x), block)
+
+
+def network(workload: spec.Workload) -> nn.Module:
+    modules, shape = [], workload.shape
+    for layer in workload.layers:
+        modules.append(_module(layer, len(shape)))
+        shape = spec.output_shape(layer, shape)
+    model = nn.Sequential(*modules).to(getattr(torch, workload.dtype))
+    for parameter, weight in zip(model.parameters(), workload.weights(), strict=True):
+        parameter.data.copy_(torch.from_numpy(weight))
+    return model
+
+
+def _tensor(array: Array, channels_last: bool) -> Tensor:
+    tensor = torch.from_numpy(array)
+    if channels_last and array.ndim == 4:
+        return tensor.contiguous(memory_format=torch.channels_last)
+    return tensor
+
+
+def train(
+    workload: spec.Workload, steps: int, *, channels_last: bool = False, compiled: bool = False
+) -> Timed:
+    model = network(workload)
+    for parameter in model.parameters():
+        parameter.data = _tensor(parameter.data.numpy(), channels_last)
+    optimizer = (
+        torch.optim.Adam(model.parameters(), spec.RATE, fused=True)
+        if workload.optimizer == "adam"
+        else torch.optim.SGD(model.parameters(), spec.RATE, spec.MOMENTUM, fused=True)
+    )
+    batches = [
+        (_tensor(x, channels_last), _tensor(y, channels_last))
+        for x, y in zip(*workload.batches(steps), strict=True)
+    ]
+
+    def loss_of(x: Tensor, y: Tensor) -> Any:
+        if workload.loss == "mse":
+            return functional.mse_loss(model(x), y)
+        return functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
+
+    forward = loss_of
+    if compiled:
+        torch.compiler.reset()  # or earlier workloads count towards the limit on recompiling
+        forward = torch.compile(loss_of, dynamic=False, fullgraph=True)
+
+    def run() -> float:
+        for x, y in batches:
+            optimizer.zero_grad()
+            loss = forward(x, y)
+            loss.backward()
+            optimizer.step()
+        return float(loss.item())
+
+    def evidence(loss: float) -> Evidence:
+        after = [parameter.detach().numpy() for parameter in model.parameters()]
+        return spec.training_evidence(loss, workload.weights(), after)
+
+    return Timed(run, steps, evidence)
+
+
+def predict(workload: spec.Workload, steps: int) -> Timed:
+    model = network(workload).eval()
+    batches = list(torch.from_numpy(workload.batches(steps)[0]))
+
+    def run() -> Any:
+        with torch.inference_mode():
+            for x in batches:
+                output = model(x)
+        return output
+
+    return Timed(run, steps)

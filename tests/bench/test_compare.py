@@ -1,0 +1,65 @@
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from bench import compare, revisions
+from bench.case import Case, Form, Suite, deferred
+from bench.gate import Comparison
+from bench.harness import Job
+
+SUITE = Suite("toy", "", list, rounds=3, warmup=0, runs=1)
+JOB = Job(SUITE, Case("only", [Form("grenade", deferred("grenade:build"))]), "float32")
+
+# The package replaces its worker's clock, so the "times" are exact.
+PACKAGE = """
+import itertools, sys
+from bench.case import Timed, no_evidence
+
+def build():
+    sys.modules["__main__"].perf_counter = itertools.count(0, {seconds}).__next__
+    return Timed(int, evidence=no_evidence)
+"""
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    """Two commits of a toy grenade, of which the second is a quarter slower."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    root = tmp_path / "repository"
+    (root / "grenade").mkdir(parents=True)
+    (root / "setup.py").write_text(f"open({str(tmp_path / 'builds')!r}, 'a').write('.')")
+    git = ["git", "-C", root, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    for seconds in (4, 5):
+        (root / "grenade/__init__.py").write_text(PACKAGE.format(seconds=seconds))
+        subprocess.run([*git, "add", "."], check=True)
+        subprocess.run([*git, "commit", "--no-gpg-sign", "-qm", "Change"], check=True)
+    return root
+
+
+def test_each_side_runs_its_own_revision(repository):
+    builds = revisions.build("HEAD^", repository), revisions.build("HEAD", repository)
+    (comparison,) = compare.compare_builds([JOB], builds, threads=1)
+    assert (comparison.base, comparison.new, comparison.verdict) == ([4] * 3, [5] * 3, "SLOWER")
+
+
+def test_a_revision_is_built_once(repository, tmp_path):
+    assert revisions.build("HEAD", repository) == revisions.build("HEAD~0", repository)
+    assert (tmp_path / "builds").read_text() == "."
+
+
+def test_an_unknown_revision_is_named(repository):
+    with pytest.raises(ValueError, match="'v9' is neither a result file nor a git revision"):
+        revisions.build("v9", repository)
+
+
+def test_a_slowdown_must_show_twice(monkeypatch):
+    jobs = [replace(JOB, dtype=name) for name in ("steady", "unlucky", "slow")]
+    script = {"steady": ["same"], "unlucky": ["SLOWER", "same"], "slow": ["SLOWER", "SLOWER"]}
+
+    def alternate(jobs, builds, threads):
+        return [Comparison(job.dtype, script[job.dtype].pop(0)) for job in jobs]
+
+    monkeypatch.setattr(compare, "_alternate", alternate)
+    assert [each.fails for each in compare.compare_builds(jobs, None, 1)] == [False, False, True]
