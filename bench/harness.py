@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from math import ceil
-from statistics import median
 from time import perf_counter
 
 import numpy as np
@@ -48,6 +47,9 @@ class Entry:
     @property
     def runnable(self) -> bool:
         return not self.missing and not self.error
+
+    def fastest(self) -> float:
+        return min(map(min, self.rounds)) / self.steps
 
     @contextmanager
     def recording_errors(self) -> Iterator[None]:
@@ -94,11 +96,10 @@ def _missing_package(form: Form) -> str | None:
 
 
 def _worth_timing(entry: Entry, entries: Iterable[Entry]) -> bool:
-    if not entry.runnable or not entry.rounds:
+    if not entry.runnable or len(entry.rounds) < 2:  # one round may have been unlucky
         return entry.runnable
     siblings = [each for each in entries if each.worker is entry.worker and each.rounds]
-    best = min(median(each.rounds[0]) / each.steps for each in siblings)
-    return min(map(min, entry.rounds)) / entry.steps <= _HOPELESS * best
+    return entry.fastest() <= _HOPELESS * min(each.fastest() for each in siblings)
 
 
 def time_entries(job: Job, entries: Sequence[Entry], rounds: int) -> None:

@@ -193,8 +193,10 @@ class Workload:
         return 3 * self.forward_flops() - self.batch * unneeded
 
     def steps_in_a_run(self) -> int:
-        """Enough that the cost of starting a `lax.scan` is spread thin."""
-        return min(max(10**9 // self.training_flops(), 2), 200)
+        """Enough to spread the cost of starting a `lax.scan` thin, without making a run long."""
+        time_steps = self.shape[0] if self.has(Recurrent) else 0
+        cost = self.training_flops() + 10**6 * time_steps  # each time step has its overhead
+        return min(max(10**9 // cost, 2), 200)
 
     def weights(self) -> list[Array]:
         """The first parameters, from input to output."""

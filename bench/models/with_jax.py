@@ -68,7 +68,7 @@ def _recur(cell: str, x: Any, weights: Iterator[Any]) -> Any:
     return lax.scan(gru, zeros, products + bias_ih)[1].swapaxes(0, 1)
 
 
-def _apply(layer: spec.Layer, x: Any, weights: Iterator[Any]) -> Any:
+def _apply(layer: spec.Layer, x: Any, weights: Iterator[Any], reshape_pool: bool) -> Any:
     match layer:
         case spec.Dense():
             return x @ next(weights) + next(weights)
@@ -85,6 +85,10 @@ def _apply(layer: spec.Layer, x: Any, weights: Iterator[Any]) -> Any:
                 x, next(weights), [stride], "VALID", dimension_numbers=("NWC", "WIO", "NWC")
             )
             return y + next(weights)
+        case spec.MaxPool(kernel, stride) if reshape_pool and kernel == stride:
+            rows, columns = (side // kernel for side in x.shape[1:3])
+            x = x[:, : rows * kernel, : columns * kernel]
+            return x.reshape(len(x), rows, kernel, columns, kernel, -1).max((2, 4))
         case spec.MaxPool(kernel, stride):
             window, steps = (1, kernel, kernel, 1), (1, stride, stride, 1)
             return lax.reduce_window(x, -jnp.inf, lax.max, window, steps, "VALID")
@@ -103,17 +107,19 @@ def _apply(layer: spec.Layer, x: Any, weights: Iterator[Any]) -> Any:
         case spec.LastStep():
             return x[:, -1]
         case spec.Residual(layers):
-            return x + _forward(layers, x, weights)
+            return x + _forward(layers, x, weights, reshape_pool)
 
 
-def _forward(layers: Sequence[spec.Layer], x: Any, weights: Iterator[Any]) -> Any:
+def _forward(
+    layers: Sequence[spec.Layer], x: Any, weights: Iterator[Any], reshape_pool: bool = False
+) -> Any:
     for layer in layers:
-        x = _apply(layer, x, weights)
+        x = _apply(layer, x, weights, reshape_pool)
     return x
 
 
-def _loss(workload: spec.Workload, weights: list[Any], x: Any, y: Any) -> Any:
-    output = _forward(workload.layers, x, iter(weights))
+def _loss(workload: spec.Workload, reshape_pool: bool, weights: list[Any], x: Any, y: Any) -> Any:
+    output = _forward(workload.layers, x, iter(weights), reshape_pool)
     if workload.loss == "mse":
         return jnp.mean((output - y) ** 2)
     return -jnp.take_along_axis(jax.nn.log_softmax(output), y[..., None], axis=-1).mean()
@@ -137,7 +143,10 @@ def _adam(state: _State, gradients: list[Any]) -> _State:
     return {"weights": weights, "mean": mean, "square": square, "count": count}
 
 
-def train(workload: spec.Workload, steps: int, *, scan: bool = False) -> Timed:
+def train(
+    workload: spec.Workload, steps: int, *, scan: bool = False, reshape_pool: bool = False
+) -> Timed:
+    """Pooling is `lax.reduce_window`, or with `reshape_pool` a reshape and a maximum."""
     data, before = _batches(workload, steps), _weights(workload)
     zeros = [np.zeros_like(weight) for weight in before]
     state: _State = {"weights": before, "mean": zeros}
@@ -145,9 +154,10 @@ def train(workload: spec.Workload, steps: int, *, scan: bool = False) -> Timed:
         state |= {"square": zeros, "count": np.zeros((), workload.dtype)}
     state = jax.device_put(jax.tree.map(np.copy, state))
     update = _adam if workload.optimizer == "adam" else _sgd
+    differentiate = jax.value_and_grad(partial(_loss, workload, reshape_pool))
 
     def step(state: _State, batch: Any) -> tuple[_State, Any]:
-        loss, gradients = jax.value_and_grad(partial(_loss, workload))(state["weights"], *batch)
+        loss, gradients = differentiate(state["weights"], *batch)
         return update(state, gradients), loss
 
     advance = jax.jit(partial(lax.scan, step) if scan else step, donate_argnums=0)

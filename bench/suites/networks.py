@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from bench.case import GRENADE, Case, Form, deferred
 from bench.models import spec
@@ -19,13 +20,25 @@ def _form(
 
 
 def _torch_forms(workload: spec.Workload) -> Iterator[Form]:
-    """Every ordinary way to train it in PyTorch, always with a fused optimizer."""
+    form = partial(_form, "torch", "train", workload)
     has_images = workload.has(spec.Conv, spec.Deconv)
-    yield _form("torch", "train", workload, "eager")
+    yield form("eager")
     if has_images:
-        yield _form("torch", "train", workload, "channels-last", channels_last=True)
+        yield form("channels-last", channels_last=True)
     if not workload.has(spec.Recurrent):  # torch.compile leaves recurrent layers to eager mode
-        yield _form("torch", "train", workload, "compile", compiled=True, channels_last=has_images)
+        yield form("compile", compiled=True)
+    if has_images:
+        yield form("compile, channels-last", compiled=True, channels_last=True)
+
+
+def _jax_forms(workload: spec.Workload) -> Iterator[Form]:
+    form = partial(_form, "jax", "train", workload)
+    yield form("jit")
+    if workload.has(spec.MaxPool):
+        yield form("jit, reshape-pool", reshape_pool=True)
+    # Inside a loop, XLA runs large convolutions 2 to 30 times slower: vgg takes 10 s a step.
+    if not workload.has(spec.Conv, spec.Deconv, spec.Conv1D) or workload.training_flops() < 2e8:
+        yield form("scan", scan=True)
 
 
 def training_case(
@@ -36,12 +49,7 @@ def training_case(
     quick: bool = False,
 ) -> Case:
     """One `Trainer.step` against each form of the peers' steps."""
-    forms = [
-        _form(GRENADE, "train", workload),
-        *_torch_forms(workload),
-        _form("jax", "train", workload, "jit"),
-        _form("jax", "train", workload, "scan", scan=True),
-    ]
+    forms = [_form(GRENADE, "train", workload), *_torch_forms(workload), *_jax_forms(workload)]
     forms = [form for form in forms if form.contender in (GRENADE, *peers)]
     flops = workload.training_flops()
     return Case(workload.name, forms, quick, target, flops, tolerance=_TRAINING_TOLERANCE)
@@ -74,7 +82,10 @@ def training(dtype: str) -> Iterator[Case]:
 def shapes(dtype: str) -> Iterator[Case]:
     for workload in SHAPES:
         quick = workload.name == "mlp-odd"
-        yield training_case(replace(workload, dtype=dtype), target=1, quick=quick)
+        case = training_case(replace(workload, dtype=dtype), target=1, quick=quick)
+        # Loading a compiled model is most of this suite's time, so each case gets only one.
+        skipped = ["compile"] if workload.has(spec.Conv, spec.Deconv) else []
+        yield replace(case, forms=[form for form in case.forms if form.name not in skipped])
 
 
 def pure(dtype: str) -> Iterator[Case]:

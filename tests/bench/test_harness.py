@@ -42,7 +42,7 @@ def test_rounds_alternate_and_only_a_contenders_hopeless_forms_drop_out():
     ours, theirs = FakeWorker(log, a=1), FakeWorker(log, b=8, c=12, d=40)
     entries = [harness.Entry(Form("", None, key), w) for w in (ours, theirs) for key in w.seconds]
     harness.time_entries(harness.Job(SUITE, Case("toy", []), "float32"), entries, rounds=3)
-    assert "".join(log) == "abcd" + "cba" + "abc"
+    assert "".join(log) == "abcd" + "dcba" + "abc"
     timing = entries[1].timing()
     assert (timing.runs, timing.p50, timing.fastest_by_round) == (9, 2, [2, 2, 2])
     assert timing.creation == [92]
