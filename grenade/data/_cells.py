@@ -8,14 +8,15 @@ SPACES = " "  # As a delimiter: any run of white space.
 _MAX_COLUMNS = 2**20
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "?", "-", "."})
 _NUMBER = re.compile(
-    r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf|infinity)",
+    r"[+-]?(?:(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:e[+-]?[0-9]++)?|nan|inf|infinity)",
     re.IGNORECASE | re.ASCII,
 )
 _GROUPED = re.compile(
-    r"[+-]?[1-9][0-9]{0,2}(?P<separator>[.,'’ \xa0\u2009\u202f])[0-9]{3}(?:(?P=separator)[0-9]{3})*"
-    r"(?:(?!(?P=separator))[.,][0-9]+)?"
+    r"[+-]?[1-9][0-9]{0,2}(?P<separator>[.,'’ \xa0\u2009\u202f])[0-9]{3}"
+    r"(?:(?P=separator)[0-9]{3})*+"
+    r"(?:(?!(?P=separator))[.,][0-9]++)?"
 )
-_PADDING_AFTER_QUOTE = re.compile(r'" +(?=[,;|\t]|$)')
+_PADDING_AFTER_QUOTE = re.compile(r'" ++(?=[,;|\t]|$)')
 
 
 def split_cells(line: str, delimiter: str) -> list[str] | None:
@@ -36,7 +37,8 @@ def split_cells(line: str, delimiter: str) -> list[str] | None:
 
 
 def check_width(number: int, line: str, delimiter: str) -> None:
-    if line.count(delimiter) >= _MAX_COLUMNS:
+    separator = None if delimiter == SPACES else delimiter
+    if len(line) >= _MAX_COLUMNS and len(line.split(separator, _MAX_COLUMNS)) > _MAX_COLUMNS:
         raise ValueError(f"line {number} is past the limit of {_MAX_COLUMNS:,} columns")
 
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import SupportsIndex, overload
+from typing import SupportsFloat, SupportsIndex, overload
 
 import numpy as np
 from jaxtyping import Float64, Real
@@ -33,7 +33,7 @@ def read_csv(
     skip_lines: int | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
-    missing: float | None = None,
+    missing: SupportsFloat | None = None,
 ) -> tuple[Float64[np.ndarray, "rows features"], Real[np.ndarray, " rows"]]: ...
 
 
@@ -47,7 +47,7 @@ def read_csv(
     skip_lines: int | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
-    missing: float | None = None,
+    missing: SupportsFloat | None = None,
 ) -> tuple[Float64[np.ndarray, "rows features"], None]: ...
 
 
@@ -60,7 +60,7 @@ def read_csv(
     skip_lines: int | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
-    missing: float | None = None,
+    missing: SupportsFloat | None = None,
 ) -> tuple[Float64[np.ndarray, "rows features"], Real[np.ndarray, " rows"] | None]:
     """Read a table of numbers, gzipped or not, as `(features, labels)`.
 
@@ -81,7 +81,9 @@ def read_csv(
     Raises `ValueError`, naming the line and the cause, for anything damaged or ambiguous.
     """
     _check_options(label, ignore, header, skip_lines, delimiter, decimal)
+    fill = None if missing is None else float(missing)
     with open_source(path, allowance=_GZIP_ALLOWANCE) as source:
+        source.verify()
         head, rest = _split_head(read_blocks(source, skip_lines=skip_lines or 0))
         name = label.strip() if isinstance(label, str) else None
         layout = find_layout(
@@ -92,7 +94,7 @@ def read_csv(
         column = None if label is None else _find_label(label, layout, header)
         ignored = {_find_column(key, layout) for key in ignore}
         kept = _find_features(layout, column, ignored)
-        parser = RowParser(layout, label=column, ignored=ignored, decimal=decimal, missing=missing)
+        parser = RowParser(layout, label=column, ignored=ignored, decimal=decimal, missing=fill)
         tables = map(parser.parse, itertools.chain([head[layout.start :]], rest))
         features, labels = _gather(tables, kept, column)
         if len(features) == 0:
@@ -161,13 +163,15 @@ def _find_column(key: SupportsIndex | str, layout: Layout) -> int:
         return position % width
     if names is None:
         raise ValueError(f"no header names the {width} columns of line {line}, so none is {key!r}")
-    count = names.count(key.strip())
-    if count == 0:
+    name = key.strip()
+    exact = [position for position, other in enumerate(names) if other == name]
+    found = exact or [p for p, other in enumerate(names) if other.casefold() == name.casefold()]
+    if not found:
         shown = ", ".join(map(quote, names[:_NAMES_SHOWN])) + ", …" * (width > _NAMES_SHOWN)
         raise ValueError(f"line {line} has no column called {key!r}, only {shown}")
-    if count > 1:
-        raise ValueError(f"line {line} has {count} columns called {key!r}; give a position")
-    return names.index(key.strip())
+    if len(found) > 1:
+        raise ValueError(f"line {line} has {len(found)} columns called {key!r}; give a position")
+    return found[0]
 
 
 def _find_label(label: SupportsIndex | str, layout: Layout, header: bool | None) -> int:

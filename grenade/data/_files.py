@@ -27,6 +27,7 @@ class Source:
         self._limit = max(allowance, _MAX_EXPANSION * status.st_size) if gzipped else None
         self._stream = gzip.GzipFile(fileobj=file) if gzipped else file
         self._position = 0
+        self._can_rewind = file.seekable()
 
     def read(self, count: int) -> bytes:
         """The next `count` bytes, or fewer at the end."""
@@ -39,6 +40,13 @@ class Source:
         self._position += len(chunk)
         self.check_expansion(self._position)
         return chunk
+
+    def verify(self) -> None:
+        """Unpack a gzipped file once and keep nothing, to refuse it before any slower work."""
+        if self._limit is not None and self._can_rewind:
+            while self.read(MEBIBYTE):
+                pass
+            self._position = self._stream.seek(0)
 
     def check_expansion(self, size: int) -> None:
         """Refuse a gzipped file that would unpack to `size` bytes, if that is past the limit."""

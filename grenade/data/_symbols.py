@@ -12,7 +12,7 @@ Symbol = TypeVar("Symbol", bound=Hashable)
 
 
 def one_hot(
-    indices: Integer[np.ndarray, "*shape"] | ArrayLike,
+    indices: Integer[np.ndarray, "*shape"] | ArrayLike | int,
     count: SupportsIndex,
     *,
     dtype: DTypeLike = np.float32,
@@ -67,7 +67,7 @@ class Vocabulary(Generic[Symbol]):
                 f"{unknown!r}, at position {sequence.index(unknown)}, is not in the vocabulary"
             ) from None
 
-    def decode(self, indices: Integer[np.ndarray, " length"] | ArrayLike) -> Sequence[Symbol]:
+    def decode(self, indices: Integer[np.ndarray, " length"] | ArrayLike | int) -> Sequence[Symbol]:
         """The symbols at `indices`, which are `(length,)` or a single index.
 
         They come as a string if the vocabulary was made from a string, otherwise as a list.
@@ -104,7 +104,7 @@ def _as_python(symbols: Iterable[Symbol]) -> Iterable[Symbol]:
     return symbols.tolist() if hasattr(symbols, "tolist") else symbols
 
 
-def _check_indices(indices: ArrayLike, count: int) -> Int64[np.ndarray, "..."]:
+def _check_indices(indices: ArrayLike | int, count: int) -> Int64[np.ndarray, "..."]:
     array = np.asarray(indices)
     # Integers beyond 64 bits arrive as objects.
     if array.dtype.kind not in "biuf" and not all(

@@ -94,6 +94,8 @@ def test_every_form_reads_as_the_clean_one(read, form, label):
         ("1,2,3", {"label": -1}, [[1, 2]], [3]),
         ("1,2,3", {"label": np.int64(1)}, [[1, 3]], [2]),
         ("a,größe\n1,2".encode("cp1252"), {"label": "größe"}, [[1]], [2]),
+        ("X,Label\n1,2", {"label": "label"}, [[1]], [2]),
+        ("Y,y\n1,2", {"label": "y"}, [[1]], [2]),
         ("y,0,1\n5,6,7", {"label": "y"}, [[6, 7]], [5]),
         ("0,1,2\n5,6,7", {"header": True}, [[6, 7]], [5]),
         ("0,1,2\n5,6,7", {}, [[1, 2], [6, 7]], [0, 5]),
@@ -207,7 +209,7 @@ def test_bad_options_are_named(read, options):
     [
         (b"1", 17, "line 1.*characters"),
         (b"1,", 3, "line 1.*columns"),
-        (b" " * 1023 + b"\n", 40, "gzip"),
+        (b"1,2\n", 40, "gzip"),
     ],
     ids=["line", "columns", "bomb"],
 )
