@@ -36,17 +36,17 @@ def draw(results: Results, path: Path) -> None:
     colours = [_WIN if speedup >= 1 else _LOSS for speedup in speedups]
     axes.barh(rows, [log2(speedup) for speedup in speedups], height=0.66, color=colours)
     for row, speedup in zip(rows, speedups, strict=True):
-        wins = speedup >= 1
-        axes.text(
-            -0.05 if wins else 0.05, row, f"{speedup:.2f}×",
-            ha="right" if wins else "left", va="center", color=colours[row], weight="bold",
-        )  # fmt: skip
+        left, style = min(log2(speedup), 0) - 0.05, {"color": colours[row], "weight": "bold"}
+        axes.text(left, row, f"{speedup:.2f}×", style, ha="right", va="center_baseline")
     if aimed:
         targets = [log2(target or 1) for target, _ in aimed]
         axes.plot(targets, [row for _, row in aimed], "k|", markersize=15, mew=2, label="target")
-        figure.legend(loc="outside upper right", frameon=False)
+        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
 
-    reach = [log2(value) for value in (0.5, 2, *speedups, *(target or 1 for target, _ in aimed))]
+    reach = [
+        log2(value)
+        for value in (0.5, 2, 0.6 * min(speedups), *speedups, *(target or 1 for target, _ in aimed))
+    ]
     powers = range(floor(min(reach)), ceil(max(reach)) + 1)
     axes.set_xticks(
         powers, [f"{2**power}×" if power >= 0 else f"1/{2**-power}" for power in powers]

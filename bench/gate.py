@@ -57,11 +57,12 @@ def judge(base: CaseResult | None, new: CaseResult | None) -> Comparison:
     if new is None:
         assert base is not None
         return Comparison(base.title, "MISSING")
-    before, after = base and base.fastest(GRENADE), new.fastest(GRENADE)
+    before, after = base.fastest(GRENADE) if base else None, new.fastest(GRENADE)
     if after is None:
         return Comparison(new.title, "FAILED", warning=" ".join(new.faults()))
     if before is None:
-        return Comparison(new.title, "new", new=after.fastest_by_round)
+        faults = " ".join(f"on the base, {fault}" for fault in base.faults()) if base else ""
+        return Comparison(new.title, "new", new=after.fastest_by_round, warning=faults)
 
     samples = before.fastest_by_round, after.fastest_by_round
     if min(map(len, samples)) < FEWEST_ROUNDS:

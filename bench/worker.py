@@ -70,16 +70,17 @@ def _time_runs(run: Callable[[], object], count: int | None, seconds: float) -> 
 
 
 def serve(contender: str) -> None:
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must stay out of the replies
     if contender == "torch":
         import torch
 
         torch.set_flush_denormal(True)  # as XLA does; threads started later inherit it
     server = Server()
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while requests.peek(1):
+        reply: tuple[Any, str | None]
         try:
-            request, arguments = pickle.load(sys.stdin.buffer)
+            request, arguments = pickle.load(requests)
             reply = getattr(server, request)(*arguments), None
         except Exception:
             reply = None, traceback.format_exc()

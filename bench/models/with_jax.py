@@ -37,7 +37,8 @@ def _weights(workload: spec.Workload) -> list[Array]:
 
 
 def _batches(workload: spec.Workload, steps: int) -> list[Array]:
-    jax.config.update("jax_enable_x64", workload.dtype == "float64")
+    config: Any = jax.config
+    config.update("jax_enable_x64", workload.dtype == "float64")
     return [
         np.ascontiguousarray(np.moveaxis(array, 2, -1)) if array.ndim == 5 else array
         for array in workload.batches(steps)
