@@ -1,0 +1,56 @@
+// A convolution relates three arrays: x (channels × inputs), the weights (filters × channels of a
+// group × taps) and y (filters × outputs). Each kernel computes one of them from the other two,
+// and between them they are both passes of Convolution and of Deconvolution.
+#pragma once
+
+#include "kernels/activation.hpp"
+#include "kernels/window.hpp"
+
+namespace grenade::GRENADE_ISA {
+
+struct Convolution {
+    Size batch, groups;
+    Size channels, filters;  // in each group
+    Window window;
+
+    Size depth() const { return channels * window.taps(); }
+    // Of one group of one sample, or of one block of interleaved samples.
+    Size x_size() const { return channels * window.inputs(); }
+    Size y_size() const { return filters * window.outputs(); }
+    Size weights_size() const { return filters * depth(); }
+};
+
+// What is done to each finished plane: activation(plane + bias[plane's channel]).
+template <class T>
+struct Finish {
+    const T* bias;
+    Activation activation;
+
+    T bias_of(Size channel) const { return bias ? bias[channel] : 0; }
+};
+
+// One sample at a time, as matrix products with its unfolded windows.
+template <class T>
+struct Unfolded {
+    static void to_y(const Convolution&, const T* x, const T* weights, T* y, const Finish<T>&);
+    static void to_x(const Convolution&, const T* y, const T* weights, T* x, const Finish<T>&);
+    static void to_weights(const Convolution&, const T* x, const T* y, T* weights);
+};
+
+// On interleaved samples, where every vector is full whatever the channels, stride or width.
+template <class T>
+struct Interleaved {
+    static void to_y(const Convolution&, const T* x, const T* weights, T* y, const Finish<T>&);
+    static void to_x(const Convolution&, const T* y, const T* weights, T* x, const Finish<T>&);
+    static void to_weights(const Convolution&, const T* x, const T* y, T* weights);
+};
+
+// columns[channel][tap][pixel of the patch] = what that tap reads.
+template <class T>
+void unfold(const T* x, T* columns, Size channels, const Window& window, const Patch& patch);
+
+// The reverse: adds each element of `columns` to the input that it would be read from.
+template <class T>
+void fold(const T* columns, T* x, Size channels, const Window& window, const Patch& patch);
+
+}  // namespace grenade::GRENADE_ISA

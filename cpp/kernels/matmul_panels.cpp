@@ -1,0 +1,222 @@
+// Products as sums of outer products. A panel of b, a few vectors wide, stays in the L1 cache while
+// a block of a streams past it from the L2. Sums carry over from one depth block to the next
+// through c, so blocking changes no bits.
+#include "kernels/bfloat16.hpp"
+#include "kernels/matmul.hpp"
+#include "kernels/tile.hpp"
+#include "runtime/interrupt.hpp"
+
+namespace grenade::GRENADE_ISA {
+namespace {
+
+constexpr int widest_panel = 6;
+
+constexpr int rows_in_tile(int vectors) {
+    return std::min(8, (tuning.registers - vectors - 1) / vectors);
+}
+
+// `tiles` tiles, one under another from row `row`.
+template <class T, int rows, int vectors, bool pairs>
+[[gnu::noinline]] void run_tiles(const Product<T>& p, Size row, Size tiles) {
+    const Size a_stride = p.a.row_stride, a_step = p.a.column_stride, b_step = p.b.row_stride;
+    const Size c_stride = p.c_stride, start_stride = p.start_stride, depth = p.depth;
+    const Size in_last = p.columns - (vectors - 1) * width<T>;
+    const auto is_partial = [&](int v) INLINED { return v == vectors - 1 && in_last < width<T>; };
+    for (; tiles > 0; --tiles, row += rows) {
+        Tile<T, rows, vectors> tile;
+        T* c = p.c + row * c_stride;
+        if (p.start) {
+            const T* start = p.start + row * start_stride;
+            tile.each([&](Vec<T>& sum, int r, int v) INLINED {
+                const T* source = start + r * start_stride + v * width<T>;
+                sum = is_partial(v) ? load(source, in_last) : load(source);
+            });
+        } else {
+            tile.clear();
+        }
+        if (tiles > 1 && depth >= 32) {
+            tile.each([&](Vec<T>&, int r, int v) INLINED {
+                __builtin_prefetch(c + (rows + r) * c_stride + v * width<T>, 1);
+            });
+        }
+        const T* a = p.a.data + row * a_stride;
+        const T* b = p.b.data;
+#pragma GCC unroll 2
+        for (Size k = 0; k < depth; ++k, a += a_step, b += b_step) {
+            const auto left = [&](int r) INLINED {
+                // As an integer, since a pair of bfloat16 values must not meet float arithmetic.
+                return bits_as<Vec<T>>(splat(bits_as<Int<T>>(a[r * a_stride])));
+            };
+            const auto right = [&](int v) INLINED { return load(b + v * width<T>); };
+            if constexpr (pairs) {
+                tile.add_products(left, right, multiply_add_pairs);
+            } else {
+                tile.add_products([&](int r) INLINED { return splat(a[r * a_stride]); }, right);
+            }
+        }
+        tile.each([&](Vec<T>& sum, int r, int v) INLINED {
+            T* target = c + r * c_stride + v * width<T>;
+            is_partial(v) ? store(target, sum, in_last) : store(target, sum);
+        });
+    }
+}
+
+template <class T, bool pairs>
+void run_panel(const Product<T>& p) {
+    constexpr int widest = pairs ? tuning.product_vectors : widest_panel;
+    with_constant<widest>(ceil_divide(p.columns, width<T>), [&](auto vectors) {
+        constexpr int most = rows_in_tile(vectors);
+        const auto run = [&](Size row, Size rows, Size tiles) {
+            with_constant<most>(rows, [&](auto constant) {
+                run_tiles<T, constant, decltype(vectors)::value, pairs>(p, row, tiles);
+            });
+        };
+        // A thin last tile would wait on its own sums, so it shares rows with the one before.
+        Size whole = p.rows / most, rest = p.rows % most;
+        if (whole > 0 && rest > 0 && 2 * rest <= most) --whole, rest += most;
+        if (whole > 0) run(0, most, whole);
+        if (rest > most) run(whole * most, rest / 2, 1), rest -= rest / 2;
+        if (rest > 0) run(p.rows - rest, rest, 1);
+    });
+}
+
+// The width of a panel, in vectors: wide for few rows, and never leaving one vector over.
+template <class T>
+Size panel_vectors(Size rows, Size columns) {
+    Size vectors = widest_panel;
+    while (vectors > tuning.product_vectors && rows_in_tile(vectors) < rows) --vectors;
+    const Size needed = ceil_divide(columns, width<T>);
+    return needed < 4 * vectors && needed % vectors == 1 && vectors < widest_panel ? vectors + 1
+                                                                                   : vectors;
+}
+
+// Calls body(block) on blocks of at most `rows` × `depth` of a, in the order that sums need.
+template <class T, class Body>
+void for_blocks(const Product<T>& p, Size rows, Size depth, const Body& body) {
+    for (Size row = 0; row < p.rows; row += rows) {
+        const Product<T> band = p.part(row, std::min(row + rows, p.rows), 0, p.columns);
+        for (Size k = 0; k == 0 || k < p.depth; k += depth) {
+            Product<T> block = band;
+            block.a = band.a.from(0, k);
+            block.b = band.b.from(k, 0);
+            block.depth = std::min(depth, p.depth - k);
+            if (k > 0) block.start = block.c, block.start_stride = block.c_stride;
+            body(block);
+            poll_interrupt(block.cycles());
+        }
+    }
+}
+
+// The size of the fewest equal blocks of at most `most` that cover `count`.
+Size even_block(Size count, Size most) {
+    return count <= most ? std::max<Size>(count, 1) : ceil_divide(count, ceil_divide(count, most));
+}
+
+// Both operands are packed, then each pair of neighbours in depth is rounded into one lane.
+[[maybe_unused]] void multiply_in_pairs(const Product<float>& p) {
+    constexpr Size lanes = width<float>, panel = tuning.product_vectors * lanes;
+    constexpr Size depth = 2 * tuning.panel_bytes / (panel * sizeof(float)), half = depth / 2;
+    constexpr Size a_stride = half + lanes, rows = tuning.block_bytes / (a_stride * sizeof(float));
+    const Workspace<float> a(rows * a_stride), b(half * panel), plain(depth * panel);
+    // Element k is paired with element k + split, so both halves are read in whole vectors.
+    for_blocks(p, even_block(p.rows, rows), depth, [&](const Product<float>& block) {
+        const Size split = round_up(ceil_divide(block.depth, 2), lanes);
+        for (Size first = 0; first < block.rows; first += panel) {
+            const Size count = std::min(panel, block.rows - first);
+            if (block.depth < 2 * split) fill<float>(plain, depth * panel);
+            pack<float>(block.a.from(first, 0), count, block.depth, plain, depth);
+            for (Size r = 0; r < count; ++r) {
+                for (Size k = 0; k < split; k += lanes) {
+                    const float* low = plain + r * depth + k;
+                    store(a + (first + r) * a_stride + k, pair_up(load(low), load(low + split)));
+                }
+            }
+        }
+        for (Size column = 0; column < block.columns; column += panel) {
+            Product<float> part =
+                block.part(0, block.rows, column, std::min(column + panel, block.columns));
+            if (block.depth < 2 * split) fill<float>(plain, depth * panel);
+            pack<float>(part.b, block.depth, part.columns, plain, panel);
+            for (Size i = 0; i < split * panel; i += lanes) {
+                store(b + i, pair_up(load(plain + i), load(plain + split * panel + i)));
+            }
+            part.a = row_major<float>(a, a_stride);
+            part.b = row_major<float>(b, panel);
+            part.depth = split;
+            run_panel<float, bfloat16_built>(part);
+        }
+    });
+}
+
+}  // namespace
+
+template <class T>
+void pack(Matrix<T> source, Size rows, Size columns, T* target, Size stride) {
+    if (source.column_stride != 1) {
+        return transpose(source.data, source.column_stride, target, stride, columns, rows,
+                         round_up(columns, width<T>));
+    }
+    for (Size r = 0; r < rows; ++r, target += stride) {
+        const T* row = source.data + r * source.row_stride;
+        for_vectors<T>(columns,
+                       [&](Size i, auto n) INLINED { store(target + i, load(row + i, n)); });
+    }
+}
+
+template <class T>
+void multiply_panel(const Product<T>& product) {
+    run_panel<T, false>(product);
+}
+
+template <class T>
+void multiply_by_panels(const Product<T>& p) {
+    if constexpr (bfloat16_built && sizeof(T) == 4) {
+        if (p.fast && has_bfloat16()) return multiply_in_pairs(p);
+    }
+    constexpr Size element = sizeof(T);
+    const Size vectors = panel_vectors<T>(p.rows, p.columns), panel = vectors * width<T>;
+
+    // b is read in place if it is small, or if too few rows would share a copy. In the second
+    // case a few of its rows are swept from end to end, which the prefetchers can follow.
+    const bool b_is_small = p.depth * p.b.row_stride * element <= 2 * tuning.panel_bytes;
+    const bool b_in_place = p.b.column_stride == 1 && (b_is_small || p.rows <= 8);
+    const bool sweep = b_in_place && !b_is_small && p.columns > 2 * panel;
+    const Size depth = even_block(p.depth, sweep ? 16 : tuning.panel_bytes / element / panel);
+
+    // a is copied if many panels will read it and its own strides would thrash the caches.
+    const Size a_pitch = std::max(p.a.row_stride, p.a.column_stride) * element;
+    const bool a_is_awkward = p.a.column_stride == 1 ? a_pitch % 2048 == 0 && p.rows > 64
+                                                     : a_pitch >= 512 && p.depth > 16;
+    const bool copy_a = a_is_awkward && p.columns >= 4 * panel;
+    const Size a_stride = round_up(depth, width<T>) + cache_line / element;
+    const Size rows = even_block(p.rows, tuning.block_bytes / element / a_stride);
+
+    alignas(cache_line) T b[tuning.panel_bytes / element];
+    const auto run_block = [&](const Product<T>& block) {
+        for (Size column = 0; column < block.columns; column += panel) {
+            Product<T> part =
+                block.part(0, block.rows, column, std::min(column + panel, block.columns));
+            if (!b_in_place || part.columns % width<T> != 0) {
+                pack(part.b, part.depth, part.columns, b, panel);
+                part.b = row_major<T>(b, panel);
+            }
+            multiply_panel(part);
+        }
+    };
+    if (!copy_a) return for_blocks(p, rows, depth, run_block);
+    const Workspace<T> a(rows * a_stride);
+    for_blocks(p, rows, depth, [&](Product<T> block) {
+        pack<T>(block.a, block.rows, block.depth, a, a_stride);
+        block.a = row_major<T>(a, a_stride);
+        run_block(block);
+    });
+}
+
+template void pack(Matrix<float>, Size, Size, float*, Size);
+template void pack(Matrix<double>, Size, Size, double*, Size);
+template void multiply_panel(const Product<float>&);
+template void multiply_panel(const Product<double>&);
+template void multiply_by_panels(const Product<float>&);
+template void multiply_by_panels(const Product<double>&);
+
+}  // namespace grenade::GRENADE_ISA

@@ -1,0 +1,61 @@
+// Moving data between lanes: transposes and horizontal sums, all from one butterfly step.
+#pragma once
+
+#include "kernels/simd.hpp"
+
+namespace grenade::GRENADE_ISA {
+
+// With each vector cut into blocks of `block` lanes: the even (or odd) blocks of a and b in turn.
+template <int block, bool odd, class V>
+INLINE V interleave(V a, V b) {
+    constexpr int lanes = width<Scalar<V>>;
+    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        return __builtin_shufflevector(
+            a, b, ((i & block ? lanes + i - block : i) + (odd ? block : 0))...);
+    }(std::make_integer_sequence<int, lanes>{});
+}
+
+template <class V, int block = width<Scalar<V>> / 2>
+INLINE void transpose_square(V* rows) {
+    unroll<width<Scalar<V>>>([&](auto i) INLINED {
+        if constexpr (!(i & block)) {
+            const V a = rows[i], b = rows[i + block];
+            rows[i] = interleave<block, false>(a, b);
+            rows[i + block] = interleave<block, true>(a, b);
+        }
+    });
+    if constexpr (block > 1) transpose_square<V, block / 2>(rows);
+}
+
+// Lane i of the result is the sum of vectors[i], for each i below `count`. Every sum is taken in
+// the same order, whatever its lane. Overwrites `vectors`.
+template <int count, class V, int block = width<Scalar<V>> / 2>
+INLINE V sum_each(V* vectors) {
+    constexpr int remaining = std::min(count, block);
+    unroll<remaining>([&](auto i) INLINED {
+        const V a = vectors[i], b = vectors[i + block < count ? i + block : i];
+        vectors[i] = interleave<block, false>(a, b) + interleave<block, true>(a, b);
+    });
+    if constexpr (block > 1) return sum_each<remaining, V, block / 2>(vectors);
+    return vectors[0];
+}
+
+template <class V>
+INLINE Scalar<V> sum_lanes(V vector) {
+    return sum_each<1>(&vector)[0];
+}
+
+template <class V, int block = width<Scalar<V>> / 2>
+INLINE Scalar<V> largest_lane(V vector) {
+    vector = at_least(vector, interleave<block, true>(vector, vector));
+    if constexpr (block > 1) return largest_lane<V, block / 2>(vector);
+    return vector[0];
+}
+
+// target[j * target_stride + i] = source[i * source_stride + j], for i < rows and j < columns.
+// Each row of the target is filled with zeros up to `padded_rows`.
+template <class T>
+void transpose(const T* source, Size source_stride, T* target, Size target_stride, Size rows,
+               Size columns, Size padded_rows);
+
+}  // namespace grenade::GRENADE_ISA

@@ -1,0 +1,33 @@
+// Every number that is tuned to a processor, in one table.
+#pragma once
+
+#include "runtime/common.hpp"
+
+namespace grenade::GRENADE_ISA {
+
+struct Tuning {
+    int registers;
+    int product_vectors;  // the width of a matrix product's tile; its rows fill the rest
+    int window_rows, window_columns;  // a convolution's tile: filters or taps, by pixels
+    int dot_rows, dot_columns;        // a tile of dot products
+    Size panel_bytes;                 // of a product's right operand, kept in the L1 cache
+    Size block_bytes;                 // of its left operand, kept in the L2 cache
+};
+
+constexpr int vector_bytes = GRENADE_VECTOR_BYTES;
+
+// clang-format off
+constexpr Tuning tuning =
+#if GRENADE_VECTOR_BYTES == 64  // registers  product  window  dot     panel     block
+                                  {32,        4,       6, 4,   4, 6,   32 << 10, 384 << 10};
+#elif defined(__aarch64__)
+                                  {32,        4,       5, 4,   4, 5,   16 << 10, 256 << 10};
+#else
+                                  {16,        2,       4, 3,   3, 4,   16 << 10, 272 << 10};
+#endif
+// clang-format on
+
+// A convolution works on this many output pixels at a time, so that their inputs stay in cache.
+constexpr Size patch_pixels = 4096 / vector_bytes;
+
+}  // namespace grenade::GRENADE_ISA

@@ -1,0 +1,38 @@
+#include "python/interpreter.hpp"
+
+#include <unistd.h>
+
+namespace grenade {
+
+void raise_failure(const Failure& failure, const std::string& place) {
+    const auto error = [](const char* name) {
+        return py::module_::import("grenade._errors").attr(name);
+    };
+    py::object type = py::reinterpret_borrow<py::object>(PyExc_ValueError);
+    if (failure.cause == Failure::Cause::out_of_range) type = error("RangeError");
+    if (failure.cause == Failure::Cause::diverged) type = error("DivergenceError");
+    PyErr_SetString(type.ptr(), (place + failure.message).c_str());
+    throw py::error_already_set();
+}
+
+void NativeSection::check_signals(void* section) {
+    static_cast<NativeSection*>(section)->in_python([] {
+        if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    });
+}
+
+// An exiting interpreter ends daemon threads by unwinding their stacks, which would release
+// Python objects without the GIL. Such a thread waits for the process to end instead.
+void NativeSection::wait_for_exit() {
+    for (;;) pause();
+}
+
+void NativeSection::take_gil() {
+    try {
+        PyEval_RestoreThread(thread_);
+    } catch (...) {
+        wait_for_exit();
+    }
+}
+
+}  // namespace grenade

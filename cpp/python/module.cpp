@@ -1,0 +1,105 @@
+// grenade._native: the bindings. grenade/_native.pyi documents each name.
+#include <pybind11/stl.h>
+
+#include <bit>
+
+#include "python/plan.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/pool.hpp"
+
+namespace grenade {
+namespace {
+
+py::dict describe_operations() {
+    py::dict table;
+    for (const auto& [name, operation] : instruction_sets().back().operations) {
+        py::list kinds;
+        for (const char* const* kind = operation.kinds; *kind; ++kind) kinds.append(*kind);
+        table[name.c_str()] = py::make_tuple(operation.arguments, kinds);
+    }
+    return table;
+}
+
+Word word_for(char kind, py::handle operand) {
+    switch (kind) {
+        case 'i':
+            return Word(operand.cast<Size>());
+        case 'f':
+            return std::bit_cast<Word>(operand.cast<double>());
+        case 'n':
+            return Word(name_of(operand.cast<std::string>()));
+        default:
+            if (operand.is_none()) return 0;
+            if (!py::isinstance<py::array>(operand)) throw py::type_error("expected an array");
+            return reinterpret_cast<Word>(py::detail::array_proxy(operand.ptr())->data);
+    }
+}
+
+void call_kernel(const InstructionSet& set, std::string_view name, bool wide,
+                 const py::args& operands) {
+    const auto found = set.operations.find(name);
+    if (found == set.operations.end()) throw py::value_error("unknown operation");
+    const Operation& operation = found->second;
+    Word words[most_operands];
+    std::size_t count = 0;
+    for (const char* const* kinds = operation.kinds; *kinds; ++kinds) {
+        for (const char* kind = *kinds; *kind; ++kind, ++count) {
+            words[count] = word_for(*kind, operands[count]);
+        }
+    }
+    if (count != operands.size()) throw py::type_error("too many operands");
+    try {
+        const NativeSection section;
+        forbid_interrupts();  // the kernel may be updating the caller's arrays in place
+        operation.run[wide](words);
+    } catch (const Failure& failure) {
+        raise_failure(failure, "");
+    }
+}
+
+std::vector<double> time_plan(const Plan& plan, const py::dict& arrays, Size batch, Size steps,
+                              Size entries) {
+    std::vector<std::chrono::steady_clock::time_point> clock;
+    clock.reserve(256);
+    Frame frame = plan.bind(arrays, batch, steps, entries);
+    frame.clock = &clock;
+    plan.execute(frame, arrays);
+    std::vector<double> seconds;
+    for (std::size_t i = 1; i < clock.size(); ++i) {
+        seconds.push_back(std::chrono::duration<double>(clock[i] - clock[i - 1]).count());
+    }
+    return seconds;
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+    py::class_<InstructionSet>(module, "InstructionSet")
+        .def_readonly("name", &InstructionSet::name)
+        .def_readonly("vector_bytes", &InstructionSet::vector_bytes)
+        .def_readonly("bfloat16", &InstructionSet::bfloat16)
+        .def("call", call_kernel);
+
+    py::class_<Plan>(module, "Plan")
+        .def(py::init<const InstructionSet&, const py::dict&>())
+        .def("run",
+             [](const Plan& plan, const py::dict& arrays, Size batch, Size steps, Size entries) {
+                 Frame frame = plan.bind(arrays, batch, steps, entries);
+                 plan.execute(frame, arrays);
+             })
+        .def("time", time_plan);
+
+    py::class_<Repeater>(module, "Repeater")
+        .def(py::init<py::object, py::dict, Size, Size, py::tuple>())
+        .def("run", &Repeater::run);
+
+    module.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
+    module.def("operations", describe_operations);
+    module.def("name_code", [](std::string_view text) { return Size(name_of(text)); });
+    module.def("empty", aligned_array);
+    module.def("allocation_count", allocation_count);
+    module.def("set_thread_count", set_thread_count);
+    module.def("thread_count", thread_count);
+}
+
+}  // namespace grenade

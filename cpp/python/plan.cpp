@@ -1,0 +1,174 @@
+#include "python/plan.hpp"
+
+#include <pybind11/stl.h>
+
+#include <cstdlib>
+
+#include "runtime/memory.hpp"
+
+namespace grenade {
+namespace {
+
+constexpr int plain_layout = int(py::array::c_style) | py::detail::npy_api::NPY_ARRAY_ALIGNED_;
+
+// The array behind `object` if kernels can read it as `dtype` in place, or else null.
+// pybind11's typed array casts cost more than a small kernel does.
+const py::detail::PyArray_Proxy* plain_array(py::handle object, const py::dtype& dtype) {
+    const auto& numpy = py::detail::npy_api::get();
+    if (!numpy.PyArray_Check_(object.ptr())) return nullptr;
+    const auto* array = py::detail::array_proxy(object.ptr());
+    const bool same_type =
+        array->descr == dtype.ptr() || numpy.PyArray_EquivTypes_(array->descr, dtype.ptr());
+    return same_type && (array->flags & plain_layout) == plain_layout ? array : nullptr;
+}
+
+Size element_count(const py::detail::PyArray_Proxy& array) {
+    Size count = 1;
+    for (int axis = 0; axis < array.nd; ++axis) count *= array.dimensions[axis];
+    return count;
+}
+
+}  // namespace
+
+py::array aligned_array(Size count, const py::dtype& dtype) {
+    Size bytes = 0;
+    if (count < 0 || __builtin_mul_overflow(count, dtype.itemsize(), &bytes))
+        throw std::bad_alloc();
+    void* data = allocate(bytes);
+    const auto owner = py::reinterpret_steal<py::object>(PyCapsule_New(
+        data, nullptr, [](PyObject* self) { std::free(PyCapsule_GetPointer(self, nullptr)); }));
+    if (!owner) throw py::error_already_set();
+    return py::array(dtype, {count}, {dtype.itemsize()}, data, owner);
+}
+
+Plan::Plan(const InstructionSet& instruction_set, const py::dict& listing) {
+    using std::tuple, std::vector, std::string;
+    program_.constants = listing["constants"].cast<vector<Size>>();
+    program_.scratch_bytes = listing["scratch_bytes"].cast<int>();
+    for (auto [rule, left, right] : listing["derivations"].cast<vector<tuple<char, int, int>>>()) {
+        program_.derivations.push_back({rule, left, right});
+    }
+    for (py::handle row : listing["ports"]) {
+        auto [name, dtype, count, written] = row.cast<tuple<py::str, py::dtype, int, bool>>();
+        ports_.push_back({name, dtype, count, written});
+    }
+    for (py::handle row : listing["instructions"]) {
+        auto [action, wide, operands, place] =
+            row.cast<tuple<py::object, bool, vector<std::pair<int, int>>, string>>();
+        Instruction instruction{};
+        for (auto [base, offset] : operands) instruction.operands.push_back({base, offset});
+        if (py::isinstance<py::str>(action)) {
+            instruction.kernel = instruction_set.operations.at(action.cast<string>()).run[wide];
+        } else {
+            auto [function, dtypes, inputs] =
+                action.cast<tuple<py::object, vector<py::dtype>, std::size_t>>();
+            callbacks_[program_.instructions.size()] = {function, dtypes, inputs};
+        }
+        program_.instructions.push_back(std::move(instruction));
+        places_.push_back(place);
+    }
+}
+
+Frame Plan::bind(const py::dict& arrays, Size batch, Size steps, Size entries) const {
+    Frame frame = program_.frame_for({batch, steps, entries});
+    frame.bases.resize(Program::first_port_base + ports_.size());
+    Word* base = frame.bases.data() + Program::first_port_base;
+    for (const Port& port : ports_) {
+        const Size count = frame.registers[port.count];
+        py::handle given = PyDict_GetItem(arrays.ptr(), port.name.ptr());
+        if (!given && port.written) {
+            const py::array fresh = aligned_array(count, port.dtype);
+            arrays[port.name] = fresh;
+            given = fresh;
+        }
+        const auto* array = given ? plain_array(given, port.dtype) : nullptr;
+        const int needs = port.written ? py::detail::npy_api::NPY_ARRAY_WRITEABLE_ : 0;
+        if (!array || element_count(*array) < count || (array->flags & needs) != needs) {
+            throw py::value_error("the plan has no fitting array for " + std::string(port.name));
+        }
+        *base++ = reinterpret_cast<Word>(array->data);
+    }
+    return frame;
+}
+
+void Plan::execute(Frame& frame, const py::dict& arrays) const {
+    struct ToPython final : Callbacks {
+        ToPython(const Plan& plan, const py::dict& arrays) : plan(plan), arrays(arrays) {}
+        void call(const Frame& frame) override {
+            section.in_python([&] { plan.call_back(frame, arrays); });
+        }
+        const Plan& plan;
+        const py::dict& arrays;
+        NativeSection section;
+    };
+    try {
+        ToPython callbacks(*this, arrays);
+        program_.run(frame, callbacks);
+    } catch (const Failure& failure) {
+        raise_failure(failure, places_[frame.position]);
+    }
+}
+
+std::optional<std::size_t> Plan::base_of(const py::str& name) const {
+    for (std::size_t i = 0; i < ports_.size(); ++i) {
+        if (ports_[i].name.equal(name)) return Program::first_port_base + i;
+    }
+    return std::nullopt;
+}
+
+// Users' code sees only copies, so nothing it keeps can outlive or alter the plan's memory.
+void Plan::call_back(const Frame& frame, const py::dict& arrays) const {
+    const Callback& callback = callbacks_.at(frame.position);
+    const std::vector<Operand>& operands = program_.instructions[frame.position].operands;
+    const auto address = [&](std::size_t i) {
+        return reinterpret_cast<char*>(frame[operands[2 * i]]);
+    };
+    const auto count = [&](std::size_t i) { return Size(frame[operands[2 * i + 1]]); };
+    py::list inputs;
+    for (std::size_t i = 0; i < callback.inputs; ++i) {
+        const py::dtype& dtype = callback.dtypes[i];
+        inputs.append(py::array(dtype, {count(i)}, {dtype.itemsize()}, address(i)));
+    }
+    const py::list outputs = callback.function(arrays, inputs);
+    for (std::size_t i = callback.inputs; i < callback.dtypes.size(); ++i) {
+        const py::object output = outputs[i - callback.inputs];
+        const auto* array = plain_array(output, callback.dtypes[i]);
+        if (!array || element_count(*array) != count(i)) {
+            throw py::value_error(places_[frame.position] + "a callback's result does not fit");
+        }
+        std::copy_n(array->data, count(i) * callback.dtypes[i].itemsize(), address(i));
+    }
+}
+
+Repeater::Repeater(py::object plan, py::dict arrays, Size batch, Size steps, py::tuple examples)
+    : owner_(std::move(plan)),
+      plan_(owner_.cast<const Plan&>()),
+      arrays_(arrays.attr("copy")()),
+      frame_(plan_.bind(arrays_, batch, steps, 0)) {
+    for (py::handle row : examples) {
+        const auto [name, example] = row.cast<std::pair<py::str, py::array>>();
+        inputs_.push_back({plan_.base_of(name),
+                           {example.shape(), example.shape() + example.ndim()},
+                           example.dtype()});
+        arrays_.attr("pop")(name);  // the caller's data is not ours to keep alive
+    }
+    if (inputs_.size() != 2) throw py::value_error("a repeater takes two inputs");
+}
+
+bool Repeater::accept(const Input& input, py::handle candidate) {
+    const auto* array = plain_array(candidate, input.dtype);
+    if (!array || !std::equal(input.shape.begin(), input.shape.end(), array->dimensions,
+                              array->dimensions + array->nd)) {
+        return false;
+    }
+    if (input.base) frame_.bases[*input.base] = reinterpret_cast<Word>(array->data);
+    return true;
+}
+
+bool Repeater::run(py::handle first, py::handle second) {
+    if (!accept(inputs_[0], first) || !accept(inputs_[1], second)) return false;
+    plan_.execute(frame_, arrays_);
+    return true;
+}
+
+}  // namespace grenade

@@ -1,0 +1,76 @@
+// A Program joined to NumPy: it finds each port's array by name, checks it, and runs.
+#pragma once
+
+#include <pybind11/numpy.h>
+
+#include <optional>
+
+#include "python/interpreter.hpp"
+#include "runtime/instruction_set.hpp"
+#include "runtime/program.hpp"
+
+namespace grenade {
+
+// An uninitialized one-dimensional array that starts on a cache line.
+py::array aligned_array(Size count, const py::dtype& dtype);
+
+struct Port {
+    py::str name;
+    py::dtype dtype;
+    int count;  // a register
+    bool written;
+};
+
+// A step that a Python function carries out, on copies of its operands.
+struct Callback {
+    py::object function;
+    std::vector<py::dtype> dtypes;  // of each array; its operands are an address and a count
+    std::size_t inputs;
+};
+
+class Plan {
+  public:
+    // See grenade/_plan/assemble.py for the layout of `listing`.
+    Plan(const InstructionSet& instruction_set, const py::dict& listing);
+
+    // A port that is written and missing from `arrays` is allocated and added to it.
+    Frame bind(const py::dict& arrays, Size batch, Size steps, Size entries) const;
+    void execute(Frame& frame, const py::dict& arrays) const;
+
+    // The place of a port's address in a frame, or none if the plan does not use the port.
+    std::optional<std::size_t> base_of(const py::str& name) const;
+
+  private:
+    void call_back(const Frame& frame, const py::dict& arrays) const;
+
+    Program program_;
+    std::vector<Port> ports_;
+    std::vector<std::string> places_;
+    std::map<std::size_t, Callback> callbacks_;
+};
+
+// A plan bound to its arrays, to run again on new inputs just like the first. It spares the
+// smallest training steps all the checks that Python would otherwise repeat.
+class Repeater {
+  public:
+    Repeater(py::object plan, py::dict arrays, Size batch, Size steps, py::tuple examples);
+
+    // False, and nothing run, unless each input has its example's shape and dtype.
+    bool run(py::handle first, py::handle second);
+
+  private:
+    struct Input {
+        std::optional<std::size_t> base;
+        std::vector<py::ssize_t> shape;
+        py::dtype dtype;
+    };
+    bool accept(const Input& input, py::handle candidate);
+
+    py::object owner_;
+    const Plan& plan_;
+    py::dict arrays_;
+    Frame frame_;
+    std::vector<Input> inputs_;
+};
+
+}  // namespace grenade

@@ -1,0 +1,83 @@
+#include "runtime/memory.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <new>
+#include <vector>
+
+namespace grenade {
+namespace {
+
+constexpr Size huge_page = 2 << 20;
+
+#if defined(GRENADE_SANITIZE)
+constexpr Size most_retained_bytes = 0;  // exact blocks let the sanitizer see an overrun
+#else
+constexpr Size most_retained_bytes = 512 << 20;  // by each thread
+#endif
+
+std::atomic<Size> allocations{0};
+
+struct Blocks {
+    struct Block {
+        void* data = nullptr;
+        Size bytes = 0;
+    };
+    std::vector<Block> by_depth;
+    std::size_t depth = 0;
+    Size bytes = 0;
+
+    void release(Block& block) {
+        std::free(block.data);
+        bytes -= block.bytes;
+        block = {};
+    }
+    ~Blocks() {
+        for (Block& block : by_depth) release(block);
+    }
+};
+
+thread_local Blocks thread_blocks;
+
+}  // namespace
+
+void* allocate(Size bytes) {
+    allocations.fetch_add(1, std::memory_order_relaxed);
+    const bool huge = bytes >= 2 * huge_page;
+    void* data = nullptr;
+    if (posix_memalign(&data, huge ? huge_page : cache_line, std::max<Size>(bytes, 1)) != 0) {
+        throw std::bad_alloc();
+    }
+#if defined(MADV_HUGEPAGE)
+    if (huge) madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+    return data;
+}
+
+Size allocation_count() { return allocations.load(std::memory_order_relaxed); }
+
+void* borrow_workspace(Size bytes) {
+    Blocks& blocks = thread_blocks;
+    if (blocks.depth == blocks.by_depth.size()) blocks.by_depth.emplace_back();
+    Blocks::Block& block = blocks.by_depth[blocks.depth];
+    if (block.bytes < bytes) {
+        blocks.release(block);
+        block = {allocate(bytes), bytes};
+        blocks.bytes += bytes;
+    }
+    ++blocks.depth;
+    return block.data;
+}
+
+void return_workspace() {
+    Blocks& blocks = thread_blocks;
+    Blocks::Block& block = blocks.by_depth[--blocks.depth];
+    // Outer blocks are the large ones, so the small inner ones survive an oversized call.
+    const bool to_blame = blocks.depth == 0 || block.bytes > most_retained_bytes / 16;
+    if (blocks.bytes > most_retained_bytes && to_blame) blocks.release(block);
+}
+
+}  // namespace grenade

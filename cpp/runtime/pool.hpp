@@ -1,0 +1,63 @@
+// The thread pool. Results never depend on how work is divided: a kernel gives each output to one
+// part, and sums across parts only in chunks that the shapes alone have chosen.
+#pragma once
+
+#include <algorithm>
+
+#include "runtime/common.hpp"
+
+namespace grenade {
+
+void set_thread_count(int count);
+int thread_count();
+
+// Below this much work for each, another thread costs more in cache traffic than it saves.
+constexpr Size least_cycles_per_thread = 10'000;
+
+struct Job {
+    void (*run)(const void* body, Size begin, Size end);
+    const void* body;
+    Size count;
+};
+
+void run_in_parts(const Job& job, Size most_parts);
+
+// Calls body(begin, end) on ranges that cover [0, count), each item taking about `cycles`.
+// The same item goes to the same thread each time, which keeps its data in that core's cache.
+// A caller that finds the pool busy, as a nested call does, runs the whole range itself.
+template <class Body>
+void parallel_for(Size count, Size cycles, const Body& body) {
+    if (count <= 0) return;
+    const Size parts = std::min(count, count * cycles / least_cycles_per_thread);
+    if (parts < 2) return body(Size{0}, count);
+    const auto run = [](const void* erased, Size begin, Size end) {
+        (*static_cast<const Body*>(erased))(begin, end);
+    };
+    run_in_parts({run, &body, count}, parts);
+}
+
+// The same for work that is cut into whole blocks of `block` items, each taking `cycles`.
+template <class Body>
+void parallel_blocks(Size count, Size block, Size cycles, const Body& body) {
+    parallel_for(ceil_divide(count, block), cycles,
+                 [&](Size begin, Size end) { body(begin * block, std::min(end * block, count)); });
+}
+
+// The sum of body(begin, end) over chunks of [0, count) that `count` and `cycles` alone choose.
+template <class Body>
+double parallel_sum(Size count, Size cycles, const Body& body) {
+    constexpr Size most_chunks = 32;
+    const Size chunks = std::min({count, count * cycles / least_cycles_per_thread, most_chunks});
+    if (chunks < 2) return body(Size{0}, count);
+    double sums[most_chunks];
+    parallel_for(chunks, count * cycles / chunks, [&](Size begin, Size end) {
+        for (Size i = begin; i < end; ++i) {
+            sums[i] = body(count * i / chunks, count * (i + 1) / chunks);
+        }
+    });
+    double total = 0;
+    for (Size i = 0; i < chunks; ++i) total += sums[i];
+    return total;
+}
+
+}  // namespace grenade

@@ -1,0 +1,118 @@
+"""Builds the native engine: the runtime once, and the kernels once for each instruction set.
+
+Environment:
+    GRENADE_WERROR=1          warnings are errors
+    GRENADE_SANITIZE=address  AddressSanitizer and UBSan (or any list that -fsanitize takes)
+    GRENADE_EMULATE_AVX512=1  the 512-bit kernels run on AVX2, to test them without the hardware
+"""
+
+import hashlib
+import os
+import platform
+import shlex
+import subprocess
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import pybind11
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+COMPILER = shlex.split(os.environ.get("CXX", "c++"))
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+EMULATE_AVX512 = bool(os.environ.get("GRENADE_EMULATE_AVX512"))
+
+
+def sanitizer_flags() -> list[str]:
+    checks = os.environ.get("GRENADE_SANITIZE")
+    if not checks:
+        return []
+    checks = "address,undefined" if checks == "address" else checks
+    return [f"-fsanitize={checks}", "-fno-sanitize-recover=all", "-DGRENADE_SANITIZE", "-O1", "-g1"]
+
+
+def common_flags() -> list[str]:
+    flags = ["-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread", "-Icpp"]
+    # Fusing is spelled out in the source, so that a formula rounds the same wherever it appears.
+    flags += ["-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra", "-Wno-psabi"]
+    flags += ["-Werror"] if os.environ.get("GRENADE_WERROR") else []
+    flags += ["-DGRENADE_EMULATE_AVX512"] if EMULATE_AVX512 else []
+    return flags + sanitizer_flags() + shlex.split(os.environ.get("CXXFLAGS", ""))
+
+
+def instruction_sets() -> list[tuple[str, int, list[str]]]:
+    """Name, vector bytes and flags. The narrowest comes first: where two builds hold the same
+    standard-library function, the linker keeps the first, which every processor can then run."""
+    if platform.machine().lower() in {"x86_64", "amd64"}:
+        widest = AVX2 if EMULATE_AVX512 else AVX512
+        return [("baseline", 16, []), ("avx2", 32, AVX2), ("avx512", 64, widest)]
+    version = subprocess.run([*COMPILER, "--version"], capture_output=True, text=True).stdout
+    # On Arm, GCC's first scheduling pass makes the register tiles spill.
+    return [("baseline", 16, [] if "clang" in version else ["-fno-schedule-insns"])]
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One source file under one set of flags."""
+
+    source: Path
+    flags: list[str]
+    directory: Path
+
+    @property
+    def object(self) -> Path:
+        digest = hashlib.sha256(" ".join([*COMPILER, *self.flags]).encode()).hexdigest()[:10]
+        return self.directory / f"{self.source.parent.name}-{self.source.stem}-{digest}.o"
+
+    def is_stale(self) -> bool:
+        try:
+            rule = self.object.with_suffix(".d").read_text().replace("\\\n", " ")
+            built = self.object.stat().st_mtime
+            return any(Path(path).stat().st_mtime > built for path in shlex.split(rule)[1:])
+        except FileNotFoundError:
+            return True
+
+    def compile(self) -> None:
+        print(f"compiling {self.source}", flush=True)
+        command = [*COMPILER, *self.flags, "-MMD", "-c", str(self.source), "-o", str(self.object)]
+        subprocess.run(command, check=True)
+
+
+def units(directory: Path) -> list[Unit]:
+    def of(folder: str, flags: list[str]) -> list[Unit]:
+        sources = sorted(Path("cpp", folder).glob("*.cpp"))
+        return [Unit(source, common_flags() + flags, directory) for source in sources]
+
+    headers = ["-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
+    found = of("python", headers) + of("runtime", [])
+    for name, vector_bytes, flags in instruction_sets():
+        defines = [f"-DGRENADE_ISA={name}", f"-DGRENADE_VECTOR_BYTES={vector_bytes}"]
+        found += of("kernels", defines + flags)
+    return found
+
+
+class BuildEngine(build_ext):
+    """setuptools compiles each source once, serially and every time; the engine needs otherwise."""
+
+    def build_extension(self, extension: Extension) -> None:
+        directory = Path(self.build_temp)
+        directory.mkdir(parents=True, exist_ok=True)
+        everything = units(directory)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(Unit.compile, filter(Unit.is_stale, everything)))
+        library = Path(self.get_ext_fullpath(extension.name))
+        library.parent.mkdir(parents=True, exist_ok=True)
+        on_macos = platform.system() == "Darwin"
+        kind = ["-bundle", "-undefined", "dynamic_lookup"] if on_macos else ["-shared"]
+        objects = [str(unit.object) for unit in everything]
+        flags = [*kind, "-pthread", *sanitizer_flags(), *shlex.split(os.environ.get("LDFLAGS", ""))]
+        subprocess.run([*COMPILER, *flags, *objects, "-o", str(library)], check=True)
+
+
+setup(
+    ext_modules=[Extension("grenade._native", sources=[])],
+    cmdclass={"build_ext": BuildEngine},
+)
