@@ -1,0 +1,89 @@
+"""How a built-in layer is declared: a frozen dataclass of its settings, with checked types."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Generic, TypeAlias, TypeVar, dataclass_transform
+
+from grenade._checking import checked
+from grenade._layer import Layer
+from grenade._types import Floats
+
+BUILT_IN: dict[str, type[Layer]] = {}
+"""Every built-in layer, by the name that saved files and the type checker know it under."""
+
+_Kind = TypeVar("_Kind", bound=type[Layer])
+_Given = TypeVar("_Given")
+_Shown = TypeVar("_Shown")
+
+
+class Shadowed(Generic[_Given, _Shown]):
+    """A setting whose name means something else once the layer has weights.
+
+    `bias=True` is given to the constructor, and `layer.bias` is then the array. The setting itself
+    stays in `vars(layer)`.
+    """
+
+    def __init__(self, default: _Given, read: Callable[[Any], _Shown]) -> None:
+        self.default, self.read = default, read
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, layer: Layer, value: _Given) -> None:
+        vars(layer)[self.name] = value
+
+    def __get__(self, layer: Layer | None, owner: type | None = None) -> _Shown:
+        if layer is not None and layer._weights is not None:
+            return self.read(layer)
+        # Dataclasses ask the class for the default, and `replace` asks a description for its own.
+        return self.default if layer is None else vars(layer)[self.name]  # type: ignore[return-value]
+
+
+Bias: TypeAlias = Shadowed[bool, Floats | None]
+
+
+def bias_setting() -> Bias:
+    return Shadowed(True, lambda layer: layer.parameters.get("bias"))
+
+
+def registered(kind: _Kind) -> _Kind:
+    """For a built-in layer that writes its own constructor."""
+    if not kind.__name__.startswith("_"):
+        BUILT_IN[kind.__name__] = kind
+    return kind
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def built_in(kind: _Kind) -> _Kind:
+    dataclasses.dataclass(frozen=True, eq=False, repr=False)(kind)
+    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
+    constructor = kind.__init__
+    for field in fields:
+        if getattr(field.type, "__origin__", None) is Shadowed:
+            constructor.__annotations__[field.name] = field.type.__args__[0]  # type: ignore[union-attr]
+
+    def arguments(layer: Layer) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        given = vars(layer)
+        keywords = {
+            f.name: given[f.name] for f in fields if f.kw_only and given[f.name] != f.default
+        }
+        return tuple(given[field.name] for field in fields if not field.kw_only), keywords
+
+    for name, method in {"__init__": checked(constructor), "_arguments": arguments}.items():
+        setattr(kind, name, method)
+    return registered(kind)
+
+
+def respelled(layer: Layer, **changes: object) -> str:
+    """A suggestion: the layer's constructor call with some settings changed."""
+    return f"did you mean {layer._altered(**changes)!r}?"
+
+
+class Sealed:
+    """Refuses assignment, for an immutable class that is not a dataclass."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(f"{type(self).__name__} is immutable")
+
+    def __delattr__(self, name: str) -> None:
+        self.__setattr__(name, None)

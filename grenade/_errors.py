@@ -1,0 +1,45 @@
+"""The exceptions that grenade raises, beyond Python's own."""
+
+from typing import Self
+
+
+class ShapeError(ValueError):
+    """Layers that do not fit together, or data that does not fit a network.
+
+    Attributes:
+        problem: what was expected and what was found.
+        kind: the name of the offending layer's class, if a layer is at fault.
+        position: where that layer is, as in the keys of `parameters`: "4" or "3.1".
+        fix: a change that would mend it, if one is known.
+    """
+
+    def __init__(self, problem: str, *, kind: str = "", fix: str = "") -> None:
+        super().__init__(problem)
+        self.problem, self.kind, self.fix = problem, kind, fix
+        self.position = ""
+        self._path: tuple[int, ...] = ()  # unlike `position`, it counts wrappers such as Frozen
+        self._trail: list[str] = []
+
+    def _within(self, index: int, key: str, trail: list[str]) -> Self:
+        """Records that the fault is in part `index` of a block, after the shapes in `trail`."""
+        self._path = (index, *self._path)
+        self.position = ".".join(filter(None, (key, self.position)))
+        self._trail = trail + [f"  {line}" for line in self._trail]
+        return self
+
+    @property
+    def _headline(self) -> str:
+        subject = f"layer {self.position} ({self.kind})" if self.position else self.kind
+        return f"{subject} {self.problem}".lstrip()
+
+    def __str__(self) -> str:
+        first = f"{self._headline}; {self.fix}" if self.fix else self._headline
+        return "\n  ".join([first, *self._trail])
+
+
+class RangeError(IndexError, ValueError):
+    """An index or a label that is out of range. Negative ones never wrap around."""
+
+
+class DivergenceError(ArithmeticError):
+    """A loss or gradient that is not finite. The trainer is as it was before the step."""

@@ -1,0 +1,59 @@
+"""The engine. It trusts its callers to have checked every shape."""
+
+from collections.abc import Mapping
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+@final
+class InstructionSet:
+    """One build of the kernels."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def vector_bytes(self) -> int: ...
+    @property
+    def bfloat16(self) -> bool: ...
+    def call(self, operation: str, wide: bool, /, *operands: object) -> None:
+        """Runs one kernel, in float64 if `wide`, on one operand for each word it takes."""
+
+@final
+class Plan:
+    """A list of kernel calls. A port that is written and not in `ports` is allocated there."""
+
+    def __init__(self, kernels: InstructionSet, listing: Mapping[str, object], /) -> None: ...
+    def run(self, ports: dict[str, Any], batch: int, steps: int, entries: int, /) -> None: ...
+    def time(self, ports: dict[str, Any], batch: int, steps: int, entries: int, /) -> list[float]:
+        """Runs, and returns the seconds that each instruction took."""
+
+@final
+class Repeater:
+    """A plan bound to all its ports but two, each given as (name, example array)."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        ports: dict[str, Any],
+        batch: int,
+        steps: int,
+        examples: tuple[tuple[str, NDArray[Any]], ...],
+        /,
+    ) -> None: ...
+    def run(self, first: object, second: object, /) -> bool:
+        """False, with nothing run, unless both are plain arrays just like their examples."""
+
+def instruction_sets() -> list[InstructionSet]:
+    """Those that this processor has, widest first."""
+
+def operations() -> dict[str, tuple[str, list[str]]]:
+    """For each operation, its arguments' names and their kinds."""
+
+def name_code(name: str, /) -> int: ...
+def empty(count: int, dtype: np.dtype[Any], /) -> NDArray[Any]:
+    """An uninitialized vector that starts on a cache line."""
+
+def allocation_count() -> int: ...
+def set_thread_count(count: int, /) -> None: ...
+def thread_count() -> int: ...

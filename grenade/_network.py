@@ -1,0 +1,192 @@
+"""Network: layers in series, checked against an input shape and given their weights."""
+
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike, DTypeLike
+
+from grenade import _execution
+from grenade._arrays import aligned_zeros, as_float_type, as_numbers
+from grenade._batch import Data, State, read_batch
+from grenade._built_in import registered
+from grenade._checking import require_sizes
+from grenade._errors import ShapeError
+from grenade._execution import Tape
+from grenade._jacobian import jacobian
+from grenade._layer import Layer
+from grenade._loss import DIFFERENCE, LossFunction
+from grenade._optimizer import Optimizer
+from grenade._shapes import Shape, ShapeLike, as_shape, has_time, restarted, show
+from grenade._summary import summarize
+from grenade._tensors import Tensors
+from grenade._types import Floats
+from grenade.layers._series import Series
+
+
+@registered
+class Network(Series):
+    """Layers in series, for samples of `shape`. A mismatch raises `ShapeError` here.
+
+    Each layer without weights is given some, drawn from `seed`. One that has weights keeps them,
+    cast to `dtype`, without its optimizer state. `precision="fast"` lets matrix products round
+    their operands to bfloat16, where the processor can. A network is itself a layer.
+    """
+
+    _shape: Shape
+
+    def __init__(
+        self,
+        shape: ShapeLike,
+        *layers: Layer,
+        seed: int | None = None,
+        dtype: DTypeLike = np.float32,
+        precision: Literal["strict", "fast"] = "strict",
+    ) -> None:
+        if isinstance(shape, Layer):
+            raise TypeError(
+                f"{type(self).__name__} takes the shape of one sample before its layers"
+            )
+        if precision not in ("strict", "fast"):
+            raise ValueError(f'precision must be "strict" or "fast", not {precision!r}')
+        self._assemble(*layers, _shape=restarted(as_shape(shape)))
+        weights = self._new_weights(self._shape, seed, as_float_type(dtype), precision)
+        vars(self).update(vars(weights.blueprint.description), _weights=weights)
+
+    @classmethod
+    def _described(cls, shape: Shape, *layers: Layer) -> Self:
+        """A network with no weights, whose shapes have not been checked."""
+        description = cls.__new__(cls)
+        description._assemble(*layers, _shape=shape)
+        return description
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """The shape of one sample at the input, and then after each layer."""
+        blueprint = self._ready.blueprint
+        return (*(node.shape for node in blueprint.root.children), blueprint.output_shape)
+
+    @property
+    def precision(self) -> str:
+        """ "strict", or "fast" if its products may round to bfloat16."""
+        return self._ready.blueprint.precision
+
+    @overload
+    def __getitem__(self, index: int) -> Layer: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Network": ...
+    def __getitem__(self, index: int | slice) -> "Layer | Network":
+        """One layer, or a network of several, with their weights."""
+        if not isinstance(index, slice):
+            return self._at(index)
+        start, stop, stride = index.indices(len(self))
+        if stride != 1:
+            raise ValueError("a slice of a network takes neighbouring layers, with no step")
+        layers = map(self._part, range(start, stop))
+        precision: Any = self.precision
+        return Network(
+            self.shapes[start], *layers, seed=self._seed, dtype=self.dtype, precision=precision
+        )
+
+    def predict(
+        self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None
+    ) -> Float[Floats, "*batch_and_output"]:
+        """The output in inference mode, for one sample or any number, in bounded memory."""
+        return _execution.predict(self._weights or self._ready, x, lengths, state)
+
+    __call__ = predict
+
+    def run_gradient(
+        self, tape: Tape, output_gradient: ArrayLike, *, parameters: bool = True
+    ) -> tuple[Tensors, Float[Floats, "*batch_and_input"]]:
+        """`run_backwards`, under the name that Grenade's networks use."""
+        return self.run_backwards(tape, output_gradient, parameters=parameters)
+
+    def back_propagate(
+        self,
+        x: Data,
+        target: ArrayLike,
+        loss: LossFunction | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        state: State | None = None,
+    ) -> Tensors:
+        """The gradients of `loss` in training mode, with its value as `.loss`.
+
+        With no loss, `output - target` is sent back, averaged over the batch.
+        """
+        weights = self._ready
+        batch = read_batch(weights.blueprint, x, lengths, state)
+        chosen: Any = DIFFERENCE if loss is None else loss
+        objective = _execution.read_objective(
+            weights.blueprint, batch, chosen, target, sample_weight
+        )
+        return _execution.loss_gradients(weights, batch, objective)
+
+    def train(
+        self,
+        optimizer: Optimizer,
+        x: Data,
+        target: ArrayLike,
+        loss: LossFunction | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        state: State | None = None,
+    ) -> Self:
+        """A new network after one step: `back_propagate`, then `apply_update`."""
+        gradients = self.back_propagate(
+            x, target, loss, sample_weight=sample_weight, lengths=lengths, state=state
+        )
+        return self.apply_update(optimizer, gradients)
+
+    def jacobian(
+        self, x: ArrayLike, *, lengths: ArrayLike | None = None
+    ) -> Float[Floats, "*batch_output_and_input"]:
+        """∂output/∂input in inference mode: (*output, *input), for one sample or for each."""
+        return jacobian(self._ready, x, lengths)
+
+    def initial_state(self, batch: int | None = None) -> Tensors:
+        """The zero state of every recurrent layer, for one sequence or a `batch` of them."""
+        if batch is not None:
+            batch = batch.item() if isinstance(batch, np.integer) else batch
+            require_sizes(self, least=0, batch=batch)
+        layout = self._ready.blueprint.state_layout(batch)
+        return Tensors(layout, aligned_zeros(layout.size, self.dtype))
+
+    def run_recurrent(self, state: State, x: ArrayLike) -> tuple[Tensors, Float[Floats, "*output"]]:
+        """The next state and the output, in inference mode, for one step of one sequence or more.
+
+        It agrees with running the whole sequence. A layer that cannot stream raises `ShapeError`.
+        """
+        blueprint = self._ready.blueprint.streaming
+        step, expected = as_numbers(x, "x"), blueprint.input_shape[1:]
+        if expected not in (step.shape, step.shape[1:]):
+            raise ShapeError(f"one step has shape {expected}, after any batch; x has {step.shape}")
+        time = np.s_[None] if step.shape == expected else np.s_[:, None]
+        batch = read_batch(blueprint, step[time], None, state)
+        y = _execution.infer(self._ready._replace(blueprint=blueprint), batch, with_state=True)
+        if has_time(blueprint.output_shape):
+            y = y.squeeze(0 if batch.single else 1)
+        return batch.state_in(blueprint, "final_state"), y
+
+    def summary(self) -> str:
+        """A table of each layer's output shape and parameters, and of what any window drops."""
+        return summarize(self._ready.blueprint)
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        own = self._shape
+        if shape != own and not (has_time(own) and shape[1:] == own[1:]):
+            raise self._mismatch(f"expects {show(own)}, gets {show(shape)}")
+        return super()._output_shape(shape)
+
+    def _over(self, shape: Shape) -> Self:
+        return (
+            self._altered(_shape=shape)
+            if shape[1:] == self._shape[1:] and has_time(shape)
+            else self
+        )
+
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (self._shape, *self._members), {}

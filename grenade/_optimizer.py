@@ -1,0 +1,71 @@
+"""What all optimizers share."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+
+from grenade._checking import require_between, value_class
+from grenade._types import Floats
+from grenade._updating import SETTINGS, Rule
+
+Schedule: TypeAlias = Callable[[int], float]
+
+
+@value_class
+class Optimizer:
+    """An update rule and its settings: an immutable value. Its state lives beside the weights.
+
+    `rate` is a number, or a schedule: a function of the network's `steps`, which count from 0.
+    """
+
+    rate: float | Schedule
+
+    _kernel: ClassVar[str]
+    """The name of the rule in cpp/kernels/update_rules.cpp."""
+
+    def __post_init__(self) -> None:
+        if not callable(self.rate):
+            require_between(self, 0, math.inf, rate=self.rate)
+
+    def _slots(self) -> tuple[str | None, ...]:
+        """The names of the state arrays in the kernel's order; None for one that is unused."""
+        raise NotImplementedError
+
+    def _constants(self) -> tuple[float, ...]:
+        """What the kernel reads after the rate."""
+        raise NotImplementedError
+
+    @property
+    def _decay(self) -> float:
+        """The strength of its weight decay."""
+        return float(getattr(self, "weight_decay", 0.0))
+
+    @cached_property
+    def _rule(self) -> Rule:
+        return Rule(self._kernel, self._slots())
+
+    @cached_property
+    def _state(self) -> tuple[str, tuple[str, ...]]:
+        """Its class's name and the slots in use, as `Weights.ready_for` takes them."""
+        return type(self).__name__, tuple(filter(None, self._slots()))
+
+    @cached_property
+    def _fixed_settings(self) -> Floats:
+        constants = (0.0 if callable(self.rate) else self.rate, *self._constants())
+        return np.array(constants + (0.0,) * (SETTINGS - len(constants)), np.float64)
+
+    def _rate_at(self, step: int) -> float:
+        if not callable(self.rate):
+            return self.rate
+        rate = float(self.rate(step))
+        if not 0 <= rate < math.inf:
+            raise ValueError(f"the schedule gives a rate of {rate} at step {step}")
+        return rate
+
+    def _settings_at(self, step: int) -> Floats:
+        settings = self._fixed_settings.copy()
+        settings[0] = self._rate_at(step)
+        return settings

@@ -1,0 +1,28 @@
+"""Plans: flat lists of kernel calls, and the passes that improve them. Nothing here knows layers.
+
+A `Graph` records instructions. `optimize` prunes and fuses them and chooses layouts. A `Plan` gives
+each buffer its place in memory and hands the result to the engine.
+"""
+
+from grenade._plan.assemble import Plan
+from grenade._plan.graph import Graph
+from grenade._plan.instructions import Buffer, Callback, Instruction, Ports, Value
+from grenade._plan.optimize import Regime, optimize, regime_for
+from grenade._plan.sizes import BATCH, ENTRIES, Extent, extent
+
+__all__ = [
+    "BATCH",
+    "ENTRIES",
+    "Buffer",
+    "Callback",
+    "Extent",
+    "Graph",
+    "Instruction",
+    "Plan",
+    "Ports",
+    "Regime",
+    "Value",
+    "extent",
+    "optimize",
+    "regime_for",
+]

@@ -1,0 +1,152 @@
+"""Turns instructions into the engine's program: registers for sizes, and places for buffers."""
+
+import struct
+from typing import Any
+
+import numpy as np
+
+from grenade import _runtime
+from grenade._plan.allocation import Slot, scratch_slots
+from grenade._plan.instructions import Buffer, Instruction, Value
+from grenade._plan.listing import describe
+from grenade._plan.sizes import RUN_TIME_SIZES, Derived, Extent
+
+_ZERO, _SCRATCH, _FIRST_PORT = 0, 1, 2  # an operand's base
+
+
+class Plan:
+    """Instructions that are ready to run. Printing a plan lists them."""
+
+    def __init__(
+        self, instructions: list[Instruction], tape: dict[Buffer, Slot] | None = None
+    ) -> None:
+        self.instructions = instructions
+        listing = _Assembler(instructions, tape or {}).listing
+        self.ports = frozenset(name for name, *_ in listing["ports"])
+        self.native = _runtime.native.Plan(_runtime.kernels, listing)
+        self.run = self.native.run
+
+    def __str__(self) -> str:
+        return describe(self.instructions)
+
+
+class _Registers:
+    """The size arithmetic of one plan. Each result is computed once."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[object, int] = {name: i for i, name in enumerate(RUN_TIME_SIZES)}
+        self.constants: list[int] = []
+        self.derivations: list[tuple[str, int, int]] = []
+
+    def of(self, size: Extent) -> int:
+        if isinstance(size, int):
+            return self._constant(int(size))
+        factors = [self._symbol(symbol) for symbol in size.symbols]
+        if size.coefficient != 1 or not factors:
+            factors.append(self._constant(size.coefficient))
+        result = factors[0]
+        for factor in factors[1:]:
+            result = self.derive("*", result, factor)
+        return result
+
+    def derive(self, rule: str, left: int, right: int) -> int:
+        """Derived registers are numbered -1, -2, ... until the constants have been counted."""
+        if rule == "+" and right == self._constant(0):
+            return left
+        if (rule, left, right) not in self.numbers:
+            self.derivations.append((rule, left, right))
+            self.numbers[rule, left, right] = -len(self.derivations)
+        return self.numbers[rule, left, right]
+
+    def final(self, register: int) -> int:
+        first_derived = len(RUN_TIME_SIZES) + len(self.constants)
+        return register if register >= 0 else first_derived - register - 1
+
+    def _symbol(self, symbol: str | Derived) -> int:
+        if isinstance(symbol, str):
+            return self.numbers[symbol]
+        return self.derive(symbol.rule, self.of(symbol.left), self.of(symbol.right))
+
+    def _constant(self, value: int) -> int:
+        if not -(2**63) <= value < 2**63:
+            raise MemoryError(f"no memory holds an array of {value} elements")
+        if value not in self.numbers:
+            self.numbers[value] = len(RUN_TIME_SIZES) + len(self.constants)
+            self.constants.append(value)
+        return self.numbers[value]
+
+
+class _Assembler:
+    def __init__(self, instructions: list[Instruction], tape: dict[Buffer, Slot]) -> None:
+        self.registers = registers = _Registers()
+        self.places: dict[Buffer, tuple[int, int]] = {}
+        written = {value.buffer for step in instructions for value in step.writes}
+        touched = dict.fromkeys(v.buffer for step in instructions for v in step.reads + step.writes)
+        ports = []
+        for buffer in touched:
+            if buffer.port:
+                self.places[buffer] = _FIRST_PORT + len(ports), registers.of(0)
+                ports.append(
+                    (buffer.port, buffer.dtype, registers.of(buffer.count), buffer in written)
+                )
+        if tape:
+            size = self._lay_out(tape, _FIRST_PORT + len(ports))
+            ports.append(("tape", np.dtype(np.uint8), size, not written.isdisjoint(tape)))
+        scratch_bytes = self._lay_out(scratch_slots(instructions, tape), _SCRATCH)
+        steps = [(step, self._operands(step)) for step in instructions]
+
+        final = registers.final
+        self.listing: dict[str, Any] = {
+            "constants": registers.constants,
+            "derivations": [(rule, final(a), final(b)) for rule, a, b in registers.derivations],
+            "scratch_bytes": final(scratch_bytes),
+            "ports": [(name, dtype, final(count), out) for name, dtype, count, out in ports],
+            "instructions": [
+                (
+                    _action(step),
+                    step.dtype.itemsize == 8,
+                    [(base, final(offset)) for base, offset in operands],
+                    f"{step.place}: " if step.place else "",
+                )
+                for step, operands in steps
+            ],
+        }
+
+    def _lay_out(self, slots: dict[Buffer, Slot], base: int) -> int:
+        """Puts the slots end to end. Returns the register that holds their total size."""
+        starts: dict[Slot, int] = {}
+        end = self.registers.of(0)
+        for buffer, slot in slots.items():
+            if slot not in starts:
+                starts[slot] = end
+                end = self.registers.derive("@", end, self.registers.of(slot.bytes))
+            self.places[buffer] = base, starts[slot]
+        return end
+
+    def _operands(self, step: Instruction) -> list[tuple[int, int]]:
+        operands = []
+        for kind, word in step.words:
+            if isinstance(word, Value):
+                base, start = self.places[word.buffer]
+                offset = self.registers.of(word.offset * word.buffer.dtype.itemsize)
+                operands.append((base, self.registers.derive("+", start, offset)))
+                if not isinstance(step.operation, str):
+                    operands.append((_ZERO, self.registers.of(word.count)))
+            else:
+                operands.append((_ZERO, self.registers.of(_as_integer(kind, word))))
+        return operands
+
+
+def _as_integer(kind: str, word: Any) -> Extent:
+    if kind == "n":
+        return _runtime.native.name_code(word)
+    if kind == "f":
+        return int(struct.unpack("q", struct.pack("d", word))[0])
+    return 0 if word is None else word
+
+
+def _action(step: Instruction) -> object:
+    if isinstance(step.operation, str):
+        return step.operation
+    dtypes = [value.buffer.dtype for value in step.reads + step.writes]
+    return step.operation.function, dtypes, len(step.reads)

@@ -1,0 +1,116 @@
+"""What a plan is made of: buffers, the values that live in them, and instructions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grenade._plan.operations import words
+from grenade._plan.sizes import Extent, extent, volume
+from grenade._shapes import Shape
+
+Ports: TypeAlias = dict[str, Any]
+"""The arrays of one run by name, and whatever else its callbacks need."""
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Memory that the plan provides or, if it names a port, that each run is handed."""
+
+    count: Extent
+    dtype: np.dtype[Any]
+    port: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An array in a buffer. With a `batch` it is that many samples, each of `shape`."""
+
+    buffer: Buffer
+    shape: Shape = ()
+    batch: Extent | None = None
+    offset: Extent = 0
+    lengths: "Value | None" = None
+    """How many of each sample's steps are real."""
+    exact: "Value | None" = None
+    """While this is still the caller's data: the same in 64 bits, for use as indices."""
+
+    @property
+    def samples(self) -> Extent:
+        return 1 if self.batch is None else self.batch
+
+    @property
+    def size(self) -> Extent:
+        """Of one sample."""
+        return volume(self.shape)
+
+    @property
+    def count(self) -> Extent:
+        return self.samples * self.size if self.shape else self.buffer.count
+
+    @property
+    def steps(self) -> Extent:
+        return extent(self.shape[0])
+
+    @property
+    def step_size(self) -> Extent:
+        return volume(self.shape[1:])
+
+    @property
+    def rows(self) -> Extent:
+        """As a matrix whose columns are the last axis."""
+        return self.samples * volume(self.shape[:-1])
+
+    @property
+    def columns(self) -> Extent:
+        return extent(self.shape[-1])
+
+    @property
+    def address(self) -> tuple[Buffer, Extent]:
+        return self.buffer, self.offset
+
+    def reshaped(self, shape: Shape) -> "Value":
+        return replace(self, shape=shape, exact=self.exact and self.exact.reshaped(shape))
+
+
+@dataclass(frozen=True)
+class Callback:
+    """A Python function as an operation. It gets a flat copy of each input, and returns an array
+    of the right dtype and size for each output."""
+
+    name: str
+    function: Callable[[Ports, list[NDArray[Any]]], list[NDArray[Any]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """One call. A callback's arguments are "inputs" and "outputs"."""
+
+    operation: str | Callback
+    arguments: dict[str, Any]
+    dtype: np.dtype[Any]
+    place: str = ""
+    phase: str = "forward"
+    essential: bool = field(default=False, kw_only=True)
+    """It runs even if nothing reads what it writes."""
+
+    @cached_property
+    def words(self) -> list[tuple[str, Any]]:
+        if isinstance(self.operation, str):
+            return words(self.operation, self.arguments)
+        inputs, outputs = self.arguments["inputs"], self.arguments["outputs"]
+        return [("r", value) for value in inputs] + [("w", value) for value in outputs]
+
+    @cached_property
+    def reads(self) -> list[Value]:
+        return [value for kind, value in self.words if kind == "r" and value is not None]
+
+    @cached_property
+    def writes(self) -> list[Value]:
+        return [value for kind, value in self.words if kind == "w" and value is not None]
+
+    def with_arguments(self, **changes: Any) -> "Instruction":
+        return replace(self, arguments=self.arguments | changes)

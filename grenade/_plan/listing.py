@@ -1,0 +1,28 @@
+"""Prints instructions, one a line."""
+
+from grenade._plan.instructions import Buffer, Instruction, Value
+from grenade._plan.operations import NO_ACTIVATION
+
+
+def describe(instructions: list[Instruction]) -> str:
+    numbers: dict[Buffer, int] = {}
+
+    def show(argument: object) -> str:
+        if isinstance(argument, Value):
+            buffer = argument.buffer
+            name = buffer.port or f"%{numbers.setdefault(buffer, len(numbers))}"
+            return name if argument.offset == 0 else f"{name}+{argument.offset}"
+        if isinstance(argument, tuple | list):
+            return f"({', '.join(map(show, argument))})"
+        return str(argument)
+
+    def line(step: Instruction) -> str:
+        name = step.operation if isinstance(step.operation, str) else step.operation.name
+        arguments = (
+            f"{key}={show(value)}"
+            for key, value in step.arguments.items()
+            if value not in (None, NO_ACTIVATION) and value is not False
+        )
+        return " ".join([name, *arguments]) + (f"  # {step.place}" if step.place else "")
+
+    return "\n".join(map(line, instructions))

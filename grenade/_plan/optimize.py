@@ -1,0 +1,37 @@
+"""The passes, in order, and the regimes that steer them."""
+
+from typing import NamedTuple
+
+from grenade import _runtime
+from grenade._plan.fusion import fuse_activations, fuse_updates, merge_neighbours
+from grenade._plan.instructions import Instruction
+from grenade._plan.layout import interleave
+from grenade._plan.pruning import prune
+from grenade._types import FloatType
+
+_MOST_SAMPLES_FOR_FUSED_UPDATES = 4
+_LEAST_SHARE_OF_LANES = 0.55
+
+
+class Regime(NamedTuple):
+    """All that a plan needs to know about the size of its batch and about the processor."""
+
+    isa: str
+    lanes: int
+    few: bool
+    many: bool
+
+
+def regime_for(batch: int, dtype: FloatType) -> Regime:
+    kernels = _runtime.kernels
+    lanes = kernels.vector_bytes // dtype.itemsize
+    many = batch > _LEAST_SHARE_OF_LANES * (batch + -batch % lanes)
+    return Regime(kernels.name, lanes, batch <= _MOST_SAMPLES_FOR_FUSED_UPDATES, many)
+
+
+def optimize(instructions: list[Instruction], regime: Regime) -> list[Instruction]:
+    instructions = fuse_activations(prune(instructions))
+    # Clipping needs every gradient before any update.
+    if regime.few and not any(step.operation == "clip" for step in instructions):
+        instructions = fuse_updates(instructions)
+    return interleave(merge_neighbours(instructions), regime.lanes, many=regime.many)

@@ -1,0 +1,120 @@
+"""The shape of one sample: (features,), (steps, features) or (channels, rows, columns)."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Self, TypeAlias
+
+from grenade._checking import LARGEST_SIZE
+from grenade._errors import ShapeError
+
+Axis: TypeAlias = int | str
+Shape: TypeAlias = tuple[Axis, ...]
+ShapeLike: TypeAlias = int | Sequence[Axis]
+
+MOST_AXES = 8
+
+
+class Time(str):
+    """The axis "time", after layers that changed its length to (steps + offset) // stride."""
+
+    offset: int
+    stride: int
+
+    def __new__(cls, offset: int = 0, stride: int = 1) -> Self:
+        axis = super().__new__(cls, "time")
+        axis.offset, axis.stride = offset, stride
+        return axis
+
+    def __reduce__(self) -> tuple[type[Self], tuple[int, int]]:
+        return type(self), (self.offset, self.stride)
+
+
+def pace(axis: str) -> tuple[int, int]:
+    """The offset and stride of a time axis."""
+    return (axis.offset, axis.stride) if isinstance(axis, Time) else (0, 1)
+
+
+def slide(axis: Axis, offset: int, stride: int) -> Axis:
+    """(axis + offset) // stride."""
+    if isinstance(axis, int):
+        return (axis + offset) // stride
+    earlier_offset, earlier_stride = pace(axis)
+    return Time(earlier_offset + offset * earlier_stride, earlier_stride * stride)
+
+
+def resolve(shape: Shape, steps: int) -> tuple[int, ...]:
+    """The shape as it is in a call whose input has this many steps."""
+    return tuple(
+        axis if isinstance(axis, int) else (steps + pace(axis)[0]) // pace(axis)[1]
+        for axis in shape
+    )
+
+
+def as_shape(given: ShapeLike) -> Shape:
+    """Checks a shape and makes it a tuple of Python ints, after "time" if it has one."""
+    axes = given if isinstance(given, Sequence) and not isinstance(given, str) else (given,)
+    shape: list[Axis] = []
+    for axis in axes:
+        if isinstance(axis, str) and axis == "time" and not shape:
+            shape.append(axis)
+        elif hasattr(axis, "__index__") and type(axis) is not bool and operator.index(axis) > 0:
+            shape.append(operator.index(axis))
+        else:
+            raise ShapeError(
+                f'a shape is made of sizes of at least 1, of which the first may be "time";'
+                f" {given!r:.80} has {axis!r:.80}",
+                fix="a shape describes one sample, so leave out the batch"
+                if axis is None or axis == -1
+                else "",
+            )
+    if not 1 <= len(shape) <= MOST_AXES:
+        raise ShapeError(f"a shape has 1 to {MOST_AXES} axes; {given!r:.80} has {len(shape)}")
+    if fixed_size(tuple(shape)) > LARGEST_SIZE:
+        raise ShapeError(f"the shape {show(tuple(shape))} has more elements than any memory holds")
+    return tuple(shape)
+
+
+def restarted(shape: Shape) -> Shape:
+    """The shape as a network's input, whose time axis is whatever length it is given."""
+    return ("time", *shape[1:]) if has_time(shape) else shape
+
+
+def has_time(shape: Shape) -> bool:
+    return isinstance(shape[0], str)
+
+
+def fixed_size(shape: Shape) -> int:
+    """The number of elements in a sample, or in each step of one that has a time axis."""
+    return math.prod(axis for axis in shape if isinstance(axis, int))
+
+
+def is_image(shape: Shape) -> bool:
+    return len(shape) == 3 and not has_time(shape)
+
+
+def feature_axis(shape: Shape) -> int:
+    return 0 if is_image(shape) else len(shape) - 1
+
+
+def with_features(shape: Shape, features: int) -> Shape:
+    axis = feature_axis(shape)
+    return (*shape[:axis], features, *shape[axis + 1 :])
+
+
+def same_shape(first: Shape, second: Shape) -> bool:
+    """Equal, and of equal length in every call."""
+    return show(first) == show(second)
+
+
+def show(shape: Shape) -> str:
+    axes = [_show_axis(axis) for axis in shape]
+    return f"({axes[0]},)" if len(axes) == 1 else f"({', '.join(axes)})"
+
+
+def _show_axis(axis: Axis) -> str:
+    if isinstance(axis, int):
+        return str(axis)
+    offset, stride = pace(axis)
+    text = f"time {'-' if offset < 0 else '+'} {abs(offset)}" if offset else "time"
+    return text if stride == 1 else f"({text}) // {stride}" if offset else f"time // {stride}"

@@ -1,0 +1,46 @@
+"""A network as a table."""
+
+import math
+from collections.abc import Iterator
+
+from grenade._blueprint import Blueprint, Node
+from grenade._shapes import as_shape, show
+from grenade.layers._block import brief
+
+
+def parameter_count(node: Node) -> int:
+    declared = (d for below in node.walk() for d in below.declarations.values())
+    return sum(math.prod(d.shape) for d in declared if d.role == "parameter")
+
+
+def _rows(parent: Node, depth: int) -> Iterator[tuple[str, ...]]:
+    for node in parent.children:
+        layer, count = node.layer, parameter_count(node)
+        yield (
+            node.position,
+            "  " * depth + brief(layer),
+            show(as_shape(layer.output_shape(node.shape))),
+            f"{count:,}" if count and not node.children else "",
+            layer._remark(node.shape),
+        )
+        yield from _rows(node, depth + 1)
+
+
+def summarize(blueprint: Blueprint) -> str:
+    entries = blueprint.parameters.entries
+    frozen = sum(entry.size for key, entry in entries.items() if key in blueprint.frozen)
+    total = f"{blueprint.parameters.size:,}", f"{frozen:,} frozen" if frozen else ""
+    rows = [
+        ("", "layer", "output", "parameters", ""),
+        ("", "input", show(blueprint.input_shape), "", ""),
+        *_rows(blueprint.root, 0),
+        ("", "total", str(blueprint.dtype), *total),
+    ]
+    widths = [max(len(row[column]) for row in rows) for column in range(5)]
+    return "\n".join(
+        "  ".join(
+            f"{cell:{align}{width}}"
+            for cell, align, width in zip(row, "<<<><", widths, strict=True)
+        ).rstrip()
+        for row in rows
+    )

@@ -1,0 +1,118 @@
+"""Trainer: the one mutable object."""
+
+import threading
+
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from grenade import _execution
+from grenade._batch import Data, State
+from grenade._checking import checked, require_positive
+from grenade._loss import LossFunction
+from grenade._network import Network
+from grenade._optimizer import Optimizer
+from grenade._stepper import Stepper
+from grenade._tensors import Tensors
+from grenade._types import Floats
+from grenade._weights import SEED, as_seed
+
+
+class Trainer:
+    """Trains its own copy of `network` in place.
+
+    `clip_norm` scales each step's whole gradient down to that norm. `seed` decides dropout and
+    shuffling, and defaults to the network's. After an error or Ctrl-C the trainer is at its last
+    whole step, and can go on.
+    """
+
+    @checked
+    def __init__(
+        self,
+        network: Network,
+        optimizer: Optimizer,
+        loss: LossFunction,
+        *,
+        clip_norm: float | None = None,
+        seed: int | None = None,
+    ) -> None:
+        if isinstance(loss, type):
+            raise TypeError(f"Trainer: loss must be a loss; did you mean {loss.__name__}()?")
+        if clip_norm is not None:
+            require_positive(self, clip_norm=clip_norm)
+        self._lock = threading.RLock()  # held while the weights are read or written
+        self._stepping = False
+        self._optimizer, self._loss, self._clip_norm = optimizer, loss, clip_norm
+        self._seed = network._seed if seed is None else as_seed(seed)
+        self.network = network
+
+    @property
+    def network(self) -> Network:
+        """A snapshot, which later steps do not change. Set it to go on from another network."""
+        with self._lock:
+            weights = self._stepper.weights.copy()
+            weights.counters[SEED] = self._network_seed
+            return self._description._holding(weights)
+
+    @network.setter
+    def network(self, network: Network) -> None:
+        if not isinstance(network, Network):
+            raise TypeError(f"Trainer: network must be a Network, not {type(network).__name__}")
+        stepper = Stepper(network._ready, self._optimizer, self._loss, self._clip_norm, self._seed)
+        with self._lock:
+            if self._stepping:
+                raise RuntimeError("the network cannot be replaced in the middle of a step")
+            self._description = network._altered(_weights=None, _bound={})
+            self._network_seed, self._stepper = network._seed, stepper
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer that it was given."""
+        return self._optimizer
+
+    @property
+    def loss(self) -> LossFunction:
+        """The loss that it was given."""
+        return self._loss
+
+    @property
+    def steps(self) -> int:
+        """How many updates the network has had."""
+        return self._stepper.steps
+
+    @property
+    def state(self) -> Tensors | None:
+        """The recurrent state after the last step, for the next one's `state=`; or None."""
+        return self._stepper.state
+
+    def step(
+        self,
+        x: Data,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        state: State | None = None,
+    ) -> float:
+        """One update from one sample or a batch. Returns the loss before the update.
+
+        Raises `DivergenceError`, and changes nothing, if the loss or a gradient is not finite.
+        """
+        if self._stepping:
+            raise RuntimeError("this Trainer is already taking a step; steps cannot overlap")
+        with self._lock:
+            try:
+                self._stepping = True
+                stepper = self._stepper
+                is_plain = sample_weight is None and lengths is None and state is None
+                if not (is_plain and stepper.repeat(x, y)):
+                    stepper.step(x, y, sample_weight, lengths, state)
+                return stepper.result.item(0)
+            finally:
+                self._stepping = False
+
+    def predict(
+        self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None
+    ) -> Float[Floats, "*batch_and_output"]:
+        """`network.predict`, without the copy that a snapshot takes."""
+        with self._lock:
+            return _execution.predict(self._stepper.weights, x, lengths, state)

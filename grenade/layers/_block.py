@@ -1,0 +1,108 @@
+"""What the layers that are made of other layers share."""
+
+from typing import Any, ClassVar
+
+from grenade._built_in import Sealed
+from grenade._errors import ShapeError
+from grenade._layer import Layer
+from grenade._shapes import Shape, as_shape, show
+
+MOST_NESTING = 64
+MOST_LAYERS = 100_000
+_LONGEST_TRAIL = 24
+
+
+class Block(Sealed, Layer):
+    """A layer whose parts are layers. Once initialized, it holds all their weights itself."""
+
+    _members: tuple[Layer, ...]
+    _nesting: int
+    _layer_count: int
+    _numbers_parts: ClassVar[bool] = True
+    """Whether a part's index is in its keys. A wrapper around one block adds nothing to them."""
+
+    def _assemble(self, *parts: Layer, **settings: object) -> None:
+        kind = type(self).__name__
+        for index, part in enumerate(parts):
+            if not isinstance(part, Layer):
+                is_class = isinstance(part, type) and issubclass(part, Layer)
+                hint = "; unpack a list with *" if isinstance(part, list | tuple) else ""
+                hint = f"; did you mean {part.__name__}()?" if is_class else hint
+                raise TypeError(f"{kind}: layer {index} is {part!r:.80}, not a layer{hint}")
+        blocks = [part for part in parts if isinstance(part, Block)]
+        nesting = 1 + max((block._nesting for block in blocks), default=0)
+        count = len(parts) + sum(block._layer_count for block in blocks)
+        if nesting > MOST_NESTING or count > MOST_LAYERS:
+            raise ValueError(
+                f"{kind}: blocks nest at most {MOST_NESTING} deep and hold at most {MOST_LAYERS}"
+                f" layers; this one nests {nesting} deep and holds {count}"
+            )
+        vars(self).update(settings, _members=parts, _nesting=nesting, _layer_count=count)
+
+    def _part(self, index: int) -> Layer:
+        """A part, with its share of the weights if this block has any."""
+        member = self._members[index]
+        if self._weights is None:
+            return member
+        bound: dict[int, Layer] = vars(self).setdefault("_bound", {})
+        if index not in bound:
+            bound[index] = member._holding(self._weights.part(index))
+        return bound[index]
+
+    def _all_parts(self) -> tuple[Layer, ...]:
+        return tuple(map(self._part, range(len(self._members))))
+
+    def _key(self, index: int) -> str:
+        return str(index) if self._numbers_parts else ""
+
+    def _parts(self, shape: Shape) -> list[tuple[str, Layer, Shape]]:
+        return [(self._key(index), part, shape) for index, part in enumerate(self._members)]
+
+    def _shape_after(self, index: int, shape: Shape, earlier: list[Shape] | None = None) -> Shape:
+        """Applies a part's shape rule, and says where any error was and which shapes led there."""
+        part = self._members[index]
+        try:
+            return as_shape(part.output_shape(shape))
+        except ShapeError as error:
+            error.kind = error.kind or type(part).__name__
+            steps = [("input", show(earlier[0]))] if earlier else []
+            for before, result in enumerate((earlier or [])[1:]):
+                steps.append((f"{before} {brief(self._members[before])}", show(result)))
+            steps.append((f"{self._key(index)} {brief(part)}".lstrip(), f"gets {show(shape)}"))
+            steps = (
+                steps if len(steps) <= _LONGEST_TRAIL else [("...", ""), *steps[-_LONGEST_TRAIL:]]
+            )
+            width = max(len(name) for name, _ in steps)
+            trail = [f"{name:{width}}  {result}".rstrip() for name, result in steps]
+            raise error._within(index, self._key(index), trail) from None
+
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return self._members, {}
+
+    def _description(self) -> Layer:
+        if self._weights is not None:
+            return self._weights.blueprint.description
+        return self._altered(_members=tuple(part._description() for part in self._members))
+
+    def _respects_padding(self, shape: Shape) -> bool:
+        return True
+
+
+class Wrapper(Block):
+    """A block around one other, whose keys it leaves as they are."""
+
+    _numbers_parts = False
+
+    def __init__(self, block: Layer) -> None:
+        self._assemble(block)
+
+    @property
+    def block(self) -> Layer:
+        """The layer inside, with its weights."""
+        return self._part(0)
+
+
+def brief(layer: Layer) -> str:
+    """A layer's constructor call, without the layers inside it."""
+    has_parts = any(isinstance(argument, Layer) for argument in layer._arguments()[0])
+    return type(layer).__name__ if has_parts else f"{layer!r:.80}"

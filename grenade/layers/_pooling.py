@@ -1,0 +1,138 @@
+from dataclasses import KW_ONLY
+
+import numpy as np
+
+from grenade._built_in import built_in
+from grenade._layer import Layer
+from grenade._lowering import Lowered, Lowering
+from grenade._plan import Value
+from grenade._shapes import Shape
+from grenade._window import Pair, Slider, pair, require_window, sliders
+from grenade.layers._rules import as_image, dropped_by, slide_over, window
+
+# The engine records where a maximum was as a 32-bit offset within its window.
+_WIDEST_REACH = 2**31
+
+
+class _Pool(Layer):
+    def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
+        raise NotImplementedError
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        image = as_image(self, shape)
+        return image[0], *slide_over(self, self._sliders(image), *image[1:])
+
+    def _respects_padding(self, shape: Shape) -> bool:
+        return False
+
+    def _remark(self, shape: Shape) -> str:
+        return dropped_by(self._sliders(as_image(self, shape)), shape)
+
+    def _begin(self, graph: Lowering, x: Value) -> tuple[Value, dict[str, object]]:
+        """The output, and the arguments that both passes take."""
+        image, y = as_image(self, x.shape), graph.like(x, self._output_shape(x.shape))
+        geometry = window(self._sliders(image), image, y.shape)
+        return y, {"batch": x.batch, "channels": image[0], "window": geometry}
+
+    def _average(self, graph: Lowering, x: Value, count_padding: bool) -> Lowered:
+        y, geometry = self._begin(graph, x)
+        graph.emit("pool_average", x=x, y=y, count_padding=count_padding, **geometry)
+
+        def backward(dy: Value) -> Value:
+            dx = graph.like(x)
+            graph.emit(
+                "pool_average_backward", dy=dy, dx=dx, count_padding=count_padding, **geometry
+            )
+            return dx
+
+        return y, backward
+
+
+def _require_pool(
+    layer: Layer, kernel: Pair, stride: Pair | None, dilation: Pair, padding: Pair
+) -> None:
+    require_window(layer, kernel, kernel if stride is None else stride, dilation, padding)
+    if any(2 * extra > size for extra, size in zip(pair(padding), pair(kernel), strict=True)):
+        raise ValueError(
+            f"{type(layer).__name__}: padding {padding} must be at most half of kernel {kernel}"
+        )
+
+
+@built_in
+class Pooling(_Pool):
+    """The maximum of each window, channel by channel, as PyTorch's MaxPool2d.
+
+    `stride` defaults to `kernel`. Of tied maxima the first takes the gradient, and a NaN wins.
+    With `ceil_mode`, a last window that overhangs the image is kept.
+    """
+
+    kernel: Pair
+    _: KW_ONLY
+    stride: Pair | None = None
+    padding: Pair = 0
+    dilation: Pair = 1
+    ceil_mode: bool = False
+
+    def __post_init__(self) -> None:
+        _require_pool(self, self.kernel, self.stride, self.dilation, self.padding)
+
+    def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
+        def extended(slider: Slider, size: int) -> Slider:
+            # The last window may overhang, provided that it starts inside the image.
+            extra = min(slider.stride - 1, slider.span - 1 - slider.after) if self.ceil_mode else 0
+            if slider.before and slider.taps > 1 and slider.dilation > size:
+                raise self._mismatch(f"has windows that miss an image of {image[1]}×{image[2]}")
+            return slider._replace(after=slider.after + max(extra, 0))
+
+        rows, columns = sliders(
+            self.kernel, self.stride or self.kernel, self.dilation, self.padding
+        )
+        if min(rows.span, image[1]) * image[2] >= _WIDEST_REACH:
+            raise self._mismatch(f"cannot span {_WIDEST_REACH} pixels with one window")
+        return extended(rows, image[1]), extended(columns, image[2])
+
+    def _lower(self, graph: Lowering, x: Value) -> Lowered:
+        y, geometry = self._begin(graph, x)
+        choice = graph.like(y, dtype=np.dtype(f"i{graph.dtype.itemsize}"))
+        graph.emit("pool_maximum", x=x, y=y, choice=choice, **geometry)
+
+        def backward(dy: Value) -> Value:
+            dx = graph.like(x)
+            graph.emit("pool_maximum_backward", dy=dy, choice=choice, dx=dx, **geometry)
+            return dx
+
+        return y, backward
+
+
+@built_in
+class AveragePooling(_Pool):
+    """The mean of each window, channel by channel, as PyTorch's AvgPool2d.
+
+    `stride` defaults to `kernel`. Padding counts as zeros, unless `count_include_pad` is False.
+    """
+
+    kernel: Pair
+    _: KW_ONLY
+    stride: Pair | None = None
+    padding: Pair = 0
+    count_include_pad: bool = True
+
+    def __post_init__(self) -> None:
+        _require_pool(self, self.kernel, self.stride, 1, self.padding)
+
+    def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
+        return sliders(self.kernel, self.stride or self.kernel, 1, self.padding)
+
+    def _lower(self, graph: Lowering, x: Value) -> Lowered:
+        return self._average(graph, x, self.count_include_pad)
+
+
+@built_in
+class GlobalAveragePooling(_Pool):
+    """The mean of each channel: (channels, rows, columns) to (channels, 1, 1)."""
+
+    def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
+        return Slider(image[1]), Slider(image[2])
+
+    def _lower(self, graph: Lowering, x: Value) -> Lowered:
+        return self._average(graph, x, True)

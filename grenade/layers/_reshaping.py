@@ -1,0 +1,100 @@
+from dataclasses import replace
+from typing import Any
+
+from grenade._built_in import Sealed, built_in, registered
+from grenade._checking import checked
+from grenade._layer import Layer
+from grenade._lowering import Lowered, Lowering
+from grenade._plan import Value
+from grenade._shapes import Shape, as_shape, feature_axis, fixed_size, has_time, show, with_features
+
+
+class _View(Layer):
+    """The same elements in the same order, so nothing runs."""
+
+    def _respects_padding(self, shape: Shape) -> bool:
+        return self._output_shape(shape)[0] == shape[0]
+
+    def _lower(self, graph: Lowering, x: Value) -> Lowered:
+        return x.reshaped(self._output_shape(x.shape)), lambda dy: dy
+
+
+@built_in
+class Trivial(_View):
+    """y = x, for any shape."""
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
+@built_in
+class Flatten(_View):
+    """All of a sample's axes as one, row by row."""
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        if has_time(shape):
+            raise self._mismatch(
+                f"expects a fixed size, gets {show(shape)}",
+                "LastStep() ends a sequence, and EachStep(Flatten()) flattens each step",
+            )
+        return (fixed_size(shape),)
+
+
+@registered
+class Reshape(Sealed, _View):
+    """The same elements under another shape. One size may be -1; a time axis must stay first."""
+
+    shape: Shape
+
+    @checked
+    def __init__(self, *shape: int | str | tuple[int | str, ...]) -> None:
+        axes: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+        if axes.count(-1) > 1:
+            raise ValueError(f"Reshape: only one size may be -1, not those of {axes}")
+        as_shape([1 if axis == -1 else axis for axis in axes])
+        vars(self)["shape"] = axes
+
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return self.shape, {}
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        if has_time(shape) != has_time(self.shape):
+            wanted = "a time axis" if has_time(self.shape) else "a fixed size"
+            fix = 'begin its shape with "time"' if has_time(shape) else ""
+            raise self._mismatch(f"expects {wanted}, gets {show(shape)}", fix)
+        found, known = fixed_size(shape), abs(fixed_size(self.shape))
+        if found % known if -1 in self.shape else found != known:
+            wanted = f"a multiple of {known}" if -1 in self.shape else str(known)
+            fix = f"did you mean Reshape({found})?" if len(self.shape) == 1 else ""
+            raise self._mismatch(f"expects {wanted} elements, gets {found} in {show(shape)}", fix)
+        sizes = {-1: found // known, "time": shape[0]}
+        return tuple(sizes.get(axis, axis) for axis in self.shape)
+
+
+@built_in
+class Slice(Layer):
+    """Features `start` up to `stop`, along the feature axis. Negative ones count from the end."""
+
+    start: int
+    stop: int | None
+
+    def _span(self, shape: Shape) -> range:
+        features = shape[feature_axis(shape)]
+        if isinstance(features, str):
+            raise self._mismatch("expects features, gets only a time axis")
+        span = range(features)[self.start : self.stop]
+        if not span or max(abs(self.start), abs(self.stop or 0)) > features:
+            raise self._mismatch(f"expects features {self.start} to {self.stop}, gets {features}")
+        return span
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        return with_features(shape, len(self._span(shape)))
+
+    def _lower(self, graph: Lowering, x: Value) -> Lowered:
+        start, shape = self._span(x.shape).start, self._output_shape(x.shape)
+
+        def cut(whole: Value) -> Value:
+            return graph.shift_features(whole, graph.like(whole, shape, whole.buffer.dtype), -start)
+
+        y = replace(cut(x), exact=x.exact and cut(x.exact))
+        return y, lambda dy: graph.shift_features(dy, graph.like(x), start)

@@ -1,0 +1,79 @@
+"""Shape rules that several layers share."""
+
+from grenade._built_in import respelled
+from grenade._layer import Layer
+from grenade._plan import Extent, extent
+from grenade._shapes import Axis, Shape, fixed_size, has_time, show
+from grenade._window import Slider
+
+
+def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -> None:
+    """That axis of `shape` has as many features as the layer's `setting` says."""
+    expected, found = getattr(layer, setting), shape[axis]
+    noun = "channels" if setting == "channels" else "features"
+    if isinstance(found, str):
+        fix = "tokens need an Embedding first"
+        raise layer._mismatch(f"expects {expected} {noun}, gets only a time axis", fix)
+    if found == expected:
+        return
+    fix = respelled(layer, **{setting: found})
+    if axis == -1 and len(shape) > 1 and not has_time(shape):
+        if fixed_size(shape) == expected:
+            fix = "did you mean to put Flatten() before it?"
+        elif len(shape) == 3:
+            flat = layer._altered(**{setting: fixed_size(shape)})
+            fix = f"did you mean Flatten(), {flat!r}?"
+    where = f" along the last axis of {show(shape)}" if axis == -1 and len(shape) > 1 else ""
+    raise layer._mismatch(f"expects {expected} {noun}, gets {found}{where}", fix)
+
+
+def require_sequence(layer: Layer, shape: Shape) -> None:
+    if len(shape) != 2:
+        fix = "tokens need an Embedding first" if shape == ("time",) else ""
+        raise layer._mismatch(f"expects a sequence (steps, features), gets {show(shape)}", fix)
+
+
+def as_image(layer: Layer, shape: Shape) -> tuple[int, int, int]:
+    """Channels, rows and columns. Two axes are one channel."""
+    if len(shape) not in (2, 3) or has_time(shape):
+        fix = "to apply it to each step, wrap it in EachStep" if has_time(shape) else ""
+        fix = "did you mean to put a Reshape before it?" if len(shape) == 1 else fix
+        raise layer._mismatch(
+            f"expects an image (channels, rows, columns), gets {show(shape)}", fix
+        )
+    channels, rows, columns = (1, *map(int, shape))[-3:]
+    return channels, rows, columns
+
+
+def slide_over(
+    layer: Layer, sliders: tuple[Slider, Slider], rows: int, columns: int
+) -> tuple[int, int]:
+    down, across = sliders
+    if not (down.fits(rows) and across.fits(columns)):
+        raise layer._mismatch(
+            f"expects an image that holds its {down.span}×{across.span} window,"
+            f" gets {rows}×{columns}",
+            "use a smaller kernel, or more padding",
+        )
+    return int(down.outputs(rows)), int(across.outputs(columns))
+
+
+def dropped_by(sliders: tuple[Slider, Slider], shape: Shape) -> str:
+    """Says which rows and columns no window reaches."""
+    counts = (slider.dropped(int(size)) for slider, size in zip(sliders, shape[-2:], strict=True))
+    parts = [
+        f"the last {noun}" if count == 1 else f"the last {count} {noun}s"
+        for count, noun in zip(counts, ("row", "column"), strict=True)
+        if count
+    ]
+    return f"drops {' and '.join(parts)}" if parts else ""
+
+
+def window(
+    sliders: tuple[Slider, Slider], inputs: tuple[Axis, ...], outputs: tuple[Axis, ...]
+) -> tuple[Extent, ...]:
+    """The engine's Window between the last two axes of two shapes."""
+    words: list[Extent] = []
+    for slider, size, result in zip(sliders, inputs[-2:], outputs[-2:], strict=True):
+        words += extent(size), extent(result), *slider[:4]
+    return tuple(words)

@@ -1,0 +1,89 @@
+"""Layers one after another."""
+
+from collections.abc import Iterator
+
+from grenade._built_in import registered
+from grenade._layer import Layer
+from grenade._lowering import Lowered, Lowering
+from grenade._plan import Value
+from grenade._shapes import Shape
+from grenade.layers._block import Block, Wrapper
+
+
+class Series(Block):
+    _ends_with_last_part = True
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """The layers in order, each with its weights."""
+        return self._all_parts()
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self.layers)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _at(self, index: int) -> Layer:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"there is no layer {index} among {len(self)}")
+        return self._part(index % len(self))
+
+    def _shapes_from(self, shape: Shape) -> list[Shape]:
+        shapes = [shape]
+        for index, layer in enumerate(self._members):
+            if index and (problem := layer._why_not_after(self._members[index - 1])):
+                raise problem._within(index, self._key(index), [])
+            shapes.append(self._shape_after(index, shapes[-1], shapes))
+        return shapes
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        return self._shapes_from(shape)[-1]
+
+    def _parts(self, shape: Shape) -> list[tuple[str, Layer, Shape]]:
+        shapes = self._shapes_from(shape)
+        return [(self._key(i), layer, shapes[i]) for i, layer in enumerate(self._members)]
+
+    def _lower(self, graph: Lowering, x: Value) -> Lowered:
+        backwards = []
+        for index in range(len(self)):
+            x, step = graph.part(index, x)
+            backwards.append(step)
+
+        def backward(dy: Value) -> Value:
+            for step in reversed(backwards):
+                dy = step(dy)
+            return dy
+
+        return x, backward
+
+
+@registered
+class Sequential(Series):
+    """Each layer on the output of the one before. Unlike a `Network`, it fixes no input shape."""
+
+    def __init__(self, *layers: Layer) -> None:
+        self._assemble(*layers)
+
+    def __getitem__(self, index: int) -> Layer:
+        return self._at(index)
+
+
+@registered
+class Frozen(Wrapper):
+    """`block` in inference mode, with no update or decay. Gradients still flow through it.
+
+    Its parameters keep their keys, and their gradients are zeros. `.block` thaws it.
+    """
+
+    _freezes = True
+    _ends_with_last_part = True
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        return self._shape_after(0, shape)
+
+    def _lower(self, graph: Lowering, x: Value) -> Lowered:
+        return graph.part(0, x)

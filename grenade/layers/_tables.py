@@ -1,0 +1,174 @@
+"""Layers that read a few rows of a large table."""
+
+from dataclasses import KW_ONLY, replace
+
+import numpy as np
+from jaxtyping import Float
+
+from grenade import _initializers
+from grenade._built_in import Bias, bias_setting, built_in
+from grenade._checking import require_positive, require_sizes
+from grenade._declarations import Declaration
+from grenade._initializers import Initializer
+from grenade._layer import Layer
+from grenade._lowering import Lowered, Lowering
+from grenade._plan import Value
+from grenade._shapes import Shape
+from grenade._types import INT64, Floats
+from grenade.layers._rules import require_features
+
+
+@built_in
+class Embedding(Layer):
+    """y = weight[x]: indices of any shape to vectors (..., size). Whole-valued floats will do.
+
+    The gradient holds touched rows only. With `sparse`, updates are lazy too: other rows and their
+    optimizer state are left alone. The row `padding_index` starts at zero and gets no gradient.
+    A row longer than `max_norm` is scaled to it in the output, which the backward pass ignores.
+    `scale_by_frequency` divides a row's gradient by how often the batch uses it.
+    """
+
+    count: int
+    size: int
+    _: KW_ONLY
+    padding_index: int | None = None
+    max_norm: float | None = None
+    scale_by_frequency: bool = False
+    sparse: bool = False
+    init: Initializer = None
+
+    _reads_indices = True
+
+    def __post_init__(self) -> None:
+        require_sizes(self, count=self.count, size=self.size)
+        if self.padding_index is not None:
+            require_sizes(self, least=0, most=self.count - 1, padding_index=self.padding_index)
+        if self.max_norm is not None:
+            require_positive(self, max_norm=self.max_norm)
+
+    @property
+    def weight(self) -> Float[Floats, "count size"]:
+        """Of shape (count, size)."""
+        return self.parameters["weight"]
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        return (*shape, self.size)
+
+    def _respects_padding(self, shape: Shape) -> bool:
+        return True
+
+    def _declare(self, shape: Shape) -> dict[str, Declaration]:
+        declared = _initializers.weight(
+            self.init,
+            (self.count, self.size),
+            lambda size, rng: rng.standard_normal(size, np.float32),
+        )
+
+        def draw(size: tuple[int, ...], rng: "np.random.Generator") -> Floats:
+            table = np.asarray(declared.draw(size, rng))
+            if self.padding_index is not None and table.shape == size:
+                table = table.copy() if self.init else table
+                table[self.padding_index] = 0
+            return table
+
+        return {"weight": replace(declared, draw=draw, table="lazy" if self.sparse else "eager")}
+
+    def _lower(self, graph: Lowering, x: Value) -> Lowered:
+        table, _ = graph.parameter("weight")
+        source, indices = x.exact or x, graph.buffer(x.count, INT64)
+        padded = x if x.lengths or not graph.folded else graph.folded
+        graph.emit(
+            "check_indices",
+            dtype=source.buffer.dtype,
+            lengths=padded.lengths,
+            indices=indices,
+            batch=padded.batch,
+            steps=padded.steps,
+            per_step=x.step_size if padded is x else x.size,
+            rows=self.count,
+            **{"integers" if source.buffer.dtype == INT64 else "reals": source},
+        )
+        y = graph.like(x, self._output_shape(x.shape))
+        common = {"indices": indices, "size": self.size}
+        graph.emit(
+            "look_up", table=table, y=y, entries=x.count, max_norm=self.max_norm or 0, **common
+        )
+
+        def backward(dy: Value) -> Value:
+            touched, sums = graph.table_gradient("weight", x.count)
+            graph.emit(
+                "sum_by_row",
+                dy=dy,
+                touched=touched,
+                sums=sums,
+                bags=x.count,
+                rows=self.count,
+                skipped_row=-1 if self.padding_index is None else self.padding_index,
+                average=self.scale_by_frequency,
+                **common,
+            )
+            return graph.zeros(x)
+
+        return y, backward
+
+
+LookupTable = Embedding
+
+
+@built_in
+class SparseLinear(Layer):
+    """y = weight @ x + bias, in time proportional to the entries of x that are not zero.
+
+    As a network's first layer it takes SciPy sparse matrices and `Sparse`, besides arrays. Its
+    updates are lazy: the columns of absent inputs, and their optimizer state, are left alone.
+    """
+
+    inputs: int
+    outputs: int
+    _: KW_ONLY
+    bias: Bias = bias_setting()
+    init: Initializer = None
+
+    def __post_init__(self) -> None:
+        require_sizes(self, inputs=self.inputs, outputs=self.outputs)
+
+    @property
+    def weight(self) -> Float[Floats, "outputs inputs"]:
+        """Of shape (outputs, inputs)."""
+        return self.parameters["weight"]
+
+    def _output_shape(self, shape: Shape) -> Shape:
+        require_features(self, shape, "inputs")
+        return (*shape[:-1], self.outputs)
+
+    def _declare(self, shape: Shape) -> dict[str, Declaration]:
+        bound = self.inputs**-0.5
+
+        def draw(size: tuple[int, ...], rng: "np.random.Generator") -> Floats:
+            table = rng.random(size[::-1], np.float32)  # in place, as it may fill the memory
+            table -= 0.5
+            table *= 2 * bound
+            return table.T
+
+        weight = _initializers.weight(self.init, (self.outputs, self.inputs), draw)
+        declared = {"weight": replace(weight, table="lazy", transposed=True)}
+        if vars(self)["bias"]:
+            declared["bias"] = Declaration((self.outputs,), _initializers.uniform(bound * 1e-6))
+        return declared
+
+    def _lower(self, graph: Lowering, x: Value) -> Lowered:
+        table, _ = graph.parameter("weight")
+        bias, dbias = graph.optional("bias")
+        bags, entries = graph.bags(graph.masked(x, x.lengths))
+        y = graph.like(x, self._output_shape(x.shape))
+        common = {**bags._asdict(), "bags": x.rows, "size": self.outputs}
+        graph.emit("sum_bags", table=table, bias=bias, y=y, **common)
+
+        def backward(dy: Value) -> Value:
+            touched, sums = graph.table_gradient("weight", entries)
+            results = {"touched": touched, "sums": sums, "rows": self.inputs}
+            graph.emit("sum_by_row", dy=dy, skipped_row=-1, average=False, **results, **common)
+            graph.sum_rows(dy, dbias)
+            return graph.product(dy, table, transposed=True)
+
+        return y, backward

@@ -1,0 +1,77 @@
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from grenade import _execution
+from grenade._arrays import as_numbers
+from grenade._batch import State, read_state
+from grenade._built_in import registered
+from grenade._errors import ShapeError
+from grenade._layer import Layer
+from grenade._network import Network
+from grenade._optimizer import Optimizer
+from grenade._shapes import ShapeLike, as_shape, same_shape, show
+from grenade._tensors import Tensors
+
+
+@registered
+class RecurrentNetwork(Network):
+    """`Network(("time", *step_shape), ...)`, with Grenade's `train_recurrent`.
+
+    A `step_shape` of `()` makes each step one token.
+    """
+
+    def __init__(
+        self,
+        step_shape: ShapeLike,
+        *layers: Layer,
+        seed: int | None = None,
+        dtype: DTypeLike = np.float32,
+        precision: Literal["strict", "fast"] = "strict",
+    ) -> None:
+        is_token = isinstance(step_shape, Sequence) and len(step_shape) == 0
+        shape = ("time", *(() if is_token else as_shape(step_shape)))
+        super().__init__(shape, *layers, seed=seed, dtype=dtype, precision=precision)
+
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        (shape, *layers), keywords = super()._arguments()
+        return (shape[1:], *layers), keywords
+
+    def train_recurrent(
+        self,
+        optimizer: Optimizer,
+        state: State,
+        examples: Sequence[tuple[ArrayLike, ArrayLike | None]],
+    ) -> tuple[Self, Tensors]:
+        """One update from one sequence of (input, target or None), begun from `state`.
+
+        `output - target` is sent back from each step that has a target, and the gradient, summed
+        over time, is applied once. Returns the new network and the learned *initial* state:
+        state ← (1 - rate decay) state - rate gradient.
+        """
+        blueprint = self._ready.blueprint
+        if not same_shape(blueprint.output_shape[:1], ("time",)):
+            raise ShapeError(
+                f"train_recurrent needs an output for each step, not {show(blueprint.output_shape)}"
+            )
+        pairs = list(examples)
+        if not pairs or any(len(pair) != 2 for pair in pairs):
+            raise ValueError("examples must be one or more pairs of (input, target or None)")
+        x = as_numbers([given for given, _ in pairs], "the sequence of inputs")
+        if x.shape[1:] != blueprint.input_shape[1:]:
+            step = blueprint.input_shape[1:]
+            raise ShapeError(f"each input must have shape {step}, not {x.shape[1:]}")
+        tape, error = self.run_forwards(x, state=state)
+        for step, (_, given) in enumerate(pairs):
+            target = error[step] if given is None else as_numbers(given, f"target {step}")
+            if error.shape[1:] not in (target.shape, (*target.shape, 1)):
+                raise ShapeError(f"target {step} has shape {target.shape}, not {error.shape[1:]}")
+            error[step] = 0 if given is None else error[step] - target
+        ports, _ = _execution.backwards(tape, tape._passes.backward_to_state, error)
+        trained = self.apply_update(optimizer, _execution.gradients_in(blueprint, ports))
+        rate = optimizer._rate_at(self.steps)
+        learned = read_state(blueprint, state, None) * (1 - rate * optimizer._decay)
+        learned -= rate * ports.get("state_gradient", 0)
+        return trained, Tensors(blueprint.state, learned)
