@@ -1,6 +1,5 @@
 """Timing a case: every form in its contender's process, in alternating rounds."""
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -56,8 +55,7 @@ class Entry:
         try:
             yield
         except WorkerError as error:
-            print(error, file=sys.stderr)
-            self.error = str(error).splitlines()[-1]
+            self.error = str(error)
 
     def prepare(self) -> None:
         self.first_calls.append(self.worker.call("prepare", self.form.name, self.form.build))

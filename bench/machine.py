@@ -43,7 +43,7 @@ def conditions(threads: int, *, build: Path | None = None) -> dict[str, str]:
     with closing(Worker(GRENADE, environment(threads, build=build))) as worker:
         try:
             runtime = worker.call("runtime")
-        except WorkerError:  # each case reports the cause; the peers can still be timed
+        except WorkerError:  # the peers can still be timed
             runtime = {}
     return {
         "processor": _processor(),

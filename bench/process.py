@@ -76,7 +76,7 @@ class Worker:
             raise WorkerError(f"the process ended with status {status}") from None
         process.send_signal(signal.SIGSTOP)
         if failure is not None:
-            raise WorkerError(failure.strip())
+            raise WorkerError(failure)
         return answer
 
     def release(self) -> None:

@@ -82,8 +82,9 @@ def serve(contender: str) -> None:
         try:
             request, arguments = pickle.load(requests)
             reply = getattr(server, request)(*arguments), None
-        except Exception:
-            reply = None, traceback.format_exc()
+        except Exception as error:
+            traceback.print_exc()
+            reply = None, f"{type(error).__name__}: {error}".splitlines()[0]
         pickle.dump(reply, replies)
         replies.flush()
 

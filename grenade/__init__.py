@@ -1,6 +1,7 @@
 """Composable, shape-checked neural networks that train fast on CPUs."""
 
 from grenade import _runtime
+from grenade._benchmark import BenchmarkResult, benchmark
 from grenade._errors import DivergenceError, RangeError, ShapeError
 from grenade._execution import Tape
 from grenade._layer import Layer
@@ -82,6 +83,7 @@ __all__ = [
     "AveragePooling",
     "BasicRecurrent",
     "BatchNorm",
+    "BenchmarkResult",
     "Bidirectional",
     "BinaryCrossEntropy",
     "Concat",
@@ -141,6 +143,7 @@ __all__ = [
     "Tensors",
     "Trainer",
     "Trivial",
+    "benchmark",
     "runtime_info",
     "set_threads",
 ]

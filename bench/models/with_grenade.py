@@ -27,7 +27,7 @@ def _layer(layer: spec.Layer) -> Any:
         case spec.MaxPool(kernel, stride):
             return g.Pooling(kernel, stride=stride)
         case spec.GlobalAverage():
-            return g.GlobalAveragePooling()
+            return g.Sequential(g.GlobalAveragePooling(), g.Flatten())
         case spec.Activation(name):
             return getattr(g, _ACTIVATIONS[name])()
         case spec.Reshape(shape):
