@@ -147,11 +147,12 @@ def _compare(arguments: Sequence[str]) -> int:
     else:
         options.suites = options.suites or _GATE_SUITES
         jobs = _jobs(options, [GRENADE], **_GATE)
-        if jobs[0].suite.rounds < gate.FEWEST_ROUNDS:
+        rounds = jobs[0].suite.rounds
+        if rounds < gate.FEWEST_ROUNDS:
             raise ValueError(f"a comparison needs --rounds {gate.FEWEST_ROUNDS} or more")
         builds = revisions.build(options.base, ROOT), revisions.build(options.new, ROOT)
         conditions = machine.conditions(options.threads, build=builds[1])
-        comparisons = compare_builds(jobs, builds, options.threads)
+        comparisons = compare_builds(jobs, builds, options.threads, rounds)
     print(report.describe(conditions), end="\n\n")
     print(gate.render(comparisons, markdown=options.format == "markdown"))
     return int(any(comparison.fails for comparison in comparisons))

@@ -6,15 +6,16 @@ from contextlib import closing
 from pathlib import Path
 
 from bench.case import GRENADE
-from bench.gate import Comparison, judge
+from bench.gate import Comparison, judge, looks_slower
 from bench.harness import Entry, Job, result_of, time_entries
 from bench.process import Worker, environment
 
 
-def _alternate(jobs: Sequence[Job], builds: tuple[Path, Path], threads: int) -> list[Comparison]:
+def _alternate(
+    jobs: Sequence[Job], builds: tuple[Path, Path], threads: int, rounds: int
+) -> list[Comparison]:
     base, new = (Worker(GRENADE, environment(threads, build=build)) for build in builds)
     pairs = [[Entry(job.case.forms[0], worker) for worker in (base, new)] for job in jobs]
-    rounds = max(job.suite.rounds for job in jobs)
     for round_number in range(rounds):
         print(f"round {round_number + 1} of {rounds}", file=sys.stderr)
         # New processes for each round: within one, luck in memory layout would pass for a change.
@@ -28,14 +29,17 @@ def _alternate(jobs: Sequence[Job], builds: tuple[Path, Path], threads: int) -> 
 
 
 def compare_builds(
-    jobs: Sequence[Job], builds: tuple[Path, Path], threads: int
+    jobs: Sequence[Job], builds: tuple[Path, Path], threads: int, rounds: int
 ) -> list[Comparison]:
-    """Cases that look slower are timed afresh and judged on that, as among many one will."""
-    comparisons = _alternate(jobs, builds, threads)
-    suspects = [index for index, each in enumerate(comparisons) if each.verdict == "SLOWER"]
+    """Cases that look slower are timed afresh, for twice the rounds, and judged on that.
+
+    Among many cases one will be unlucky, and a few noisy rounds can hide a real slowdown.
+    """
+    comparisons = _alternate(jobs, builds, threads, rounds)
+    suspects = [i for i, each in enumerate(comparisons) if looks_slower(each.base, each.new)]
     if suspects:
-        print(f"timing {len(suspects)} slower cases again", file=sys.stderr)
-        again = _alternate([jobs[index] for index in suspects], builds, threads)
+        print(f"timing again the cases that look slower: {len(suspects)}", file=sys.stderr)
+        again = _alternate([jobs[index] for index in suspects], builds, threads, 2 * rounds)
         for index, comparison in zip(suspects, again, strict=True):
             comparisons[index] = comparison
     return comparisons

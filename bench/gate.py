@@ -28,13 +28,16 @@ def p_value(base: Sequence[float], new: Sequence[float]) -> float:
     return float(stdtr(freedom, -excess / error)) if error else float(excess <= 0)
 
 
-def is_slower(base: Sequence[float], new: Sequence[float]) -> bool:
-    """By 10% or more in the median or in the minimum, with p ≤ 0.05."""
+def looks_slower(base: Sequence[float], new: Sequence[float]) -> bool:
+    """By 10% or more in the median or in the minimum, be it by chance or not."""
     if min(len(base), len(new)) < FEWEST_ROUNDS:
         return False
     pairs = (median(base), median(new)), (min(base), min(new))
-    large = any(before > 0 and after / before >= SLOWDOWN for before, after in pairs)
-    return large and p_value(base, new) <= SIGNIFICANCE
+    return any(before > 0 and after / before >= SLOWDOWN for before, after in pairs)
+
+
+def is_slower(base: Sequence[float], new: Sequence[float]) -> bool:
+    return looks_slower(base, new) and p_value(base, new) <= SIGNIFICANCE
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,4 @@
 import subprocess
-from dataclasses import replace
 
 import pytest
 
@@ -40,8 +39,8 @@ def repository(tmp_path, monkeypatch):
 
 def test_each_side_runs_its_own_revision(repository):
     builds = revisions.build("HEAD^", repository), revisions.build("HEAD", repository)
-    (comparison,) = compare.compare_builds([JOB], builds, threads=1)
-    assert (comparison.base, comparison.new, comparison.verdict) == ([4] * 3, [5] * 3, "SLOWER")
+    (comparison,) = compare.compare_builds([JOB], builds, threads=1, rounds=3)
+    assert (comparison.base, comparison.new, comparison.verdict) == ([4] * 6, [5] * 6, "SLOWER")
 
 
 def test_a_revision_is_built_once(repository, tmp_path):
@@ -54,12 +53,17 @@ def test_an_unknown_revision_is_named(repository):
         revisions.build("v9", repository)
 
 
-def test_a_slowdown_must_show_twice(monkeypatch):
-    jobs = [replace(JOB, dtype=name) for name in ("steady", "unlucky", "slow")]
-    script = {"steady": ["same"], "unlucky": ["SLOWER", "same"], "slow": ["SLOWER", "SLOWER"]}
+def test_whatever_looks_slower_is_judged_on_fresh_rounds(monkeypatch):
+    script = {
+        "steady": [(1.0, "same")],
+        "unlucky": [(1.2, "SLOWER"), (1.0, "same")],
+        "hidden by noise": [(1.2, "same"), (1.2, "SLOWER")],
+    }
 
-    def alternate(jobs, builds, threads):
-        return [Comparison(job.dtype, script[job.dtype].pop(0)) for job in jobs]
+    def alternate(jobs, builds, threads, rounds):
+        outcomes = [script[job].pop(0) for job in jobs]
+        return [Comparison("", verdict, [1] * rounds, [new] * rounds) for new, verdict in outcomes]
 
     monkeypatch.setattr(compare, "_alternate", alternate)
-    assert [each.fails for each in compare.compare_builds(jobs, None, 1)] == [False, False, True]
+    comparisons = compare.compare_builds(list(script), None, threads=1, rounds=3)
+    assert [each.fails for each in comparisons] == [False, False, True]
