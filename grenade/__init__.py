@@ -1,7 +1,11 @@
 """Composable, shape-checked neural networks that train fast on CPUs."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from grenade import _runtime
 from grenade._benchmark import BenchmarkResult, benchmark
+from grenade._descend import descend_matrix, descend_vector
 from grenade._errors import DivergenceError, RangeError, ShapeError
 from grenade._execution import Tape
 from grenade._layer import Layer
@@ -18,6 +22,7 @@ from grenade._optimizer import Optimizer
 from grenade._optimizers import SGD, Adam, AdamW, LearningParameters
 from grenade._runtime import runtime_info, set_threads
 from grenade._sparse import Sparse
+from grenade._spellings import descendMatrix, descendVector
 from grenade._tensors import Tensors
 from grenade._trainer import Trainer
 from grenade.layers import (
@@ -144,6 +149,21 @@ __all__ = [
     "Trainer",
     "Trivial",
     "benchmark",
+    "descendMatrix",
+    "descendVector",
+    "descend_matrix",
+    "descend_vector",
     "runtime_info",
     "set_threads",
 ]
+
+# These load on first use, so that importing grenade stays quick.
+if TYPE_CHECKING:
+    from grenade import data as data
+    from grenade import kernels as kernels
+else:
+
+    def __getattr__(name):
+        if name in ("data", "interop", "kernels", "sklearn", "updates"):
+            return importlib.import_module(f"grenade.{name}")
+        raise AttributeError(f"module 'grenade' has no attribute {name!r}")

@@ -44,6 +44,17 @@ def plain(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return array if array.flags.aligned else array.copy()
 
 
+def float_type_for(array: NDArray[Any]) -> FloatType:
+    """float32 if that holds the array's numbers exactly, and otherwise float64."""
+    return FLOAT32 if array.itemsize <= (4 if array.dtype.kind == "f" else 2) else FLOAT64
+
+
+def as_floats(given: object, what: str, dtype: FloatType | None = None) -> NDArray[Any]:
+    """A plain array of `dtype`, or by default of the float type that suits it."""
+    array = as_numbers(given, what)
+    return plain(array, float_type_for(array) if dtype is None else dtype)
+
+
 def as_integers(given: object, what: str) -> Integers:
     """Whole numbers as int64, exactly."""
     array = as_numbers(given, what)

@@ -19,12 +19,13 @@ from grenade._lowering import Lowered, Lowering
 from grenade._optimizer import Optimizer
 from grenade._plan import Value
 from grenade._shapes import Shape, ShapeLike, as_shape, feature_axis, restarted
+from grenade._spellings import Spellings
 from grenade._tensors import Tensors
 from grenade._types import FLOAT32, Floats, FloatType
 from grenade._weights import SEED, STEPS, Weights, as_seed, initial_weights
 
 
-class Layer:
+class Layer(Spellings):
     """A function with a shape rule and, once initialized, weights. Nothing ever mutates one.
 
     Built from sizes, a layer is only a description. A `Network` checks its shape and gives it

@@ -1,0 +1,65 @@
+"""Grenade's update rule on bare arrays."""
+
+import functools
+
+import numpy as np
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from grenade._arrays import as_floats
+from grenade._errors import ShapeError
+from grenade._optimizers import LearningParameters
+from grenade._plan.operations import call
+from grenade._types import Floats
+
+
+def descend_vector(
+    rate: float,
+    momentum: float,
+    regulariser: float,
+    weights: ArrayLike,
+    gradient: ArrayLike,
+    last_update: ArrayLike,
+) -> tuple[Float[Floats, " size"], Float[Floats, " size"]]:
+    """New weights and momentum, from three vectors of one size, which are left as they are.
+
+    m = momentum last_update - rate gradient, and w = weights + m - rate regulariser weights.
+    This is the kernel of `LearningParameters`, in the dtype of `weights`.
+    """
+    return _descend(1, _settings(rate, momentum, regulariser), weights, gradient, last_update)
+
+
+def descend_matrix(
+    rate: float,
+    momentum: float,
+    regulariser: float,
+    weights: ArrayLike,
+    gradient: ArrayLike,
+    last_update: ArrayLike,
+) -> tuple[Float[Floats, "rows columns"], Float[Floats, "rows columns"]]:
+    """`descend_vector` for three matrices of one shape."""
+    return _descend(2, _settings(rate, momentum, regulariser), weights, gradient, last_update)
+
+
+@functools.lru_cache(maxsize=16, typed=True)
+def _settings(rate: float, momentum: float, regulariser: float) -> Floats:
+    if callable(rate):
+        raise TypeError("rate must be a number: bare arrays have no step count for a schedule")
+    return LearningParameters(rate, momentum, regulariser)._fixed_settings
+
+
+def _descend(
+    axes: int, settings: Floats, weights: ArrayLike, gradient: ArrayLike, last_update: ArrayLike
+) -> tuple[Floats, Floats]:
+    w = as_floats(weights, "weights")
+    if w.ndim != axes:
+        kind = "a vector" if axes == 1 else "a matrix"
+        raise ShapeError(f"weights must be {kind}, not an array of shape {w.shape}")
+    g, m = as_floats(gradient, "gradient", w.dtype), as_floats(last_update, "last_update", w.dtype)
+    for name, array in ("gradient", g), ("last_update", m):
+        if array.shape != w.shape:
+            raise ShapeError(f"{name} has shape {array.shape}, but weights has {w.shape}")
+    new_w, new_m = np.empty(w.shape, w.dtype), np.empty(w.shape, w.dtype)
+    optimizer = ("descend", settings, None, None)
+    call("update", w.dtype, *optimizer, g, w, m, None, None, new_w, new_m, None, None, w.size)
+    return new_w, new_m
