@@ -4,9 +4,10 @@ grenade has no integer or 16-bit storage, and one reorder, so those variants are
 Convolutions and activations run as one-layer networks, whose first call creates a plan.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -40,28 +41,20 @@ _ELEMENTWISE: dict[str, tuple[str, Any]] = {
 }
 
 
-def _torch(precision: _Precision) -> Any:
-    """PyTorch, allowed to round to bfloat16 or not."""
+def _with_torch_precision(precision: _Precision, run: Callable[[], object]) -> Timed:
+    """PyTorch's leave to round to bfloat16 is global, so it is given for one run at a time."""
     import torch
 
     backend: Any = torch.backends.mkldnn
-    mode = "bf16" if precision == "fast" else "ieee"
-    backend.matmul.fp32_precision = backend.conv.fp32_precision = mode
-    return torch
 
+    def run_fast() -> object:
+        backend.matmul.fp32_precision = backend.conv.fp32_precision = "bf16"
+        try:
+            return run()
+        finally:
+            backend.matmul.fp32_precision = backend.conv.fp32_precision = "none"
 
-def _with_torch_precision(precision: _Precision, run: Any) -> Timed:
-    """The setting is global, so it lasts only as long as a run."""
-    if precision == "strict":
-        return Timed(run)
-
-    def run_fast() -> Any:
-        _torch("fast")
-        result = run()
-        _torch("strict")
-        return result
-
-    return Timed(run_fast)
+    return Timed(run_fast if precision == "fast" else run)
 
 
 def _factors(sizes: _Shape, transposed: str, dtype: str) -> tuple[Array, Array]:
@@ -79,11 +72,13 @@ def _matmul(
     if contender == "torch":
         import torch
 
-        product = partial(torch.matmul, torch.from_numpy(a), torch.from_numpy(b))
-        return _with_torch_precision(precision, product)
+        run = partial(torch.matmul, torch.from_numpy(a), torch.from_numpy(b))
+        return _with_torch_precision(precision, run)
     from grenade import kernels
 
-    return Timed(partial(kernels.matmul, a, b, precision=precision))
+    product = partial(kernels.matmul, precision=precision)
+    # It takes one pair of matrices, so a batch is a loop.
+    return Timed(partial(product, a, b) if a.ndim == 2 else lambda: list(map(product, a, b)))
 
 
 def _matmul_cases(sizes: _Shape, dtype: str, transposed: str = "") -> Iterator[Case]:
@@ -93,9 +88,9 @@ def _matmul_cases(sizes: _Shape, dtype: str, transposed: str = "") -> Iterator[C
             Form(contender, partial(_matmul, contender, sizes, transposed, precision, dtype))
             for contender in (GRENADE, "torch", "numpy")
         ]
-        flops = 2 * float(np.prod(sizes))
-        tolerance = _TOLERANCES[precision]
-        yield Case(f"matmul/{name}-{precision}", forms, flops < 3e8, None, flops, None, tolerance)
+        flops, tolerance = 2 * prod(sizes), _TOLERANCES[precision]
+        quick = flops < 3e8
+        yield Case(f"matmul/{name}-{precision}", forms, quick, flops=flops, tolerance=tolerance)
 
 
 def _conv_operands(workload: spec.Workload, bias: bool) -> tuple[spec.Conv, Array, list[Array]]:
