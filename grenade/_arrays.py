@@ -28,7 +28,7 @@ def as_numbers(given: object, what: str) -> NDArray[Any]:
     if given.dtype.kind in "fiub":
         return given
     if given.dtype.kind == "O" and all(_is_real(item) for item in given.flat):
-        whole = all(isinstance(item, int | np.integer) and abs(item) < 2**63 for item in given.flat)
+        whole = all(isinstance(n, int | np.integer) and abs(int(n)) < 2**63 for n in given.flat)
         return given.astype(INT64 if whole else FLOAT64)
     example = next((item for item in given.flat if not _is_real(item)), given.dtype)
     raise TypeError(f"{what} must hold real numbers, not {example!r:.60}")

@@ -11,11 +11,11 @@ from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
 from grenade._plan import Ports, Regime, regime_for
 from grenade._shapes import fixed_size, resolve, show
-from grenade._sparse import Sparse, as_sparse
+from grenade._sparse import SciPySparse, Sparse, as_sparse
 from grenade._tensors import Tensors
 from grenade._types import FLOAT64, Floats, Integers
 
-Data: TypeAlias = object
+Data: TypeAlias = ArrayLike | Sparse | SciPySparse
 """Anything that NumPy converts to real numbers, or sparse samples."""
 State: TypeAlias = Mapping[str, ArrayLike]
 

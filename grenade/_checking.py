@@ -63,11 +63,15 @@ def _plain(value: object, wants_tuple: bool) -> object:
     return value
 
 
-def _accept(what: str, hint: Any, value: object) -> object:
-    if hint in (ArrayLike, ArrayLike | None, DTypeLike, DTypeLike | None):
-        return value  # converting it is the real test, and gives a better message
+def _options(hint: Any) -> tuple[Any, ...]:
     is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    options = typing.get_args(hint) if is_union else (hint,)
+    return typing.get_args(hint) if is_union else (hint,)
+
+
+def _accept(what: str, hint: Any, value: object) -> object:
+    options = _options(hint)
+    if any(all(part in options for part in _options(loose)) for loose in (ArrayLike, DTypeLike)):
+        return value  # converting it is the real test, and gives a better message
     value = _plain(value, any(typing.get_origin(option) is tuple for option in options))
     if type(value) is int and float in options and int not in options:
         value = float(value)

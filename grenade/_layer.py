@@ -1,6 +1,6 @@
 """Layer: an immutable description that may also hold weights."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -228,7 +228,7 @@ class Layer(Spellings):
         """This description, for inputs of `shape`. Only a network fixes its own."""
         return self
 
-    def _structure(self) -> Hashable:
+    def _structure(self) -> tuple[Any, ...]:
         positional, keywords = self._arguments()
         keywords.pop("init", None)
         parts = (a._structure() if isinstance(a, Layer) else a for a in positional)

@@ -67,9 +67,9 @@ class Network(Series):
         return (*(node.shape for node in blueprint.root.children), blueprint.output_shape)
 
     @property
-    def precision(self) -> str:
-        """ "strict", or "fast" if its products may round to bfloat16."""
-        return self._ready.blueprint.precision
+    def precision(self) -> Literal["strict", "fast"]:
+        """Whether its products are exact to its dtype, or may round to bfloat16."""
+        return "fast" if self._ready.blueprint.precision == "fast" else "strict"
 
     @overload
     def __getitem__(self, index: int) -> Layer: ...
@@ -83,9 +83,8 @@ class Network(Series):
         if stride != 1:
             raise ValueError("a slice of a network takes neighbouring layers, with no step")
         layers = map(self._part, range(start, stop))
-        precision: Any = self.precision
         return Network(
-            self.shapes[start], *layers, seed=self._seed, dtype=self.dtype, precision=precision
+            self.shapes[start], *layers, seed=self._seed, dtype=self.dtype, precision=self.precision
         )
 
     def predict(

@@ -1,7 +1,7 @@
 """Sparse samples."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,6 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 from grenade._arrays import as_integers, as_numbers
 from grenade._errors import RangeError, ShapeError
 from grenade._types import Integers
+
+
+@runtime_checkable
+class SciPySparse(Protocol):
+    """Any of SciPy's sparse matrices and arrays."""
+
+    def tocsr(self) -> object: ...
 
 
 class Sparse:

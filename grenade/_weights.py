@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from grenade._arrays import aligned_copy, aligned_zeros, as_numbers
 from grenade._blueprint import Blueprint, Node
@@ -59,7 +58,7 @@ class Weights(NamedTuple):
             slots,
         )
 
-    def replaced(self, arrays: Mapping[str, ArrayLike]) -> "Weights":
+    def replaced(self, arrays: Mapping[str, object]) -> "Weights":
         """With copies of every parameter, and of those buffers that are given."""
         parameters, buffers = self.blueprint.parameters, self.blueprint.buffers
         given = {name: buffers.view(self.buffers, name) for name in buffers.entries} | {

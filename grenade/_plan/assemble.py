@@ -82,7 +82,7 @@ class _Assembler:
         self.places: dict[Buffer, tuple[int, int]] = {}
         written = {value.buffer for step in instructions for value in step.writes}
         touched = dict.fromkeys(v.buffer for step in instructions for v in step.reads + step.writes)
-        ports = []
+        ports: list[Any] = []
         for buffer in touched:
             if buffer.port:
                 self.places[buffer] = _FIRST_PORT + len(ports), registers.of(0)

@@ -20,17 +20,11 @@ class Graph:
         self.phase = "forward"
         self._ports: dict[str, Buffer] = {}
 
-    def emit(
-        self,
-        operation: str | Callback,
-        *,
-        dtype: np.dtype[Any] | None = None,
-        essential: bool = False,
-        **arguments: Any,
-    ) -> None:
+    def emit(self, operation: str | Callback, **arguments: Any) -> None:
+        """Appends an instruction. Beside its own arguments, each takes `dtype` and `essential`."""
+        dtype, essential = arguments.pop("dtype", self.dtype), arguments.pop("essential", False)
         if isinstance(operation, str):
             arguments = complete(operation, arguments)
-        dtype = self.dtype if dtype is None else dtype
         self.instructions.append(
             Instruction(operation, arguments, dtype, self.place, self.phase, essential=essential)
         )

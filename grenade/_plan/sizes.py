@@ -78,4 +78,4 @@ def extent(axis: Axis) -> Extent:
 
 
 def volume(shape: Shape) -> Extent:
-    return math.prod(map(extent, shape))  # type: ignore[type-var]
+    return math.prod(map(extent, shape))

@@ -1,7 +1,7 @@
 """Users' own layers, written in NumPy and run as callbacks inside a plan."""
 
 import contextlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -42,6 +42,9 @@ class CustomLayer(Layer):
     arrays always have a batch axis. `check_gradients` tests it against finite differences.
     """
 
+    # The arguments of these four are loosely typed so that an override may narrow them to, say,
+    # `shape: tuple[int, ...]` or `x: NDArray[np.float32]`.
+
     def output_shape(self, shape: Any) -> Shape:
         """The output's shape for one sample of `shape`, a tuple. Raise `ShapeError` to refuse."""
         raise NotImplementedError(f"{type(self).__name__} must define output_shape")
@@ -51,13 +54,13 @@ class CustomLayer(Layer):
         return {}
 
     def forward(
-        self, parameters: Mapping[str, Floats], x: Floats, context: Context
+        self, parameters: dict[str, NDArray[Any]], x: NDArray[Any], context: Context
     ) -> tuple[Any, ArrayLike]:
         """Whatever `backward` will need, and the output."""
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def backward(
-        self, parameters: Mapping[str, Floats], saved: Any, dy: Floats
+        self, parameters: dict[str, NDArray[Any]], saved: Any, dy: NDArray[Any]
     ) -> tuple[Mapping[str, ArrayLike], ArrayLike]:
         """Each parameter's gradient, summed over the batch, and the input's gradient."""
         raise NotImplementedError(f"{type(self).__name__} must define backward")
@@ -65,7 +68,7 @@ class CustomLayer(Layer):
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (), {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
-    def _structure(self) -> Hashable:
+    def _structure(self) -> tuple[Any, ...]:
         return type(self), repr(self)
 
     def _draw(self, shape: Shape, rng: "np.random.Generator") -> Mapping[str, ArrayLike]:

@@ -27,7 +27,7 @@ class BatchNorm(Layer):
     features: int
     _: KW_ONLY
     eps: float = 1e-5
-    momentum: Shadowed[float, Tensors] = Shadowed(0.1, vars(Layer)["momentum"].fget)  # type: ignore[assignment]
+    momentum: Shadowed[float, Tensors] = Shadowed(0.1, vars(Layer)["momentum"].fget)
     affine: bool = True
 
     def __post_init__(self) -> None:

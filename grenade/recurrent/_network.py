@@ -61,8 +61,8 @@ class RecurrentNetwork(Network):
             raise ValueError("examples must be one or more pairs of (input, target or None)")
         x = as_numbers([given for given, _ in pairs], "the sequence of inputs")
         if x.shape[1:] != blueprint.input_shape[1:]:
-            step = blueprint.input_shape[1:]
-            raise ShapeError(f"each input must have shape {step}, not {x.shape[1:]}")
+            expected = blueprint.input_shape[1:]
+            raise ShapeError(f"each input must have shape {expected}, not {x.shape[1:]}")
         tape, error = self.run_forwards(x, state=state)
         for step, (_, given) in enumerate(pairs):
             target = error[step] if given is None else as_numbers(given, f"target {step}")
