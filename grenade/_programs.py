@@ -98,6 +98,10 @@ class Passes:
 def _through_loss(graph: Lowering, form: Form, objective: Objective, *, back: bool = True) -> None:
     graph.skipped, objective = objective.joined_to(graph.blueprint)
     y, backward = _forward(graph, form)
+    if not back:
+        _deliver(graph, y, "y")
+        if y.lengths:
+            graph.copy(y.lengths, graph.port("y:lengths", BATCH, INT64))
     graph.phase = "loss"
     dy = objective.lower(graph, y)
     graph.phase = "backward"
@@ -106,7 +110,7 @@ def _through_loss(graph: Lowering, form: Form, objective: Objective, *, back: bo
 
 
 def evaluation(blueprint: Blueprint, form: Form, objective: Objective) -> Plan:
-    """The loss in inference mode."""
+    """The loss in inference mode. What the loss was given goes to "y", and "y:lengths"."""
     graph = Lowering(blueprint, training=False, kept=False)
     _through_loss(graph, form, objective, back=False)
     return Plan(optimize(graph.instructions, form.regime))
