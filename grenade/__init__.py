@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 from grenade import _runtime
 from grenade._benchmark import BenchmarkResult, benchmark
+from grenade._callbacks import Checkpoint, EarlyStopping
 from grenade._descend import descend_matrix, descend_vector
 from grenade._errors import DivergenceError, RangeError, ShapeError
 from grenade._execution import Tape
+from grenade._history import History
 from grenade._layer import Layer
 from grenade._losses import (
     BinaryCrossEntropy,
@@ -91,6 +93,7 @@ __all__ = [
     "BenchmarkResult",
     "Bidirectional",
     "BinaryCrossEntropy",
+    "Checkpoint",
     "Concat",
     "Context",
     "Convolution",
@@ -102,6 +105,7 @@ __all__ = [
     "DivergenceError",
     "Dropout",
     "EachStep",
+    "EarlyStopping",
     "Elu",
     "Embedding",
     "Flatten",
@@ -109,6 +113,7 @@ __all__ = [
     "FullyConnected",
     "Gelu",
     "GlobalAveragePooling",
+    "History",
     "Huber",
     "Inception",
     "InceptionMini",

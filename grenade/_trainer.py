@@ -1,16 +1,23 @@
 """Trainer: the one mutable object."""
 
 import threading
+from collections.abc import Iterable
 
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from grenade import _execution
 from grenade._batch import Data, State
-from grenade._checking import checked, require_positive
+from grenade._callbacks import Callback
+from grenade._checking import checked, require_positive, require_sizes
+from grenade._examples import Examples
+from grenade._fitting import run_epochs
+from grenade._history import History
 from grenade._loss import LossFunction
 from grenade._network import Network
 from grenade._optimizer import Optimizer
+from grenade._scoring import Scorer
+from grenade._sources import training_source, validation_source
 from grenade._stepper import Stepper
 from grenade._tensors import Tensors
 from grenade._types import Floats
@@ -109,6 +116,56 @@ class Trainer:
                 return stepper.result.item(0)
             finally:
                 self._stepping = False
+
+    @checked
+    def fit(
+        self,
+        x: Data,
+        y: ArrayLike | None = None,
+        *,
+        epochs: int = 1,
+        batch_size: int = 32,
+        shuffle: bool = True,
+        validation: object = None,
+        sample_weight: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        callbacks: Iterable[Callback] = (),
+        progress: bool | None = None,
+    ) -> History:
+        """Takes a step for each batch, `epochs` times over. Each call goes on from the last.
+
+        `x` is (samples, *input). With no `y` it is an iterable of batches, which are taken as they
+        come. A batch, like `validation`, is a tuple `(x, y)` or a dict of `step`'s arguments;
+        `validation` may be an iterable of them too.
+
+        Each callback is called as `f(trainer, history)` after each epoch, and stops training by
+        returning True. `progress` shows a bar: by default, on a terminal or in a notebook.
+        """
+        require_sizes(self, least=0, epochs=epochs)
+        require_sizes(self, batch_size=batch_size)
+        arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
+        training = training_source(self._stepper, arguments, epochs)
+        held_out = validation_source(self._stepper, validation, epochs)
+        return run_epochs(
+            self, training, held_out, epochs, batch_size, shuffle, list(callbacks), progress
+        )
+
+    def score(
+        self,
+        x: Data,
+        y: ArrayLike,
+        *,
+        sample_weight: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        state: State | None = None,
+    ) -> float:
+        """The accuracy if the loss is an entropy or `y` is class labels, and otherwise R².
+
+        R² is 1 - Σ(output - y)² / Σ(y - mean y)², averaged over the output's features.
+        """
+        scorer = Scorer(self._stepper, self._lock)
+        scorer.add(Examples(self._stepper, x, y, sample_weight, lengths, state))
+        return scorer.required_score()
 
     def predict(
         self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None

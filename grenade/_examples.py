@@ -1,0 +1,124 @@
+"""The caller's arrays of inputs and targets, cut into batches without ever being copied whole."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from grenade._arrays import as_integers, as_numbers
+from grenade._batch import Data, State, as_samples, read_lengths, read_state
+from grenade._blueprint import Blueprint
+from grenade._errors import ShapeError
+from grenade._loss import NativeLoss
+from grenade._losses import CrossEntropy
+from grenade._runtime import native
+from grenade._sparse import Sparse
+from grenade._stepper import Stepper
+from grenade._tensors import Tensors
+from grenade._types import FLOAT64, INT64, Integers
+
+Arguments: TypeAlias = dict[str, Any]
+"""Those of `Trainer.step`, by name."""
+
+# Small batches are gathered several at a time, up to what stays in a core's cache.
+_GATHERED_BYTES = 2**17
+
+
+class Examples:
+    """All of `step`'s arguments for any number of samples, checked to be of one length."""
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        x: Data,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        lengths: ArrayLike | None = None,
+        state: State | None = None,
+    ) -> None:
+        blueprint = stepper.weights.blueprint
+        samples, single = as_samples(blueprint, x)
+        given = {"y": y, "sample_weight": sample_weight, "lengths": lengths}
+        arrays = {name: as_numbers(a, name) for name, a in given.items() if a is not None}
+        if single:
+            samples = samples[:] if isinstance(samples, Sparse) else samples[None]
+            arrays = {name: array[None] for name, array in arrays.items()}
+        self.count = len(samples)
+        self.steps = 1 if isinstance(samples, Sparse) else samples.shape[1]
+        for name, array in arrays.items():
+            if array.shape[:1] != (self.count,):
+                raise ShapeError(f"x has {self.count} samples, but {name} has shape {array.shape}")
+        if lengths is not None:
+            arrays["lengths"] = read_lengths(blueprint, arrays["lengths"], self.count, self.steps)
+        self._state = None
+        if state is not None:
+            flat = read_state(blueprint, state, None if single else self.count)
+            self._state = Tensors(blueprint.state_layout(self.count), flat)
+        self._columns: dict[str, Any] = {"x": samples, **arrays}
+        # What the engine reads, so that a step need convert nothing.
+        self._dtypes = {name: array.dtype for name, array in arrays.items()}
+        if not isinstance(samples, Sparse):
+            self._dtypes["x"] = _input_dtype(blueprint, samples)
+        self._choose_target_dtype(stepper)
+
+    def _choose_target_dtype(self, stepper: Stepper) -> None:
+        blueprint, y = stepper.weights.blueprint, self._columns["y"]
+        if not isinstance(stepper.loss, NativeLoss):
+            return
+        if not isinstance(stepper.loss, CrossEntropy) or y.ndim > len(blueprint.output_shape):
+            self._dtypes["y"] = blueprint.dtype
+        elif np.can_cast(y.dtype, INT64):
+            self._dtypes["y"] = INT64
+        elif len(self._columns) == 2:  # where there is padding, it may hold any number
+            self._columns["y"], self._dtypes["y"] = as_integers(y, "labels"), INT64
+
+    def __getitem__(self, rows: slice | Integers) -> Arguments:
+        batch = {name: column[rows] for name, column in self._columns.items()}
+        if self._state is not None:
+            batch["state"] = {name: array[rows] for name, array in self._state.items()}
+        return batch
+
+    def batches(self, size: int, order: Integers) -> Iterator[Arguments]:
+        """The samples in `order`, `size` at a time. A batch is overwritten by those after it."""
+        whole = 0
+        if self._state is None and "x" in self._dtypes:
+            whole = len(order) - len(order) % size
+            yield from self._gathered(size, order[:whole])
+        for start in range(whole, len(order), size):
+            yield self[order[start : start + size]]
+
+    def _gathered(self, size: int, order: Integers) -> Iterator[Arguments]:
+        if not len(order):
+            return
+        sample_bytes = sum(a[:1].size * self._dtypes[n].itemsize for n, a in self._columns.items())
+        count = min(max(_GATHERED_BYTES // (size * sample_bytes), 1) * size, len(order))
+        buffers = {
+            name: native.empty(count * column[:1].size, self._dtypes[name]).reshape(
+                count, *column.shape[1:]
+            )
+            for name, column in self._columns.items()
+        }
+        batches = [
+            {name: buffer[start : start + size] for name, buffer in buffers.items()}
+            for start in range(0, count, size)
+        ]
+        for start in range(0, len(order), count):
+            rows = order[start : start + count]
+            for name, buffer in buffers.items():
+                _gather(self._columns[name], rows, buffer[: len(rows)])
+            yield from batches[: len(rows) // size]
+
+
+def _input_dtype(blueprint: Blueprint, x: NDArray[Any]) -> np.dtype[Any]:
+    if not blueprint.takes_indices:
+        return blueprint.dtype
+    return FLOAT64 if x.dtype.kind == "f" else INT64 if np.can_cast(x.dtype, INT64) else x.dtype
+
+
+def _gather(source: NDArray[Any], rows: Integers, target: NDArray[Any]) -> None:
+    # `take` spares a temporary, but would first copy the whole of a source that is not plain.
+    if source.dtype == target.dtype and source.flags.c_contiguous and source.flags.aligned:
+        source.take(rows, 0, target, "clip")
+    else:
+        target[...] = source[rows]

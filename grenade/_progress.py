@@ -1,0 +1,52 @@
+"""The progress bar of `fit`."""
+
+import sys
+from importlib.util import find_spec
+from typing import Any
+
+from grenade._history import History
+
+
+def _in_notebook() -> bool:
+    return "ipykernel" in sys.modules
+
+
+def is_watched() -> bool:
+    """Whether a bar would be seen by a person, and not end up in a log."""
+    is_terminal = getattr(sys.stderr, "isatty", None)
+    return _in_notebook() or bool(is_terminal and is_terminal())
+
+
+class Progress:
+    """One bar for all the epochs, with the latest figures beside it."""
+
+    def __init__(self, epochs: int, batches: int | None) -> None:
+        if _in_notebook() and find_spec("ipywidgets"):
+            from tqdm.auto import tqdm
+        else:
+            from tqdm import tqdm  # type: ignore[assignment]
+        # Its monitor is a thread that would outlive the call.
+        bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+        total = batches and epochs * batches
+        self._epochs, self._figures = epochs, dict[str, float]()
+        self._bar = bar(
+            desc=f"epoch 1/{epochs}", total=total, unit="step", miniters=1, dynamic_ncols=True
+        )
+
+    def start_epoch(self, epoch: int) -> None:
+        self._bar.set_description_str(f"epoch {epoch + 1}/{self._epochs}", refresh=False)
+
+    def advance(self, loss: float) -> None:
+        if self._bar.update():
+            self._show(loss=loss)
+
+    def end_epoch(self, history: History) -> None:
+        self._show(**{name: values[-1] for name, values in history.items() if values})
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _show(self, **figures: float) -> None:
+        self._figures |= figures
+        shown = (f"{k.replace('validation', 'val')}={v:.4g}" for k, v in self._figures.items())
+        self._bar.set_postfix_str(" ".join(shown), refresh=False)

@@ -1,0 +1,89 @@
+"""The forms in which `fit` takes its data: arrays, or an iterable of batches."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import TypeAlias
+
+from grenade._examples import Arguments, Examples
+from grenade._stepper import Stepper
+
+_NAMES = ("x", "y", "sample_weight", "lengths", "state")
+
+
+class Stream:
+    """The caller's own batches. None is asked for early, so one may use `trainer.state`."""
+
+    def __init__(self, batches: Iterable[object], what: str, epochs: int) -> None:
+        if epochs > 1 and isinstance(batches, Iterator):
+            raise ValueError(
+                f"fit: {what} is a {type(batches).__name__}, which can be read only once, and there"
+                f" are {epochs} epochs; pass a list, or an object whose __iter__ starts again"
+            )
+        self._batches, self._what = batches, what
+
+    @property
+    def count(self) -> int | None:
+        """How many batches there are, if that is known."""
+        try:
+            return len(self._batches) if isinstance(self._batches, Sized) else None
+        except TypeError:  # a DataLoader has __len__ even where its data set has none
+            return None
+
+    def __iter__(self) -> Iterator[Arguments]:
+        is_empty = True
+        for batch in self._batches:
+            is_empty = False
+            yield _as_arguments(batch, f"with no y, each item of {self._what}")
+        if is_empty:
+            raise ValueError(f"fit: {self._what} gave no batches; has it been read already?")
+
+
+Source: TypeAlias = Examples | Stream
+
+
+def training_source(stepper: Stepper, arguments: Arguments, epochs: int) -> Source:
+    if arguments["y"] is not None:
+        return _examples(stepper, arguments, "x")
+    x = arguments["x"]
+    if hasattr(x, "shape") or isinstance(x, Mapping) or not isinstance(x, Iterable):
+        raise TypeError(f"fit needs y, unless x is an iterable of batches; x is {type(x).__name__}")
+    for name in ("sample_weight", "lengths"):
+        if arguments[name] is not None:
+            raise TypeError(f"fit: x is an iterable of batches, so give {name} in each, as a dict")
+    return Stream(x, "x", epochs)
+
+
+def validation_source(stepper: Stepper, given: object, epochs: int) -> Source | None:
+    if given is None:
+        return None
+    is_list_of_arrays = isinstance(given, list) and given and hasattr(given[0], "shape")
+    is_one = isinstance(given, tuple | Mapping) or is_list_of_arrays or hasattr(given, "shape")
+    if isinstance(given, Iterable) and not is_one:
+        return Stream(given, "validation", epochs)
+    try:
+        examples = _examples(stepper, _as_arguments(given, "validation"), "validation")
+        stepper.read(**{**dict.fromkeys(_NAMES), **examples[:1]})  # now, not an epoch from now
+    except ValueError as error:
+        error.add_note("This is about the validation data.")
+        raise
+    return examples
+
+
+def _examples(stepper: Stepper, arguments: Arguments, what: str) -> Examples:
+    examples = Examples(stepper, **arguments)
+    if not examples.count:
+        raise ValueError(f"fit: {what} has no samples")
+    return examples
+
+
+def _as_arguments(batch: object, what: str) -> Arguments:
+    if isinstance(batch, tuple | list) and len(batch) == 2:
+        return {"x": batch[0], "y": batch[1]}
+    if isinstance(batch, Mapping):
+        if not {"x", "y"} <= batch.keys() <= set(_NAMES):
+            raise TypeError(
+                f"fit: a dict of data has the keys x and y, and perhaps {', '.join(_NAMES[2:])};"
+                f" this one has {', '.join(map(str, batch)) or 'none'}"
+            )
+        return dict(batch)
+    found = type(batch).__name__ + (f" of {len(batch)}" if isinstance(batch, tuple | list) else "")
+    raise TypeError(f"fit: {what} must be (x, y) or a dict of step's arguments, not {found}")
