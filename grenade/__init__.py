@@ -21,8 +21,19 @@ from grenade._losses import (
 )
 from grenade._network import Network
 from grenade._optimizer import Optimizer
-from grenade._optimizers import SGD, Adam, AdamW, LearningParameters
+from grenade._optimizers import (
+    FTML,
+    FTRL,
+    SGD,
+    Adam,
+    AdamW,
+    LearningParameters,
+    RMSProp,
+    SignSGD,
+    Signum,
+)
 from grenade._runtime import runtime_info, set_threads
+from grenade._schedules import CosineDecay, ExponentialDecay, StepDecay
 from grenade._sparse import Sparse
 from grenade._spellings import descendMatrix, descendVector
 from grenade._tensors import Tensors
@@ -82,6 +93,8 @@ from grenade.recurrent import (
 __version__ = _runtime.VERSION
 
 __all__ = [
+    "FTML",
+    "FTRL",
     "GRU",
     "LSTM",
     "SGD",
@@ -98,6 +111,7 @@ __all__ = [
     "Context",
     "Convolution",
     "Convolution1D",
+    "CosineDecay",
     "Crop",
     "CrossEntropy",
     "CustomLayer",
@@ -108,6 +122,7 @@ __all__ = [
     "EarlyStopping",
     "Elu",
     "Embedding",
+    "ExponentialDecay",
     "Flatten",
     "Frozen",
     "FullyConnected",
@@ -133,6 +148,7 @@ __all__ = [
     "Pad",
     "PeepholeLSTM",
     "Pooling",
+    "RMSProp",
     "RangeError",
     "RecurrentNetwork",
     "Relu",
@@ -141,6 +157,8 @@ __all__ = [
     "Sequential",
     "ShapeError",
     "Sigmoid",
+    "SignSGD",
+    "Signum",
     "Silu",
     "Sinusoid",
     "Slice",
@@ -148,6 +166,7 @@ __all__ = [
     "Softplus",
     "Sparse",
     "SparseLinear",
+    "StepDecay",
     "Tanh",
     "Tape",
     "Tensors",
@@ -166,6 +185,7 @@ __all__ = [
 if TYPE_CHECKING:
     from grenade import data as data
     from grenade import kernels as kernels
+    from grenade import updates as updates
 else:
 
     def __getattr__(name):

@@ -8,14 +8,15 @@ namespace grenade::GRENADE_ISA {
 using Family = void(OperationTable&);
 Family define_activation, define_batch_norm, define_convolution, define_dropout, define_guard,
     define_layer_norm, define_loss, define_matmul, define_movement, define_pooling,
-    define_recurrence, define_sequence, define_softmax, define_sparse, define_sums, define_update;
+    define_recurrence, define_sequence, define_softmax, define_sparse, define_sums, define_update,
+    define_update_groups;
 
 Build load_kernels(OperationTable& table) {
     for (Family* define_family :
          {define_activation, define_batch_norm, define_convolution, define_dropout, define_guard,
           define_layer_norm, define_loss, define_matmul, define_movement, define_pooling,
           define_recurrence, define_sequence, define_softmax, define_sparse, define_sums,
-          define_update}) {
+          define_update, define_update_groups}) {
         define_family(table);
     }
     return {vector_bytes, has_bfloat16()};

@@ -1,0 +1,161 @@
+"""Checks an operator's arrays and settings, and then hands them to the engine in one call."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from jaxtyping import Float, Float16, Float32
+from numpy.typing import NDArray
+
+from grenade._arrays import as_numbers, plain
+from grenade._errors import ShapeError
+from grenade._plan.operations import call
+from grenade._runtime import native
+from grenade._types import FLOAT32, FLOAT64, INT64, Floats
+from grenade._updating import MOST_SLOTS
+
+Tensor: TypeAlias = Float[Floats, "*shape"]
+Halves: TypeAlias = Float16[NDArray[np.float16], "*shape"]
+Singles: TypeAlias = Float32[NDArray[np.float32], "*shape"]
+
+_Array: TypeAlias = NDArray[Any]
+_FLOAT16 = np.dtype(np.float16)
+_WEIGHT_TYPES = {"f": FLOAT32, "d": FLOAT64}
+_GRADIENT = 1  # its place in a group
+
+
+class Operator(NamedTuple):
+    """A rule of cpp/kernels/update_rules.cpp, and what MXNet calls its arguments."""
+
+    rule: str
+    states: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()
+    """Those of the rule's own, which lie between `lr` and `wd`."""
+    mixed: bool = False
+    """The weights are float16, and a last array is their float32 master copy."""
+    clip: str = "clip_gradient"
+
+    @property
+    def arrays(self) -> tuple[str, ...]:
+        """The names in one group, which is all that belongs to one weight."""
+        return "weight", "grad", *self.states, *("weight32",) * self.mixed
+
+    def apply(
+        self, arrays: Sequence[Any], settings: Sequence[float], rescale_grad: float, step: int = 1
+    ) -> None:
+        """Takes one group after another. Each has seven settings: lr, four own, wd and clip."""
+        self._require_finite(settings, rescale_grad)
+        size, given = len(self.states) + 2 + self.mixed, [*arrays]
+        dtype = FLOAT32 if self.mixed else _weight_type(given[0])
+        half = _FLOAT16 if self.mixed else dtype
+        used, addresses, copied = given.copy(), [], []
+        for index, array in enumerate(given):
+            place = index % size
+            if place == _GRADIENT:
+                array = given[index] = as_numbers(array, "grad")
+                wanted = half if array.dtype == half else dtype
+            else:
+                wanted = dtype if place else half
+                if not (type(array) is np.ndarray and array.dtype is wanted and array.flags.carray):
+                    self._require_writable(array, wanted, index, len(given))
+            if array.shape != (shape := given[index - place].shape):
+                name = self._name(index, len(given))
+                raise ShapeError(f"{name} has shape {array.shape}, but its weight has {shape}")
+            used[index] = usable = plain(array, wanted)
+            addresses.append(native.address(usable))
+            if usable is not array:
+                copied.append(index)
+        self._require_apart(given, addresses, copied, size)
+
+        table: list[int] = []
+        for first in range(0, len(used), size):
+            weights, gradient, *slots = addresses[first : first + size]
+            pair = (slots.pop(), weights) if self.mixed else (weights, 0)
+            gradients = (gradient, 0) if used[first + _GRADIENT].itemsize > 2 else (0, gradient)
+            table += used[first].size, *pair, *gradients, *slots, *(0,) * (MOST_SLOTS - len(slots))
+        tables = np.array(table, INT64), np.array(settings, FLOAT64)
+        call("update_groups", dtype, self.rule, *tables, len(used) // size, step, rescale_grad)
+        for index in copied:
+            if index % size != _GRADIENT:
+                np.copyto(given[index], used[index])
+
+    def _name(self, index: int, count: int) -> str:
+        group, place = divmod(index, len(self.arrays))
+        return self.arrays[place] + (f" of group {group}" if count > len(self.arrays) else "")
+
+    def _require_finite(self, settings: Sequence[float], rescale_grad: float) -> None:
+        try:
+            if math.isfinite(rescale_grad) and all(map(math.isfinite, settings)):
+                return
+        except TypeError:
+            pass
+        names = ("lr", *(*self.settings, "", "", "", "")[:4], "wd", self.clip)
+        require_number("rescale_grad", rescale_grad)
+        for index, value in enumerate(settings):
+            name = names[index % len(names)]
+            if not (name.startswith("clip") and value == math.inf):
+                require_number(name, value)
+
+    def _require_writable(self, array: Any, dtype: np.dtype[Any], index: int, count: int) -> None:
+        name = self._name(index, count)
+        if not isinstance(array, np.ndarray):
+            raise TypeError(
+                f"{name} is updated in place, so it must be an ndarray, not {type(array).__name__}"
+            )
+        if array.dtype.char != dtype.char:
+            raise TypeError(f"{name} must be {dtype}, not {array.dtype}")
+        if not array.flags.writeable:
+            raise ValueError(f"{name} is read-only, and so cannot be updated in place")
+        if _may_overlap_itself(array):
+            raise ValueError(f"{name} has elements that overlap each other")
+
+    def _require_apart(
+        self, arrays: list[_Array], addresses: list[int], copied: list[int], size: int
+    ) -> None:
+        """Only gradients may share memory, and only with each other."""
+        for first, second in _suspects(arrays, addresses, copied):
+            only_read = first % size == second % size == _GRADIENT
+            if not only_read and np.shares_memory(arrays[first], arrays[second]):
+                one, other = (self._name(index, len(arrays)) for index in sorted((first, second)))
+                raise ValueError(f"{one} and {other} overlap in memory")
+
+
+def require_number(name: str, value: Any) -> None:
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise TypeError(f"{name} must be a number, not {value!r:.60}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value}")
+
+
+def _weight_type(weight: object) -> np.dtype[Any]:
+    if not isinstance(weight, np.ndarray):
+        return FLOAT32  # and it is refused later
+    if weight.dtype.char not in _WEIGHT_TYPES:
+        hint = "; the mp_ operators take float16" if weight.dtype == _FLOAT16 else ""
+        raise TypeError(f"weight must be float32 or float64, not {weight.dtype}{hint}")
+    return _WEIGHT_TYPES[weight.dtype.char]
+
+
+def _suspects(
+    arrays: list[_Array], addresses: list[int], copied: list[int]
+) -> Iterable[tuple[int, int]]:
+    """Pairs that include all that overlap. The address of a copy says nothing of its original."""
+    pairs = [(one, other) for one in copied for other in range(len(arrays)) if one != other]
+    order = sorted(range(len(arrays)), key=addresses.__getitem__)
+    for rank, one in enumerate(order, 1):
+        end = addresses[one] + arrays[one].nbytes
+        while rank < len(order) and addresses[order[rank]] < end:
+            pairs.append((one, order[rank]))
+            rank += 1
+    return pairs
+
+
+def _may_overlap_itself(array: _Array) -> bool:
+    """False if each axis steps over all that the faster ones reach, as in any slice."""
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return array.size > 0
+        reach += stride * (length - 1)
+    return False
