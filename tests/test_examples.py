@@ -1,0 +1,105 @@
+"""Each example, run as a user runs it, but briefly and on small made-up files."""
+
+import gzip
+import os
+import re
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(example, *arguments, succeeds=True):
+    command = [sys.executable, ROOT / "examples" / example, *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (result.returncode == 0) == succeeds, result.stderr
+    assert "Traceback" not in result.stderr
+    return result.stdout if succeeds else result.stderr
+
+
+def accuracy(output):
+    return float(re.search(r"accuracy: ([\d.]+)%", output)[1])
+
+
+def pictures(count):
+    """Noise with one bright band, whose height is the label."""
+    rng = np.random.default_rng(count)
+    labels = rng.integers(4, size=count, dtype=np.uint8)
+    images = rng.integers(64, size=(count, 28, 28), dtype=np.uint8)
+    images[np.arange(28) // 7 == labels[:, None]] = 255
+    return images, labels
+
+
+def write_idx_files(folder, *, gzipped):
+    for part, count in [("train", 256), ("t10k", 40)]:
+        for kind, array in zip(["images", "labels"], pictures(count), strict=True):
+            data = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + bytes(array)
+            name = f"{part}-{kind}-idx{array.ndim}-ubyte" + ".gz" * gzipped
+            (folder / name).write_bytes(gzip.compress(data) if gzipped else data)
+    return folder
+
+
+def test_demo():
+    pytest.importorskip("sklearn")
+    output = run("demo.py")
+    assert "Convolution(1, 16, 3" in output
+    assert accuracy(output) >= 97
+
+
+@pytest.mark.parametrize("gzipped", [False, True])
+def test_mnist_from_idx_files(gzipped, tmp_path):
+    folder = write_idx_files(tmp_path, gzipped=gzipped)
+    assert accuracy(run("mnist.py", folder, "--epochs", 20)) == 100
+
+
+def test_mnist_from_a_csv_file(tmp_path):
+    images, labels = pictures(280)
+    header = ",".join(["label", *(f"pixel{i}" for i in range(784))])
+    table = np.column_stack([labels, images.reshape(-1, 784)])
+    np.savetxt(tmp_path / "train.csv", table, "%d", ",", header=header, comments="")
+    assert accuracy(run("mnist.py", tmp_path / "train.csv", "--epochs", 20)) == 100
+
+
+def test_mnist_says_which_file_is_missing(tmp_path):
+    assert "train-images" in run("mnist.py", tmp_path, succeeds=False)
+
+
+def test_resnet(tmp_path):
+    folder = write_idx_files(tmp_path, gzipped=False)
+    assert accuracy(run("resnet.py", folder, "--epochs", 6)) == 100
+
+
+def test_gan(tmp_path):
+    image = pytest.importorskip("matplotlib.image")
+    folder = write_idx_files(tmp_path, gzipped=False)
+    run("gan.py", folder, "--rounds", 10, "--output", tmp_path / "samples.png")
+    picture = image.imread(tmp_path / "samples.png")[..., 0]
+    assert picture.shape == (8 * 28, 16 * 28)
+    assert picture.std() > 0.01
+
+
+def test_feedforward():
+    always_outside = 100 * (1 - 2 * np.pi * 0.33**2 / 4)
+    assert accuracy(run("feedforward.py", "--examples", 20_000)) > always_outside + 8
+
+
+def test_recurrent():
+    assert run("recurrent.py").split() == ["0", "0", "1"] * 10
+
+
+def test_shakespeare(tmp_path):
+    (tmp_path / "text.txt").write_text("to be or not to be, that is the question\n" * 600)
+    output = run("shakespeare.py", tmp_path / "text.txt", "--epochs", 4)
+    assert float(re.findall(r"held-out loss ([\d.]+)", output)[-1]) < 0.5
+    assert "the question" in output
+
+
+def test_shakespeare_refuses_a_text_that_is_too_short(tmp_path):
+    (tmp_path / "text.txt").write_text("to be")
+    assert "too short" in run("shakespeare.py", tmp_path / "text.txt", succeeds=False)
