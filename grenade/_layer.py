@@ -18,7 +18,7 @@ from grenade._execution import Tape
 from grenade._lowering import Lowered, Lowering
 from grenade._optimizer import Optimizer
 from grenade._plan import Value
-from grenade._shapes import Shape, ShapeLike, as_shape, feature_axis, restarted
+from grenade._shapes import Shape, ShapeLike, as_shape, restarted
 from grenade._spellings import Spellings
 from grenade._tensors import Tensors
 from grenade._types import FLOAT32, Floats, FloatType
@@ -170,8 +170,9 @@ class Layer(Spellings):
         return (), {}
 
     def _respects_padding(self, shape: Shape) -> bool:
-        """Whether it keeps steps apart, or else heeds their lengths."""
-        return feature_axis(shape) != 0
+        """Whether it keeps steps apart, or else heeds their lengths. By default it works along the
+        last axis."""
+        return len(shape) > 1
 
     def _why_not_after(self, previous: "Layer") -> ShapeError | None:
         """An error for a neighbour whose shape fits, but which is surely a mistake."""

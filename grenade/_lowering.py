@@ -36,7 +36,7 @@ class Lowering(Graph):
         self.has_state = self.wants_state = self.wants_state_gradient = False
         self.skipped: Node | None = None
         self.sparse_input: tuple[Value, Bags] | None = None
-        self.folded: Value | None = None  # a padded sequence whose steps are now the samples
+        self.folded: Value | None = None  # the axes of a padded sequence that are now samples
         self.rows: dict[str, tuple[Value, Value]] = {}
         self._training, self._kept = training, kept
         self._numbers = {node: number for number, node in enumerate(blueprint.nodes)}

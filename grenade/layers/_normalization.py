@@ -57,6 +57,9 @@ class BatchNorm(Layer):
             "running_var": Declaration(size, ones, "buffer"),
         }
 
+    def _respects_padding(self, shape: Shape) -> bool:
+        return feature_axis(shape) != 0
+
     @property
     def _tracked_features(self) -> int:
         return self.features
@@ -69,7 +72,7 @@ class BatchNorm(Layer):
         rows = volume(x.shape[:axis])
         padded = x if x.lengths else graph.folded or x
         # The rows for each step of the sequence whose lengths apply.
-        repeats = volume(x.shape[1:axis]) if x.lengths else rows
+        repeats = volume(x.shape[1:axis]) if padded is x else rows * padded.step_size
         common = {
             "x": x,
             "weight": weight,

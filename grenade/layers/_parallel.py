@@ -37,6 +37,8 @@ def join(graph: Lowering, branches: list[Lowered]) -> Lowered:
     """Joins outputs along the feature axis. Going backward, their inputs' gradients add up."""
     outputs = [y for y, _ in branches]
     shape = outputs[0].shape
+    if feature_axis(shape) == 0:  # joined end to end, they are no longer one padded sequence
+        outputs = [replace(graph.masked(y, y.lengths), lengths=None) for y in outputs]
     widths = (int(y.shape[feature_axis(shape)]) for y in outputs)
     *starts, total = itertools.accumulate(widths, initial=0)
     lengths = next((y.lengths for y in outputs if y.lengths), None)
@@ -44,9 +46,12 @@ def join(graph: Lowering, branches: list[Lowered]) -> Lowered:
     for y, start in zip(outputs, starts, strict=True):
         graph.shift_features(y, joined, start, keep=start > 0)
 
+    def padded_like(y: Value, dy: Value) -> Value:
+        return dy if y.lengths is lengths else graph.masked(dy, y.lengths)
+
     def backward(dy: Value) -> Value:
         gradients = (
-            step(graph.shift_features(dy, graph.like(y), -start))
+            step(padded_like(y, graph.shift_features(dy, graph.like(y), -start)))
             for (y, step), start in zip(branches, starts, strict=True)
         )
         return functools.reduce(graph.add, gradients)

@@ -90,6 +90,9 @@ class Slice(Layer):
     def _output_shape(self, shape: Shape) -> Shape:
         return with_features(shape, len(self._span(shape)))
 
+    def _respects_padding(self, shape: Shape) -> bool:
+        return feature_axis(shape) != 0
+
     def _lower(self, graph: Lowering, x: Value) -> Lowered:
         start, shape = self._span(x.shape).start, self._output_shape(x.shape)
 

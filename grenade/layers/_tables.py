@@ -84,7 +84,7 @@ class Embedding(Layer):
             indices=indices,
             batch=padded.batch,
             steps=padded.steps,
-            per_step=x.step_size if padded is x else x.size,
+            per_step=x.step_size if padded is x else x.size * padded.step_size,
             rows=self.count,
             **{"integers" if source.buffer.dtype == INT64 else "reals": source},
         )

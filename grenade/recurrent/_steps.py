@@ -81,7 +81,11 @@ class EachStep(Wrapper):
             batch = value.samples * value.steps
             return replace(value, shape=value.shape[1:], batch=batch, lengths=None, exact=exact)
 
-        outer, graph.folded = graph.folded, x if x.lengths else None
+        outer = graph.folded
+        if x.lengths:
+            graph.folded = replace(x, shape=x.shape[:1])
+        elif outer:
+            graph.folded = replace(outer, shape=(*outer.shape, x.shape[0]))
         y, backward = graph.part(0, folded(x))
         graph.folded = outer
         shape = (x.shape[0], *y.shape)
