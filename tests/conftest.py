@@ -1,0 +1,29 @@
+"""Fixtures and settings for the whole suite. HYPOTHESIS_PROFILE=long searches further."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import grenade as g
+from tests.engine import ISAS, using_isa
+
+_COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
+settings.register_profile("quick", max_examples=25, derandomize=True, **_COMMON)
+settings.register_profile("long", max_examples=1000, **_COMMON)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(params=ISAS)
+def isa(request):
+    """Runs the test on each instruction set that this processor has."""
+    with using_isa(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def threads():
+    """`set_threads`, undone after the test."""
+    before = g.runtime_info()["threads"]
+    yield g.set_threads
+    g.set_threads(before)
