@@ -229,7 +229,7 @@ def randomized(network, rng):
     )
 
 
-def random_case(seed, *, dtype=np.float32):
+def random_case(seed, *, dtype=np.float32, batch=None):
     drawer, rng = _Drawer(seed), np.random.default_rng(seed)
     shape, has_indices = drawer.input_shape()
     layers = [drawer.embedding(shape)] if has_indices else []
@@ -238,7 +238,7 @@ def random_case(seed, *, dtype=np.float32):
         network = g.RecurrentNetwork(shape[1:], *layers, seed=seed, dtype=dtype)
     else:
         network = g.Network(shape, *layers, seed=seed, dtype=dtype)
-    batch, fewest = drawer.choice(BATCH_SIZES), network._ready.blueprint.fewest_steps
+    batch, fewest = batch or drawer.choice(BATCH_SIZES), network._ready.blueprint.fewest_steps
     steps = max(fewest, 1) + drawer.randint(0, 5) if has_time(shape) else shape[0]
     size = (batch, steps, *shape[1:])
     x = rng.integers(_TOKENS, size=size) if has_indices else rng.normal(size=size).astype(dtype)
