@@ -92,7 +92,8 @@ class Blueprint:
         self._cache: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[type["Blueprint"], tuple[object, ...]]:
-        return Blueprint, (self.description, self.input_shape, self.dtype, self.precision)
+        description = self.description._portable()
+        return Blueprint, (description, self.input_shape, self.dtype, self.precision)
 
     def cached(self, key: Hashable, make: Callable[..., _Cached], *arguments: Any) -> _Cached:
         """make(self, *arguments), remembered under `key`. Only the latest keys are kept."""

@@ -69,7 +69,11 @@ def built_in(kind: _Kind) -> _Kind:
         }
         return tuple(given[field.name] for field in fields if not field.kw_only), keywords
 
-    for name, method in {"__init__": checked(constructor), "_arguments": arguments}.items():
+    def portable(layer: Layer) -> Layer:
+        return layer._altered(init=None) if callable(vars(layer).get("init")) else layer
+
+    methods = {"__init__": checked(constructor), "_arguments": arguments, "_portable": portable}
+    for name, method in methods.items():
         setattr(kind, name, method)
     return registered(kind)
 

@@ -1,7 +1,7 @@
 """Layer: an immutable description that may also hold weights."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, SupportsIndex
 
 import numpy as np
 from jaxtyping import Float
@@ -138,6 +138,11 @@ class Layer(Spellings):
         shown = [*map(repr, positional), *(f"{key}={value!r}" for key, value in keywords.items())]
         return f"{type(self).__name__}({', '.join(shown)})"
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if self._weights is None:
+            return super().__reduce_ex__(protocol)
+        return _layer_holding, (self._weights,)
+
     # What a kind of layer defines. Only the shape rule and `_lower` have no default.
 
     _freezes: ClassVar[bool] = False
@@ -225,6 +230,10 @@ class Layer(Spellings):
         """This layer with no weights, in itself or in any part."""
         return self._weights.blueprint.description if self._weights else self._altered()
 
+    def _portable(self) -> "Layer":
+        """This description without any function given as `init`, for once it has been called."""
+        return self
+
     def _over(self, shape: Shape) -> Self:
         """This description, for inputs of `shape`. Only a network fixes its own."""
         return self
@@ -240,3 +249,7 @@ class Layer(Spellings):
     ) -> Weights:
         blueprint = Blueprint(self._description()._over(restarted(shape)), shape, dtype, precision)
         return initial_weights(blueprint, grow(Node(self, blueprint.input_shape)), as_seed(seed))
+
+
+def _layer_holding(weights: Weights) -> Layer:
+    return weights.blueprint.description._holding(weights)

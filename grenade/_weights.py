@@ -1,8 +1,8 @@
 """All the arrays of an initialized layer, each kind in one flat vector."""
 
 import secrets
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,9 @@ class Weights(NamedTuple):
             counters=self.counters.copy(),
             slots={name: aligned_copy(slot) for name, slot in self.slots.items()},
         )
+
+    def __reduce__(self) -> tuple[Callable[..., "Weights"], tuple[object, ...]]:
+        return _restored, tuple(self)
 
     def ready_for(self, optimizer: str, slots: tuple[str, ...]) -> "Weights":
         """With just these slots. Another class of optimizer starts from nothing."""
@@ -75,6 +78,11 @@ class Weights(NamedTuple):
         return self._replace(
             parameters=parameters.gather(given, dtype), buffers=buffers.gather(tracked, dtype)
         )
+
+
+def _restored(*fields: Any) -> Weights:
+    """Pickle returns arrays wherever they fall, and the kernels want them on cache lines."""
+    return Weights(*fields).copy()
 
 
 def as_seed(seed: object) -> int:

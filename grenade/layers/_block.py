@@ -84,6 +84,9 @@ class Block(Sealed, Layer):
             return self._weights.blueprint.description
         return self._altered(_members=tuple(part._description() for part in self._members))
 
+    def _portable(self) -> Layer:
+        return self._altered(_members=tuple(part._portable() for part in self._members))
+
     def _respects_padding(self, shape: Shape) -> bool:
         return True
 
