@@ -33,6 +33,7 @@ from grenade._optimizers import (
     Signum,
 )
 from grenade._runtime import runtime_info, set_threads
+from grenade._saving import load, save
 from grenade._schedules import CosineDecay, ExponentialDecay, StepDecay
 from grenade._sparse import Sparse
 from grenade._spellings import descendMatrix, descendVector
@@ -177,7 +178,9 @@ __all__ = [
     "descendVector",
     "descend_matrix",
     "descend_vector",
+    "load",
     "runtime_info",
+    "save",
     "set_threads",
 ]
 

@@ -33,7 +33,8 @@ class EarlyStopping:
         require_sizes(self, least=0, patience=patience)
         require_between(self, 0, math.inf, min_delta=min_delta)
         self._patience, self._monitor, self._min_delta = patience, monitor, min_delta
-        self._forget()
+        self._best: Network | None = None
+        self._lowest, self._waited = math.inf, 0
 
     def __call__(self, trainer: "Trainer", history: History) -> bool:
         name = self._monitor or ("validation_loss" if "validation_loss" in history else "loss")
@@ -52,8 +53,7 @@ class EarlyStopping:
         return True
 
     def _forget(self) -> None:
-        self._best: Network | None = None
-        self._lowest, self._waited = math.inf, 0
+        self._best, self._lowest, self._waited = None, math.inf, 0
 
     def _restore(self, trainer: "Trainer") -> None:
         if self._best is not None and self._waited:

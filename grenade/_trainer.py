@@ -1,7 +1,9 @@
 """Trainer: the one mutable object."""
 
+import os
 import threading
 from collections.abc import Iterable
+from typing import Self
 
 from jaxtyping import Float
 from numpy.typing import ArrayLike
@@ -16,6 +18,7 @@ from grenade._history import History
 from grenade._loss import LossFunction
 from grenade._network import Network
 from grenade._optimizer import Optimizer
+from grenade._saving import Snapshot, UserLayers, load_trainer, save_trainer
 from grenade._scoring import Scorer
 from grenade._sources import training_source, validation_source
 from grenade._stepper import Stepper
@@ -70,6 +73,7 @@ class Trainer:
                 raise RuntimeError("the network cannot be replaced in the middle of a step")
             self._description = network._altered(_weights=None, _bound={})
             self._network_seed, self._stepper = network._seed, stepper
+            self._loaded_state: Tensors | None = None
 
     @property
     def optimizer(self) -> Optimizer:
@@ -89,7 +93,7 @@ class Trainer:
     @property
     def state(self) -> Tensors | None:
         """The recurrent state after the last step, for the next one's `state=`; or None."""
-        return self._stepper.state
+        return self._stepper.state or self._loaded_state
 
     def step(
         self,
@@ -173,3 +177,41 @@ class Trainer:
         """`network.predict`, without the copy that a snapshot takes."""
         with self._lock:
             return _execution.predict(self._stepper.weights, x, lengths, state)
+
+    @checked
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes all that `Trainer.load` needs to go on with the same bits. `load` reads it too.
+
+        The file is replaced whole or not at all.
+        """
+        save_trainer(self.__getstate__(), path)
+
+    @classmethod
+    @checked
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        optimizer: Optimizer | None = None,
+        loss: LossFunction | None = None,
+        layers: UserLayers = (),
+    ) -> Self:
+        """The trainer in a file from `Trainer.save` or `Checkpoint`.
+
+        A file never names code to run, so hand over your own: the `optimizer` if its rate is your
+        function, the `loss` if it is yours, and the class of each `CustomLayer` in `layers`. An
+        `optimizer` or `loss` also takes the place of a saved one.
+        """
+        trainer = cls.__new__(cls)
+        trainer.__setstate__(load_trainer(path, optimizer, loss, layers))
+        return trainer
+
+    def __getstate__(self) -> Snapshot:
+        with self._lock:
+            settings = self._optimizer, self._loss, self._clip_norm, self._seed
+            return Snapshot(self.network, *settings, self.state)
+
+    def __setstate__(self, snapshot: Snapshot) -> None:
+        network, optimizer, loss, clip_norm, seed, state = snapshot
+        Trainer.__init__(self, network, optimizer, loss, clip_norm=clip_norm, seed=seed)
+        self._loaded_state = state

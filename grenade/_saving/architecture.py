@@ -1,0 +1,46 @@
+"""A tree of layers as JSON: each built-in one is a call of its constructor."""
+
+from typing import Any
+
+from grenade._built_in import BUILT_IN
+from grenade._layer import Layer
+from grenade._network import Network
+from grenade._saving.container import Arrays
+from grenade._saving.user_layers import UserLayerReader, UserLayerWriter
+from grenade._saving.values import construct, decode, encode, field
+from grenade._shapes import as_shape
+from grenade.layers import CustomLayer
+
+
+def describe(layer: Layer, users: UserLayerWriter, arrays: Arrays) -> dict[str, object]:
+    if isinstance(layer, CustomLayer):
+        return users.describe(layer)
+    # A user's subclass of a built-in layer computes what that layer does.
+    kind = next(base for base in type(layer).__mro__ if BUILT_IN.get(base.__name__) is base)
+    positional, keywords = (Network if isinstance(layer, Network) else kind)._arguments(layer)
+    saved = {
+        "kind": kind.__name__,
+        "arguments": [
+            encode(value, arrays) for value in positional if not isinstance(value, Layer)
+        ],
+        "keywords": {name: encode(value, arrays) for name, value in keywords.items()},
+        "layers": [describe(part, users, arrays) for part in positional if isinstance(part, Layer)],
+    }
+    return {key: value for key, value in saved.items() if value}
+
+
+def build(saved: object, users: UserLayerReader) -> Layer:
+    """A description: it has no weights, and so has allocated nothing."""
+    if isinstance(saved, dict) and "custom" in saved:
+        return users.build(saved)
+    name = field(saved, "kind", str)
+    if name not in BUILT_IN:
+        raise ValueError(f"it has a layer {name!r:.80}, which this grenade lacks; is it newer?")
+    kind: Any = BUILT_IN[name]
+    arguments = decode(field(saved, "arguments", list, []), {})
+    keywords = {key: decode(value, {}) for key, value in field(saved, "keywords", dict, {}).items()}
+    layers = [build(part, users) for part in field(saved, "layers", list, [])]
+    if issubclass(kind, Network):
+        kind, arguments = kind._described, [construct(as_shape, name, *arguments)]
+    layer: Layer = construct(kind, name, *arguments, *layers, **keywords)
+    return layer

@@ -1,0 +1,124 @@
+"""`save` and `load`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from grenade._blueprint import Blueprint
+from grenade._checking import checked
+from grenade._layer import Layer
+from grenade._network import Network
+from grenade._runtime import native
+from grenade._saving import architecture, container
+from grenade._saving.container import Arrays, Contents, FilePath
+from grenade._saving.user_layers import UserLayerReader, UserLayers, UserLayerWriter
+from grenade._saving.values import construct, count, field
+from grenade._shapes import Shape, fixed_size
+from grenade._tensors import Layout
+from grenade._types import FLOAT32, FLOAT64, Floats, FloatType
+from grenade._updating import MOST_SLOTS
+from grenade._weights import SEED, STEPS, UPDATES, Weights
+from grenade.layers import CustomLayer
+
+_COUNTERS = {"steps": STEPS, "updates": UPDATES, "seed": SEED}
+_DTYPES = {dtype.name: dtype for dtype in (FLOAT32, FLOAT64)}
+_LARGEST_CUSTOM_INPUT = 2**25
+
+
+@checked
+def save(network: Network, path: FilePath, *, metadata: Mapping[str, str] | None = None) -> None:
+    """Writes the architecture, weights, buffers and optimizer state to one safetensors file.
+
+    The file is replaced whole or not at all. `metadata` goes into its header, where
+    `safetensors.safe_open(path, "numpy").metadata()` finds it.
+    """
+    container.write(path, *take_apart(network), metadata or {})
+
+
+@checked
+def load(path: FilePath, *, layers: UserLayers = ()) -> Network:
+    """The network in a file from `save` or `Trainer.save`.
+
+    A file never names code to run, so `layers` must list the class of each `CustomLayer` in it.
+    A truncated, altered, foreign or newer file raises `ValueError` with the cause.
+    """
+    with container.reading(path) as contents:
+        return put_together(contents, layers)
+
+
+def take_apart(network: Network) -> tuple[dict[str, object], Arrays]:
+    weights, arrays = network._ready, dict[str, Floats]()
+    blueprint = weights.blueprint
+    layers = blueprint.description._portable()
+    description = {
+        "network": architecture.describe(layers, UserLayerWriter(arrays), arrays),
+        "dtype": blueprint.dtype.name,
+        "precision": blueprint.precision,
+        **{name: weights.counters.item(index) for name, index in _COUNTERS.items()},
+        "optimizer_state": {"optimizer": weights.optimizer, "slots": list(weights.slots)},
+    }
+    arrays |= {**network.parameters, **network.buffers}
+    for slot, state in network.optimizer_state.items():
+        arrays |= {f"optimizer/{slot}/{name}": array for name, array in state.items()}
+    return description, arrays
+
+
+def put_together(contents: Contents, layers: UserLayers) -> Network:
+    description, arrays, _ = contents
+    blueprint, state = _blueprint(contents, layers), field(description, "optimizer_state", dict)
+    dtype, slots = blueprint.dtype, field(state, "slots", list)
+    if len(slots) > MOST_SLOTS or not all(isinstance(slot, str) for slot in slots):
+        raise ValueError(f"its description has the optimizer slots {slots!r:.80}")
+    counters = np.zeros(4, np.int64)
+    for name, index in _COUNTERS.items():
+        counters[index] = count(description, name)
+    weights = Weights(
+        blueprint,
+        take_flat(arrays, "", blueprint.parameters, dtype),
+        take_flat(arrays, "", blueprint.buffers, dtype),
+        counters,
+        field(state, "optimizer", str),
+        {s: take_flat(arrays, f"optimizer/{s}/", blueprint.parameters, dtype) for s in slots},
+    )
+    if extra := [name for name in arrays if not name.startswith("state/")]:
+        raise ValueError(f"it has an array {extra[0]!r:.80} that its network does not")
+    network = blueprint.description._holding(weights)
+    assert isinstance(network, Network)
+    return network
+
+
+def _blueprint(contents: Contents, layers: UserLayers) -> Blueprint:
+    description = contents.description
+    dtype, precision = field(description, "dtype", str), field(description, "precision", str)
+    if dtype not in _DTYPES or precision not in ("strict", "fast"):
+        raise ValueError(f"its description has dtype {dtype!r:.40}, precision {precision!r:.40}")
+    users = UserLayerReader(layers, contents.arrays)
+    network = architecture.build(field(description, "network", dict), users)
+    if not isinstance(network, Network):
+        raise ValueError(f"it holds a {type(network).__name__}, not a Network")
+    # Bidirectional doubles what it holds, so a few bytes could describe a great many layers.
+    if network._layer_count > contents.size:
+        raise ValueError(f"it describes {network._layer_count:,} layers in {contents.size:,} bytes")
+    construct(_check_custom_inputs, "the network", network, network._shape, contents.size)
+    return construct(Blueprint, "the network", network, network._shape, _DTYPES[dtype], precision)
+
+
+def _check_custom_inputs(layer: Layer, shape: Shape, file_size: int) -> None:
+    """A custom layer's parameters are learned of by drawing them, which may fill its input."""
+    if isinstance(layer, CustomLayer) and fixed_size(shape) > _LARGEST_CUSTOM_INPUT + file_size:
+        raise ValueError(f"a custom layer takes {fixed_size(shape):,} elements a sample")
+    for _, part, part_shape in layer._parts(shape):
+        _check_custom_inputs(part, part_shape, file_size)
+
+
+def take_flat(arrays: Arrays, prefix: str, layout: Layout, dtype: FloatType) -> Floats:
+    """Moves arrays into one vector, which is allocated only once they are known to fill it."""
+    for name, entry in layout.entries.items():
+        array = arrays.get(prefix + name)
+        if array is None or (array.shape, array.dtype) != (entry.shape, dtype):
+            found = "none" if array is None else f"{array.dtype} {array.shape}"
+            raise ValueError(f"{prefix + name!r} must be {dtype} {entry.shape}; it has {found}")
+    flat = native.empty(layout.size, dtype)
+    for name in layout.entries:
+        layout.view(flat, name)[...] = arrays.pop(prefix + name)
+    return flat

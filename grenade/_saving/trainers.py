@@ -1,0 +1,107 @@
+"""What a trainer's file holds besides its network."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from grenade import _losses, _optimizers, _schedules
+from grenade._loss import LossFunction
+from grenade._network import Network
+from grenade._optimizer import Optimizer
+from grenade._saving import container, networks
+from grenade._saving.container import Arrays, FilePath
+from grenade._saving.user_layers import UserLayers
+from grenade._saving.values import NotPlainError, construct, count, decode, encode, field
+from grenade._tensors import Tensors
+
+_BUILT_IN: dict[str, type] = {
+    name: kind
+    for module in (_losses, _optimizers, _schedules)
+    for name, kind in vars(module).items()
+    if dataclasses.is_dataclass(kind) and isinstance(kind, type)
+    if kind.__module__ == module.__name__ and not name.startswith("_")
+}
+
+
+class Snapshot(NamedTuple):
+    """All that a trainer needs to go on."""
+
+    network: Network
+    optimizer: Optimizer
+    loss: LossFunction
+    clip_norm: float | None
+    seed: int
+    state: Tensors | None
+
+
+def save_trainer(snapshot: Snapshot, path: FilePath) -> None:
+    description, arrays = networks.take_apart(snapshot.network)
+    description["trainer"] = {
+        "optimizer": _describe(snapshot.optimizer),
+        "loss": _describe(snapshot.loss),
+        "clip_norm": snapshot.clip_norm,
+        "seed": snapshot.seed,
+    }
+    arrays |= {f"state/{name}": array for name, array in (snapshot.state or {}).items()}
+    container.write(path, description, arrays, {})
+
+
+def load_trainer(
+    path: FilePath, optimizer: Optimizer | None, loss: LossFunction | None, layers: UserLayers
+) -> Snapshot:
+    with container.reading(path) as contents:
+        if "trainer" not in contents.description and (optimizer is None or loss is None):
+            raise ValueError("it holds a network, not a trainer: pass optimizer= and loss=")
+        network = networks.put_together(contents, layers)
+        saved = field(contents.description, "trainer", dict, {"seed": network._seed})
+        if optimizer is None:
+            optimizer = _build_as(Optimizer, saved, "optimizer")
+        if loss is None:
+            loss = _build_as(_losses.Loss, saved, "loss")
+        clip_norm = saved.get("clip_norm")
+        if clip_norm is not None and not 0 < field(saved, "clip_norm", float) < float("inf"):
+            raise ValueError(f"its description has a clip_norm of {clip_norm}")
+        state = _take_state(contents.arrays, network)
+        return Snapshot(network, optimizer, loss, clip_norm, count(saved, "seed"), state)
+
+
+def _describe(value: Any) -> object:
+    """An optimizer, loss or schedule by its fields; the user's own by its name alone."""
+    name = type(value).__name__
+    if dataclasses.is_dataclass(value) and _BUILT_IN.get(name) is type(value):
+        fields = (f.name for f in dataclasses.fields(value) if f.init)
+        return {"kind": name, "fields": {key: _describe(getattr(value, key)) for key in fields}}
+    try:
+        return encode(value, {})
+    except NotPlainError:
+        return {"user": str(getattr(value, "__name__", name))}
+
+
+def _build_as(base: type, saved: dict[str, object], argument: str) -> Any:
+    value = _build(field(saved, argument, dict), argument)
+    if not isinstance(value, base):
+        raise ValueError(f"its description has {value!r:.80} as the {argument}")
+    return value
+
+
+def _build(saved: object, argument: str) -> object:
+    match saved:
+        case {"user": name}:
+            raise ValueError(
+                f"its {argument} uses your own code, {name!s:.80}, which a file cannot hold:"
+                f" pass {argument}= to Trainer.load"
+            )
+        case {"kind": str(name), "fields": dict(fields)}:
+            if name not in _BUILT_IN:
+                raise ValueError(f"it uses {name!r:.80}, which this grenade lacks; is it newer?")
+            values = {key: _build(value, argument) for key, value in fields.items()}
+            return construct(_BUILT_IN[name], name, **values)
+    return decode(saved, {})
+
+
+def _take_state(arrays: Arrays, network: Network) -> Tensors | None:
+    blueprint = network._ready.blueprint
+    name, entry = next(iter(blueprint.state.entries.items()), ("", None))
+    if entry is None or (first := arrays.get(f"state/{name}")) is None:
+        return None
+    layout = blueprint.state_layout(len(first) if first.ndim > len(entry.shape) else None)
+    return Tensors(layout, networks.take_flat(arrays, "state/", layout, blueprint.dtype))

@@ -1,0 +1,78 @@
+"""Plain Python values as JSON, and JSON that nobody has vouched for back into values."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from grenade._saving.container import Arrays, can_hold
+from grenade._shapes import Time
+
+_Field = TypeVar("_Field")
+_Made = TypeVar("_Made")
+
+
+class NotPlainError(TypeError):
+    """A value that only code could make again."""
+
+
+def encode(value: Any, arrays: Arrays) -> object:
+    """A JSON array stands for a tuple. NumPy's values are added to `arrays`."""
+    kind = type(value)
+    if kind is float and not math.isfinite(value):
+        return {"float": repr(value)}
+    if value is None or kind in (bool, int, float, str, Time):
+        return value
+    if kind in (tuple, list):
+        items = [encode(item, arrays) for item in value]
+        return items if kind is tuple else {"list": items}
+    if kind is dict:
+        return {"dict": [encode(pair, arrays) for pair in value.items()]}
+    if (kind is np.ndarray or isinstance(value, np.generic)) and can_hold(np.asarray(value)):
+        name = f"constant/{len(arrays)}"
+        arrays[name] = np.asarray(value)
+        return {"array" if kind is np.ndarray else "scalar": name}
+    raise NotPlainError(f"cannot save {value!r:.80}")
+
+
+def decode(saved: object, arrays: Arrays) -> Any:
+    """Takes what it uses out of `arrays`."""
+    match saved:
+        case None | bool() | int() | float() | str():
+            return saved
+        case list():
+            return tuple(decode(item, arrays) for item in saved)
+        case {"float": "inf" | "-inf" | "nan" as text}:
+            return float(text)
+        case {"list": list(items)}:
+            return list(decode(items, arrays))
+        case {"dict": list(pairs)}:
+            return construct(dict, "a dict", decode(pairs, arrays))
+        case {"array": str(name)} if name in arrays:
+            return arrays.pop(name)
+        case {"scalar": str(name)} if name in arrays:
+            return arrays.pop(name)[()]
+    raise ValueError(f"its description has an unknown value, {saved!r:.80}")
+
+
+def field(record: object, name: str, kind: type[_Field], default: object = None) -> _Field:
+    value = record.get(name, default) if isinstance(record, dict) else None
+    if type(value) is not kind:
+        raise ValueError(f"its description has no {kind.__name__} {name!r} in {record!r:.80}")
+    return value
+
+
+def count(record: object, name: str) -> int:
+    value = field(record, name, int)
+    if not 0 <= value < 2**63:
+        raise ValueError(f"its description has {name} = {value}, which is out of range")
+    return value
+
+
+def construct(make: Callable[..., _Made], what: str, /, *arguments: Any, **keywords: Any) -> _Made:
+    """Lets a constructor's own checks judge the file's values."""
+    try:
+        return make(*arguments, **keywords)
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise ValueError(f"its description of {what} is not valid: {error}") from None
