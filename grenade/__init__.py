@@ -9,6 +9,7 @@ from grenade._callbacks import Checkpoint, EarlyStopping
 from grenade._descend import descend_matrix, descend_vector
 from grenade._errors import DivergenceError, RangeError, ShapeError
 from grenade._execution import Tape
+from grenade._gradient_check import check_gradients
 from grenade._history import History
 from grenade._layer import Layer
 from grenade._losses import (
@@ -32,6 +33,7 @@ from grenade._optimizers import (
     SignSGD,
     Signum,
 )
+from grenade._profile import LayerProfile, Profile
 from grenade._runtime import runtime_info, set_threads
 from grenade._saving import load, save
 from grenade._schedules import CosineDecay, ExponentialDecay, StepDecay
@@ -136,6 +138,7 @@ __all__ = [
     "LastStep",
     "Layer",
     "LayerNorm",
+    "LayerProfile",
     "LeakyRelu",
     "LearningParameters",
     "Logit",
@@ -149,6 +152,7 @@ __all__ = [
     "Pad",
     "PeepholeLSTM",
     "Pooling",
+    "Profile",
     "RMSProp",
     "RangeError",
     "RecurrentNetwork",
@@ -174,6 +178,7 @@ __all__ = [
     "Trainer",
     "Trivial",
     "benchmark",
+    "check_gradients",
     "descendMatrix",
     "descendVector",
     "descend_matrix",
@@ -188,6 +193,7 @@ __all__ = [
 if TYPE_CHECKING:
     from grenade import data as data
     from grenade import kernels as kernels
+    from grenade import sklearn as sklearn
     from grenade import updates as updates
 else:
 

@@ -10,13 +10,14 @@ from grenade import _execution
 from grenade._arrays import aligned_zeros, as_float_type, as_numbers
 from grenade._batch import Data, State, read_batch
 from grenade._built_in import registered
-from grenade._checking import require_sizes
+from grenade._checking import checked, require_sizes
 from grenade._errors import ShapeError
 from grenade._execution import Tape
 from grenade._jacobian import jacobian
 from grenade._layer import Layer
 from grenade._loss import DIFFERENCE, LossFunction
 from grenade._optimizer import Optimizer
+from grenade._profile import Profile, profile
 from grenade._shapes import Shape, ShapeLike, as_shape, has_time, restarted, show
 from grenade._summary import summarize
 from grenade._tensors import Tensors
@@ -173,6 +174,16 @@ class Network(Series):
     def summary(self) -> str:
         """A table of each layer's output shape and parameters, and of what any window drops."""
         return summarize(self._ready.blueprint)
+
+    @checked
+    def profile(self, batch_size: int = 32, *, steps: int = 32, x: Data | None = None) -> Profile:
+        """The time and GFLOP/s of each layer, forwards and backwards, in training mode.
+
+        It runs on the first `batch_size` samples of `x`, or on random ones with `steps` along any
+        time axis. Only products, convolutions and recurrences count towards GFLOP/s.
+        """
+        require_sizes(self, batch_size=batch_size, steps=steps)
+        return profile(self._ready, batch_size, steps, x)
 
     def _output_shape(self, shape: Shape) -> Shape:
         own = self._shape

@@ -1,7 +1,7 @@
 """A network as a table."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from grenade._blueprint import Blueprint, Node
 from grenade._shapes import as_shape, show
@@ -36,11 +36,15 @@ def summarize(blueprint: Blueprint) -> str:
         *_rows(blueprint.root, 0),
         ("", "total", str(blueprint.dtype), *total),
     ]
-    widths = [max(len(row[column]) for row in rows) for column in range(5)]
+    return tabulate(rows, "<<<><")
+
+
+def tabulate(rows: Sequence[tuple[str, ...]], alignments: str) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(
             f"{cell:{align}{width}}"
-            for cell, align, width in zip(row, "<<<><", widths, strict=True)
+            for cell, align, width in zip(row, alignments, widths, strict=True)
         ).rstrip()
         for row in rows
     )

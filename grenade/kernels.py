@@ -35,7 +35,7 @@ __all__ = [
 
 _LARGEST_SETTING = 2**24
 # The engine records where a maximum was as an offset as wide as the image's numbers.
-_CHOICE = {FLOAT32: np.dtype(np.int32), FLOAT64: INT64}
+_CHOICE: dict[FloatType, np.dtype[Any]] = {FLOAT32: np.dtype(np.int32), FLOAT64: INT64}
 _WIDEST_REACH = 2**31
 
 

@@ -1,0 +1,148 @@
+"""Where the time of a training pass goes, layer by layer."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+
+from grenade import _execution
+from grenade._batch import Batch, Data, as_samples, read_batch
+from grenade._blueprint import Blueprint
+from grenade._errors import ShapeError
+from grenade._plan import Plan
+from grenade._plan.operations import NO_ACTIVATION
+from grenade._plan.work import flops
+from grenade._random_input import random_input
+from grenade._summary import tabulate
+from grenade._weights import Weights
+from grenade.layers._activations import _Activation
+from grenade.layers._block import brief
+
+_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 0.2, 3, 200
+
+
+@dataclass(frozen=True)
+class LayerProfile:
+    """One layer's median seconds for a batch, and the floating-point operations of its products."""
+
+    position: str
+    """As in the keys of `parameters`: "4" or "3.1"."""
+    layer: str
+    forward_time: float
+    backward_time: float
+    forward_flops: int
+    backward_flops: int
+    remark: str
+
+    @property
+    def forward_gflops(self) -> float:
+        """forward_flops / forward_time, in GFLOP/s."""
+        return _rate(self.forward_flops, self.forward_time)
+
+    @property
+    def backward_gflops(self) -> float:
+        """backward_flops / backward_time, in GFLOP/s."""
+        return _rate(self.backward_flops, self.backward_time)
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """What `Network.profile` measured. It prints as a table, and iterates over its `layers`.
+
+    A block is listed only if it does work of its own, as `Concat` does. `total` includes copying
+    the input and output.
+    """
+
+    batch_size: int
+    layers: tuple[LayerProfile, ...]
+    total: LayerProfile
+
+    def __iter__(self) -> Iterator[LayerProfile]:
+        return iter(self.layers)
+
+    def __repr__(self) -> str:
+        title = f"batch of {self.batch_size}"
+        rows = [("", title, "forward µs", "GFLOP/s", "backward µs", "GFLOP/s", "")]
+        for row in (*self.layers, self.total):
+            forward = _cells(row.forward_time, row.forward_gflops)
+            backward = _cells(row.backward_time, row.backward_gflops)
+            rows.append((row.position, row.layer, *forward, *backward, row.remark))
+        return tabulate(rows, "<<>>>><")
+
+
+def _rate(count: int, seconds: float) -> float:
+    return count / seconds / 1e9 if seconds else 0.0
+
+
+def _cells(seconds: float, gflops: float) -> tuple[str, str]:
+    return f"{seconds * 1e6:,.1f}" if seconds else "", f"{gflops:.1f}" if gflops else ""
+
+
+def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Profile:
+    blueprint, rng = weights.blueprint, np.random.default_rng(0)
+    if x is None:
+        x = random_input(blueprint, batch_size, steps, rng)
+    samples, single = as_samples(blueprint, x)
+    if single or len(samples) < batch_size:
+        raise ShapeError(f"profile: x must be a batch of at least {batch_size} samples")
+    batch = read_batch(blueprint, samples[:batch_size], None, None)
+    inputs = dict(batch.ports)
+    tape, y = _execution.forwards(weights, batch, True, None)
+    batch.ports.update(inputs, y=y, dy=rng.standard_normal(y.shape).astype(y.dtype))
+    # Like a training step, this backward pass leaves out the gradient of the input.
+    plans = tape._passes.forward, tape._passes.backward_to_state
+    seconds, work = _measure(plans, batch)
+    remarks = _fusions(blueprint, plans[0])
+
+    def row(position: str, layer: str, places: list[str], remark: str) -> LayerProfile:
+        forward, backward = (sum(phase.get(place, 0.0) for place in places) for phase in seconds)
+        counts = [sum(phase[place] for place in places) for phase in work]
+        return LayerProfile(position, layer, forward, backward, counts[0], counts[1], remark)
+
+    busy = seconds[0] | seconds[1]
+    listed = {n.place: n for n in blueprint.nodes[1:] if not n.children or n.place in busy}
+    layers = (
+        row(node.position, brief(node.layer), [place], remarks.get(place, ""))
+        for place, node in listed.items()
+    )
+    return Profile(batch_size, tuple(layers), row("", "total", [*busy], ""))
+
+
+def _measure(
+    plans: tuple[Plan, ...], batch: Batch
+) -> tuple[list[dict[str, float]], list[Counter[str]]]:
+    """For each plan, the seconds and the floating-point operations of each place."""
+    sizes = {"batch": batch.size, "steps": batch.steps, "entries": batch.entries}
+    runs: list[list[list[float]]] = []
+    deadline = perf_counter() + _SECONDS
+    while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and perf_counter() < deadline):
+        runs.append([plan.native.time(batch.ports, *sizes.values()) for plan in plans])
+    seconds: list[dict[str, float]] = [{} for _ in plans]
+    work: list[Counter[str]] = [Counter() for _ in plans]
+    for index, plan in enumerate(plans):
+        medians = np.median([run[index] for run in runs], axis=0).tolist()
+        for step, median in zip(plan.instructions, medians, strict=True):
+            seconds[index][step.place] = seconds[index].get(step.place, 0.0) + median
+            work[index][step.place] += flops(step, sizes)
+    return seconds, work
+
+
+def _fusions(blueprint: Blueprint, forward: Plan) -> dict[str, str]:
+    """A remark for each product that applies an activation, and for that activation."""
+    fused = {
+        step.place
+        for step in forward.instructions
+        if step.operation != "activate"
+        and step.arguments.get("activation", NO_ACTIVATION) != NO_ACTIVATION
+    }
+    remarks, product = {}, None
+    for node in blueprint.nodes:
+        if node.place in fused:
+            product = node
+        elif product and isinstance(node.layer, _Activation):
+            remarks[product.place] = f"forward includes {type(node.layer).__name__}"
+            remarks[node.place] = f"forward fused into layer {product.position}"
+            product = None
+    return remarks
