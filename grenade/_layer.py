@@ -34,7 +34,7 @@ class Layer(Spellings):
 
     _weights: Weights | None = None
 
-    def output_shape(self, shape: ShapeLike) -> Shape:
+    def output_shape(self, shape: Any) -> Shape:  # a ShapeLike, which a CustomLayer may narrow
         """The shape of the output for one sample of `shape`. Raises `ShapeError` if it is unfit."""
         return self._output_shape(as_shape(shape))
 
@@ -207,7 +207,7 @@ class Layer(Spellings):
     def _ready(self) -> Weights:
         if self._weights is None:
             raise ValueError(
-                f"{self!r:.200} is only a description, with no weights yet:"
+                f"{' '.join(repr(self).split()):.200} is only a description, with no weights yet:"
                 " put it in a Network, or call its initialized(shape)"
             )
         return self._weights

@@ -22,6 +22,7 @@ from grenade._shapes import Shape, ShapeLike, as_shape, has_time, restarted, sho
 from grenade._summary import summarize
 from grenade._tensors import Tensors
 from grenade._types import Floats
+from grenade.layers._printing import written_out
 from grenade.layers._series import Series
 
 
@@ -50,9 +51,14 @@ class Network(Series):
             )
         if precision not in ("strict", "fast"):
             raise ValueError(f'precision must be "strict" or "fast", not {precision!r}')
-        self._assemble(*layers, _shape=restarted(as_shape(shape)))
+        self._assemble(*layers, _shape=self._input_shape(shape))
         weights = self._new_weights(self._shape, seed, as_float_type(dtype), precision)
         vars(self).update(vars(weights.blueprint.description), _weights=weights)
+
+    @staticmethod
+    def _input_shape(given: ShapeLike) -> Shape:
+        """The shape of one sample, from the constructor's first argument."""
+        return restarted(as_shape(given))
 
     @classmethod
     def _described(cls, shape: Shape, *layers: Layer) -> Self:
@@ -184,6 +190,20 @@ class Network(Series):
         """
         require_sizes(self, batch_size=batch_size, steps=steps)
         return profile(self._ready, batch_size, steps, x)
+
+    def __repr__(self) -> str:
+        if self._weights is None:
+            return written_out(self)
+        settings = {"dtype": self.dtype.name, "precision": self.precision}
+        unusual = {key: v for key, v in settings.items() if v not in ("float32", "strict")}
+        return written_out(self, self._weights.blueprint.root, **unusual)
+
+    def _repr_html_(self) -> str:
+        """Its graph, for a notebook. The class keeps MathJax away from users' text."""
+        from grenade._drawing import draw
+
+        style = "max-height: 50em; overflow: auto"
+        return f'<div class="tex2jax_ignore" style="{style}">{draw(self._ready.blueprint)}</div>'
 
     def _output_shape(self, shape: Shape) -> Shape:
         own = self._shape

@@ -6,6 +6,7 @@ from grenade._built_in import Sealed
 from grenade._errors import ShapeError
 from grenade._layer import Layer
 from grenade._shapes import Shape, as_shape, show
+from grenade.layers._printing import written_out
 
 MOST_NESTING = 64
 MOST_LAYERS = 100_000
@@ -38,6 +39,9 @@ class Block(Sealed, Layer):
                 f" layers; this one nests {nesting} deep and holds {count}"
             )
         vars(self).update(settings, _members=parts, _nesting=nesting, _layer_count=count)
+
+    def __repr__(self) -> str:
+        return written_out(self)
 
     def _part(self, index: int) -> Layer:
         """A part, with its share of the weights if this block has any."""

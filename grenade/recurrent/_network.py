@@ -12,7 +12,7 @@ from grenade._errors import ShapeError
 from grenade._layer import Layer
 from grenade._network import Network
 from grenade._optimizer import Optimizer
-from grenade._shapes import ShapeLike, as_shape, same_shape, show
+from grenade._shapes import Shape, ShapeLike, as_shape, same_shape, show
 from grenade._tensors import Tensors
 
 
@@ -31,9 +31,12 @@ class RecurrentNetwork(Network):
         dtype: DTypeLike = np.float32,
         precision: Literal["strict", "fast"] = "strict",
     ) -> None:
-        is_token = isinstance(step_shape, Sequence) and len(step_shape) == 0
-        shape = ("time", *(() if is_token else as_shape(step_shape)))
-        super().__init__(shape, *layers, seed=seed, dtype=dtype, precision=precision)
+        super().__init__(step_shape, *layers, seed=seed, dtype=dtype, precision=precision)
+
+    @staticmethod
+    def _input_shape(given: ShapeLike) -> Shape:
+        is_token = isinstance(given, Sequence) and len(given) == 0
+        return as_shape(("time", *(() if is_token else as_shape(given))))
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         (shape, *layers), keywords = super()._arguments()
