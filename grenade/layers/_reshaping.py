@@ -51,7 +51,7 @@ class Reshape(Sealed, _View):
         axes: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
         if axes.count(-1) > 1:
             raise ValueError(f"Reshape: only one size may be -1, not those of {axes}")
-        as_shape([1 if axis == -1 else axis for axis in axes])
+        as_shape(tuple(1 if axis == -1 else axis for axis in axes))
         vars(self)["shape"] = axes
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:

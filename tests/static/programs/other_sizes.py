@@ -1,0 +1,3 @@
+from typing import Final
+
+WIDTH: Final = 3

@@ -1,0 +1,167 @@
+"""The mypy plugin, run as users run it. One project and one cache serve every test here."""
+
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import grenade as g
+from grenade._built_in import BUILT_IN
+from tests.static.random_programs import random_program
+
+PACKAGE = Path(g.__file__).parent
+PROGRAMS = Path(__file__).parent / "programs"
+STORED = sorted(path.name for path in PROGRAMS.glob("must_*.py"))
+RANDOM_NETWORKS = 2 * int(os.environ.get("GRENADE_NETWORKS", "150"))
+MISMATCHED = "import grenade as g\n\ng.Network(3, g.BatchNorm(4))\n"
+
+
+class Project:
+    """A user's directory, with a copy of grenade beside it that tests may edit."""
+
+    def __init__(self, root):
+        self.source, self.package = root / "source", root / "library" / "grenade"
+        shutil.copytree(PROGRAMS, self.source)
+        shutil.copytree(PACKAGE, self.package)
+        self.write(
+            "pyproject.toml", '[tool.mypy]\nstrict = true\nplugins = ["grenade.mypy_plugin"]'
+        )
+
+    def write(self, name, text):
+        (self.source / name).write_text(text, encoding="utf-8")
+
+    def run(self, *arguments):
+        environment = os.environ | {"PYTHONPATH": str(self.package.parent), "PYTHONUTF8": "1"}
+        environment["PYRIGHT_PYTHON_IGNORE_WARNINGS"] = "1"  # or it looks for a newer release
+        options = {"capture_output": True, "encoding": "utf-8", "env": environment}
+        return subprocess.run([sys.executable, *arguments], cwd=self.source, **options)
+
+    def errors(self, *arguments):
+        """Each message by its file and line."""
+        result = self.run("-m", "mypy", "--show-traceback", *arguments)
+        assert result.returncode < 2, result.stdout + result.stderr
+        assert not result.stderr
+        found = re.findall(r"^(.+):(\d+): error: (.*)$", result.stdout, re.MULTILINE)
+        errors = {(name, int(line)): message for name, line, message in found}
+        assert len(errors) == len(found), "a line has two errors"
+        return errors
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return Project(tmp_path_factory.mktemp("project"))
+
+
+def marked_errors():
+    for name in STORED:
+        for number, line in enumerate((PROGRAMS / name).read_text("utf-8").splitlines(), start=1):
+            if "# E: " in line:
+                yield (name, number), line.partition("# E: ")[2]
+
+
+def test_stored_programs_with_cold_and_warm_caches(project):
+    expected = dict(marked_errors())
+    shutil.rmtree(project.source / ".mypy_cache", ignore_errors=True)
+    cold = project.errors(*STORED)
+    assert cold.keys() == expected.keys()
+    for place, message in cold.items():
+        assert expected[place] in message
+        assert message.endswith("  [shape]")
+    assert project.errors(*STORED) == cold
+    for name in STORED:  # now they are checked afresh, but what they import comes from the cache
+        project.write(name, (PROGRAMS / name).read_text("utf-8") + "# edited\n")
+    assert project.errors(*STORED) == cold
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_stored_programs_do_as_their_names_say_when_run(name, monkeypatch):
+    monkeypatch.syspath_prepend(PROGRAMS)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    module = __import__(name.removesuffix(".py"))
+    functions = [
+        function
+        for function in vars(module).values()
+        if inspect.isfunction(function) and function.__name__[0] != "_"
+        if function.__module__ == module.__name__
+    ]
+    assert functions
+    for function in functions:
+        if name.startswith("must_pass"):
+            function()
+        elif function.__name__ != "no_memory_would_hold_the_weights":
+            with pytest.raises(g.ShapeError):
+                function()
+    sys.modules.pop("sizes", None)  # one program alters it
+
+
+def test_the_plugin_and_the_constructor_agree_on_random_networks(project):
+    source, expected = random_program(RANDOM_NETWORKS)
+    assert 0.2 < len(expected) / RANDOM_NETWORKS < 0.8
+    assert all(re.search(rf"\b{kind}\(", source) for kind in BUILT_IN)
+    project.write("drawn.py", source)
+    found = {line: message for (_, line), message in project.errors("drawn.py").items()}
+    assert found == {line: f"{message}  [shape]" for line, message in expected.items()}
+
+
+def test_the_fix_is_a_note_and_no_code_is_run(project):
+    project.write("eager.py", 'open("ran", "w")\nWIDTH = 3')
+    project.write("model.py", f"import eager\n{MISMATCHED}open('ran', 'w')")
+    assert project.run("-m", "mypy", "model.py").stdout.splitlines()[:2] == [
+        "model.py:4: error: layer 0 (BatchNorm) expects 4 features, gets 3  [shape]",
+        "model.py:4: note: did you mean BatchNorm(3)?",
+    ]
+    assert not (project.source / "ran").exists()
+
+
+def test_a_changed_constant_reaches_the_cached_modules_that_use_it(project):
+    project.write("relay.py", "from constant import SIZE as SIZE")
+    project.write("user.py", "import relay\n" + MISMATCHED.replace("(3", "(relay.SIZE"))
+    for size, errors in [(4, 0), (30, 1), (4, 0)]:
+        project.write("constant.py", f"from typing import Final\nSIZE: Final[int] = {size}")
+        assert len(project.errors("user.py")) == errors
+
+
+def test_a_program_with_no_file(project):
+    assert list(project.errors("-c", MISMATCHED)) == [("<string>", 3)]
+
+
+NEW_LAYER = """
+__all__ += ["Repeat"]
+from grenade._built_in import built_in
+@built_in
+class Repeat(Layer):
+    times: int
+    def _output_shape(self, shape: tuple[int | str, ...]) -> tuple[int | str, ...]:
+        return (int(shape[0]) * self.times,)
+"""
+
+
+def test_a_new_layer_needs_no_edit_and_its_rule_is_never_stale(project):
+    exports = project.package / "__init__.py"
+    original = exports.read_text("utf-8")
+    project.write("new.py", MISMATCHED.replace("g.Batch", "g.Repeat(2), g.Batch"))
+
+    def check(rule):
+        exports.write_text(original + NEW_LAYER.replace("* self.times", rule), encoding="utf-8")
+        return project.run("-m", "mypy", "new.py")
+
+    try:
+        assert "expects 4 features, gets 6" in check("* self.times").stdout
+        assert check("+ 1").returncode == 0
+        broken = check("+ self.misspelt")  # a bug must not look like a sound network
+        assert "INTERNAL ERROR" in broken.stderr
+    finally:
+        exports.write_text(original, encoding="utf-8")
+
+
+def test_types_are_precise_under_pyright(project):
+    pytest.importorskip("pyright")
+    if not shutil.which("node"):
+        pytest.skip("pyright needs Node.js")
+    result = project.run("-m", "pyright", "--pythonpath", sys.executable, "must_pass_types.py")
+    assert result.returncode == 0, result.stdout + result.stderr
