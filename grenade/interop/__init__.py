@@ -1,0 +1,90 @@
+"""Networks to and from PyTorch, ONNX and Haskell's Grenade.
+
+PyTorch and ONNX are imported by the first call that needs them.
+"""
+
+import importlib.util
+import os
+from typing import TYPE_CHECKING, TypeVar
+
+from grenade._checking import checked
+from grenade._layer import Layer
+from grenade._network import Network
+from grenade._shapes import ShapeLike, as_shape
+from grenade.interop import _haskell
+
+if TYPE_CHECKING:
+    from torch import nn
+
+__all__ = ["from_torch", "load_haskell", "save_haskell", "to_onnx", "to_torch"]
+
+_Net = TypeVar("_Net", bound=Layer)
+
+
+def from_torch(module: "nn.Module", shape: ShapeLike) -> Network:
+    """A network with a copy of the module's weights and statistics, for samples of `shape`.
+
+    `module` is an `nn.Sequential`, which may nest, or one layer, or what `to_torch` returned. A
+    layer whose parameters all have `requires_grad` off becomes `Frozen`. The network is float64 if
+    the module is, and otherwise float32. A module or setting that no layer matches exactly raises
+    `ValueError`, which names it.
+    """
+    _require("torch", "from_torch")
+    from grenade.interop._torch.load import network_of
+
+    return network_of(module, as_shape(shape))
+
+
+@checked
+def to_torch(net: Layer) -> "nn.Module":
+    """A module in `eval` mode with a copy of the weights and statistics: (batch, *shape) in.
+
+    A network becomes an `nn.Sequential` with one module for each layer, from `torch.nn` wherever
+    that has one. A `CustomLayer` raises `ValueError`.
+    """
+    _require("torch", "to_torch")
+    from grenade.interop._torch.export import module_of
+
+    return module_of(net)
+
+
+@checked
+def to_onnx(net: Layer, path: str | os.PathLike[str]) -> None:
+    """Writes an ONNX model that computes `net.predict`, in the network's dtype.
+
+    Its "input" is (batch, *shape) and its "output" is (batch, *output shape); "batch" and "time"
+    are free axes. An input that only `Embedding` reads is int64. A `CustomLayer` raises
+    `ValueError`. Any earlier file is replaced in one step.
+    """
+    _require("onnx", "to_onnx")
+    from grenade.interop._onnx.export import write
+
+    write(net, path)
+
+
+@checked
+def load_haskell(net: _Net, path: str | os.PathLike[str]) -> _Net:
+    """A network like `net`, with the weights that Haskell's Grenade saved and no optimizer state.
+
+    The file has no architecture in it, so `net` supplies that. Its convolutions need `bias=False`,
+    and Grenade's LSTM is `PeepholeLSTM`. A file that does not fit raises `ValueError`, which names
+    the layer.
+    """
+    return _haskell.load(net, path)
+
+
+@checked
+def save_haskell(net: Layer, path: str | os.PathLike[str]) -> None:
+    """Writes the weights as Haskell's Grenade does, in float64, replacing any file in one step.
+
+    A layer with weights that Grenade cannot hold raises `ValueError`.
+    """
+    _haskell.save(net, path)
+
+
+def _require(package: str, function: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise ModuleNotFoundError(
+            f"{function} needs {package}, which is not installed: pip install {package}",
+            name=package,
+        )

@@ -1,0 +1,63 @@
+"""Collects the nodes and constants of an ONNX graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+from onnx import helper, numpy_helper
+
+from grenade._blueprint import Node
+from grenade._layer import Layer
+from grenade._types import Floats
+
+
+class Writer:
+    """Values are known by their names. Between layers, each has the batch as its first axis."""
+
+    def __init__(self, net: Layer) -> None:
+        self.dtype = net.dtype
+        self.element_type: int = helper.np_dtype_to_tensor_dtype(net.dtype)
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self._arrays = {**net.parameters, **net.buffers}
+
+    def emit(self, operator: str, *inputs: str, result: int = 0, **attributes: Any) -> str:
+        """Adds a node, and returns the name of its output number `result`."""
+        name = f"{operator}_{len(self.nodes)}"
+        outputs = [f"{name}:{index}" for index in range(result + 1)]
+        given = list(inputs)
+        while given and not given[-1]:
+            given.pop()
+        self.nodes.append(helper.make_node(operator, given, outputs, name, **attributes))
+        return outputs[-1]
+
+    def array(self, node: Node, name: str) -> Floats:
+        return self._arrays[node.key(name)]
+
+    def weights(self, node: Node, name: str, default: ArrayLike | None = None) -> str:
+        """A layer's array under its own key. If it has none: the default, or an absent input."""
+        array = self._arrays.get(node.key(name), default)
+        return "" if array is None else self.floats(array, node.key(name))
+
+    def floats(self, values: ArrayLike, name: str = "") -> str:
+        return self._constant(np.asarray(values, self.dtype), name)
+
+    def integers(self, values: int | Sequence[int]) -> str:
+        return self._constant(np.asarray(values, np.int64), "")
+
+    def _constant(self, array: np.ndarray, name: str) -> str:
+        name = name or f"constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array, name))
+        return name
+
+    def reshape(self, x: str, sizes: Sequence[int | str]) -> str:
+        """A size of 0, or "time", keeps the axis that is in that place."""
+        return self.emit("Reshape", x, self.integers([0 if s == "time" else int(s) for s in sizes]))
+
+    def transpose(self, x: str, *order: int) -> str:
+        return self.emit("Transpose", x, perm=order)
+
+    def cut(self, x: str, axes: list[int], starts: list[int], stops: list[int]) -> str:
+        return self.emit("Slice", x, *map(self.integers, (starts, stops, axes)))

@@ -1,0 +1,1 @@
+"""PyTorch modules: `export` makes them and `load` reads them. Importing either imports torch."""

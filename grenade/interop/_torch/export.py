@@ -1,0 +1,168 @@
+"""A network as a PyTorch module, layer by layer."""
+
+import torch
+from torch import nn
+
+import grenade as g
+from grenade._blueprint import Node
+from grenade._shapes import Shape, feature_axis, has_time
+from grenade._window import pair
+from grenade.interop._layers import index_readers
+from grenade.interop._torch import modules
+from grenade.layers._pooling import _Pool
+from grenade.layers._series import Series
+
+PLAIN: dict[type[g.Layer], type[nn.Module]] = {
+    g.Relu: nn.ReLU,
+    g.Tanh: nn.Tanh,
+    g.Logit: nn.Sigmoid,
+    g.Silu: nn.SiLU,
+    g.Sinusoid: modules.Sinusoid,
+    g.Trivial: nn.Identity,
+    g.LastStep: modules.LastStep,
+}
+"""The layers that have no settings."""
+
+_IMAGE_LAYERS = (g.Convolution, g.Deconvolution, g.Pad, g.Crop, _Pool)
+
+
+def module_of(net: g.Layer) -> nn.Module:
+    root, arrays = net._ready.blueprint.root, {**net.parameters, **net.buffers}
+    dtype, readers = getattr(torch, net.dtype.name), index_readers([root])
+
+    def convert(node: Node) -> nn.Module:
+        if node.children or isinstance(node.layer, Series):
+            return _block(node, *map(convert, node.children))
+        module = _leaf(node, gets_integers=node in readers).to(dtype)
+        for name, target in module.state_dict().items():
+            key = node.key(name.rpartition(".")[2].removesuffix("_l0"))
+            if not key.endswith("num_batches_tracked"):
+                target.copy_(torch.tensor(arrays[key]))
+        return module
+
+    with torch.random.fork_rng(devices=[]):  # New modules draw weights, which we then replace.
+        return convert(root).eval()
+
+
+def _block(node: Node, *parts: nn.Module) -> nn.Module:
+    match layer := node.layer:
+        case g.Concat():
+            return modules.Concat(*parts, dim=1 + feature_axis(layer.output_shape(node.shape)))
+        case g.Merge():
+            return modules.Merge(*parts)
+        case g.Residual():
+            return modules.Residual(*parts)
+        case g.Frozen():
+            return modules.Frozen(*parts)
+        case g.EachStep():
+            return modules.EachStep(*parts)
+        case g.Bidirectional():
+            return modules.Bidirectional(*parts, last=layer.last)
+    return nn.Sequential(*parts)
+
+
+def _leaf(node: Node, *, gets_integers: bool) -> nn.Module:
+    layer, shape, bias = node.layer, node.shape, "bias" in node.declarations
+    if type(layer) in PLAIN:
+        return PLAIN[type(layer)]()
+    if isinstance(layer, _IMAGE_LAYERS):
+        one_channel = [nn.Unflatten(1, (1, int(shape[0])))] if len(shape) == 2 else []
+        return _in_series([*one_channel, *_on_images(layer, bias)])
+    match layer:
+        case g.FullyConnected() | g.SparseLinear():
+            return nn.Linear(layer.inputs, layer.outputs, bias)
+        case g.LeakyRelu():
+            return nn.LeakyReLU(layer.negative_slope)
+        case g.Elu():
+            return nn.ELU(layer.alpha)
+        case g.Gelu():
+            return nn.GELU(layer.approximate)
+        case g.Softplus():
+            return nn.Softplus(layer.beta, layer.threshold)
+        case g.Softmax():
+            return nn.Softmax(-1)
+        case g.Dropout():
+            return nn.Dropout(layer.rate)
+        case g.Flatten() | g.Reshape():
+            return _reshape(shape, layer.output_shape(shape))
+        case g.Slice():
+            span = layer._span(shape)
+            return modules.Slice(span.start, span.stop, dim=1 + feature_axis(shape))
+        case g.LayerNorm():
+            return nn.LayerNorm(layer.features, layer.eps, layer.elementwise_affine, bias)
+        case g.BatchNorm():
+            first = nn.BatchNorm1d if len(shape) == 1 else nn.BatchNorm2d
+            kind = modules.LastAxisBatchNorm if feature_axis(shape) else first
+            return kind(layer.features, layer.eps, vars(layer)["momentum"], layer.affine)
+        case g.Embedding():
+            return (nn.Embedding if gets_integers else modules.Embedding)(
+                layer.count,
+                layer.size,
+                layer.padding_index,
+                layer.max_norm,
+                scale_grad_by_freq=layer.scale_by_frequency,
+                sparse=layer.sparse and not layer.scale_by_frequency,  # PyTorch cannot do both.
+            )
+    return _on_sequences(node)
+
+
+def _in_series(parts: list[nn.Module]) -> nn.Module:
+    return parts[0] if len(parts) == 1 else nn.Sequential(*parts)
+
+
+def _reshape(shape: Shape, wanted: Shape) -> nn.Module:
+    if len(wanted) == 1:
+        return nn.Flatten()
+    if len(shape) == 1 and has_time(shape):
+        return nn.Unflatten(1, (-1, *map(int, wanted[1:])))
+    first = 2 if has_time(shape) else 1
+    unflatten = nn.Unflatten(first, tuple(map(int, wanted[first - 1 :])))
+    return unflatten if len(shape) == first else nn.Sequential(nn.Flatten(first), unflatten)
+
+
+def _on_images(layer: g.Layer, bias: bool) -> list[nn.Module]:
+    match layer:
+        case g.Convolution():
+            sizes = layer.channels, layer.filters, layer.kernel, layer.stride
+            padding = 0 if layer.padding == "valid" else layer.padding
+            return [nn.Conv2d(*sizes, padding, layer.dilation, layer.groups, bias)]
+        case g.Deconvolution():
+            sizes = layer.channels, layer.filters, layer.kernel, layer.stride
+            down, across = layer._sliders
+            paddings = (down.before, across.before), pair(layer.output_padding)
+            module = nn.ConvTranspose2d(*sizes, *paddings, layer.groups, bias, layer.dilation)
+            # PyTorch's has no "same", under which an even kernel loses more at the end.
+            crop = (0, across.before - across.after, 0, down.before - down.after)
+            return [module, nn.ZeroPad2d(crop)] if any(crop) else [module]
+        case g.Pooling():
+            window = layer.kernel, layer.stride, layer.padding
+            return [nn.MaxPool2d(*window, layer.dilation, ceil_mode=layer.ceil_mode)]
+        case g.AveragePooling():
+            window = layer.kernel, layer.stride, layer.padding
+            return [nn.AvgPool2d(*window, count_include_pad=layer.count_include_pad)]
+        case g.Pad():
+            return [nn.ZeroPad2d((layer.left, layer.right, layer.top, layer.bottom))]
+        case g.Crop():
+            return [nn.ZeroPad2d((-layer.left, -layer.right, -layer.top, -layer.bottom))]
+    return [nn.AdaptiveAvgPool2d(1)]
+
+
+def _on_sequences(node: Node) -> nn.Module:
+    match layer := node.layer:
+        case g.Convolution1D():
+            sizes = layer.channels, layer.filters, layer.kernel, layer.stride
+            bias = "bias" in node.declarations
+            module = modules.Convolution1D(*sizes, 0, layer.dilation, layer.groups, bias)
+            module.margins = layer._slider.before, layer._slider.after
+            return module
+        case g.PeepholeLSTM():
+            return modules.PeepholeLSTM(layer.inputs, layer.outputs, layer.bias)
+        case g.BasicRecurrent(activation=None):
+            return modules.LinearRecurrent(layer.inputs, layer.outputs, layer.bias)
+        case g.BasicRecurrent(activation=str() as activation):
+            rnn = nn.RNN(layer.inputs, layer.outputs, 1, activation, layer.bias, batch_first=True)
+            return modules.Outputs(rnn)
+        case g.LSTM() | g.GRU():
+            kind = nn.LSTM if isinstance(layer, g.LSTM) else nn.GRU
+            return modules.Outputs(kind(layer.inputs, layer.outputs, 1, layer.bias, True))
+    raise ValueError(f"{node.place} has no PyTorch module: only built-in layers have")

@@ -1,0 +1,143 @@
+"""A PyTorch module as a network: containers, recurrent stacks and weights."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+import grenade as g
+from grenade._shapes import Shape, as_shape, feature_axis
+from grenade._types import FLOAT32, FLOAT64, FloatType
+from grenade.interop._layers import both_ways, holding, in_series, reshaping
+from grenade.interop._torch import modules
+from grenade.interop._torch.load_layers import Translation, UnsupportedError, cell, translate
+
+_BLOCKS = {modules.Residual: g.Residual, modules.Frozen: g.Frozen, modules.EachStep: g.EachStep}
+_RECURRENT = nn.LSTM, nn.GRU, nn.RNN
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a module is, and what it gets."""
+
+    name: str
+    shape: Shape
+    dtype: FloatType
+    frozen: bool = False
+
+    def within(self, name: object, **changes: Any) -> "_Place":
+        return replace(self, name=f"{self.name}.{name}".lstrip("."), **changes)
+
+
+def network_of(module: nn.Module, shape: Shape) -> g.Network:
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"from_torch: module must be a torch.nn.Module, not {module!r:.80}")
+    arrays = *module.parameters(), *module.buffers()
+    dtype = FLOAT64 if any(array.dtype == torch.float64 for array in arrays) else FLOAT32
+    layer = _convert(module, _Place("", shape, dtype))
+    layers = layer.layers if isinstance(layer, g.Sequential) else [layer]
+    return g.Network(shape, *layers, dtype=dtype)
+
+
+def _convert(module: nn.Module, place: _Place) -> g.Layer:
+    """Names the innermost module at fault in any error."""
+    kind = type(module).__name__
+    subject = f"module {place.name} ({kind})" if place.name else kind
+    try:
+        if module._forward_hooks or module._forward_pre_hooks:
+            raise UnsupportedError("it has forward hooks, which may change what it computes")
+        layer = _block(module, place) or _leaf(module, place)
+        layer.output_shape(place.shape)
+    except UnsupportedError as error:
+        raise ValueError(f"{subject} cannot be converted: {error}") from None
+    except g.ShapeError as error:
+        if not hasattr(error, "__notes__"):
+            error.position = ".".join(filter(None, (place.name, error.position)))
+            error.add_note(f"while converting {subject}")
+        raise
+    return layer
+
+
+def _block(module: nn.Module, place: _Place) -> g.Layer | None:
+    kind = type(module)
+    if isinstance(module, nn.Sequential) and kind.forward is nn.Sequential.forward:
+        layers, shape = [], place.shape
+        for name, part in module._modules.items():  # named_children would skip a repeated one
+            if isinstance(part, _RECURRENT) and not part.batch_first:
+                raise UnsupportedError(f"its {type(part).__name__} needs batch_first=True")
+            assert part is not None
+            layers.append(_convert(part, place.within(name, shape=shape)))
+            shape = as_shape(layers[-1].output_shape(shape))
+        return g.Sequential(*layers)
+    match module:
+        case modules.Concat() | modules.Merge():
+            parts = enumerate(module.branches)
+            branches = [_convert(part, place.within(f"branches.{i}")) for i, part in parts]
+            if isinstance(module, modules.Merge):
+                return g.Merge(*branches)
+            if module.dim != 1 + feature_axis(branches[0].output_shape(place.shape)):
+                raise UnsupportedError(f"dim={module.dim} is not the feature axis")
+            return g.Concat(*branches)
+        case modules.Residual() | modules.Frozen() | modules.EachStep():
+            shape = place.shape[1:] if kind is modules.EachStep else place.shape
+            inner = place.within(
+                "block", shape=shape, frozen=place.frozen or kind is modules.Frozen
+            )
+            return _BLOCKS[type(module)](_convert(module.block, inner))
+        case modules.Outputs():
+            return _convert(module.block, place.within("block"))
+        case modules.Bidirectional():
+            ahead = _convert(module.ahead, place.within("ahead"))
+            behind = _convert(module.behind, place.within("behind"))
+            return both_ways(ahead, behind, last=module.last)
+    return None
+
+
+def _leaf(module: Any, place: _Place) -> g.Layer:
+    if type(module) in _RECURRENT:
+        layer = _stack(module, place)
+    else:
+        layer = _reshaped(module, translate(module, place.shape), place)
+    learns = {parameter.requires_grad for parameter in module.parameters()}
+    return g.Frozen(layer) if learns == {False} and not place.frozen else layer
+
+
+def _reshaped(module: nn.Module, translation: Translation, place: _Place) -> g.Layer:
+    layer, given = translation.layer, translation.reads or place.shape
+    found = layer.output_shape(given)
+    layer = _with_weights(layer, module, replace(place, shape=given))
+    after = reshaping(found, translation.returns(found))
+    return in_series([*reshaping(place.shape, given), layer, *after])
+
+
+def _stack(module: nn.RNNBase, place: _Place) -> g.Layer:
+    if module.proj_size:
+        raise UnsupportedError("proj_size must be 0")
+    layers: list[g.Layer] = []
+    for depth in range(module.num_layers):
+        if depth and module.dropout:
+            layers.append(g.Dropout(module.dropout))
+        inputs = module.hidden_size * (1 + module.bidirectional) if depth else module.input_size
+        directions = [
+            _with_weights(cell(module, inputs), module, place, f"_l{depth}{suffix}")
+            for suffix in ("", "_reverse")[: 1 + module.bidirectional]
+        ]
+        ahead, behind = directions[0], directions[-1]
+        layers.append(both_ways(ahead, behind, last=False) if module.bidirectional else ahead)
+        place = replace(place, shape=layers[-1].output_shape(place.shape))
+    return in_series(layers)
+
+
+def _with_weights(layer: g.Layer, module: nn.Module, place: _Place, suffix: str = "") -> g.Layer:
+    layer.output_shape(place.shape)
+    arrays = {}
+    for name, declared in layer._declare(place.shape).items():
+        if declared.role != "state":
+            tensor = getattr(module, name + suffix)
+            if tensor is None or tensor.is_meta or not tensor.is_floating_point():
+                raise UnsupportedError(f"its {name + suffix} holds no real numbers")
+            values = tensor.detach().to("cpu", getattr(torch, place.dtype.name))
+            arrays[name] = np.reshape(values.numpy(), declared.shape)
+    return holding(layer, place.shape, place.dtype, arrays) if arrays else layer

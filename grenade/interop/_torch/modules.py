@@ -1,0 +1,143 @@
+"""The layers that torch.nn lacks. Pickles of modules name these classes, so they must stay here."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+
+class Concat(nn.Module):
+    def __init__(self, *branches: nn.Module, dim: int) -> None:
+        super().__init__()
+        self.branches, self.dim = nn.ModuleList(branches), dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([branch(x) for branch in self.branches], self.dim)
+
+
+class Merge(nn.Module):
+    def __init__(self, *branches: nn.Module) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList(branches)
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, *others = [branch(x) for branch in self.branches]
+        total: Tensor = sum(others, first)
+        return total
+
+
+class _Wrapper(nn.Module):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.block(x)
+        return y
+
+
+class Residual(_Wrapper):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class Frozen(_Wrapper):
+    def __init__(self, block: nn.Module) -> None:
+        super().__init__(block.requires_grad_(False).eval())
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+
+class EachStep(_Wrapper):
+    def forward(self, x: Tensor) -> Tensor:
+        y = super().forward(x.flatten(0, 1))
+        return y.reshape(*x.shape[:2], *y.shape[1:])
+
+
+class Outputs(_Wrapper):
+    """An nn.LSTM, nn.GRU or nn.RNN that returns its outputs without its final state."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x)[0]
+
+
+class Bidirectional(nn.Module):
+    def __init__(self, ahead: nn.Module, behind: nn.Module, *, last: bool) -> None:
+        super().__init__()
+        self.ahead, self.behind, self.last = ahead, behind, last
+
+    def forward(self, x: Tensor) -> Tensor:
+        ahead, behind = self.ahead(x), self.behind(x.flip(1))
+        halves = [ahead[:, -1], behind[:, -1]] if self.last else [ahead, behind.flip(1)]
+        return torch.cat(halves, -1)
+
+
+class LastStep(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, -1]
+
+
+class Sinusoid(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.sin()
+
+
+class Slice(nn.Module):
+    def __init__(self, start: int, stop: int, *, dim: int) -> None:
+        super().__init__()
+        self.start, self.stop, self.dim = start, stop, dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.narrow(self.dim, self.start, self.stop - self.start)
+
+
+class Embedding(nn.Embedding):
+    """It also takes whole-valued floats."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.long())
+
+
+class LastAxisBatchNorm(nn.BatchNorm1d):
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.flatten(0, -2)).reshape(input.shape)
+
+
+class Convolution1D(nn.Conv1d):
+    """Over (batch, steps, channels), with `margins` of zeros before and after the steps."""
+
+    margins = (0, 0)
+
+    def forward(self, input: Tensor) -> Tensor:
+        padded = nn.functional.pad(input.transpose(1, 2), self.margins)
+        return super().forward(padded).transpose(1, 2)
+
+
+class LinearRecurrent(nn.RNNCell):
+    """`BasicRecurrent` with no activation, over (batch, steps, inputs)."""
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        hidden, outputs = input.new_zeros(len(input), self.hidden_size) if hx is None else hx, []
+        for step in nn.functional.linear(input, self.weight_ih, self.bias_ih).unbind(1):
+            hidden = step + nn.functional.linear(hidden, self.weight_hh, self.bias_hh)
+            outputs.append(hidden)
+        return torch.stack(outputs, 1)
+
+
+class PeepholeLSTM(nn.Module):
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
+        super().__init__()
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        self.weight_ih = nn.Parameter(torch.zeros(4 * hidden_size, input_size))
+        self.weight_hh = nn.Parameter(torch.zeros(3 * hidden_size, hidden_size))
+        self.bias_ih = nn.Parameter(torch.zeros(4 * hidden_size)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        cell, outputs = x.new_zeros(len(x), self.hidden_size), []
+        for step in nn.functional.linear(x, self.weight_ih, self.bias_ih).unbind(1):
+            gates, candidate = step.tensor_split([3 * self.hidden_size], 1)
+            forget, admit, show = (gates + cell @ self.weight_hh.T).sigmoid().chunk(3, 1)
+            cell = forget * cell + admit * candidate.tanh()
+            outputs.append(show * cell)
+        return torch.stack(outputs, 1)
