@@ -86,10 +86,14 @@ def _read_weights(
         raise ShapeError(
             f"the weights have shape {weights.shape}, which is not how the output's {shape} begins"
         )
+    check_weights(weights)
+    return weights
+
+
+def check_weights(weights: NDArray[Any]) -> None:
     wrong = weights[~(weights >= 0) | np.isinf(weights)]
     if wrong.size:
         raise ValueError(f"weights must be finite and not negative; one is {wrong[0]}")
-    return weights
 
 
 def _call_loss(ports: Ports, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
