@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+import grenade as g
+
+X = np.random.default_rng(0).normal(size=(6, 2))
+
+
+def fresh():
+    return g.Trainer(g.Network(2, g.FullyConnected(2, 2), seed=0), g.Adam(0.1), g.Huber())
+
+
+def scripted(name, values):
+    def record(trainer, history):
+        history.setdefault(name, []).append(values[len(history["loss"]) - 1])
+
+    return record
+
+
+def test_every_callback_sees_every_epoch_and_only_true_stops():
+    seen = []
+    callbacks = [
+        lambda trainer, history: np.bool_(trainer.steps == 3),
+        lambda trainer, history: seen.append(len(history["loss"])),
+        lambda trainer, history: history["loss"][-1],
+    ]
+    fresh().fit(X, X, epochs=9, callbacks=callbacks)
+    assert seen == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "options", "epochs", "best"),
+    [
+        ("validation_loss", [3, 2, 2, 4, 0], {}, 4, 2),
+        ("validation_loss", [3, 4, 2, 4, 1, 5], {}, 6, 5),  # the epochs run out
+        ("validation_loss", [3, 2, 1], {}, 3, 3),
+        ("validation_loss", [3, np.nan, np.nan, 0], {}, 3, 1),
+        ("validation_loss", [3, 2.9, 2.8, 0], {"min_delta": 0.5}, 3, 1),
+        ("own_score", [1, 3, 2, 2, 9], {"monitor": "own_score"}, 4, 2),
+    ],
+)
+def test_early_stopping_leaves_the_best_epoch_in_place(name, values, options, epochs, best):
+    expected, stopping = fresh(), g.EarlyStopping(2, **options)
+    expected.fit(X, X, epochs=best)
+    for trainer in fresh(), fresh():  # the callback can be used again
+        history = trainer.fit(
+            X, X, epochs=len(values), callbacks=[scripted(name, values), stopping]
+        )
+        assert (len(history["loss"]), trainer.steps) == (epochs, best)
+        assert trainer.network.parameters == expected.network.parameters
+        assert trainer.network.optimizer_state == expected.network.optimizer_state
+
+
+def test_early_stopping_watches_the_training_loss_if_there_is_no_other():
+    trainer = g.Trainer(fresh().network, g.SGD(0), g.Huber())
+    history = trainer.fit(X, X, epochs=9, shuffle=False, callbacks=[g.EarlyStopping(3)])
+    assert len(history["loss"]) == 4
+    with pytest.raises(ValueError, match=r"monitors 'accuracy'; the history has \['loss'\]"):
+        trainer.fit(X, X, callbacks=[g.EarlyStopping(3, monitor="accuracy")])
+
+
+def test_a_checkpoint_follows_each_epoch_and_ends_as_the_trainer_does(tmp_path):
+    path, saved = tmp_path / "new" / "folder" / "model", []
+    callbacks = [
+        scripted("validation_loss", [2, 1, 3, 3]),
+        g.Checkpoint(path),
+        lambda trainer, history: saved.append(g.load(path).steps),
+        g.EarlyStopping(2),
+    ]
+    trainer = fresh()
+    trainer.fit(X, X, epochs=4, callbacks=callbacks)
+    assert saved == [1, 2, 3, 4]
+    assert g.Trainer.load(path).fit(X, X) == trainer.fit(X, X)
