@@ -65,7 +65,8 @@ class Checkpoint:
     """Saves the trainer to `path` after each epoch, for `Trainer.load` to resume from.
 
     The file is replaced whole or not at all. When `fit` returns it holds the trainer as `fit`
-    leaves it: after `EarlyStopping`, at the best epoch. Missing folders are made.
+    leaves it: after `EarlyStopping`, at the best epoch. Missing folders are made. Of several
+    ranks, only the first saves.
     """
 
     @checked
@@ -74,8 +75,9 @@ class Checkpoint:
         self._saved_steps: int | None = None
 
     def __call__(self, trainer: "Trainer", history: History) -> None:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        trainer.save(self._path)
+        if trainer._team.rank == 0:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            trainer.save(self._path)
         self._saved_steps = trainer.steps
 
 

@@ -12,6 +12,7 @@ from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
 from grenade._loss import NativeLoss
 from grenade._losses import CrossEntropy
+from grenade._objective import check_weights
 from grenade._runtime import native
 from grenade._sparse import Sparse
 from grenade._stepper import Stepper
@@ -49,6 +50,8 @@ class Examples:
         for name, array in arrays.items():
             if array.shape[:1] != (self.count,):
                 raise ShapeError(f"x has {self.count} samples, but {name} has shape {array.shape}")
+        if sample_weight is not None:
+            check_weights(arrays["sample_weight"])
         if lengths is not None:
             arrays["lengths"] = read_lengths(blueprint, arrays["lengths"], self.count, self.steps)
         self._state = None
@@ -79,18 +82,13 @@ class Examples:
             batch["state"] = {name: array[rows] for name, array in self._state.items()}
         return batch
 
-    def batches(self, size: int, order: Integers) -> Iterator[Arguments]:
-        """The samples in `order`, `size` at a time. A batch is overwritten by those after it."""
-        whole = 0
-        if self._state is None and "x" in self._dtypes:
-            whole = len(order) - len(order) % size
-            yield from self._gathered(size, order[:whole])
-        for start in range(whole, len(order), size):
-            yield self[order[start : start + size]]
+    def batches(self, table: Integers) -> Iterator[Arguments]:
+        """A batch for each row of sample numbers. It may be overwritten by those after it."""
+        if table.size and self._state is None and "x" in self._dtypes:
+            return self._gathered(table.shape[1], table.ravel())
+        return (self[rows] for rows in table)
 
     def _gathered(self, size: int, order: Integers) -> Iterator[Arguments]:
-        if not len(order):
-            return
         sample_bytes = sum(a[:1].size * self._dtypes[n].itemsize for n, a in self._columns.items())
         count = min(max(_GATHERED_BYTES // (size * sample_bytes), 1) * size, len(order))
         buffers = {

@@ -1,6 +1,6 @@
 """The loop over epochs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +9,7 @@ from grenade._callbacks import Callback, conclude
 from grenade._examples import Arguments, Examples
 from grenade._history import History
 from grenade._progress import Progress, is_watched
-from grenade._scoring import Mean, Scorer
+from grenade._scoring import Mean, Tally
 from grenade._sources import Source
 
 if TYPE_CHECKING:
@@ -29,12 +29,17 @@ def run_epochs(
     for callback in callbacks:
         if isinstance(callback, type) or not callable(callback):
             raise TypeError(f"fit: a callback is a function f(trainer, history), not {callback!r}")
+    team = trainer._team
+    team.require_same(
+        "the start of fit", length_of_x=training.count, batch_size=batch_size, shuffle=shuffle
+    )
     names = ("loss", "validation_loss", "validation_score") if validation else ("loss",)
     history = History({name: [] for name in names})
     if not epochs:
         return history
     count = -(-training.count // batch_size) if isinstance(training, Examples) else training.count
-    bar = Progress(epochs, count) if progress or (progress is None and is_watched()) else None
+    is_shown = team.rank == 0 and (is_watched() if progress is None else progress)
+    bar = Progress(epochs, count) if is_shown else None
     try:
         for epoch in range(epochs):
             if bar:
@@ -46,23 +51,41 @@ def run_epochs(
             if bar:
                 bar.end_epoch(history)
             answers = [callback(trainer, history) for callback in callbacks]
-            if any(answer is True or answer is np.True_ for answer in answers):
+            stops = any(answer is True or answer is np.True_ for answer in answers)
+            if any(team.gather("the end of an epoch", stops)):
                 break
         conclude(callbacks, trainer, history)
     finally:
         if bar:
             bar.close()
+    team.gather("the end of fit", None)  # by which time any checkpoint is on the disk
     return history
 
 
-def _batches(trainer: "Trainer", source: Source, size: int, shuffle: bool) -> Iterable[Arguments]:
+def _batches(trainer: "Trainer", source: Source, size: int, shuffle: bool) -> Iterator[Arguments]:
+    """This rank's part of each batch of an epoch."""
+    team = trainer._team
     if not isinstance(source, Examples):
-        return source
+        yield from source if team.size == 1 else (_shard(trainer, batch) for batch in source)
+        return
     order = np.arange(source.count)
     if shuffle:
         # The seed and the step count are all that a saved trainer needs to shuffle alike.
         np.random.default_rng([trainer._seed, trainer.steps]).shuffle(order)
-    return source.batches(size, order)
+    whole = len(order) - len(order) % size
+    for table in order[:whole].reshape(-1, size), order[None, whole:]:
+        if table.size:
+            yield from source.batches(table[:, team.share(table.shape[1])])
+
+
+def _shard(trainer: "Trainer", batch: Arguments) -> Arguments:
+    given, own = batch.get("state"), trainer.state
+    # `trainer.state` is of this rank's shard already.
+    kept = (
+        {"state": given} if own is not None and getattr(given, "_flat", None) is own._flat else {}
+    )
+    examples = Examples(trainer._stepper, **batch | dict.fromkeys(kept))
+    return examples[trainer._team.share(examples.count)] | kept
 
 
 def _train(trainer: "Trainer", batches: Iterable[Arguments], bar: Progress | None) -> float:
@@ -75,11 +98,11 @@ def _train(trainer: "Trainer", batches: Iterable[Arguments], bar: Progress | Non
 
 
 def _validate(trainer: "Trainer", source: Source) -> tuple[float, float]:
-    stepper = trainer._stepper
-    scorer = Scorer(stepper, trainer._lock)
-    if isinstance(source, Examples):
-        scorer.add(source)
-    else:
-        for batch in source:
-            scorer.add(Examples(stepper, **batch))
-    return scorer.loss.value, scorer.score
+    stepper, team, own = trainer._stepper, trainer._team, Tally()
+    parts = [source] if isinstance(source, Examples) else (Examples(stepper, **b) for b in source)
+    for examples in parts:
+        own.add(stepper, trainer._lock, examples, team.share(examples.count))
+    tally, *others = team.gather("validation", own)
+    for other in others:
+        tally.merge(other)
+    return tally.loss.value, tally.score

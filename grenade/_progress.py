@@ -24,7 +24,7 @@ class Progress:
         if _in_notebook() and find_spec("ipywidgets"):
             from tqdm.auto import tqdm
         else:
-            from tqdm import tqdm  # type: ignore[assignment]
+            from tqdm import tqdm
         # Its monitor is a thread that would outlive the call.
         bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
         total = batches and epochs * batches

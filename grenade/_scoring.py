@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grenade import _execution
-from grenade._arrays import as_numbers
 from grenade._errors import ShapeError
-from grenade._examples import Examples
+from grenade._examples import Arguments, Examples
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._shapes import Shape, feature_axis
 from grenade._stepper import Stepper
@@ -45,6 +44,13 @@ class _Determination:
         error = np.where(weights > 0, output - target, 0)
         self._sums += [(weights * term).sum(0) for term in (1, offset, offset**2, error**2)]
 
+    def merge(self, other: "_Determination") -> None:
+        self._origin = np.where(self._sums[0] > 0, self._origin, other._origin)
+        weight, offsets, squares, errors = other._sums
+        gap = other._origin - self._origin
+        squares = squares + 2 * gap * offsets + gap**2 * weight
+        self._sums += [weight, offsets + gap * weight, squares, errors]
+
     @property
     def value(self) -> float:
         weight, offsets, squares, errors = self._sums[:, self._sums[0] > 0]
@@ -54,11 +60,10 @@ class _Determination:
         return float(1 - unexplained.mean())
 
 
-class Scorer:
+class Tally:
     """Adds up the loss and the score, with one forward pass for both."""
 
-    def __init__(self, stepper: Stepper, lock: AbstractContextManager[object]) -> None:
-        self._stepper, self._lock = stepper, lock
+    def __init__(self) -> None:
         self.loss = Mean()
         self._accuracy = Mean()
         self._determination: _Determination | None = None
@@ -78,24 +83,34 @@ class Scorer:
             raise ValueError("there is nothing to score: no sample or step has any weight")
         return self.score
 
-    def add(self, examples: Examples) -> None:
-        size = _execution.chunk_size(self._stepper.weights.blueprint, examples.steps)
-        for start in range(0, examples.count, size):
-            self._add_batch(**examples[start : start + size])
+    def merge(self, other: "Tally") -> None:
+        for ours, theirs in (self.loss, other.loss), (self._accuracy, other._accuracy):
+            ours.add(theirs.value, theirs.weight)
+        if self._determination and other._determination:
+            self._determination.merge(other._determination)
+        self._determination = self._determination or other._determination
 
-    def _add_batch(
-        self, x: Any, y: Any, sample_weight: Any = None, lengths: Any = None, state: Any = None
+    def add(
+        self, stepper: Stepper, lock: AbstractContextManager[Any], examples: Examples, rows: slice
     ) -> None:
-        weights = self._stepper.weights
-        blueprint = weights.blueprint
-        batch, objective = self._stepper.read(x, y, sample_weight, lengths, state)
-        with self._lock:
-            self.loss.add(*_execution.evaluate(weights, batch, objective))
+        """`lock` keeps the weights still."""
+        size = _execution.chunk_size(stepper.weights.blueprint, examples.steps)
+        for start in range(rows.start, rows.stop, size):
+            with lock:
+                self._add_batch(stepper, examples[start : min(start + size, rows.stop)])
+
+    def _add_batch(self, stepper: Stepper, given: Arguments) -> None:
+        blueprint = stepper.weights.blueprint
+        y, sample_weight = given["y"], given.get("sample_weight")
+        batch, objective = stepper.read(
+            given["x"], y, sample_weight, given.get("lengths"), given.get("state")
+        )
+        self.loss.add(*_execution.evaluate(stepper.weights, batch, objective))
         output = batch.ports["y"].reshape(batch.shape_of(blueprint, blueprint.output_shape))
         importance = _importance(output, sample_weight, batch.ports.get("y:lengths"))
         loss = objective.joined_to(blueprint)[1].loss
         with np.errstate(all="ignore"):  # padding may hold anything
-            self._compare(loss, output, as_numbers(y, "y"), importance, blueprint.output_shape)
+            self._compare(loss, output, y, importance, blueprint.output_shape)
 
     def _compare(
         self, loss: object, output: Floats, target: NDArray[Any], weights: Floats, sample: Shape

@@ -12,6 +12,7 @@ from grenade import _execution
 from grenade._batch import Data, State
 from grenade._callbacks import Callback
 from grenade._checking import checked, require_positive, require_sizes
+from grenade._distributed import Communicator, stepper_for, team_for
 from grenade._examples import Examples
 from grenade._fitting import run_epochs
 from grenade._history import History
@@ -19,9 +20,8 @@ from grenade._loss import LossFunction
 from grenade._network import Network
 from grenade._optimizer import Optimizer
 from grenade._saving import Snapshot, UserLayers, load_trainer, save_trainer
-from grenade._scoring import Scorer
+from grenade._scoring import Tally
 from grenade._sources import training_source, validation_source
-from grenade._stepper import Stepper
 from grenade._tensors import Tensors
 from grenade._types import Floats
 from grenade._weights import SEED, as_seed
@@ -33,6 +33,9 @@ class Trainer:
     `clip_norm` scales each step's whole gradient down to that norm. `seed` decides dropout and
     shuffling, and defaults to the network's. After an error or Ctrl-C the trainer is at its last
     whole step, and can go on.
+
+    With an mpi4py `communicator`, its ranks train rank 0's network together. Every rank passes the
+    same data to `fit`, or its own shard to `step`; an error on one is raised on all.
     """
 
     @checked
@@ -44,6 +47,7 @@ class Trainer:
         *,
         clip_norm: float | None = None,
         seed: int | None = None,
+        communicator: Communicator | None = None,
     ) -> None:
         if isinstance(loss, type):
             raise TypeError(f"Trainer: loss must be a loss; did you mean {loss.__name__}()?")
@@ -52,7 +56,10 @@ class Trainer:
         self._lock = threading.RLock()  # held while the weights are read or written
         self._stepping = False
         self._optimizer, self._loss, self._clip_norm = optimizer, loss, clip_norm
-        self._seed = network._seed if seed is None else as_seed(seed)
+        self._team = team_for(communicator)
+        with self._team.together():
+            own_seed = network._seed if seed is None else as_seed(seed)
+            self._seed = self._team.gather("a new trainer", own_seed)[0]
         self.network = network
 
     @property
@@ -67,12 +74,15 @@ class Trainer:
     def network(self, network: Network) -> None:
         if not isinstance(network, Network):
             raise TypeError(f"Trainer: network must be a Network, not {type(network).__name__}")
-        stepper = Stepper(network._ready, self._optimizer, self._loss, self._clip_norm, self._seed)
+        settings = self._optimizer, self._loss, self._clip_norm, self._seed
+        with self._team.together():
+            stepper = stepper_for(self._team, network._ready, *settings)
+            network_seed = self._team.gather("a network's seed", network._seed)[0]
         with self._lock:
             if self._stepping:
                 raise RuntimeError("the network cannot be replaced in the middle of a step")
             self._description = network._altered(_weights=None, _bound={})
-            self._network_seed, self._stepper = network._seed, stepper
+            self._network_seed, self._stepper = network_seed, stepper
             self._loaded_state: Tensors | None = None
 
     @property
@@ -148,11 +158,12 @@ class Trainer:
         require_sizes(self, least=0, epochs=epochs)
         require_sizes(self, batch_size=batch_size)
         arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
-        training = training_source(self._stepper, arguments, epochs)
-        held_out = validation_source(self._stepper, validation, epochs)
-        return run_epochs(
-            self, training, held_out, epochs, batch_size, shuffle, list(callbacks), progress
-        )
+        with self._team.together():
+            training = training_source(self._stepper, arguments, epochs)
+            held_out = validation_source(self._stepper, validation, epochs)
+            return run_epochs(
+                self, training, held_out, epochs, batch_size, shuffle, list(callbacks), progress
+            )
 
     def score(
         self,
@@ -167,9 +178,10 @@ class Trainer:
 
         R² is 1 - Σ(output - y)² / Σ(y - mean y)², averaged over the output's features.
         """
-        scorer = Scorer(self._stepper, self._lock)
-        scorer.add(Examples(self._stepper, x, y, sample_weight, lengths, state))
-        return scorer.required_score()
+        examples = Examples(self._stepper, x, y, sample_weight, lengths, state)
+        tally = Tally()
+        tally.add(self._stepper, self._lock, examples, slice(0, examples.count))
+        return tally.required_score()
 
     def predict(
         self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None
@@ -195,6 +207,7 @@ class Trainer:
         optimizer: Optimizer | None = None,
         loss: LossFunction | None = None,
         layers: UserLayers = (),
+        communicator: Communicator | None = None,
     ) -> Self:
         """The trainer in a file from `Trainer.save` or `Checkpoint`.
 
@@ -202,8 +215,10 @@ class Trainer:
         function, the `loss` if it is yours, and the class of each `CustomLayer` in `layers`. An
         `optimizer` or `loss` also takes the place of a saved one.
         """
+        with team_for(communicator).together():
+            snapshot = load_trainer(path, optimizer, loss, layers)
         trainer = cls.__new__(cls)
-        trainer.__setstate__(load_trainer(path, optimizer, loss, layers))
+        trainer._resume(snapshot, communicator)
         return trainer
 
     def __getstate__(self) -> Snapshot:
@@ -212,6 +227,18 @@ class Trainer:
             return Snapshot(self.network, *settings, self.state)
 
     def __setstate__(self, snapshot: Snapshot) -> None:
+        self._resume(snapshot, None)
+
+    def _resume(self, snapshot: Snapshot, communicator: Communicator | None) -> None:
         network, optimizer, loss, clip_norm, seed, state = snapshot
-        Trainer.__init__(self, network, optimizer, loss, clip_norm=clip_norm, seed=seed)
-        self._loaded_state = state
+        Trainer.__init__(
+            self,
+            network,
+            optimizer,
+            loss,
+            clip_norm=clip_norm,
+            seed=seed,
+            communicator=communicator,
+        )
+        if self._team.size == 1:  # one rank's state is not that of the others' shards
+            self._loaded_state = state

@@ -1,0 +1,44 @@
+"""Synchronous data-parallel training over MPI. mpi4py is imported only for a communicator."""
+
+from typing import TYPE_CHECKING, TypeAlias
+
+from grenade._distributed.team import Team
+from grenade._loss import LossFunction
+from grenade._optimizer import Optimizer
+from grenade._stepper import Stepper
+from grenade._weights import Weights
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+    Communicator: TypeAlias = MPI.Intracomm
+else:
+    Communicator = object
+
+__all__ = ["Communicator", "Team", "stepper_for", "team_for"]
+
+
+def team_for(communicator: Communicator | None) -> Team:
+    if communicator is None:
+        return Team()
+    from grenade._distributed.ranks import Ranks
+
+    ranks = Ranks(communicator)
+    return ranks if ranks.size > 1 else Team()
+
+
+def stepper_for(
+    team: Team,
+    weights: Weights,
+    optimizer: Optimizer,
+    loss: LossFunction,
+    clip_norm: float | None,
+    seed: int,
+) -> Stepper:
+    if team.size == 1:
+        return Stepper(weights, optimizer, loss, clip_norm, seed)
+    from grenade._distributed.ranks import Ranks
+    from grenade._distributed.stepper import ShardStepper
+
+    assert isinstance(team, Ranks)
+    return ShardStepper(team, weights, optimizer, loss, clip_norm, seed)

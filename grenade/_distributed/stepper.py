@@ -1,0 +1,136 @@
+"""The training step on several ranks, each with a shard of the batch."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from grenade import _execution, _programs, _runtime
+from grenade._arrays import aligned_zeros
+from grenade._batch import Batch, Data, State
+from grenade._blueprint import Blueprint
+from grenade._distributed.ranks import Ranks
+from grenade._errors import DivergenceError
+from grenade._loss import LossFunction
+from grenade._objective import Objective
+from grenade._optimizer import Optimizer
+from grenade._plan import Ports
+from grenade._stepper import Stepper
+from grenade._tensors import Rows, Tensors
+from grenade._weights import FIRST_SAMPLE, Weights
+from grenade.layers import CustomLayer, Dropout, Embedding
+
+
+class ShardStepper(Stepper):
+    """Every rank applies the same summed gradient to the same weights, so they stay identical."""
+
+    def __init__(
+        self,
+        ranks: Ranks,
+        weights: Weights,
+        optimizer: Optimizer,
+        loss: LossFunction,
+        clip_norm: float | None,
+        seed: int,
+    ) -> None:
+        super().__init__(weights, optimizer, loss, clip_norm, seed)
+        blueprint = weights.blueprint
+        _refuse_what_cannot_be_sharded(blueprint)
+        self._ranks = ranks
+        self._gradients = aligned_zeros(blueprint.gradients.size, blueprint.dtype)
+        self._draws = any(isinstance(n.layer, Dropout | CustomLayer) for n in blueprint.nodes)
+        self._start_from_rank_0()
+
+    def _start_from_rank_0(self) -> None:
+        weights, blueprint = self.weights, self.weights.blueprint
+        self._ranks.require_same(
+            "a new network",
+            layers=[type(node.layer).__name__ for node in blueprint.nodes],
+            shapes={name: entry.shape for name, entry in blueprint.parameters.entries.items()},
+            buffers=blueprint.buffers.size,
+            dtype=blueprint.dtype,
+            optimizer=(self.optimizer._state, self.optimizer._fixed_settings.tolist()),
+            clip_norm=self.clip_norm,
+            GRENADE_ISA=_runtime.kernels.name,  # they round differently, and would drift apart
+        )
+        with self._ranks.meeting("rank 0's weights"):
+            for array in weights.parameters, weights.buffers, weights.counters:
+                self._ranks.broadcast_in_meeting(array)
+            for slot in weights.slots.values():
+                self._ranks.broadcast_in_meeting(slot)
+
+    def step(
+        self,
+        x: Data,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        lengths: ArrayLike | None,
+        state: State | None,
+    ) -> None:
+        ranks = self._ranks
+        with ranks.together():
+            batch, objective = self.read(x, y, sample_weight, lengths, state)
+            gradients = self._own_gradients(batch, objective)
+            ports = _execution.update_ports(self.weights, self.optimizer)
+            own = batch.size, *batch.ports["loss"].tolist(), ports["settings"].item(0)
+            with ranks.meeting("a step", *own) as figures:
+                sizes, losses, weights, rates = figures.tolist()
+                if not any(sizes):
+                    raise ValueError("a step needs at least one sample, and no rank has any")
+                total = sum(weights)
+                shares = [weight / total if total else 0.0 for weight in weights]
+                self.result[:] = sum(map(float.__mul__, losses, shares)), total
+                ports["settings"] = np.concatenate([rates[:1], ports["settings"][1:]])
+                self._commit(batch, self._sum(gradients, shares[ranks.rank]), ports, losses)
+
+    def _own_gradients(self, batch: Batch, objective: Objective) -> Tensors:
+        blueprint, ports = self.weights.blueprint, batch.ports
+        if self._draws:  # dropout depends on each sample's place in the whole batch
+            with self._ranks.meeting("a step's sizes", batch.size) as (sizes,):
+                ports["counters"] = self.weights.counters.copy()
+                ports["counters"][FIRST_SAMPLE] = sizes[: self._ranks.rank].sum()
+        if batch.size:
+            ports["gradients"] = self._gradients
+            gradients = _execution.loss_gradients(self.weights, batch, objective)
+            for callers in ("x", "x:exact", "target"):
+                ports.pop(callers, None)
+            return gradients
+        self._gradients.fill(0)
+        nothing = self._gradients[:0]
+        ports.update(loss=np.zeros(2), final_state=nothing)
+        rows = dict.fromkeys(blueprint.tables, Rows(np.zeros(1, np.int64), nothing))
+        return Tensors(blueprint.gradients, self._gradients, rows)
+
+    def _sum(self, own: Tensors, share: float) -> Tensors:
+        """The whole batch's gradients, with its touched rows and its pooled statistics."""
+        blueprint, flat = self.weights.blueprint, self._gradients
+        with np.errstate(all="ignore"):  # the update reports what is not finite, on every rank
+            flat *= share
+            self._ranks.sum_in_meeting(flat)
+            if not (blueprint.tables or blueprint.statistics):
+                return own
+            rest = Tensors(own._layout, flat[:0], own._rows, own._statistics) * share
+            parts = self._ranks.gather_in_meeting((rest._rows, rest._statistics))
+            first, *others = (Tensors(own._layout, flat[:0], *part) for part in parts)
+            rest = sum(others, first)
+        return Tensors(own._layout, flat, rest._rows, rest._statistics)
+
+    def _commit(self, batch: Batch, gradients: Tensors, ports: Ports, losses: list[float]) -> None:
+        blueprint = self.weights.blueprint
+        _execution.add_gradient_ports(blueprint, gradients, ports)
+        ports["loss"] = self.result
+        key = self.optimizer._rule, True, True, self.clip_norm
+        plan = blueprint.cached(("shards", key, _runtime.kernels), _programs.update, *key)
+        if blueprint.state.size:
+            self.expect_state(batch)
+        try:
+            plan.run(ports, 0, 0, 0)
+        except DivergenceError as error:
+            error.add_note(f"The losses, by rank, were {losses}.")
+            raise
+
+
+def _refuse_what_cannot_be_sharded(blueprint: Blueprint) -> None:
+    for node in blueprint.nodes:
+        if isinstance(node.layer, Embedding) and node.layer.scale_by_frequency and not node.frozen:
+            raise ValueError(
+                f"{node.place} has scale_by_frequency, which needs the whole batch on one rank"
+            )

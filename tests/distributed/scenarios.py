@@ -1,0 +1,216 @@
+"""Run on every rank by test_ranks.py. Each scenario returns or raises on all of them alike."""
+
+import contextlib
+import io
+import json
+import pickle
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+from mpi4py import MPI
+
+import grenade as g
+
+WORLD = MPI.COMM_WORLD
+RANK, SIZE = WORLD.rank, WORLD.size
+LAST = SIZE - 1
+FOLDER = Path(sys.argv[1])
+
+RNG = np.random.default_rng(0)
+X, Y, LABELS = RNG.normal(size=(23, 4)), RNG.normal(size=(23, 3)), RNG.integers(3, size=23)
+SEQUENCES, TOKENS = RNG.normal(size=(23, 6, 3)), RNG.integers(30, size=(23, 6))
+LENGTHS, WEIGHTS = RNG.integers(7, size=23), RNG.uniform(size=23).round(1) * (LABELS > 0)
+DENSE = g.FullyConnected(4, 8), g.Tanh(), g.Dropout(0.3), g.FullyConnected(8, 3)
+
+
+def pair(shape=4, layers=DENSE, optimizer=None, loss=None, **options):
+    """A trainer on all the ranks, each of which brings other weights, and rank 0's alone."""
+    settings = optimizer or g.Adam(g.CosineDecay(0.05, 30)), loss or g.MeanSquaredError()
+    own, first = (g.Network(shape, *layers, seed=seed, dtype=np.float64) for seed in (RANK, 0))
+    shared = g.Trainer(own, *settings, communicator=WORLD, **options)
+    return shared, g.Trainer(first, *settings, **options)
+
+
+def assert_identical_on_all_ranks(value):
+    assert all(other == value for other in WORLD.allgather(value))
+
+
+def assert_agree(shared, alone):
+    ours, theirs = shared.network, alone.network
+    assert ours.steps == theirs.steps
+    for name in "parameters", "momentum", "buffers":
+        assert_identical_on_all_ranks(getattr(ours, name))
+        assert (getattr(ours, name) - getattr(theirs, name)).norm() < 1e-9
+
+
+def assert_fit_alike(trainers, *data, **options):
+    ours, theirs = (trainer.fit(*data, epochs=2, **options) for trainer in trainers)
+    assert_identical_on_all_ranks(ours)
+    for name in theirs:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-9)
+    assert_agree(*trainers)
+
+
+def scenario_fit_equals_one_process():
+    for size in 1, 7, 11, 64:  # with empty shards, uneven ones, and a last batch of one
+        assert_fit_alike(pair(clip_norm=0.3), X, Y, batch_size=size, validation=(X[:9], Y[:9]))
+
+
+def scenario_weights_of_samples_and_classes():
+    trainers = pair(loss=g.CrossEntropy(weight=[1, 2, 5], ignore_index=1))
+    validation = {"x": X, "y": LABELS, "sample_weight": WEIGHTS}
+    assert_fit_alike(
+        trainers, X, LABELS, batch_size=4, sample_weight=WEIGHTS, validation=validation
+    )
+
+
+def scenario_own_loss_and_own_batches():
+    def squares(output, target):
+        return np.mean((output - target) ** 2), 2 * (output - target) / output.size
+
+    batches = [(X[:9], Y[:9]), (X[9], Y[9]), {"x": X[10:], "y": Y[10:]}]
+    assert_fit_alike(pair(loss=squares), batches, validation=batches)
+
+
+def scenario_tables_and_padded_sequences():
+    for lazy in False, True:
+        layers = g.Embedding(30, 3, sparse=lazy), g.Dropout(0.2), g.GRU(3, 3)
+        trainers = pair(("time",), layers, g.AdamW(0.05), clip_norm=0.1)
+        assert_fit_alike(trainers, TOKENS, SEQUENCES, lengths=LENGTHS, batch_size=2)
+    sparse = scipy.sparse.csr_array(X * (X > 0.5))
+    assert_fit_alike(pair(4, [g.SparseLinear(4, 3, bias=False)]), sparse, Y, batch_size=2)
+
+
+def scenario_steps_on_own_shards():
+    shared, alone = pair()
+    for cuts in [0, 20, 23, 23], [0, 0, 23, 23], [0, 1, 5, 23]:
+        rows = slice(cuts[RANK], cuts[RANK + 1] if RANK < LAST else 23)
+        assert shared.step(X[rows], Y[rows]) == pytest.approx(alone.step(X, Y), rel=1e-12)
+    with pytest.raises(ValueError, match="no rank has any"):
+        shared.step(X[:0], Y[:0])
+    assert_agree(shared, alone)
+
+
+def scenario_recurrent_state_stays_with_its_shard():
+    def windows(trainer):
+        for start in 0, 2, 4:
+            window = SEQUENCES[:2, start : start + 2]
+            yield {"x": window, "y": -window, "state": trainer.state}
+
+    trainers = pair(("time", 3), [g.LSTM(3, 3)])
+    for trainer in trainers:
+        trainer.fit(windows(trainer))
+    assert_agree(*trainers)
+
+
+def scenario_batch_norm_pools_its_running_statistics():
+    shared, alone = pair(4, [g.BatchNorm(4), g.FullyConnected(4, 3)])
+    for trainer in shared, alone:
+        trainer.fit(X, Y, batch_size=7)
+    assert (shared.network.buffers - alone.network.buffers).norm() < 1e-12
+    assert_identical_on_all_ranks(shared.network.parameters)
+
+
+def scenario_an_error_in_one_shard_stops_every_rank():
+    shared, alone = pair(loss=g.CrossEntropy())
+    for x, y, error, cause in [
+        (X[:, :3], LABELS, g.ShapeError, r"x has shape \(23, 3\)"),
+        (X, LABELS + 7, g.RangeError, "out of range for 3 classes"),
+        (X * np.nan, LABELS, g.DivergenceError, "not finite"),
+    ]:
+        with pytest.raises(error, match=cause):
+            shared.step(*(x, y) if RANK == LAST else (X, LABELS))
+    assert_fit_alike((shared, alone), X, LABELS)
+
+
+def scenario_an_error_anywhere_in_fit_stops_every_rank():
+    class LocalError(Exception):
+        pass
+
+    def batches(count, error=None):
+        yield from [(X, Y)] * count
+        if error and RANK == LAST:
+            raise error
+
+    def interrupt(trainer, history):
+        if RANK == LAST:
+            signal.raise_signal(signal.SIGINT)
+
+    shared, _ = pair()
+    with pytest.raises(KeyError, match=f"rank {LAST}" if RANK < LAST else "missing"):
+        shared.fit(batches(2, KeyError("missing")))
+    with pytest.raises((LocalError, RuntimeError), match="cannot be pickled"):
+        shared.fit(batches(2, LocalError("cannot be pickled")))
+    with pytest.raises(RuntimeError, match="rank 0 is at the end of an epoch; rank 1 is at a step"):
+        shared.fit(batches(1 + RANK))
+    with pytest.raises(ValueError, match="same length of x: rank 0 has 23"):
+        shared.fit(X[RANK:], Y[RANK:])
+    with pytest.raises(IsADirectoryError):
+        shared.fit(X, Y, callbacks=[g.Checkpoint(FOLDER)])
+    with pytest.raises(KeyboardInterrupt):
+        shared.fit(X, Y, epochs=5, callbacks=[interrupt])
+    assert len(shared.fit(X, Y, epochs=5, callbacks=[lambda *_: RANK == LAST])["loss"]) == 1
+    assert_identical_on_all_ranks(shared.network.parameters)
+
+
+def scenario_ctrl_c_during_an_exchange_waits_for_the_step():
+    shared, alone = pair()
+    add_up = shared._team.sum_in_meeting
+
+    def interrupted(array):
+        signal.raise_signal(signal.SIGINT)
+        add_up(array)
+
+    if RANK == LAST:
+        shared._team.sum_in_meeting = interrupted
+    with pytest.raises(KeyboardInterrupt):
+        shared.fit(X, Y, epochs=3)
+    alone.fit(X, Y)
+    assert_agree(shared, alone)
+
+
+def scenario_what_cannot_stay_identical_is_refused():
+    with pytest.raises(ValueError, match="same shapes"):
+        pair(4, [g.FullyConnected(4, 3 + RANK)])
+    with pytest.raises(ValueError, match="same optimizer"):
+        pair(optimizer=g.SGD(0.1, momentum=0.5 * RANK))
+    with pytest.raises(ValueError, match="scale_by_frequency"):
+        pair(6, [g.Embedding(30, 3, scale_by_frequency=True)])
+    with pytest.raises(TypeError, match="COMM_WORLD"):
+        g.Trainer(g.Network(4), g.SGD(0.1), g.Huber(), communicator="world")
+
+
+def scenario_only_rank_0_prints_and_checkpoints():
+    shared, alone = pair()
+    callbacks = [g.Checkpoint(FOLDER / f"rank{RANK}"), g.EarlyStopping(1, min_delta=10)]
+    with contextlib.redirect_stderr(io.StringIO()) as shown:
+        shared.fit(X, Y, epochs=5, callbacks=callbacks, progress=True)
+    assert ("epoch" in shown.getvalue()) == (RANK == 0)
+    assert [file.name for file in FOLDER.glob("rank*")] == ["rank0"]
+    alone.fit(X, Y)
+    resumed = g.Trainer.load(FOLDER / "rank0", communicator=WORLD)
+    assert_fit_alike((resumed, alone), X, Y, batch_size=5)
+    with pytest.raises(FileNotFoundError):
+        g.Trainer.load(FOLDER / f"rank{RANK}", communicator=WORLD)
+    if RANK == 0:  # none of these waits for the others
+        assert pickle.loads(pickle.dumps(resumed)).score(X, Y) == resumed.score(X, Y)
+
+
+if __name__ == "__main__":
+    passed = []
+    for name, scenario in list(globals().items()):
+        if name.startswith("scenario_"):
+            try:
+                scenario()
+            except BaseException:
+                traceback.print_exc()
+                WORLD.Abort(1)
+            WORLD.Barrier()
+            passed.append(name)
+    if RANK == 0:
+        print(json.dumps({"ranks": SIZE, "passed": passed}))
