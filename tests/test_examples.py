@@ -103,3 +103,19 @@ def test_shakespeare(tmp_path):
 def test_shakespeare_refuses_a_text_that_is_too_short(tmp_path):
     (tmp_path / "text.txt").write_text("to be")
     assert "too short" in run("shakespeare.py", tmp_path / "text.txt", succeeds=False)
+
+
+def test_tabular(tmp_path):
+    pytest.importorskip("pandas")
+    output = run("tabular.py", "--output", tmp_path / "model.safetensors")
+    assert accuracy(output) > 80
+    assert int(re.search(r"after (\d+) epochs", output)[1]) < 200
+
+
+def test_tabular_from_a_csv_file_with_gaps(tmp_path):
+    pytest.importorskip("pandas")
+    rows = [f"{i % 3},{['red', 'blue', ''][i % 3]},{i if i % 7 else ''}" for i in range(200)]
+    (tmp_path / "table.csv").write_text("\n".join(["kind,colour,size", *rows]))
+    arguments = tmp_path / "table.csv", "--output", tmp_path / "model.safetensors", "--label"
+    assert accuracy(run("tabular.py", *arguments, "kind")) == 100
+    assert "no column 'shape'" in run("tabular.py", *arguments, "shape", succeeds=False)
