@@ -79,12 +79,10 @@ def _batches(trainer: "Trainer", source: Source, size: int, shuffle: bool) -> It
 
 
 def _shard(trainer: "Trainer", batch: Arguments) -> Arguments:
-    given, own = batch.get("state"), trainer.state
-    # `trainer.state` is of this rank's shard already.
-    kept = (
-        {"state": given} if own is not None and getattr(given, "_flat", None) is own._flat else {}
-    )
-    examples = Examples(trainer._stepper, **batch | dict.fromkeys(kept))
+    kept, own = {}, trainer.state
+    if own is not None and getattr(batch.get("state"), "_flat", None) is own._flat:
+        kept["state"] = batch.pop("state")  # `trainer.state` is of this rank's shard already
+    examples = Examples(trainer._stepper, **batch)
     return examples[trainer._team.share(examples.count)] | kept
 
 

@@ -1,6 +1,7 @@
 """The progress bar of `fit`."""
 
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,10 +22,8 @@ class Progress:
     """One bar for all the epochs, with the latest figures beside it."""
 
     def __init__(self, epochs: int, batches: int | None) -> None:
-        if _in_notebook() and find_spec("ipywidgets"):
-            from tqdm.auto import tqdm
-        else:
-            from tqdm import tqdm
+        has_widgets = _in_notebook() and find_spec("ipywidgets")
+        tqdm = import_module("tqdm.auto" if has_widgets else "tqdm").tqdm
         # Its monitor is a thread that would outlive the call.
         bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
         total = batches and epochs * batches

@@ -92,7 +92,7 @@ class Ranks(Team):
         reports: list[Any] = self._world.allgather(None if has_failure else occasion)
         if has_failure:
             rank = next(rank for rank, report in enumerate(reports) if report)
-            return _unpacked(*reports[rank], rank)
+            return _unpacked(rank, *reports[rank])
         places = "; ".join(f"rank {rank} is at {report}" for rank, report in enumerate(reports))
         return RuntimeError(f"the ranks must make the same calls on as many batches, but {places}")
 
@@ -104,7 +104,7 @@ def _packed(error: BaseException) -> tuple[bytes, str]:
     return data, f"{type(error).__name__}: {error}"
 
 
-def _unpacked(data: bytes, text: str, rank: int) -> BaseException:
+def _unpacked(rank: int, data: bytes, text: str) -> BaseException:
     """The error itself where it can be copied, so that every rank takes the same `except`."""
     error: BaseException = RuntimeError(text)
     with contextlib.suppress(Exception):

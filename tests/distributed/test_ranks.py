@@ -20,15 +20,19 @@ trainer.fit(np.ones((4, 2)), [0, 1, 0, 5], shuffle=False)
 """
 
 
-def mpiexec(ranks, *arguments):
+def find_mpiexec():
     pytest.importorskip("mpi4py")
     search = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     if not (launcher := shutil.which("mpiexec", path=search)):
         pytest.skip("there is no mpiexec")
+    return launcher
+
+
+def mpiexec(ranks, *arguments):
     variables = {"GRENADE_NUM_THREADS": "1", "PYTHONPATH": str(Path(g.__file__).parents[1])}
     # MPIEXEC_TIMEOUT makes the launcher end ranks that wait for each other for ever.
     variables |= {"OPENBLAS_NUM_THREADS": "1", "MPIEXEC_TIMEOUT": "200"}
-    command = [launcher, "-n", str(ranks), sys.executable, *map(str, arguments)]
+    command = [find_mpiexec(), "-n", str(ranks), sys.executable, *map(str, arguments)]
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
@@ -52,3 +56,11 @@ def test_a_missing_mpi4py_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.delitem(sys.modules, "grenade._distributed.ranks", raising=False)
     with pytest.raises(ImportError, match=r"pip install 'grenade\[mpi\]'"):
         g.Trainer(g.Network(2), g.SGD(0.1), g.Huber(), communicator=object())
+
+
+def test_the_benchmark_prints_its_table():
+    find_mpiexec()
+    command = [sys.executable, "-m", "bench.ranks", "--only", "circles", "--rounds", "1"]
+    table = subprocess.check_output(command, cwd=SCENARIOS.parents[2], text=True)
+    name, parameters, *figures = table.splitlines()[-1].strip("| ").replace(",", "").split(" | ")
+    assert (name, parameters, len(figures)) == ("circles", "541", 4)
