@@ -58,7 +58,8 @@ def row(figures: Sequence[Figure]) -> Figure:
     """Figures side by side, between a fork and a join."""
     width = sum(figure.width + _GAP for figure in figures) - _GAP
     height = max(figure.height for figure in figures) + 2 * _GAP
-    markup, middles, left = [], [0.0], -width / 2
+    markup: list[str] = []
+    middles, left = [0.0], -width / 2
     for figure in figures:
         middles.append(x := left + figure.width / 2)
         around = f"M{x:.1f} 0v{_GAP}m0 {figure.height:.1f}V{height:.1f}"

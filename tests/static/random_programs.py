@@ -35,6 +35,14 @@ def _spoilt(lines, rng):
     return [*lines[:row], (changed, path), *lines[row + 1 :]]
 
 
+def with_unknowns(source):
+    """The same program, but with one constant in twelve hidden behind a call."""
+    rng = random.Random(0)
+    constant = r"(?<![\w.])-?\d[\d.]*|True|False|None|'\w+'"
+    hidden = re.sub(constant, lambda m: f"hide({m[0]})" if rng.random() < 1 / 12 else m[0], source)
+    return hidden.replace("\n", "; from hiding import hide\n", 1)
+
+
 def _row_at_fault(lines, error):
     """Of the innermost network that is refused, from the frame that called its constructor."""
     traceback = error.__traceback__

@@ -6,13 +6,14 @@ import re
 import shutil
 import subprocess
 import sys
+from bisect import bisect
 from pathlib import Path
 
 import pytest
 
 import grenade as g
 from grenade._built_in import BUILT_IN
-from tests.static.random_programs import random_program
+from tests.static.random_programs import random_program, with_unknowns
 
 PACKAGE = Path(g.__file__).parent
 PROGRAMS = Path(__file__).parent / "programs"
@@ -104,8 +105,19 @@ def test_the_plugin_and_the_constructor_agree_on_random_networks(project):
     assert 0.2 < len(expected) / RANDOM_NETWORKS < 0.8
     assert all(re.search(rf"\b{kind}\(", source) for kind in BUILT_IN)
     project.write("drawn.py", source)
-    found = {line: message for (_, line), message in project.errors("drawn.py").items()}
-    assert found == {line: f"{message}  [shape]" for line, message in expected.items()}
+    project.write("obscured.py", with_unknowns(source))
+    project.write("hiding.py", "from typing import Any\ndef hide(x: Any) -> Any: return x")
+    found = {"drawn.py": {}, "obscured.py": {}}
+    for (name, line), message in project.errors(*found).items():
+        found[name][line] = message.removesuffix("  [shape]")
+    assert found["drawn.py"] == expected
+    # Hiding a network's first mismatch may bring out its second, but never one in a sound network.
+    starts = [number for number, line in enumerate(source.split("\n"), 1) if line[0].isupper()]
+    blamed, refused = (
+        {bisect(starts, n) for n in lines} for lines in (found["obscured.py"], expected)
+    )
+    assert blamed < refused
+    assert len(blamed) > len(refused) / 3
 
 
 def test_the_fix_is_a_note_and_no_code_is_run(project):
