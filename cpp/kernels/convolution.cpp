@@ -18,32 +18,32 @@ struct Channels {
 };
 
 template <class T, class Use>
-void with_method(Size lanes, const Use& use) {
-    lanes == 1 ? use(Unfolded<T>{}) : use(Interleaved<T>{});
+void with_method(const Convolution& c, Size lanes, const Use& use) {
+    if (lanes == 1) return use(Unfolded<T>{}, c);
+    Winograd<T>::suits(c) ? use(Winograd<T>{}, c) : use(Interleaved<T>{}, c);
 }
 
 template <class T>
 void convolve(const T* x, const T* weights, const T* bias, T* y, Size batch, Size lanes,
               Channels channels, Window window, Activation activation) {
-    with_method<T>(lanes, [&](auto method) {
-        method.to_y(channels.with(batch, window), x, weights, y, {bias, activation});
+    with_method<T>(channels.with(batch, window), lanes, [&](auto method, const Convolution& c) {
+        method.to_y(c, x, weights, y, {bias, activation});
     });
 }
 
 template <class T>
 void convolve_transposed(const T* y, const T* weights, const T* bias, T* x, Size batch, Size lanes,
                          Channels channels, Window window, Activation activation) {
-    with_method<T>(lanes, [&](auto method) {
-        method.to_x(channels.with(batch, window), y, weights, x, {bias, activation});
+    with_method<T>(channels.with(batch, window), lanes, [&](auto method, const Convolution& c) {
+        method.to_x(c, y, weights, x, {bias, activation});
     });
 }
 
 template <class T>
 void correlate(const T* x, const T* y, T* weights, Size batch, Size lanes, Channels channels,
                Window window) {
-    with_method<T>(lanes, [&](auto method) {
-        method.to_weights(channels.with(batch, window), x, y, weights);
-    });
+    with_method<T>(channels.with(batch, window), lanes,
+                   [&](auto method, const Convolution& c) { method.to_weights(c, x, y, weights); });
 }
 
 Patch whole_output(const Window& window) {

@@ -45,6 +45,15 @@ struct Interleaved {
     static void to_weights(const Convolution&, const T* x, const T* y, T* weights);
 };
 
+// The same with fewer multiplications, for wide layers with 3 × 3 kernels.
+template <class T>
+struct Winograd {
+    static bool suits(const Convolution&);
+    static void to_y(const Convolution&, const T* x, const T* weights, T* y, const Finish<T>&);
+    static void to_x(const Convolution&, const T* y, const T* weights, T* x, const Finish<T>&);
+    static void to_weights(const Convolution&, const T* x, const T* y, T* weights);
+};
+
 // columns[channel][tap][pixel of the patch] = what that tap reads.
 template <class T>
 void unfold(const T* x, T* columns, Size channels, const Window& window, const Patch& patch);

@@ -84,17 +84,6 @@ INLINE void for_tile_runs(Size count, const Body& body) {
                             [&](auto size) INLINED { body(Range{count - rest, count}, size); });
 }
 
-// Calls body(item, channels) on the runs of [begin, end) that lie within one item's channels.
-// Threads can so share even a single block, and no sum is split by it.
-template <class Body>
-void for_channel_runs(Size begin, Size end, Size channels, const Body& body) {
-    while (begin < end) {
-        const Size first = begin % channels, count = std::min(channels - first, end - begin);
-        body(begin / channels, Range{first, first + count});
-        begin += count;
-    }
-}
-
 }  // namespace
 
 template <class T>
@@ -141,7 +130,7 @@ void Interleaved<T>::to_x(const Convolution& c, const T* y, const T* weights, T*
     parallel_for(blocks * c.channels, cycles, [&](Size begin, Size end) {
         const Stage<T> stage(c.window, patches, c.channels);
         const Workspace<T> compact(c.filters * tuning.window_columns * lanes);
-        for_channel_runs(begin, end, c.channels, [&](Size block, Range channels) {
+        for_runs(begin, end, c.channels, [&](Size block, Range channels) {
             const Size group = block % c.groups;
             const T* kernel = weights + group * c.weights_size() + channels.begin * taps;
             T* target = x + (block * c.channels + channels.begin) * x_plane;
@@ -187,7 +176,7 @@ void Interleaved<T>::to_weights(const Convolution& c, const T* x, const T* y, T*
     const Size tasks = sums.chunks() * c.groups * c.channels;
     parallel_for(tasks, cycles * items / sums.chunks(), [&](Size begin, Size end) {
         const Stage<T> stage(c.window, patches, c.channels);
-        for_channel_runs(begin, end, c.channels, [&](Size task, Range channels) {
+        for_runs(begin, end, c.channels, [&](Size task, Range channels) {
             const Size chunk = task / c.groups, group = task % c.groups;
             const Size count = channels.size() * taps;
             T* sum = sums[chunk] + group * c.weights_size() + channels.begin * taps;

@@ -30,20 +30,25 @@ INLINE void for_taps(const Window& window, const Patch& patch, const Body& body)
     }
 }
 
-// Calls body(in_columns, in_x, length) for every run. Channels come inside taps: that spreads the
-// cost of clipping, and keeps apart the overlapping stores of neighbouring taps.
-template <class Body>
-INLINE void for_runs(Size channels, const Window& window, const Patch& patch, const Body& body) {
+// Calls body(in_columns, in_x, n) for each vector of each row that a tap reads. Channels come
+// inside taps: that spreads the cost of clipping, and keeps apart the overlapping stores of two
+// taps.
+template <class T, class Body>
+INLINE void for_pieces(Size channels, const Window& window, const Patch& patch, const Body& body) {
     const Size line = patch.columns.size(), x_line = window.rows.stride * window.columns.inputs;
     const Size size = window.taps() * patch.pixels(), plane = window.inputs();
+    const Size stride = window.columns.stride;
     for_taps(window, patch, [&](Reach reach) INLINED {
-        for (Size channel = 0; channel < channels; ++channel) {
-            Size in_columns = reach.in_columns + channel * size,
-                 in_x = reach.in_x + channel * plane;
-            for (Size row = 0; row < reach.rows; ++row, in_columns += line, in_x += x_line) {
-                body(in_columns, in_x, reach.length);
+        for_vectors<T>(reach.length, [&](Size i, auto n) INLINED {
+            for (Size channel = 0; channel < channels; ++channel) {
+                Size in_columns = reach.in_columns + channel * size + i;
+                Size in_x = reach.in_x + channel * plane + i * stride;
+#pragma GCC unroll 4
+                for (Size row = reach.rows; row > 0; --row, in_columns += line, in_x += x_line) {
+                    body(in_columns, in_x, n);
+                }
             }
-        }
+        });
     });
 }
 
@@ -101,12 +106,12 @@ void unfold(const T* x, T* columns, Size channels, const Window& window, const P
     }
     const Size stride = window.columns.stride;
     if (stride == 1) {
-        return for_runs(channels, window, patch, [=](Size to, Size from, Size length) INLINED {
-            copy(x + from, columns + to, length);
+        return for_pieces<T>(channels, window, patch, [=](Size to, Size from, auto n) INLINED {
+            store(columns + to, load(x + from, n), n);
         });
     }
-    for_runs(channels, window, patch, [=](Size to, Size from, Size length) INLINED {
-        for (Size i = 0; i < length; ++i) columns[to + i] = x[from + i * stride];
+    for_pieces<T>(channels, window, patch, [=](Size to, Size from, auto n) INLINED {
+        for (Size i = 0; i < n; ++i) columns[to + i] = x[from + i * stride];
     });
 }
 
@@ -114,12 +119,12 @@ template <class T>
 void fold(const T* columns, T* x, Size channels, const Window& window, const Patch& patch) {
     const Size stride = window.columns.stride;
     if (stride == 1) {
-        return for_runs(channels, window, patch, [=](Size from, Size to, Size length) INLINED {
-            add_to(columns + from, x + to, length);
+        return for_pieces<T>(channels, window, patch, [=](Size from, Size to, auto n) INLINED {
+            store(x + to, load(x + to, n) + load(columns + from, n), n);
         });
     }
-    for_runs(channels, window, patch, [=](Size from, Size to, Size length) INLINED {
-        for (Size i = 0; i < length; ++i) x[to + i * stride] += columns[from + i];
+    for_pieces<T>(channels, window, patch, [=](Size from, Size to, auto n) INLINED {
+        for (Size i = 0; i < n; ++i) x[to + i * stride] += columns[from + i];
     });
 }
 

@@ -81,10 +81,20 @@ INLINE V sigmoid(V x) {
 
 template <class V>
 INLINE V tanh(V x) {
-    const V twice = at_most(abs(x + x), splat(Scalar<V>(40)));
-    const auto [power, fraction] = split_exponential(twice);
-    const V grown = fma(power, fraction, power - 1);
-    return flip_bits(grown / (grown + 2), sign_bit(x));
+    if constexpr (sizeof(Scalar<V>) == 4) {
+        // A minimax fit on [0, 9], within 3e-7 of the result, at half the cost of an exponential.
+        x = clamp(x, -10, 10);
+        const V above = series<5>(x * x, [](int i) {
+            return std::array{1.0, 0.133839801, 3.49899614e-3, 2.0661264e-5, 1.34198253e-8}[i];
+        });
+        const V below = series<5>(x * x, [](int i) {
+            return std::array{1.0, 0.46717301, 2.58902069e-2, 3.29103845e-4, 7.80473044e-7}[i];
+        });
+        return clamp(x * above / below, -1, 1);
+    } else {
+        const V grown = expm1(at_most(abs(x + x), splat(40.0)));
+        return flip_bits(grown / (grown + 2), sign_bit(x));
+    }
 }
 
 // ln(1 + e^x), without overflow: ln(1 + u) = 2 atanh(u / (2 + u)), with u = e^-|x| at most 1.

@@ -1,6 +1,8 @@
 // Chooses a method for each matrix product and shares it among the threads.
 #include "kernels/matmul.hpp"
 
+#include "kernels/shuffle.hpp"
+#include "kernels/sums.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
 
@@ -42,29 +44,92 @@ void matmul(const T* a, const T* b, const T* bias, T* c, Size rows, Size columns
                  .fast = fast != 0});
 }
 
+// Rounding to bfloat16 costs a copy of both operands, which only a large product repays.
+template <class T>
+bool is_fast(const Product<T>& p) {
+    return p.fast && std::min({p.rows, p.columns, p.depth}) >= 32;
+}
+
+// With few rows the time goes to streaming b, not to arithmetic.
+template <class T>
+Size cycles_of(const Product<T>& p) {
+    return std::max(p.cycles(), 4 * p.depth * p.columns / width<T>);
+}
+
+// A weight gradient sums over a batch, and a few samples' input gradients over the rows of a weight
+// matrix. Either way, each part of that sum is already in the cache of the thread that made it.
+template <class T>
+Size chunks_of_depth(const Product<T>& p) {
+    const bool sums_rows = p.b.column_stride == 1 && (p.a.column_stride != 1 || p.rows <= 4);
+    if (!sums_rows || p.start || p.c_stride != p.columns || p.depth < 32 ||
+        cycles_of(p) < 2 * least_cycles_per_thread) {
+        return 1;
+    }
+    const Size operands_per_result = p.depth * (p.rows + p.columns) / (p.rows * p.columns);
+    return operands_per_result >= 64 ? 4 : operands_per_result >= 2 ? 2 : 1;
+}
+
+template <class T>
+constexpr Size column_block = std::max<Size>(2 * width<T>, cache_line / sizeof(T));
+
+template <class T>
+void multiply_in_chunks(const Product<T>& whole, Size chunks) {
+    const PartialSums<T> sums(whole.c, whole.rows * whole.columns, whole.depth, chunks);
+    const Size blocks = ceil_divide(whole.columns, column_block<T>), tasks = sums.chunks() * blocks;
+    parallel_for(tasks, ceil_divide(cycles_of(whole), tasks), [&](Size begin, Size end) {
+        for_runs(begin, end, blocks, [&](Size chunk, Range own) {
+            const Size first = sums.first_item(chunk);
+            Product<T> part = whole;
+            part.a = whole.a.from(0, first), part.b = whole.b.from(first, 0), part.c = sums[chunk];
+            part.depth = sums.first_item(chunk + 1) - first;
+            multiply_by_panels(part.part(0, whole.rows, own.begin * column_block<T>,
+                                         std::min(own.end * column_block<T>, whole.columns)));
+        });
+    });
+    sums.finish();
+    activate_result(whole);
+}
+
+// cᵀ = bᵀ aᵀ, for a result too narrow to fill a vector.
+template <class T>
+void multiply_transposed(const Product<T>& p) {
+    const Workspace<T> turned(p.columns * p.rows);
+    multiply<T>({p.b.transposed(), p.a.transposed(), turned, p.rows, p.columns, p.rows, p.depth});
+    transpose<T>(turned, p.rows, p.c, p.c_stride, p.columns, p.rows, p.columns);
+    activate_result(p);
+}
+
 }  // namespace
 
 template <class T>
-void multiply(const Product<T>& whole) {
-    if (whole.rows == 0 || whole.columns == 0) return;
+void multiply(const Product<T>& given) {
+    if (given.rows == 0 || given.columns == 0) return;
+    if (given.a.column_stride != 1 && !given.start && 2 * given.columns <= width<T> &&
+        given.rows > width<T>) {
+        return multiply_transposed(given);
+    }
+    Product<T> whole = given;
+    whole.fast = is_fast(given);
+    if (const Size chunks = chunks_of_depth(whole); chunks > 1)
+        return multiply_in_chunks(whole, chunks);
     const bool dots = prefers_dots(whole);
-    const auto run = [&](Product<T> part) {
-        // Rounding costs a copy of both operands, which only a large product repays.
-        part.fast = whole.fast && std::min({whole.rows, whole.columns, whole.depth}) >= 32;
+    const auto run = [&](const Product<T>& part) {
         dots ? multiply_by_dots(part) : multiply_by_panels(part);
         activate_result(part);
     };
-    // With few rows the time goes to streaming b, not to arithmetic.
-    const Size cycles = whole.cycles() + whole.depth * whole.columns / width<T> * 2;
-    // Each thread repeats the packing of the operand that is not split, so split the longer side.
-    if (whole.rows > whole.columns) {
-        constexpr Size block = 12;
-        parallel_blocks(whole.rows, block, cycles * block / whole.rows, [&](Size begin, Size end) {
-            run(whole.part(begin, end, 0, whole.columns));
-        });
+    const Size cycles = cycles_of(whole);
+    if (cycles < 2 * least_cycles_per_thread) return run(whole);
+    // Each thread packs all of the operand that is not split, so the longer side is split. Rows are
+    // favoured, as they are usually samples that the same thread has just worked on.
+    const bool b_is_small = whole.depth * whole.columns * Size(sizeof(T)) <= tuning.block_bytes / 2;
+    if (whole.rows > whole.columns || (b_is_small && whole.rows >= 32)) {
+        constexpr Size block = 4;
+        parallel_blocks(
+            whole.rows, block, ceil_divide(cycles * block, whole.rows),
+            [&](Size begin, Size end) { run(whole.part(begin, end, 0, whole.columns)); });
     } else {
-        constexpr Size block = std::max<Size>(2 * width<T>, cache_line / sizeof(T));
-        parallel_blocks(whole.columns, block, cycles * block / whole.columns,
+        parallel_blocks(whole.columns, column_block<T>,
+                        ceil_divide(cycles * column_block<T>, whole.columns),
                         [&](Size begin, Size end) { run(whole.part(0, whole.rows, begin, end)); });
     }
 }
@@ -76,39 +141,41 @@ SharedOperand<T>::SharedOperand(Matrix<T> b, Size depth, Size groups, Size group
       depth_(depth),
       groups_(groups),
       group_columns_(group_columns),
-      group_panels_(ceil_divide(group_columns, panel_width)),
-      // A few rows go as fast as b can be streamed, packed or not, unless b is tiny.
-      packed_(rows * uses >= 16 && (rows > 2 || depth < 8 * width<T>)),
-      panels_(packed_ ? groups * group_panels_ * panel_width * depth : 0) {
+      // A tile of few rows has to be wide to keep enough sums in flight.
+      panel_width_((rows <= 2 ? 4 : tuning.product_vectors) * width<T>),
+      group_panels_(ceil_divide(group_columns, panel_width_)),
+      packed_(rows * uses >= 16),
+      panels_(packed_ ? groups * group_panels_ * panel_width_ * depth : 0) {
     if (!packed_) return;
-    parallel_for(groups * group_panels_, depth * panel_width / 2, [&](Size begin, Size end) {
+    parallel_for(group_panels_ * groups, depth * panel_width_ / 2, [&](Size begin, Size end) {
         for (Size panel = begin; panel < end; ++panel) {
-            const Size column = panel % group_panels_ * panel_width;
-            pack(b.from(0, panel / group_panels_ * group_columns + column), depth,
-                 std::min(panel_width, group_columns - column),
-                 panels_ + panel * panel_width * depth, panel_width);
+            const Size column = panel / groups * panel_width_;
+            pack(b.from(0, panel % groups * group_columns + column), depth,
+                 std::min(panel_width_, group_columns - column),
+                 panels_ + panel * panel_width_ * depth, panel_width_);
         }
     });
 }
 
 template <class T>
-void SharedOperand<T>::multiply(Product<T> product, Size begin, Size end) const {
+void SharedOperand<T>::multiply(Product<T> product, Range columns, bool backwards) const {
     product.b = b_;
-    for (Size group = 0; group < groups_; ++group) {
-        const auto columns = [&](Size first, Size last) {
-            const Size offset = group * group_columns_;
-            return product.part(0, product.rows, offset + first, offset + last);
-        };
-        if (!packed_) {
-            const Product<T> part = columns(begin, end);
-            b_.row_stride == 1 ? multiply_by_dots(part) : multiply_by_panels(part);
-            continue;
-        }
-        for (Size column = begin; column < end; column += panel_width) {
-            Product<T> part = columns(column, std::min(column + panel_width, end));
-            const Size panel = group * group_panels_ + column / panel_width;
-            part.b = row_major<T>(panels_ + panel * panel_width * depth_, panel_width);
-            multiply_panel(part);
+    const auto part_of = [&](Size group, Size first, Size last) {
+        const Size offset = group * group_columns_;
+        return product.part(0, product.rows, offset + first, offset + last);
+    };
+    for (Size group = 0; !packed_ && group < groups_; ++group) {
+        const Product<T> part = part_of(group, columns.begin, columns.end);
+        b_.row_stride == 1 ? multiply_by_dots(part) : multiply_by_panels(part);
+    }
+    const Size first = columns.begin / panel_width_, end = ceil_divide(columns.end, panel_width_);
+    for (Size i = first; packed_ && i < end; ++i) {
+        const Size panel = backwards ? first + end - 1 - i : i, column = panel * panel_width_;
+        for (Size group = 0; group < groups_; ++group) {
+            Product<T> part = part_of(group, column, std::min(column + panel_width_, columns.end));
+            part.b = row_major<T>(panels_ + (panel * groups_ + group) * panel_width_ * depth_,
+                                  panel_width_);
+            multiply_in_place(part);
         }
     }
 }

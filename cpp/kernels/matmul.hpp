@@ -57,17 +57,18 @@ void multiply(const Product<T>& product);
 template <class T>
 class SharedOperand {
   public:
-    // A range of columns starts at a multiple of this.
-    static constexpr Size panel_width = tuning.product_vectors * width<T>;
-
     SharedOperand(Matrix<T> b, Size depth, Size groups, Size group_columns, Size rows, Size uses);
 
-    // Replaces `product.b`, and works on columns [begin, end) of every group, on this thread.
-    void multiply(Product<T> product, Size begin, Size end) const;
+    // A range of columns starts at a multiple of this.
+    Size panel_width() const { return panel_width_; }
+
+    // Replaces `product.b`, and works on `columns` of every group, on this thread. Going
+    // `backwards` every other time, it starts on the panels that the last time left in the cache.
+    void multiply(Product<T> product, Range columns, bool backwards) const;
 
   private:
     Matrix<T> b_;
-    Size depth_, groups_, group_columns_, group_panels_;
+    Size depth_, groups_, group_columns_, panel_width_, group_panels_;
     bool packed_;
     Workspace<T> panels_;
 };
@@ -82,9 +83,9 @@ void multiply_by_dots(const Product<T>& product);
 template <class T>
 void multiply_by_panels(const Product<T>& product);
 
-// The same for one panel of b, whose rows can be read in whole vectors.
+// The same with no copies or blocking, for a b whose rows can be read in whole vectors.
 template <class T>
-void multiply_panel(const Product<T>& product);
+void multiply_in_place(const Product<T>& product);
 
 // Copies a block of `source` to rows of `stride` elements, with zeros up to a whole vector.
 template <class T>

@@ -15,49 +15,70 @@ constexpr int rows_in_tile(int vectors) {
     return std::min(8, (tuning.registers - vectors - 1) / vectors);
 }
 
+// Steps a pointer, unseen by the optimizer, which would otherwise work out every address of a tile
+// ahead of the loop and spill them all.
+template <class T>
+INLINE void step(T*& pointer, Size stride) {
+    pointer += stride;
+    asm("" : "+r"(pointer));
+}
+
 // `tiles` tiles, one under another from row `row`.
 template <class T, int rows, int vectors, bool pairs>
 [[gnu::noinline]] void run_tiles(const Product<T>& p, Size row, Size tiles) {
+    constexpr Size last = (vectors - 1) * width<T>;
     const Size a_stride = p.a.row_stride, a_step = p.a.column_stride, b_step = p.b.row_stride;
-    const Size c_stride = p.c_stride, start_stride = p.start_stride, depth = p.depth;
-    const Size in_last = p.columns - (vectors - 1) * width<T>;
-    const auto is_partial = [&](int v) INLINED { return v == vectors - 1 && in_last < width<T>; };
+    const Size in_last = p.columns - last;
+    const T* start = p.start ? p.start + row * p.start_stride : nullptr;
+    T* c = p.c + row * p.c_stride;
     for (; tiles > 0; --tiles, row += rows) {
         Tile<T, rows, vectors> tile;
-        T* c = p.c + row * c_stride;
-        if (p.start) {
-            const T* start = p.start + row * start_stride;
-            tile.each([&](Vec<T>& sum, int r, int v) INLINED {
-                const T* source = start + r * start_stride + v * width<T>;
-                sum = is_partial(v) ? load(source, in_last) : load(source);
+        if (start) {
+            tile.each([&](Vec<T>& sum, int, int v) INLINED {
+                sum = v < vectors - 1 ? load(start + v * width<T>) : load(start + last, in_last);
+                if (v == vectors - 1) step(start, p.start_stride);
             });
         } else {
             tile.clear();
         }
-        if (tiles > 1 && depth >= 32) {
-            tile.each([&](Vec<T>&, int r, int v) INLINED {
-                __builtin_prefetch(c + (rows + r) * c_stride + v * width<T>, 1);
-            });
+        if (p.depth >= 96) {
+            const T* next = c + rows * p.c_stride;
+            for (int r = 0; r < rows; ++r, next += p.c_stride) {
+                for (Size i = 0; i <= last; i += cache_line / sizeof(T))
+                    __builtin_prefetch(next + i, 1);
+            }
         }
         const T* a = p.a.data + row * a_stride;
         const T* b = p.b.data;
 #pragma GCC unroll 2
-        for (Size k = 0; k < depth; ++k, a += a_step, b += b_step) {
-            const auto left = [&](int r) INLINED {
-                // As an integer, since a pair of bfloat16 values must not meet float arithmetic.
-                return bits_as<Vec<T>>(splat(bits_as<Int<T>>(a[r * a_stride])));
-            };
+        for (Size k = p.depth; k > 0; --k, a += a_step, b += b_step) {
             const auto right = [&](int v) INLINED { return load(b + v * width<T>); };
             if constexpr (pairs) {
+                // As an integer, since a pair of bfloat16 values must not meet float arithmetic.
+                const auto left = [&](int r) INLINED {
+                    return bits_as<Vec<T>>(splat(bits_as<Int<T>>(a[r * a_stride])));
+                };
                 tile.add_products(left, right, multiply_add_pairs);
             } else {
                 tile.add_products([&](int r) INLINED { return splat(a[r * a_stride]); }, right);
             }
         }
+        if (in_last == width<T>) {
+            tile.each([&](Vec<T>& sum, int, int v) INLINED {
+                store(c + v * width<T>, sum);
+                if (v == vectors - 1) step(c, p.c_stride);
+            });
+            continue;
+        }
+        Vec<T> ends[rows];
+        T* end = c + last;
         tile.each([&](Vec<T>& sum, int r, int v) INLINED {
-            T* target = c + r * c_stride + v * width<T>;
-            is_partial(v) ? store(target, sum, in_last) : store(target, sum);
+            if (v < vectors - 1) return store(c + v * width<T>, sum);
+            ends[r] = sum;
+            step(c, p.c_stride);
         });
+#pragma GCC unroll 1
+        for (int r = 0; r < rows; ++r, end += p.c_stride) store(end, ends[r], in_last);
     }
 }
 
@@ -86,8 +107,8 @@ Size panel_vectors(Size rows, Size columns) {
     Size vectors = widest_panel;
     while (vectors > tuning.product_vectors && rows_in_tile(vectors) < rows) --vectors;
     const Size needed = ceil_divide(columns, width<T>);
-    return needed < 4 * vectors && needed % vectors == 1 && vectors < widest_panel ? vectors + 1
-                                                                                   : vectors;
+    const bool one_over = needed == vectors + 1 || needed == 2 * vectors + 1;
+    return one_over && vectors < widest_panel ? vectors + 1 : vectors;
 }
 
 // Calls body(block) on blocks of at most `rows` × `depth` of a, in the order that sums need.
@@ -164,8 +185,12 @@ void pack(Matrix<T> source, Size rows, Size columns, T* target, Size stride) {
 }
 
 template <class T>
-void multiply_panel(const Product<T>& product) {
-    run_panel<T, false>(product);
+void multiply_in_place(const Product<T>& p) {
+    const Size panel = panel_vectors<T>(p.rows, p.columns) * width<T>;
+    if (p.columns <= panel) return run_panel<T, false>(p);
+    for (Size column = 0; column < p.columns; column += panel) {
+        run_panel<T, false>(p.part(0, p.rows, column, std::min(column + panel, p.columns)));
+    }
 }
 
 template <class T>
@@ -174,6 +199,16 @@ void multiply_by_panels(const Product<T>& p) {
         if (p.fast && has_bfloat16()) return multiply_in_pairs(p);
     }
     constexpr Size element = sizeof(T);
+    alignas(cache_line) T b[tuning.panel_bytes / element];
+    if (const Size stride = round_up(p.columns, width<T>);
+        p.depth * stride <= Size(std::size(b)) && p.rows <= 128) {  // too small to need blocking
+        if (p.b.column_stride == 1 && p.b.row_stride == stride && p.columns == stride)
+            return multiply_in_place(p);
+        Product<T> packed = p;
+        pack(p.b, p.depth, p.columns, b, stride);
+        packed.b = row_major<T>(b, stride);
+        return multiply_in_place(packed);
+    }
     const Size vectors = panel_vectors<T>(p.rows, p.columns), panel = vectors * width<T>;
 
     // b is read in place if it is small, or if too few rows would share a copy. In the second
@@ -191,7 +226,6 @@ void multiply_by_panels(const Product<T>& p) {
     const Size a_stride = round_up(depth, width<T>) + cache_line / element;
     const Size rows = even_block(p.rows, tuning.block_bytes / element / a_stride);
 
-    alignas(cache_line) T b[tuning.panel_bytes / element];
     const auto run_block = [&](const Product<T>& block) {
         for (Size column = 0; column < block.columns; column += panel) {
             Product<T> part =
@@ -200,7 +234,7 @@ void multiply_by_panels(const Product<T>& p) {
                 pack(part.b, part.depth, part.columns, b, panel);
                 part.b = row_major<T>(b, panel);
             }
-            multiply_panel(part);
+            run_panel<T, false>(part);
         }
     };
     if (!copy_a) return for_blocks(p, rows, depth, run_block);
@@ -214,8 +248,8 @@ void multiply_by_panels(const Product<T>& p) {
 
 template void pack(Matrix<float>, Size, Size, float*, Size);
 template void pack(Matrix<double>, Size, Size, double*, Size);
-template void multiply_panel(const Product<float>&);
-template void multiply_panel(const Product<double>&);
+template void multiply_in_place(const Product<float>&);
+template void multiply_in_place(const Product<double>&);
 template void multiply_by_panels(const Product<float>&);
 template void multiply_by_panels(const Product<double>&);
 

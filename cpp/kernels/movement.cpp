@@ -14,6 +14,13 @@ template <class T>
 void transpose(const T* source, Size source_stride, T* target, Size target_stride, Size rows,
                Size columns, Size padded_rows) {
     constexpr int side = width<T>;
+    if (std::min(rows, columns) <= 2) {  // a square would be nearly empty
+        for (Size j = 0; j < columns; ++j, target += target_stride) {
+            if (padded_rows > rows) fill(target, padded_rows);
+            for (Size i = 0; i < rows; ++i) target[i] = source[i * source_stride + j];
+        }
+        return;
+    }
     const auto square = [&](Size i, Size j, auto height, auto length, auto written) INLINED {
         Vec<T> vectors[side];
         unroll<side>([&](auto r) INLINED {

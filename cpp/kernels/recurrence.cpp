@@ -23,10 +23,9 @@ struct Share {
 // samples never wait for one another. With too few samples they divide the units instead, and meet
 // after every step.
 template <class T, class Step>
-void run_steps(const Sequences& s, Size steps, Size gates, const Step& step) {
-    constexpr Size panel = SharedOperand<T>::panel_width;
+void run_steps(const Sequences& s, Size steps, Size gates, Size panel, const Step& step) {
     const Size cycles_per_unit = gates * (s.units / 2 + 12) / width<T> + 1;
-    const bool by_sample = s.batch >= 4 * thread_count() || s.units <= 4 * panel;
+    const bool by_sample = s.batch >= 4 * thread_count() || s.units <= 64;
     const auto run = [&](Size begin, Size end) {
         // With few samples the time goes to streaming the weights.
         const Size cycles = cycles_per_unit * std::max<Size>(end - begin, 4);
@@ -64,45 +63,47 @@ void recur(Name cell, const T* in, const T* weights, const T* bias, const T* fir
         first_memory ? copy(first_memory, memory, size) : fill(memory, size);
         const SharedOperand<T> recurrent(row_major(weights, units).transposed(), units,
                                          Cell::recurrent_gates, units, s.batch, s.steps);
-        run_steps<T>(s, s.steps, Cell::recurrent_gates, [&](Size t, Share share) {
-            const T* old = states + t % 2 * size;
-            T* next = states + (t + 1) % 2 * size;
-            recurrent.multiply({.a = row_major(old + share.first_sample * units, units),
-                                .b = {},
-                                .c = backs + share.first_sample * back_stride,
-                                .c_stride = back_stride,
-                                .rows = share.samples,
-                                .columns = back_stride,
-                                .depth = units,
-                                .start = bias},
-                               share.first_unit, share.last_unit);
-            for (Size b = share.first_sample; b < share.first_sample + share.samples; ++b) {
-                const Size row = b * s.steps + t;
-                const bool is_real = !lengths || t < lengths[b];
-                for_vectors<T>(share.last_unit - share.first_unit, [&](Size i, auto n) INLINED {
-                    const Size unit = share.first_unit + i, at = b * units + unit;
-                    CellState<Vec<T>> state{load(old + at, n), load(memory + at, n)};
-                    if (previous) store(previous + row * units + unit, state.carried, n);
-                    Vec<T> output{};
-                    if (is_real) {
-                        Vec<T> ins[Cell::gates], back[Cell::recurrent_gates],
-                            kept[Cell::saved_values];
-                        load_each<Cell::gates>(ins, in + row * Cell::gates * units + unit, units,
-                                               n);
-                        load_each<Cell::recurrent_gates, T>(back, backs + b * back_stride + unit,
-                                                            units, n);
-                        output = Cell::forward(ins, back, state, kept);
-                        if (saved) {
-                            store_each<Cell::saved_values>(
-                                saved + row * Cell::saved_values * units + unit, kept, units, n);
+        run_steps<T>(
+            s, s.steps, Cell::recurrent_gates, recurrent.panel_width(), [&](Size t, Share share) {
+                const T* old = states + t % 2 * size;
+                T* next = states + (t + 1) % 2 * size;
+                recurrent.multiply({.a = row_major(old + share.first_sample * units, units),
+                                    .b = {},
+                                    .c = backs + share.first_sample * back_stride,
+                                    .c_stride = back_stride,
+                                    .rows = share.samples,
+                                    .columns = back_stride,
+                                    .depth = units,
+                                    .start = bias},
+                                   {share.first_unit, share.last_unit}, t % 2 != 0);
+                for (Size b = share.first_sample; b < share.first_sample + share.samples; ++b) {
+                    const Size row = b * s.steps + t;
+                    const bool is_real = !lengths || t < lengths[b];
+                    for_vectors<T>(share.last_unit - share.first_unit, [&](Size i, auto n) INLINED {
+                        const Size unit = share.first_unit + i, at = b * units + unit;
+                        CellState<Vec<T>> state{load(old + at, n), load(memory + at, n)};
+                        if (previous) store(previous + row * units + unit, state.carried, n);
+                        Vec<T> output{};
+                        if (is_real) {
+                            Vec<T> ins[Cell::gates], back[Cell::recurrent_gates],
+                                kept[Cell::saved_values];
+                            load_each<Cell::gates>(ins, in + row * Cell::gates * units + unit,
+                                                   units, n);
+                            load_each<Cell::recurrent_gates, T>(
+                                back, backs + b * back_stride + unit, units, n);
+                            output = Cell::forward(ins, back, state, kept);
+                            if (saved) {
+                                store_each<Cell::saved_values>(
+                                    saved + row * Cell::saved_values * units + unit, kept, units,
+                                    n);
+                            }
                         }
-                    }
-                    store(next + at, state.carried, n);
-                    store(memory + at, state.memory, n);
-                    store(y + row * units + unit, output, n);
-                });
-            }
-        });
+                        store(next + at, state.carried, n);
+                        store(memory + at, state.memory, n);
+                        store(y + row * units + unit, output, n);
+                    });
+                }
+            });
         if (last_carried) copy<T>(states + s.steps % 2 * size, last_carried, size);
         if (last_memory) copy(memory, last_memory, size);
     });
@@ -121,7 +122,7 @@ void recur_backward(Name cell, const T* dy, const T* weights, const T* saved, co
                                          s.steps);
         // One more round carries the gradient from the first step to the state before it.
         run_steps<T>(
-            s, s.steps + (dcarried != nullptr), Cell::recurrent_gates,
+            s, s.steps + (dcarried != nullptr), Cell::recurrent_gates, recurrent.panel_width(),
             [&](Size round, Share share) {
                 const Size t = s.steps - 1 - round;
                 if (round > 0) {
@@ -137,7 +138,7 @@ void recur_backward(Name cell, const T* dy, const T* weights, const T* saved, co
                                         .depth = depth,
                                         .start = sums,
                                         .start_stride = units},
-                                       share.first_unit, share.last_unit);
+                                       {share.first_unit, share.last_unit}, t % 2 != 0);
                 }
                 for (Size b = share.first_sample; t >= 0 && b < share.first_sample + share.samples;
                      ++b) {

@@ -126,7 +126,22 @@ INLINE void store(T* target, Vec<T> vector, Size count) {
     const unsigned mask = (1u << count) - 1;
     if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(target, mask, bits_as<__m512>(vector));
     if constexpr (sizeof(T) == 8) _mm512_mask_storeu_pd(target, mask, bits_as<__m512d>(vector));
-#else  // AVX2's masked store is microcoded on AMD processors, and slower than this
+#elif GRENADE_VECTOR_BYTES == 32
+    // AVX2's masked store is microcoded on AMD processors, and slower than storing by halves.
+    if (count == width<T>) return store(target, vector);
+    char* place = reinterpret_cast<char*>(target);
+    const Size bytes = count * sizeof(T);
+    __m128i rest = _mm256_castsi256_si128(bits_as<__m256i>(vector));
+    if (bytes & 16) {
+        std::memcpy(place, &rest, 16);
+        rest = _mm256_extracti128_si256(bits_as<__m256i>(vector), 1), place += 16;
+    }
+    if (bytes & 8) {
+        _mm_storeu_si64(place, rest);
+        rest = _mm_unpackhi_epi64(rest, rest), place += 8;
+    }
+    if (bytes & 4) _mm_storeu_si32(place, rest);
+#else
     T lanes[width<T>];
     store(lanes, vector);
     copy_few(lanes, target, count);

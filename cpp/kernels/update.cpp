@@ -13,7 +13,7 @@ constexpr Size chunk = 1024;
 
 template <class T>
 constexpr Size cycles_for(Size count) {
-    return 6 * ceil_divide(count, width<T>);
+    return 4 * ceil_divide(count, width<T>);
 }
 
 struct Optimizer {
@@ -44,6 +44,13 @@ class Updater {
         rule_.apply(settings_, gradient, arrays_.from(offset), count);
     }
 
+    // For the gradient `factor` × `direction`.
+    void scaled(T factor, const T* direction, Size offset, Size count) const {
+        Settings settings = settings_;
+        settings.gradient_scale = factor;
+        rule_.apply(settings, direction, arrays_.from(offset), count);
+    }
+
   private:
     Rule<T> rule_;
     Settings settings_;
@@ -65,6 +72,11 @@ void update_by_product(Optimizer optimizer, const T* a, const T* b, Updated<T> a
     const Updater<T> apply(optimizer, arrays);
     // Rows are shared out as the forward product shared them, so each stays in its core's cache.
     parallel_for(rows, cycles_for<T>(columns), [&](Size begin, Size end) {
+        if (depth == 1 && columns >= 64) {
+            // Last to first: the forward pass ended on the last rows, and will start on the first.
+            while (end-- > begin) apply.scaled(a[end], b, end * columns, columns);
+            return;
+        }
         alignas(cache_line) T gradient[chunk + width<T>];
         Size offset = begin * columns, filled = 0;
         for (Size row = begin; row < end; ++row) {

@@ -7,11 +7,6 @@
 
 namespace grenade::GRENADE_ISA {
 
-struct Range {
-    Size begin, end;
-    Size size() const { return end - begin; }
-};
-
 // The values of i in `range` for which start + i * step lies in [0, limit).
 inline Range inside(Range range, Size start, Size step, Size limit) {
     const auto steps_to = [&](Size place) {

@@ -13,6 +13,11 @@ constexpr Size round_up(Size value, Size multiple) {
     return ceil_divide(value, multiple) * multiple;
 }
 
+struct Range {
+    Size begin, end;
+    constexpr Size size() const { return end - begin; }
+};
+
 // A choice that a plan spells as a string, such as "relu". Hashing it (FNV-1a) lets a kernel
 // switch on the string itself, so there is no enumeration to keep in step with Python.
 enum class Name : std::uint64_t {};

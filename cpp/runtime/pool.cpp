@@ -164,6 +164,16 @@ struct Pool {
 
 std::atomic<int> threads{1};
 
+// A small job gains from threads only if its data is spread over their caches already. So it is
+// shared only soon after a large job, and a step that has none stays on one core.
+bool is_worth_sharing(Size cycles) {
+    constexpr Size large_job = 80'000;
+    constexpr int small_jobs_after_large = 64;
+    thread_local int credit = 0;
+    if (cycles >= large_job) credit = small_jobs_after_large;
+    return credit > 0 && credit--;
+}
+
 // The pool is never destroyed, so exit need not wait for it. A forked child has none of its
 // parent's threads and starts a pool of its own.
 Pool* pool = [] {
@@ -177,14 +187,15 @@ void set_thread_count(int count) { threads.store(count); }
 
 int thread_count() { return threads.load(std::memory_order_relaxed); }
 
-void run_in_parts(const Job& job, Size most_parts) {
+void run_in_parts(const Job& job, Size cycles) {
     const Size allowed = thread_count();
     Pool& team = *pool;
-    if (allowed == 1 || team.busy.load(std::memory_order_relaxed) ||
+    if (allowed == 1 || team.busy.load(std::memory_order_relaxed) || !is_worth_sharing(cycles) ||
         team.busy.exchange(true, std::memory_order_acquire)) {
         return job.run(job.body, 0, job.count);
     }
-    const Size helpers = team.hire(std::min(most_parts, allowed) - 1, allowed - 1);
+    const Size helpers = team.hire(
+        std::min({job.count, cycles / least_cycles_per_thread, allowed}) - 1, allowed - 1);
     std::atomic<bool> abandoned{false};
     const auto part = [&, parts = helpers + 1, interruptible = interrupts_allowed()](Size index) {
         return Part{job, job.count * index / parts, job.count * (index + 1) / parts, interruptible,

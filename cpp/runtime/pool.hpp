@@ -12,7 +12,7 @@ void set_thread_count(int count);
 int thread_count();
 
 // Below this much work for each, another thread costs more in cache traffic than it saves.
-constexpr Size least_cycles_per_thread = 10'000;
+constexpr Size least_cycles_per_thread = 6'000;
 
 struct Job {
     void (*run)(const void* body, Size begin, Size end);
@@ -20,7 +20,7 @@ struct Job {
     Size count;
 };
 
-void run_in_parts(const Job& job, Size most_parts);
+void run_in_parts(const Job& job, Size cycles);
 
 // Calls body(begin, end) on ranges that cover [0, count), each item taking about `cycles`.
 // The same item goes to the same thread each time, which keeps its data in that core's cache.
@@ -28,19 +28,31 @@ void run_in_parts(const Job& job, Size most_parts);
 template <class Body>
 void parallel_for(Size count, Size cycles, const Body& body) {
     if (count <= 0) return;
-    const Size parts = std::min(count, count * cycles / least_cycles_per_thread);
-    if (parts < 2) return body(Size{0}, count);
+    if (count == 1 || count * cycles < 2 * least_cycles_per_thread) return body(Size{0}, count);
     const auto run = [](const void* erased, Size begin, Size end) {
         (*static_cast<const Body*>(erased))(begin, end);
     };
-    run_in_parts({run, &body, count}, parts);
+    run_in_parts({run, &body, count}, count * cycles);
 }
 
 // The same for work that is cut into whole blocks of `block` items, each taking `cycles`.
 template <class Body>
 void parallel_blocks(Size count, Size block, Size cycles, const Body& body) {
+    if (count <= block || count * cycles < 2 * least_cycles_per_thread * block)
+        return body(Size{0}, count);
     parallel_for(ceil_divide(count, block), cycles,
                  [&](Size begin, Size end) { body(begin * block, std::min(end * block, count)); });
+}
+
+// For a range of items that each have `pieces` pieces: calls body(item, its pieces in the range).
+// Threads take whole items when there are enough, and can still share a single one.
+template <class Body>
+void for_runs(Size begin, Size end, Size pieces, const Body& body) {
+    while (begin < end) {
+        const Size first = begin % pieces, count = std::min(pieces - first, end - begin);
+        body(begin / pieces, Range{first, first + count});
+        begin += count;
+    }
 }
 
 // The sum of body(begin, end) over chunks of [0, count) that `count` and `cycles` alone choose.
