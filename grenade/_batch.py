@@ -1,11 +1,14 @@
 """Checks a call's data against a blueprint, and puts it in the ports that plans read."""
 
+import functools
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from grenade import _runtime
 from grenade._arrays import as_integers, as_numbers, plain
 from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
@@ -13,10 +16,11 @@ from grenade._plan import Ports, Regime, regime_for
 from grenade._shapes import fixed_size, resolve, show
 from grenade._sparse import SciPySparse, Sparse, as_sparse
 from grenade._tensors import Tensors
-from grenade._types import FLOAT64, Floats, Integers
+from grenade._types import FLOAT64, Floats, FloatType, Integers
 
 Data: TypeAlias = ArrayLike | Sparse | SciPySparse
 """Anything that NumPy converts to real numbers, or sparse samples."""
+Kind: TypeAlias = Literal["values", "integers", "reals", "sparse"]
 State: TypeAlias = Mapping[str, ArrayLike]
 
 
@@ -24,13 +28,14 @@ class Form(NamedTuple):
     """All that a plan depends on in a batch. Its size and length are left for run time."""
 
     regime: Regime
-    kind: Literal["values", "integers", "reals", "sparse"]
+    kind: Kind
     """With "integers" and "reals", x comes in 64 bits as well, for use as indices."""
     has_lengths: bool
     has_state: bool
 
 
-class Batch(NamedTuple):
+@dataclass(slots=True)
+class Batch:
     ports: Ports
     form: Form
     size: int
@@ -91,7 +96,7 @@ def read_batch(
 ) -> Batch:
     samples, single = as_samples(blueprint, x)
     dtype, size = blueprint.dtype, 1 if single else len(samples)
-    kind: Literal["values", "integers", "reals", "sparse"] = "values"
+    kind: Kind = "values"
     steps = entries = 0
     if isinstance(samples, Sparse):
         kind, entries = "sparse", len(samples._indices)
@@ -111,8 +116,13 @@ def read_batch(
         ports["lengths"] = read_lengths(blueprint, lengths, None if single else size, steps)
     if state is not None:
         ports["state"] = read_state(blueprint, state, None if single else size)
-    form = Form(regime_for(size, dtype), kind, lengths is not None, state is not None)
+    form = _form(size, dtype, kind, lengths is not None, state is not None, _runtime.kernels)
     return Batch(ports, form, size, steps, entries, single)
+
+
+@functools.lru_cache(maxsize=256)
+def _form(size: int, dtype: FloatType, kind: Kind, lengths: bool, state: bool, isa: object) -> Form:
+    return Form(regime_for(size, dtype), kind, lengths, state)
 
 
 def read_lengths(blueprint: Blueprint, given: ArrayLike, batch: int | None, steps: int) -> Integers:

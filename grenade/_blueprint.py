@@ -89,6 +89,7 @@ class Blueprint:
         self.buffers = Layout(entries("buffer"))
         self.state = Layout(entries("state"))
         self.takes_indices = any(node.layer._reads_indices for node in self.nodes)
+        self.shortcuts: dict[object, Callable[..., Any]] = {}
         self._cache: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[type["Blueprint"], tuple[object, ...]]:

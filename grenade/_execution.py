@@ -19,8 +19,6 @@ from grenade._tensors import Layout, Rows, Tensors
 from grenade._types import Floats
 from grenade._weights import SEED, STEPS, Weights, as_seed
 
-# Prediction takes as many samples at a time as keep the widest layer within this many elements.
-_CHUNK_ELEMENTS = 2**20
 _NO_ARRAYS = Layout(())
 
 
@@ -45,6 +43,11 @@ def run(plan: Plan, weights: Weights, batch: Batch) -> None:
     plan.run(ports, batch.size, batch.steps, batch.entries)
 
 
+def input_ports(plan: Plan) -> list[str]:
+    """The forms of x that a plan reads."""
+    return [name for name in plan.ports if name == "x" or name.startswith("x:")]
+
+
 def forwards(
     weights: Weights, batch: Batch, training: bool, seed: int | None
 ) -> tuple[Tape, Floats]:
@@ -55,8 +58,7 @@ def forwards(
         counters[SEED] = as_seed(seed)
     y = ports["y"] = np.empty(batch.shape_of(blueprint, blueprint.output_shape), blueprint.dtype)
     run(passes.forward, weights, batch)
-    for callers in ("x", "x:exact", "y"):
-        ports.pop(callers, None)
+    ports["x"] = ports["x:exact"] = ports["y"] = None  # these are the caller's
     return Tape(weights, batch, passes), y
 
 
@@ -125,8 +127,7 @@ def update_ports(weights: Weights, optimizer: Optimizer) -> Ports:
         if callable(optimizer.rate)
         else optimizer._fixed_settings,
     }
-    for name, slot in weights.slots.items():
-        ports["slot:" + name] = slot
+    ports.update(weights.slots)
     return ports
 
 
@@ -163,49 +164,14 @@ def updated(weights: Weights, optimizer: Optimizer, gradients: object) -> Weight
     rule, tracks = optimizer._rule, "statistics" in ports
     key = rule, tracks, _runtime.kernels
     blueprint.cached(key, _programs.update, rule, tracks, False).run(ports, 0, 0, 0)
+    slots = weights.slots.copy()
+    for name in slots if blueprint.parameters.size else ():
+        slots[name] = ports["new:" + name]
     return Weights(
         blueprint,
         ports.get("new:parameters", weights.parameters),
         ports.get("new:buffers", weights.buffers),
         ports["new:counters"],
         weights.optimizer,
-        {name: ports.get("new:slot:" + name, slot) for name, slot in weights.slots.items()},
+        slots,
     )
-
-
-def infer(
-    weights: Weights, batch: Batch, y: Floats | None = None, *, with_state: bool = False
-) -> Floats:
-    blueprint, form = weights.blueprint, batch.form
-    if y is None:
-        y = np.empty(batch.shape_of(blueprint, blueprint.output_shape), blueprint.dtype)
-    batch.ports["y"] = y
-    plan = blueprint.cached(("predict", form, with_state), _programs.prediction, form, with_state)
-    run(plan, weights, batch)
-    return y
-
-
-def chunk_size(blueprint: Blueprint, steps: int) -> int:
-    """How many samples inference takes at a time."""
-    size = _CHUNK_ELEMENTS // (blueprint.widest * (steps if blueprint.has_time else 1))
-    return min(size - size % 32, 1024) or min(max(8 * size, 1), 32)
-
-
-def predict(weights: Weights, x: Data, lengths: ArrayLike | None, state: State | None) -> Floats:
-    blueprint = weights.blueprint
-    samples, single = as_samples(blueprint, x)
-    count = 1 if single else len(samples)
-    steps = samples.shape[1] if count > 1 and isinstance(samples, np.ndarray) else 1
-    if count == 1 or count <= (chunk := chunk_size(blueprint, steps)):
-        return infer(weights, read_batch(blueprint, samples, lengths, state))
-    if lengths is not None:
-        lengths = read_lengths(blueprint, lengths, count, steps)
-    if state is not None:
-        state = Tensors(blueprint.state_layout(count), read_state(blueprint, state, count))
-    y = np.empty((count, *resolve(blueprint.output_shape, steps)), blueprint.dtype)
-    for start in range(0, count, chunk):
-        rows = slice(start, start + chunk)
-        own_lengths = None if lengths is None else lengths[rows]
-        own_state = None if state is None else {name: state[name][rows] for name in state}
-        infer(weights, read_batch(blueprint, samples[rows], own_lengths, own_state), y[rows])
-    return y

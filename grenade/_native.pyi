@@ -1,6 +1,6 @@
 """The engine. It trusts its callers to have checked every shape."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
 import numpy as np
@@ -28,21 +28,20 @@ class Plan:
     def time(self, ports: dict[str, Any], batch: int, steps: int, entries: int, /) -> list[float]:
         """Runs, and returns the seconds that each instruction took."""
 
-@final
-class Repeater:
-    """A plan bound to all its ports but two, each given as (name, example array)."""
+def shortcut(
+    plan: Plan,
+    ports: dict[str, Any],
+    batch: int,
+    steps: int,
+    inputs: Sequence[str],
+    output: str | None,
+    /,
+) -> Callable[..., Any]:
+    """A function that runs the plan again on new `inputs`, with its other ports as they are.
 
-    def __init__(
-        self,
-        plan: Plan,
-        ports: dict[str, Any],
-        batch: int,
-        steps: int,
-        examples: tuple[tuple[str, NDArray[Any]], ...],
-        /,
-    ) -> None: ...
-    def run(self, first: object, second: object, /) -> bool:
-        """False, with nothing run, unless both are plain arrays just like their examples."""
+    It returns a new array for the port `output`, or True if there is none. It returns None, with
+    nothing run, unless each input is a plain array of the same shape and dtype as in `ports`.
+    """
 
 def instruction_sets() -> list[InstructionSet]:
     """Those that this processor has, widest first."""

@@ -16,8 +16,8 @@ from grenade._tensors import Tensors
 from grenade._weights import SEED, STEPS, Weights
 
 
-def _never(x: object, y: object) -> bool:
-    return False
+def _never(x: object, y: object) -> bool | None:
+    return None
 
 
 class Stepper:
@@ -39,7 +39,7 @@ class Stepper:
         self.optimizer, self.loss, self.clip_norm = optimizer, loss, clip_norm
         self.result = np.zeros(2)
         """The last loss, and the total weight of which it is the mean."""
-        self.repeat: Callable[[object, object], bool] = _never
+        self.repeat: Callable[[object, object], bool | None] = _never
         """Takes a step if x and y are plain arrays just like the last, and says whether it did."""
         self._settings = optimizer._fixed_settings.copy()
         self._states: dict[int, Batch] = {}
@@ -99,19 +99,19 @@ class Stepper:
 
     def _prepare_repeat(self, plan: Plan, batch: Batch, x: object, y: object) -> None:
         ports = batch.ports
-        inputs = [name for name in plan.ports if name == "x" or name.startswith("x:")]
+        inputs = _execution.input_ports(plan)
         if len(inputs) != 1 or ports[inputs[0]] is not x or ports.get("target") is not y:
             return
-        examples = tuple((name, ports[name]) for name in (inputs[0], "target"))
+        
         own = {name: ports[name] for name in plan.ports} | {"settings": self._settings}
-        run = native.Repeater(plan.native, own, batch.size, batch.steps, examples).run
+        run = native.shortcut(plan.native, own, batch.size, batch.steps, (*inputs, "target"), None)
         if not callable(self.optimizer.rate):
             self.repeat = run
             return
         settings, rate_at, counters = self._settings, self.optimizer._rate_at, self.weights.counters
 
-        def run_on_schedule(x: object, y: object) -> bool:
+        def run_on_schedule(x: object, y: object) -> bool | None:
             settings[0] = rate_at(counters.item(STEPS))
-            return run(x, y)
+            return True if run(x, y) else None
 
         self.repeat = run_on_schedule

@@ -47,8 +47,7 @@ def emit_update(
     """
     blueprint, new = graph.blueprint, "" if in_place else "new:"
     optimizer = (rule.name, graph.port("settings", SETTINGS, FLOAT64), graph.counters, scale)
-    slots = [name and f"slot:{name}" for name in rule.slots]
-    ports = ["parameters", *slots, *[None] * (MOST_SLOTS - len(slots))]
+    ports = ["parameters", *rule.slots, *[None] * (MOST_SLOTS - len(rule.slots))]
     for key, entry in blueprint.parameters.entries.items():
         before = [graph.view(port, blueprint.parameters, key) if port else None for port in ports]
         after = [graph.view(new + p, blueprint.parameters, key) if p else None for p in ports]

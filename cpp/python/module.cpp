@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "python/plan.hpp"
+#include "python/shortcut.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/pool.hpp"
 
@@ -89,10 +90,7 @@ PYBIND11_MODULE(_native, module) {
              })
         .def("time", time_plan);
 
-    py::class_<Repeater>(module, "Repeater")
-        .def(py::init<py::object, py::dict, Size, Size, py::tuple>())
-        .def("run", &Repeater::run);
-
+    module.def("shortcut", make_shortcut);
     module.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
     module.def("operations", describe_operations);
     module.def("name_code", [](std::string_view text) { return Size(name_of(text)); });

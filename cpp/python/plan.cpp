@@ -2,44 +2,9 @@
 
 #include <pybind11/stl.h>
 
-#include <cstdlib>
 
-#include "runtime/memory.hpp"
 
 namespace grenade {
-namespace {
-
-constexpr int plain_layout = int(py::array::c_style) | py::detail::npy_api::NPY_ARRAY_ALIGNED_;
-
-// The array behind `object` if kernels can read it as `dtype` in place, or else null.
-// pybind11's typed array casts cost more than a small kernel does.
-const py::detail::PyArray_Proxy* plain_array(py::handle object, const py::dtype& dtype) {
-    const auto& numpy = py::detail::npy_api::get();
-    if (!numpy.PyArray_Check_(object.ptr())) return nullptr;
-    const auto* array = py::detail::array_proxy(object.ptr());
-    const bool same_type =
-        array->descr == dtype.ptr() || numpy.PyArray_EquivTypes_(array->descr, dtype.ptr());
-    return same_type && (array->flags & plain_layout) == plain_layout ? array : nullptr;
-}
-
-Size element_count(const py::detail::PyArray_Proxy& array) {
-    Size count = 1;
-    for (int axis = 0; axis < array.nd; ++axis) count *= array.dimensions[axis];
-    return count;
-}
-
-}  // namespace
-
-py::array aligned_array(Size count, const py::dtype& dtype) {
-    Size bytes = 0;
-    if (count < 0 || __builtin_mul_overflow(count, dtype.itemsize(), &bytes))
-        throw std::bad_alloc();
-    void* data = allocate(bytes);
-    const auto owner = py::reinterpret_steal<py::object>(PyCapsule_New(
-        data, nullptr, [](PyObject* self) { std::free(PyCapsule_GetPointer(self, nullptr)); }));
-    if (!owner) throw py::error_already_set();
-    return py::array(dtype, {count}, {dtype.itemsize()}, data, owner);
-}
 
 Plan::Plan(const InstructionSet& instruction_set, const py::dict& listing) {
     using std::tuple, std::vector, std::string;
@@ -77,7 +42,7 @@ Frame Plan::bind(const py::dict& arrays, Size batch, Size steps, Size entries) c
         const Size count = frame.registers[port.count];
         py::handle given = PyDict_GetItem(arrays.ptr(), port.name.ptr());
         if (!given && port.written) {
-            const py::array fresh = aligned_array(count, port.dtype);
+            const py::object fresh = aligned_array(count, port.dtype);
             arrays[port.name] = fresh;
             given = fresh;
         }
@@ -138,37 +103,6 @@ void Plan::call_back(const Frame& frame, const py::dict& arrays) const {
         }
         std::copy_n(array->data, count(i) * callback.dtypes[i].itemsize(), address(i));
     }
-}
-
-Repeater::Repeater(py::object plan, py::dict arrays, Size batch, Size steps, py::tuple examples)
-    : owner_(std::move(plan)),
-      plan_(owner_.cast<const Plan&>()),
-      arrays_(arrays.attr("copy")()),
-      frame_(plan_.bind(arrays_, batch, steps, 0)) {
-    for (py::handle row : examples) {
-        const auto [name, example] = row.cast<std::pair<py::str, py::array>>();
-        inputs_.push_back({plan_.base_of(name),
-                           {example.shape(), example.shape() + example.ndim()},
-                           example.dtype()});
-        arrays_.attr("pop")(name);  // the caller's data is not ours to keep alive
-    }
-    if (inputs_.size() != 2) throw py::value_error("a repeater takes two inputs");
-}
-
-bool Repeater::accept(const Input& input, py::handle candidate) {
-    const auto* array = plain_array(candidate, input.dtype);
-    if (!array || !std::equal(input.shape.begin(), input.shape.end(), array->dimensions,
-                              array->dimensions + array->nd)) {
-        return false;
-    }
-    if (input.base) frame_.bases[*input.base] = reinterpret_cast<Word>(array->data);
-    return true;
-}
-
-bool Repeater::run(py::handle first, py::handle second) {
-    if (!accept(inputs_[0], first) || !accept(inputs_[1], second)) return false;
-    plan_.execute(frame_, arrays_);
-    return true;
 }
 
 }  // namespace grenade

@@ -5,14 +5,14 @@
 
 #include <optional>
 
+#include "python/arrays.hpp"
 #include "python/interpreter.hpp"
 #include "runtime/instruction_set.hpp"
 #include "runtime/program.hpp"
 
 namespace grenade {
 
-// An uninitialized one-dimensional array that starts on a cache line.
-py::array aligned_array(Size count, const py::dtype& dtype);
+
 
 struct Port {
     py::str name;
@@ -47,30 +47,6 @@ class Plan {
     std::vector<Port> ports_;
     std::vector<std::string> places_;
     std::map<std::size_t, Callback> callbacks_;
-};
-
-// A plan bound to its arrays, to run again on new inputs just like the first. It spares the
-// smallest training steps all the checks that Python would otherwise repeat.
-class Repeater {
-  public:
-    Repeater(py::object plan, py::dict arrays, Size batch, Size steps, py::tuple examples);
-
-    // False, and nothing run, unless each input has its example's shape and dtype.
-    bool run(py::handle first, py::handle second);
-
-  private:
-    struct Input {
-        std::optional<std::size_t> base;
-        std::vector<py::ssize_t> shape;
-        py::dtype dtype;
-    };
-    bool accept(const Input& input, py::handle candidate);
-
-    py::object owner_;
-    const Plan& plan_;
-    py::dict arrays_;
-    Frame frame_;
-    std::vector<Input> inputs_;
 };
 
 }  // namespace grenade

@@ -24,6 +24,7 @@ class Plan:
         listing = _Assembler(instructions, tape or {}).listing
         self.ports = frozenset(name for name, *_ in listing["ports"])
         self.native = _runtime.native.Plan(_runtime.kernels, listing)
+        self.calls_back = not all(isinstance(step.operation, str) for step in instructions)
         self.run = self.native.run
 
     def __str__(self) -> str:

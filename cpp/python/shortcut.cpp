@@ -1,0 +1,90 @@
+#include "python/shortcut.hpp"
+
+namespace grenade {
+namespace {
+
+// A port whose array is new on every call.
+struct Changing {
+    Changing(const Plan& plan, const py::dict& ports, const py::str& name) : base(plan.base_of(name)) {
+        // The example is taken out, as the caller's data is not ours to keep alive.
+        const auto example = ports.attr("pop")(name).cast<py::array>();
+        shape.assign(example.shape(), example.shape() + example.ndim());
+        dtype = example.dtype();
+    }
+
+    bool accept(py::handle candidate, Frame& frame) const {
+        const RawArray* array = plain_array(candidate, dtype);
+        if (!array || !std::equal(shape.begin(), shape.end(), array->dimensions,
+                                  array->dimensions + array->nd)) {
+            return false;
+        }
+        if (base) frame.bases[*base] = reinterpret_cast<Word>(array->data);
+        return true;
+    }
+
+    std::optional<std::size_t> base;
+    std::vector<py::ssize_t> shape;
+    py::dtype dtype;
+};
+
+struct Shortcut {
+    py::object owner;
+    const Plan& plan;
+    py::dict ports;
+    Frame frame;
+    std::vector<Changing> inputs = {};
+    std::optional<Changing> output = {};
+    bool busy = false;
+
+    py::object call(PyObject* const* arguments, std::size_t count) {
+        // A second thread takes the long way, which needs no frame of ours.
+        if (busy || count != inputs.size()) return py::none();
+        for (std::size_t i = 0; i < count; ++i) {
+            if (!inputs[i].accept(arguments[i], frame)) return py::none();
+        }
+        struct Busy {
+            bool& flag;
+            ~Busy() { flag = false; }
+        } const until_done{busy = true};
+        py::object result = output ? new_array(output->shape, output->dtype) : py::bool_(true);
+        if (output) output->accept(result, frame);
+        plan.execute(frame, ports);
+        return result;
+    }
+};
+
+PyObject* call_shortcut(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
+    try {
+        auto* shortcut = static_cast<Shortcut*>(PyCapsule_GetPointer(capsule, nullptr));
+        return shortcut->call(arguments, count).release().ptr();
+    } catch (py::error_already_set& error) {
+        error.restore();
+    } catch (const std::bad_alloc&) {
+        PyErr_NoMemory();
+    } catch (const std::exception& error) {
+        PyErr_SetString(PyExc_RuntimeError, error.what());
+    }
+    return nullptr;
+}
+
+PyMethodDef definition{"shortcut",
+                       reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_shortcut)),
+                       METH_FASTCALL, nullptr};
+
+}  // namespace
+
+py::object make_shortcut(const py::object& plan, const py::dict& ports, Size batch, Size steps,
+                         const py::sequence& inputs, const py::object& output) {
+    const auto& native = plan.cast<const Plan&>();
+    const py::dict own = ports.attr("copy")();
+    auto shortcut = std::make_unique<Shortcut>(
+        Shortcut{plan, native, own, native.bind(own, batch, steps, 0)});
+    for (const py::handle name : inputs) shortcut->inputs.emplace_back(native, own, py::str(name));
+    if (!output.is_none()) shortcut->output.emplace(native, own, py::str(output));
+    const py::capsule capsule(shortcut.release(), [](void* self) { delete static_cast<Shortcut*>(self); });
+    PyObject* function = PyCFunction_New(&definition, capsule.ptr());
+    if (!function) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(function);
+}
+
+}  // namespace grenade

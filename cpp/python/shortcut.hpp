@@ -1,0 +1,12 @@
+// A plan bound to its arrays, to run again on new inputs just like the first. For the smallest
+// networks, Python's checks and pybind11's dispatch would take longer than the kernels.
+#pragma once
+
+#include "python/plan.hpp"
+
+namespace grenade {
+
+py::object make_shortcut(const py::object& plan, const py::dict& ports, Size batch, Size steps,
+                         const py::sequence& inputs, const py::object& output);
+
+}  // namespace grenade
