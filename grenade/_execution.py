@@ -7,14 +7,13 @@ from numpy.typing import ArrayLike
 
 from grenade import _programs, _runtime
 from grenade._arrays import as_numbers, plain
-from grenade._batch import Batch, Data, State, as_samples, read_batch, read_lengths, read_state
+from grenade._batch import Batch
 from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
 from grenade._loss import LossFunction
 from grenade._objective import Objective, read_targets
 from grenade._optimizer import Optimizer
 from grenade._plan import Plan, Ports
-from grenade._shapes import resolve
 from grenade._tensors import Layout, Rows, Tensors
 from grenade._types import Floats
 from grenade._weights import SEED, STEPS, Weights, as_seed

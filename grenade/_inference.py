@@ -79,5 +79,7 @@ def _remember(blueprint: Blueprint, key: object, batch: Batch, x: object) -> Non
             blueprint.shortcuts.clear()
         inputs += "parameters", "buffers"
         ports = {name: batch.ports[name] for name in (*inputs, "y")}
-        shortcut = _runtime.native.shortcut(plan.native, ports, batch.size, batch.steps, inputs, "y")
+        shortcut = _runtime.native.shortcut(
+            plan.native, ports, batch.size, batch.steps, inputs, "y"
+        )
         blueprint.shortcuts[key] = shortcut

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _execution
+from grenade import _execution, _inference
 from grenade._batch import as_samples, read_batch, read_lengths
 from grenade._shapes import resolve
 from grenade._types import Floats
@@ -22,7 +22,7 @@ def jacobian(weights: Weights, x: ArrayLike, lengths: ArrayLike | None) -> Float
     if lengths is not None:
         lengths = read_lengths(blueprint, lengths, None if single else count, steps)
     output_shape = resolve(blueprint.output_shape, steps)
-    outputs, chunk = math.prod(output_shape), _execution.chunk_size(blueprint, steps)
+    outputs, chunk = math.prod(output_shape), _inference.chunk_size(blueprint, steps)
     # Row i is the gradient of output i % outputs of sample i // outputs.
     rows = np.empty((count * outputs, *samples.shape[1:]), blueprint.dtype)
     for start in range(0, len(rows), chunk):

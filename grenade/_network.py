@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
-from grenade import _execution
+from grenade import _execution, _inference
 from grenade._arrays import aligned_zeros, as_float_type, as_numbers
 from grenade._batch import Data, State, read_batch
 from grenade._built_in import registered
@@ -98,7 +98,7 @@ class Network(Series):
         self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None
     ) -> Float[Floats, "*batch_and_output"]:
         """The output in inference mode, for one sample or any number, in bounded memory."""
-        return _execution.predict(self._weights or self._ready, x, lengths, state)
+        return _inference.predict(self._weights or self._ready, x, lengths, state)
 
     __call__ = predict
 
@@ -172,7 +172,7 @@ class Network(Series):
             raise ShapeError(f"one step has shape {expected}, after any batch; x has {step.shape}")
         time = np.s_[None] if step.shape == expected else np.s_[:, None]
         batch = read_batch(blueprint, step[time], None, state)
-        y = _execution.infer(self._ready._replace(blueprint=blueprint), batch, with_state=True)
+        y = _inference.infer(self._ready._replace(blueprint=blueprint), batch, with_state=True)
         if has_time(blueprint.output_shape):
             y = y.squeeze(0 if batch.single else 1)
         return batch.state_in(blueprint, "final_state"), y

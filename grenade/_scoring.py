@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade import _execution
+from grenade import _execution, _inference
 from grenade._errors import ShapeError
 from grenade._examples import Arguments, Examples
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
@@ -94,7 +94,7 @@ class Tally:
         self, stepper: Stepper, lock: AbstractContextManager[Any], examples: Examples, rows: slice
     ) -> None:
         """`lock` keeps the weights still."""
-        size = _execution.chunk_size(stepper.weights.blueprint, examples.steps)
+        size = _inference.chunk_size(stepper.weights.blueprint, examples.steps)
         for start in range(rows.start, rows.stop, size):
             with lock:
                 self._add_batch(stepper, examples[start : min(start + size, rows.stop)])

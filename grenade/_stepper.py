@@ -102,7 +102,7 @@ class Stepper:
         inputs = _execution.input_ports(plan)
         if len(inputs) != 1 or ports[inputs[0]] is not x or ports.get("target") is not y:
             return
-        
+
         own = {name: ports[name] for name in plan.ports} | {"settings": self._settings}
         run = native.shortcut(plan.native, own, batch.size, batch.steps, (*inputs, "target"), None)
         if not callable(self.optimizer.rate):

@@ -8,7 +8,7 @@ from typing import Self
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from grenade import _execution
+from grenade import _inference
 from grenade._batch import Data, State
 from grenade._callbacks import Callback
 from grenade._checking import checked, require_positive, require_sizes
@@ -188,7 +188,7 @@ class Trainer:
     ) -> Float[Floats, "*batch_and_output"]:
         """`network.predict`, without the copy that a snapshot takes."""
         with self._lock:
-            return _execution.predict(self._stepper.weights, x, lengths, state)
+            return _inference.predict(self._stepper.weights, x, lengths, state)
 
     @checked
     def save(self, path: str | os.PathLike[str]) -> None:

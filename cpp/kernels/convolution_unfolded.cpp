@@ -2,6 +2,7 @@
 #include "kernels/convolution.hpp"
 #include "kernels/matmul.hpp"
 #include "kernels/sums.hpp"
+#include "runtime/interrupt.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
@@ -69,7 +70,8 @@ bool is_pointwise(const Window& window) {
 // Patches whose unfolding fits the L2 cache, yet are wide enough to repay reading the weights.
 template <class T>
 Patches patches_for(const Convolution& c) {
-    return {c.window, std::max<Size>(tuning.block_bytes / 2 / Size(sizeof(T)) / c.depth(), 128)};
+    return {c.window,
+            std::clamp<Size>(tuning.block_bytes / 2 / Size(sizeof(T)) / c.depth(), 128, 1024)};
 }
 
 template <class T>
@@ -160,29 +162,36 @@ template <class T>
 void Unfolded<T>::to_x(const Convolution& c, const T* y, const T* weights, T* x,
                        const Finish<T>& finish) {
     const Patches patches = patches_for<T>(c);
-    const Size plane = c.window.inputs();
-    parallel_for(c.batch * c.groups, cycles_per_image<T>(c), [&](Size begin, Size end) {
+    const Size plane = c.window.inputs(), taps = c.window.taps();
+    const Size cycles = cycles_per_image<T>(c) / c.channels;
+    parallel_for(c.batch * c.groups * c.channels, cycles, [&](Size begin, Size end) {
         const Columns<T> columns(c, patches);
-        for (Size image = begin; image < end; ++image) {
+        for_runs(begin, end, c.channels, [&](Size image, Range channels) {
             const Size group = image % c.groups;
-            T* target = x + image * c.x_size();
-            for (Size channel = 0; channel < c.channels; ++channel) {
-                fill(target + channel * plane, plane, finish.bias_of(group * c.channels + channel));
+            const T* kernel = weights + group * c.weights_size() + channels.begin * taps;
+            T* target = x + image * c.x_size() + channels.begin * plane;
+            for (Size i = 0; i < channels.size(); ++i) {
+                fill(target + i * plane, plane,
+                     finish.bias_of(group * c.channels + channels.begin + i));
             }
             for (Size index = 0; index < patches.count(); ++index) {
                 const Patch patch = patches[index];
-                multiply<T>(
-                    {.a = row_major(weights + group * c.weights_size(), c.depth()).transposed(),
+                // This method's sums do not depend on how the channels were shared out.
+                multiply_by_panels<T>(
+                    {.a = row_major(kernel, c.depth()).transposed(),
                      .b = row_major(y + image * c.y_size() + patch.first_pixel, c.window.outputs()),
                      .c = columns.data(),
                      .c_stride = patch.pixels(),
-                     .rows = c.depth(),
+                     .rows = channels.size() * taps,
                      .columns = patch.pixels(),
                      .depth = c.filters});
-                fold(columns.data(), target, c.channels, c.window, patch);
+                fold(columns.data(), target, channels.size(), c.window, patch);
+                poll_interrupt(cycles * channels.size() / patches.count());
             }
-            if (finish.activation) apply_activation(finish.activation, target, target, c.x_size());
-        }
+            if (finish.activation) {
+                apply_activation(finish.activation, target, target, channels.size() * plane);
+            }
+        });
     });
 }
 

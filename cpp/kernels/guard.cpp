@@ -51,17 +51,14 @@ void check_gradient(const T* gradient, const Size* touched, double* squares, Siz
     *squares += checked_squares(gradient, touched ? touched[0] * count : count);
 }
 
-// For a gradient that will exist only inside its update. No element exceeds |a| |b|.
+// For the outer product a bᵀ, which will exist only inside its update.
 template <class T>
-void check_factors(const T* a, const T* b, Size rows, Size columns, Size depth) {
-    const double bound = std::sqrt(checked_squares(a, depth * rows)) *
-                         std::sqrt(checked_squares(b, depth * columns));
+void check_factors(const T* a, const T* b, Size rows, Size columns) {
+    const double bound =
+        std::sqrt(checked_squares(a, rows)) * std::sqrt(checked_squares(b, columns));
     if (bound < std::numeric_limits<T>::max() / 2) return;
     for (Size i = 0; i < rows * columns; ++i) {
-        T sum = 0;
-        for (Size k = 0; k < depth; ++k)
-            sum += a[k * rows + i / columns] * b[k * columns + i % columns];
-        if (!std::isfinite(sum)) diverge("the gradient");
+        if (!std::isfinite(a[i / columns] * b[i % columns])) diverge("the gradient");
     }
 }
 
@@ -80,8 +77,7 @@ void define_guard(OperationTable& table) {
     define<check_loss>(table, "check_loss", "loss squares");
     define<check_gradient<float>, check_gradient<double>>(table, "check_gradient",
                                                           "gradient touched? squares count");
-    define<check_factors<float>, check_factors<double>>(table, "check_factors",
-                                                        "a b rows columns depth");
+    define<check_factors<float>, check_factors<double>>(table, "check_factors", "a b rows columns");
     define<clip>(table, "clip", "squares scale most_norm");
     define<commit>(table, "commit", "");
     define<advance>(table, "advance", "counters");

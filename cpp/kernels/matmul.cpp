@@ -122,7 +122,9 @@ void multiply(const Product<T>& given) {
     // Each thread packs all of the operand that is not split, so the longer side is split. Rows are
     // favoured, as they are usually samples that the same thread has just worked on.
     const bool b_is_small = whole.depth * whole.columns * Size(sizeof(T)) <= tuning.block_bytes / 2;
-    if (whole.rows > whole.columns || (b_is_small && whole.rows >= 32)) {
+    // The rows of a weight gradient are shared out as their update will be.
+    const bool is_gradient = whole.a.column_stride != 1 && 4 * whole.rows >= whole.columns;
+    if (whole.rows > whole.columns || ((b_is_small || is_gradient) && whole.rows >= 32)) {
         constexpr Size block = 4;
         parallel_blocks(
             whole.rows, block, ceil_divide(cycles * block, whole.rows),

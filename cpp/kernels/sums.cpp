@@ -10,15 +10,18 @@ namespace {
 // total += the sum over `rows` rows of x, each times its row of `factor` if there is one.
 template <class T>
 void add_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
-    constexpr Size band = 16;
+    constexpr Size band = 32;
     for (Size first = 0; first < rows; first += band) {
         const Size end = std::min(first + band, rows) * columns;
-        for_vectors<T>(columns, [&](Size column, auto n) {
-            Vec<T> sum{};
-            for (Size i = first * columns + column; i < end; i += columns) {
-                sum += factor ? load(x + i, n) * load(factor + i, n) : load(x + i, n);
+        for_vectors<T>(columns, [&](Size column, auto n) INLINED {
+            Vec<T> even{}, odd{};
+            Size i = first * columns + column;
+            for (; factor && i < end; i += columns) even += load(x + i, n) * load(factor + i, n);
+            for (; i + columns < end; i += 2 * columns) {
+                even += load(x + i, n), odd += load(x + i + columns, n);
             }
-            store(total + column, load(total + column, n) + sum, n);
+            if (i < end) even += load(x + i, n);
+            store(total + column, load(total + column, n) + (even + odd), n);
         });
     }
 }

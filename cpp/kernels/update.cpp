@@ -8,9 +8,6 @@
 namespace grenade::GRENADE_ISA {
 namespace {
 
-// A gradient that is made on the way passes through a buffer of this size, in the L1 cache.
-constexpr Size chunk = 1024;
-
 template <class T>
 constexpr Size cycles_for(Size count) {
     return 4 * ceil_divide(count, width<T>);
@@ -65,39 +62,16 @@ void update(Optimizer optimizer, const T* gradient, Updated<T> arrays, Size coun
                     [&](Size begin, Size end) { apply(gradient + begin, begin, end - begin); });
 }
 
-// The gradient is aᵀ b, of small depth. Making it on the way spares writing and rereading it.
+// The gradient is one sample's outer product a bᵀ, so each row of it is b, scaled. Never making it
+// spares writing and rereading it.
 template <class T>
 void update_by_product(Optimizer optimizer, const T* a, const T* b, Updated<T> arrays, Size rows,
-                       Size columns, Size depth) {
+                       Size columns) {
     const Updater<T> apply(optimizer, arrays);
     // Rows are shared out as the forward product shared them, so each stays in its core's cache.
+    // They go last to first: that product ended on the last rows, and will start on the first.
     parallel_for(rows, cycles_for<T>(columns), [&](Size begin, Size end) {
-        if (depth == 1 && columns >= 64) {
-            // Last to first: the forward pass ended on the last rows, and will start on the first.
-            while (end-- > begin) apply.scaled(a[end], b, end * columns, columns);
-            return;
-        }
-        alignas(cache_line) T gradient[chunk + width<T>];
-        Size offset = begin * columns, filled = 0;
-        for (Size row = begin; row < end; ++row) {
-            for (Size column = 0; column < columns;) {
-                const Size count = std::min(columns - column, chunk - filled);
-                T* target = gradient + filled;
-                for (Size k = 0; k < depth; ++k) {
-                    const Vec<T> factor = splat(a[k * rows + row]);
-                    const T* source = b + k * columns + column;
-                    for_vectors<T>(count, [=](Size i, auto n) INLINED {
-                        const Vec<T> sum = k == 0 ? Vec<T>{} : load(target + i);
-                        store(target + i, fma(factor, load(source + i, n), sum));
-                    });
-                }
-                column += count, filled += count;
-                if (filled < chunk) continue;
-                apply(gradient, offset, chunk);
-                offset += std::exchange(filled, 0);
-            }
-        }
-        apply(gradient, offset, filled);
+        while (end-- > begin) apply.scaled(a[end], b, end * columns, columns);
     });
 }
 
@@ -114,7 +88,8 @@ void update_rows(Optimizer optimizer, const Size* touched, const T* sums, Update
         });
     }
     parallel_for(rows, cycles_for<T>(size), [&](Size row, Size end) {
-        alignas(cache_line) const T zeros[chunk] = {};
+        constexpr Size chunk = 1024;
+        alignas(cache_line) static constexpr T zeros[chunk] = {};
         for (const Size* next = std::lower_bound(first, last, row); row < end; ++next, ++row) {
             const Size stop = next < last ? std::min(*next, end) : end;
             for (Size at = row * size; at < stop * size; at += chunk) {
@@ -130,7 +105,7 @@ void update_rows(Optimizer optimizer, const Size* touched, const T* sums, Update
 void define_update(OperationTable& table) {
     define<update<float>, update<double>>(table, "update", "optimizer gradient arrays count");
     define<update_by_product<float>, update_by_product<double>>(
-        table, "update_by_product", "optimizer a b arrays rows columns depth");
+        table, "update_by_product", "optimizer a b arrays rows columns");
     define<update_rows<float>, update_rows<double>>(table, "update_rows",
                                                     "optimizer touched sums arrays rows size lazy");
 }

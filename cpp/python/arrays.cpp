@@ -11,7 +11,8 @@ namespace {
 using Numpy = py::detail::npy_api;
 
 // A pure training loop drops and remakes the same few large vectors every step. malloc would hand
-// their pages back to the system and fault them in again, so the latest are kept. The GIL guards it.
+// their pages back to the system and fault them in again, so the latest are kept. The GIL guards
+// it.
 class Recycler {
   public:
     void* take(Size bytes) {
@@ -49,8 +50,8 @@ Recycler& recycler = *new Recycler;  // arrays may outlive this library's static
 py::object make_array(int axes, const py::ssize_t* shape, const py::dtype& dtype, void* data) {
     const Numpy& numpy = Numpy::get();
     PyObject* array =
-        numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, dtype.inc_ref().ptr(), axes, shape, nullptr,
-                                    data, data ? Numpy::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
+        numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, dtype.inc_ref().ptr(), axes, shape,
+                                    nullptr, data, data ? Numpy::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
     if (!array) throw py::error_already_set();
     return py::reinterpret_steal<py::object>(array);
 }
@@ -79,7 +80,8 @@ py::object new_array(const std::vector<py::ssize_t>& shape, const py::dtype& dty
 
 py::object aligned_array(Size count, const py::dtype& dtype) {
     Size bytes = 0;
-    if (count < 0 || __builtin_mul_overflow(count, dtype.itemsize(), &bytes)) throw std::bad_alloc();
+    if (count < 0 || __builtin_mul_overflow(count, dtype.itemsize(), &bytes))
+        throw std::bad_alloc();
     void* data = recycler.take(bytes);
     auto owner = py::reinterpret_steal<py::object>(PyCapsule_New(data, nullptr, [](PyObject* self) {
         const auto size = reinterpret_cast<std::intptr_t>(PyCapsule_GetContext(self));

@@ -2,8 +2,6 @@
 
 #include <pybind11/stl.h>
 
-
-
 namespace grenade {
 
 Plan::Plan(const InstructionSet& instruction_set, const py::dict& listing) {

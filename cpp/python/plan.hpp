@@ -12,8 +12,6 @@
 
 namespace grenade {
 
-
-
 struct Port {
     py::str name;
     py::dtype dtype;

@@ -5,7 +5,8 @@ namespace {
 
 // A port whose array is new on every call.
 struct Changing {
-    Changing(const Plan& plan, const py::dict& ports, const py::str& name) : base(plan.base_of(name)) {
+    Changing(const Plan& plan, const py::dict& ports, const py::str& name)
+        : base(plan.base_of(name)) {
         // The example is taken out, as the caller's data is not ours to keep alive.
         const auto example = ports.attr("pop")(name).cast<py::array>();
         shape.assign(example.shape(), example.shape() + example.ndim());
@@ -77,11 +78,12 @@ py::object make_shortcut(const py::object& plan, const py::dict& ports, Size bat
                          const py::sequence& inputs, const py::object& output) {
     const auto& native = plan.cast<const Plan&>();
     const py::dict own = ports.attr("copy")();
-    auto shortcut = std::make_unique<Shortcut>(
-        Shortcut{plan, native, own, native.bind(own, batch, steps, 0)});
+    auto shortcut =
+        std::make_unique<Shortcut>(Shortcut{plan, native, own, native.bind(own, batch, steps, 0)});
     for (const py::handle name : inputs) shortcut->inputs.emplace_back(native, own, py::str(name));
     if (!output.is_none()) shortcut->output.emplace(native, own, py::str(output));
-    const py::capsule capsule(shortcut.release(), [](void* self) { delete static_cast<Shortcut*>(self); });
+    const py::capsule capsule(shortcut.release(),
+                              [](void* self) { delete static_cast<Shortcut*>(self); });
     PyObject* function = PyCFunction_New(&definition, capsule.ptr());
     if (!function) throw py::error_already_set();
     return py::reinterpret_steal<py::object>(function);

@@ -10,8 +10,9 @@ from grenade._plan.sizes import BATCH
 
 _RESULT_OF = {"matmul": "c", "convolve": "y", "convolve_transposed": "x"}
 
-# A smaller gradient stays in the cache anyway, and its update merges with its neighbours'.
-_LEAST_FUSED_WEIGHTS = 4096
+# Smaller weights stay in the cache anyway, and their update merges with their neighbours'.
+_LARGE_WEIGHTS = 8192
+_LEAST_FUSED_COLUMNS = 64
 
 
 def fuse_activations(instructions: list[Instruction]) -> list[Instruction]:
@@ -36,9 +37,9 @@ def fuse_activations(instructions: list[Instruction]) -> list[Instruction]:
 
 
 def fuse_updates(instructions: list[Instruction]) -> list[Instruction]:
-    """A weight gradient that sums only a few outer products is made inside its update.
+    """For a batch of one: a weight gradient is an outer product, and is made inside its update.
 
-    It is then never written to memory, which is most of the cost of a step on a few samples.
+    It is then never written to memory, which is much of the cost of such a step.
     """
     updated = {
         step.arguments["gradient"].address for step in instructions if step.operation == "update"
@@ -51,9 +52,10 @@ def fuse_updates(instructions: list[Instruction]) -> list[Instruction]:
             step.operation == "matmul"
             and given["c"].address in updated
             and given["depth"] == BATCH
-            and given["rows"] * given["columns"] >= _LEAST_FUSED_WEIGHTS
+            and given["rows"] * given["columns"] >= _LARGE_WEIGHTS
+            and given["columns"] >= _LEAST_FUSED_COLUMNS
         ):
-            names = ("a", "b", "rows", "columns", "depth")
+            names = ("a", "b", "rows", "columns")
             products[given["c"].address] = {name: given[name] for name in names}
         elif "gradient" not in given or not (product := products.get(given["gradient"].address)):
             fused.append(step)
@@ -70,7 +72,10 @@ def _become(step: Instruction, operation: str, arguments: dict[str, Any]) -> Ins
 
 
 def merge_neighbours(instructions: list[Instruction]) -> list[Instruction]:
-    """Checks and updates of parameters that lie side by side become one call."""
+    """Checks and updates of small parameters that lie side by side become one call.
+
+    A large one stays apart, so that threads share it out as they did its products.
+    """
     merged: list[Instruction] = []
     for step in instructions:
         if merged and _continues(merged[-1], step):
@@ -89,7 +94,7 @@ def _continues(first: Instruction, second: Instruction) -> bool:
         return [step.arguments["gradient"], *filter(None, step.arguments.get("arrays", ()))]
 
     count = first.arguments["count"]
-    return all(
+    return max(count, second.arguments["count"]) < 4 * _LARGE_WEIGHTS and all(
         (a.buffer, a.offset + count) == b.address
         for a, b in zip(spans(first), spans(second), strict=True)
     )

@@ -9,7 +9,6 @@ from grenade._plan.layout import interleave
 from grenade._plan.pruning import prune
 from grenade._types import FloatType
 
-_MOST_SAMPLES_FOR_FUSED_UPDATES = 4
 _LEAST_SHARE_OF_LANES = 0.55
 
 
@@ -18,7 +17,7 @@ class Regime(NamedTuple):
 
     isa: str
     lanes: int
-    few: bool
+    one: bool
     many: bool
 
 
@@ -26,12 +25,12 @@ def regime_for(batch: int, dtype: FloatType) -> Regime:
     kernels = _runtime.kernels
     lanes = kernels.vector_bytes // dtype.itemsize
     many = batch > _LEAST_SHARE_OF_LANES * (batch + -batch % lanes)
-    return Regime(kernels.name, lanes, batch <= _MOST_SAMPLES_FOR_FUSED_UPDATES, many)
+    return Regime(kernels.name, lanes, batch == 1, many)
 
 
 def optimize(instructions: list[Instruction], regime: Regime) -> list[Instruction]:
     instructions = fuse_activations(prune(instructions))
     # Clipping needs every gradient before any update.
-    if regime.few and not any(step.operation == "clip" for step in instructions):
+    if regime.one and not any(step.operation == "clip" for step in instructions):
         instructions = fuse_updates(instructions)
     return interleave(merge_neighbours(instructions), regime.lanes, many=regime.many)
