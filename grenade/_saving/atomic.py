@@ -15,6 +15,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     if os.path.exists(target) and not os.path.isfile(target):
         kind = IsADirectoryError if os.path.isdir(target) else OSError
         raise kind(f"cannot save to {os.fspath(path)}: it is not a regular file")
+    if os.path.exists(target) and not os.access(target, os.W_OK):  # renaming would not ask
+        raise PermissionError(f"cannot save to {os.fspath(path)}: it is write-protected")
     folder, name = os.path.split(target)
     # Always the same name, so that what a killed process left is reused and does not pile up.
     draft = os.path.join(folder, f".{name[-60:]}.partial")

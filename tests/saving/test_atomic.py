@@ -58,6 +58,14 @@ def test_links_and_permissions_are_kept(path):
     assert g.load(path).parameters == network(0).parameters
 
 
+def test_a_write_protected_file_is_left_alone(path, monkeypatch):
+    path.touch(0o444)
+    monkeypatch.setattr(os, "access", lambda *_: False)  # or else root could write to it
+    with pytest.raises(PermissionError, match="write-protected"):
+        g.save(network(0), path)
+    assert not path.read_bytes()
+
+
 def test_only_regular_files_are_read_or_replaced(path):
     with pytest.raises(FileNotFoundError, match=r"absent/model'"):
         g.save(network(0), path.parent / "absent" / "model")
