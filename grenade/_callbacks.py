@@ -1,5 +1,7 @@
 """The built-in callbacks of `fit`."""
 
+import contextlib
+import inspect
 import math
 import os
 from collections.abc import Callable
@@ -79,6 +81,17 @@ class Checkpoint:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             trainer.save(self._path)
         self._saved_steps = trainer.steps
+
+
+def check_callbacks(callbacks: list[Callback]) -> None:
+    """Before the first epoch, and not at its end."""
+    for callback in callbacks:
+        try:
+            with contextlib.suppress(ValueError):  # some compiled functions have no signature
+                inspect.signature(callback).bind("trainer", "history")
+        except TypeError:
+            problem = f"fit: a callback is called as f(trainer, history); {callback!r} cannot be"
+            raise TypeError(problem) from None
 
 
 def conclude(callbacks: list[Callback], trainer: "Trainer", history: History) -> None:

@@ -64,11 +64,12 @@ class Examples:
         if not isinstance(samples, Sparse):
             self._dtypes["x"] = _input_dtype(blueprint, samples)
         self._choose_target_dtype(stepper)
+        # A user's loss is handed the targets themselves, and may keep them.
+        is_dense = not isinstance(samples, Sparse) and state is None
+        self._reuses_buffers = is_dense and isinstance(stepper.loss, NativeLoss)
 
     def _choose_target_dtype(self, stepper: Stepper) -> None:
         blueprint, y = stepper.weights.blueprint, self._columns["y"]
-        if not isinstance(stepper.loss, NativeLoss):
-            return
         if not isinstance(stepper.loss, CrossEntropy) or y.ndim > len(blueprint.output_shape):
             self._dtypes["y"] = blueprint.dtype
         elif np.can_cast(y.dtype, INT64):
@@ -84,7 +85,7 @@ class Examples:
 
     def batches(self, table: Integers) -> Iterator[Arguments]:
         """A batch for each row of sample numbers. It may be overwritten by those after it."""
-        if table.size and self._state is None and "x" in self._dtypes:
+        if table.size and self._reuses_buffers:
             return self._gathered(table.shape[1], table.ravel())
         return (self[rows] for rows in table)
 

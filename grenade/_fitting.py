@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from grenade._callbacks import Callback, conclude
+from grenade._callbacks import Callback, check_callbacks, conclude
 from grenade._examples import Arguments, Examples
 from grenade._history import History
 from grenade._progress import Progress, is_watched
@@ -26,9 +26,7 @@ def run_epochs(
     callbacks: list[Callback],
     progress: bool | None,
 ) -> History:
-    for callback in callbacks:
-        if isinstance(callback, type) or not callable(callback):
-            raise TypeError(f"fit: a callback is a function f(trainer, history), not {callback!r}")
+    check_callbacks(callbacks)
     team = trainer._team
     team.require_same(
         "the start of fit", length_of_x=training.count, batch_size=batch_size, shuffle=shuffle
@@ -49,7 +47,7 @@ def run_epochs(
             for name, figure in zip(names, figures, strict=True):
                 history[name].append(figure)
             if bar:
-                bar.end_epoch(history)
+                bar.show(dict(zip(names, figures, strict=True)))
             answers = [callback(trainer, history) for callback in callbacks]
             stops = any(answer is True or answer is np.True_ for answer in answers)
             if any(team.gather("the end of an epoch", stops)):

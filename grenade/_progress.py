@@ -5,8 +5,6 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from grenade._history import History
-
 
 def _in_notebook() -> bool:
     return "ipykernel" in sys.modules
@@ -37,15 +35,12 @@ class Progress:
 
     def advance(self, loss: float) -> None:
         if self._bar.update():
-            self._show(loss=loss)
-
-    def end_epoch(self, history: History) -> None:
-        self._show(**{name: values[-1] for name, values in history.items() if values})
+            self.show({"loss": loss})
 
     def close(self) -> None:
         self._bar.close()
 
-    def _show(self, **figures: float) -> None:
+    def show(self, figures: dict[str, float]) -> None:
         self._figures |= figures
         shown = (f"{k.replace('validation', 'val')}={v:.4g}" for k, v in self._figures.items())
         self._bar.set_postfix_str(" ".join(shown), refresh=False)

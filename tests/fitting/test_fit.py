@@ -38,13 +38,13 @@ def visits(trainer_seed=None, **options):
     seen = []
 
     def loss(output, target):
-        seen.append(target.tolist())
+        seen.append(target)
         return 0.0, np.zeros_like(output)
 
     trainer = dense(loss, seed=trainer_seed)
     for _ in range(2):
         trainer.fit(X, np.arange(23), batch_size=5, **options)
-    return seen
+    return [batch.tolist() for batch in seen]
 
 
 @pytest.mark.parametrize("size", [1, 5, 23, 100])
@@ -107,7 +107,8 @@ def test_converted_batches_take_the_fast_path():
     assert (trainer.steps, len(slow_steps)) == (46, 1)
 
 
-def test_each_epoch_sees_each_sample_once_in_an_order_that_the_seed_decides():
+def test_each_epoch_sees_each_sample_once_in_an_order_that_the_seed_decides(monkeypatch):
+    monkeypatch.setattr("grenade._examples._GATHERED_BYTES", 1)  # a kept target is not overwritten
     seen = visits()
     first, second = np.concatenate(seen).reshape(2, 23).tolist()
     assert [len(batch) for batch in seen] == [5, 5, 5, 5, 3] * 2
@@ -161,6 +162,14 @@ def test_a_generator_may_hand_on_the_recurrent_state():
     assert loss == pytest.approx([trainer.step(SEQUENCES, -SEQUENCES)], rel=1e-5)
 
 
+def test_a_pytorch_data_loader_is_an_iterable_of_batches():
+    torch = pytest.importorskip("torch")
+    pairs = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y))
+    loader = torch.utils.data.DataLoader(pairs, batch_size=5)
+    expected = dense().fit(X, Y, batch_size=5, shuffle=False, validation=slices(5, x=X, y=Y))
+    assert dense().fit(loader, validation=loader) == expected
+
+
 class Once:
     def __init__(self):
         self.batches = iter([(X, Y)])
@@ -185,6 +194,7 @@ class Once:
         ({"validation": {"x": X, "target": Y}}, TypeError, "has x, target"),
         ({"validation": iter([(X, Y)]), "epochs": 2}, ValueError, "only once"),
         ({"callbacks": [g.EarlyStopping]}, TypeError, "callback"),
+        ({"callbacks": [lambda history: None]}, TypeError, r"f\(trainer, history\)"),
         ({"x": iter([(X, Y)]), "y": None, "epochs": 2}, ValueError, "only once"),
         ({"x": [], "y": None}, ValueError, "no batches"),
         ({"x": (X, Y), "y": None}, TypeError, "each item of x"),
