@@ -60,6 +60,16 @@ double sum_of(const T* values, Size count) {
     return sum;
 }
 
+// NaN passes, so that it propagates.
+template <class T>
+void require_shares(const T* values, Size count, const char* what) {
+    for (const T* value = values; value < values + count; ++value) {
+        if (*value < 0 || *value > 1) {
+            fail(Failure::Cause::bad_value, "%s must be from 0 to 1, not %g", what, double(*value));
+        }
+    }
+}
+
 void finish(double* result, double sum, double weight, double divisor) {
     result[0] = divisor > 0 ? sum / divisor : 0;
     result[1] = weight;
@@ -75,6 +85,8 @@ void elementwise_loss(Name loss, const T* output, const T* target, const T* weig
     const Size count = runs * run;
     // A piece is a stretch with one weight, and with its classes in order.
     const Size piece = class_weights ? std::min(run, classes) : weights ? run : 1024;
+    const bool takes_shares = loss == "binary_probabilities"_name;
+    const bool is_binary = takes_shares || loss == "binary_logits"_name;
     with_penalty<T>(loss, T(setting), [&](auto penalty) {
         const auto sum_pieces = [&](Size begin, Size end) {
             double sum = 0;
@@ -85,6 +97,8 @@ void elementwise_loss(Name loss, const T* output, const T* target, const T* weig
                     fill(gradient + at, size);
                     continue;
                 }
+                if (is_binary) require_shares(target + at, size, "a binary target");
+                if (takes_shares) require_shares(output + at, size, "a probability");
                 const T* positive = class_weights ? class_weights + at % classes : nullptr;
                 sum += double(weight) * sum_over<T>(size, [&](Size i, auto n) {
                            const auto [value, slope] =
