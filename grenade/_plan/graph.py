@@ -149,12 +149,16 @@ class Graph:
     def move_steps(self, operation: str, x: Value, y: Value, **more: Extent) -> Value:
         """One of the operations that rearrange the real steps of x."""
         sizes = {"batch": x.batch, "steps": x.steps, "size": x.step_size} | more
-        self.emit(operation, x=x, lengths=x.lengths, y=y, **sizes)
-        return y
+        self.emit(operation, x=x, lengths=x.lengths, y=y, dtype=x.buffer.dtype, **sizes)
+        if not x.exact or y.buffer.port:
+            return y
+        source = replace(x, buffer=x.exact.buffer, exact=None)
+        twin = self.like(y, dtype=source.buffer.dtype)
+        return replace(y, exact=self.move_steps(operation, source, twin, **more))
 
     def masked(self, x: Value, lengths: Value | None) -> Value:
         """x with zeros in the steps that `lengths` makes padding."""
         x = replace(x, lengths=lengths)
         if not lengths:
             return x
-        return replace(self.move_steps("mask_steps", x, self.like(x)), exact=x.exact)
+        return self.move_steps("mask_steps", x, self.like(x))

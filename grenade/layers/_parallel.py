@@ -42,9 +42,17 @@ def join(graph: Lowering, branches: list[Lowered]) -> Lowered:
     widths = (int(y.shape[feature_axis(shape)]) for y in outputs)
     *starts, total = itertools.accumulate(widths, initial=0)
     lengths = next((y.lengths for y in outputs if y.lengths), None)
-    joined = replace(graph.like(outputs[0], with_features(shape, total)), lengths=lengths)
-    for y, start in zip(outputs, starts, strict=True):
-        graph.shift_features(y, joined, start, keep=start > 0)
+
+    def side_by_side(parts: list[Value]) -> Value:
+        whole = graph.like(parts[0], with_features(shape, total), parts[0].buffer.dtype)
+        for part, start in zip(parts, starts, strict=True):
+            graph.shift_features(part, whole, start, keep=start > 0)
+        return whole
+
+    exact = [y.exact for y in outputs if y.exact]
+    joined = replace(side_by_side(outputs), lengths=lengths)
+    if len(exact) == len(outputs):
+        joined = replace(joined, exact=side_by_side(exact))
 
     def padded_like(y: Value, dy: Value) -> Value:
         return dy if y.lengths is lengths else graph.masked(dy, y.lengths)

@@ -9,12 +9,13 @@ from grenade import _initializers
 from grenade._built_in import Bias, bias_setting, built_in
 from grenade._checking import require_positive, require_sizes
 from grenade._declarations import Declaration
+from grenade._errors import ShapeError
 from grenade._initializers import Initializer
 from grenade._layer import Layer
 from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
 from grenade._shapes import Shape
-from grenade._types import INT64, Floats
+from grenade._types import FLOAT32, INT64, Floats
 from grenade.layers._rules import require_features
 
 
@@ -76,6 +77,11 @@ class Embedding(Layer):
     def _lower(self, graph: Lowering, x: Value) -> Lowered:
         table, _ = graph.parameter("weight")
         source, indices = x.exact or x, graph.buffer(x.count, INT64)
+        if source.buffer.dtype == FLOAT32 and self.count > 2**24:
+            raise ShapeError(
+                f"{graph.place} gets indices computed in float32, which is exact only up to 2**24",
+                fix="pass them through layers that only select, or use dtype=np.float64",
+            )
         padded = x if x.lengths or not graph.folded else graph.folded
         graph.emit(
             "check_indices",

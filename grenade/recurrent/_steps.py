@@ -22,7 +22,7 @@ def _require_steps(layer: Layer, shape: Shape) -> None:
 
 def _last_step(graph: Lowering, x: Value) -> Lowered:
     y = replace(graph.like(x, x.shape[1:]), lengths=None)
-    graph.move_steps("last_steps", x, y, count=1, lead=0)
+    y = graph.move_steps("last_steps", x, y, count=1, lead=0)
 
     def backward(dy: Value) -> Value:
         dx = graph.like(x)
