@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from grenade._declarations import Declaration
 from grenade._errors import ShapeError
-from grenade._shapes import Shape, fixed_size, has_time, pace, restarted
+from grenade._shapes import Shape, as_shape, fixed_size, has_time, pace, restarted
 from grenade._tensors import Entry, Layout
 from grenade._types import FloatType
 
@@ -65,7 +65,7 @@ class Blueprint:
     ) -> None:
         self.description, self.dtype, self.precision = description, dtype, precision
         self.input_shape = restarted(shape)
-        self.output_shape = description.output_shape(self.input_shape)
+        self.output_shape = as_shape(description._output_shape(self.input_shape))
         self.has_time = has_time(shape)
         self.root = grow(Node(description, self.input_shape))
         self.nodes = list(self.root.walk())
@@ -128,7 +128,7 @@ class Blueprint:
     @cached_property
     def _shapes(self) -> list[Shape]:
         return [node.shape for node in self.nodes] + [
-            node.layer.output_shape(node.shape) for node in self.nodes if not node.children
+            node.layer._output_shape(node.shape) for node in self.nodes if not node.children
         ]
 
     @cached_property
@@ -150,6 +150,8 @@ class Blueprint:
                 raise ShapeError(f"{node.place} cannot run a step at a time: {reason}")
         if self.has_time:
             return self
+        if len(self.input_shape) == 1 and not self.takes_indices:
+            raise ShapeError("the network cannot run a step at a time: it takes no sequence")
         try:
             shape = ("time", *self.input_shape[1:])
             return Blueprint(self.description._over(shape), shape, self.dtype, self.precision)

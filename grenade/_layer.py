@@ -36,7 +36,7 @@ class Layer(Spellings):
 
     def output_shape(self, shape: Any) -> Shape:  # a ShapeLike, which a CustomLayer may narrow
         """The shape of the output for one sample of `shape`. Raises `ShapeError` if it is unfit."""
-        return self._output_shape(as_shape(shape))
+        return as_shape(self._output_shape(as_shape(shape)))
 
     def initialized(
         self, shape: ShapeLike, *, seed: int | None = None, dtype: DTypeLike | None = None

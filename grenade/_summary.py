@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from grenade._blueprint import Blueprint, Node
-from grenade._shapes import as_shape, show
+from grenade._shapes import show
 from grenade.layers._block import brief
 
 
@@ -19,7 +19,7 @@ def _rows(parent: Node, depth: int) -> Iterator[tuple[str, ...]]:
         yield (
             node.position,
             "  " * depth + brief(layer),
-            show(as_shape(layer.output_shape(node.shape))),
+            show(layer._output_shape(node.shape)),
             f"{count:,}" if count and not node.children else "",
             layer._remark(node.shape),
         )

@@ -66,7 +66,7 @@ class Block(Sealed, Layer):
         """Applies a part's shape rule, and says where any error was and which shapes led there."""
         part = self._members[index]
         try:
-            return as_shape(part.output_shape(shape))
+            return as_shape(part._output_shape(shape))
         except ShapeError as error:
             error.kind = error.kind or type(part).__name__
             steps = [("input", show(earlier[0]))] if earlier else []

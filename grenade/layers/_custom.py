@@ -65,6 +65,14 @@ class CustomLayer(Layer):
         """Each parameter's gradient, summed over the batch, and the input's gradient."""
         raise NotImplementedError(f"{type(self).__name__} must define backward")
 
+    def _output_shape(self, shape: Shape) -> Shape:
+        with _blaming(type(self).__name__, "output_shape"):
+            found = as_shape(self.output_shape(shape))
+        if has_time(found) and not has_time(shape):
+            raise self._mismatch("returns a time axis, but is given none")
+        # "time" in its answer means the input's, whatever earlier layers did to that.
+        return (shape[0], *found[1:]) if has_time(found) else found
+
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (), {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
@@ -91,11 +99,7 @@ class CustomLayer(Layer):
         pairs = [graph.parameter(name) for name in declared]
         parameters = [value for value, _ in pairs]
         x = graph.masked(x, x.lengths)
-        shape = as_shape(self.output_shape(x.shape))
-        if has_time(shape) and not has_time(x.shape):
-            raise ShapeError(f"{graph.place} returns a time axis, but is given none")
-        # "time" in its answer means the input's, whatever earlier layers did to that.
-        shape = (x.shape[0], *shape[1:]) if has_time(shape) else shape
+        shape = self._output_shape(x.shape)
         y = graph.like(x, shape)
         lengths = (
             x.lengths if shape[0] == x.shape[0] and len(shape) >= min(len(x.shape), 2) else None
@@ -122,6 +126,9 @@ def _blaming(place: str, method: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if isinstance(error, ShapeError) and method == "output_shape":
+            error.kind = error.kind or place
+            raise
         blame = f"in the {method} of {place}"
         if len(error.args) == 1 and isinstance(error.args[0], str) and str(error) == error.args[0]:
             error.args = (f"{error.args[0]} ({blame})",)

@@ -1,6 +1,7 @@
 """Layers one after another."""
 
 from collections.abc import Iterator
+from typing import overload
 
 from grenade._built_in import registered
 from grenade._layer import Layer
@@ -28,6 +29,10 @@ class Series(Block):
         return True
 
     def _at(self, index: int) -> Layer:
+        if not hasattr(index, "__index__"):
+            raise TypeError(
+                f"layers are numbered, and {index!r:.80} is no number; arrays are in .parameters"
+            )
         if not -len(self) <= index < len(self):
             raise IndexError(f"there is no layer {index} among {len(self)}")
         return self._part(index % len(self))
@@ -68,8 +73,13 @@ class Sequential(Series):
     def __init__(self, *layers: Layer) -> None:
         self._assemble(*layers)
 
-    def __getitem__(self, index: int) -> Layer:
-        return self._at(index)
+    @overload
+    def __getitem__(self, index: int) -> Layer: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Sequential": ...
+    def __getitem__(self, index: int | slice) -> Layer:
+        """One layer, or a `Sequential` of several, with their weights."""
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self._at(index)
 
 
 @registered
