@@ -13,6 +13,11 @@ class ShapeError(ValueError):
         fix: a change that would mend it, if one is known.
     """
 
+    problem: str
+    kind: str
+    position: str
+    fix: str
+
     def __init__(self, problem: str, *, kind: str = "", fix: str = "") -> None:
         super().__init__(problem)
         self.problem, self.kind, self.fix = problem, kind, fix
