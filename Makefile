@@ -48,8 +48,8 @@ sanitize: $(VENV)/.has-test  ## the pool under ThreadSanitizer, the tests under 
 	    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	    $(BIN)/python -m pytest --capture=sys $(PYTEST_ARGS)
 
-portability:  ## from x86-64 Linux, check the kernels on NEON, on emulated AVX-512 and under Clang
-	$(MAKE) -f tests/native/Makefile neon avx512 clang
+portability:  ## from x86-64 Linux, check the kernels on NEON, and under Clang with AVX-512 emulated
+	$(MAKE) -f tests/native/Makefile neon clang
 
 PYTHONS ?= $(BIN)/python
 distributions: $(VENV)/.has-release  ## install the sdist, the wheel and HEAD on each of PYTHONS

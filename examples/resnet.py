@@ -2,11 +2,9 @@
 
 import argparse
 import math
-from collections.abc import Callable
 from pathlib import Path
 
 import mnist_data
-import numpy as np
 
 import grenade as g
 
@@ -27,11 +25,6 @@ def residual(channels: int) -> g.Layer:
     return g.Residual(g.Sequential(*half * 2))
 
 
-def one_cycle(peak: float, steps: int) -> Callable[[int], float]:
-    """A rate that climbs to `peak` in the first fifth of training, then falls to nothing."""
-    return lambda step: float(np.interp(step, [0, steps / 5, steps], [peak / 20, peak, 0]))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help=mnist_data.HELP)
@@ -50,7 +43,8 @@ def main() -> None:
     print(net.summary())
 
     steps = arguments.epochs * math.ceil(len(images) / BATCH_SIZE)
-    trainer = g.Trainer(net, g.AdamW(one_cycle(6e-3, steps), weight_decay=0.1), g.CrossEntropy())
+    rate = g.CosineDecay(6e-3, steps, warmup=steps // 5)
+    trainer = g.Trainer(net, g.AdamW(rate, weight_decay=0.1), g.CrossEntropy())
     trainer.fit(images, labels, epochs=arguments.epochs, batch_size=BATCH_SIZE, validation=test)
     print(f"test accuracy: {trainer.score(*test):.2%}")
 
