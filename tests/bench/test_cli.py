@@ -10,8 +10,10 @@ from bench.results import Results
 
 def test_every_suite_runs_in_its_quick_form_and_contenders_agree(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    status = main(["--quick", "--rounds", "1", "--output", str(tmp_path / "results.json")])
-    results, printed = Results.read(tmp_path / "results.json"), capsys.readouterr().out
+    file = tmp_path / "results.json"
+    # One thread, as the peers' spinning pools crawl on a machine that is busy with other work.
+    status = main(["--quick", "--rounds", "1", "--threads", "1", "--output", str(file)])
+    results, printed = Results.read(file), capsys.readouterr().out
 
     assert [fault for case in results.cases for fault in case.faults()] == []
     assert status == 0
