@@ -200,8 +200,11 @@ void multiply_by_panels(const Product<T>& p) {
     }
     constexpr Size element = sizeof(T);
     alignas(cache_line) T b[tuning.panel_bytes / element];
+    // The time of a shallow product goes to writing c, so that is done a few whole rows at a time.
+    const bool is_shallow = p.depth <= 12 && p.b.column_stride == 1 && p.columns >= 16 * width<T>;
     if (const Size stride = round_up(p.columns, width<T>);
-        p.depth * stride <= Size(std::size(b)) && p.rows <= 128) {  // too small to need blocking
+        p.depth * stride <= Size(std::size(b)) && p.rows <= 128 &&
+        !is_shallow) {  // too small to need blocking
         if (p.b.column_stride == 1 && p.b.row_stride == stride && p.columns == stride)
             return multiply_in_place(p);
         Product<T> packed = p;
@@ -209,12 +212,12 @@ void multiply_by_panels(const Product<T>& p) {
         packed.b = row_major<T>(b, stride);
         return multiply_in_place(packed);
     }
-    const Size vectors = panel_vectors<T>(p.rows, p.columns), panel = vectors * width<T>;
+    const Size panel = panel_vectors<T>(is_shallow ? 2 : p.rows, p.columns) * width<T>;
 
     // b is read in place if it is small, or if too few rows would share a copy. In the second
     // case a few of its rows are swept from end to end, which the prefetchers can follow.
     const bool b_is_small = p.depth * p.b.row_stride * element <= 2 * tuning.panel_bytes;
-    const bool b_in_place = p.b.column_stride == 1 && (b_is_small || p.rows <= 8);
+    const bool b_in_place = p.b.column_stride == 1 && (b_is_small || p.rows <= 8 || is_shallow);
     const bool sweep = b_in_place && !b_is_small && p.columns > 2 * panel;
     const Size depth = even_block(p.depth, sweep ? 16 : tuning.panel_bytes / element / panel);
 
@@ -224,7 +227,7 @@ void multiply_by_panels(const Product<T>& p) {
                                                      : a_pitch >= 512 && p.depth > 16;
     const bool copy_a = a_is_awkward && p.columns >= 4 * panel;
     const Size a_stride = round_up(depth, width<T>) + cache_line / element;
-    const Size rows = even_block(p.rows, tuning.block_bytes / element / a_stride);
+    const Size rows = is_shallow ? 8 : even_block(p.rows, tuning.block_bytes / element / a_stride);
 
     const auto run_block = [&](const Product<T>& block) {
         for (Size column = 0; column < block.columns; column += panel) {
