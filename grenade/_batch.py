@@ -44,6 +44,10 @@ class Batch:
     single: bool
     """The caller gave one sample, and gets answers with no batch axis."""
 
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return self.size, self.steps
+
     def shape_of(self, blueprint: Blueprint, sample: tuple[Any, ...]) -> tuple[int, ...]:
         shape = resolve(sample, self.steps) if blueprint.has_time else sample
         return shape if self.single else (self.size, *shape)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from grenade._declarations import Declaration
 from grenade._errors import ShapeError
+from grenade._plan.shortcuts import Shortcuts
 from grenade._shapes import Shape, as_shape, fixed_size, has_time, pace, restarted
 from grenade._tensors import Entry, Layout
 from grenade._types import FloatType
@@ -89,7 +90,7 @@ class Blueprint:
         self.buffers = Layout(entries("buffer"))
         self.state = Layout(entries("state"))
         self.takes_indices = any(node.layer._reads_indices for node in self.nodes)
-        self.shortcuts: dict[object, Callable[..., Any]] = {}
+        self.shortcuts = Shortcuts()
         self._cache: dict[Hashable, Any] = {}
 
     def __reduce__(self) -> tuple[type["Blueprint"], tuple[object, ...]]:

@@ -1,38 +1,60 @@
 """Runs plans on weights: the pure calls, without the classes that offer them."""
 
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from grenade import _programs, _runtime
 from grenade._arrays import as_numbers, plain
-from grenade._batch import Batch
+from grenade._batch import Batch, Data, read_batch
 from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
 from grenade._loss import LossFunction
 from grenade._objective import Objective, read_targets
-from grenade._optimizer import Optimizer
 from grenade._plan import Plan, Ports
+from grenade._plan.shortcuts import Shortcut, never, shortcut_for
 from grenade._tensors import Layout, Rows, Tensors
 from grenade._types import Floats
-from grenade._weights import SEED, STEPS, Weights, as_seed
+from grenade._weights import SEED, Weights, as_seed
 
 _NO_ARRAYS = Layout(())
+_WEIGHTS = ("parameters", "buffers", "counters")
+
+
+@dataclass(slots=True)
+class Route:
+    """The way through both passes for one kind of batch, and its shortcuts."""
+
+    batch: Batch
+    passes: _programs.Passes
+    forward: Shortcut = never
+    backward: Shortcut | None = None
 
 
 class Tape:
     """What a forward pass keeps for the backward pass. It can be used any number of times."""
 
-    __slots__ = ("_batch", "_passes", "_weights")
+    __slots__ = ("_memory", "_route", "_weights")
 
-    def __init__(self, weights: Weights, batch: Batch, passes: _programs.Passes) -> None:
-        self._weights, self._batch, self._passes = weights, batch, passes
+    def __init__(self, weights: Weights, route: Route, memory: object) -> None:
+        self._weights, self._route, self._memory = weights, route, memory
 
     @property
     def state(self) -> Tensors:
         """The recurrent state after each sequence's last real step."""
-        return self._batch.state_in(self._weights.blueprint, "final_state")
+        return self._route.batch.state_in(self._weights.blueprint, "final_state")
+
+    @property
+    def _passes(self) -> _programs.Passes:
+        return self._route.passes
+
+    @property
+    def _ports(self) -> Ports:
+        """Those that a backward pass reads."""
+        own = {name: getattr(self._weights, name) for name in _WEIGHTS}
+        return own | {"tape": self._memory} | self._route.batch.ports
 
 
 def run(plan: Plan, weights: Weights, batch: Batch) -> None:
@@ -42,14 +64,27 @@ def run(plan: Plan, weights: Weights, batch: Batch) -> None:
     plan.run(ports, batch.size, batch.steps, batch.entries)
 
 
-def input_ports(plan: Plan) -> list[str]:
-    """The forms of x that a plan reads."""
-    return [name for name in plan.ports if name == "x" or name.startswith("x:")]
+def input_port(plan: Plan) -> str:
+    """Where a plan reads a dense x."""
+    return "x:exact" if "x:exact" in plan.ports else "x"
+
+
+def run_forwards(weights: Weights, x: Data, training: bool) -> tuple[Tape, Floats]:
+    """`forwards` with no options, by a shortcut if x is just like an earlier input."""
+    blueprint, key = weights.blueprint, None
+    if type(x) is np.ndarray:
+        key = x.shape, training, _runtime.kernels
+        if route := blueprint.shortcuts.get(key):
+            if found := route.forward(x, weights.parameters, weights.buffers, weights.counters):
+                return Tape(weights, route, found[1]), found[0]
+            key = None
+    return forwards(weights, read_batch(blueprint, x, None, None), training, None, key)
 
 
 def forwards(
-    weights: Weights, batch: Batch, training: bool, seed: int | None
+    weights: Weights, batch: Batch, training: bool, seed: int | None, key: Hashable = None
 ) -> tuple[Tape, Floats]:
+    """Given a `key`, it leaves a route under it for later calls."""
     blueprint, ports = weights.blueprint, batch.ports
     passes = blueprint.cached((batch.form, training), _programs.Passes, batch.form, training)
     if seed is not None:
@@ -57,19 +92,36 @@ def forwards(
         counters[SEED] = as_seed(seed)
     y = ports["y"] = np.empty(batch.shape_of(blueprint, blueprint.output_shape), blueprint.dtype)
     run(passes.forward, weights, batch)
+    if key:
+        inputs = input_port(passes.forward), *_WEIGHTS
+        shortcut = shortcut_for(passes.forward, ports, batch.sizes, inputs, ("y", "tape"))
+        blueprint.shortcuts.keep(key, Route(replace(batch, ports={}), passes, shortcut))
     ports["x"] = ports["x:exact"] = ports["y"] = None  # these are the caller's
-    return Tape(weights, batch, passes), y
+    return Tape(weights, Route(batch, passes), ports.get("tape")), y
+
+
+def run_backwards(tape: Tape, output_gradient: ArrayLike) -> tuple[Tensors, Floats]:
+    route, weights = tape._route, tape._weights
+    arrays = tape._memory, weights.parameters, weights.buffers, weights.counters
+    if route.backward and (found := route.backward(output_gradient, *arrays)):
+        return Tensors(weights.blueprint.gradients, found[0]), found[1]
+    plan = route.passes.backward
+    ports, dx = backwards(tape, plan, output_gradient)
+    if route.backward is None and route.forward is not never:
+        inputs = "dy", "tape", *_WEIGHTS
+        route.backward = shortcut_for(plan, ports, route.batch.sizes, inputs, ("gradients", "dx"))
+    return gradients_in(weights.blueprint, ports), dx
 
 
 def backwards(tape: Tape, plan: Plan, output_gradient: ArrayLike) -> tuple[Ports, Floats]:
     """The ports after a backward plan has run, and the input's gradient."""
-    blueprint, batch = tape._weights.blueprint, tape._batch
+    blueprint, batch = tape._weights.blueprint, tape._route.batch
     dy = as_numbers(output_gradient, "the output gradient")
     if dy.shape != (expected := batch.shape_of(blueprint, blueprint.output_shape)):
         raise ShapeError(f"the output gradient has shape {dy.shape}; the output had {expected}")
     sample = (0,) if batch.form.kind == "sparse" else blueprint.input_shape
     dx = np.empty(batch.shape_of(blueprint, sample), blueprint.dtype)
-    ports = {**batch.ports, "dy": plain(dy, blueprint.dtype), "dx": dx}
+    ports = tape._ports | {"dy": plain(dy, blueprint.dtype), "dx": dx}
     plan.run(ports, batch.size, batch.steps, batch.entries)
     return ports, dx
 
@@ -114,63 +166,3 @@ def evaluate(weights: Weights, batch: Batch, objective: Objective) -> tuple[floa
     key = "evaluation", form, objective
     run(weights.blueprint.cached(key, _programs.evaluation, form, objective), weights, batch)
     return batch.ports["loss"].item(0), batch.ports["loss"].item(1)
-
-
-def update_ports(weights: Weights, optimizer: Optimizer) -> Ports:
-    """The ports that an update reads, apart from the gradients."""
-    ports = {
-        "parameters": weights.parameters,
-        "buffers": weights.buffers,
-        "counters": weights.counters,
-        "settings": optimizer._settings_at(weights.counters.item(STEPS))
-        if callable(optimizer.rate)
-        else optimizer._fixed_settings,
-    }
-    ports.update(weights.slots)
-    return ports
-
-
-def add_gradient_ports(blueprint: Blueprint, gradients: Any, ports: Ports) -> None:
-    """Takes any mapping with the parameters' names and shapes."""
-    layout, dtype = blueprint.gradients, blueprint.dtype
-    is_ours = type(gradients) is Tensors and gradients._layout.matches(layout)
-    if is_ours and gradients._rows.keys() == blueprint.tables.keys():
-        ports["gradients"], rows = plain(gradients._flat, dtype), gradients._rows
-    else:
-        if not hasattr(gradients, "keys"):
-            raise TypeError(
-                f"gradients must be a mapping of arrays, not {type(gradients).__name__}"
-            )
-        if problems := layout.problems(gradients):
-            raise ShapeError(f"the gradients do not fit the parameters: {'; '.join(problems)}")
-        dense = Tensors(layout.complete, layout.complete.gather(gradients, dtype))
-        ports["gradients"] = layout.gather(dense, dtype)
-        rows = {key: Rows.of(*dense.touched_rows(key)) for key in blueprint.tables}
-    for key, (touched, sums) in rows.items():
-        ports[f"gradients:touched:{key}"] = touched
-        ports[f"gradients:sums:{key}"] = plain(sums, dtype)
-    statistics = getattr(gradients, "_statistics", None)
-    if statistics is not None and statistics.size == blueprint.statistics_size:
-        ports["statistics"] = statistics
-
-
-def updated(weights: Weights, optimizer: Optimizer, gradients: object) -> Weights:
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"expected an optimizer, such as Adam(1e-3), not {optimizer!r:.80}")
-    weights = weights.ready_for(*optimizer._state)
-    blueprint, ports = weights.blueprint, update_ports(weights, optimizer)
-    add_gradient_ports(blueprint, gradients, ports)
-    rule, tracks = optimizer._rule, "statistics" in ports
-    key = rule, tracks, _runtime.kernels
-    blueprint.cached(key, _programs.update, rule, tracks, False).run(ports, 0, 0, 0)
-    slots = weights.slots.copy()
-    for name in slots if blueprint.parameters.size else ():
-        slots[name] = ports["new:" + name]
-    return Weights(
-        blueprint,
-        ports.get("new:parameters", weights.parameters),
-        ports.get("new:buffers", weights.buffers),
-        ports["new:counters"],
-        weights.optimizer,
-        slots,
-    )

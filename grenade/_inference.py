@@ -6,8 +6,9 @@ from numpy.typing import ArrayLike
 from grenade import _programs, _runtime
 from grenade._batch import Batch, Data, State, as_samples, read_batch, read_lengths, read_state
 from grenade._blueprint import Blueprint
-from grenade._execution import input_ports, run
+from grenade._execution import input_port, run
 from grenade._plan import Plan
+from grenade._plan.shortcuts import never, shortcut_for
 from grenade._shapes import resolve
 from grenade._tensors import Tensors
 from grenade._types import Floats
@@ -15,7 +16,6 @@ from grenade._weights import Weights
 
 # As many samples are taken at a time as keep the widest layer within this many elements.
 _CHUNK_ELEMENTS = 2**20
-_MOST_SHORTCUTS = 16
 
 
 def _plan_for(blueprint: Blueprint, batch: Batch, with_state: bool) -> Plan:
@@ -44,18 +44,21 @@ def predict(weights: Weights, x: Data, lengths: ArrayLike | None, state: State |
     blueprint, key = weights.blueprint, None
     if lengths is None and state is None and type(x) is np.ndarray:
         key = x.shape, _runtime.kernels
-        if shortcut := blueprint.shortcuts.get(key):
-            y: Floats | None = shortcut(x, weights.parameters, weights.buffers)
-            if y is not None:
-                return y
+        if found := blueprint.shortcuts.get(key, never)(x, weights.parameters, weights.buffers):
+            y: Floats = found[0]
+            return y
     samples, single = as_samples(blueprint, x)
     count = 1 if single else len(samples)
     steps = samples.shape[1] if count > 1 and isinstance(samples, np.ndarray) else 1
     if count == 1 or count <= (chunk := chunk_size(blueprint, steps)):
         batch = read_batch(blueprint, samples, lengths, state)
         y = infer(weights, batch)
-        if key:
-            _remember(blueprint, key, batch, x)
+        if key and key not in blueprint.shortcuts:
+            plan = _plan_for(blueprint, batch, False)
+            inputs = input_port(plan), "parameters", "buffers"
+            blueprint.shortcuts.keep(
+                key, shortcut_for(plan, batch.ports, batch.sizes, inputs, ["y"])
+            )
         return y
     if lengths is not None:
         lengths = read_lengths(blueprint, lengths, count, steps)
@@ -68,18 +71,3 @@ def predict(weights: Weights, x: Data, lengths: ArrayLike | None, state: State |
         own_state = None if state is None else {name: state[name][rows] for name in state}
         infer(weights, read_batch(blueprint, samples[rows], own_lengths, own_state), y[rows])
     return y
-
-
-def _remember(blueprint: Blueprint, key: object, batch: Batch, x: object) -> None:
-    """Makes a shortcut for inputs like x, if the plan could read x just as it was."""
-    plan = _plan_for(blueprint, batch, False)
-    inputs = input_ports(plan)
-    if len(inputs) == 1 and batch.ports[inputs[0]] is x and not plan.calls_back:
-        if len(blueprint.shortcuts) >= _MOST_SHORTCUTS:
-            blueprint.shortcuts.clear()
-        inputs += "parameters", "buffers"
-        ports = {name: batch.ports[name] for name in (*inputs, "y")}
-        shortcut = _runtime.native.shortcut(
-            plan.native, ports, batch.size, batch.steps, inputs, "y"
-        )
-        blueprint.shortcuts[key] = shortcut

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
-from grenade import _execution
+from grenade import _applying, _execution
 from grenade._arrays import as_float_type
 from grenade._batch import Data, State, read_batch
 from grenade._blueprint import Blueprint, Node, grow
@@ -65,6 +65,8 @@ class Layer(Spellings):
         layers from an earlier `tape.state`. `lengths` says how many steps of each sample are real.
         """
         weights = self._weights or self._ready
+        if seed is None and state is None and lengths is None:
+            return _execution.run_forwards(weights, x, bool(training))
         batch = read_batch(weights.blueprint, x, lengths, state)
         return _execution.forwards(weights, batch, bool(training), seed)
 
@@ -85,12 +87,11 @@ class Layer(Spellings):
         if not parameters:
             _, dx = _execution.backwards(tape, tape._passes.backward_to_input, output_gradient)
             return _execution.no_gradients(blueprint), dx
-        ports, dx = _execution.backwards(tape, tape._passes.backward, output_gradient)
-        return _execution.gradients_in(blueprint, ports), dx
+        return _execution.run_backwards(tape, output_gradient)
 
     def apply_update(self, optimizer: Optimizer, gradients: Mapping[str, ArrayLike]) -> Self:
         """A new layer, one step on. Its running statistics and `steps` advance too."""
-        return self._holding(_execution.updated(self._weights or self._ready, optimizer, gradients))
+        return self._holding(_applying.updated(self._weights or self._ready, optimizer, gradients))
 
     @checked
     def with_parameters(self, parameters: Mapping[str, object]) -> Self:

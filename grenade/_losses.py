@@ -9,15 +9,18 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 
+from grenade import _runtime
 from grenade._arrays import as_integers, as_numbers, plain
 from grenade._checking import require_between, require_positive, value_class
 from grenade._errors import ShapeError
 from grenade._loss import NativeLoss, Targets, lower_elementwise
 from grenade._objective import Objective, read_targets
 from grenade._plan import BATCH, Graph, Plan, Ports, Value
+from grenade._plan.shortcuts import Shortcuts, never, shortcut_for
 from grenade._plan.sizes import volume
-from grenade._runtime import runtime_info
 from grenade._types import FLOAT32, FLOAT64, INT64, Floats, FloatType
+
+_shortcuts = Shortcuts()
 
 
 class Loss(NativeLoss):
@@ -31,6 +34,11 @@ class Loss(NativeLoss):
         `weight` has the shape of one or more of the output's leading axes. What has a weight of
         zero is not looked at.
         """
+        key = None
+        if weight is None and type(output) is np.ndarray and type(target) is np.ndarray:
+            key = self, output.shape, target.shape, output.dtype, _runtime.kernels
+            if found := _shortcuts.get(key, never)(output, target):
+                return found[1].item(0), found[0]
         outputs = as_numbers(output, "the output")
         dtype = FLOAT32 if outputs.dtype.kind == "f" and outputs.itemsize <= 4 else FLOAT64
         gradient, single = np.empty(outputs.shape, dtype), outputs.ndim < 2
@@ -39,13 +47,18 @@ class Loss(NativeLoss):
         if not outputs.size:
             return 0.0, gradient
         sample = (outputs.size,) if single else outputs.shape[1:]
-        plan = _plan_for(objective, sample, dtype, runtime_info()["isa"])
-        plan.run(ports, 1 if single else len(outputs), 0, 0)
+        plan = _plan_for(objective, sample, dtype, _runtime.kernels)
+        batch = 1 if single else len(outputs)
+        plan.run(ports, batch, 0, 0)
+        if key and key not in _shortcuts:
+            _shortcuts.keep(
+                key, shortcut_for(plan, ports, (batch, 0), ("y", "target"), ("dy", "loss"))
+            )
         return float(ports["loss"][0]), gradient
 
 
 @functools.lru_cache(maxsize=64)
-def _plan_for(objective: Objective, shape: tuple[int, ...], dtype: FloatType, isa: str) -> Plan:
+def _plan_for(objective: Objective, shape: tuple[int, ...], dtype: FloatType, isa: object) -> Plan:
     graph = Graph(dtype)
     y = Value(graph.port("y", BATCH * volume(shape)).buffer, shape, BATCH)
     graph.copy(objective.lower(graph, y), graph.port("dy", y.count))

@@ -34,13 +34,13 @@ def shortcut(
     batch: int,
     steps: int,
     inputs: Sequence[str],
-    output: str | None,
+    outputs: Sequence[str],
     /,
 ) -> Callable[..., Any]:
     """A function that runs the plan again on new `inputs`, with its other ports as they are.
 
-    It returns a new array for the port `output`, or True if there is none. It returns None, with
-    nothing run, unless each input is a plain array of the same shape and dtype as in `ports`.
+    It returns a tuple of new arrays for the `outputs`. It returns None, with nothing run, unless
+    each input is a plain array of the same shape and dtype as in `ports`.
     """
 
 def instruction_sets() -> list[InstructionSet]:

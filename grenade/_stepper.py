@@ -1,23 +1,19 @@
 """The in-place training step, on a private copy of a network's weights."""
 
-from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _execution, _programs
+from grenade import _applying, _execution, _programs
 from grenade._batch import Batch, Data, State, read_batch
 from grenade._loss import LossFunction
 from grenade._objective import Objective
 from grenade._optimizer import Optimizer
 from grenade._plan import Plan
+from grenade._plan.shortcuts import Shortcut, never
 from grenade._runtime import native
 from grenade._tensors import Tensors
 from grenade._weights import SEED, STEPS, Weights
-
-
-def _never(x: object, y: object) -> bool | None:
-    return None
 
 
 class Stepper:
@@ -39,8 +35,8 @@ class Stepper:
         self.optimizer, self.loss, self.clip_norm = optimizer, loss, clip_norm
         self.result = np.zeros(2)
         """The last loss, and the total weight of which it is the mean."""
-        self.repeat: Callable[[object, object], bool | None] = _never
-        """Takes a step if x and y are plain arrays just like the last, and says whether it did."""
+        self.repeat: Shortcut = never
+        """Takes a step if x and y are plain arrays just like the last. Otherwise returns None."""
         self._settings = optimizer._fixed_settings.copy()
         self._states: dict[int, Batch] = {}
 
@@ -52,7 +48,7 @@ class Stepper:
     def state(self) -> Tensors | None:
         """The recurrent state after the last whole step."""
         batch = self._states.get(self.steps)
-        return batch and batch.state_in(self.weights.blueprint, "final_state")
+        return batch.state_in(self.weights.blueprint, "final_state") if batch else None
 
     def read(
         self,
@@ -69,7 +65,7 @@ class Stepper:
     def plan_for(self, batch: Batch, objective: Objective) -> Plan:
         """The step's plan. The batch gains the rest of the ports that it runs on."""
         key = batch.form, objective, self.optimizer._rule, self.clip_norm
-        batch.ports.update(_execution.update_ports(self.weights, self.optimizer), loss=self.result)
+        batch.ports.update(_applying.update_ports(self.weights, self.optimizer), loss=self.result)
         return self.weights.blueprint.cached(key, _programs.training_step, *key)
 
     def step(
@@ -99,19 +95,20 @@ class Stepper:
 
     def _prepare_repeat(self, plan: Plan, batch: Batch, x: object, y: object) -> None:
         ports = batch.ports
-        inputs = _execution.input_ports(plan)
-        if len(inputs) != 1 or ports[inputs[0]] is not x or ports.get("target") is not y:
+        inputs = _execution.input_port(plan), "target"
+        needs_both = plan.ports.issuperset(("x", "x:exact"))
+        if needs_both or ports.get(inputs[0]) is not x or ports.get("target") is not y:
             return
 
         own = {name: ports[name] for name in plan.ports} | {"settings": self._settings}
-        run = native.shortcut(plan.native, own, batch.size, batch.steps, (*inputs, "target"), None)
+        run = native.shortcut(plan.native, own, *batch.sizes, inputs, ())
         if not callable(self.optimizer.rate):
             self.repeat = run
             return
         settings, rate_at, counters = self._settings, self.optimizer._rate_at, self.weights.counters
 
-        def run_on_schedule(x: object, y: object) -> bool | None:
+        def run_on_schedule(x: object, y: object) -> object:
             settings[0] = rate_at(counters.item(STEPS))
-            return True if run(x, y) else None
+            return run(x, y)
 
         self.repeat = run_on_schedule

@@ -125,7 +125,7 @@ class Trainer:
                 self._stepping = True
                 stepper = self._stepper
                 is_plain = sample_weight is None and lengths is None and state is None
-                if not (is_plain and stepper.repeat(x, y)):
+                if not is_plain or stepper.repeat(x, y) is None:
                     stepper.step(x, y, sample_weight, lengths, state)
                 return stepper.result.item(0)
             finally:

@@ -79,22 +79,59 @@ INLINE void for_windows(const Window window, const Body& body) {
     }
 }
 
-// `choice` records where each maximum was: the first of equals, or a NaN if there is one.
+// Keeps the first of equal maxima, or a NaN if there is one.
+template <class T, class Value, class Choice>
+struct Maximum {
+    Value best = Value{} - std::numeric_limits<T>::infinity();
+    Choice chosen{};
+
+    INLINE void consider(Value value, Size offset) {
+        const auto better = (value > best) | (value != value);
+        best = better ? value : best;
+        chosen = better ? Choice{} + Int<T>(offset) : chosen;
+    }
+};
+
+template <int first, class V>
+INLINE V every_other(V a, V b) {
+    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        return __builtin_shufflevector(a, b, (2 * i + first)...);
+    }(std::make_integer_sequence<int, width<Scalar<V>>>{});
+}
+
+// Halves a single image a vector of outputs at a time, by parting its even and odd columns.
+template <class T>
+void halve_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
+    const Size line = window.columns.inputs, length = window.columns.outputs;
+    for (Size row = 0; row < window.rows.outputs; ++row) {
+        for_vectors<T>(length, [&](Size i, auto n) INLINED {
+            Maximum<T, Vec<T>, Vec<Int<T>>> maximum;
+            for (const Size offset : {Size{0}, line}) {
+                const T* source = x + 2 * (row * line + i) + offset;
+                const Vec<T> first = load(source, std::min<Size>(2 * n, width<T>));
+                const Vec<T> second = load(source + width<T>, std::max<Size>(2 * n - width<T>, 0));
+                maximum.consider(every_other<0>(first, second), offset);
+                maximum.consider(every_other<1>(first, second), offset + 1);
+            }
+            store(y + row * length + i, maximum.best, n);
+            if (choice) store(choice + row * length + i, maximum.chosen, n);
+        });
+    }
+}
+
+// `choice` records where each maximum was in its window.
 template <class T>
 void pool_maximum(const T* x, T* y, Int<T>* choice, Size batch, Size lanes, Size channels,
                   Window window) {
     for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size from, Size to) {
+        if (P::lanes == 1 && halves(window))
+            return halve_plane(x + from, y + to, choice ? choice + to : nullptr, window);
         for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
-            auto best = typename P::Value{} - std::numeric_limits<T>::infinity();
-            typename P::Choice chosen{};
-            for_cells([&](Size offset) INLINED {
-                const auto value = P::get(x + from, corner + offset);
-                const auto better = (value > best) | (value != value);
-                best = better ? value : best;
-                chosen = better ? typename P::Choice{} + Int<T>(offset) : chosen;
-            });
-            P::put(y + to, output, best);
-            if (choice) P::put(choice + to, output, chosen);
+            Maximum<T, typename P::Value, typename P::Choice> maximum;
+            for_cells([&](Size offset)
+                          INLINED { maximum.consider(P::get(x + from, corner + offset), offset); });
+            P::put(y + to, output, maximum.best);
+            if (choice) P::put(choice + to, output, maximum.chosen);
         });
     });
 }

@@ -11,6 +11,7 @@ struct Changing {
         const auto example = ports.attr("pop")(name).cast<py::array>();
         shape.assign(example.shape(), example.shape() + example.ndim());
         dtype = example.dtype();
+        is_ours = !example.owndata();
     }
 
     bool accept(py::handle candidate, Frame& frame) const {
@@ -23,7 +24,17 @@ struct Changing {
         return true;
     }
 
+    // Results for the caller own their memory; the library's own vectors are aligned instead.
+    py::object make(Frame& frame) const {
+        py::object array =
+            is_ours && shape.size() == 1 ? aligned_array(shape[0], dtype) : new_array(shape, dtype);
+        if (base)
+            frame.bases[*base] = reinterpret_cast<Word>(py::detail::array_proxy(array.ptr())->data);
+        return array;
+    }
+
     std::optional<std::size_t> base;
+    bool is_ours;
     std::vector<py::ssize_t> shape;
     py::dtype dtype;
 };
@@ -34,7 +45,7 @@ struct Shortcut {
     py::dict ports;
     Frame frame;
     std::vector<Changing> inputs = {};
-    std::optional<Changing> output = {};
+    std::vector<Changing> outputs = {};
     bool busy = false;
 
     py::object call(PyObject* const* arguments, std::size_t count) {
@@ -47,8 +58,10 @@ struct Shortcut {
             bool& flag;
             ~Busy() { flag = false; }
         } const until_done{busy = true};
-        py::object result = output ? new_array(output->shape, output->dtype) : py::bool_(true);
-        if (output) output->accept(result, frame);
+        py::tuple result(outputs.size());
+        for (std::size_t i = 0; i < outputs.size(); ++i) {
+            PyTuple_SET_ITEM(result.ptr(), i, outputs[i].make(frame).release().ptr());
+        }
         plan.execute(frame, ports);
         return result;
     }
@@ -75,13 +88,14 @@ PyMethodDef definition{"shortcut",
 }  // namespace
 
 py::object make_shortcut(const py::object& plan, const py::dict& ports, Size batch, Size steps,
-                         const py::sequence& inputs, const py::object& output) {
+                         const py::sequence& inputs, const py::sequence& outputs) {
     const auto& native = plan.cast<const Plan&>();
     const py::dict own = ports.attr("copy")();
     auto shortcut =
         std::make_unique<Shortcut>(Shortcut{plan, native, own, native.bind(own, batch, steps, 0)});
     for (const py::handle name : inputs) shortcut->inputs.emplace_back(native, own, py::str(name));
-    if (!output.is_none()) shortcut->output.emplace(native, own, py::str(output));
+    for (const py::handle name : outputs)
+        shortcut->outputs.emplace_back(native, own, py::str(name));
     const py::capsule capsule(shortcut.release(),
                               [](void* self) { delete static_cast<Shortcut*>(self); });
     PyObject* function = PyCFunction_New(&definition, capsule.ptr());

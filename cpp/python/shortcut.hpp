@@ -7,6 +7,6 @@
 namespace grenade {
 
 py::object make_shortcut(const py::object& plan, const py::dict& ports, Size batch, Size steps,
-                         const py::sequence& inputs, const py::object& output);
+                         const py::sequence& inputs, const py::sequence& outputs);
 
 }  // namespace grenade

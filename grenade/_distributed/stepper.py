@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _execution, _programs, _runtime
+from grenade import _applying, _execution, _programs, _runtime
 from grenade._arrays import aligned_zeros
 from grenade._batch import Batch, Data, State
 from grenade._blueprint import Blueprint
@@ -69,7 +69,7 @@ class ShardStepper(Stepper):
         with ranks.together():
             batch, objective = self.read(x, y, sample_weight, lengths, state)
             gradients = self._own_gradients(batch, objective)
-            ports = _execution.update_ports(self.weights, self.optimizer)
+            ports = _applying.update_ports(self.weights, self.optimizer)
             own = batch.size, *batch.ports["loss"].tolist(), ports["settings"].item(0)
             with ranks.meeting("a step", *own) as figures:
                 sizes, losses, weights, rates = figures.tolist()
@@ -115,7 +115,7 @@ class ShardStepper(Stepper):
 
     def _commit(self, batch: Batch, gradients: Tensors, ports: Ports, losses: list[float]) -> None:
         blueprint = self.weights.blueprint
-        _execution.add_gradient_ports(blueprint, gradients, ports)
+        _applying.add_gradient_ports(blueprint, gradients, ports)
         ports["loss"] = self.result
         key = self.optimizer._rule, True, True, self.clip_norm
         plan = blueprint.cached(("shards", key, _runtime.kernels), _programs.update, *key)
