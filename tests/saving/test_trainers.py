@@ -71,11 +71,11 @@ def test_the_recurrent_state_is_resumed(path, way, batch):
     ids=lambda value: type(value).__name__,
 )
 def test_built_in_optimizers_schedules_and_losses_are_saved(path, optimizer, loss):
-    trainer = small(optimizer, loss)
-    trainer.fit(X, Y, batch_size=4)
+    trainer, shares = small(optimizer, loss), 1 / (1 + np.exp(Y))  # targets that suit every loss
+    trainer.fit(X, shares, batch_size=4)
     resumed = reloaded(trainer, path)
     assert (resumed.optimizer, resumed.loss) == (optimizer, loss)
-    assert resumed.fit(X, Y, batch_size=4) == trainer.fit(X, Y, batch_size=4)
+    assert resumed.fit(X, shares, batch_size=4) == trainer.fit(X, shares, batch_size=4)
     assert_same(resumed.network, trainer.network)
 
 
