@@ -95,10 +95,10 @@ struct Shared {
     T rate, decay, limit;
 };
 
-// A running mean.
+// A running mean. Like MXNet, it rounds the share before subtracting it from 1.
 template <class T>
 struct Average {
-    explicit Average(double share) : kept(T(share)), rest(T(1 - share)) {}
+    explicit Average(double share) : kept(T(share)), rest(1 - kept) {}
     INLINE Vec<T> operator()(Vec<T> mean, Vec<T> value) const {
         return fma(splat(kept), mean, rest * value);
     }
