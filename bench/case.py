@@ -14,7 +14,7 @@ Evidence = Mapping[str, Sequence[float]]
 
 GRENADE = "grenade"
 BANDWIDTH = "bandwidth"  # no rival but a ceiling: it streams as many bytes as the case moves
-PEERS = ("torch", "jax", "onnxruntime", "numpy")
+PEERS = ("torch", "jax", "onnxruntime", "numpy", "sklearn")
 CONTENDERS = (GRENADE, *PEERS, BANDWIDTH)
 
 

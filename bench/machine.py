@@ -34,7 +34,7 @@ def _processor() -> str:
 
 def _version(package: str) -> str:
     try:
-        return version(package)
+        return version("scikit-learn" if package == "sklearn" else package)
     except PackageNotFoundError:
         return "missing"
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from bench.case import CONTENDERS, Case, Suite
 from bench.harness import Job
-from bench.suites import kernels, lstm, networks, primitives, sparse, updates
+from bench.suites import estimators, kernels, lstm, networks, primitives, sparse, updates
 
 # fmt: off
 SUITES = {suite.name: suite for suite in (
@@ -26,6 +26,8 @@ SUITES = {suite.name: suite for suite in (
           updates.cases, columns=("percentiles", "GB/s"), warmup=25, runs=100, rounds=4),
     Suite("sparse", "LookupTable and SparseLinear, against Embedding and EmbeddingBag",
           sparse.cases, rounds=3),
+    Suite("sklearn", "GrenadeClassifier against MLPClassifier, on digits and Fashion-MNIST",
+          estimators.cases, dtypes=("float32", "float64"), warmup=0, runs=3, rounds=3),
     Suite("primitives", "matmul, convolution, element-wise and reorders: the pre-commit list",
           primitives.precommit, columns=("GFLOP/s", "creation")),
     Suite("primitives-nightly", "the same families: what the nightly list adds",
