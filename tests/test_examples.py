@@ -11,6 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import grenade as g
+from grenade.interop import to_onnx
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -119,3 +122,12 @@ def test_tabular_from_a_csv_file_with_gaps(tmp_path):
     arguments = tmp_path / "table.csv", "--output", tmp_path / "model.safetensors", "--label"
     assert accuracy(run("tabular.py", *arguments, "kind")) == 100
     assert "no column 'shape'" in run("tabular.py", *arguments, "shape", succeeds=False)
+
+
+def test_finetune(tmp_path):
+    pytest.importorskip("onnx")
+    layers = g.Convolution(3, 4, 7, stride=7), g.Relu(), g.Flatten(), g.FullyConnected(64, 1000)
+    to_onnx(g.Network((3, 28, 28), *layers, seed=0), tmp_path / "model.onnx")
+    options = write_idx_files(tmp_path, gzipped=False), "--model", tmp_path / "model.onnx"
+    assert accuracy(run("finetune.py", *options, "--zoom", 1)) == 100
+    assert "takes samples of shape (3, 28, 28)" in run("finetune.py", *options, succeeds=False)

@@ -16,7 +16,7 @@ from grenade.interop import _haskell
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["from_torch", "load_haskell", "save_haskell", "to_onnx", "to_torch"]
+__all__ = ["from_onnx", "from_torch", "load_haskell", "save_haskell", "to_onnx", "to_torch"]
 
 _Net = TypeVar("_Net", bound=Layer)
 
@@ -60,6 +60,20 @@ def to_onnx(net: Layer, path: str | os.PathLike[str]) -> None:
     from grenade.interop._onnx.export import write
 
     write(net, path)
+
+
+def from_onnx(path: str | os.PathLike[str], *, shape: ShapeLike | None = None) -> Network:
+    """The model in an ONNX file, as a network that can be trained further.
+
+    The first axis of its one input is the batch, and a free second axis is "time". Other free axes
+    need `shape`, the shape of one sample. The graph must be series-parallel. An operator,
+    attribute or graph that no layers match exactly raises `ValueError`, which names it. External
+    data must lie inside the model's directory.
+    """
+    _require("onnx", "from_onnx")
+    from grenade.interop._onnx.load import read
+
+    return read(path, None if shape is None else as_shape(shape))
 
 
 @checked

@@ -8,8 +8,8 @@ import numpy as np
 
 from grenade._blueprint import Node
 from grenade._layer import Layer
+from grenade._saving.atomic import replacing
 from grenade._types import Floats
-from grenade.interop._files import replacing
 from grenade.layers import Convolution, Deconvolution, FullyConnected
 from grenade.recurrent import PeepholeLSTM
 
