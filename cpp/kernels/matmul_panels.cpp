@@ -133,6 +133,69 @@ Size even_block(Size count, Size most) {
     return count <= most ? std::max<Size>(count, 1) : ceil_divide(count, ceil_divide(count, most));
 }
 
+// The time of a shallow product goes to writing c, so that is done a few whole rows at a time.
+template <class T>
+bool is_shallow(const Product<T>& p) {
+    return p.depth <= 12 && p.b.column_stride == 1 && p.columns >= 16 * width<T>;
+}
+
+// Packs the panels of `p.b` one after another. Rows of b may be a page apart, so a good stretch of
+// each is read while it is at hand.
+template <class T>
+void pack_panels(const Product<T>& p, Size panel, T* target) {
+    const Size band = p.b.column_stride == 1 && p.columns > panel ? 8 : p.depth;
+    for (Size k = 0; k < p.depth; k += band) {
+        for (Size column = 0; column < p.columns; column += panel) {
+            pack(p.b.from(k, column), std::min(band, p.depth - k),
+                 std::min(panel, p.columns - column), target + column * p.depth + k * panel, panel);
+        }
+    }
+}
+
+template <class T>
+void multiply_in_blocks(const Product<T>& p) {
+    constexpr Size element = sizeof(T);
+    const Size panel = panel_vectors<T>(is_shallow(p) ? 2 : p.rows, p.columns) * width<T>;
+
+    // b is read in place if it is small, or if too few rows would share a copy. In the second
+    // case a few of its rows are swept from end to end, which the prefetchers can follow.
+    const bool b_is_small = p.depth * p.b.row_stride * element <= 2 * tuning.panel_bytes;
+    const bool b_in_place = p.b.column_stride == 1 && (b_is_small || p.rows <= 8 || is_shallow(p));
+    const bool sweep = b_in_place && !b_is_small && p.columns > 2 * panel;
+    const Size depth = even_block(p.depth, sweep ? 16 : tuning.panel_bytes / element / panel);
+    const Size stretch =
+        b_in_place || p.b.column_stride != 1 ? panel : round_up(512 / element, panel);
+
+    // a is copied if many panels will read it and its own strides would thrash the caches.
+    const Size a_pitch = std::max(p.a.row_stride, p.a.column_stride) * element;
+    const bool a_is_awkward = p.a.column_stride == 1 ? a_pitch % 2048 == 0 && p.rows > 64
+                                                     : a_pitch >= 512 && p.depth > 16;
+    const bool copy_a = a_is_awkward && p.columns >= 4 * panel;
+    const Size a_stride = round_up(depth, width<T>) + cache_line / element;
+    const Size rows =
+        is_shallow(p) ? 8 : even_block(p.rows, tuning.block_bytes / element / a_stride);
+
+    const Workspace<T> a(copy_a ? rows * a_stride : 0), b(depth * stretch);
+    for_blocks(p, rows, depth, [&](Product<T> block) {
+        if (copy_a) {
+            pack<T>(block.a, block.rows, block.depth, a, a_stride);
+            block.a = row_major<T>(a, a_stride);
+        }
+        for (Size first = 0; first < block.columns; first += stretch) {
+            const Product<T> wide =
+                block.part(0, block.rows, first, std::min(first + stretch, block.columns));
+            const bool packed = !b_in_place || wide.columns % width<T> != 0;
+            if (packed) pack_panels<T>(wide, panel, b);
+            for (Size column = 0; column < wide.columns; column += panel) {
+                Product<T> part =
+                    wide.part(0, wide.rows, column, std::min(column + panel, wide.columns));
+                if (packed) part.b = row_major<T>(b + column * wide.depth, panel);
+                run_panel<T, false>(part);
+            }
+        }
+    });
+}
+
 // Both operands are packed, then each pair of neighbours in depth is rounded into one lane.
 [[maybe_unused]] void multiply_in_pairs(const Product<float>& p) {
     constexpr Size lanes = width<float>, panel = tuning.product_vectors * lanes;
@@ -198,55 +261,18 @@ void multiply_by_panels(const Product<T>& p) {
     if constexpr (bfloat16_built && sizeof(T) == 4) {
         if (p.fast && has_bfloat16()) return multiply_in_pairs(p);
     }
-    constexpr Size element = sizeof(T);
-    alignas(cache_line) T b[tuning.panel_bytes / element];
-    // The time of a shallow product goes to writing c, so that is done a few whole rows at a time.
-    const bool is_shallow = p.depth <= 12 && p.b.column_stride == 1 && p.columns >= 16 * width<T>;
-    if (const Size stride = round_up(p.columns, width<T>);
-        p.depth * stride <= Size(std::size(b)) && p.rows <= 128 &&
-        !is_shallow) {  // too small to need blocking
-        if (p.b.column_stride == 1 && p.b.row_stride == stride && p.columns == stride)
-            return multiply_in_place(p);
-        Product<T> packed = p;
-        pack(p.b, p.depth, p.columns, b, stride);
-        packed.b = row_major<T>(b, stride);
-        return multiply_in_place(packed);
+    const Size stride = round_up(p.columns, width<T>);
+    if (p.depth * stride * Size(sizeof(T)) > tuning.panel_bytes || p.rows > 128 || is_shallow(p)) {
+        return multiply_in_blocks(p);
     }
-    const Size panel = panel_vectors<T>(is_shallow ? 2 : p.rows, p.columns) * width<T>;
-
-    // b is read in place if it is small, or if too few rows would share a copy. In the second
-    // case a few of its rows are swept from end to end, which the prefetchers can follow.
-    const bool b_is_small = p.depth * p.b.row_stride * element <= 2 * tuning.panel_bytes;
-    const bool b_in_place = p.b.column_stride == 1 && (b_is_small || p.rows <= 8 || is_shallow);
-    const bool sweep = b_in_place && !b_is_small && p.columns > 2 * panel;
-    const Size depth = even_block(p.depth, sweep ? 16 : tuning.panel_bytes / element / panel);
-
-    // a is copied if many panels will read it and its own strides would thrash the caches.
-    const Size a_pitch = std::max(p.a.row_stride, p.a.column_stride) * element;
-    const bool a_is_awkward = p.a.column_stride == 1 ? a_pitch % 2048 == 0 && p.rows > 64
-                                                     : a_pitch >= 512 && p.depth > 16;
-    const bool copy_a = a_is_awkward && p.columns >= 4 * panel;
-    const Size a_stride = round_up(depth, width<T>) + cache_line / element;
-    const Size rows = is_shallow ? 8 : even_block(p.rows, tuning.block_bytes / element / a_stride);
-
-    const auto run_block = [&](const Product<T>& block) {
-        for (Size column = 0; column < block.columns; column += panel) {
-            Product<T> part =
-                block.part(0, block.rows, column, std::min(column + panel, block.columns));
-            if (!b_in_place || part.columns % width<T> != 0) {
-                pack(part.b, part.depth, part.columns, b, panel);
-                part.b = row_major<T>(b, panel);
-            }
-            run_panel<T, false>(part);
-        }
-    };
-    if (!copy_a) return for_blocks(p, rows, depth, run_block);
-    const Workspace<T> a(rows * a_stride);
-    for_blocks(p, rows, depth, [&](Product<T> block) {
-        pack<T>(block.a, block.rows, block.depth, a, a_stride);
-        block.a = row_major<T>(a, a_stride);
-        run_block(block);
-    });
+    if (p.b.column_stride == 1 && p.b.row_stride == stride && p.columns == stride) {
+        return multiply_in_place(p);
+    }
+    alignas(cache_line) T b[tuning.panel_bytes / sizeof(T)];
+    Product<T> packed = p;
+    pack(p.b, p.depth, p.columns, b, stride);
+    packed.b = row_major<T>(b, stride);
+    multiply_in_place(packed);
 }
 
 template void pack(Matrix<float>, Size, Size, float*, Size);
