@@ -18,6 +18,8 @@ def as_numbers(given: object, what: str) -> NDArray[Any]:
     if type(given) is not np.ndarray:
         if getattr(given, "requires_grad", False):  # PyTorch refuses to convert these
             given = given.detach()  # type: ignore[attr-defined]
+        if str(getattr(given, "dtype", None)) == "torch.bfloat16":  # and NumPy has no such type
+            given = given.float()  # type: ignore[attr-defined]
         try:
             given = np.asarray(given)
         except ValueError as error:
