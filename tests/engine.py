@@ -60,5 +60,5 @@ def run_python(source, *, timeout=120, **environment):
         text=True,
         timeout=timeout,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), f"exit {done.returncode}: {done.stderr}"
     return done.stdout.strip()

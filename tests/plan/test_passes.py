@@ -1,0 +1,100 @@
+"""Each pass against the plain plan, and what decides when a network is lowered."""
+
+import numpy as np
+import pytest
+
+import grenade as g
+from grenade import _programs
+from grenade._plan import allocation, assemble, fusion, layout, pruning
+from tests.checks import noise
+from tests.engine import assert_close, bits
+from tests.networks import Case, random_case
+
+FC = g.FullyConnected
+PASSES = {
+    "prune": lambda steps, regime: pruning.prune(steps),
+    "fuse_activations": lambda steps, regime: fusion.fuse_activations(steps),
+    "fuse_updates": lambda steps, regime: fusion.fuse_updates(steps) if regime.one else steps,
+    "merge_neighbours": lambda steps, regime: fusion.merge_neighbours(steps),
+    "interleave": lambda steps, regime: layout.interleave(steps, regime.lanes, many=True),
+}
+
+
+def lenet(batch):
+    layers = g.Convolution(1, 4, 3), g.Relu(), g.Pooling(2), g.Flatten(), FC(100, 90), g.Tanh()
+    network = g.Network((12, 12), *layers, FC(90, 3), seed=0, dtype="float64")
+    return Case(network, noise((batch, 12, 12)))
+
+
+def results(case):
+    network, x, options = case.network, case.x, case.options
+    tape, y = network.run_forwards(x, **options)
+    gradients, dx = network.run_backwards(tape, noise(y.shape))
+    trainer = g.Trainer(network, g.SGD(0.01, momentum=0.5), g.Huber())
+    trainer.step(x, noise(y.shape), **options)
+    stepped = trainer.network.parameters.to_vector()
+    return {"y": y, "dx": dx, "predicted": network(x, **options), "stepped": stepped, **gradients}
+
+
+def own_slots(instructions, tape):
+    buffers = (buffer for step in instructions for buffer in allocation.own_buffers(step))
+    return {b: allocation.Slot(allocation._bytes(b)) for b in buffers if b not in tape}
+
+
+@pytest.mark.parametrize("seed", range(-2, 12))
+def test_no_pass_changes_the_results(seed, monkeypatch):
+    def run_with(change):
+        monkeypatch.setattr(_programs, "optimize", change)
+        return results(lenet(seed**4) if seed < 0 else random_case(seed, dtype="float64"))
+
+    with_shared_slots = run_with(lambda steps, regime: steps)
+    monkeypatch.setattr(assemble, "scratch_slots", own_slots)
+    plain = run_with(lambda steps, regime: steps)
+    assert bits(*with_shared_slots.values()) == bits(*plain.values())
+    for name, change in PASSES.items():
+        assert_close(run_with(change), plain, 1e-10, what=name)
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """Every plan that is made during the test."""
+    made, make = [], assemble.Plan.__init__
+
+    def record(plan, *arguments):
+        make(plan, *arguments)
+        made.append(plan)
+
+    monkeypatch.setattr(assemble.Plan, "__init__", record)
+    return made
+
+
+def test_each_pass_finds_its_work(plans):
+    for batch in (1, 16):
+        network, x, *_ = lenet(batch)
+        g.Trainer(network, g.SGD(0.1), g.Huber()).step(x, np.ones((batch, 3)))
+    one, many = ([line.split()[0] for line in str(plan).splitlines()] for plan in plans)
+    assert not {"activate", "convolve_transposed"} & {*one, *many}
+    assert ("update_by_product" in one, "update_by_product" in many) == (True, False)
+    assert ("to_lanes" in one, "to_lanes" in many) == (False, True)
+    assert many.count("update") < len(network.parameters)
+
+
+def test_new_lengths_rates_and_weights_need_no_new_lowering(plans):
+    network = g.Network(("time", 3), g.Convolution1D(3, 3, 2), g.LSTM(3, 4), g.LastStep())
+    trainer = g.Trainer(network, g.Adam(lambda step: 1 / (10 + step)), g.Huber())
+    counts = []
+    for steps in range(2, 20):
+        x, y = noise((62 + steps, steps, 3)), np.ones((62 + steps, 4))
+        trainer.step(x, y, lengths=np.full(len(x), steps - 1))
+        network = network.train(g.Adam(0.01 / steps), x, y)
+        network.run_backwards(*network.run_forwards(x, seed=steps))
+        network(x)
+        counts.append(len(plans))
+    assert counts == [counts[0]] * 18
+
+
+def test_a_plan_refuses_a_port_that_is_too_small(plans):
+    network = g.Network(3, g.Tanh())
+    network(np.ones((2, 3)))
+    with pytest.raises((ValueError, TypeError, RuntimeError), match="x"):
+        plans[0].run({"x": np.ones(5, np.float32), "y": np.ones(6, np.float32)}, 2, 0, 0)
