@@ -146,11 +146,11 @@ def test_exit_with_a_live_pool_and_daemon_threads_in_the_engine():
         def forward(self, parameters, x, context): return None, np.sort(x)
 
     def call_back():
-        custom = g.Network(256, network, Slow())
+        custom = g.Network(256, Slow())
         while True:
             custom(x)
 
-    for target in (forever, forever, call_back):
+    for target in (forever, forever, call_back, call_back):
         threading.Thread(target=target, daemon=True).start()
     print(len([step() for _ in range(5)]))
     """

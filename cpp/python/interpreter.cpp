@@ -27,6 +27,17 @@ void NativeSection::wait_for_exit() {
     for (;;) pause();
 }
 
+py::object NativeSection::call(py::handle function, py::handle first, py::handle second) {
+    PyObject* result = nullptr;
+    try {
+        result = PyObject_CallFunctionObjArgs(function.ptr(), first.ptr(), second.ptr(), nullptr);
+    } catch (...) {
+        wait_for_exit();
+    }
+    if (!result) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(result);
+}
+
 void NativeSection::take_gil() {
     try {
         PyEval_RestoreThread(thread_);

@@ -39,6 +39,9 @@ class NativeSection {
         if (error) std::rethrow_exception(error);
     }
 
+    // function(first, second), in a way that is safe in a daemon thread while Python exits.
+    static py::object call(py::handle function, py::handle first, py::handle second);
+
   private:
     static void check_signals(void* section);
     [[noreturn]] static void wait_for_exit();

@@ -90,9 +90,11 @@ void Plan::call_back(const Frame& frame, const py::dict& arrays) const {
     py::list inputs;
     for (std::size_t i = 0; i < callback.inputs; ++i) {
         const py::dtype& dtype = callback.dtypes[i];
-        inputs.append(py::array(dtype, {count(i)}, {dtype.itemsize()}, address(i)));
+        py::array copy(dtype, count(i));  // NumPy's own copying would let go of the GIL
+        std::copy_n(address(i), copy.nbytes(), static_cast<char*>(copy.mutable_data()));
+        inputs.append(copy);
     }
-    const py::list outputs = callback.function(arrays, inputs);
+    const py::list outputs = NativeSection::call(callback.function, arrays, inputs);
     for (std::size_t i = callback.inputs; i < callback.dtypes.size(); ++i) {
         const py::object output = outputs[i - callback.inputs];
         const auto* array = plain_array(output, callback.dtypes[i]);
