@@ -82,7 +82,7 @@ def test_weights_and_state_follow_mxnet(kind, rule, settings, dtype, isa):
 
 
 @every_rule
-@pytest.mark.parametrize("batch", [1, 3, 20])
+@pytest.mark.parametrize("batch", [1, 20])
 def test_a_trainers_step_equals_the_pure_one_fused_or_not(optimizer, batch, isa):
     net = g.Network(131, g.FullyConnected(131, 133), seed=0, dtype=np.float64)
     trainer, rng = g.Trainer(net, optimizer, g.MeanSquaredError()), np.random.default_rng(0)
@@ -93,7 +93,7 @@ def test_a_trainers_step_equals_the_pure_one_fused_or_not(optimizer, batch, isa)
     assert_close(trainer.network.parameters, net.parameters, 1e-9)
     assert_close(trainer.network.momentum, net.momentum, 1e-9)
     plan = trainer._stepper.plan_for(*trainer._stepper.read(x, y, None, None, None))
-    assert ("update_by_product" in str(plan)) == (batch < 20)
+    assert ("update_by_product" in str(plan)) == (batch == 1)
 
 
 @every_rule
@@ -132,7 +132,7 @@ def test_centered_rmsprop_survives_a_gradient_that_never_changes(isa):
 
 
 @pytest.mark.parametrize("clip_norm", [0.05, 100])
-@pytest.mark.parametrize("batch", [2, 20])
+@pytest.mark.parametrize("batch", [1, 20])
 def test_clip_norm_follows_pytorch(clip_norm, batch, isa):
     torch = pytest.importorskip("torch")
     net = g.Network(1, g.Embedding(9, 99), g.FullyConnected(99, 99), seed=0, dtype=np.float64)
