@@ -14,7 +14,7 @@ from grenade._batch import Data
 from grenade._loss import LossFunction
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._optimizer import Optimizer
-from grenade._types import Floats
+from grenade._types import Array, Floats
 from grenade.layers import Logit, Softmax
 from grenade.sklearn._architecture import Activation, Layers
 from grenade.sklearn._estimator import Estimator, RandomState, Task, weighted
@@ -110,7 +110,7 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}")
         return self._one_epoch(self._task(X, y, sample_weight, is_first, classes), is_first)
 
-    def predict(self, X: Data) -> Shaped[NDArray[Any], "samples ..."]:
+    def predict(self, X: Data) -> Shaped[Array[Any], "samples ..."]:
         """Each sample's likeliest label, or its row of 0 and 1 if `y` was such a matrix."""
         probabilities = self._outputs(X)
         if self._is_multilabel:

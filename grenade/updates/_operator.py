@@ -12,12 +12,12 @@ from grenade._arrays import as_numbers, plain
 from grenade._errors import ShapeError
 from grenade._plan.operations import call
 from grenade._runtime import native
-from grenade._types import FLOAT32, FLOAT64, INT64, Floats
+from grenade._types import FLOAT32, FLOAT64, INT64, Array, Floats
 from grenade._updating import MOST_SLOTS
 
 Tensor: TypeAlias = Float[Floats, "*shape"]
-Halves: TypeAlias = Float16[NDArray[np.float16], "*shape"]
-Singles: TypeAlias = Float32[NDArray[np.float32], "*shape"]
+Halves: TypeAlias = Float16[Array[np.float16], "*shape"]
+Singles: TypeAlias = Float32[Array[np.float32], "*shape"]
 
 _Array: TypeAlias = NDArray[Any]
 _FLOAT16 = np.dtype(np.float16)
