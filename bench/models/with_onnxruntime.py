@@ -13,9 +13,8 @@ from bench.models import spec
 
 
 def _export_from_grenade(workload: spec.Workload, path: Path) -> None:
-    from grenade.interop import to_onnx
-
     from bench.models.with_grenade import network
+    from grenade.interop import to_onnx
 
     to_onnx(network(workload), path)
 

@@ -71,6 +71,7 @@ REFUSED = [
     (IMAGE, "t = Transpose<perm = [0, 2, 3, 1]>(x) y = Flatten(t)", {}, "merges transposed"),
     (IMAGE, 'y = Pad<mode = "reflect">(x, p)', {"p": [0, 0, 1, 1] * 2}, "mode='reflect'"),
     (IMAGE, "y = AveragePool<kernel_shape = [2, 2], ceil_mode = 1>(x)", {}, "ceil_mode=1"),
+    (IMAGE, "y = MaxPool<kernel_shape = [2, 2], ceil_mode = 2>(x)", {}, "ceil_mode=2"),
     ("N, 2, H, W", "y = Relu(x)", {}, r"axis 2 of the input is free.*shape="),
     ("N, T, 3", "y = ReduceMean(x, a)", {"a": [1]}, "needs fixed axes"),
     ("N, T, 3", "y = Slice(x, k, e, a, k)", {"k": [-1], "e": [-(2**63)], "a": [1]}, "in reverse"),

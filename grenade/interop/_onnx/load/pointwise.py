@@ -99,7 +99,7 @@ def _gemm(step: Step) -> Tensor:
     step.choice("transA", 0)
     if len(x.shape) != 2:
         raise ValueError(f"it needs 2 axes, and gets {x}")
-    weight = weight if step.setting("transB", 0) else weight.T
+    weight = weight if step.flag("transB") else weight.T
     step.file.reserve(weight.size)
     beta = step.setting("beta", 1.0)
     if bias is not None:

@@ -9,7 +9,7 @@ from grenade.interop._onnx.load.step import Step
 
 
 def _reshape(step: Step, shape: Sequence[Size]) -> list[Size]:
-    wanted, zero_copies = step.sizes(1), not step.setting("allowzero", 0)
+    wanted, zero_copies = step.sizes(1), not step.flag("allowzero")
     sizes = [shape[i] if size == 0 and zero_copies else size for i, size in enumerate(wanted)]
     if -1 in sizes:
         place = sizes.index(-1)

@@ -140,6 +140,9 @@ class Step:
             raise ValueError(f"{name}={found!r:.80} is not supported")
         return found
 
+    def flag(self, name: str, *, default: bool = False) -> bool:
+        return bool(self.choice(name, int(default), 0, 1))
+
     def weighted(self, layer: Layer, shape: Shape, **arrays: object) -> Layer:
         layer.output_shape(shape)
         declared = [entry for entry in layer._declare(shape).values() if entry.role != "state"]

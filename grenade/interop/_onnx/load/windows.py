@@ -109,8 +109,9 @@ def _convolution_1d(sizes: tuple[int, int], slider: Slider, common: dict[str, An
     options: list[int | Literal["causal", "same"]] = [slider.before, "causal", "same"]
     for padding in options:
         if slider.padded(padding) == slider:
-            window = {"stride": slider.stride, "dilation": slider.dilation, "padding": padding}
-            return g.Convolution1D(sizes[0], sizes[1], slider.taps, **(common | window))
+            window: dict[str, Any] = {"stride": slider.stride, "dilation": slider.dilation}
+            window |= common
+            return g.Convolution1D(sizes[0], sizes[1], slider.taps, padding=padding, **window)
     raise ValueError("over steps, its pads must be equal, causal, or keep the length")
 
 
@@ -130,11 +131,11 @@ def _pooling_layer(step: Step, sliders: list[Slider]) -> g.Layer:
     window = _window(sliders)
     if step.node.op_type == "MaxPool":
         step.setting("storage_order", 0)  # It is for the indices, which are refused.
-        return g.Pooling(ceil_mode=bool(step.setting("ceil_mode", 0)), **window)
+        return g.Pooling(ceil_mode=step.flag("ceil_mode"), **window)
     step.choice("ceil_mode", 0)
     if window.pop("dilation") != 1:
         raise ValueError("dilations are not supported")
-    return g.AveragePooling(count_include_pad=bool(step.setting("count_include_pad", 0)), **window)
+    return g.AveragePooling(count_include_pad=step.flag("count_include_pad"), **window)
 
 
 def _reduction(step: Step) -> Tensor:
@@ -143,7 +144,7 @@ def _reduction(step: Step) -> Tensor:
     if name.startswith("Reduce"):
         step.choice("noop_with_empty_axes", 0)
         axes = normalize_axis_tuple(step.integers("axes", 1) or range(len(x.shape)), len(x.shape))
-        keeps = bool(step.setting("keepdims", 1))
+        keeps = step.flag("keepdims", default=True)
     if not axes or any(isinstance(x.shape[axis], Free) for axis in axes):
         raise ValueError(f"it needs fixed axes of {x} to reduce")
     inward = [axis for axis in x.order if axis in axes]
