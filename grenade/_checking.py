@@ -87,8 +87,13 @@ def _accept(what: str, hint: Any, value: object) -> object:
 
 def _obviously_fits(value: object, hint: Any) -> bool:
     """The common cases, which spare a correct program the import of beartype."""
-    if typing.get_origin(hint) is typing.Literal:
-        return isinstance(value, str) and value in typing.get_args(hint)
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Literal:
+        return isinstance(value, str) and value in parts
+    if origin is Callable:
+        return callable(value)
+    if origin is tuple:
+        return type(value) is tuple and tuple(map(type, value)) == parts
     return isinstance(hint, type) and hint is not Any and isinstance(value, hint)
 
 
