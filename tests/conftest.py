@@ -6,7 +6,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import grenade as g
+import grenade.data
+import grenade.kernels
+import grenade.updates
+from tests import annotations
 from tests.engine import ISAS, using_isa
+
+annotations.enforce(grenade.__name__)
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_COMMON)
