@@ -1,6 +1,5 @@
 """The in-place training step, on a private copy of a network's weights."""
 
-
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -57,7 +57,9 @@ def _fit(contender: str, data: str, dtype: str, **settings: Any) -> Timed:
 
 def cases(dtype: str) -> Iterator[Case]:
     """By default grenade trains on float64 data in float32, so that is also timed without."""
-    groups = {"defaults": {}} | ({"both-float64": {"dtype": dtype}} if dtype == "float64" else {})
+    groups: dict[str, dict[str, str]] = {"defaults": {}}
+    if dtype == "float64":
+        groups["both-float64"] = {"dtype": dtype}
     for group, settings in groups.items():
         for data in _EPOCHS if _FASHION.is_dir() else ("digits",):
             forms = [
