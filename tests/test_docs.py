@@ -2,12 +2,14 @@
 
 A comment on the line above a block changes what is asked of it:
 
-    <!-- raises ShapeError -->   it must raise that; a text block right after it is the message
+    <!-- raises ShapeError -->   it must raise that; a text block right after it is the message,
+                                 or its first lines
     <!-- needs torch onnx -->    without those modules, the page is run only up to here
     <!-- not run: why -->        it is only compiled
 """
 
 import importlib.util
+import itertools
 import os
 import re
 import subprocess
@@ -52,7 +54,8 @@ def check_error(error, kind, quoted):
         raise error
     if quoted:
         message = re.sub(r"\A[\w.]*(Error|Violation): ", "", quoted)
-        assert message.split() == str(error).split(), f"the message is now:\n{error}"
+        beginnings = itertools.accumulate(line.split() for line in str(error).splitlines())
+        assert message.split() in beginnings, f"the message is now:\n{error}"
 
 
 def run_apart(page, directory):
