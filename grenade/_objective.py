@@ -69,13 +69,22 @@ def read_targets(
         weights = _read_weights(weight, shape, single, dtype)
         ports["weights"], axes = weights, weights.ndim + single
     if not isinstance(loss, NativeLoss):
+        if isinstance(loss, type):
+            raise TypeError(f"loss must be a loss; did you mean {loss.__name__}()?")
         if not callable(loss):
             raise TypeError(f"a loss is a function of (output, target, weight), not {loss!r}")
-        ports["loss:call"] = (loss, targets, shape, single)
+        ports["loss:call"] = (loss, _users_target(targets, shape, single), shape, single)
         return Objective(None, False, 0)
     is_padded = "lengths" in ports or weight is not None
     labels = loss._read(targets, shape, axes - single, is_padded, dtype, ports)
     return Objective(loss, labels, axes)
+
+
+def _users_target(target: NDArray[Any], shape: tuple[int, ...], single: bool) -> NDArray[Any]:
+    """A copy for a user's loss, which NumPy will not broadcast across samples."""
+    if not single and target.shape[:1] != shape[:1]:
+        raise ShapeError(f"the target has shape {target.shape}; the output has {shape}")
+    return np.array(target[..., None] if (*target.shape, 1) == shape else target)
 
 
 def _read_weights(
@@ -114,7 +123,7 @@ def _call_loss(ports: Ports, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
     seen = output[real]
     if not len(seen):
         return [gradient, np.zeros(2)]
-    extra = () if weight is None else (weight[real],)
+    extra = () if weight is None else (weight[real].copy(),)
     result = function(seen, target[real], *extra)
     name = f"the loss {getattr(function, '__name__', type(function).__name__)}"
     if not isinstance(result, tuple) or len(result) != 2 or np.ndim(result[0]) != 0:

@@ -174,3 +174,35 @@ def test_a_users_loss_with_a_wrong_answer_is_named(answer, error):
 
     with pytest.raises(error, match="the loss mine"):
         g.Network(2, g.Tanh()).back_propagate(np.ones((3, 2)), np.ones((3, 2)), mine)
+
+
+def plain_squared(output, target):
+    return np.mean((output - target) ** 2), 2 * (output - target) / output.size
+
+
+def test_a_users_loss_gets_a_flat_target_as_a_column():
+    gradients = g.Network(1, g.Trivial()).back_propagate([[0], [4]], [0, 4], plain_squared)
+    assert gradients.loss == 0
+
+
+@pytest.mark.parametrize("shape", [(), (2,), (1, 2)])
+def test_a_users_loss_needs_a_target_for_each_sample(shape):
+    with pytest.raises(g.ShapeError, match=r"the target has shape .*the output has \(3, 2\)"):
+        g.Network(2, g.Tanh()).back_propagate(np.ones((3, 2)), np.ones(shape), plain_squared)
+
+
+def test_a_users_loss_cannot_alter_the_callers_arrays():
+    def in_place(output, target, weight):
+        target -= output
+        weight /= weight.sum()
+        return 0.0, -target
+
+    target, weight = np.ones((3, 2), np.float32), np.ones(3, np.float32)
+    g.Network(2, g.Tanh()).back_propagate(np.ones((3, 2)), target, in_place, sample_weight=weight)
+    assert (target == 1).all()
+    assert (weight == 1).all()
+
+
+def test_a_class_given_as_the_loss_is_pointed_out():
+    with pytest.raises(TypeError, match=r"did you mean Huber\(\)"):
+        g.Network(2, g.Tanh()).back_propagate([1, 2], [1, 2], g.Huber)
