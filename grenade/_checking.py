@@ -3,6 +3,7 @@
 import functools
 import inspect
 import math
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -80,9 +81,15 @@ def _accept(what: str, hint: Any, value: object) -> object:
     else:
         fits = any(_obviously_fits(value, option) for option in options) or _bears(value, hint)
     if not fits:
-        wanted = inspect.formatannotation(hint).replace("typing.", "")
-        raise TypeError(f"{what} must be {wanted}, not {value!r:.80}")
+        raise TypeError(f"{what} must be {_readable(hint)}, not {value!r:.80}")
     return value
+
+
+def _readable(hint: Any) -> str:
+    """An annotation without the modules of its names, most of which are private."""
+    if typing.get_origin(hint) is Callable:
+        return "callable"
+    return re.sub(r"(\w+\.)+(?=[A-Za-z_])", "", inspect.formatannotation(hint))
 
 
 def _obviously_fits(value: object, hint: Any) -> bool:

@@ -9,3 +9,11 @@ def test_array_annotations_are_enforced_under_test(monkeypatch):
     monkeypatch.setattr(g.FullyConnected, "parameters", {"weight": np.ones(6)})
     with pytest.raises(AssertionError, match=r"FullyConnected\.weight: return is float64\(6,\)"):
         _ = layer.weight
+
+
+def test_a_wrong_argument_is_told_in_public_names():
+    network = g.Network(2, g.Tanh())
+    with pytest.raises(TypeError, match="optimizer must be Optimizer, not Huber"):
+        g.Trainer(network, g.Huber(), g.SGD(0.1))
+    with pytest.raises(TypeError, match="loss must be callable, not 'mse'"):
+        g.Trainer(network, g.SGD(0.1), "mse")
