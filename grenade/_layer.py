@@ -139,6 +139,17 @@ class Layer(Spellings):
         shown = [*map(repr, positional), *(f"{key}={value!r}" for key, value in keywords.items())]
         return f"{type(self).__name__}({', '.join(shown)})"
 
+    def __eq__(self, other: object) -> bool:
+        """Layers are equal if they were built alike and hold the same weights, if any."""
+        if not isinstance(other, Layer) or type(other) is not type(self):
+            return NotImplemented
+        if self._weights is None or other._weights is None:
+            return self._weights is other._weights and self._arguments() == other._arguments()
+        return self._weights is other._weights or self._weights.equals(other._weights)
+
+    def __hash__(self) -> int:
+        return hash(self._structure())
+
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         if self._weights is None:
             return super().__reduce_ex__(protocol)

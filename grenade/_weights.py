@@ -37,6 +37,22 @@ class Weights(NamedTuple):
     def __reduce__(self) -> tuple[Callable[..., "Weights"], tuple[object, ...]]:
         return _restored, tuple(self)
 
+    def equals(self, other: "Weights") -> bool:
+        """Whether they would give the same results, in training too."""
+
+        def settings(weights: Weights) -> tuple[object, ...]:
+            own = weights.blueprint
+            return own.description._portable(), own.input_shape, own.dtype, own.precision
+
+        def arrays(weights: Weights) -> tuple[Floats | Integers, ...]:
+            return weights.parameters, weights.buffers, weights.counters, *weights.slots.values()
+
+        return (
+            settings(self) == settings(other)
+            and (self.optimizer, *self.slots) == (other.optimizer, *other.slots)
+            and all(map(np.array_equal, arrays(self), arrays(other)))
+        )
+
     def ready_for(self, optimizer: str, slots: tuple[str, ...]) -> "Weights":
         """With just these slots. Another class of optimizer starts from nothing."""
         if optimizer == self.optimizer and slots == tuple(self.slots):

@@ -187,3 +187,23 @@ def test_fast_precision_stays_close(isa):
     fast = g.Network(200, *strict, precision="fast")
     assert_close(fast(x), strict(x), 0.02)
     assert_close(fast.back_propagate(x, x[:, :64]), strict.back_propagate(x, x[:, :64]), 0.02)
+
+
+def test_descriptions_compare_by_value():
+    assert len({FC(2, 3), FC(2, 3), FC(2, 3, bias=False), g.Relu(), g.Relu(), g.Tanh()}) == 4
+    assert g.Residual(FC(2, 2)) == g.Residual(FC(2, 2)) != g.Frozen(FC(2, 2))
+    assert g.Residual(FC(2, 2)) != g.Residual(FC(2, 2).initialized(2))
+
+
+def test_networks_compare_by_value(tmp_path):
+    def build(**options):
+        return g.Network(2, FC(2, 3), g.BatchNorm(3), **{"seed": 0} | options)
+
+    network = build()
+    trained = network.train(g.Adam(0.1), noise((4, 2)), noise((4, 3)))
+    g.save(trained, tmp_path / "network.safetensors")
+    assert g.load(tmp_path / "network.safetensors") == trained
+    assert len({network, build()}) == 1
+    assert network[0] == build()[0] != FC(2, 3)
+    doubled = network.with_parameters(network.parameters * 2)
+    assert network not in (trained, doubled, build(seed=1), build(dtype=np.float64))

@@ -42,6 +42,10 @@ class CustomLayer(Layer):
     arrays always have a batch axis. `check_gradients` tests it against finite differences.
     """
 
+    # Its attributes may be anything, and may change, so it equals only itself.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
     # The arguments of these four are loosely typed so that an override may narrow them to, say,
     # `shape: tuple[int, ...]` or `x: NDArray[np.float32]`.
 
