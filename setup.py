@@ -43,6 +43,18 @@ def common_flags() -> list[str]:
     return flags + sanitizer_flags() + shlex.split(os.environ.get("CXXFLAGS", ""))
 
 
+def kernel_flags() -> list[str]:
+    """These checks would force every register tile into memory, and take ten times as long to
+    compile. The bounds of every access are still checked."""
+    if os.environ.get("GRENADE_SANITIZE") != "address":
+        return []
+    spared = [
+        "-fno-sanitize-address-use-after-scope",
+        "-fno-sanitize=null,alignment,object-size,vptr",
+    ]
+    return [*spared, "--param=asan-instrumentation-with-call-threshold=0"]
+
+
 def instruction_sets() -> list[tuple[str, int, list[str]]]:
     """Name, vector bytes and flags. The narrowest comes first: where two builds hold the same
     standard-library function, the linker keeps the first, which every processor can then run."""
@@ -90,7 +102,7 @@ def units(directory: Path) -> list[Unit]:
     found = of("python", headers) + of("runtime", [])
     for name, vector_bytes, flags in instruction_sets():
         defines = [f"-DGRENADE_ISA={name}", f"-DGRENADE_VECTOR_BYTES={vector_bytes}"]
-        found += of("kernels", defines + flags)
+        found += of("kernels", defines + flags + kernel_flags())
     return found
 
 

@@ -8,6 +8,8 @@ from grenade._plan.sizes import Size
 
 # These read each element before they write it, so an output may take the place of an input.
 _IN_PLACE = frozenset({"activate", "activate_backward", "add", "dropout"})
+# Only the latest free slots are searched, which keeps planning linear in a network's depth.
+_CANDIDATES = 16
 
 
 @dataclass(eq=False)
@@ -57,8 +59,8 @@ def _take(free: list[Slot], size: Size) -> Slot:
     """The closest fit, grown if need be; of equals the latest freed, which may still be cached."""
     if not free:
         return Slot(size)
-    slot = min(reversed(free), key=lambda slot: abs(slot.bytes.coefficient - size.coefficient))
-    free.remove(slot)
+    recent = range(len(free) - 1, max(len(free) - _CANDIDATES, 0) - 1, -1)
+    slot = free.pop(min(recent, key=lambda i: abs(free[i].bytes.coefficient - size.coefficient)))
     if slot.bytes.coefficient < size.coefficient:
         slot.bytes = size
     return slot
