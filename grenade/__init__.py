@@ -4,13 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from grenade import _runtime
-from grenade._benchmark import BenchmarkResult, benchmark
-from grenade._callbacks import Checkpoint, EarlyStopping
 from grenade._descend import descend_matrix, descend_vector
 from grenade._errors import DivergenceError, RangeError, ShapeError
-from grenade._execution import Tape
-from grenade._gradient_check import check_gradients
-from grenade._history import History
 from grenade._layer import Layer
 from grenade._losses import (
     BinaryCrossEntropy,
@@ -33,14 +28,19 @@ from grenade._optimizers import (
     SignSGD,
     Signum,
 )
-from grenade._profile import LayerProfile, Profile
+from grenade._running.execution import Tape
 from grenade._runtime import runtime_info, set_threads
 from grenade._saving import load, save
 from grenade._schedules import CosineDecay, ExponentialDecay, StepDecay
 from grenade._sparse import Sparse
 from grenade._spellings import descendMatrix, descendVector
 from grenade._tensors import Tensors
+from grenade._tools.benchmark import BenchmarkResult, benchmark
+from grenade._tools.gradient_check import check_gradients
+from grenade._tools.profile import LayerProfile, Profile
 from grenade._trainer import Trainer
+from grenade._training.callbacks import Checkpoint, EarlyStopping
+from grenade._training.history import History
 from grenade.layers import (
     AveragePooling,
     BatchNorm,

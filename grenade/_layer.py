@@ -7,22 +7,22 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
-from grenade import _applying, _execution
 from grenade._arrays import as_float_type
-from grenade._batch import Data, State, read_batch
-from grenade._blueprint import Blueprint, Node, grow
 from grenade._checking import checked
 from grenade._declarations import Declaration
 from grenade._errors import ShapeError
-from grenade._execution import Tape
-from grenade._lowering import Lowered, Lowering
 from grenade._optimizer import Optimizer
 from grenade._plan import Value
+from grenade._running import applying, execution
+from grenade._running.batch import Data, State, read_batch
+from grenade._running.blueprint import Blueprint, Node, grow
+from grenade._running.execution import Tape
+from grenade._running.lowering import Lowered, Lowering
+from grenade._running.weights import SEED, STEPS, Weights, as_seed, initial_weights
 from grenade._shapes import Shape, ShapeLike, as_shape, restarted
 from grenade._spellings import Spellings
 from grenade._tensors import Tensors
 from grenade._types import FLOAT32, Floats, FloatType
-from grenade._weights import SEED, STEPS, Weights, as_seed, initial_weights
 
 
 class Layer(Spellings):
@@ -66,9 +66,9 @@ class Layer(Spellings):
         """
         weights = self._weights or self._ready
         if seed is None and state is None and lengths is None:
-            return _execution.run_forwards(weights, x, bool(training))
+            return execution.run_forwards(weights, x, bool(training))
         batch = read_batch(weights.blueprint, x, lengths, state)
-        return _execution.forwards(weights, batch, bool(training), seed)
+        return execution.forwards(weights, batch, bool(training), seed)
 
     def run_backwards(
         self, tape: Tape, output_gradient: ArrayLike, *, parameters: bool = True
@@ -85,13 +85,13 @@ class Layer(Spellings):
         if recorded is not blueprint and recorded.structure != blueprint.structure:
             raise ShapeError(f"the tape is from another network, not this {type(self).__name__}")
         if not parameters:
-            _, dx = _execution.backwards(tape, tape._passes.backward_to_input, output_gradient)
-            return _execution.no_gradients(blueprint), dx
-        return _execution.run_backwards(tape, output_gradient)
+            _, dx = execution.backwards(tape, tape._passes.backward_to_input, output_gradient)
+            return execution.no_gradients(blueprint), dx
+        return execution.run_backwards(tape, output_gradient)
 
     def apply_update(self, optimizer: Optimizer, gradients: Mapping[str, ArrayLike]) -> Self:
         """A new layer, one step on. Its running statistics and `steps` advance too."""
-        return self._holding(_applying.updated(self._weights or self._ready, optimizer, gradients))
+        return self._holding(applying.updated(self._weights or self._ready, optimizer, gradients))
 
     @checked
     def with_parameters(self, parameters: Mapping[str, object]) -> Self:

@@ -13,11 +13,11 @@ from grenade import _runtime
 from grenade._arrays import as_integers, as_numbers, plain
 from grenade._checking import require_between, require_positive, value_class
 from grenade._errors import ShapeError
-from grenade._loss import NativeLoss, Targets, lower_elementwise
-from grenade._objective import Objective, read_targets
 from grenade._plan import BATCH, Graph, Plan, Ports, Value
 from grenade._plan.shortcuts import Shortcuts, never, shortcut_for
 from grenade._plan.sizes import volume
+from grenade._running.native_loss import NativeLoss, Targets, lower_elementwise
+from grenade._running.objective import Objective, read_targets
 from grenade._types import FLOAT32, FLOAT64, INT64, Floats, FloatType
 
 _shortcuts = Shortcuts()

@@ -6,21 +6,21 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
-from grenade import _execution, _inference
 from grenade._arrays import aligned_zeros, as_float_type, as_numbers
-from grenade._batch import Data, State, read_batch
 from grenade._built_in import registered
 from grenade._checking import checked, require_sizes
 from grenade._errors import ShapeError
-from grenade._execution import Tape
-from grenade._jacobian import jacobian
 from grenade._layer import Layer
-from grenade._loss import DIFFERENCE, LossFunction
 from grenade._optimizer import Optimizer
-from grenade._profile import Profile, profile
+from grenade._running import execution, inference
+from grenade._running.batch import Data, State, read_batch
+from grenade._running.execution import Tape
+from grenade._running.jacobian import jacobian
+from grenade._running.native_loss import DIFFERENCE, LossFunction
 from grenade._shapes import Shape, ShapeLike, as_shape, has_time, restarted, show
-from grenade._summary import summarize
 from grenade._tensors import Tensors
+from grenade._tools.profile import Profile, profile
+from grenade._tools.summary import summarize
 from grenade._types import Floats
 from grenade.layers._printing import written_out
 from grenade.layers._series import Series
@@ -98,7 +98,7 @@ class Network(Series):
         self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None
     ) -> Float[Floats, "*batch_and_output"]:
         """The output in inference mode, for one sample or any number, in bounded memory."""
-        return _inference.predict(self._weights or self._ready, x, lengths, state)
+        return inference.predict(self._weights or self._ready, x, lengths, state)
 
     __call__ = predict
 
@@ -125,10 +125,10 @@ class Network(Series):
         weights = self._ready
         batch = read_batch(weights.blueprint, x, lengths, state)
         chosen: Any = DIFFERENCE if loss is None else loss
-        objective = _execution.read_objective(
+        objective = execution.read_objective(
             weights.blueprint, batch, chosen, target, sample_weight
         )
-        return _execution.loss_gradients(weights, batch, objective)
+        return execution.loss_gradients(weights, batch, objective)
 
     def train(
         self,
@@ -172,7 +172,7 @@ class Network(Series):
             raise ShapeError(f"one step has shape {expected}, after any batch; x has {step.shape}")
         time = np.s_[None] if step.shape == expected else np.s_[:, None]
         batch = read_batch(blueprint, step[time], None, state)
-        y = _inference.infer(self._ready._replace(blueprint=blueprint), batch, with_state=True)
+        y = inference.infer(self._ready._replace(blueprint=blueprint), batch, with_state=True)
         if has_time(blueprint.output_shape):
             y = y.squeeze(0 if batch.single else 1)
         return batch.state_in(blueprint, "final_state"), y
@@ -200,7 +200,7 @@ class Network(Series):
 
     def _repr_html_(self) -> str:
         """Its graph, for a notebook. The class keeps MathJax away from users' text."""
-        from grenade._drawing import draw
+        from grenade._tools.drawing import draw
 
         style = "max-height: 50em; overflow: auto"
         return f'<div class="tex2jax_ignore" style="{style}">{draw(self._ready.blueprint)}</div>'

@@ -8,8 +8,8 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 
 from grenade._checking import require_between, value_class
+from grenade._running.updating import SETTINGS, Rule
 from grenade._types import Floats
-from grenade._updating import SETTINGS, Rule
 
 Schedule: TypeAlias = Callable[[int], float]
 

@@ -8,23 +8,23 @@ from typing import Self
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from grenade import _inference
-from grenade._batch import Data, State
-from grenade._callbacks import Callback
 from grenade._checking import checked, require_positive, require_sizes
 from grenade._distributed import Communicator, stepper_for, team_for
-from grenade._examples import Examples
-from grenade._fitting import run_epochs
-from grenade._history import History
-from grenade._loss import LossFunction
 from grenade._network import Network
 from grenade._optimizer import Optimizer
+from grenade._running import inference
+from grenade._running.batch import Data, State
+from grenade._running.native_loss import LossFunction
+from grenade._running.weights import SEED, as_seed
 from grenade._saving import Snapshot, UserLayers, load_trainer, save_trainer
-from grenade._scoring import Tally
-from grenade._sources import training_source, validation_source
 from grenade._tensors import Tensors
+from grenade._training.callbacks import Callback
+from grenade._training.examples import Examples
+from grenade._training.fitting import run_epochs
+from grenade._training.history import History
+from grenade._training.scoring import Tally
+from grenade._training.sources import training_source, validation_source
 from grenade._types import Floats
-from grenade._weights import SEED, as_seed
 
 
 class Trainer:
@@ -188,7 +188,7 @@ class Trainer:
     ) -> Float[Floats, "*batch_and_output"]:
         """`network.predict`, without the copy that a snapshot takes."""
         with self._lock:
-            return _inference.predict(self._stepper.weights, x, lengths, state)
+            return inference.predict(self._stepper.weights, x, lengths, state)
 
     @checked
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import grenade as g
-from grenade import _benchmark
+from grenade._tools import benchmark
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3)).astype(np.float32)
@@ -29,7 +29,7 @@ class Scripted:
 
 @pytest.fixture
 def scripted(monkeypatch):
-    monkeypatch.setattr(_benchmark, "perf_counter", lambda: Scripted.now)
+    monkeypatch.setattr(benchmark, "perf_counter", lambda: Scripted.now)
     return Scripted()
 
 

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 from grenade._distributed.team import Team
-from grenade._loss import LossFunction
 from grenade._optimizer import Optimizer
-from grenade._stepper import Stepper
-from grenade._weights import Weights
+from grenade._running.native_loss import LossFunction
+from grenade._running.weights import Weights
+from grenade._training.stepper import Stepper
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -3,19 +3,20 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _applying, _execution, _programs, _runtime
+from grenade import _runtime
 from grenade._arrays import aligned_zeros
-from grenade._batch import Batch, Data, State
-from grenade._blueprint import Blueprint
 from grenade._distributed.ranks import Ranks
 from grenade._errors import DivergenceError
-from grenade._loss import LossFunction
-from grenade._objective import Objective
 from grenade._optimizer import Optimizer
 from grenade._plan import Ports
-from grenade._stepper import Stepper
+from grenade._running import applying, execution, programs
+from grenade._running.batch import Batch, Data, State
+from grenade._running.blueprint import Blueprint
+from grenade._running.native_loss import LossFunction
+from grenade._running.objective import Objective
+from grenade._running.weights import FIRST_SAMPLE, Weights
 from grenade._tensors import Rows, Tensors
-from grenade._weights import FIRST_SAMPLE, Weights
+from grenade._training.stepper import Stepper
 from grenade.layers import CustomLayer, Dropout, Embedding
 
 
@@ -69,7 +70,7 @@ class ShardStepper(Stepper):
         with ranks.together():
             batch, objective = self.read(x, y, sample_weight, lengths, state)
             gradients = self._own_gradients(batch, objective)
-            ports = _applying.update_ports(self.weights, self.optimizer)
+            ports = applying.update_ports(self.weights, self.optimizer)
             own = batch.size, *batch.ports["loss"].tolist(), ports["settings"].item(0)
             with ranks.meeting("a step", *own) as figures:
                 sizes, losses, weights, rates = figures.tolist()
@@ -89,7 +90,7 @@ class ShardStepper(Stepper):
                 ports["counters"][FIRST_SAMPLE] = sizes[: self._ranks.rank].sum()
         if batch.size:
             ports["gradients"] = self._gradients
-            gradients = _execution.loss_gradients(self.weights, batch, objective)
+            gradients = execution.loss_gradients(self.weights, batch, objective)
             for callers in ("x", "x:exact", "target"):
                 ports.pop(callers, None)
             return gradients
@@ -115,10 +116,10 @@ class ShardStepper(Stepper):
 
     def _commit(self, batch: Batch, gradients: Tensors, ports: Ports, losses: list[float]) -> None:
         blueprint = self.weights.blueprint
-        _applying.add_gradient_ports(blueprint, gradients, ports)
+        applying.add_gradient_ports(blueprint, gradients, ports)
         ports["loss"] = self.result
         key = self.optimizer._rule, True, True, self.clip_norm
-        plan = blueprint.cached(("shards", key, _runtime.kernels), _programs.update, *key)
+        plan = blueprint.cached(("shards", key, _runtime.kernels), programs.update, *key)
         if blueprint.state.size:
             self.expect_state(batch)
         try:

@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from grenade import _losses, _optimizers, _schedules
-from grenade._loss import LossFunction
 from grenade._network import Network
 from grenade._optimizer import Optimizer
+from grenade._running.native_loss import LossFunction
 from grenade._saving import container, networks
 from grenade._saving.container import Arrays, FilePath
 from grenade._saving.user_layers import UserLayers

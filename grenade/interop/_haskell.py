@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from grenade._blueprint import Node
 from grenade._layer import Layer
+from grenade._running.blueprint import Node
 from grenade._saving.atomic import replacing
 from grenade._types import Floats
 from grenade.layers import Convolution, Deconvolution, FullyConnected

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import grenade as g
-from grenade._blueprint import Node
+from grenade._running.blueprint import Node
 from grenade._shapes import Shape, has_time, same_shape
 from grenade._types import FloatType
 from grenade.layers._series import Series

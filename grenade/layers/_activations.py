@@ -5,8 +5,8 @@ from typing import ClassVar, Literal
 from grenade._built_in import built_in
 from grenade._checking import require_between, require_positive
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape
 
 

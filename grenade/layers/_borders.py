@@ -3,8 +3,8 @@ from typing import ClassVar
 from grenade._built_in import built_in
 from grenade._checking import require_sizes
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape
 from grenade.layers._rules import as_image
 

@@ -8,8 +8,8 @@ from grenade._checking import require_sizes
 from grenade._declarations import Declaration
 from grenade._initializers import Initializer, weight_and_bias
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape
 from grenade._types import Floats
 from grenade._window import Pair, Slider, pair, require_window, sliders

@@ -13,11 +13,11 @@ from grenade._arrays import as_numbers, frozen, plain
 from grenade._declarations import Declaration
 from grenade._errors import ShapeError
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Callback, Ports, Value
+from grenade._running.lowering import Lowered, Lowering
+from grenade._running.weights import FIRST_SAMPLE, SEED, STEPS
 from grenade._shapes import Shape, as_shape, fixed_size, has_time
 from grenade._types import Floats, Integers
-from grenade._weights import FIRST_SAMPLE, SEED, STEPS
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 from grenade._built_in import built_in
 from grenade._checking import require_between
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import BATCH, Value
 from grenade._plan.sizes import Size
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape
 
 

@@ -6,9 +6,9 @@ from grenade._built_in import Bias, Shadowed, bias_setting, built_in
 from grenade._checking import require_between, require_positive, require_sizes
 from grenade._declarations import Declaration, ones, zeros
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
 from grenade._plan.sizes import volume
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape, feature_axis
 from grenade._tensors import Tensors
 from grenade._types import Floats

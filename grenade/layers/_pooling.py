@@ -4,8 +4,8 @@ import numpy as np
 
 from grenade._built_in import built_in
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape
 from grenade._window import Pair, Slider, pair, require_window, sliders
 from grenade.layers._rules import as_image, dropped_by, slide_over, window

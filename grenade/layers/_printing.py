@@ -1,7 +1,7 @@
 """A block as its constructor call, laid out as a formatter would."""
 
-from grenade._blueprint import Node
 from grenade._layer import Layer
+from grenade._running.blueprint import Node
 from grenade._shapes import as_shape, show
 
 _LONGEST_LINE = 60

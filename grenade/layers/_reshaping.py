@@ -4,8 +4,8 @@ from typing import Any
 from grenade._built_in import Sealed, built_in, registered
 from grenade._checking import checked
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape, as_shape, feature_axis, fixed_size, has_time, show, with_features
 
 

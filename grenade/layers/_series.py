@@ -5,8 +5,8 @@ from typing import overload
 
 from grenade._built_in import registered
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape
 from grenade.layers._block import Block, Wrapper
 

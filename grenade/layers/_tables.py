@@ -12,8 +12,8 @@ from grenade._declarations import Declaration
 from grenade._errors import ShapeError
 from grenade._initializers import Initializer
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape
 from grenade._types import FLOAT32, INT64, Floats
 from grenade.layers._rules import require_features

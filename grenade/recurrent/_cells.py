@@ -12,8 +12,8 @@ from grenade._checking import require_sizes
 from grenade._declarations import Declaration
 from grenade._initializers import Initializer
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape
 from grenade._types import Floats
 from grenade.layers._rules import require_features, require_sequence

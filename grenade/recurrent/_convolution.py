@@ -7,8 +7,8 @@ from grenade._built_in import Bias, bias_setting, built_in
 from grenade._declarations import Declaration
 from grenade._initializers import Initializer, weight_and_bias
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape, slide
 from grenade._types import INT64, Floats
 from grenade._window import Slider, require_window

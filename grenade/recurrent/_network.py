@@ -4,14 +4,14 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from grenade import _execution
 from grenade._arrays import as_numbers
-from grenade._batch import State, read_state
 from grenade._built_in import registered
 from grenade._errors import ShapeError
 from grenade._layer import Layer
 from grenade._network import Network
 from grenade._optimizer import Optimizer
+from grenade._running import execution
+from grenade._running.batch import State, read_state
 from grenade._shapes import Shape, ShapeLike, as_shape, same_shape, show
 from grenade._tensors import Tensors
 
@@ -72,8 +72,8 @@ class RecurrentNetwork(Network):
             if error.shape[1:] not in (target.shape, (*target.shape, 1)):
                 raise ShapeError(f"target {step} has shape {target.shape}, not {error.shape[1:]}")
             error[step] = 0 if given is None else error[step] - target
-        ports, _ = _execution.backwards(tape, tape._passes.backward_to_state, error)
-        trained = self.apply_update(optimizer, _execution.gradients_in(blueprint, ports))
+        ports, _ = execution.backwards(tape, tape._passes.backward_to_state, error)
+        trained = self.apply_update(optimizer, execution.gradients_in(blueprint, ports))
         rate = optimizer._rate_at(self.steps)
         learned = read_state(blueprint, state, None) * (1 - rate * optimizer._decay)
         learned -= rate * ports.get("state_gradient", 0)

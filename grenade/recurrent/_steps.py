@@ -7,8 +7,8 @@ from grenade._built_in import built_in, registered
 from grenade._checking import checked
 from grenade._errors import ShapeError
 from grenade._layer import Layer
-from grenade._lowering import Lowered, Lowering
 from grenade._plan import Value
+from grenade._running.lowering import Lowered, Lowering
 from grenade._shapes import Shape, same_shape, show
 from grenade.layers._block import Block, Wrapper
 from grenade.layers._parallel import join

@@ -14,12 +14,12 @@ from sklearn.model_selection import train_test_split
 from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from grenade._batch import Data
 from grenade._layer import Layer
-from grenade._loss import LossFunction
 from grenade._network import Network
 from grenade._optimizer import Optimizer
 from grenade._optimizers import Adam
+from grenade._running.batch import Data
+from grenade._running.native_loss import LossFunction
 from grenade._trainer import Trainer
 from grenade._types import Floats
 from grenade.sklearn._architecture import (

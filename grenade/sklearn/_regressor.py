@@ -7,8 +7,8 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import validate_data
 
-from grenade._batch import Data
 from grenade._losses import MeanSquaredError
+from grenade._running.batch import Data
 from grenade._types import Floats
 from grenade.sklearn._estimator import Estimator, Task, weighted
 

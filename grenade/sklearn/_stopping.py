@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from grenade._history import History
 from grenade._network import Network
 from grenade._trainer import Trainer
+from grenade._training.history import History
 
 
 @dataclass

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from grenade._arrays import as_numbers, plain
 from grenade._errors import ShapeError
 from grenade._plan.operations import call
+from grenade._running.updating import MOST_SLOTS
 from grenade._runtime import native
 from grenade._types import FLOAT32, FLOAT64, INT64, Array, Floats
-from grenade._updating import MOST_SLOTS
 
 Tensor: TypeAlias = Float[Floats, "*shape"]
 Halves: TypeAlias = Float16[Array[np.float16], "*shape"]

@@ -62,7 +62,9 @@ def visits(trainer_seed=None, **options):
     ],
 )
 def test_fit_takes_the_steps_that_a_loop_would(make, data, size, monkeypatch):
-    monkeypatch.setattr("grenade._examples._GATHERED_BYTES", 300)  # so that buffers are reused
+    monkeypatch.setattr(
+        "grenade._training.examples._GATHERED_BYTES", 300
+    )  # so that buffers are reused
     fitted, streamed, looped = make(), make(), make()
     history = fitted.fit(**data, epochs=2, batch_size=size, shuffle=False)
     assert streamed.fit(slices(size, **data), epochs=2) == history
@@ -108,7 +110,9 @@ def test_converted_batches_take_the_fast_path():
 
 
 def test_each_epoch_sees_each_sample_once_in_an_order_that_the_seed_decides(monkeypatch):
-    monkeypatch.setattr("grenade._examples._GATHERED_BYTES", 1)  # a kept target is not overwritten
+    monkeypatch.setattr(
+        "grenade._training.examples._GATHERED_BYTES", 1
+    )  # a kept target is not overwritten
     seen = visits()
     first, second = np.concatenate(seen).reshape(2, 23).tolist()
     assert [len(batch) for batch in seen] == [5, 5, 5, 5, 3] * 2
@@ -237,7 +241,7 @@ def test_the_bar_shows_where_a_person_is_watching(monkeypatch, capsys, place, pr
     stream = io.StringIO()
     stream.isatty = lambda: place == "terminal"
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr("grenade._progress.find_spec", lambda name: None)
+    monkeypatch.setattr("grenade._training.progress.find_spec", lambda name: None)
     if place == "notebook":
         monkeypatch.setitem(sys.modules, "ipykernel", sys)
     history = dense().fit(X, Y, epochs=2, batch_size=8, validation=(X, Y), progress=progress)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import grenade as g
-from grenade import _programs
 from grenade._plan import allocation, assemble, fusion, layout, pruning
+from grenade._running import programs
 from tests.checks import noise
 from tests.engine import assert_close, bits
 from tests.networks import Case, random_case
@@ -44,7 +44,7 @@ def own_slots(instructions, tape):
 @pytest.mark.parametrize("seed", range(-2, 12))
 def test_no_pass_changes_the_results(seed, monkeypatch):
     def run_with(change):
-        monkeypatch.setattr(_programs, "optimize", change)
+        monkeypatch.setattr(programs, "optimize", change)
         return results(lenet(seed**4) if seed < 0 else random_case(seed, dtype="float64"))
 
     with_shared_slots = run_with(lambda steps, regime: steps)

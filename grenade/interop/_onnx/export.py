@@ -9,7 +9,7 @@ import onnx
 from onnx import helper
 
 import grenade as g
-from grenade._blueprint import Node
+from grenade._running.blueprint import Node
 from grenade._saving.atomic import replacing
 from grenade._shapes import Shape, feature_axis, show
 from grenade._window import Slider, pair

@@ -8,8 +8,8 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from grenade._blueprint import Node
 from grenade._layer import Layer
+from grenade._running.blueprint import Node
 from grenade._types import Floats
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import grenade as g
-from grenade._blueprint import Node
+from grenade._running.blueprint import Node
 from grenade._shapes import Shape, feature_axis, has_time
 from grenade._window import pair
 from grenade.interop._layers import index_readers

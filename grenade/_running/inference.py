@@ -3,16 +3,25 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _programs, _runtime
-from grenade._batch import Batch, Data, State, as_samples, read_batch, read_lengths, read_state
-from grenade._blueprint import Blueprint
-from grenade._execution import input_port, run
+from grenade import _runtime
 from grenade._plan import Plan
 from grenade._plan.shortcuts import never, shortcut_for
+from grenade._running import programs
+from grenade._running.batch import (
+    Batch,
+    Data,
+    State,
+    as_samples,
+    read_batch,
+    read_lengths,
+    read_state,
+)
+from grenade._running.blueprint import Blueprint
+from grenade._running.execution import input_port, run
+from grenade._running.weights import Weights
 from grenade._shapes import resolve
 from grenade._tensors import Tensors
 from grenade._types import Floats
-from grenade._weights import Weights
 
 # As many samples are taken at a time as keep the widest layer within this many elements.
 _CHUNK_ELEMENTS = 2**20
@@ -20,7 +29,7 @@ _CHUNK_ELEMENTS = 2**20
 
 def _plan_for(blueprint: Blueprint, batch: Batch, with_state: bool) -> Plan:
     form = batch.form
-    return blueprint.cached(("predict", form, with_state), _programs.prediction, form, with_state)
+    return blueprint.cached(("predict", form, with_state), programs.prediction, form, with_state)
 
 
 def infer(

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from grenade._arrays import as_numbers
 from grenade._checking import checked
 from grenade._layer import Layer
-from grenade._random_input import random_input
 from grenade._shapes import ShapeLike
+from grenade._tools.random_input import random_input
 from grenade._types import FLOAT64, Floats
 
 _SAMPLES, _SPARE_STEPS = 3, 3

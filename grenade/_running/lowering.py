@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from grenade._blueprint import Blueprint, Node
 from grenade._plan import BATCH, ENTRIES, Extent, Graph, Value
 from grenade._plan.sizes import lesser
+from grenade._running.blueprint import Blueprint, Node
 from grenade._tensors import Layout
 from grenade._types import FLOAT64, INT64
 

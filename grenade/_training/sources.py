@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import TypeAlias
 
-from grenade._examples import Arguments, Examples
-from grenade._stepper import Stepper
+from grenade._training.examples import Arguments, Examples
+from grenade._training.stepper import Stepper
 
 _NAMES = ("x", "y", "sample_weight", "lengths", "state")
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._blueprint import Blueprint
+from grenade._running.blueprint import Blueprint
 from grenade._shapes import resolve
 from grenade.layers import Embedding
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from grenade import _figures
-from grenade._blueprint import Blueprint, Node
-from grenade._figures import Figure
+from grenade._running.blueprint import Blueprint, Node
 from grenade._shapes import as_shape, show
-from grenade._summary import parameter_count
+from grenade._tools import figures
+from grenade._tools.figures import Figure
+from grenade._tools.summary import parameter_count
 from grenade.layers._block import Block, Wrapper, brief
 from grenade.layers._parallel import Residual
 from grenade.layers._series import Sequential, Series
@@ -29,10 +29,10 @@ def draw(blueprint: Blueprint) -> str:
         body = deeper
     total = f"{_counted(blueprint.parameters.size, 'parameter')}, {blueprint.dtype}"
     ends = (
-        _figures.box(f"input {show(blueprint.input_shape)}"),
-        _figures.box(f"output {show(blueprint.output_shape)}", total),
+        figures.box(f"input {show(blueprint.input_shape)}"),
+        figures.box(f"output {show(blueprint.output_shape)}", total),
     )
-    return _figures.svg(_figures.column([ends[0], body, ends[1]]), f"A network of {total}")
+    return figures.svg(figures.column([ends[0], body, ends[1]]), f"A network of {total}")
 
 
 def _figure(node: Node, depth: int) -> Figure:
@@ -41,35 +41,33 @@ def _figure(node: Node, depth: int) -> Figure:
         return _box(node)
     if isinstance(layer, Series):
         inner = _series(node.children, depth - 1)
-        return inner if isinstance(layer, Sequential) else _figures.frame(inner, _title(node))
+        return inner if isinstance(layer, Sequential) else figures.frame(inner, _title(node))
     if isinstance(layer, Wrapper) and not isinstance(layer, Residual):
-        return _figures.frame(_figure(node.children[0], depth - 1), _title(node))
+        return figures.frame(_figure(node.children[0], depth - 1), _title(node))
     shown = node.children[: _MOST_BRANCHES - (len(node.children) > _MOST_BRANCHES)]
     branches = [_figure(child, depth - 1) for child in shown]
     if hidden := node.children[len(shown) :]:
         count = sum(map(parameter_count, hidden))
-        branches.append(
-            _figures.box(f"{len(hidden):,} more branches", _counted(count, "parameter"))
-        )
-    shortcut = [_figures.WIRE] if isinstance(layer, Residual) else []
-    join = _figures.box(_title(node), _output(node), tint=_figures.JOINING)
-    return _figures.column([_figures.row(branches + shortcut), join])
+        branches.append(figures.box(f"{len(hidden):,} more branches", _counted(count, "parameter")))
+    shortcut = [figures.WIRE] if isinstance(layer, Residual) else []
+    join = figures.box(_title(node), _output(node), tint=figures.JOINING)
+    return figures.column([figures.row(branches + shortcut), join])
 
 
 def _series(nodes: list[Node], depth: int) -> Figure:
     def figures(runs: Sequence[tuple[list[Node], int]]) -> Iterator[Figure]:
         for run, period in runs:
-            once = _figures.column([_figure(node, depth) for node in run[:period]])
+            once = figures.column([_figure(node, depth) for node in run[:period]])
             times = len(run) // period
-            yield once if times == 1 else _figures.frame(once, f"× {times:,}: {_span(run)}")
+            yield once if times == 1 else figures.frame(once, f"× {times:,}: {_span(run)}")
 
     runs = list(_runs(nodes))
     if sum(period for _, period in runs) <= _MOST_IN_SERIES:
-        return _figures.column([*figures(runs)])
+        return figures.column([*figures(runs)])
     kept = min(_MOST_IN_SERIES // 6, (len(runs) - 1) // 2)
     hidden = [node for run, _ in runs[kept:-kept] for node in run]
-    gap = _figures.box(f"⋮ {_span(hidden)}", _output(hidden[-1]))
-    return _figures.column([*figures(runs[:kept]), gap, *figures(runs[-kept:])])
+    gap = figures.box(f"⋮ {_span(hidden)}", _output(hidden[-1]))
+    return figures.column([*figures(runs[:kept]), gap, *figures(runs[-kept:])])
 
 
 def _runs(nodes: list[Node]) -> Iterator[tuple[list[Node], int]]:
@@ -95,8 +93,8 @@ def _box(node: Node) -> Figure:
     facts = [_output(node)]
     facts += [_counted(inside, "layer")] if node.children else []
     facts += [_counted(count, "parameter")] if count else []
-    tint = _figures.LEARNING if count and not node.frozen else _figures.PLAIN
-    return _figures.box(_title(node), " · ".join(facts), node.layer._remark(node.shape), tint=tint)
+    tint = figures.LEARNING if count and not node.frozen else figures.PLAIN
+    return figures.box(_title(node), " · ".join(facts), node.layer._remark(node.shape), tint=tint)
 
 
 def _title(node: Node) -> str:

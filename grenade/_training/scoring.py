@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade import _execution, _inference
 from grenade._errors import ShapeError
-from grenade._examples import Arguments, Examples
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
+from grenade._running import execution, inference
 from grenade._shapes import Shape, feature_axis
-from grenade._stepper import Stepper
+from grenade._training.examples import Arguments, Examples
+from grenade._training.stepper import Stepper
 from grenade._types import Floats
 
 
@@ -94,7 +94,7 @@ class Tally:
         self, stepper: Stepper, lock: AbstractContextManager[Any], examples: Examples, rows: slice
     ) -> None:
         """`lock` keeps the weights still."""
-        size = _inference.chunk_size(stepper.weights.blueprint, examples.steps)
+        size = inference.chunk_size(stepper.weights.blueprint, examples.steps)
         for start in range(rows.start, rows.stop, size):
             with lock:
                 self._add_batch(stepper, examples[start : min(start + size, rows.stop)])
@@ -105,7 +105,7 @@ class Tally:
         batch, objective = stepper.read(
             given["x"], y, sample_weight, given.get("lengths"), given.get("state")
         )
-        self.loss.add(*_execution.evaluate(stepper.weights, batch, objective))
+        self.loss.add(*execution.evaluate(stepper.weights, batch, objective))
         output = batch.ports["y"].reshape(batch.shape_of(blueprint, blueprint.output_shape))
         importance = _importance(output, sample_weight, batch.ports.get("y:lengths"))
         loss = objective.joined_to(blueprint)[1].loss

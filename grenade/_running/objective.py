@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from grenade._arrays import as_numbers, plain
-from grenade._blueprint import Blueprint, Node
 from grenade._errors import ShapeError
-from grenade._loss import LossFunction, NativeLoss, Targets
 from grenade._plan import Callback, Graph, Ports, Value
 from grenade._plan.sizes import volume
+from grenade._running.blueprint import Blueprint, Node
+from grenade._running.native_loss import LossFunction, NativeLoss, Targets
 from grenade._types import FLOAT64, FloatType
 
 

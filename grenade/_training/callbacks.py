@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from grenade._checking import checked, require_between, require_sizes
-from grenade._history import History
 from grenade._network import Network
+from grenade._training.history import History
 
 if TYPE_CHECKING:
     from grenade._trainer import Trainer

@@ -6,18 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _programs, _runtime
+from grenade import _runtime
 from grenade._arrays import as_numbers, plain
-from grenade._batch import Batch, Data, read_batch
-from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
-from grenade._loss import LossFunction
-from grenade._objective import Objective, read_targets
 from grenade._plan import Plan, Ports
 from grenade._plan.shortcuts import Shortcut, never, shortcut_for
+from grenade._running import programs
+from grenade._running.batch import Batch, Data, read_batch
+from grenade._running.blueprint import Blueprint
+from grenade._running.native_loss import LossFunction
+from grenade._running.objective import Objective, read_targets
+from grenade._running.weights import SEED, Weights, as_seed
 from grenade._tensors import Layout, Rows, Tensors
 from grenade._types import Floats
-from grenade._weights import SEED, Weights, as_seed
 
 _NO_ARRAYS = Layout(())
 _WEIGHTS = ("parameters", "buffers", "counters")
@@ -28,7 +29,7 @@ class Route:
     """The way through both passes for one kind of batch, and its shortcuts."""
 
     batch: Batch
-    passes: _programs.Passes
+    passes: programs.Passes
     forward: Shortcut = never
     backward: Shortcut | None = None
 
@@ -47,7 +48,7 @@ class Tape:
         return self._route.batch.state_in(self._weights.blueprint, "final_state")
 
     @property
-    def _passes(self) -> _programs.Passes:
+    def _passes(self) -> programs.Passes:
         return self._route.passes
 
     @property
@@ -86,7 +87,7 @@ def forwards(
 ) -> tuple[Tape, Floats]:
     """Given a `key`, it leaves a route under it for later calls."""
     blueprint, ports = weights.blueprint, batch.ports
-    passes = blueprint.cached((batch.form, training), _programs.Passes, batch.form, training)
+    passes = blueprint.cached((batch.form, training), programs.Passes, batch.form, training)
     if seed is not None:
         counters = ports["counters"] = np.zeros_like(weights.counters)
         counters[SEED] = as_seed(seed)
@@ -155,7 +156,7 @@ def read_objective(
 def loss_gradients(weights: Weights, batch: Batch, objective: Objective) -> Tensors:
     """Also leaves the loss with its total weight, and the final state, in the batch's ports."""
     blueprint, form = weights.blueprint, batch.form
-    plan = blueprint.cached(("gradients", form, objective), _programs.gradients, form, objective)
+    plan = blueprint.cached(("gradients", form, objective), programs.gradients, form, objective)
     run(plan, weights, batch)
     return gradients_in(blueprint, batch.ports, batch.ports["loss"].item(0))
 
@@ -164,5 +165,5 @@ def evaluate(weights: Weights, batch: Batch, objective: Objective) -> tuple[floa
     """The loss in inference mode, and the total weight of which it is the mean."""
     form = batch.form
     key = "evaluation", form, objective
-    run(weights.blueprint.cached(key, _programs.evaluation, form, objective), weights, batch)
+    run(weights.blueprint.cached(key, programs.evaluation, form, objective), weights, batch)
     return batch.ports["loss"].item(0), batch.ports["loss"].item(1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from grenade._blueprint import Blueprint, Node
+from grenade._running.blueprint import Blueprint, Node
 from grenade._shapes import show
 from grenade.layers._block import brief
 

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from grenade import _runtime
 from grenade._arrays import as_integers, as_numbers, plain
-from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
 from grenade._plan import Ports, Regime, regime_for
+from grenade._running.blueprint import Blueprint
 from grenade._shapes import fixed_size, resolve, show
 from grenade._sparse import SciPySparse, Sparse, as_sparse
 from grenade._tensors import Tensors

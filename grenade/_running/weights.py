@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from grenade._arrays import aligned_copy, aligned_zeros, as_numbers
-from grenade._blueprint import Blueprint, Node
 from grenade._errors import ShapeError
+from grenade._running.blueprint import Blueprint, Node
 from grenade._runtime import native
 from grenade._types import Floats, Integers
 

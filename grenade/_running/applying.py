@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from grenade import _programs, _runtime
+from grenade import _runtime
 from grenade._arrays import plain
-from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
 from grenade._optimizer import Optimizer
 from grenade._plan import Ports
 from grenade._plan.shortcuts import shortcut_for
+from grenade._running import programs
+from grenade._running.blueprint import Blueprint
+from grenade._running.weights import STEPS, Weights
 from grenade._tensors import Rows, Tensors
-from grenade._weights import STEPS, Weights
 
 
 def update_ports(weights: Weights, optimizer: Optimizer) -> Ports:
@@ -67,7 +68,7 @@ def updated(weights: Weights, optimizer: Optimizer, gradients: Any) -> Weights:
     add_gradient_ports(blueprint, gradients, ports)
     tracks = "statistics" in ports
     key = rule, tracks, _runtime.kernels
-    plan = blueprint.cached(key, _programs.update, rule, tracks, False)
+    plan = blueprint.cached(key, programs.update, rule, tracks, False)
     plan.run(ports, 0, 0, 0)
     if shortcut is None and not blueprint.statistics:
         outputs = ["new:" + name for name in ("parameters", "counters", *weights.slots)]

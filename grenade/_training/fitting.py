@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from grenade._callbacks import Callback, check_callbacks, conclude
-from grenade._examples import Arguments, Examples
-from grenade._history import History
-from grenade._progress import Progress, is_watched
-from grenade._scoring import Mean, Tally
-from grenade._sources import Source
+from grenade._training.callbacks import Callback, check_callbacks, conclude
+from grenade._training.examples import Arguments, Examples
+from grenade._training.history import History
+from grenade._training.progress import Progress, is_watched
+from grenade._training.scoring import Mean, Tally
+from grenade._training.sources import Source
 
 if TYPE_CHECKING:
     from grenade._trainer import Trainer

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _execution, _inference
-from grenade._batch import as_samples, read_batch, read_lengths
+from grenade._running import execution, inference
+from grenade._running.batch import as_samples, read_batch, read_lengths
+from grenade._running.weights import Weights
 from grenade._shapes import resolve
 from grenade._types import Floats
-from grenade._weights import Weights
 
 
 def jacobian(weights: Weights, x: ArrayLike, lengths: ArrayLike | None) -> Floats:
@@ -22,7 +22,7 @@ def jacobian(weights: Weights, x: ArrayLike, lengths: ArrayLike | None) -> Float
     if lengths is not None:
         lengths = read_lengths(blueprint, lengths, None if single else count, steps)
     output_shape = resolve(blueprint.output_shape, steps)
-    outputs, chunk = math.prod(output_shape), _inference.chunk_size(blueprint, steps)
+    outputs, chunk = math.prod(output_shape), inference.chunk_size(blueprint, steps)
     # Row i is the gradient of output i % outputs of sample i // outputs.
     rows = np.empty((count * outputs, *samples.shape[1:]), blueprint.dtype)
     for start in range(0, len(rows), chunk):
@@ -30,10 +30,10 @@ def jacobian(weights: Weights, x: ArrayLike, lengths: ArrayLike | None) -> Float
         batch = read_batch(
             blueprint, samples[sample], None if lengths is None else lengths[sample], None
         )
-        tape, y = _execution.forwards(weights, batch, False, None)
+        tape, y = execution.forwards(weights, batch, False, None)
         y.fill(0)
         y.reshape(len(y), outputs)[np.arange(len(y)), output] = 1
-        rows[start : start + chunk] = _execution.backwards(tape, tape._passes.backward_to_input, y)[
+        rows[start : start + chunk] = execution.backwards(tape, tape._passes.backward_to_input, y)[
             1
         ]
     return rows.reshape((*(() if single else (count,)), *output_shape, *samples.shape[1:]))

@@ -3,16 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _applying, _execution, _programs
-from grenade._batch import Batch, Data, State, read_batch
-from grenade._loss import LossFunction
-from grenade._objective import Objective
 from grenade._optimizer import Optimizer
 from grenade._plan import Plan
 from grenade._plan.shortcuts import Shortcut, never
+from grenade._running import applying, execution, programs
+from grenade._running.batch import Batch, Data, State, read_batch
+from grenade._running.native_loss import LossFunction
+from grenade._running.objective import Objective
+from grenade._running.weights import SEED, STEPS, Weights
 from grenade._runtime import native
 from grenade._tensors import Tensors
-from grenade._weights import SEED, STEPS, Weights
 
 
 class Stepper:
@@ -59,13 +59,13 @@ class Stepper:
     ) -> tuple[Batch, Objective]:
         blueprint = self.weights.blueprint
         batch = read_batch(blueprint, x, lengths, state)
-        return batch, _execution.read_objective(blueprint, batch, self.loss, y, sample_weight)
+        return batch, execution.read_objective(blueprint, batch, self.loss, y, sample_weight)
 
     def plan_for(self, batch: Batch, objective: Objective) -> Plan:
         """The step's plan. The batch gains the rest of the ports that it runs on."""
         key = batch.form, objective, self.optimizer._rule, self.clip_norm
-        batch.ports.update(_applying.update_ports(self.weights, self.optimizer), loss=self.result)
-        return self.weights.blueprint.cached(key, _programs.training_step, *key)
+        batch.ports.update(applying.update_ports(self.weights, self.optimizer), loss=self.result)
+        return self.weights.blueprint.cached(key, programs.training_step, *key)
 
     def step(
         self,
@@ -94,7 +94,7 @@ class Stepper:
 
     def _prepare_repeat(self, plan: Plan, batch: Batch, x: object, y: object) -> None:
         ports = batch.ports
-        inputs = _execution.input_port(plan), "target"
+        inputs = execution.input_port(plan), "target"
         needs_both = plan.ports.issuperset(("x", "x:exact"))
         if needs_both or ports.get(inputs[0]) is not x or ports.get("target") is not y:
             return

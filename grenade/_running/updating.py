@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from grenade._lowering import Lowering, array_in
 from grenade._plan import Value
+from grenade._running.lowering import Lowering, array_in
 from grenade._types import FLOAT64, INT64
 
 MOST_SLOTS = 3

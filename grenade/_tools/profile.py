@@ -7,16 +7,16 @@ from time import perf_counter
 
 import numpy as np
 
-from grenade import _execution
-from grenade._batch import Batch, Data, as_samples, read_batch
-from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
 from grenade._plan import Plan
 from grenade._plan.operations import NO_ACTIVATION
 from grenade._plan.work import flops
-from grenade._random_input import random_input
-from grenade._summary import tabulate
-from grenade._weights import Weights
+from grenade._running import execution
+from grenade._running.batch import Batch, Data, as_samples, read_batch
+from grenade._running.blueprint import Blueprint
+from grenade._running.weights import Weights
+from grenade._tools.random_input import random_input
+from grenade._tools.summary import tabulate
 from grenade.layers._activations import _Activation
 from grenade.layers._block import brief
 
@@ -89,7 +89,7 @@ def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Pr
         raise ShapeError(f"profile: x must be a batch of at least {batch_size} samples")
     batch = read_batch(blueprint, samples[:batch_size], None, None)
     inputs = dict(batch.ports)
-    tape, y = _execution.forwards(weights, batch, True, None)
+    tape, y = execution.forwards(weights, batch, True, None)
     batch.ports.update(inputs, y=y, dy=rng.standard_normal(y.shape).astype(y.dtype))
     # Like a training step, this backward pass leaves out the gradient of the input.
     plans = tape._passes.forward, tape._passes.backward_to_state

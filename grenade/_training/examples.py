@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from grenade._arrays import as_integers, as_numbers
-from grenade._batch import Data, State, as_samples, read_lengths, read_state
-from grenade._blueprint import Blueprint
 from grenade._errors import ShapeError
-from grenade._loss import NativeLoss
 from grenade._losses import CrossEntropy
-from grenade._objective import check_weights
+from grenade._running.batch import Data, State, as_samples, read_lengths, read_state
+from grenade._running.blueprint import Blueprint
+from grenade._running.native_loss import NativeLoss
+from grenade._running.objective import check_weights
 from grenade._runtime import native
 from grenade._sparse import Sparse
-from grenade._stepper import Stepper
 from grenade._tensors import Tensors
+from grenade._training.stepper import Stepper
 from grenade._types import FLOAT64, INT64, Integers
 
 Arguments: TypeAlias = dict[str, Any]

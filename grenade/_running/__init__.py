@@ -1,0 +1,1 @@
+"""From a description to a result: blueprints, weights, lowering to plans, and running them."""

@@ -1,0 +1,1 @@
+"""Ways of looking at a network: tables, pictures, timings and gradient checks."""

@@ -1,0 +1,1 @@
+"""The parts of `Trainer`: the in-place step, `fit`, scoring and callbacks."""
