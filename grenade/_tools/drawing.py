@@ -55,7 +55,7 @@ def _figure(node: Node, depth: int) -> Figure:
 
 
 def _series(nodes: list[Node], depth: int) -> Figure:
-    def figures(runs: Sequence[tuple[list[Node], int]]) -> Iterator[Figure]:
+    def drawn(runs: Sequence[tuple[list[Node], int]]) -> Iterator[Figure]:
         for run, period in runs:
             once = figures.column([_figure(node, depth) for node in run[:period]])
             times = len(run) // period
@@ -63,11 +63,11 @@ def _series(nodes: list[Node], depth: int) -> Figure:
 
     runs = list(_runs(nodes))
     if sum(period for _, period in runs) <= _MOST_IN_SERIES:
-        return figures.column([*figures(runs)])
+        return figures.column([*drawn(runs)])
     kept = min(_MOST_IN_SERIES // 6, (len(runs) - 1) // 2)
     hidden = [node for run, _ in runs[kept:-kept] for node in run]
     gap = figures.box(f"⋮ {_span(hidden)}", _output(hidden[-1]))
-    return figures.column([*figures(runs[:kept]), gap, *figures(runs[-kept:])])
+    return figures.column([*drawn(runs[:kept]), gap, *drawn(runs[-kept:])])
 
 
 def _runs(nodes: list[Node]) -> Iterator[tuple[list[Node], int]]:

@@ -1,5 +1,8 @@
 import gzip
+import os
 import struct
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -111,14 +114,29 @@ def test_hostile_files_allocate_little(read, peak_memory, content, cause):
     assert peak_memory() < 4 * 2**20
 
 
-def test_little_memory_beyond_the_result(tmp_path, peak_memory):
+PEAK_GROWTH = """
+import re, sys
+from grenade.data import read_idx
+
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+before = peak()
+read_idx(sys.argv[1])
+print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="ASan holds freed memory")
+def test_little_memory_beyond_the_result(tmp_path):
+    # Resident memory, since tracemalloc can count a reallocated block twice.
     block = np.arange(2**18, dtype=">i4")
     packed = gzip.compress(header(0x0C, 32, 2**18)) + gzip.compress(block.tobytes(), 1) * 32
     (tmp_path / "large").write_bytes(packed)
-    del packed
-    tracemalloc.reset_peak()
     array = read_idx(tmp_path / "large")
-    assert peak_memory() < array.nbytes + 8 * 2**20
+    growth = subprocess.check_output([sys.executable, "-c", PEAK_GROWTH, tmp_path / "large"])
+    assert int(growth) < array.nbytes + 8 * 2**20
     assert (array == block).all()
 
 
