@@ -150,11 +150,15 @@ SharedOperand<T>::SharedOperand(Matrix<T> b, Size depth, Size groups, Size group
       panels_(packed_ ? groups * group_panels_ * panel_width_ * depth : 0) {
     if (!packed_) return;
     parallel_for(group_panels_ * groups, depth * panel_width_ / 2, [&](Size begin, Size end) {
-        for (Size panel = begin; panel < end; ++panel) {
-            const Size column = panel / groups * panel_width_;
-            pack(b.from(0, panel % groups * group_columns + column), depth,
-                 std::min(panel_width_, group_columns - column),
-                 panels_ + panel * panel_width_ * depth, panel_width_);
+        // Contiguous rows are read a few at a time, right across this thread's panels.
+        const Size band = b.column_stride == 1 ? 16 : depth;
+        for (Size k = 0; k < depth; k += band) {
+            for (Size panel = begin; panel < end; ++panel) {
+                const Size column = panel / groups * panel_width_;
+                pack(b.from(k, panel % groups * group_columns + column), std::min(band, depth - k),
+                     std::min(panel_width_, group_columns - column),
+                     panels_ + (panel * depth + k) * panel_width_, panel_width_);
+            }
         }
     });
 }
