@@ -56,11 +56,19 @@ Size cycles_of(const Product<T>& p) {
     return std::max(p.cycles(), 4 * p.depth * p.columns / width<T>);
 }
 
+// Whether b outweighs the rows that go in and come out. If so, threads keep to their own parts of
+// b, which are weights that they also update; otherwise to their own samples.
+template <class T>
+bool b_outweighs_rows(const Product<T>& p) {
+    return p.depth * p.columns > p.rows * (p.depth + p.columns);
+}
+
 // A weight gradient sums over a batch, and a few samples' input gradients over the rows of a weight
 // matrix. Either way, each part of that sum is already in the cache of the thread that made it.
 template <class T>
 Size chunks_of_depth(const Product<T>& p) {
-    const bool sums_rows = p.b.column_stride == 1 && (p.a.column_stride != 1 || p.rows <= 4);
+    const bool sums_rows =
+        p.b.column_stride == 1 && (p.a.column_stride != 1 || b_outweighs_rows(p));
     if (!sums_rows || p.start || p.c_stride != p.columns || p.depth < 32 ||
         cycles_of(p) < 2 * least_cycles_per_thread) {
         return 1;
@@ -124,7 +132,8 @@ void multiply(const Product<T>& given) {
     const bool b_is_small = whole.depth * whole.columns * Size(sizeof(T)) <= tuning.block_bytes / 2;
     // The rows of a weight gradient are shared out as their update will be.
     const bool is_gradient = whole.a.column_stride != 1 && 4 * whole.rows >= whole.columns;
-    if (whole.rows > whole.columns || ((b_is_small || is_gradient) && whole.rows >= 32)) {
+    if (whole.rows > whole.columns ||
+        (((b_is_small && !b_outweighs_rows(whole)) || is_gradient) && whole.rows >= 32)) {
         constexpr Size block = 4;
         parallel_blocks(
             whole.rows, block, ceil_divide(cycles * block, whole.rows),

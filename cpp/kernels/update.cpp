@@ -10,7 +10,7 @@ namespace {
 
 template <class T>
 constexpr Size cycles_for(Size count) {
-    return 4 * ceil_divide(count, width<T>);
+    return 8 * ceil_divide(count, width<T>);
 }
 
 struct Optimizer {

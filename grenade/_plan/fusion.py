@@ -94,7 +94,7 @@ def _continues(first: Instruction, second: Instruction) -> bool:
         return [step.arguments["gradient"], *filter(None, step.arguments.get("arrays", ()))]
 
     count = first.arguments["count"]
-    return max(count, second.arguments["count"]) < 4 * _LARGE_WEIGHTS and all(
+    return max(count, second.arguments["count"]) < 2 * _LARGE_WEIGHTS and all(
         (a.buffer, a.offset + count) == b.address
         for a, b in zip(spans(first), spans(second), strict=True)
     )
