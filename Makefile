@@ -25,7 +25,7 @@ test: build $(VENV)/.has-test  ## run the tests; PYTEST_ARGS="-k lstm" picks som
 
 peers: $(VENV)/.has-peers  ## install PyTorch, JAX, ONNX and MPI, without which some tests skip
 
-lint: peers $(VENV)/.has-test $(VENV)/.has-lint  ## ruff, clang-format and mypy
+lint: build peers $(VENV)/.has-test $(VENV)/.has-lint  ## ruff, clang-format and mypy
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run -Werror $(CPP_SOURCES)
