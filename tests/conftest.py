@@ -14,6 +14,9 @@ from tests.engine import ISAS, using_isa
 
 annotations.enforce(grenade.__name__)
 
+# Without this, scikit-learn skips one of its checks. SciPy reads it on import.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
+
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_COMMON)
 settings.register_profile("long", max_examples=1000, **_COMMON)

@@ -62,3 +62,6 @@ def run_python(source, *, timeout=120, **environment):
     )
     assert (done.returncode, done.stderr) == (0, ""), f"exit {done.returncode}: {done.stderr}"
     return done.stdout.strip()
+
+
+is_sanitized = "libasan" in os.environ.get("LD_PRELOAD", "")

@@ -15,11 +15,10 @@ import pytest
 import grenade as g
 from grenade import _runtime
 from tests.checks import noise
-from tests.engine import ISAS, bits, run_python
+from tests.engine import ISAS, bits, is_sanitized, run_python
 
 FC = g.FullyConnected
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-is_sanitized = "libasan" in os.environ.get("LD_PRELOAD", "")
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,10 @@ def digits():
 
 @parametrize_with_checks([GrenadeClassifier(), GrenadeRegressor()])
 def test_passes_scikit_learns_checks(estimator, check):
-    check(estimator)
+    if check.func.__name__.endswith("output_format_decision_function"):
+        assert not hasattr(estimator, "decision_function")  # as in MLPClassifier
+    else:
+        check(estimator)
 
 
 @pytest.mark.parametrize("kind", [GrenadeClassifier, GrenadeRegressor])

@@ -10,7 +10,7 @@ import pytest
 import grenade as g
 from grenade._runtime import native
 from tests.checks import noise
-from tests.engine import assert_close, bits
+from tests.engine import assert_close, bits, is_sanitized
 
 FC = g.FullyConnected
 
@@ -111,6 +111,7 @@ def test_overlapping_steps_raise():
     assert (len(errors), trainer.steps) == (2, 1)
 
 
+@pytest.mark.skipif(is_sanitized, reason="that build keeps no workspace, so as to see overruns")
 @pytest.mark.parametrize("batch", [1, 64])
 def test_a_warm_step_is_one_native_call_and_allocates_nothing(batch, threads):
     threads(1)
