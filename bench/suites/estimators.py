@@ -33,7 +33,7 @@ def _fashion() -> list[Array]:
     return [images.reshape(-1, 784) / 255 for images in read("images")] + read("labels")
 
 
-def _fit(contender: str, data: str, dtype: str, **settings: Any) -> Timed:
+def _fit(contender: str, data: str, dtype: str, /, **settings: Any) -> Timed:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
 

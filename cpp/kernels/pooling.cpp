@@ -119,13 +119,41 @@ void halve_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
     }
 }
 
+// Whether neighbouring outputs read neighbouring inputs, none of which is padding.
+bool slides_by_one(const Axis& axis) {
+    return axis.stride == 1 && axis.padding == 0 && axis.span(axis.outputs) <= axis.inputs;
+}
+
+// The same for windows that slide along the rows by one.
+template <class T>
+void slide_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
+    const Axis &rows = window.rows, &columns = window.columns;
+    for (Size row = 0; row < rows.outputs; ++row) {
+        const Range down = rows.taps_inside(row);
+        const T* corner = x + rows.input(row, down.begin) * columns.inputs;
+        for_vectors<T>(columns.outputs, [&](Size column, auto n) INLINED {
+            Maximum<T, Vec<T>, Vec<Int<T>>> maximum;
+            for (Size i = 0; i < down.size(); ++i) {
+                for (Size j = 0; j < columns.taps; ++j) {
+                    const Size offset = i * rows.dilation * columns.inputs + j * columns.dilation;
+                    maximum.consider(load(corner + column + offset, n), offset);
+                }
+            }
+            store(y + row * columns.outputs + column, maximum.best, n);
+            if (choice) store(choice + row * columns.outputs + column, maximum.chosen, n);
+        });
+    }
+}
+
 // `choice` records where each maximum was in its window.
 template <class T>
 void pool_maximum(const T* x, T* y, Int<T>* choice, Size batch, Size lanes, Size channels,
                   Window window) {
     for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size from, Size to) {
-        if (P::lanes == 1 && halves(window))
-            return halve_plane(x + from, y + to, choice ? choice + to : nullptr, window);
+        if (P::lanes == 1 && (halves(window) || slides_by_one(window.columns))) {
+            const auto pool = halves(window) ? halve_plane<T> : slide_plane<T>;
+            return pool(x + from, y + to, choice ? choice + to : nullptr, window);
+        }
         for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
             Maximum<T, typename P::Value, typename P::Choice> maximum;
             for_cells([&](Size offset)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from grenade._arrays import as_integers, as_numbers
 from grenade._errors import ShapeError
 from grenade._losses import CrossEntropy
+from grenade._plan import operations
 from grenade._running.batch import Data, State, as_samples, read_lengths, read_state
 from grenade._running.blueprint import Blueprint
 from grenade._running.native_loss import NativeLoss
@@ -117,7 +118,12 @@ def _input_dtype(blueprint: Blueprint, x: NDArray[Any]) -> np.dtype[Any]:
 
 def _gather(source: NDArray[Any], rows: Integers, target: NDArray[Any]) -> None:
     # `take` spares a temporary, but would first copy the whole of a source that is not plain.
-    if source.dtype == target.dtype and source.flags.c_contiguous and source.flags.aligned:
+    is_plain = source.dtype == target.dtype and source.flags.c_contiguous and source.flags.aligned
+    if is_plain and source.dtype.kind == "f":
+        # The engine's look-up prefetches, on every thread. It trusts its indices.
+        indices, size = rows.clip(0, len(source) - 1).astype(np.int64), source[:1].size
+        operations.call("look_up", source.dtype, source, indices, target, len(rows), size, 0.0)
+    elif is_plain:
         source.take(rows, 0, target, "clip")
     else:
         target[...] = source[rows]
