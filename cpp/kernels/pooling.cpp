@@ -124,7 +124,7 @@ bool slides_by_one(const Axis& axis) {
     return axis.stride == 1 && axis.padding == 0 && axis.span(axis.outputs) <= axis.inputs;
 }
 
-// The same for windows that slide along the rows by one.
+// Pools a single image a vector of outputs at a time, for windows that slide by one column.
 template <class T>
 void slide_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
     const Axis &rows = window.rows, &columns = window.columns;
