@@ -49,7 +49,8 @@ SEQUENCES = [  # layer, features, batch, steps
         (cell(inputs, units), inputs, batch, steps)
         for cell in (g.LSTM, g.PeepholeLSTM, g.GRU, g.BasicRecurrent)
         for inputs, units, batch, steps in [
-            (40, 300, 1, 9), (7, 131, 2, 20), (19, 257, 5, 4), (33, 100, 40, 5), (3, 16, 27, 30)
+            (40, 300, 1, 9), (7, 131, 2, 20), (19, 257, 5, 4), (33, 100, 40, 5), (3, 16, 27, 30),
+            (5, 643, 1, 4),
         ]
     ),
     (g.Bidirectional(g.GRU(9, 70)), 9, 33, 12),

@@ -1,6 +1,7 @@
 // Chooses a method for each matrix product and shares it among the threads.
 #include "kernels/matmul.hpp"
 
+#include "kernels/bfloat16.hpp"
 #include "kernels/shuffle.hpp"
 #include "kernels/sums.hpp"
 #include "runtime/operation.hpp"
@@ -47,7 +48,8 @@ void matmul(const T* a, const T* b, const T* bias, T* c, Size rows, Size columns
 // Rounding to bfloat16 costs a copy of both operands, which only a large product repays.
 template <class T>
 bool is_fast(const Product<T>& p) {
-    return p.fast && std::min({p.rows, p.columns, p.depth}) >= 32;
+    return p.fast && sizeof(T) == 4 && has_bfloat16() &&
+           std::min({p.rows, p.columns, p.depth}) >= 32;
 }
 
 // With few rows the time goes to streaming b, not to arithmetic.
@@ -77,21 +79,61 @@ Size chunks_of_depth(const Product<T>& p) {
     return operands_per_result >= 64 ? 4 : operands_per_result >= 2 ? 2 : 1;
 }
 
+// Each thread packs all of the operand that is not split, so the longer side is split. Rows are
+// favoured, as they are usually samples that the same thread has just worked on.
 template <class T>
-constexpr Size column_block = std::max<Size>(2 * width<T>, cache_line / sizeof(T));
+bool splits_rows(const Product<T>& p) {
+    const bool b_is_small = p.depth * p.columns * Size(sizeof(T)) <= tuning.block_bytes / 2;
+    // The rows of a weight gradient are shared out as their update will be.
+    const bool is_gradient = p.a.column_stride != 1 && 4 * p.rows >= p.columns;
+    return p.rows > p.columns ||
+           (((b_is_small && !b_outweighs_rows(p)) || is_gradient) && p.rows >= 32);
+}
+
+// The strips of a result, whole rows or whole columns, that threads share out.
+template <class T>
+class Strips {
+  public:
+    Strips(const Product<T>& p, bool of_rows, Sparse sparse, Size threads) : of_rows_(of_rows) {
+        // Skipping zeros pays only in a wide tile, so that side is not cut thin.
+        const Size wide = threads * 8 * width<T>;
+        if (sparse == Sparse::a && p.columns < wide) of_rows_ = true;
+        if (sparse == Sparse::b && p.rows < wide) of_rows_ = false;
+        size_ = of_rows_ ? 4 : std::max<Size>(2 * width<T>, cache_line / sizeof(T));
+        count_ = ceil_divide(of_rows_ ? p.rows : p.columns, size_);
+    }
+
+    Size count() const { return count_; }
+
+    Product<T> of(const Product<T>& p, Range strips) const {
+        const Size begin = strips.begin * size_, end = strips.end * size_;
+        return of_rows_ ? p.part(begin, std::min(end, p.rows), 0, p.columns)
+                        : p.part(0, p.rows, begin, std::min(end, p.columns));
+    }
+
+  private:
+    bool of_rows_;
+    Size size_, count_;
+};
+
+template <class T>
+void multiply_by_rows_of_b(const Product<T>& p, Sparse sparse) {
+    sparse == Sparse::neither ? multiply_by_panels(p) : multiply_sparsely(p, sparse);
+}
 
 template <class T>
 void multiply_in_chunks(const Product<T>& whole, Size chunks) {
     const PartialSums<T> sums(whole.c, whole.rows * whole.columns, whole.depth, chunks);
-    const Size blocks = ceil_divide(whole.columns, column_block<T>), tasks = sums.chunks() * blocks;
+    const Sparse sparse = sparse_operand(whole);
+    const Strips<T> strips(whole, false, sparse, ceil_divide(thread_count(), sums.chunks()));
+    const Size tasks = sums.chunks() * strips.count();
     parallel_for(tasks, ceil_divide(cycles_of(whole), tasks), [&](Size begin, Size end) {
-        for_runs(begin, end, blocks, [&](Size chunk, Range own) {
+        for_runs(begin, end, strips.count(), [&](Size chunk, Range own) {
             const Size first = sums.first_item(chunk);
             Product<T> part = whole;
             part.a = whole.a.from(0, first), part.b = whole.b.from(first, 0), part.c = sums[chunk];
             part.depth = sums.first_item(chunk + 1) - first;
-            multiply_by_panels(part.part(0, whole.rows, own.begin * column_block<T>,
-                                         std::min(own.end * column_block<T>, whole.columns)));
+            multiply_by_rows_of_b(strips.of(part, own), sparse);
         });
     });
     sums.finish();
@@ -102,7 +144,7 @@ void multiply_in_chunks(const Product<T>& whole, Size chunks) {
 template <class T>
 void multiply_transposed(const Product<T>& p) {
     const Workspace<T> turned(p.columns * p.rows);
-    multiply<T>({p.b.transposed(), p.a.transposed(), turned, p.rows, p.columns, p.rows, p.depth});
+    multiply(p.transposed(turned));
     transpose<T>(turned, p.rows, p.c, p.c_stride, p.columns, p.rows, p.columns);
     activate_result(p);
 }
@@ -121,84 +163,20 @@ void multiply(const Product<T>& given) {
     if (const Size chunks = chunks_of_depth(whole); chunks > 1)
         return multiply_in_chunks(whole, chunks);
     const bool dots = prefers_dots(whole);
+    const Sparse sparse = dots ? Sparse::neither : sparse_operand(whole);
     const auto run = [&](const Product<T>& part) {
-        dots ? multiply_by_dots(part) : multiply_by_panels(part);
+        dots ? multiply_by_dots(part) : multiply_by_rows_of_b(part, sparse);
         activate_result(part);
     };
     const Size cycles = cycles_of(whole);
     if (cycles < 2 * least_cycles_per_thread) return run(whole);
-    // Each thread packs all of the operand that is not split, so the longer side is split. Rows are
-    // favoured, as they are usually samples that the same thread has just worked on.
-    const bool b_is_small = whole.depth * whole.columns * Size(sizeof(T)) <= tuning.block_bytes / 2;
-    // The rows of a weight gradient are shared out as their update will be.
-    const bool is_gradient = whole.a.column_stride != 1 && 4 * whole.rows >= whole.columns;
-    if (whole.rows > whole.columns ||
-        (((b_is_small && !b_outweighs_rows(whole)) || is_gradient) && whole.rows >= 32)) {
-        constexpr Size block = 4;
-        parallel_blocks(
-            whole.rows, block, ceil_divide(cycles * block, whole.rows),
-            [&](Size begin, Size end) { run(whole.part(begin, end, 0, whole.columns)); });
-    } else {
-        parallel_blocks(whole.columns, column_block<T>,
-                        ceil_divide(cycles * column_block<T>, whole.columns),
-                        [&](Size begin, Size end) { run(whole.part(0, whole.rows, begin, end)); });
-    }
-}
-
-template <class T>
-SharedOperand<T>::SharedOperand(Matrix<T> b, Size depth, Size groups, Size group_columns, Size rows,
-                                Size uses)
-    : b_(b),
-      depth_(depth),
-      groups_(groups),
-      group_columns_(group_columns),
-      // A tile of few rows has to be wide to keep enough sums in flight.
-      panel_width_((rows <= 2 ? 4 : tuning.product_vectors) * width<T>),
-      group_panels_(ceil_divide(group_columns, panel_width_)),
-      packed_(rows * uses >= 16),
-      panels_(packed_ ? groups * group_panels_ * panel_width_ * depth : 0) {
-    if (!packed_) return;
-    parallel_for(group_panels_ * groups, depth * panel_width_ / 2, [&](Size begin, Size end) {
-        // Contiguous rows are read a few at a time, right across this thread's panels.
-        const Size band = b.column_stride == 1 ? 16 : depth;
-        for (Size k = 0; k < depth; k += band) {
-            for (Size panel = begin; panel < end; ++panel) {
-                const Size column = panel / groups * panel_width_;
-                pack(b.from(k, panel % groups * group_columns + column), std::min(band, depth - k),
-                     std::min(panel_width_, group_columns - column),
-                     panels_ + (panel * depth + k) * panel_width_, panel_width_);
-            }
-        }
-    });
-}
-
-template <class T>
-void SharedOperand<T>::multiply(Product<T> product, Range columns, bool backwards) const {
-    product.b = b_;
-    const auto part_of = [&](Size group, Size first, Size last) {
-        const Size offset = group * group_columns_;
-        return product.part(0, product.rows, offset + first, offset + last);
-    };
-    for (Size group = 0; !packed_ && group < groups_; ++group) {
-        const Product<T> part = part_of(group, columns.begin, columns.end);
-        b_.row_stride == 1 ? multiply_by_dots(part) : multiply_by_panels(part);
-    }
-    const Size first = columns.begin / panel_width_, end = ceil_divide(columns.end, panel_width_);
-    for (Size i = first; packed_ && i < end; ++i) {
-        const Size panel = backwards ? first + end - 1 - i : i, column = panel * panel_width_;
-        for (Size group = 0; group < groups_; ++group) {
-            Product<T> part = part_of(group, column, std::min(column + panel_width_, columns.end));
-            part.b = row_major<T>(panels_ + (panel * groups_ + group) * panel_width_ * depth_,
-                                  panel_width_);
-            multiply_in_place(part);
-        }
-    }
+    const Strips<T> strips(whole, splits_rows(whole), sparse, thread_count());
+    parallel_for(strips.count(), ceil_divide(cycles, strips.count()),
+                 [&](Size begin, Size end) { run(strips.of(whole, {begin, end})); });
 }
 
 template void multiply(const Product<float>&);
 template void multiply(const Product<double>&);
-template class SharedOperand<float>;
-template class SharedOperand<double>;
 
 void define_matmul(OperationTable& table) {
     define<matmul<float>, matmul<double>>(

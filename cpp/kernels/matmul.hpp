@@ -3,6 +3,7 @@
 
 #include "kernels/activation.hpp"
 #include "kernels/simd.hpp"
+#include "runtime/interrupt.hpp"
 #include "runtime/memory.hpp"
 
 namespace grenade::GRENADE_ISA {
@@ -46,34 +47,44 @@ struct Product {
         if (start) part.start += row * start_stride + column;
         return part;
     }
+    // cᵀ = bᵀ aᵀ, into `target`.
+    Product transposed(T* target) const {
+        return {b.transposed(), a.transposed(), target, rows, columns, rows, depth};
+    }
     Size cycles() const { return rows * ceil_divide(columns, width<T>) * depth / 2; }
 };
 
 template <class T>
 void multiply(const Product<T>& product);
 
-// A right operand that many products share, as the steps of a recurrence do. It is packed once,
-// if that pays. Its columns form `groups` equal groups, which are multiplied in like ranges.
+// The same, without the activation, for one row and a b that is too large for the L2 cache.
+// `backwards` says at which end of its part of b each thread starts.
 template <class T>
-class SharedOperand {
-  public:
-    SharedOperand(Matrix<T> b, Size depth, Size groups, Size group_columns, Size rows, Size uses);
+void multiply_streamed(const Product<T>& product, bool backwards);
 
-    // A range of columns starts at a multiple of this.
-    Size panel_width() const { return panel_width_; }
+// Calls body(block) on blocks of at most `rows` × `depth` of a, in the order that sums need.
+template <class T, class Body>
+void for_blocks(const Product<T>& p, Size rows, Size depth, const Body& body) {
+    for (Size row = 0; row < p.rows; row += rows) {
+        const Product<T> band = p.part(row, std::min(row + rows, p.rows), 0, p.columns);
+        for (Size k = 0; k == 0 || k < p.depth; k += depth) {
+            Product<T> block = band;
+            block.a = band.a.from(0, k);
+            block.b = band.b.from(k, 0);
+            block.depth = std::min(depth, p.depth - k);
+            if (k > 0) block.start = block.c, block.start_stride = block.c_stride;
+            body(block);
+            poll_interrupt(block.cycles());
+        }
+    }
+}
 
-    // Replaces `product.b`, and works on `columns` of every group, on this thread. Going
-    // `backwards` every other time, it starts on the panels that the last time left in the cache.
-    void multiply(Product<T> product, Range columns, bool backwards) const;
+// The size of the fewest equal blocks of at most `most` that cover `count`.
+inline Size even_block(Size count, Size most) {
+    return count <= most ? std::max<Size>(count, 1) : ceil_divide(count, ceil_divide(count, most));
+}
 
-  private:
-    Matrix<T> b_;
-    Size depth_, groups_, group_columns_, panel_width_, group_panels_;
-    bool packed_;
-    Workspace<T> panels_;
-};
-
-// The two methods, each on the calling thread and without the activation.
+// The methods, each on the calling thread and without the activation.
 
 // Dot products of a's rows and b's columns, both contiguous. Nothing is copied.
 template <class T>
@@ -86,6 +97,15 @@ void multiply_by_panels(const Product<T>& product);
 // The same with no copies or blocking, for a b whose rows can be read in whole vectors.
 template <class T>
 void multiply_in_place(const Product<T>& product);
+
+// The same sums, less the terms in which one operand is zero. For b, there must be no `start`.
+enum class Sparse { neither, a, b };
+template <class T>
+void multiply_sparsely(const Product<T>& product, Sparse operand);
+
+// The operand, if any, whose zeros are worth skipping, to judge by a sample of its elements.
+template <class T>
+Sparse sparse_operand(const Product<T>& product);
 
 // Copies a block of `source` to rows of `stride` elements, with zeros up to a whole vector.
 template <class T>

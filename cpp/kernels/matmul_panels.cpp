@@ -4,7 +4,6 @@
 #include "kernels/bfloat16.hpp"
 #include "kernels/matmul.hpp"
 #include "kernels/tile.hpp"
-#include "runtime/interrupt.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
@@ -15,12 +14,11 @@ constexpr int rows_in_tile(int vectors) {
     return std::min(8, (tuning.registers - vectors - 1) / vectors);
 }
 
-// Steps a pointer, unseen by the optimizer, which would otherwise work out every address of a tile
-// ahead of the loop and spill them all.
+// Left to itself, the optimizer works out every address of a tile ahead of the loop, and spills
+// them all.
 template <class T>
 INLINE void step(T*& pointer, Size stride) {
-    pointer += stride;
-    asm("" : "+r"(pointer));
+    pointer = opaque(pointer + stride);
 }
 
 // `tiles` tiles, one under another from row `row`.
@@ -109,28 +107,6 @@ Size panel_vectors(Size rows, Size columns) {
     const Size needed = ceil_divide(columns, width<T>);
     const bool one_over = needed == vectors + 1 || needed == 2 * vectors + 1;
     return one_over && vectors < widest_panel ? vectors + 1 : vectors;
-}
-
-// Calls body(block) on blocks of at most `rows` × `depth` of a, in the order that sums need.
-template <class T, class Body>
-void for_blocks(const Product<T>& p, Size rows, Size depth, const Body& body) {
-    for (Size row = 0; row < p.rows; row += rows) {
-        const Product<T> band = p.part(row, std::min(row + rows, p.rows), 0, p.columns);
-        for (Size k = 0; k == 0 || k < p.depth; k += depth) {
-            Product<T> block = band;
-            block.a = band.a.from(0, k);
-            block.b = band.b.from(k, 0);
-            block.depth = std::min(depth, p.depth - k);
-            if (k > 0) block.start = block.c, block.start_stride = block.c_stride;
-            body(block);
-            poll_interrupt(block.cycles());
-        }
-    }
-}
-
-// The size of the fewest equal blocks of at most `most` that cover `count`.
-Size even_block(Size count, Size most) {
-    return count <= most ? std::max<Size>(count, 1) : ceil_divide(count, ceil_divide(count, most));
 }
 
 // The time of a shallow product goes to writing c, so that is done a few whole rows at a time.
@@ -259,7 +235,7 @@ void multiply_in_place(const Product<T>& p) {
 template <class T>
 void multiply_by_panels(const Product<T>& p) {
     if constexpr (bfloat16_built && sizeof(T) == 4) {
-        if (p.fast && has_bfloat16()) return multiply_in_pairs(p);
+        if (p.fast) return multiply_in_pairs(p);
     }
     const Size stride = round_up(p.columns, width<T>);
     if (p.depth * stride * Size(sizeof(T)) > tuning.panel_bytes || p.rows > 128 || is_shallow(p)) {

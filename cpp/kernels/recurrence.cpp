@@ -1,7 +1,7 @@
 // The time loop. The products with the inputs, and all the weight gradients, are single products
 // over every step, made outside it. Arrays are [sample][step][gate][unit].
 #include "kernels/cells.hpp"
-#include "kernels/matmul.hpp"
+#include "kernels/shared_operand.hpp"
 #include "runtime/interrupt.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"

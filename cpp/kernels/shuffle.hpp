@@ -52,6 +52,21 @@ INLINE Scalar<V> largest_lane(V vector) {
     return vector[0];
 }
 
+// Bit i of the result says whether lane i is other than zero. NaN is.
+template <class V>
+INLINE unsigned nonzero_lanes(V x) {
+    [[maybe_unused]] constexpr bool single = sizeof(Scalar<V>) == 4;
+#if defined(__AVX512F__)
+    if constexpr (single) return _mm512_cmpneq_ps_mask(x, V{});
+    if constexpr (!single) return _mm512_cmpneq_pd_mask(x, V{});
+#elif GRENADE_VECTOR_BYTES == 32
+    if constexpr (single) return _mm256_movemask_ps(bits_as<V>(x != 0));
+    if constexpr (!single) return _mm256_movemask_pd(bits_as<V>(x != 0));
+#else
+    return unsigned(sum_lanes((x != 0) & (1 << lane_numbers<Scalar<V>>())));
+#endif
+}
+
 // target[j * target_stride + i] = source[i * source_stride + j], for i < rows and j < columns.
 // Each row of the target is filled with zeros up to `padded_rows`.
 template <class T>

@@ -6,6 +6,13 @@
 
 namespace grenade::GRENADE_ISA {
 
+// The same pointer, of which the optimizer now knows nothing.
+template <class T>
+INLINE T* opaque(T* pointer) {
+    asm("" : "+r"(pointer));
+    return pointer;
+}
+
 template <class T, int rows, int columns>
 struct Tile {
     Vec<T> sums[rows * columns];

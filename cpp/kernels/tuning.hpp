@@ -10,6 +10,7 @@ struct Tuning {
     int product_vectors;  // the width of a matrix product's tile; its rows fill the rest
     int window_rows, window_columns;  // a convolution's tile: filters or taps, by pixels
     int dot_rows, dot_columns;        // a tile of dot products
+    int sparse_vectors;               // the width of a tile that skips zeros
     int winograd_squares;             // transformed at a time
     Size panel_bytes;                 // of a product's right operand, kept in the L1 cache
     Size block_bytes;                 // of its left operand, kept in the L2 cache
@@ -19,12 +20,12 @@ constexpr int vector_bytes = GRENADE_VECTOR_BYTES;
 
 // clang-format off
 constexpr Tuning tuning =
-#if GRENADE_VECTOR_BYTES == 64  // registers  product  window  dot    winograd  panel     block
-                                  {32,        4,       6, 4,   4, 6,  4,        32 << 10, 384 << 10};
+#if GRENADE_VECTOR_BYTES == 64  // registers  product  window  dot    sparse  winograd  panel     block
+                                  {32,        4,       6, 4,   4, 6,  8,      4,        32 << 10, 384 << 10};
 #elif defined(__aarch64__)
-                                  {32,        4,       5, 4,   4, 5,  8,        16 << 10, 256 << 10};
+                                  {32,        4,       5, 4,   4, 5,  16,     8,        16 << 10, 256 << 10};
 #else
-                                  {16,        2,       4, 3,   3, 4,  6,        16 << 10, 272 << 10};
+                                  {16,        2,       4, 3,   3, 4,  12,     6,        16 << 10, 272 << 10};
 #endif
 // clang-format on
 

@@ -104,7 +104,10 @@ class _Cell(Layer):
             graph.sum_of_outer_products(din, x, dweight_ih)
             graph.sum_of_outer_products(dback or din, previous, dweight_hh)
             graph.sum_rows(din, dbias_ih)
-            graph.sum_rows(dback or din, dbias_hh)
+            if dback:
+                graph.sum_rows(dback, dbias_hh)
+            elif dbias_ih and dbias_hh:
+                graph.copy(dbias_ih, dbias_hh)
             return graph.product(din, weight_ih, transposed=False)
 
         return y, backward

@@ -13,9 +13,11 @@ using namespace grenade;
 using Exact = std::vector<double>;
 
 template <class T>
-void check_product(Operations<T>& engine, Size rows, Size columns, Size depth) {
-    const auto a = engine.random(rows * depth), b = engine.random(depth * columns);
-    const auto bias = engine.random(columns);
+void check_product(Operations<T>& engine, Size rows, Size columns, Size depth,
+                   bool sparse = false) {
+    auto a = engine.random(rows * depth);
+    const auto b = engine.random(depth * columns), bias = engine.random(columns);
+    if (sparse) std::ranges::replace_if(a, [](T value) { return value < T(0.5); }, T(0));
     for (const Size form : {0, 1, 2, 3}) {
         const Size transpose_a = form / 2, transpose_b = form % 2;
         Exact wanted(rows * columns);
@@ -130,6 +132,7 @@ void check(const InstructionSet& set) {
             for (const Size depth : {3, 300}) check_product(engine, rows, columns, depth);
         }
     }
+    check_product(engine, 70, 301, 150, true);
     for (const Geometry& geometry : {Geometry{1, 10, 12, 5, 1, 1, 0}, Geometry{5, 7, 9, 3, 2, 1, 1},
                                      Geometry{3, 4, 8, 3, 1, 2, 2}}) {
         for (const Size lanes : {Size{1}, engine.lanes()}) {
