@@ -63,19 +63,15 @@ INLINE Halves narrow(Vec<float> x) {
 #endif
 }
 
-INLINE void widen(const Half* source, float* target, Size count) {
-    for_vectors<float>(count, [=](Size i, auto n) INLINED {
-        Halves halves{};
-        std::memcpy(&halves, source + i, Size(n) * sizeof(Half));
-        store(target + i, widen(halves), n);
-    });
+INLINE Vec<float> load_widened(const Half* source, Size count) {
+    Halves halves{};
+    std::memcpy(&halves, source, count * sizeof(Half));
+    return widen(halves);
 }
 
-INLINE void narrow(const float* source, Half* target, Size count) {
-    for_vectors<float>(count, [=](Size i, auto n) INLINED {
-        const Halves halves = narrow(load(source + i, n));
-        std::memcpy(target + i, &halves, Size(n) * sizeof(Half));
-    });
+INLINE void store_narrowed(Half* target, Vec<float> x, Size count) {
+    const Halves halves = narrow(x);
+    std::memcpy(target, &halves, count * sizeof(Half));
 }
 
 }  // namespace grenade::GRENADE_ISA

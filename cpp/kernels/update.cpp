@@ -26,10 +26,9 @@ class Updater {
   public:
     Updater(const Optimizer& optimizer, const Updated<T>& arrays)
         : rule_(rule_named<T>(optimizer.rule)),
-          settings_{optimizer.settings,
-                    optimizer.counters ? optimizer.counters->updates + 1 : 1,
-                    optimizer.gradient_scale ? *optimizer.gradient_scale : 1,
-                    {}},
+          settings_{
+              optimizer.settings, optimizer.counters ? optimizer.counters->updates + 1 : 1, {}},
+          scale_(optimizer.gradient_scale ? T(*optimizer.gradient_scale) : 1),
           arrays_(arrays) {
         for (int i = 0; rule_.corrects_bias && i < 2; ++i) {
             settings_.corrections[i] =
@@ -37,20 +36,17 @@ class Updater {
         }
     }
 
-    void operator()(const T* gradient, Size offset, Size count) const {
-        rule_.apply(settings_, gradient, arrays_.from(offset), count);
+    void operator()(const Gradient<T>& gradient, Size offset) const {
+        rule_.apply(settings_, {gradient, arrays_.from(offset)});
     }
-
-    // For the gradient `factor` × `direction`.
-    void scaled(T factor, const T* direction, Size offset, Size count) const {
-        Settings settings = settings_;
-        settings.gradient_scale = factor;
-        rule_.apply(settings, direction, arrays_.from(offset), count);
+    void operator()(const T* gradient, Size offset, Size count) const {
+        (*this)({gradient, count, &scale_}, offset);
     }
 
   private:
     Rule<T> rule_;
     Settings settings_;
+    T scale_;
     Updated<T> arrays_;
 };
 
@@ -69,9 +65,8 @@ void update_by_product(Optimizer optimizer, const T* a, const T* b, Updated<T> a
                        Size columns) {
     const Updater<T> apply(optimizer, arrays);
     // Rows are shared out as the forward product shared them, so each stays in its core's cache.
-    // They go last to first: that product ended on the last rows, and will start on the first.
     parallel_for(rows, cycles_for<T>(columns), [&](Size begin, Size end) {
-        while (end-- > begin) apply.scaled(a[end], b, end * columns, columns);
+        apply({b, columns, a + begin, end - begin}, begin * columns);
     });
 }
 
@@ -87,15 +82,18 @@ void update_rows(Optimizer optimizer, const Size* touched, const T* sums, Update
             for (Size i = begin; i < end; ++i) apply(sums + i * size, first[i] * size, size);
         });
     }
-    parallel_for(rows, cycles_for<T>(size), [&](Size row, Size end) {
+    parallel_for(rows, cycles_for<T>(size), [&](Size begin, Size end) {
         constexpr Size chunk = 1024;
         alignas(cache_line) static constexpr T zeros[chunk] = {};
-        for (const Size* next = std::lower_bound(first, last, row); row < end; ++next, ++row) {
-            const Size stop = next < last ? std::min(*next, end) : end;
-            for (Size at = row * size; at < stop * size; at += chunk) {
-                apply(zeros, at, std::min(chunk, stop * size - at));
+        for (const Size* next = std::lower_bound(first, last, end); end > begin; --next) {
+            const Size untouched = next > first ? std::max(next[-1] + 1, begin) : begin;
+            for (Size stop = end * size; stop > untouched * size; stop -= chunk) {
+                const Size count = std::min(chunk, stop - untouched * size);
+                apply(zeros, stop - count, count);
             }
-            if ((row = stop) < end) apply(sums + (next - first) * size, row * size, size);
+            if (untouched == begin) break;
+            end = untouched - 1;
+            apply(sums + (next - 1 - first) * size, end * size, size);
         }
     });
 }

@@ -2,7 +2,6 @@
 // were one. This is what grenade.updates calls.
 #include <span>
 
-#include "kernels/float16.hpp"
 #include "kernels/update.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/operation.hpp"
@@ -29,23 +28,16 @@ struct Group {
 };
 
 template <class T>
-void update_part(const Rule<T>& rule, const Settings& settings, const Group<T>& group, Size begin,
-                 Size end) {
+void update_part(const Rule<T>& rule, const Settings& settings, const Group<T>& group, T scale,
+                 Size begin, Size end) {
+    const auto part = [&](auto* array) { return array ? array + begin : nullptr; };
     if (!group.rounded_weights) {
-        return rule.apply(settings, group.gradient + begin, group.arrays().from(begin),
-                          end - begin);
-    }
-    if constexpr (std::is_same_v<T, float>) {
-        // Short enough for every stream to stay in flight through the three loops.
-        constexpr Size chunk = 256;
-        alignas(cache_line) float widened[chunk];
-        for (; begin < end; begin += chunk) {
-            const Size count = std::min(chunk, end - begin);
-            if (!group.gradient) widen(group.half_gradient + begin, widened, count);
-            rule.apply(settings, group.gradient ? group.gradient + begin : widened,
-                       group.arrays().from(begin), count);
-            narrow(group.weights + begin, group.rounded_weights + begin, count);
-        }
+        rule.apply(settings,
+                   {{part(group.gradient), end - begin, &scale}, group.arrays().from(begin)});
+    } else if constexpr (std::is_same_v<T, float>) {
+        apply_mixed_sgd(settings, {end - begin, part(group.weights), part(group.slots[0]),
+                                   part(group.rounded_weights), part(group.gradient),
+                                   part(group.half_gradient), scale});
     }
 }
 
@@ -59,13 +51,13 @@ void update_groups(Name name, const Group<T>* table, const double* values, Size 
     for (const Group<T>& group : groups) total += round_up(group.count, block);
     // Even the lightest rule waits on memory, so all count alike.
     parallel_blocks(total, block, 6 * block / width<T>, [&](Size begin, Size end) {
-        Settings settings{values, step, gradient_scale, {}};
+        Settings settings{values, step, {}};
         for (int i = 0; rule.corrects_bias && i < 2; ++i) {
             settings.corrections[i] = 1 - std::pow(values[1 + i], double(step));
         }
         for (const Group<T>& group : groups) {
             const Size first = std::max<Size>(begin, 0), last = std::min(end, group.count);
-            if (first < last) update_part(rule, settings, group, first, last);
+            if (first < last) update_part(rule, settings, group, T(gradient_scale), first, last);
             begin -= round_up(group.count, block), end -= round_up(group.count, block);
             settings.values += settings_per_group;
         }
