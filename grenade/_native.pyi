@@ -1,6 +1,7 @@
 """The engine. It trusts its callers to have checked every shape."""
 
 from collections.abc import Callable, Mapping, Sequence
+from threading import RLock
 from typing import Any, final
 
 import numpy as np
@@ -39,9 +40,13 @@ def shortcut(
 ) -> Callable[..., Any]:
     """A function that runs the plan again on new `inputs`, with its other ports as they are.
 
-    It returns a tuple of new arrays for the `outputs`. It returns None, with nothing run, unless
-    each input is a plain array of the same shape and dtype as in `ports`.
+    It returns a tuple of new arrays for the `outputs`; or, if there are none, the loss. It returns
+    None, with nothing run, unless each input is a plain array of the same shape and dtype as in
+    `ports`.
     """
+
+def step_guard(lock: RLock, /) -> Callable[..., Any]:
+    """`guard(function, *arguments)` makes that call under `lock`, or raises if one is under way."""
 
 def instruction_sets() -> list[InstructionSet]:
     """Those that this processor has, widest first."""

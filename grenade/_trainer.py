@@ -16,6 +16,7 @@ from grenade._running import inference
 from grenade._running.batch import Data, State
 from grenade._running.native_loss import LossFunction
 from grenade._running.weights import SEED, as_seed
+from grenade._runtime import native
 from grenade._saving import Snapshot, UserLayers, load_trainer, save_trainer
 from grenade._tensors import Tensors
 from grenade._training.callbacks import Callback
@@ -24,6 +25,7 @@ from grenade._training.fitting import run_epochs
 from grenade._training.history import History
 from grenade._training.scoring import Tally
 from grenade._training.sources import training_source, validation_source
+from grenade._training.stepper import Stepper
 from grenade._types import Floats
 
 
@@ -54,7 +56,7 @@ class Trainer:
         if clip_norm is not None:
             require_positive(self, clip_norm=clip_norm)
         self._lock = threading.RLock()  # held while the weights are read or written
-        self._stepping = False
+        self._alone = native.step_guard(self._lock)
         self._optimizer, self._loss, self._clip_norm = optimizer, loss, clip_norm
         self._team = team_for(communicator)
         with self._team.together():
@@ -78,12 +80,13 @@ class Trainer:
         with self._team.together():
             stepper = stepper_for(self._team, network._ready, *settings)
             network_seed = self._team.gather("a network's seed", network._seed)[0]
-        with self._lock:
-            if self._stepping:
-                raise RuntimeError("the network cannot be replaced in the middle of a step")
-            self._description = network._altered(_weights=None, _bound={})
-            self._network_seed, self._stepper = network_seed, stepper
-            self._loaded_state: Tensors | None = None
+        with self._lock:  # which waits for another thread's step
+            self._alone(self._adopt, network, network_seed, stepper)
+
+    def _adopt(self, network: Network, network_seed: int, stepper: Stepper) -> None:
+        self._description = network._altered(_weights=None, _bound={})
+        self._network_seed, self._stepper = network_seed, stepper
+        self._loaded_state: Tensors | None = None
 
     @property
     def optimizer(self) -> Optimizer:
@@ -118,18 +121,12 @@ class Trainer:
 
         Raises `DivergenceError`, and changes nothing, if the loss or a gradient is not finite.
         """
-        if self._stepping:
-            raise RuntimeError("this Trainer is already taking a step; steps cannot overlap")
-        with self._lock:
-            try:
-                self._stepping = True
-                stepper = self._stepper
-                is_plain = sample_weight is None and lengths is None and state is None
-                if not is_plain or stepper.repeat(x, y) is None:
-                    stepper.step(x, y, sample_weight, lengths, state)
-                return stepper.result.item(0)
-            finally:
-                self._stepping = False
+        loss: float | None = None
+        if sample_weight is None and lengths is None and state is None:
+            loss = self._alone(self._stepper.repeat, x, y)
+        if loss is None:
+            loss = self._alone(self._stepper.step, x, y, sample_weight, lengths, state)
+        return loss
 
     @checked
     def fit(

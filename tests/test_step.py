@@ -91,6 +91,25 @@ def test_snapshots_and_results_are_not_overwritten():
     assert len({recorded[1] for _, recorded in kept}) == 4
 
 
+def test_a_schedule_cannot_change_the_weights_during_a_step():
+    net = g.Network((300,), g.FullyConnected(300, 300), seed=0)
+    x, refusals = np.ones((8, 300), "f4"), []
+
+    def interfere(step):
+        for change in (lambda: trainer.step(x, x), lambda: setattr(trainer, "network", net)):
+            with pytest.raises(RuntimeError, match="middle of a step") as caught:
+                change()
+            refusals.append(caught)
+        return 1e-4
+
+    trainer = g.Trainer(net, g.SGD(interfere), g.MeanSquaredError())
+    trainer.step(x, x)
+    first = len(refusals)
+    trainer.step(x, x)  # by the shortcut
+    assert len(refusals) > first > 0
+    assert trainer.steps == 2
+
+
 def test_overlapping_steps_raise():
     x, y, errors = noise((2, 100)), np.ones((2, 3)), []
 

@@ -83,11 +83,12 @@ template <class V>
 INLINE V tanh(V x) {
     if constexpr (sizeof(Scalar<V>) == 4) {
         // A minimax fit on [0, 9], within 3e-7 of the result, at half the cost of an exponential.
-        x = clamp(x, -10, 10);
-        const V above = series<5>(x * x, [](int i) {
+        // Past 10 it becomes a straight line, which the last clamp cuts off.
+        const V square = at_most(x * x, splat(100.f));
+        const V above = series<5>(square, [](int i) {
             return std::array{1.0, 0.133839801, 3.49899614e-3, 2.0661264e-5, 1.34198253e-8}[i];
         });
-        const V below = series<5>(x * x, [](int i) {
+        const V below = series<5>(square, [](int i) {
             return std::array{1.0, 0.46717301, 2.58902069e-2, 3.29103845e-4, 7.80473044e-7}[i];
         });
         return clamp(x * above / below, -1, 1);

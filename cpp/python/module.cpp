@@ -5,6 +5,7 @@
 
 #include "python/plan.hpp"
 #include "python/shortcut.hpp"
+#include "python/step_guard.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/pool.hpp"
 
@@ -91,6 +92,7 @@ PYBIND11_MODULE(_native, module) {
         .def("time", time_plan);
 
     module.def("shortcut", make_shortcut);
+    module.def("step_guard", make_step_guard);
     module.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
     module.def("operations", describe_operations);
     module.def("name_code", [](std::string_view text) { return Size(name_of(text)); });

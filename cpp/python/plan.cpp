@@ -15,27 +15,27 @@ Plan::Plan(const InstructionSet& instruction_set, const py::dict& listing) {
         auto [name, dtype, count, written] = row.cast<tuple<py::str, py::dtype, int, bool>>();
         ports_.push_back({name, dtype, count, written});
     }
+    program_.reserve_ports(ports_.size());
     for (py::handle row : listing["instructions"]) {
-        auto [action, wide, operands, place] =
+        auto [action, wide, pairs, place] =
             row.cast<tuple<py::object, bool, vector<std::pair<int, int>>, string>>();
-        Instruction instruction{};
-        for (auto [base, offset] : operands) instruction.operands.push_back({base, offset});
+        vector<Operand> operands;
+        for (auto [base, offset] : pairs) operands.push_back({base, offset});
         if (py::isinstance<py::str>(action)) {
-            instruction.kernel = instruction_set.operations.at(action.cast<string>()).run[wide];
+            program_.add(instruction_set.operations.at(action.cast<string>()).run[wide], operands);
         } else {
             auto [function, dtypes, inputs] =
                 action.cast<tuple<py::object, vector<py::dtype>, std::size_t>>();
-            callbacks_[program_.instructions.size()] = {function, dtypes, inputs};
+            callbacks_[places_.size()] = {function, dtypes, inputs};
+            program_.add(nullptr, operands);
         }
-        program_.instructions.push_back(std::move(instruction));
         places_.push_back(place);
     }
 }
 
 Frame Plan::bind(const py::dict& arrays, Size batch, Size steps, Size entries) const {
     Frame frame = program_.frame_for({batch, steps, entries});
-    frame.bases.resize(Program::first_port_base + ports_.size());
-    Word* base = frame.bases.data() + Program::first_port_base;
+    std::size_t base = Program::first_port_base;
     for (const Port& port : ports_) {
         const Size count = frame.registers[port.count];
         py::handle given = PyDict_GetItem(arrays.ptr(), port.name.ptr());
@@ -49,7 +49,7 @@ Frame Plan::bind(const py::dict& arrays, Size batch, Size steps, Size entries) c
         if (!array || element_count(*array) < count || (array->flags & needs) != needs) {
             throw py::value_error("the plan has no fitting array for " + std::string(port.name));
         }
-        *base++ = reinterpret_cast<Word>(array->data);
+        frame.place(base++, array->data);
     }
     return frame;
 }
@@ -57,8 +57,8 @@ Frame Plan::bind(const py::dict& arrays, Size batch, Size steps, Size entries) c
 void Plan::execute(Frame& frame, const py::dict& arrays) const {
     struct ToPython final : Callbacks {
         ToPython(const Plan& plan, const py::dict& arrays) : plan(plan), arrays(arrays) {}
-        void call(const Frame& frame) override {
-            section.in_python([&] { plan.call_back(frame, arrays); });
+        void call(std::size_t position, const Word* operands) override {
+            section.in_python([&] { plan.call_back(position, operands, arrays); });
         }
         const Plan& plan;
         const py::dict& arrays;
@@ -80,13 +80,10 @@ std::optional<std::size_t> Plan::base_of(const py::str& name) const {
 }
 
 // Users' code sees only copies, so nothing it keeps can outlive or alter the plan's memory.
-void Plan::call_back(const Frame& frame, const py::dict& arrays) const {
-    const Callback& callback = callbacks_.at(frame.position);
-    const std::vector<Operand>& operands = program_.instructions[frame.position].operands;
-    const auto address = [&](std::size_t i) {
-        return reinterpret_cast<char*>(frame[operands[2 * i]]);
-    };
-    const auto count = [&](std::size_t i) { return Size(frame[operands[2 * i + 1]]); };
+void Plan::call_back(std::size_t position, const Word* operands, const py::dict& arrays) const {
+    const Callback& callback = callbacks_.at(position);
+    const auto address = [&](std::size_t i) { return reinterpret_cast<char*>(operands[2 * i]); };
+    const auto count = [&](std::size_t i) { return Size(operands[2 * i + 1]); };
     py::list inputs;
     for (std::size_t i = 0; i < callback.inputs; ++i) {
         const py::dtype& dtype = callback.dtypes[i];
@@ -99,7 +96,7 @@ void Plan::call_back(const Frame& frame, const py::dict& arrays) const {
         const py::object output = outputs[i - callback.inputs];
         const auto* array = plain_array(output, callback.dtypes[i]);
         if (!array || element_count(*array) != count(i)) {
-            throw py::value_error(places_[frame.position] + "a callback's result does not fit");
+            throw py::value_error(places_[position] + "a callback's result does not fit");
         }
         std::copy_n(array->data, count(i) * callback.dtypes[i].itemsize(), address(i));
     }

@@ -39,7 +39,7 @@ class Plan {
     std::optional<std::size_t> base_of(const py::str& name) const;
 
   private:
-    void call_back(const Frame& frame, const py::dict& arrays) const;
+    void call_back(std::size_t position, const Word* operands, const py::dict& arrays) const;
 
     Program program_;
     std::vector<Port> ports_;

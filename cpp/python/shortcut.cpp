@@ -1,5 +1,7 @@
 #include "python/shortcut.hpp"
 
+#include "python/fast_function.hpp"
+
 namespace grenade {
 namespace {
 
@@ -20,7 +22,7 @@ struct Changing {
                                   array->dimensions + array->nd)) {
             return false;
         }
-        if (base) frame.bases[*base] = reinterpret_cast<Word>(array->data);
+        if (base) frame.place(*base, array->data);
         return true;
     }
 
@@ -28,8 +30,7 @@ struct Changing {
     py::object make(Frame& frame) const {
         py::object array =
             is_ours && shape.size() == 1 ? aligned_array(shape[0], dtype) : new_array(shape, dtype);
-        if (base)
-            frame.bases[*base] = reinterpret_cast<Word>(py::detail::array_proxy(array.ptr())->data);
+        if (base) frame.place(*base, py::detail::array_proxy(array.ptr())->data);
         return array;
     }
 
@@ -46,9 +47,23 @@ struct Shortcut {
     Frame frame;
     std::vector<Changing> inputs = {};
     std::vector<Changing> outputs = {};
+    const double* loss = nullptr;
     bool busy = false;
 
-    py::object call(PyObject* const* arguments, std::size_t count) {
+    PyObject* call(PyObject* const* arguments, Py_ssize_t count) {
+        try {
+            return run(arguments, count).release().ptr();
+        } catch (py::error_already_set& error) {
+            error.restore();
+        } catch (const std::bad_alloc&) {
+            PyErr_NoMemory();
+        } catch (const std::exception& error) {
+            PyErr_SetString(PyExc_RuntimeError, error.what());
+        }
+        return nullptr;
+    }
+
+    py::object run(PyObject* const* arguments, std::size_t count) {
         // A second thread takes the long way, which needs no frame of ours.
         if (busy || count != inputs.size()) return py::none();
         for (std::size_t i = 0; i < count; ++i) {
@@ -58,6 +73,10 @@ struct Shortcut {
             bool& flag;
             ~Busy() { flag = false; }
         } const until_done{busy = true};
+        if (loss) {
+            plan.execute(frame, ports);
+            return py::float_(*loss);
+        }
         py::tuple result(outputs.size());
         for (std::size_t i = 0; i < outputs.size(); ++i) {
             PyTuple_SET_ITEM(result.ptr(), i, outputs[i].make(frame).release().ptr());
@@ -67,40 +86,18 @@ struct Shortcut {
     }
 };
 
-PyObject* call_shortcut(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
-    try {
-        auto* shortcut = static_cast<Shortcut*>(PyCapsule_GetPointer(capsule, nullptr));
-        return shortcut->call(arguments, count).release().ptr();
-    } catch (py::error_already_set& error) {
-        error.restore();
-    } catch (const std::bad_alloc&) {
-        PyErr_NoMemory();
-    } catch (const std::exception& error) {
-        PyErr_SetString(PyExc_RuntimeError, error.what());
-    }
-    return nullptr;
-}
-
-PyMethodDef definition{"shortcut",
-                       reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(call_shortcut)),
-                       METH_FASTCALL, nullptr};
-
 }  // namespace
 
 py::object make_shortcut(const py::object& plan, const py::dict& ports, Size batch, Size steps,
                          const py::sequence& inputs, const py::sequence& outputs) {
     const auto& native = plan.cast<const Plan&>();
     const py::dict own = ports.attr("copy")();
-    auto shortcut =
-        std::make_unique<Shortcut>(Shortcut{plan, native, own, native.bind(own, batch, steps, 0)});
-    for (const py::handle name : inputs) shortcut->inputs.emplace_back(native, own, py::str(name));
-    for (const py::handle name : outputs)
-        shortcut->outputs.emplace_back(native, own, py::str(name));
-    const py::capsule capsule(shortcut.release(),
-                              [](void* self) { delete static_cast<Shortcut*>(self); });
-    PyObject* function = PyCFunction_New(&definition, capsule.ptr());
-    if (!function) throw py::error_already_set();
-    return py::reinterpret_steal<py::object>(function);
+    Shortcut shortcut{plan, native, own, native.bind(own, batch, steps, 0)};
+    for (const py::handle name : inputs) shortcut.inputs.emplace_back(native, own, py::str(name));
+    for (const py::handle name : outputs) shortcut.outputs.emplace_back(native, own, py::str(name));
+    if (outputs.empty())
+        shortcut.loss = static_cast<const double*>(own["loss"].cast<py::array>().data());
+    return fast_function(std::move(shortcut));
 }
 
 }  // namespace grenade

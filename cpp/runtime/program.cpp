@@ -10,7 +10,7 @@ namespace grenade {
 namespace {
 
 // A kernel that never polls is taken to be this long, so a run of them still reads the clock.
-constexpr Size cycles_per_instruction = 1 << 15;
+constexpr Size cycles_per_instruction = 1 << 15, instructions_per_poll = 8;
 
 Size derive(char rule, Size left, Size right) {
     Size result = 0;
@@ -34,6 +34,14 @@ Size derive(char rule, Size left, Size right) {
 
 }  // namespace
 
+void Program::add(void (*kernel)(const Word*), const std::vector<Operand>& operands) {
+    instructions_.push_back({kernel, offsets_.size()});
+    for (const auto [base, offset] : operands) {
+        operands_by_base_.at(base).push_back(int(offsets_.size()));
+        offsets_.push_back(offset);
+    }
+}
+
 Frame Program::frame_for(std::initializer_list<Size> sizes) const {
     Frame frame;
     std::vector<Size>& registers = frame.registers;
@@ -43,24 +51,25 @@ Frame Program::frame_for(std::initializer_list<Size> sizes) const {
     for (const auto& [rule, left, right] : derivations) {
         registers.push_back(derive(rule, registers[left], registers[right]));
     }
+    frame.words.resize(offsets_.size());
+    std::ranges::transform(offsets_, frame.words.begin(),
+                           [&](int offset) { return Word(registers[offset]); });
+    frame.bases_.resize(operands_by_base_.size());
+    frame.operands_by_base_ = &operands_by_base_;
     return frame;
 }
 
 void Program::run(Frame& frame, Callbacks& callbacks) const {
     const Workspace<char> scratch(frame.registers[scratch_bytes]);
-    frame.bases[1] = reinterpret_cast<Word>(static_cast<char*>(scratch));
-    for (frame.position = 0; frame.position < instructions.size(); ++frame.position) {
-        const Instruction& instruction = instructions[frame.position];
+    frame.place(scratch_base, scratch);
+    for (frame.position = 0; frame.position < instructions_.size(); ++frame.position) {
+        const auto [kernel, first_operand] = instructions_[frame.position];
+        const Word* operands = frame.words.data() + first_operand;
         if (frame.clock) frame.clock->push_back(std::chrono::steady_clock::now());
-        if (!instruction.kernel) {
-            callbacks.call(frame);
-            continue;
+        kernel ? kernel(operands) : callbacks.call(frame.position, operands);
+        if ((frame.position + 1) % instructions_per_poll == 0) {
+            poll_interrupt(instructions_per_poll * cycles_per_instruction);
         }
-        Word words[most_operands];
-        Word* next = words;
-        for (const Operand operand : instruction.operands) *next++ = frame[operand];
-        instruction.kernel(words);
-        poll_interrupt(cycles_per_instruction);
     }
     if (frame.clock) frame.clock->push_back(std::chrono::steady_clock::now());
 }

@@ -65,7 +65,7 @@ class ShardStepper(Stepper):
         sample_weight: ArrayLike | None,
         lengths: ArrayLike | None,
         state: State | None,
-    ) -> None:
+    ) -> float:
         ranks = self._ranks
         with ranks.together():
             batch, objective = self.read(x, y, sample_weight, lengths, state)
@@ -81,6 +81,7 @@ class ShardStepper(Stepper):
                 self.result[:] = sum(map(float.__mul__, losses, shares)), total
                 ports["settings"] = np.concatenate([rates[:1], ports["settings"][1:]])
                 self._commit(batch, self._sum(gradients, shares[ranks.rank]), ports, losses)
+        return float(self.result[0])
 
     def _own_gradients(self, batch: Batch, objective: Objective) -> Tensors:
         blueprint, ports = self.weights.blueprint, batch.ports

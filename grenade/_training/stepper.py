@@ -35,7 +35,7 @@ class Stepper:
         self.result = np.zeros(2)
         """The last loss, and the total weight of which it is the mean."""
         self.repeat: Shortcut = never
-        """Takes a step if x and y are plain arrays just like the last. Otherwise returns None."""
+        """`step`, if x and y are plain arrays just like the last. Otherwise it returns None."""
         self._settings = optimizer._fixed_settings.copy()
         self._states: dict[int, Batch] = {}
 
@@ -74,7 +74,8 @@ class Stepper:
         sample_weight: ArrayLike | None,
         lengths: ArrayLike | None,
         state: State | None,
-    ) -> None:
+    ) -> float:
+        """Returns the loss."""
         batch, objective = self.read(x, y, sample_weight, lengths, state)
         if not batch.size:
             raise ValueError("a step needs at least one sample, and x has none")
@@ -86,6 +87,7 @@ class Stepper:
             self._prepare_repeat(plan, batch, x, y)
         for callers in ("x", "x:exact", "target"):
             batch.ports.pop(callers, None)
+        return float(self.result[0])
 
     def expect_state(self, batch: Batch) -> None:
         """Files the batch under the coming count, so that its state is committed with the step."""
