@@ -19,7 +19,7 @@ struct Channels {
 
 template <class T, class Use>
 void with_method(const Convolution& c, Size lanes, const Use& use) {
-    if (lanes == 1) return use(Unfolded<T>{}, c);
+    if (lanes == 1) return use(ByRows<T>{}, c);
     Winograd<T>::suits(c) ? use(Winograd<T>{}, c) : use(Interleaved<T>{}, c);
 }
 

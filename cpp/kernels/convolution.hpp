@@ -27,11 +27,21 @@ struct Finish {
     Activation activation;
 
     T bias_of(Size channel) const { return bias ? bias[channel] : 0; }
+    Finish from(Size channel) const { return {bias ? bias + channel : nullptr, activation}; }
 };
 
 // One sample at a time, as matrix products with its unfolded windows.
 template <class T>
 struct Unfolded {
+    static void to_y(const Convolution&, const T* x, const T* weights, T* y, const Finish<T>&);
+    static void to_x(const Convolution&, const T* y, const T* weights, T* x, const Finish<T>&);
+    static void to_weights(const Convolution&, const T* x, const T* y, T* weights);
+};
+
+// One sample at a time, with a vector of neighbours in a row. Nothing is unfolded, but the last
+// vector of each row may be partly idle. Each kernel hands over to Unfolded if that is cheaper.
+template <class T>
+struct ByRows {
     static void to_y(const Convolution&, const T* x, const T* weights, T* y, const Finish<T>&);
     static void to_x(const Convolution&, const T* y, const T* weights, T* x, const Finish<T>&);
     static void to_weights(const Convolution&, const T* x, const T* y, T* weights);

@@ -9,26 +9,6 @@
 namespace grenade::GRENADE_ISA {
 namespace {
 
-// y[f][pixel] = bias[f] + Σ weights[f][tap] x[pixel, tap], for a few filters and a patch.
-template <class T, int filters, int pixels>
-[[gnu::noinline]] void gather(const Stage<T>& stage, Range patch, const T* weights, Size depth,
-                              const T* bias, T* y, Size plane) {
-    const Size* taps = stage.taps();
-    for (Size pixel = patch.begin; pixel < patch.end; pixel += pixels) {
-        const T* x[pixels];
-        unroll<pixels>([&](auto p) INLINED { x[p] = stage.pixels()[pixel + p]; });
-        Tile<T, filters, pixels> tile;
-        tile.each([&](Vec<T>& sum, int f, int) INLINED { sum = bias ? splat(bias[f]) : Vec<T>{}; });
-        for (Size k = 0; k < depth; ++k) {
-            const Size tap = taps[k];
-            tile.add_products([&](int f) INLINED { return splat(weights[f * depth + k]); },
-                              [&](int p) INLINED { return load(x[p] + tap); });
-        }
-        tile.each([&](Vec<T>& sum, int f, int p)
-                      INLINED { store(y + f * plane + (pixel + p) * width<T>, sum); });
-    }
-}
-
 // x[pixel, tap] += Σ weights[f][tap] y[f][pixel], for a few pixels and a range of taps.
 template <class T, int taps, int pixels>
 [[gnu::noinline]] void scatter(const Stage<T>& stage, Size pixel, Range range, const T* weights,
@@ -51,39 +31,6 @@ template <class T, int taps, int pixels>
     }
 }
 
-// weights[f][tap] += Σ y[f][pixel] · x[pixel, tap], for a few filters and a range of taps.
-template <class T, int filters, int taps>
-[[gnu::noinline]] void correlate(const Stage<T>& stage, Size pixels, Range range, const T* y,
-                                 Size plane, T* weights, Size depth) {
-    T* const* x = stage.pixels();
-    for (Size k = range.begin; k < range.end; k += taps) {
-        Size offsets[taps];
-        unroll<taps>([&](auto t) INLINED { offsets[t] = stage.taps()[k + t]; });
-        Tile<T, filters, taps> tile;
-        tile.clear();
-        for (Size pixel = 0; pixel < pixels; ++pixel) {
-            const T* source = x[pixel];
-            tile.add_products([&](int f) INLINED { return load(y + f * plane + pixel * width<T>); },
-                              [&](int t) INLINED { return load(source + offsets[t]); });
-        }
-        T totals[tile.totals_size];
-        tile.total(totals);
-        unroll<filters>([&](auto f) INLINED {
-            for (int t = 0; t < taps; ++t) weights[f * depth + k + t] += totals[f * taps + t];
-        });
-    }
-}
-
-// Calls body(range, size) on the whole tiles of `most` in [0, count), then on what is left over.
-template <int most, class Body>
-INLINE void for_tile_runs(Size count, const Body& body) {
-    const Size rest = count % most;
-    if (count > rest) body(Range{0, count - rest}, std::integral_constant<int, most>{});
-    if (rest == 0) return;
-    with_constant<most - 1>(rest,
-                            [&](auto size) INLINED { body(Range{count - rest, count}, size); });
-}
-
 }  // namespace
 
 template <class T>
@@ -100,20 +47,9 @@ void Interleaved<T>::to_y(const Convolution& c, const T* x, const T* weights, T*
             const Size block = task / patches.count(), group_start = block % c.groups * c.filters;
             const Patch patch = patches[task % patches.count()];
             stage.read(x + block * c.x_size() * lanes, c.channels, patch);
-            for_even_pieces<tuning.window_rows>(c.filters, [&](Size f, auto filters) {
-                // A single filter, as in a depthwise convolution, needs more pixels in flight.
-                constexpr int widest = filters == 1 ? 8 : tuning.window_columns;
-                T* target = y + (block * c.filters + f) * plane + patch.first_pixel * lanes;
-                const T* bias = finish.bias ? finish.bias + group_start + f : nullptr;
-                for_tile_runs<widest>(patch.pixels(), [&](Range range, auto pixels) {
-                    gather<T, decltype(filters)::value, pixels>(
-                        stage, range, weights + (group_start + f) * c.depth(), c.depth(), bias,
-                        target, plane);
-                });
-                for (Size i = 0; finish.activation && i < filters; ++i, target += plane) {
-                    apply_activation(finish.activation, target, target, patch.pixels() * lanes);
-                }
-            });
+            T* target = y + block * c.filters * plane + patch.first_pixel * lanes;
+            stage.convolve(patch.pixels(), weights + group_start * c.depth(), c.filters, c.depth(),
+                           finish.from(group_start), target, plane);
             poll_interrupt(cycles);
         }
     });
@@ -186,15 +122,8 @@ void Interleaved<T>::to_weights(const Convolution& c, const T* x, const T* y, T*
                 const Patch patch = patches[item % patches.count()];
                 stage.read(x + (block * c.channels + channels.begin) * x_plane, channels.size(),
                            patch);
-                for_even_pieces<tuning.dot_rows>(c.filters, [&](Size f, auto filters) {
-                    const T* source =
-                        y + (block * c.filters + f) * y_plane + patch.first_pixel * lanes;
-                    for_tile_runs<tuning.dot_columns>(count, [&](Range range, auto size) {
-                        correlate<T, decltype(filters)::value, size>(
-                            stage, patch.pixels(), range, source, y_plane, sum + f * c.depth(),
-                            c.depth());
-                    });
-                });
+                const T* source = y + block * c.filters * y_plane + patch.first_pixel * lanes;
+                stage.correlate(patch.pixels(), source, y_plane, c.filters, count, sum, c.depth());
                 poll_interrupt(cycles * channels.size());
             }
         });

@@ -85,4 +85,14 @@ INLINE void for_even_pieces(Size count, const Body& body) {
     }
 }
 
+// Calls body(range, size) on the whole tiles of `most` in [0, count), then on what is left over.
+template <int most, class Body>
+INLINE void for_tile_runs(Size count, const Body& body) {
+    const Size rest = count % most;
+    if (count > rest) body(Range{0, count - rest}, std::integral_constant<int, most>{});
+    if (rest == 0) return;
+    with_constant<most - 1>(rest,
+                            [&](auto size) INLINED { body(Range{count - rest, count}, size); });
+}
+
 }  // namespace grenade::GRENADE_ISA
