@@ -45,6 +45,14 @@ void matmul(const T* a, const T* b, const T* bias, T* c, Size rows, Size columns
                  .fast = fast != 0});
 }
 
+// One row, times whole long rows of a b that the L1 cache cannot hold.
+template <class T>
+bool is_streamed(const Product<T>& p) {
+    return p.rows == 1 && p.a.column_stride == 1 && p.b.row_stride == p.columns &&
+           p.columns >= 16 * width<T> &&
+           p.depth * p.columns * Size(sizeof(T)) > 2 * tuning.panel_bytes;
+}
+
 // Rounding to bfloat16 costs a copy of both operands, which only a large product repays.
 template <class T>
 bool is_fast(const Product<T>& p) {
@@ -158,6 +166,7 @@ void multiply(const Product<T>& given) {
         given.rows > width<T>) {
         return multiply_transposed(given);
     }
+    if (is_streamed(given)) return multiply_streamed(given, false), activate_result(given);
     Product<T> whole = given;
     whole.fast = is_fast(given);
     if (const Size chunks = chunks_of_depth(whole); chunks > 1)

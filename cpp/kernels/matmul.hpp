@@ -57,7 +57,7 @@ struct Product {
 template <class T>
 void multiply(const Product<T>& product);
 
-// The same, without the activation, for one row and a b that is too large for the L2 cache.
+// The same, without the activation, for one row and a large b with no gaps between its lines.
 // `backwards` says at which end of its part of b each thread starts.
 template <class T>
 void multiply_streamed(const Product<T>& product, bool backwards);

@@ -82,7 +82,8 @@ void multiply_streamed(const Product<T>& p, bool backwards) {
             p.columns, block, cycles * block / p.columns,
             [&](Size begin, Size end) { dot_columns(p, {begin, end}, backwards); });
     }
-    const PartialSums<T> sums(p.c, p.columns, p.depth);
+    const Size most_chunks = cycles < 2 * least_cycles_per_thread ? 1 : cycles < 200'000 ? 2 : 8;
+    const PartialSums<T> sums(p.c, p.columns, p.depth, most_chunks);
     parallel_for(sums.chunks(), cycles / sums.chunks(), [&](Size begin, Size end) {
         for (Size i = begin; i < end; ++i) {
             const Size chunk = backwards ? begin + end - 1 - i : i;

@@ -106,15 +106,47 @@ void halve_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
     for (Size row = 0; row < window.rows.outputs; ++row) {
         for_vectors<T>(length, [&](Size i, auto n) INLINED {
             Maximum<T, Vec<T>, Vec<Int<T>>> maximum;
-            for (const Size offset : {Size{0}, line}) {
+            unroll<2>([&](auto below) INLINED {
+                const Size offset = below * line;
                 const T* source = x + 2 * (row * line + i) + offset;
                 const Vec<T> first = load(source, std::min<Size>(2 * n, width<T>));
                 const Vec<T> second = load(source + width<T>, std::max<Size>(2 * n - width<T>, 0));
-                maximum.consider(every_other<0>(first, second), offset);
+                if constexpr (!below) maximum.best = every_other<0>(first, second);
+                if constexpr (below) maximum.consider(every_other<0>(first, second), offset);
                 maximum.consider(every_other<1>(first, second), offset + 1);
-            }
+            });
             store(y + row * length + i, maximum.best, n);
             if (choice) store(choice + row * length + i, maximum.chosen, n);
+        });
+    }
+}
+
+// The first or second half of a[0], b[0], a[1], b[1], ...
+template <int half, class V>
+INLINE V in_turn(V a, V b) {
+    constexpr int lanes = width<Scalar<V>>;
+    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        return __builtin_shufflevector(a, b, (i % 2 * lanes + (half * lanes + i) / 2)...);
+    }(std::make_integer_sequence<int, lanes>{});
+}
+
+// The way back through halve_plane, for windows that tile the image.
+template <class T>
+void double_plane(const T* dy, const Int<T>* choice, T* dx, const Window& window) {
+    const Size line = window.columns.inputs, length = window.columns.outputs;
+    for (Size row = 0; row < window.rows.outputs; ++row, dy += length, choice += length) {
+        for_vectors<T>(length, [&](Size i, auto n) INLINED {
+            const Vec<T> gradient = load(dy + i, n);
+            const Vec<Int<T>> chosen = load(choice + i, n);
+            unroll<2>([&](auto below) INLINED {
+                const Int<T> offset = Int<T>(below * line);
+                const Vec<T> even = chosen == offset ? gradient : Vec<T>{};
+                const Vec<T> odd = chosen == offset + 1 ? gradient : Vec<T>{};
+                T* target = dx + 2 * (row * line + i) + offset;
+                store(target, in_turn<0>(even, odd), std::min<Size>(2 * n, width<T>));
+                if (2 * n > width<T>)
+                    store(target + width<T>, in_turn<1>(even, odd), 2 * n - width<T>);
+            });
         });
     }
 }
@@ -168,8 +200,9 @@ template <class T>
 void pool_maximum_backward(const T* dy, const Int<T>* choice, T* dx, Size batch, Size lanes,
                            Size channels, Window window) {
     // Where every input is in exactly one window, it can be written once and never read.
-    const bool tiled = lanes > 1 && halves(window) && window.inputs() == 4 * window.outputs();
+    const bool tiled = halves(window) && window.inputs() == 4 * window.outputs();
     for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size to, Size from) {
+        if (tiled && P::lanes == 1) return double_plane(dy + from, choice + from, dx + to, window);
         if (!tiled) fill(dx + to, window.inputs() * lanes);
         for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
             const auto gradient = P::get(dy + from, output);
