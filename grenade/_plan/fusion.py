@@ -1,11 +1,12 @@
-"""Passes that join instructions. None of them changes a bit of the result."""
+"""Passes that join or reorder instructions. None of them changes a bit of the result."""
 
 from collections import Counter
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from grenade._plan.instructions import Instruction, Value
-from grenade._plan.operations import NO_ACTIVATION, complete
+from grenade._plan.operations import NO_ACTIVATION
 from grenade._plan.sizes import BATCH
 
 _RESULT_OF = {"matmul": "c", "convolve": "y", "convolve_transposed": "x"}
@@ -60,15 +61,11 @@ def fuse_updates(instructions: list[Instruction]) -> list[Instruction]:
         elif "gradient" not in given or not (product := products.get(given["gradient"].address)):
             fused.append(step)
         elif step.operation == "check_gradient":
-            fused.append(_become(step, "check_factors", product))
+            fused.append(step.become("check_factors", **product))
         else:
             rule = {"optimizer": given["optimizer"], "arrays": given["arrays"]}
-            fused.append(_become(step, "update_by_product", product | rule))
+            fused.append(step.become("update_by_product", **product, **rule))
     return fused
-
-
-def _become(step: Instruction, operation: str, arguments: dict[str, Any]) -> Instruction:
-    return replace(step, operation=operation, arguments=complete(operation, arguments))
 
 
 def merge_neighbours(instructions: list[Instruction]) -> list[Instruction]:
@@ -98,3 +95,10 @@ def _continues(first: Instruction, second: Instruction) -> bool:
         (a.buffer, a.offset + count) == b.address
         for a, b in zip(spans(first), spans(second), strict=True)
     )
+
+
+def reverse_updates(instructions: list[Instruction]) -> list[Instruction]:
+    """The last weights were used last and the first will be needed first, so the cache holds more
+    of them if they are updated last to first."""
+    runs = groupby(instructions, lambda step: step.operation in ("update", "update_by_product"))
+    return [step for updates, run in runs for step in list(run)[:: -1 if updates else 1]]

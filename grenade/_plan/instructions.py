@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._plan.operations import words
+from grenade._plan.operations import complete, words
 from grenade._plan.sizes import Extent, extent, volume
 from grenade._shapes import Shape
 
@@ -114,3 +114,7 @@ class Instruction:
 
     def with_arguments(self, **changes: Any) -> "Instruction":
         return replace(self, arguments=self.arguments | changes)
+
+    def become(self, operation: str, /, **arguments: Any) -> "Instruction":
+        """Another call, in this one's place."""
+        return replace(self, operation=operation, arguments=complete(operation, arguments))

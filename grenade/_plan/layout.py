@@ -8,7 +8,7 @@ of image layers is converted only at its ends.
 from dataclasses import replace
 
 from grenade._plan.instructions import Buffer, Instruction, Value
-from grenade._plan.operations import complete, formals
+from grenade._plan.operations import formals
 from grenade._plan.sizes import BATCH, Extent, rounded_up
 
 # Interleaved convolutions copy their padding, so it must be of a sensible size.
@@ -84,5 +84,4 @@ class _Chooser:
             self._convert("from_lanes", self.twins[born.address, born.batch], born, step)
 
     def _convert(self, operation: str, x: Value, y: Value, step: Instruction) -> None:
-        arguments = complete(operation, {"x": x, "y": y, "batch": x.batch, "size": x.size})
-        self.instructions.append(replace(step, operation=operation, arguments=arguments))
+        self.instructions.append(step.become(operation, x=x, y=y, batch=x.batch, size=x.size))

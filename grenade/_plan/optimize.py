@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from grenade import _runtime
-from grenade._plan.fusion import fuse_activations, fuse_updates, merge_neighbours
+from grenade._plan.fusion import fuse_activations, fuse_updates, merge_neighbours, reverse_updates
 from grenade._plan.instructions import Instruction
 from grenade._plan.layout import interleave
 from grenade._plan.pruning import prune
@@ -33,4 +33,5 @@ def optimize(instructions: list[Instruction], regime: Regime) -> list[Instructio
     # Clipping needs every gradient before any update.
     if regime.one and not any(step.operation == "clip" for step in instructions):
         instructions = fuse_updates(instructions)
-    return interleave(merge_neighbours(instructions), regime.lanes, many=regime.many)
+    instructions = reverse_updates(merge_neighbours(instructions))
+    return interleave(instructions, regime.lanes, many=regime.many)

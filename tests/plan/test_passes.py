@@ -16,6 +16,7 @@ PASSES = {
     "fuse_activations": lambda steps, regime: fusion.fuse_activations(steps),
     "fuse_updates": lambda steps, regime: fusion.fuse_updates(steps) if regime.one else steps,
     "merge_neighbours": lambda steps, regime: fusion.merge_neighbours(steps),
+    "reverse_updates": lambda steps, regime: fusion.reverse_updates(steps),
     "interleave": lambda steps, regime: layout.interleave(steps, regime.lanes, many=True),
 }
 
