@@ -148,9 +148,23 @@ void multiply_in_chunks(const Product<T>& whole, Size chunks) {
     activate_result(whole);
 }
 
+template <class T>
+[[gnu::noinline]] void multiply_large(Product<T> whole) {
+    whole.fast = is_fast(whole);
+    if (const Size chunks = chunks_of_depth(whole); chunks > 1) return multiply_in_chunks(whole, chunks);
+    const bool dots = prefers_dots(whole);
+    const Sparse sparse = dots ? Sparse::neither : sparse_operand(whole);
+    const Strips<T> strips(whole, splits_rows(whole), sparse, thread_count());
+    parallel_for(strips.count(), ceil_divide(cycles_of(whole), strips.count()), [&](Size begin, Size end) {
+        const Product<T> part = strips.of(whole, {begin, end});
+        dots ? multiply_by_dots(part) : multiply_by_rows_of_b(part, sparse);
+        activate_result(part);
+    });
+}
+
 // cᵀ = bᵀ aᵀ, for a result too narrow to fill a vector.
 template <class T>
-void multiply_transposed(const Product<T>& p) {
+[[gnu::noinline]] void multiply_transposed(const Product<T>& p) {
     const Workspace<T> turned(p.columns * p.rows);
     multiply(p.transposed(turned));
     transpose<T>(turned, p.rows, p.c, p.c_stride, p.columns, p.rows, p.columns);
@@ -160,28 +174,19 @@ void multiply_transposed(const Product<T>& p) {
 }  // namespace
 
 template <class T>
-void multiply(const Product<T>& given) {
-    if (given.rows == 0 || given.columns == 0) return;
-    if (given.a.column_stride != 1 && !given.start && 2 * given.columns <= width<T> &&
-        given.rows > width<T>) {
-        return multiply_transposed(given);
+void multiply(const Product<T>& p) {
+    if (p.rows == 0 || p.columns == 0) return;
+    if (p.a.column_stride != 1 && !p.start && 2 * p.columns <= width<T> && p.rows > width<T>) {
+        return multiply_transposed(p);
     }
-    if (is_streamed(given)) return multiply_streamed(given, false), activate_result(given);
-    Product<T> whole = given;
-    whole.fast = is_fast(given);
-    if (const Size chunks = chunks_of_depth(whole); chunks > 1)
-        return multiply_in_chunks(whole, chunks);
-    const bool dots = prefers_dots(whole);
-    const Sparse sparse = dots ? Sparse::neither : sparse_operand(whole);
-    const auto run = [&](const Product<T>& part) {
-        dots ? multiply_by_dots(part) : multiply_by_rows_of_b(part, sparse);
-        activate_result(part);
-    };
-    const Size cycles = cycles_of(whole);
-    if (cycles < 2 * least_cycles_per_thread) return run(whole);
-    const Strips<T> strips(whole, splits_rows(whole), sparse, thread_count());
-    parallel_for(strips.count(), ceil_divide(cycles, strips.count()),
-                 [&](Size begin, Size end) { run(strips.of(whole, {begin, end})); });
+    if (is_streamed(p)) {
+        multiply_streamed(p, false);
+    } else if (p.fast || cycles_of(p) >= 2 * least_cycles_per_thread) {
+        return multiply_large(p);
+    } else {
+        prefers_dots(p) ? multiply_by_dots(p) : multiply_by_panels(p);
+    }
+    activate_result(p);
 }
 
 template void multiply(const Product<float>&);

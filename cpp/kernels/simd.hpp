@@ -226,13 +226,25 @@ INLINE V sqrt(V x) {
 #endif
 }
 
-// A NaN in `x` survives these.
+// A NaN in `x` survives these. Given a constant bound, GCC would compare and blend.
 template <class V>
 INLINE V at_least(V x, V bound) {
+    [[maybe_unused]] constexpr bool single = std::is_same_v<Scalar<V>, float>;
+#if defined(__AVX512F__)
+    if constexpr (single) return _mm512_maskz_max_ps(0xffff, bound, x);
+#elif GRENADE_VECTOR_BYTES == 32
+    if constexpr (single) return _mm256_max_ps(bound, x);
+#endif
     return bound > x ? bound : x;
 }
 template <class V>
 INLINE V at_most(V x, V bound) {
+    [[maybe_unused]] constexpr bool single = std::is_same_v<Scalar<V>, float>;
+#if defined(__AVX512F__)
+    if constexpr (single) return _mm512_maskz_min_ps(0xffff, bound, x);
+#elif GRENADE_VECTOR_BYTES == 32
+    if constexpr (single) return _mm256_min_ps(bound, x);
+#endif
     return bound < x ? bound : x;
 }
 template <class V>
