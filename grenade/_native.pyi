@@ -1,7 +1,6 @@
 """The engine. It trusts its callers to have checked every shape."""
 
 from collections.abc import Callable, Mapping, Sequence
-from threading import RLock
 from typing import Any, final
 
 import numpy as np
@@ -29,6 +28,15 @@ class Plan:
     def time(self, ports: dict[str, Any], batch: int, steps: int, entries: int, /) -> list[float]:
         """Runs, and returns the seconds that each instruction took."""
 
+@final
+class StepLock:
+    """A re-entrant lock."""
+
+    def __enter__(self) -> None: ...
+    def __exit__(self, *error: object) -> None: ...
+    def guard(self) -> Callable[..., Any]:
+        """`guard(f, *arguments)` makes that call under the lock, or raises if one is under way."""
+
 def shortcut(
     plan: Plan,
     ports: dict[str, Any],
@@ -44,9 +52,6 @@ def shortcut(
     None, with nothing run, unless each input is a plain array of the same shape and dtype as in
     `ports`.
     """
-
-def step_guard(lock: RLock, /) -> Callable[..., Any]:
-    """`guard(function, *arguments)` makes that call under `lock`, or raises if one is under way."""
 
 def instruction_sets() -> list[InstructionSet]:
     """Those that this processor has, widest first."""

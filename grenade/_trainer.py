@@ -1,7 +1,6 @@
 """Trainer: the one mutable object."""
 
 import os
-import threading
 from collections.abc import Iterable
 from typing import Self
 
@@ -55,8 +54,8 @@ class Trainer:
             raise TypeError(f"Trainer: loss must be a loss; did you mean {loss.__name__}()?")
         if clip_norm is not None:
             require_positive(self, clip_norm=clip_norm)
-        self._lock = threading.RLock()  # held while the weights are read or written
-        self._alone = native.step_guard(self._lock)
+        self._lock = native.StepLock()  # held while the weights are read or written
+        self._alone = self._lock.guard()
         self._optimizer, self._loss, self._clip_norm = optimizer, loss, clip_norm
         self._team = team_for(communicator)
         with self._team.together():

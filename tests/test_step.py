@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -108,6 +109,22 @@ def test_a_schedule_cannot_change_the_weights_during_a_step():
     trainer.step(x, x)  # by the shortcut
     assert len(refusals) > first > 0
     assert trainer.steps == 2
+
+
+def test_a_loop_of_steps_lets_another_thread_take_snapshots():
+    net = g.Network((200,), g.FullyConnected(200, 200), seed=0)
+    trainer, x = g.Trainer(net, g.SGD(1e-4), g.MeanSquaredError()), np.ones((64, 200), "f4")
+    trainer.step(x, x)
+    with ThreadPoolExecutor(1) as pool:
+        snapshots = pool.submit(lambda: [trainer.network for _ in range(100)])
+        while not snapshots.done():
+            trainer.step(x, x)
+    replay = g.Trainer(net, g.SGD(1e-4), g.MeanSquaredError())
+    wanted = {bits(snapshot.parameters)[0] for snapshot in snapshots.result()}
+    while wanted and replay.steps < trainer.steps:
+        replay.step(x, x)
+        wanted.discard(bits(replay.network.parameters)[0])
+    assert not wanted, "a snapshot is not of a whole step"
 
 
 def test_overlapping_steps_raise():

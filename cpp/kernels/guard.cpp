@@ -1,5 +1,5 @@
 // What stands between preparing a training step and committing it.
-#include "kernels/shuffle.hpp"
+#include "kernels/sums.hpp"
 #include "runtime/interrupt.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -21,12 +21,8 @@ double checked_squares(const T* values, Size count) {
         parallel_sum(ceil_divide(count, block), 2 * block / width<T>, [=](Size begin, Size end) {
             double sum = 0;
             for (Size at = begin * block; at < std::min(end * block, count); at += block) {
-                Vec<T> even{}, odd{};
-                for_vectors<T>(std::min(block, count - at), [&](Size i, auto n) INLINED {
-                    const Vec<T> x = load(values + at + i, n);
-                    even = std::exchange(odd, fma(x, x, even));
-                });
-                sum += sum_lanes(even + odd);
+                sum += sum_run(values + at, std::min(block, count - at),
+                               [](Vec<T> total, Vec<T> x) INLINED { return fma(x, x, total); });
             }
             return sum;
         });

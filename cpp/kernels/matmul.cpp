@@ -151,15 +151,17 @@ void multiply_in_chunks(const Product<T>& whole, Size chunks) {
 template <class T>
 [[gnu::noinline]] void multiply_large(Product<T> whole) {
     whole.fast = is_fast(whole);
-    if (const Size chunks = chunks_of_depth(whole); chunks > 1) return multiply_in_chunks(whole, chunks);
+    if (const Size chunks = chunks_of_depth(whole); chunks > 1)
+        return multiply_in_chunks(whole, chunks);
     const bool dots = prefers_dots(whole);
     const Sparse sparse = dots ? Sparse::neither : sparse_operand(whole);
     const Strips<T> strips(whole, splits_rows(whole), sparse, thread_count());
-    parallel_for(strips.count(), ceil_divide(cycles_of(whole), strips.count()), [&](Size begin, Size end) {
-        const Product<T> part = strips.of(whole, {begin, end});
-        dots ? multiply_by_dots(part) : multiply_by_rows_of_b(part, sparse);
-        activate_result(part);
-    });
+    parallel_for(strips.count(), ceil_divide(cycles_of(whole), strips.count()),
+                 [&](Size begin, Size end) {
+                     const Product<T> part = strips.of(whole, {begin, end});
+                     dots ? multiply_by_dots(part) : multiply_by_rows_of_b(part, sparse);
+                     activate_result(part);
+                 });
 }
 
 // cᵀ = bᵀ aᵀ, for a result too narrow to fill a vector.

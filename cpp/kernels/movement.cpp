@@ -15,9 +15,18 @@ void transpose(const T* source, Size source_stride, T* target, Size target_strid
                Size columns, Size padded_rows) {
     constexpr int side = width<T>;
     if (std::min(rows, columns) <= 2) {  // a square would be nearly empty
-        for (Size j = 0; j < columns; ++j, target += target_stride) {
-            if (padded_rows > rows) fill(target, padded_rows);
-            for (Size i = 0; i < rows; ++i) target[i] = source[i * source_stride + j];
+        for (Size j = 0; padded_rows > rows && j < columns; ++j) {
+            fill(target + j * target_stride, padded_rows);
+        }
+        // The longer side is the inner loop.
+        const Size from = rows > columns ? source_stride : 1,
+                   to = rows > columns ? 1 : target_stride;
+        for (Size line = 0; line < std::min(rows, columns); ++line) {
+            const T* next = source + line * (rows > columns ? 1 : source_stride);
+            T* place = target + line * (rows > columns ? target_stride : 1);
+#pragma GCC unroll 4
+            for (Size i = std::max(rows, columns); i > 0; --i, next += from, place += to)
+                *place = *next;
         }
         return;
     }

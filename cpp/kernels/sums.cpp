@@ -1,7 +1,8 @@
 // The sums that give bias gradients.
 #include "kernels/sums.hpp"
 
-#include "kernels/shuffle.hpp"
+#include <functional>
+
 #include "runtime/operation.hpp"
 
 namespace grenade::GRENADE_ISA {
@@ -45,17 +46,6 @@ void sum_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
     sums.finish();
 }
 
-template <class T>
-T sum_run(const T* x, Size count) {
-    Vec<T> sums[4] = {};
-    Size i = 0;
-    for (; i + 4 * width<T> <= count; i += 4 * width<T>) {
-        unroll<4>([&](auto j) { sums[j] += load(x + i + j * width<T>); });
-    }
-    for_vectors<T>(count - i, [&](Size j, auto n) { sums[0] += load(x + i + j, n); });
-    return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
-}
-
 // total[channel] = the sum of that channel's plane over the batch.
 template <class T>
 void sum_planes(const T* x, T* total, Size batch, Size lanes, Size channels, Size plane) {
@@ -68,7 +58,7 @@ void sum_planes(const T* x, T* total, Size batch, Size lanes, Size channels, Siz
             double sum = 0;
             for (Size i = sums.first_item(chunk), last = sums.first_item(chunk + 1); i < last;
                  ++i) {
-                sum += sum_run(x + (i * channels + channel) * run, run);
+                sum += sum_run(x + (i * channels + channel) * run, run, std::plus{});
             }
             sums[chunk][channel] = T(sum);
         }

@@ -1,10 +1,23 @@
 #pragma once
 
-#include "kernels/simd.hpp"
+#include "kernels/shuffle.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/pool.hpp"
 
 namespace grenade::GRENADE_ISA {
+
+// Sums a run with total = add(total, vector), in enough totals that none is waited for.
+template <class T, class Add>
+INLINE T sum_run(const T* x, Size count, const Add& add) {
+    Vec<T> sums[4] = {};
+    Size i = 0;
+    for (; i + 4 * width<T> <= count; i += 4 * width<T>) {
+        unroll<4>([&](auto j) INLINED { sums[j] = add(sums[j], load(x + i + j * width<T>)); });
+    }
+    for_vectors<T>(count - i,
+                   [&](Size j, auto n) INLINED { sums[0] = add(sums[0], load(x + i + j, n)); });
+    return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
 
 // An array summed over many items, in chunks that threads can take separately. The shapes alone
 // choose the chunks, and they are added in order, so the thread count changes no bits.

@@ -6,18 +6,18 @@ namespace grenade {
 
 namespace py = pybind11;
 
-// A Python function that spares pybind11's dispatch, which outlasts the smallest plans. It owns
-// `state`, and calls state.call(arguments, count), which follows the C API's rules for errors.
-template <class State>
-py::object fast_function(State state) {
+// A Python function that spares pybind11's dispatch, which outlasts the smallest plans. It calls
+// body(arguments, count), which follows the C API's rules for errors.
+template <class Body>
+py::object fast_function(Body body) {
     constexpr auto call = [](PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
-        return static_cast<State*>(PyCapsule_GetPointer(capsule, nullptr))->call(arguments, count);
+        return (*static_cast<Body*>(PyCapsule_GetPointer(capsule, nullptr)))(arguments, count);
     };
     static PyMethodDef definition{
         "native", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(+call)), METH_FASTCALL,
         nullptr};
-    const py::capsule capsule(new State(std::move(state)),
-                              [](void* self) { delete static_cast<State*>(self); });
+    const py::capsule capsule(new Body(std::move(body)),
+                              [](void* self) { delete static_cast<Body*>(self); });
     PyObject* function = PyCFunction_New(&definition, capsule.ptr());
     if (!function) throw py::error_already_set();
     return py::reinterpret_steal<py::object>(function);

@@ -15,8 +15,8 @@ void raise_failure(const Failure& failure, const std::string& place) {
     throw py::error_already_set();
 }
 
-void NativeSection::check_signals(void* section) {
-    static_cast<NativeSection*>(section)->in_python([] {
+void NativeSection::check_signals() {
+    in_python([] {
         if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     });
 }

@@ -18,7 +18,7 @@ namespace py = pybind11;
 // For its lifetime: no GIL, the kernels' floating-point mode, and a watch for Ctrl-C.
 class NativeSection {
   public:
-    NativeSection() : watch_(check_signals, this), thread_(PyEval_SaveThread()) {}
+    NativeSection() : watch_(on_watch, this), thread_(PyEval_SaveThread()) {}
     ~NativeSection() { take_gil(); }
 
     // Runs `body` with the GIL and the caller's floating-point mode.
@@ -39,11 +39,14 @@ class NativeSection {
         if (error) std::rethrow_exception(error);
     }
 
+    // Runs Python's signal handlers, and throws what they raise.
+    void check_signals();
+
     // function(first, second), in a way that is safe in a daemon thread while Python exits.
     static py::object call(py::handle function, py::handle first, py::handle second);
 
   private:
-    static void check_signals(void* section);
+    static void on_watch(void* section) { static_cast<NativeSection*>(section)->check_signals(); }
     [[noreturn]] static void wait_for_exit();
     void take_gil();
 

@@ -5,7 +5,7 @@
 
 #include "python/plan.hpp"
 #include "python/shortcut.hpp"
-#include "python/step_guard.hpp"
+#include "python/step_lock.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/pool.hpp"
 
@@ -91,8 +91,13 @@ PYBIND11_MODULE(_native, module) {
              })
         .def("time", time_plan);
 
+    py::class_<StepLock, std::shared_ptr<StepLock>>(module, "StepLock")
+        .def(py::init<>())
+        .def("__enter__", &StepLock::acquire)
+        .def("__exit__", [](StepLock& lock, const py::args&) { lock.release(); })
+        .def("guard", make_guard);
+
     module.def("shortcut", make_shortcut);
-    module.def("step_guard", make_step_guard);
     module.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
     module.def("operations", describe_operations);
     module.def("name_code", [](std::string_view text) { return Size(name_of(text)); });

@@ -50,7 +50,7 @@ struct Shortcut {
     const double* loss = nullptr;
     bool busy = false;
 
-    PyObject* call(PyObject* const* arguments, Py_ssize_t count) {
+    PyObject* operator()(PyObject* const* arguments, Py_ssize_t count) {
         try {
             return run(arguments, count).release().ptr();
         } catch (py::error_already_set& error) {

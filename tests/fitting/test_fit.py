@@ -104,7 +104,7 @@ def test_the_data_is_never_copied_whole(layout):
 def test_converted_batches_take_the_fast_path():
     trainer, slow_steps = dense(g.CrossEntropy()), []
     step = trainer._stepper.step
-    trainer._stepper.step = lambda *batch: (slow_steps.append(1), step(*batch))
+    trainer._stepper.step = lambda *batch: slow_steps.append(1) or step(*batch)
     trainer.fit(X.astype(np.uint8), LABELS.astype(np.uint8), batch_size=1, epochs=2)
     assert (trainer.steps, len(slow_steps)) == (46, 1)
 

@@ -1,0 +1,64 @@
+#include "python/step_lock.hpp"
+
+#include "python/fast_function.hpp"
+#include "python/interpreter.hpp"
+
+namespace grenade {
+
+void StepLock::acquire() {
+    const std::thread::id self = std::this_thread::get_id();
+    if (owner_ != self && (waiting_ > 0 || !mutex_.try_lock())) wait_in_line();
+    owner_ = self;
+    ++depth_;
+}
+
+// The first in line holds the door, so a loop of steps cannot take the lock back ahead of it.
+void StepLock::wait_in_line() {
+    struct Waiting {
+        int& count;
+        ~Waiting() { --count; }
+    } const until_done{++waiting_};
+    NativeSection section;
+    const auto take_turn = [&] {
+        constexpr std::chrono::milliseconds patience{30};
+        const std::unique_lock door(door_, patience);
+        return door && mutex_.try_lock_for(patience);
+    };
+    while (!take_turn()) section.check_signals();
+}
+
+void StepLock::release() {
+    if (owner_ != std::this_thread::get_id()) throw std::runtime_error("the lock is not held");
+    if (--depth_ > 0) return;
+    owner_ = {};
+    mutex_.unlock();
+}
+
+// It holds no reference of its own during the call, which an exiting interpreter may unwind.
+PyObject* StepLock::call_alone(PyObject* const* arguments, Py_ssize_t count) {
+    if (count == 0) return PyErr_Format(PyExc_TypeError, "expected a function");
+    if (stepping_) {
+        return PyErr_Format(PyExc_RuntimeError,
+                            "this Trainer is in the middle of a step, which nothing that changes "
+                            "its weights can overlap");
+    }
+    try {
+        acquire();
+    } catch (py::error_already_set& error) {
+        error.restore();
+        return nullptr;
+    }
+    stepping_ = true;
+    PyObject* result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, nullptr);
+    stepping_ = false;
+    release();
+    return result;
+}
+
+py::object make_guard(std::shared_ptr<StepLock> lock) {
+    return fast_function([lock](PyObject* const* arguments, Py_ssize_t count) {
+        return lock->call_alone(arguments, count);
+    });
+}
+
+}  // namespace grenade
