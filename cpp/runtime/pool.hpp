@@ -12,7 +12,7 @@ void set_thread_count(int count);
 int thread_count();
 
 // Below this much work for each, another thread costs more in cache traffic than it saves.
-constexpr Size least_cycles_per_thread = 6'000;
+constexpr Size least_cycles_per_thread = 2'000;
 
 struct Job {
     void (*run)(const void* body, Size begin, Size end);
