@@ -23,7 +23,8 @@ from bench.case import (
     random_array,
 )
 
-_SHAPES = (1024, 1024), (10000, 1), (10000, 100)
+# The last is beyond the caches of most processors.
+_SHAPES = (1024, 1024), (10000, 1), (10000, 100), (4096, 4096)
 _RATE, _DECAY, _MOMENTUM = 0.01, 0.01, 0.9
 _GROUPS = 4  # the multi_* operators get the rows as this many tensors
 
