@@ -115,6 +115,23 @@ bool is_shallow(const Product<T>& p) {
     return p.depth <= 12 && p.b.column_stride == 1 && p.columns >= 16 * width<T>;
 }
 
+// With next to no depth, a's row waits in registers while c's is written from end to end.
+constexpr int most_held = 4;
+
+template <class T, int depth>
+[[gnu::noinline]] void write_rows(const Product<T> p) {
+    for (Size row = 0; row < p.rows; ++row) {
+        Vec<T> factors[depth];
+        unroll<depth>([&](auto k) INLINED { factors[k] = splat(*p.a.from(row, k).data); });
+        T* c = p.c + row * p.c_stride;
+        for_vectors<T>(p.columns, [&](Size i, auto n) INLINED {
+            Vec<T> sum{};
+            unroll<depth>([&](auto k) INLINED { sum = fma(factors[k], load(p.b.data + k * p.b.row_stride + i, n), sum); });
+            store(c + i, sum, n);
+        });
+    }
+}
+
 // Packs the panels of `p.b` one after another. Rows of b may be a page apart, so a good stretch of
 // each is read while it is at hand.
 template <class T>
@@ -236,6 +253,10 @@ template <class T>
 void multiply_by_panels(const Product<T>& p) {
     if constexpr (bfloat16_built && sizeof(T) == 4) {
         if (p.fast) return multiply_in_pairs(p);
+    }
+    if (is_shallow(p) && p.depth > 0 && p.depth <= most_held && !p.start) {
+        with_constant<most_held>(p.depth, [&](auto depth) { write_rows<T, depth>(p); });
+        return poll_interrupt(p.cycles());
     }
     const Size stride = round_up(p.columns, width<T>);
     if (p.depth * stride * Size(sizeof(T)) > tuning.panel_bytes || p.rows > 128 || is_shallow(p)) {

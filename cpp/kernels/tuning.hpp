@@ -25,7 +25,7 @@ constexpr Tuning tuning =
 #elif defined(__aarch64__)
                                   {32,        4,       5, 4,   4, 5,  16,     8,        16 << 10, 256 << 10};
 #else
-                                  {16,        2,       4, 3,   3, 4,  12,     6,        16 << 10, 272 << 10};
+                                  {16,        2,       4, 3,   3, 4,  13,     6,        16 << 10, 272 << 10};
 #endif
 // clang-format on
 
