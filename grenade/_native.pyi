@@ -19,6 +19,22 @@ class InstructionSet:
     def call(self, operation: str, wide: bool, /, *operands: object) -> None:
         """Runs one kernel, in float64 if `wide`, on one operand for each word it takes."""
 
+    def update(
+        self,
+        rule: str,
+        states: int,
+        mixed: bool,
+        arrays: Sequence[object],
+        settings: Sequence[float],
+        gradient_scale: float,
+        step: int,
+        /,
+    ) -> bool:
+        """Updates groups of (weight, gradient, *states, master copy if mixed) in place.
+
+        It returns False, with nothing written, unless the arrays are plain, fit and lie apart.
+        """
+
 @final
 class Plan:
     """A list of kernel calls. A port that is written and not in `ports` is allocated there."""

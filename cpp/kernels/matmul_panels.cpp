@@ -126,7 +126,9 @@ template <class T, int depth>
         T* c = p.c + row * p.c_stride;
         for_vectors<T>(p.columns, [&](Size i, auto n) INLINED {
             Vec<T> sum{};
-            unroll<depth>([&](auto k) INLINED { sum = fma(factors[k], load(p.b.data + k * p.b.row_stride + i, n), sum); });
+            unroll<depth>([&](auto k) INLINED {
+                sum = fma(factors[k], load(p.b.data + k * p.b.row_stride + i, n), sum);
+            });
             store(c + i, sum, n);
         });
     }

@@ -3,10 +3,9 @@
 #pragma once
 
 #include "kernels/float16.hpp"
+#include "runtime/update_group.hpp"
 
 namespace grenade::GRENADE_ISA {
-
-constexpr int most_slots = 3;
 
 // Weights and their optimizer state, before and after. The two may be the same arrays.
 // A slot that a rule's settings leave unused is null.

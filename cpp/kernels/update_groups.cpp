@@ -3,61 +3,51 @@
 #include <span>
 
 #include "kernels/update.hpp"
-#include "runtime/memory.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
 
-constexpr Size settings_per_group = 7;
-
-// A tensor of weights and what goes with it: one row of a table of words.
 template <class T>
-struct Group {
-    Size count;
-    T* weights;
-    Half* rounded_weights;      // null, or where a copy of the new weights goes
-    const T* gradient;          // or null, and then
-    const Half* half_gradient;  // this is given
-    T* slots[most_slots];
-
-    Updated<T> arrays() const {
-        return {weights, {slots[0], slots[1], slots[2]}, weights, {slots[0], slots[1], slots[2]}};
-    }
-};
+T* part_of(void* array, Size begin) {
+    return array ? static_cast<T*>(array) + begin : nullptr;
+}
 
 template <class T>
-void update_part(const Rule<T>& rule, const Settings& settings, const Group<T>& group, T scale,
-                 Size begin, Size end) {
-    const auto part = [&](auto* array) { return array ? array + begin : nullptr; };
+void update_part(const Rule<T>& rule, const Settings& settings, const UpdateGroup& group, T scale,
+                 Range part) {
+    const auto from = [&](void* array) { return part_of<T>(array, part.begin); };
+    T *weights = from(group.weights), *first = from(group.slots[0]), *second = from(group.slots[1]),
+      *third = from(group.slots[2]);
     if (!group.rounded_weights) {
-        rule.apply(settings,
-                   {{part(group.gradient), end - begin, &scale}, group.arrays().from(begin)});
+        rule.apply(settings, {{from(group.gradient), part.size(), &scale},
+                              {weights, {first, second, third}, weights, {first, second, third}}});
     } else if constexpr (std::is_same_v<T, float>) {
-        apply_mixed_sgd(settings, {end - begin, part(group.weights), part(group.slots[0]),
-                                   part(group.rounded_weights), part(group.gradient),
-                                   part(group.half_gradient), scale});
+        apply_mixed_sgd(
+            settings,
+            {part.size(), weights, first, part_of<Half>(group.rounded_weights, part.begin),
+             from(group.gradient), part_of<Half>(group.half_gradient, part.begin), scale});
     }
 }
 
 template <class T>
-void update_groups(Name name, const Group<T>* table, const double* values, Size group_count,
+void update_groups(Name name, const UpdateGroup* table, const double* values, Size group_count,
                    Size step, double gradient_scale) {
     const Rule<T> rule = rule_named<T>(name);
     const std::span groups(table, group_count);
     constexpr Size block = 256;
     Size total = 0;
-    for (const Group<T>& group : groups) total += round_up(group.count, block);
+    for (const UpdateGroup& group : groups) total += round_up(group.count, block);
     // Even the lightest rule waits on memory, so all count alike.
     parallel_blocks(total, block, 6 * block / width<T>, [&](Size begin, Size end) {
         Settings settings{values, step, {}};
         for (int i = 0; rule.corrects_bias && i < 2; ++i) {
             settings.corrections[i] = 1 - std::pow(values[1 + i], double(step));
         }
-        for (const Group<T>& group : groups) {
+        for (const UpdateGroup& group : groups) {
             const Size first = std::max<Size>(begin, 0), last = std::min(end, group.count);
-            if (first < last) update_part(rule, settings, group, T(gradient_scale), first, last);
+            if (first < last) update_part(rule, settings, group, T(gradient_scale), {first, last});
             begin -= round_up(group.count, block), end -= round_up(group.count, block);
             settings.values += settings_per_group;
         }

@@ -6,6 +6,7 @@
 #include "python/plan.hpp"
 #include "python/shortcut.hpp"
 #include "python/step_lock.hpp"
+#include "python/update_tensors.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/pool.hpp"
 
@@ -80,7 +81,8 @@ PYBIND11_MODULE(_native, module) {
         .def_readonly("name", &InstructionSet::name)
         .def_readonly("vector_bytes", &InstructionSet::vector_bytes)
         .def_readonly("bfloat16", &InstructionSet::bfloat16)
-        .def("call", call_kernel);
+        .def("call", call_kernel)
+        .def("update", update_tensors);
 
     py::class_<Plan>(module, "Plan")
         .def(py::init<const InstructionSet&, const py::dict&>())

@@ -8,12 +8,11 @@ import numpy as np
 from jaxtyping import Float, Float16, Float32
 from numpy.typing import NDArray
 
+from grenade import _runtime
 from grenade._arrays import as_numbers, plain
 from grenade._errors import ShapeError
-from grenade._plan.operations import call
-from grenade._running.updating import MOST_SLOTS
 from grenade._runtime import native
-from grenade._types import FLOAT32, FLOAT64, INT64, Array, Floats
+from grenade._types import FLOAT32, FLOAT64, Array, Floats
 
 Tensor: TypeAlias = Float[Floats, "*shape"]
 Halves: TypeAlias = Float16[Array[np.float16], "*shape"]
@@ -46,7 +45,19 @@ class Operator(NamedTuple):
     ) -> None:
         """Takes one group after another. Each has seven settings: lr, four own, wd and clip."""
         self._require_finite(settings, rescale_grad)
-        size, given = len(self.states) + 2 + self.mixed, [*arrays]
+        kernels, form = _runtime.kernels, (self.rule, len(self.states), self.mixed)
+        if kernels.update(*form, arrays, settings, rescale_grad, step):
+            return
+        used = self._plain(arrays)
+        if not kernels.update(*form, used, settings, rescale_grad, step):
+            raise RuntimeError("the arrays changed while they were being checked")
+        for index, (given, copy) in enumerate(zip(arrays, used, strict=True)):
+            if index % len(self.arrays) != _GRADIENT and not np.may_share_memory(given, copy):
+                np.copyto(given, copy)
+
+    def _plain(self, arrays: Sequence[Any]) -> list[_Array]:
+        """The arrays, or copies that the engine can take. If any is unfit, it says why."""
+        size, given = len(self.arrays), [*arrays]
         dtype = FLOAT32 if self.mixed else _weight_type(given[0])
         half = _FLOAT16 if self.mixed else dtype
         used, addresses, copied = given.copy(), [], []
@@ -57,8 +68,7 @@ class Operator(NamedTuple):
                 wanted = half if array.dtype == half else dtype
             else:
                 wanted = dtype if place else half
-                if not (type(array) is np.ndarray and array.dtype is wanted and array.flags.carray):
-                    self._require_writable(array, wanted, index, len(given))
+                self._require_writable(array, wanted, index, len(given))
             if array.shape != (shape := given[index - place].shape):
                 name = self._name(index, len(given))
                 raise ShapeError(f"{name} has shape {array.shape}, but its weight has {shape}")
@@ -67,18 +77,7 @@ class Operator(NamedTuple):
             if usable is not array:
                 copied.append(index)
         self._require_apart(given, addresses, copied, size)
-
-        table: list[int] = []
-        for first in range(0, len(used), size):
-            weights, gradient, *slots = addresses[first : first + size]
-            pair = (slots.pop(), weights) if self.mixed else (weights, 0)
-            gradients = (gradient, 0) if used[first + _GRADIENT].itemsize > 2 else (0, gradient)
-            table += used[first].size, *pair, *gradients, *slots, *(0,) * (MOST_SLOTS - len(slots))
-        tables = np.array(table, INT64), np.array(settings, FLOAT64)
-        call("update_groups", dtype, self.rule, *tables, len(used) // size, step, rescale_grad)
-        for index in copied:
-            if index % size != _GRADIENT:
-                np.copyto(given[index], used[index])
+        return used
 
     def _name(self, index: int, count: int) -> str:
         group, place = divmod(index, len(self.arrays))
