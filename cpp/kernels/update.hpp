@@ -87,38 +87,38 @@ INLINE void for_vectors_backwards(const T* array, Size count, const Body& body) 
 
 // Runs formula(weight, gradient, slots) over a span. It changes the weight and slots in place.
 // It goes backwards: the products left the end of the span in the cache, and will next want its
-// start.
-template <int slot_count, class T, class Formula>
+// start. The first `required` slots are there, and the `optional` ones after them may be.
+template <int required, int optional = 0, class T, class Formula>
 INLINE void update_span(const Span<T>& whole, const Formula formula) {
     const Gradient<T> gradient = whole.gradient;
     for (Size row = gradient.factor_count; row-- > 0;) {
         const Updated<T> span = whole.arrays.from(row * gradient.count);
-        const T factor = gradient.factors[row];
+        const Vec<T> factor = splat(gradient.factors[row]);
         for_vectors_backwards(span.new_weights, gradient.count, [&](Size i, auto n) INLINED {
             Vec<T> weight = load(span.weights + i, n), slots[most_slots] = {};
-            unroll<slot_count>([&](auto k) INLINED {
-                if (span.slots[k]) slots[k] = load(span.slots[k] + i, n);
+            unroll<required + optional>([&](auto k) INLINED {
+                if (k < required || span.slots[k]) slots[k] = load(span.slots[k] + i, n);
             });
             formula(weight, load(gradient.values + i, n) * factor, slots);
             store(span.new_weights + i, weight, n);
-            unroll<slot_count>([&](auto k) INLINED {
-                if (span.slots[k]) store(span.new_slots[k] + i, slots[k], n);
+            unroll<required + optional>([&](auto k) INLINED {
+                if (k < required || span.slots[k]) store(span.new_slots[k] + i, slots[k], n);
             });
         });
     }
 }
 
-template <int slot_count, class Formula>
+template <int required, class Formula>
 INLINE void update_span(const MixedSpan span, const Formula formula) {
     for_vectors_backwards(span.master, span.count, [&](Size i, auto n) INLINED {
         Vec<float> weight = load(span.master + i, n), momentum{};
-        if constexpr (slot_count > 0) momentum = load(span.momentum + i, n);
+        if constexpr (required > 0) momentum = load(span.momentum + i, n);
         const Vec<float> gradient =
             span.gradient ? load(span.gradient + i, n) : load_widened(span.half_gradient + i, n);
         formula(weight, gradient * span.scale, &momentum);
         store(span.master + i, weight, n);
         store_narrowed(span.weights + i, weight, n);
-        if constexpr (slot_count > 0) store(span.momentum + i, momentum, n);
+        if constexpr (required > 0) store(span.momentum + i, momentum, n);
     });
 }
 
