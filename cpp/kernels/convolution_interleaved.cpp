@@ -37,7 +37,7 @@ template <class T>
 void Interleaved<T>::to_y(const Convolution& c, const T* x, const T* weights, T* y,
                           const Finish<T>& finish) {
     constexpr Size lanes = width<T>;
-    const Patches patches(c.window, patch_pixels);
+    const Patches patches = compact_patches(c, c.window);
     const Size tasks = ceil_divide(c.batch, lanes) * c.groups * patches.count();
     const Size plane = c.window.outputs() * lanes;
     const Size cycles = c.y_size() * c.depth() / 2 / patches.count();
@@ -59,7 +59,7 @@ template <class T>
 void Interleaved<T>::to_x(const Convolution& c, const T* y, const T* weights, T* x,
                           const Finish<T>& finish) {
     constexpr Size lanes = width<T>;
-    const Patches patches(c.window, patch_pixels);
+    const Patches patches = compact_patches(c, c.window);
     const Size blocks = ceil_divide(c.batch, lanes) * c.groups, taps = c.window.taps();
     const Size x_plane = c.window.inputs() * lanes, y_plane = c.window.outputs() * lanes;
     const Size cycles = (c.filters / 2 + 2) * c.window.outputs() * taps;

@@ -85,7 +85,7 @@ template <class T>
 void convolve_by_rows(const Convolution& c, const T* x, const T* weights, T* y,
                       const Finish<T>& finish) {
     const Window window = in_vectors<T>(c.window);
-    const Patches patches(window, patch_pixels);
+    const Patches patches = compact_patches(c, window);
     const Size bands = ceil_divide(c.filters, tuning.window_rows);
     const Size cycles = c.filters * window.outputs() * c.depth() / 2 / patches.count();
     parallel_for(c.batch * c.groups * patches.count() * bands, cycles / bands + 1,

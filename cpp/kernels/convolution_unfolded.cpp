@@ -1,6 +1,7 @@
 // Convolutions of single samples, as matrix products with their unfolded windows (im2col).
 #include "kernels/convolution.hpp"
 #include "kernels/matmul.hpp"
+#include "kernels/shuffle.hpp"
 #include "kernels/sums.hpp"
 #include "runtime/interrupt.hpp"
 
@@ -112,6 +113,11 @@ void unfold(const T* x, T* columns, Size channels, const Window& window, const P
             store(columns + to, load(x + from, n), n);
         });
     }
+    if (stride == 2) {
+        return for_pieces<T>(channels, window, patch, [=](Size to, Size from, auto n) INLINED {
+            store(columns + to, load_alternate(x + from, 2 * n - 1).first, n);
+        });
+    }
     for_pieces<T>(channels, window, patch, [=](Size to, Size from, auto n) INLINED {
         for (Size i = 0; i < n; ++i) columns[to + i] = x[from + i * stride];
     });
@@ -123,6 +129,12 @@ void fold(const T* columns, T* x, Size channels, const Window& window, const Pat
     if (stride == 1) {
         return for_pieces<T>(channels, window, patch, [=](Size from, Size to, auto n) INLINED {
             store(x + to, load(x + to, n) + load(columns + from, n), n);
+        });
+    }
+    if (stride == 2) {
+        return for_pieces<T>(channels, window, patch, [=](Size from, Size to, auto n) INLINED {
+            const auto [even, odd] = load_alternate(x + to, 2 * n - 1);
+            store_alternate(x + to, even + load(columns + from, n), odd, 2 * n - 1);
         });
     }
     for_pieces<T>(channels, window, patch, [=](Size from, Size to, auto n) INLINED {

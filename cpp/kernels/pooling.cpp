@@ -1,6 +1,6 @@
 // Maximum and average pooling. Each is written once over a "pixel": a single number, or a vector
 // of interleaved samples.
-#include "kernels/simd.hpp"
+#include "kernels/shuffle.hpp"
 #include "kernels/window.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -92,13 +92,6 @@ struct Maximum {
     }
 };
 
-template <int first, class V>
-INLINE V every_other(V a, V b) {
-    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
-        return __builtin_shufflevector(a, b, (2 * i + first)...);
-    }(std::make_integer_sequence<int, width<Scalar<V>>>{});
-}
-
 // Halves a single image a vector of outputs at a time, by parting its even and odd columns.
 template <class T>
 void halve_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
@@ -108,26 +101,15 @@ void halve_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
             Maximum<T, Vec<T>, Vec<Int<T>>> maximum;
             unroll<2>([&](auto below) INLINED {
                 const Size offset = below * line;
-                const T* source = x + 2 * (row * line + i) + offset;
-                const Vec<T> first = load(source, std::min<Size>(2 * n, width<T>));
-                const Vec<T> second = load(source + width<T>, std::max<Size>(2 * n - width<T>, 0));
-                if constexpr (!below) maximum.best = every_other<0>(first, second);
-                if constexpr (below) maximum.consider(every_other<0>(first, second), offset);
-                maximum.consider(every_other<1>(first, second), offset + 1);
+                const auto [even, odd] = load_alternate(x + 2 * (row * line + i) + offset, 2 * n);
+                if constexpr (!below) maximum.best = even;
+                if constexpr (below) maximum.consider(even, offset);
+                maximum.consider(odd, offset + 1);
             });
             store(y + row * length + i, maximum.best, n);
             if (choice) store(choice + row * length + i, maximum.chosen, n);
         });
     }
-}
-
-// The first or second half of a[0], b[0], a[1], b[1], ...
-template <int half, class V>
-INLINE V in_turn(V a, V b) {
-    constexpr int lanes = width<Scalar<V>>;
-    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
-        return __builtin_shufflevector(a, b, (i % 2 * lanes + (half * lanes + i) / 2)...);
-    }(std::make_integer_sequence<int, lanes>{});
 }
 
 // The way back through halve_plane, for windows that tile the image.
@@ -142,10 +124,7 @@ void double_plane(const T* dy, const Int<T>* choice, T* dx, const Window& window
                 const Int<T> offset = Int<T>(below * line);
                 const Vec<T> even = chosen == offset ? gradient : Vec<T>{};
                 const Vec<T> odd = chosen == offset + 1 ? gradient : Vec<T>{};
-                T* target = dx + 2 * (row * line + i) + offset;
-                store(target, in_turn<0>(even, odd), std::min<Size>(2 * n, width<T>));
-                if (2 * n > width<T>)
-                    store(target + width<T>, in_turn<1>(even, odd), 2 * n - width<T>);
+                store_alternate(dx + 2 * (row * line + i) + offset, even, odd, 2 * n);
             });
         });
     }

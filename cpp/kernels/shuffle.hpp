@@ -52,6 +52,30 @@ INLINE Scalar<V> largest_lane(V vector) {
     return vector[0];
 }
 
+// The elements at even places and those at odd places, among `count`, at most two vectors' worth.
+template <class T>
+INLINE std::pair<Vec<T>, Vec<T>> load_alternate(const T* source, Size count) {
+    const Vec<T> a = count >= width<T> ? load(source) : load(source, count);
+    const Vec<T> b = count > width<T> ? load(source + width<T>, count - width<T>) : Vec<T>{};
+    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        return std::pair{__builtin_shufflevector(a, b, (2 * i)...),
+                         __builtin_shufflevector(a, b, (2 * i + 1)...)};
+    }(std::make_integer_sequence<int, width<T>>{});
+}
+
+template <class T>
+INLINE void store_alternate(T* target, Vec<T> even, Vec<T> odd, Size count) {
+    constexpr int lanes = width<T>;
+    [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        store(target, __builtin_shufflevector(even, odd, (i % 2 * lanes + i / 2)...),
+              std::min<Size>(count, lanes));
+        if (count <= lanes) return;
+        store(target + lanes,
+              __builtin_shufflevector(even, odd, (i % 2 * lanes + (lanes + i) / 2)...),
+              count - lanes);
+    }(std::make_integer_sequence<int, lanes>{});
+}
+
 // Bit i of the result says whether lane i is other than zero. NaN is.
 template <class V>
 INLINE unsigned nonzero_lanes(V x) {

@@ -6,6 +6,13 @@
 
 namespace grenade::GRENADE_ISA {
 
+// Patches of `window` whose stage stays in the L2 cache while every filter passes over it.
+inline Patches compact_patches(const Convolution& c, const Window& window) {
+    const Size inputs = c.channels * c.window.rows.stride * c.window.columns.stride;
+    const Size fitting = tuning.block_bytes / 2 / vector_bytes / inputs;
+    return {window, std::clamp<Size>(fitting, 24, patch_pixels)};
+}
+
 // The inputs under one patch, padding included, in a compact copy. There the vector for a pixel and
 // a tap is at pixels[pixel] + taps[tap], with no bounds to check, for any geometry.
 template <class T>
