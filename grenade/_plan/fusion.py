@@ -22,7 +22,7 @@ def fuse_activations(instructions: list[Instruction]) -> list[Instruction]:
     fused: list[Instruction] = []
     for step in instructions:
         last = fused[-1] if fused else step
-        result = _RESULT_OF.get(str(last.operation))
+        result = _RESULT_OF.get(last.operation) if isinstance(last.operation, str) else None
         if (
             step.operation == "activate"
             and result

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,13 @@ class CustomLayer(Layer):
     # Its attributes may be anything, and may change, so it equals only itself.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Layers are copied and saved by their __dict__, so slots are made to live there too.
+        for name, member in [*vars(cls).items()]:
+            if isinstance(member, MemberDescriptorType):
+                delattr(cls, name)
 
     # The arguments of these four are loosely typed so that an override may narrow them to, say,
     # `shape: tuple[int, ...]` or `x: NDArray[np.float32]`.

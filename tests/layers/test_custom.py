@@ -1,3 +1,6 @@
+import pickle
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 
@@ -122,6 +125,25 @@ def test_it_cannot_harm_the_callers_arrays_or_the_weights():
     before = bits(x)
     assert_close(g.Network(3, with_methods(forward=forward))(x), 2 * x)
     assert bits(x) == before
+
+
+@dataclass(frozen=True, slots=True)
+class Times(g.CustomLayer):
+    factor: float = 2.0
+
+    def output_shape(self, shape):
+        return shape
+
+    def forward(self, parameters, x, context):
+        return None, x * self.factor
+
+
+def test_it_may_keep_its_settings_in_slots(tmp_path):
+    network = g.Network(2, Times(3.0), g.FullyConnected(2, 2))
+    g.save(network, tmp_path / "net")
+    for copy in pickle.loads(pickle.dumps(network)), g.load(tmp_path / "net", layers=[Times]):
+        assert copy[0].factor == 3.0
+        assert bits(copy([1.0, 2.0])) == bits(network[1:]([3.0, 6.0]))
 
 
 def test_it_may_run_another_network():
