@@ -50,8 +50,13 @@ class StepLock:
 
     def __enter__(self) -> None: ...
     def __exit__(self, *error: object) -> None: ...
-    def guard(self) -> Callable[..., Any]:
-        """`guard(f, *arguments)` makes that call under the lock, or raises if one is under way."""
+    @property
+    def is_stepping(self) -> bool: ...
+    def guard(self, waits: bool) -> Callable[..., Any]:
+        """`guard(f, *arguments)` makes that call under the lock, or raises if one is under way.
+
+        Unless it `waits`, it returns None if the lock is not free.
+        """
 
 def shortcut(
     plan: Plan,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 from jaxtyping import Float
 from numpy.typing import ArrayLike
@@ -24,7 +24,6 @@ from grenade._training.fitting import run_epochs
 from grenade._training.history import History
 from grenade._training.scoring import Tally
 from grenade._training.sources import training_source, validation_source
-from grenade._training.stepper import Stepper
 from grenade._types import Floats
 
 
@@ -55,7 +54,7 @@ class Trainer:
         if clip_norm is not None:
             require_positive(self, clip_norm=clip_norm)
         self._lock = native.StepLock()  # held while the weights are read or written
-        self._alone = self._lock.guard()
+        self._at_once, self._in_turn = self._lock.guard(waits=False), self._lock.guard(waits=True)
         self._optimizer, self._loss, self._clip_norm = optimizer, loss, clip_norm
         self._team = team_for(communicator)
         with self._team.together():
@@ -79,13 +78,12 @@ class Trainer:
         with self._team.together():
             stepper = stepper_for(self._team, network._ready, *settings)
             network_seed = self._team.gather("a network's seed", network._seed)[0]
-        with self._lock:  # which waits for another thread's step
-            self._alone(self._adopt, network, network_seed, stepper)
-
-    def _adopt(self, network: Network, network_seed: int, stepper: Stepper) -> None:
-        self._description = network._altered(_weights=None, _bound={})
-        self._network_seed, self._stepper = network_seed, stepper
-        self._loaded_state: Tensors | None = None
+        with self._lock:
+            if self._lock.is_stepping:
+                raise RuntimeError("the network cannot be replaced in the middle of a step")
+            self._description = network._altered(_weights=None, _bound={})
+            self._network_seed, self._stepper = network_seed, stepper
+            self._loaded_state: Tensors | None = None
 
     @property
     def optimizer(self) -> Optimizer:
@@ -122,10 +120,14 @@ class Trainer:
         """
         loss: float | None = None
         if sample_weight is None and lengths is None and state is None:
-            loss = self._alone(self._stepper.repeat, x, y)
+            loss = self._at_once(self._stepper.repeat, x, y)
         if loss is None:
-            loss = self._alone(self._stepper.step, x, y, sample_weight, lengths, state)
+            loss = self._in_turn(self._step, x, y, sample_weight, lengths, state)
         return loss
+
+    def _step(self, *batch: Any) -> float:
+        """Finds the stepper only under the lock, as it may have been replaced during the wait."""
+        return self._stepper.step(*batch)
 
     @checked
     def fit(

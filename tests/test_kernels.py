@@ -107,6 +107,13 @@ def test_fast_products_are_within_bfloat16s_rounding(isa):
     assert_close(kernels.matmul(a, b, precision="fast"), a @ b, 1e-2)
 
 
+@pytest.mark.parametrize("depth", [401, 402, 403, 404])
+def test_one_row_times_an_infinity_is_infinite(isa, depth):
+    b = np.ones((depth, 300), "f4")
+    b[-1, 0] = np.inf
+    assert kernels.matmul(np.ones((1, depth), "f4"), b)[0, :2].tolist() == [np.inf, depth]
+
+
 def test_matmul_copies_no_transposed_view():
     a = np.ones((500, 400), np.float32)
     tracemalloc.start()

@@ -68,6 +68,16 @@ def test_a_zero_does_not_hide_what_is_not_finite(isa, stray, sparse):
     np.testing.assert_array_equal(kernels.matmul(a, b), expected)
 
 
+def test_the_sign_of_a_zero_does_not_depend_on_the_threads(isa, threads):
+    a, b = np.zeros((256, 64), "f4"), np.ones((64, 1024), "f4")
+    a[:, 0], b[0], b[5, 0] = 1e-30, -1e-30, np.inf
+    results = []
+    for count in (1, 2, 3, 8):
+        threads(count)
+        results.append(kernels.matmul(a, b)[:, 1:].tobytes())
+    assert results[1:] == results[:-1]
+
+
 @pytest.mark.parametrize("batch", [40, 700])
 def test_relus_and_sparse_inputs_train_alike_on_any_threads(isa, batch, threads):
     layers = g.FullyConnected(130, 300), g.Relu(), g.FullyConnected(300, 140), g.Relu()

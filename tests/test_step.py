@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -98,7 +98,7 @@ def test_a_schedule_cannot_change_the_weights_during_a_step():
 
     def interfere(step):
         for change in (lambda: trainer.step(x, x), lambda: setattr(trainer, "network", net)):
-            with pytest.raises(RuntimeError, match="middle of a step") as caught:
+            with pytest.raises(RuntimeError, match=r"overlap|middle of a step") as caught:
                 change()
             refusals.append(caught)
         return 1e-4
@@ -125,6 +125,24 @@ def test_a_loop_of_steps_lets_another_thread_take_snapshots():
         replay.step(x, x)
         wanted.discard(bits(replay.network.parameters)[0])
     assert not wanted, "a snapshot is not of a whole step"
+
+
+def test_replacing_the_network_from_another_thread_refuses_and_loses_no_step():
+    net, x = g.Network(2, FC(2, 2), seed=0), np.ones((3, 2), "f4")
+    trainer = g.Trainer(net, g.SGD(0.1), g.MeanSquaredError())
+    trainer.step(x, x)
+    with ThreadPoolExecutor(1) as pool:
+        with trainer._lock:
+            queued = pool.submit(trainer.step, x, x)
+            wait([queued], timeout=0.1)
+            trainer.network = net
+        queued.result()
+        assert trainer.steps == 1
+
+        replacements = pool.submit(lambda: [setattr(trainer, "network", net) for _ in range(200)])
+        while not replacements.done():
+            trainer.step(x, x)
+        replacements.result()
 
 
 def test_overlapping_steps_raise():

@@ -64,6 +64,13 @@ struct Winograd {
     static void to_weights(const Convolution&, const T* x, const T* y, T* weights);
 };
 
+// What ByRows, with `lanes` of 1, shares with Interleaved.
+template <class T>
+void convolve_staged(const Convolution&, Size lanes, const T* x, const T* weights, T* y,
+                     const Finish<T>&);
+template <class T>
+void correlate_staged(const Convolution&, Size lanes, const T* x, const T* y, T* weights);
+
 // columns[channel][tap][pixel of the patch] = what that tap reads.
 template <class T>
 void unfold(const T* x, T* columns, Size channels, const Window& window, const Patch& patch);

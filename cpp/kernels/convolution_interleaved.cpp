@@ -1,10 +1,10 @@
-// Direct convolutions of interleaved samples. One vector is one pixel of several samples, so a
-// weight is broadcast and nothing is unfolded. A "block" is one group of one block of samples.
+// Convolutions of interleaved samples. The way back to x adds each output to the inputs under it,
+// which suits any stride. A "block" is one group of one block of samples.
 #include "kernels/convolution.hpp"
 #include "kernels/stage.hpp"
-#include "kernels/sums.hpp"
 #include "kernels/tile.hpp"
 #include "runtime/interrupt.hpp"
+#include "runtime/pool.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
@@ -36,23 +36,7 @@ template <class T, int taps, int pixels>
 template <class T>
 void Interleaved<T>::to_y(const Convolution& c, const T* x, const T* weights, T* y,
                           const Finish<T>& finish) {
-    constexpr Size lanes = width<T>;
-    const Patches patches = compact_patches(c, c.window);
-    const Size tasks = ceil_divide(c.batch, lanes) * c.groups * patches.count();
-    const Size plane = c.window.outputs() * lanes;
-    const Size cycles = c.y_size() * c.depth() / 2 / patches.count();
-    parallel_for(tasks, cycles, [&](Size begin, Size end) {
-        const Stage<T> stage(c.window, patches, c.channels);
-        for (Size task = begin; task < end; ++task) {
-            const Size block = task / patches.count(), group_start = block % c.groups * c.filters;
-            const Patch patch = patches[task % patches.count()];
-            stage.read(x + block * c.x_size() * lanes, c.channels, patch);
-            T* target = y + block * c.filters * plane + patch.first_pixel * lanes;
-            stage.convolve(patch.pixels(), weights + group_start * c.depth(), c.filters, c.depth(),
-                           finish.from(group_start), target, plane);
-            poll_interrupt(cycles);
-        }
-    });
+    convolve_staged(c, width<T>, x, weights, y, finish);
 }
 
 template <class T>
@@ -64,7 +48,7 @@ void Interleaved<T>::to_x(const Convolution& c, const T* y, const T* weights, T*
     const Size x_plane = c.window.inputs() * lanes, y_plane = c.window.outputs() * lanes;
     const Size cycles = (c.filters / 2 + 2) * c.window.outputs() * taps;
     parallel_for(blocks * c.channels, cycles, [&](Size begin, Size end) {
-        const Stage<T> stage(c.window, patches, c.channels);
+        const Stage<T> stage(c.window, patches, c.channels, lanes);
         const Workspace<T> compact(c.filters * tuning.window_columns * lanes);
         for_runs(begin, end, c.channels, [&](Size block, Range channels) {
             const Size group = block % c.groups;
@@ -103,32 +87,7 @@ void Interleaved<T>::to_x(const Convolution& c, const T* y, const T* weights, T*
 
 template <class T>
 void Interleaved<T>::to_weights(const Convolution& c, const T* x, const T* y, T* weights) {
-    constexpr Size lanes = width<T>;
-    const Patches patches(c.window, patch_pixels);
-    const Size items = ceil_divide(c.batch, lanes) * patches.count(), taps = c.window.taps();
-    const Size x_plane = c.window.inputs() * lanes, y_plane = c.window.outputs() * lanes;
-    const PartialSums<T> sums(weights, c.groups * c.weights_size(), items);
-    const Size cycles = c.y_size() * taps / 2 / patches.count();  // of a channel under a patch
-    const Size tasks = sums.chunks() * c.groups * c.channels;
-    parallel_for(tasks, cycles * items / sums.chunks(), [&](Size begin, Size end) {
-        const Stage<T> stage(c.window, patches, c.channels);
-        for_runs(begin, end, c.channels, [&](Size task, Range channels) {
-            const Size chunk = task / c.groups, group = task % c.groups;
-            const Size count = channels.size() * taps;
-            T* sum = sums[chunk] + group * c.weights_size() + channels.begin * taps;
-            for (Size f = 0; f < c.filters; ++f) fill(sum + f * c.depth(), count);
-            for (Size item = sums.first_item(chunk); item < sums.first_item(chunk + 1); ++item) {
-                const Size block = item / patches.count() * c.groups + group;
-                const Patch patch = patches[item % patches.count()];
-                stage.read(x + (block * c.channels + channels.begin) * x_plane, channels.size(),
-                           patch);
-                const T* source = y + block * c.filters * y_plane + patch.first_pixel * lanes;
-                stage.correlate(patch.pixels(), source, y_plane, c.filters, count, sum, c.depth());
-                poll_interrupt(cycles * channels.size());
-            }
-        });
-    });
-    sums.finish();
+    correlate_staged(c, width<T>, x, y, weights);
 }
 
 template struct Interleaved<float>;

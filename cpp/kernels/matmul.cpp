@@ -2,7 +2,6 @@
 #include "kernels/matmul.hpp"
 
 #include "kernels/bfloat16.hpp"
-#include "kernels/shuffle.hpp"
 #include "kernels/sums.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -43,6 +42,12 @@ void matmul(const T* a, const T* b, const T* bias, T* c, Size rows, Size columns
                  .start = bias,
                  .activation = activation,
                  .fast = fast != 0});
+}
+
+// A weight gradient whose rows would not half fill a vector.
+template <class T>
+bool is_too_narrow(const Product<T>& p) {
+    return p.a.column_stride != 1 && !p.start && 2 * p.columns <= width<T> && p.rows > width<T>;
 }
 
 // One row, times whole long rows of a b that the L1 cache cannot hold.
@@ -164,24 +169,14 @@ template <class T>
                  });
 }
 
-// cᵀ = bᵀ aᵀ, for a result too narrow to fill a vector.
-template <class T>
-[[gnu::noinline]] void multiply_transposed(const Product<T>& p) {
-    const Workspace<T> turned(p.columns * p.rows);
-    multiply(p.transposed(turned));
-    transpose<T>(turned, p.rows, p.c, p.c_stride, p.columns, p.rows, p.columns);
-    activate_result(p);
-}
-
 }  // namespace
 
 template <class T>
 void multiply(const Product<T>& p) {
     if (p.rows == 0 || p.columns == 0) return;
-    if (p.a.column_stride != 1 && !p.start && 2 * p.columns <= width<T> && p.rows > width<T>) {
-        return multiply_transposed(p);
-    }
-    if (is_streamed(p)) {
+    if (is_too_narrow(p)) {
+        through_transpose(p, multiply<T>);
+    } else if (is_streamed(p)) {
         multiply_streamed(p, false);
     } else if (p.fast || cycles_of(p) >= 2 * least_cycles_per_thread) {
         return multiply_large(p);

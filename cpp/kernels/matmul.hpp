@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/activation.hpp"
-#include "kernels/simd.hpp"
+#include "kernels/shuffle.hpp"
 #include "runtime/interrupt.hpp"
 #include "runtime/memory.hpp"
 
@@ -49,7 +49,13 @@ struct Product {
     }
     // cᵀ = bᵀ aᵀ, into `target`.
     Product transposed(T* target) const {
-        return {b.transposed(), a.transposed(), target, rows, columns, rows, depth};
+        return {.a = b.transposed(),
+                .b = a.transposed(),
+                .c = target,
+                .c_stride = rows,
+                .rows = columns,
+                .columns = rows,
+                .depth = depth};
     }
     Size cycles() const { return rows * ceil_divide(columns, width<T>) * depth / 2; }
 };
@@ -57,7 +63,7 @@ struct Product {
 template <class T>
 void multiply(const Product<T>& product);
 
-// The same, without the activation, for one row and a large b with no gaps between its lines.
+// One row times a large b with no gaps between its lines, on all threads, without the activation.
 // `backwards` says at which end of its part of b each thread starts.
 template <class T>
 void multiply_streamed(const Product<T>& product, bool backwards);
@@ -106,6 +112,14 @@ void multiply_sparsely(const Product<T>& product, Sparse operand);
 // The operand, if any, whose zeros are worth skipping, to judge by a sample of its elements.
 template <class T>
 Sparse sparse_operand(const Product<T>& product);
+
+// Makes c by way of its transpose, which method(cᵀ = bᵀ aᵀ) computes.
+template <class T, class Method>
+void through_transpose(const Product<T>& p, const Method& method) {
+    const Workspace<T> turned(p.columns * p.rows);
+    method(p.transposed(turned));
+    transpose<T>(turned, p.rows, p.c, p.c_stride, p.columns, p.rows, p.columns);
+}
 
 // Copies a block of `source` to rows of `stride` elements, with zeros up to a whole vector.
 template <class T>

@@ -96,6 +96,7 @@ template <class T, int vectors>
         }
         T* c = p.c + row * p.c_stride;
         tile.each([&](Vec<T>& sum, int, int v) INLINED {
+            sum += 0;  // or the sign of a zero would tell whether anything had been skipped
             v < vectors - 1 ? store(c + v * width<T>, sum) : store(c + last, sum, in_last);
         });
     }
@@ -183,10 +184,7 @@ Sparse sparse_operand(const Product<T>& p) {
 
 template <class T>
 void multiply_sparsely(const Product<T>& p, Sparse operand) {
-    if (operand == Sparse::a) return skip_zeros_of_a(p);
-    const Workspace<T> turned(p.columns * p.rows);
-    skip_zeros_of_a(p.transposed(turned));
-    transpose<T>(turned, p.rows, p.c, p.c_stride, p.columns, p.rows, p.columns);
+    operand == Sparse::a ? skip_zeros_of_a(p) : through_transpose(p, skip_zeros_of_a<T>);
 }
 
 template Sparse sparse_operand(const Product<float>&);

@@ -56,15 +56,17 @@ void dot_columns(const Product<T> p, Range columns, bool backwards) {
 template <class T>
 void add_rows(const Product<T> p, Range rows, bool backwards, T* sums) {
     const auto add = [&](Size first, const T* const* lines, auto fetch) INLINED {
+        const Size count = std::min<Size>(band, rows.end - first);
         Vec<T> factors[band];
         unroll<band>([&](auto j) INLINED {
-            factors[j] = splat(first + j < rows.end ? p.a.data[first + j] : 0);
+            factors[j] = splat(p.a.data[first + std::min<Size>(j, count - 1)]);
         });
         for_vectors<T>(p.columns, [&](Size i, auto n) INLINED {
             fetch(i);
             Vec<T> sum = load(sums + i, n);
-            unroll<band>([&](auto j)
-                             INLINED { sum = fma(factors[j], load(lines[j] + i, n), sum); });
+            unroll<band>([&](auto j) INLINED {
+                if (j < count) sum = fma(factors[j], load(lines[j] + i, n), sum);
+            });
             store(sums + i, sum, n);
         });
     };
@@ -82,6 +84,7 @@ void multiply_streamed(const Product<T>& p, bool backwards) {
             p.columns, block, cycles * block / p.columns,
             [&](Size begin, Size end) { dot_columns(p, {begin, end}, backwards); });
     }
+    // Each chunk's sums must be cleared and then fetched from its core, so a small b has few.
     const Size most_chunks = cycles < 2 * least_cycles_per_thread ? 1 : cycles < 200'000 ? 2 : 8;
     const PartialSums<T> sums(p.c, p.columns, p.depth, most_chunks);
     parallel_for(sums.chunks(), cycles / sums.chunks(), [&](Size begin, Size end) {

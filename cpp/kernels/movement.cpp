@@ -18,15 +18,15 @@ void transpose(const T* source, Size source_stride, T* target, Size target_strid
         for (Size j = 0; padded_rows > rows && j < columns; ++j) {
             fill(target + j * target_stride, padded_rows);
         }
-        // The longer side is the inner loop.
-        const Size from = rows > columns ? source_stride : 1,
-                   to = rows > columns ? 1 : target_stride;
-        for (Size line = 0; line < std::min(rows, columns); ++line) {
-            const T* next = source + line * (rows > columns ? 1 : source_stride);
-            T* place = target + line * (rows > columns ? target_stride : 1);
+        const auto copy_line = [](const T* from, Size from_step, T* to, Size to_step, Size count) {
 #pragma GCC unroll 4
-            for (Size i = std::max(rows, columns); i > 0; --i, next += from, place += to)
-                *place = *next;
+            for (; count > 0; --count, from += from_step, to += to_step) *to = *from;
+        };
+        for (Size j = 0; rows > columns && j < columns; ++j) {
+            copy_line(source + j, source_stride, target + j * target_stride, 1, rows);
+        }
+        for (Size i = 0; rows <= columns && i < rows; ++i) {
+            copy_line(source + i * source_stride, 1, target + i, target_stride, columns);
         }
         return;
     }

@@ -6,11 +6,19 @@
 
 namespace grenade::GRENADE_ISA {
 
+// The window of single samples, with its outputs counted in vectors of neighbours in a row.
+template <class T>
+Window in_vectors(Window window) {
+    window.columns.outputs = ceil_divide(window.columns.outputs, width<T>);
+    window.columns.stride = width<T>;
+    return window;
+}
+
 // Patches of `window` whose stage stays in the L2 cache while every filter passes over it.
 inline Patches compact_patches(const Convolution& c, const Window& window) {
-    const Size inputs = c.channels * c.window.rows.stride * c.window.columns.stride;
-    const Size fitting = tuning.block_bytes / 2 / vector_bytes / inputs;
-    return {window, std::clamp<Size>(fitting, 24, patch_pixels)};
+    const Size inputs = tuning.block_bytes / 2 / vector_bytes / c.channels;
+    const Size fitting = inputs / c.window.rows.stride / c.window.columns.stride;
+    return {window, std::clamp(fitting, least_patch_pixels, patch_pixels)};
 }
 
 // The inputs under one patch, padding included, in a compact copy. There the vector for a pixel and
@@ -19,7 +27,7 @@ template <class T>
 class Stage {
   public:
     // An input is `lanes` interleaved samples. If it is one number, a "pixel" is a vector of them.
-    Stage(const Window& window, const Patches& patches, Size channels, Size lanes = width<T>);
+    Stage(const Window& window, const Patches& patches, Size channels, Size lanes);
 
     const Size* taps() const { return taps_; }
     T* const* pixels() const { return pixels_; }
@@ -64,7 +72,9 @@ class Stage {
         // Whole rows with no padding are as good as one line.
         if (left == 0 && length == columns.inputs && length * lanes_ == line_ && top >= 0 &&
             top + height <= rows.inputs) {
-            real.end = length *= std::exchange(height, 1);
+            length *= height;
+            height = 1;
+            real = {0, length};
         }
         for (Size channel = 0; channel < channels; ++channel) {
             for (Size row = top; row < top + height; ++row) {

@@ -1,4 +1,4 @@
-// Every number that is tuned to a processor, in one table.
+// The sizes of tiles and blocks, which are tuned to each processor, in one table.
 #pragma once
 
 #include "runtime/common.hpp"
@@ -30,6 +30,9 @@ constexpr Tuning tuning =
 // clang-format on
 
 // A convolution works on this many output pixels at a time, so that their inputs stay in cache.
-constexpr Size patch_pixels = 4096 / vector_bytes;
+constexpr Size patch_pixels = 4096 / vector_bytes, least_patch_pixels = 24;
+
+// Unfolding a vector of inputs takes as long as this many filters spend on it.
+constexpr Size filters_per_unfolding = 6;
 
 }  // namespace grenade::GRENADE_ISA

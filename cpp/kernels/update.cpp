@@ -85,16 +85,20 @@ void update_rows(Optimizer optimizer, const Size* touched, const T* sums, Update
     parallel_for(rows, cycles_for<T>(size), [&](Size begin, Size end) {
         constexpr Size chunk = 1024;
         alignas(cache_line) static constexpr T zeros[chunk] = {};
-        for (const Size* next = std::lower_bound(first, last, end); end > begin; --next) {
-            const Size untouched = next > first ? std::max(next[-1] + 1, begin) : begin;
-            for (Size stop = end * size; stop > untouched * size; stop -= chunk) {
-                const Size count = std::min(chunk, stop - untouched * size);
+        const auto untouched = [&](Size from, Size to) {
+            for (Size stop = to * size; stop > from * size; stop -= chunk) {
+                const Size count = std::min(chunk, stop - from * size);
                 apply(zeros, stop - count, count);
             }
-            if (untouched == begin) break;
-            end = untouched - 1;
-            apply(sums + (next - 1 - first) * size, end * size, size);
+        };
+        // Last to first, as each span goes.
+        const Size* const own = std::lower_bound(first, last, begin);
+        for (const Size* row = std::lower_bound(own, last, end); row != own; end = *row) {
+            --row;
+            untouched(*row + 1, end);
+            apply(sums + (row - first) * size, *row * size, size);
         }
+        untouched(begin, end);
     });
 }
 

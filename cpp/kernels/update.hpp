@@ -79,6 +79,8 @@ void apply_mixed_sgd(const Settings& settings, const MixedSpan& span);
 template <class T, class Body>
 INLINE void for_vectors_backwards(const T* array, Size count, const Body& body) {
     const Size over = reinterpret_cast<std::uintptr_t>(array + count) / sizeof(T) % width<T>;
+    // The first round takes what is over and all the whole vectors, and the second what is left.
+    // Written out, it would hold a third copy of every rule.
     for (Size part = std::min(over, count); count > 0; part = count) {
         if (part > 0) body(count -= part, part);
         while (count >= width<T>) body(count -= width<T>, Whole<T>{});

@@ -97,7 +97,8 @@ PYBIND11_MODULE(_native, module) {
         .def(py::init<>())
         .def("__enter__", &StepLock::acquire)
         .def("__exit__", [](StepLock& lock, const py::args&) { lock.release(); })
-        .def("guard", make_guard);
+        .def_property_readonly("is_stepping", &StepLock::is_stepping)
+        .def("guard", make_guard, py::arg("waits"));
 
     module.def("shortcut", make_shortcut);
     module.def("instruction_sets", instruction_sets, py::return_value_policy::reference);

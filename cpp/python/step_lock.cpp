@@ -5,11 +5,19 @@
 
 namespace grenade {
 
-void StepLock::acquire() {
+bool StepLock::try_acquire() {
     const std::thread::id self = std::this_thread::get_id();
-    if (owner_ != self && (waiting_ > 0 || !mutex_.try_lock())) wait_in_line();
+    if (owner_ != self && (waiting_ > 0 || !mutex_.try_lock())) return false;
     owner_ = self;
     ++depth_;
+    return true;
+}
+
+void StepLock::acquire() {
+    if (try_acquire()) return;
+    wait_in_line();
+    owner_ = std::this_thread::get_id();
+    depth_ = 1;
 }
 
 // The first in line holds the door, so a loop of steps cannot take the lock back ahead of it.
@@ -35,15 +43,15 @@ void StepLock::release() {
 }
 
 // It holds no reference of its own during the call, which an exiting interpreter may unwind.
-PyObject* StepLock::call_alone(PyObject* const* arguments, Py_ssize_t count) {
+PyObject* StepLock::call_alone(PyObject* const* arguments, Py_ssize_t count, bool waits) {
     if (count == 0) return PyErr_Format(PyExc_TypeError, "expected a function");
     if (stepping_) {
         return PyErr_Format(PyExc_RuntimeError,
-                            "this Trainer is in the middle of a step, which nothing that changes "
-                            "its weights can overlap");
+                            "this Trainer is already taking a step; steps cannot overlap");
     }
+    if (!waits && !try_acquire()) Py_RETURN_NONE;
     try {
-        acquire();
+        if (waits) acquire();
     } catch (py::error_already_set& error) {
         error.restore();
         return nullptr;
@@ -55,9 +63,9 @@ PyObject* StepLock::call_alone(PyObject* const* arguments, Py_ssize_t count) {
     return result;
 }
 
-py::object make_guard(std::shared_ptr<StepLock> lock) {
-    return fast_function([lock](PyObject* const* arguments, Py_ssize_t count) {
-        return lock->call_alone(arguments, count);
+py::object make_guard(std::shared_ptr<StepLock> lock, bool waits) {
+    return fast_function([lock, waits](PyObject* const* arguments, Py_ssize_t count) {
+        return lock->call_alone(arguments, count, waits);
     });
 }
 

@@ -16,9 +16,11 @@ class StepLock {
     void release();
 
     // Calls arguments[0] on the other arguments, under the lock; or raises, if a call is under way.
-    PyObject* call_alone(PyObject* const* arguments, Py_ssize_t count);
+    PyObject* call_alone(PyObject* const* arguments, Py_ssize_t count, bool waits);
+    bool is_stepping() const { return stepping_; }
 
   private:
+    bool try_acquire();
     void wait_in_line();
 
     std::timed_mutex mutex_, door_;
@@ -28,6 +30,6 @@ class StepLock {
     bool stepping_ = false;
 };
 
-pybind11::object make_guard(std::shared_ptr<StepLock> lock);
+pybind11::object make_guard(std::shared_ptr<StepLock> lock, bool waits);
 
 }  // namespace grenade

@@ -10,7 +10,7 @@ from grenade._runtime import native
 _MOST_SHORTCUTS = 64
 
 Shortcut = Callable[..., Any]
-"""Takes the inputs, and returns the outputs as a tuple; or None, if it cannot take these inputs."""
+"""Takes the inputs, and returns the outputs or a step's loss; or None, if it cannot take them."""
 
 
 def never(*inputs: object) -> None:

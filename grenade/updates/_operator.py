@@ -48,15 +48,15 @@ class Operator(NamedTuple):
         kernels, form = _runtime.kernels, (self.rule, len(self.states), self.mixed)
         if kernels.update(*form, arrays, settings, rescale_grad, step):
             return
-        used = self._plain(arrays)
+        used, copied = self._plain(arrays)
         if not kernels.update(*form, used, settings, rescale_grad, step):
             raise RuntimeError("the arrays changed while they were being checked")
-        for index, (given, copy) in enumerate(zip(arrays, used, strict=True)):
-            if index % len(self.arrays) != _GRADIENT and not np.may_share_memory(given, copy):
-                np.copyto(given, copy)
+        for index in copied:
+            if index % len(self.arrays) != _GRADIENT:
+                np.copyto(arrays[index], used[index])
 
-    def _plain(self, arrays: Sequence[Any]) -> list[_Array]:
-        """The arrays, or copies that the engine can take. If any is unfit, it says why."""
+    def _plain(self, arrays: Sequence[Any]) -> tuple[list[_Array], list[int]]:
+        """Arrays that the engine can take, and which are copies. If any is unfit, it says why."""
         size, given = len(self.arrays), [*arrays]
         dtype = FLOAT32 if self.mixed else _weight_type(given[0])
         half = _FLOAT16 if self.mixed else dtype
@@ -77,7 +77,7 @@ class Operator(NamedTuple):
             if usable is not array:
                 copied.append(index)
         self._require_apart(given, addresses, copied, size)
-        return used
+        return used, copied
 
     def _name(self, index: int, count: int) -> str:
         group, place = divmod(index, len(self.arrays))
