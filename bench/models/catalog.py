@@ -88,6 +88,7 @@ SHAPES = (
     Workload("mlp-deep", (33,), _mlp(*[33] * 12, 5, activation=TANH), 17),
     Workload("mlp-tall", (13,), _mlp(13, 50, 50, 1), 4099, "adam", "mse"),
     Workload("mlp-many-classes", (96,), _mlp(96, 200, 5003), 50),
+    Workload("mlp-no-zeros", (700,), _mlp(700, 1100, 900, 30, activation=TANH), 300),
     Workload("mlp-batchnorm", (100,), (
         Dense(100, 300), Norm("batch", 300), RELU, Dense(300, 150), Norm("batch", 150), RELU,
         Dense(150, 10),
@@ -113,6 +114,9 @@ SHAPES = (
         _padded(3, 32), RELU, _padded(32, 32, groups=32), RELU, Conv(32, 64, 1), RELU,
         _padded(64, 64, stride=2, groups=64), RELU, Conv(64, 96, 1), RELU, AVERAGE, Dense(96, 10),
     ), 24),
+    Workload("conv-pointwise", (128, 14, 14), (
+        Conv(128, 256, 1), RELU, Conv(256, 128, 1), RELU, AVERAGE, Dense(128, 10),
+    ), 16),
     Workload("conv-many-channels", (192, 7, 7), (
         _padded(192, 256), RELU, _padded(256, 256, groups=4), RELU, AVERAGE, Dense(256, 10),
     ), 8),
@@ -127,6 +131,9 @@ SHAPES = (
     Workload("conv1d", (187, 9), (
         Conv1D(9, 48, 7), RELU, Conv1D(48, 48, 5, stride=2), RELU, *_head(89 * 48, 6),
     ), 30),
+    Workload("conv1d-wide", (60, 128), (
+        Conv1D(128, 200, 3), RELU, Conv1D(200, 200, 3), RELU, Dense(200, 9),
+    ), 24, "adam"),
     Workload("gru", (35, 50), (Recurrent("GRU", 50, 150), Dense(150, 50)), 20, "adam"),
     Workload("gru-1", (200, 3), (Recurrent("GRU", 3, 48), LAST, Dense(48, 1)), 1, loss="mse"),
     Workload("lstm-odd", (23, 17), (

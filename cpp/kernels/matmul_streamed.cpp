@@ -56,18 +56,16 @@ void dot_columns(const Product<T> p, Range columns, bool backwards) {
 template <class T>
 void add_rows(const Product<T> p, Range rows, bool backwards, T* sums) {
     const auto add = [&](Size first, const T* const* lines, auto fetch) INLINED {
-        const Size count = std::min<Size>(band, rows.end - first);
-        Vec<T> factors[band];
-        unroll<band>([&](auto j) INLINED {
-            factors[j] = splat(p.a.data[first + std::min<Size>(j, count - 1)]);
-        });
-        for_vectors<T>(p.columns, [&](Size i, auto n) INLINED {
-            fetch(i);
-            Vec<T> sum = load(sums + i, n);
-            unroll<band>([&](auto j) INLINED {
-                if (j < count) sum = fma(factors[j], load(lines[j] + i, n), sum);
+        with_constant<band>(rows.end - first, [&](auto count) INLINED {
+            Vec<T> factors[count];
+            unroll<count>([&](auto j) INLINED { factors[j] = splat(p.a.data[first + j]); });
+            for_vectors<T>(p.columns, [&](Size i, auto n) INLINED {
+                fetch(i);
+                Vec<T> sum = load(sums + i, n);
+                unroll<decltype(count)::value>(
+                    [&](auto j) INLINED { sum = fma(factors[j], load(lines[j] + i, n), sum); });
+                store(sums + i, sum, n);
             });
-            store(sums + i, sum, n);
         });
     };
     for_bands(p.b.data, p.b.row_stride, rows, backwards, add);

@@ -23,7 +23,7 @@ $(OUT)/pool: tests/native/pool.cpp $(filter-out %/instruction_set.cpp,$(RUNTIME)
 
 neon: $(OUT)/neon/kernels
 	qemu-aarch64 $<
-	@for kernel in matmul_panels matmul_dots convolution_interleaved activation update_rules; do \
+	@for kernel in matmul_panels matmul_dots matmul_sparse stage activation update_rules; do \
 	    $(ARM)objdump -d $(OUT)/neon/baseline/$$kernel.o | awk -v kernel=$$kernel ' \
 	        /fml[as]\tv[0-9]+\.(4s|2d)/ { vector++ } /\tfm(add|sub)\t/ { scalar++ } \
 	        END { printf "%s: %d vector and %d scalar multiply-adds\n", kernel, vector, scalar; \
