@@ -29,7 +29,7 @@ def test_lists_suites_and_their_cases(capsys):
     assert main(["--list"]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list(SUITES)
     assert main(["updates", "--list"]) == 0
-    assert len(capsys.readouterr().out.splitlines()) == 15 * 3
+    assert len(capsys.readouterr().out.splitlines()) == 15 * 4
 
 
 def test_cases_are_chosen_by_name_group_or_glob():
