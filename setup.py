@@ -12,9 +12,12 @@ import platform
 import shlex
 import subprocess
 import sysconfig
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pybind11
 from setuptools import Extension, setup
@@ -24,6 +27,20 @@ COMPILER = shlex.split(os.environ.get("CXX", "c++"))
 AVX2 = ["-mavx2", "-mfma", "-mf16c"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 EMULATE_AVX512 = bool(os.environ.get("GRENADE_EMULATE_AVX512"))
+
+IS_ON_X86 = platform.machine().lower() in {"x86_64", "amd64"}
+
+# Reading these takes a third of the build, so GCC is given them precompiled.
+HEAVY_HEADERS = {
+    "python": ["pybind11/numpy.h"],
+    "kernels": ["algorithm", "array", "cmath", "string_view", *["immintrin.h"] * IS_ON_X86],
+}
+
+
+@cache
+def is_clang() -> bool:
+    version = subprocess.run([*COMPILER, "--version"], capture_output=True, text=True).stdout
+    return "clang" in version
 
 
 def sanitizer_flags() -> list[str]:
@@ -58,12 +75,11 @@ def kernel_flags() -> list[str]:
 def instruction_sets() -> list[tuple[str, int, list[str]]]:
     """Name, vector bytes and flags. The narrowest comes first: where two builds hold the same
     standard-library function, the linker keeps the first, which every processor can then run."""
-    if platform.machine().lower() in {"x86_64", "amd64"}:
+    if IS_ON_X86:
         widest = AVX2 if EMULATE_AVX512 else AVX512
         return [("baseline", 16, []), ("avx2", 32, AVX2), ("avx512", 64, widest)]
-    version = subprocess.run([*COMPILER, "--version"], capture_output=True, text=True).stdout
     # On Arm, GCC's first scheduling pass makes the register tiles spill.
-    return [("baseline", 16, [] if "clang" in version else ["-fno-schedule-insns"])]
+    return [("baseline", 16, [] if is_clang() else ["-fno-schedule-insns"])]
 
 
 @dataclass(frozen=True)
@@ -75,9 +91,12 @@ class Unit:
     directory: Path
 
     @property
+    def digest(self) -> str:
+        return hashlib.sha256(" ".join([*COMPILER, *self.flags]).encode()).hexdigest()[:10]
+
+    @property
     def object(self) -> Path:
-        digest = hashlib.sha256(" ".join([*COMPILER, *self.flags]).encode()).hexdigest()[:10]
-        return self.directory / f"{self.source.parent.name}-{self.source.stem}-{digest}.o"
+        return self.directory / f"{self.source.parent.name}-{self.source.stem}-{self.digest}.o"
 
     def is_stale(self) -> bool:
         try:
@@ -87,10 +106,27 @@ class Unit:
         except FileNotFoundError:
             return True
 
-    def compile(self) -> None:
-        print(f"compiling {self.source}", flush=True)
-        command = [*COMPILER, *self.flags, "-MMD", "-c", str(self.source), "-o", str(self.object)]
-        subprocess.run(command, check=True)
+    def precompile(self, folder: Path) -> list[str]:
+        """Returns the flags that use the headers, for any unit with the same digest."""
+        header = folder / f"{self.digest}.hpp"
+        names = HEAVY_HEADERS[self.source.parent.name]
+        header.write_text("".join(f"#include <{name}>\n" for name in names))
+        subprocess.run([*COMPILER, *self.flags, str(header), "-o", f"{header}.gch"], check=True)
+        return ["-include", str(header)]
+
+    def compile(self, headers: list[str]) -> None:
+        print(f"compiling {self.source}\n", end="", flush=True)
+        command = [*COMPILER, *self.flags, *headers, "-MMD", "-c", str(self.source)]
+        subprocess.run([*command, "-o", str(self.object)], check=True)
+
+
+def compile_all(stale: list[Unit]) -> None:
+    counts = Counter(unit.digest for unit in stale if unit.source.parent.name in HEAVY_HEADERS)
+    shared = {unit.digest: unit for unit in stale if counts[unit.digest] > 2 and not is_clang()}
+    with TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        flags = pool.map(lambda unit: unit.precompile(Path(folder)), shared.values())
+        headers = dict(zip(shared, flags, strict=True))
+        list(pool.map(lambda unit: unit.compile(headers.get(unit.digest, [])), stale))
 
 
 def units(directory: Path) -> list[Unit]:
@@ -113,8 +149,7 @@ class BuildEngine(build_ext):
         directory = Path(self.build_temp)
         directory.mkdir(parents=True, exist_ok=True)
         everything = units(directory)
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(Unit.compile, filter(Unit.is_stale, everything)))
+        compile_all([unit for unit in everything if unit.is_stale()])
         library = Path(self.get_ext_fullpath(extension.name))
         library.parent.mkdir(parents=True, exist_ok=True)
         on_macos = platform.system() == "Darwin"
