@@ -16,7 +16,7 @@ namespace {
 
 using namespace grenade;
 
-constexpr Size heavy = least_cycles_per_thread;  // so that each item is worth a thread
+constexpr Size heavy = 10'000;  // cycles, which makes some of these jobs large and some small
 std::atomic<Size> parts_run_by_workers{0};
 thread_local bool is_caller = false;
 
