@@ -116,6 +116,7 @@ PRELUDE = """
 """
 
 
+@pytest.mark.skipif(is_sanitized, reason="a child can inherit the sanitizer's allocator locked")
 def test_a_child_forked_while_the_pool_is_busy_gets_the_same_answer():
     source = """
     expected = step()
