@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 export PYTHONPATH := $(CURDIR)
 
-CPP_SOURCES := $(wildcard cpp/*/*.[ch]pp tests/native/*.[ch]pp)
+CPP_SOURCES := $(wildcard cpp/*/*.[ch]pp cpp/kernels/*/*.[ch]pp tests/native/*.[ch]pp)
 
 .NOTPARALLEL:  # two runs of pip must not share an environment
 .PHONY: help build demo test peers lint format sanitize portability distributions clean

@@ -91,12 +91,18 @@ class Unit:
     directory: Path
 
     @property
+    def part(self) -> str:
+        """The folder of cpp/ that holds the source."""
+        return self.source.parts[1]
+
+    @property
     def digest(self) -> str:
         return hashlib.sha256(" ".join([*COMPILER, *self.flags]).encode()).hexdigest()[:10]
 
     @property
     def object(self) -> Path:
-        return self.directory / f"{self.source.parent.name}-{self.source.stem}-{self.digest}.o"
+        name = "-".join(self.source.with_suffix("").parts[1:])
+        return self.directory / f"{name}-{self.digest}.o"
 
     def is_stale(self) -> bool:
         try:
@@ -109,7 +115,7 @@ class Unit:
     def precompile(self, folder: Path) -> list[str]:
         """Returns the flags that use the headers, for any unit with the same digest."""
         header = folder / f"{self.digest}.hpp"
-        names = HEAVY_HEADERS[self.source.parent.name]
+        names = HEAVY_HEADERS[self.part]
         header.write_text("".join(f"#include <{name}>\n" for name in names))
         subprocess.run([*COMPILER, *self.flags, str(header), "-o", f"{header}.gch"], check=True)
         return ["-include", str(header)]
@@ -121,7 +127,7 @@ class Unit:
 
 
 def compile_all(stale: list[Unit]) -> None:
-    counts = Counter(unit.digest for unit in stale if unit.source.parent.name in HEAVY_HEADERS)
+    counts = Counter(unit.digest for unit in stale if unit.part in HEAVY_HEADERS)
     shared = {unit.digest: unit for unit in stale if counts[unit.digest] > 2 and not is_clang()}
     with TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         flags = pool.map(lambda unit: unit.precompile(Path(folder)), shared.values())
@@ -131,7 +137,7 @@ def compile_all(stale: list[Unit]) -> None:
 
 def units(directory: Path) -> list[Unit]:
     def of(folder: str, flags: list[str]) -> list[Unit]:
-        sources = sorted(Path("cpp", folder).glob("*.cpp"))
+        sources = sorted(Path("cpp", folder).rglob("*.cpp"))
         return [Unit(source, common_flags() + flags, directory) for source in sources]
 
     headers = ["-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]

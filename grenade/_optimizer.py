@@ -24,7 +24,7 @@ class Optimizer:
     rate: float | Schedule
 
     _kernel: ClassVar[str]
-    """The name of the rule in cpp/kernels/update_rules.cpp."""
+    """The name of the rule in cpp/kernels/training/update_rules.cpp."""
 
     def __post_init__(self) -> None:
         if not callable(self.rate):

@@ -1,6 +1,6 @@
 #include "runtime/instruction_set.hpp"
 
-#include "kernels/build.hpp"
+#include "kernels/simd/build.hpp"
 
 namespace grenade {
 

@@ -1,4 +1,4 @@
-"""The recurrent cells. Their formulas are in cpp/kernels/cells.hpp."""
+"""The recurrent cells. Their formulas are in cpp/kernels/sequence/cells.hpp."""
 
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal

@@ -25,7 +25,7 @@ _GRADIENT = 1  # its place in a group
 
 
 class Operator(NamedTuple):
-    """A rule of cpp/kernels/update_rules.cpp, and what MXNet calls its arguments."""
+    """A rule of cpp/kernels/training/update_rules.cpp, and what MXNet calls its arguments."""
 
     rule: str
     states: tuple[str, ...] = ()

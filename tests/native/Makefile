@@ -3,7 +3,7 @@
 OUT := build/native
 FLAGS := -std=c++20 -O2 -pthread -Icpp -ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-psabi -Werror
 ARM := aarch64-linux-gnu-
-HEADERS := $(wildcard cpp/*/*.hpp tests/native/*.hpp)
+HEADERS := $(wildcard cpp/*/*.hpp cpp/kernels/*/*.hpp tests/native/*.hpp)
 RUNTIME := $(wildcard cpp/runtime/*.cpp)
 
 # As in setup.py, except that the 512-bit kernels are made of AVX2 instructions.
@@ -23,7 +23,8 @@ $(OUT)/pool: tests/native/pool.cpp $(filter-out %/instruction_set.cpp,$(RUNTIME)
 
 neon: $(OUT)/neon/kernels
 	qemu-aarch64 $<
-	@for kernel in matmul_panels matmul_dots matmul_sparse stage activation update_rules; do \
+	@for kernel in matmul/panels matmul/dots matmul/skipping convolution/stage \
+	        elementwise/activation training/update_rules; do \
 	    $(ARM)objdump -d $(OUT)/neon/baseline/$$kernel.o | awk -v kernel=$$kernel ' \
 	        /fml[as]\tv[0-9]+\.(4s|2d)/ { vector++ } /\tfm(add|sub)\t/ { scalar++ } \
 	        END { printf "%s: %d vector and %d scalar multiply-adds\n", kernel, vector, scalar; \
@@ -36,7 +37,7 @@ avx512 clang: %: $(OUT)/%/kernels
 # $(call program,name,compiler,instruction sets with the narrowest first)
 define program
 $(OUT)/$1/kernels: $(patsubst %.cpp,$(OUT)/$1/%.o,tests/native/kernels.cpp $(RUNTIME)) \
-    $(foreach set,$3,$(patsubst cpp/kernels/%.cpp,$(OUT)/$1/$(set)/%.o,$(wildcard cpp/kernels/*.cpp)))
+    $(foreach set,$3,$(patsubst cpp/kernels/%.cpp,$(OUT)/$1/$(set)/%.o,$(wildcard cpp/kernels/*/*.cpp)))
 	$2 -pthread $$^ -o $$@
 $(OUT)/$1/%.o: %.cpp $(HEADERS)
 	@mkdir -p $$(@D)

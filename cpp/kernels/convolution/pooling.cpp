@@ -1,0 +1,250 @@
+// Maximum and average pooling. Each is written once over a "pixel": a single number, or a vector
+// of interleaved samples.
+#include "kernels/convolution/window.hpp"
+#include "kernels/simd/shuffle.hpp"
+#include "runtime/operation.hpp"
+#include "runtime/pool.hpp"
+
+namespace grenade::GRENADE_ISA {
+namespace {
+
+template <class T, bool interleaved>
+struct Pixels {
+    using Value = std::conditional_t<interleaved, Vec<T>, T>;
+    using Choice = std::conditional_t<interleaved, Vec<Int<T>>, Int<T>>;
+    static constexpr Size lanes = interleaved ? width<T> : 1;
+
+    template <class Element>
+    static INLINE auto get(const Element* plane, Size pixel) {
+        if constexpr (interleaved) return load(plane + pixel * lanes);
+        if constexpr (!interleaved) return plane[pixel];
+    }
+    template <class Element, class Pixel>
+    static INLINE void put(Element* plane, Size pixel, Pixel value) {
+        if constexpr (interleaved) store(plane + pixel * lanes, value);
+        if constexpr (!interleaved) plane[pixel] = value;
+    }
+};
+
+// Calls body(pixels, x offset, y offset) for each plane.
+template <class T, class Body>
+void for_planes(Size batch, Size lanes, Size channels, const Window& window, const Body& body) {
+    const Size cycles = 2 * window.outputs() * window.taps();
+    parallel_for(ceil_divide(batch, lanes) * channels, cycles, [&](Size begin, Size end) {
+        for (Size plane = begin; plane < end; ++plane) {
+            const Size x = plane * window.inputs() * lanes, y = plane * window.outputs() * lanes;
+            lanes == 1 ? body(Pixels<T, false>{}, x, y) : body(Pixels<T, true>{}, x, y);
+        }
+    });
+}
+
+// Windows of 2 × 2 that tile the image are by far the commonest, and need no loops or bounds.
+bool halves(const Window& window) {
+    const auto halved = [](const Axis& axis) {
+        return axis.taps == 2 && axis.stride == 2 && axis.dilation == 1 && axis.padding == 0 &&
+               2 * axis.outputs <= axis.inputs;
+    };
+    return halved(window.rows) && halved(window.columns);
+}
+
+// Calls body(output, corner, for_cells) for each window. for_cells(visit) calls visit(offset) for
+// each real input in it, as an offset from the first, which is `corner`.
+template <class Body>
+INLINE void for_windows(const Window window, const Body& body) {
+    const Axis &rows = window.rows, &columns = window.columns;
+    const Size line = columns.inputs;
+    if (halves(window)) {
+        for (Size r = 0; r < rows.outputs; ++r) {
+            for (Size c = 0; c < columns.outputs; ++c) {
+                body(r * columns.outputs + c, 2 * (r * line + c), [&](const auto& visit) INLINED {
+                    visit(0), visit(1), visit(line), visit(line + 1);
+                });
+            }
+        }
+        return;
+    }
+    for (Size r = 0; r < rows.outputs; ++r) {
+        const Range down = rows.taps_inside(r);
+        for (Size c = 0; c < columns.outputs; ++c) {
+            const Range across = columns.taps_inside(c);
+            const Size corner = rows.input(r, down.begin) * line + columns.input(c, across.begin);
+            body(r * columns.outputs + c, corner, [&](const auto& visit) INLINED {
+                for (Size i = 0; i < down.size(); ++i) {
+                    for (Size j = 0; j < across.size(); ++j) {
+                        visit(i * rows.dilation * line + j * columns.dilation);
+                    }
+                }
+            });
+        }
+    }
+}
+
+// Keeps the first of equal maxima, or a NaN if there is one.
+template <class T, class Value, class Choice>
+struct Maximum {
+    Value best = Value{} - std::numeric_limits<T>::infinity();
+    Choice chosen{};
+
+    INLINE void consider(Value value, Size offset) {
+        const auto better = (value > best) | (value != value);
+        best = better ? value : best;
+        chosen = better ? Choice{} + Int<T>(offset) : chosen;
+    }
+};
+
+// Halves a single image a vector of outputs at a time, by parting its even and odd columns.
+template <class T>
+void halve_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
+    const Size line = window.columns.inputs, length = window.columns.outputs;
+    for (Size row = 0; row < window.rows.outputs; ++row) {
+        for_vectors<T>(length, [&](Size i, auto n) INLINED {
+            Maximum<T, Vec<T>, Vec<Int<T>>> maximum;
+            unroll<2>([&](auto below) INLINED {
+                const Size offset = below * line;
+                const auto [even, odd] = load_alternate(x + 2 * (row * line + i) + offset, 2 * n);
+                if constexpr (!below) maximum.best = even;
+                if constexpr (below) maximum.consider(even, offset);
+                maximum.consider(odd, offset + 1);
+            });
+            store(y + row * length + i, maximum.best, n);
+            if (choice) store(choice + row * length + i, maximum.chosen, n);
+        });
+    }
+}
+
+// The way back through halve_plane, for windows that tile the image.
+template <class T>
+void double_plane(const T* dy, const Int<T>* choice, T* dx, const Window& window) {
+    const Size line = window.columns.inputs, length = window.columns.outputs;
+    for (Size row = 0; row < window.rows.outputs; ++row, dy += length, choice += length) {
+        for_vectors<T>(length, [&](Size i, auto n) INLINED {
+            const Vec<T> gradient = load(dy + i, n);
+            const Vec<Int<T>> chosen = load(choice + i, n);
+            unroll<2>([&](auto below) INLINED {
+                const Int<T> offset = Int<T>(below * line);
+                const Vec<T> even = chosen == offset ? gradient : Vec<T>{};
+                const Vec<T> odd = chosen == offset + 1 ? gradient : Vec<T>{};
+                store_alternate(dx + 2 * (row * line + i) + offset, even, odd, 2 * n);
+            });
+        });
+    }
+}
+
+// Whether neighbouring outputs read neighbouring inputs, none of which is padding.
+bool slides_by_one(const Axis& axis) {
+    return axis.stride == 1 && axis.padding == 0 && axis.span(axis.outputs) <= axis.inputs;
+}
+
+// Pools a single image a vector of outputs at a time, for windows that slide by one column.
+template <class T>
+void slide_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
+    const Axis &rows = window.rows, &columns = window.columns;
+    for (Size row = 0; row < rows.outputs; ++row) {
+        const Range down = rows.taps_inside(row);
+        const T* corner = x + rows.input(row, down.begin) * columns.inputs;
+        for_vectors<T>(columns.outputs, [&](Size column, auto n) INLINED {
+            Maximum<T, Vec<T>, Vec<Int<T>>> maximum;
+            for (Size i = 0; i < down.size(); ++i) {
+                for (Size j = 0; j < columns.taps; ++j) {
+                    const Size offset = i * rows.dilation * columns.inputs + j * columns.dilation;
+                    maximum.consider(load(corner + column + offset, n), offset);
+                }
+            }
+            store(y + row * columns.outputs + column, maximum.best, n);
+            if (choice) store(choice + row * columns.outputs + column, maximum.chosen, n);
+        });
+    }
+}
+
+// `choice` records where each maximum was in its window.
+template <class T>
+void pool_maximum(const T* x, T* y, Int<T>* choice, Size batch, Size lanes, Size channels,
+                  Window window) {
+    for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size from, Size to) {
+        if (P::lanes == 1 && (halves(window) || slides_by_one(window.columns))) {
+            const auto pool = halves(window) ? halve_plane<T> : slide_plane<T>;
+            return pool(x + from, y + to, choice ? choice + to : nullptr, window);
+        }
+        for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
+            Maximum<T, typename P::Value, typename P::Choice> maximum;
+            for_cells([&](Size offset)
+                          INLINED { maximum.consider(P::get(x + from, corner + offset), offset); });
+            P::put(y + to, output, maximum.best);
+            if (choice) P::put(choice + to, output, maximum.chosen);
+        });
+    });
+}
+
+template <class T>
+void pool_maximum_backward(const T* dy, const Int<T>* choice, T* dx, Size batch, Size lanes,
+                           Size channels, Window window) {
+    // Where every input is in exactly one window, it can be written once and never read.
+    const bool tiled = halves(window) && window.inputs() == 4 * window.outputs();
+    for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size to, Size from) {
+        if (tiled && P::lanes == 1) return double_plane(dy + from, choice + from, dx + to, window);
+        if (!tiled) fill(dx + to, window.inputs() * lanes);
+        for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
+            const auto gradient = P::get(dy + from, output);
+            const auto chosen = P::get(choice + from, output);
+            if constexpr (P::lanes == 1) {
+                dx[to + corner + chosen] += gradient;
+            } else {
+                for_cells([&](Size offset) INLINED {
+                    const Vec<T> share = chosen == Int<T>(offset) ? gradient : Vec<T>{};
+                    const Size cell = corner + offset;
+                    P::put(dx + to, cell, tiled ? share : P::get(dx + to, cell) + share);
+                });
+            }
+        });
+    });
+}
+
+// What a window's sum is multiplied by: padding either counts as zeros or does not count.
+template <class T, class ForCells>
+INLINE T share_of(const Window& window, bool count_padding, const ForCells& for_cells) {
+    Size cells = count_padding ? window.taps() : 0;
+    if (!count_padding) for_cells([&](Size) INLINED { ++cells; });
+    return 1 / T(cells);
+}
+
+template <class T>
+void pool_average(const T* x, T* y, Size batch, Size lanes, Size channels, Window window,
+                  Size count_padding) {
+    for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size from, Size to) {
+        for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
+            typename P::Value sum{};
+            for_cells([&](Size offset) INLINED { sum += P::get(x + from, corner + offset); });
+            P::put(y + to, output, sum * share_of<T>(window, count_padding, for_cells));
+        });
+    });
+}
+
+template <class T>
+void pool_average_backward(const T* dy, T* dx, Size batch, Size lanes, Size channels, Window window,
+                           Size count_padding) {
+    for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size to, Size from) {
+        fill(dx + to, window.inputs() * lanes);
+        for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
+            const auto share =
+                P::get(dy + from, output) * share_of<T>(window, count_padding, for_cells);
+            for_cells([&](Size offset) INLINED {
+                P::put(dx + to, corner + offset, P::get(dx + to, corner + offset) + share);
+            });
+        });
+    });
+}
+
+}  // namespace
+
+void define_pooling(OperationTable& table) {
+    define<pool_maximum<float>, pool_maximum<double>>(table, "pool_maximum",
+                                                      "x y choice? batch lanes channels window");
+    define<pool_maximum_backward<float>, pool_maximum_backward<double>>(
+        table, "pool_maximum_backward", "dy choice dx batch lanes channels window");
+    define<pool_average<float>, pool_average<double>>(
+        table, "pool_average", "x y batch lanes channels window count_padding");
+    define<pool_average_backward<float>, pool_average_backward<double>>(
+        table, "pool_average_backward", "dy dx batch lanes channels window count_padding");
+}
+
+}  // namespace grenade::GRENADE_ISA

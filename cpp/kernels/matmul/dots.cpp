@@ -1,0 +1,61 @@
+// Products as tiles of dot products: the way for a few rows, a narrow result or a long depth.
+#include "kernels/matmul/matmul.hpp"
+#include "kernels/simd/tile.hpp"
+#include "runtime/interrupt.hpp"
+
+namespace grenade::GRENADE_ISA {
+namespace {
+
+// `rows` rows of the result, from row `row`. The last tile repeats b's last column.
+template <class T, int rows, int columns>
+[[gnu::noinline]] void dot_rows(const Product<T>& p, Size row) {
+    const T* a = p.a.from(row, 0).data;
+    const Size a_stride = p.a.row_stride;
+    for (Size column = 0; column < p.columns; column += columns) {
+        const T* b[columns];
+        unroll<columns>(
+            [&](auto c) INLINED { b[c] = p.b.from(0, std::min(column + c, p.columns - 1)).data; });
+        Tile<T, rows, columns> tile;
+        tile.clear();
+        for_vectors<T>(p.depth, [&](Size k, auto n) INLINED {
+            tile.add_products([&](int r) INLINED { return load(a + r * a_stride + k, n); },
+                              [&](int c) INLINED { return load(b[c] + k, n); });
+        });
+        T totals[tile.totals_size];
+        tile.total(totals);
+        const Size count = std::min<Size>(columns, p.columns - column);
+        for (Size r = 0; r < rows; ++r) {
+            T* target = p.c + (row + r) * p.c_stride + column;
+            const T* start = p.start ? p.start + (row + r) * p.start_stride + column : nullptr;
+            for (Size c = 0; c < count; ++c) {
+                target[c] = totals[r * columns + c] + (start ? start[c] : 0);
+            }
+        }
+    }
+}
+
+}  // namespace
+
+template <class T>
+void multiply_by_dots(const Product<T>& p) {
+    // A block of b stays in the L2 cache while all of a passes by.
+    const Size fitting = tuning.block_bytes / Size(sizeof(T)) / std::max<Size>(p.depth, 1);
+    const Size block = round_up(std::max<Size>(fitting, 1), 24);
+    for (Size column = 0; column < p.columns; column += block) {
+        const Product<T> part = p.part(0, p.rows, column, std::min(column + block, p.columns));
+        if (part.columns == 1) {
+            for_even_pieces<8>(p.rows,
+                               [&](Size row, auto rows) { dot_rows<T, rows, 1>(part, row); });
+        } else {
+            for_even_pieces<tuning.dot_rows>(p.rows, [&](Size row, auto rows) {
+                dot_rows<T, rows, rows == 1 ? 8 : tuning.dot_columns>(part, row);
+            });
+        }
+        poll_interrupt(part.cycles());
+    }
+}
+
+template void multiply_by_dots(const Product<float>&);
+template void multiply_by_dots(const Product<double>&);
+
+}  // namespace grenade::GRENADE_ISA

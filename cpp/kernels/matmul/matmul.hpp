@@ -1,0 +1,128 @@
+// Matrix products. Each element of a result is summed in an order that the shapes alone decide.
+#pragma once
+
+#include "kernels/elementwise/activation.hpp"
+#include "kernels/simd/shuffle.hpp"
+#include "runtime/interrupt.hpp"
+#include "runtime/memory.hpp"
+
+namespace grenade::GRENADE_ISA {
+
+// One of the two strides is 1.
+template <class T>
+struct Matrix {
+    const T* data;
+    Size row_stride, column_stride;
+
+    Matrix from(Size row, Size column) const {
+        return {data + row * row_stride + column * column_stride, row_stride, column_stride};
+    }
+    Matrix transposed() const { return {data, column_stride, row_stride}; }
+};
+
+template <class T>
+Matrix<T> row_major(const T* data, Size stride) {
+    return {data, stride, 1};
+}
+
+// c = activation(start + a b), where a is rows × depth and b is depth × columns.
+template <class T>
+struct Product {
+    Matrix<T> a, b;
+    T* c;
+    Size c_stride;
+    Size rows, columns, depth;
+    const T* start = nullptr;  // null for zeros; a bias if its stride is 0; or c itself
+    Size start_stride = 0;
+    Activation activation = {};
+    bool fast = false;  // may round a and b to bfloat16
+
+    Product part(Size row, Size row_end, Size column, Size column_end) const {
+        Product part = *this;
+        part.a = a.from(row, 0);
+        part.b = b.from(0, column);
+        part.c += row * c_stride + column;
+        part.rows = row_end - row;
+        part.columns = column_end - column;
+        if (start) part.start += row * start_stride + column;
+        return part;
+    }
+    // cᵀ = bᵀ aᵀ, into `target`.
+    Product transposed(T* target) const {
+        return {.a = b.transposed(),
+                .b = a.transposed(),
+                .c = target,
+                .c_stride = rows,
+                .rows = columns,
+                .columns = rows,
+                .depth = depth};
+    }
+    Size cycles() const { return rows * ceil_divide(columns, width<T>) * depth / 2; }
+};
+
+template <class T>
+void multiply(const Product<T>& product);
+
+// One row times a large b with no gaps between its lines, on all threads, without the activation.
+// `backwards` says at which end of its part of b each thread starts.
+template <class T>
+void multiply_streamed(const Product<T>& product, bool backwards);
+
+// Calls body(block) on blocks of at most `rows` × `depth` of a, in the order that sums need.
+template <class T, class Body>
+void for_blocks(const Product<T>& p, Size rows, Size depth, const Body& body) {
+    for (Size row = 0; row < p.rows; row += rows) {
+        const Product<T> band = p.part(row, std::min(row + rows, p.rows), 0, p.columns);
+        for (Size k = 0; k == 0 || k < p.depth; k += depth) {
+            Product<T> block = band;
+            block.a = band.a.from(0, k);
+            block.b = band.b.from(k, 0);
+            block.depth = std::min(depth, p.depth - k);
+            if (k > 0) block.start = block.c, block.start_stride = block.c_stride;
+            body(block);
+            poll_interrupt(block.cycles());
+        }
+    }
+}
+
+// The size of the fewest equal blocks of at most `most` that cover `count`.
+inline Size even_block(Size count, Size most) {
+    return count <= most ? std::max<Size>(count, 1) : ceil_divide(count, ceil_divide(count, most));
+}
+
+// The methods, each on the calling thread and without the activation.
+
+// Dot products of a's rows and b's columns, both contiguous. Nothing is copied.
+template <class T>
+void multiply_by_dots(const Product<T>& product);
+
+// Rows of b, scaled by single elements of a. Operands are repacked where that pays.
+template <class T>
+void multiply_by_panels(const Product<T>& product);
+
+// The same with no copies or blocking, for a b whose rows can be read in whole vectors.
+template <class T>
+void multiply_in_place(const Product<T>& product);
+
+// The same sums, less the terms in which one operand is zero. For b, there must be no `start`.
+enum class Sparse { neither, a, b };
+template <class T>
+void multiply_sparsely(const Product<T>& product, Sparse operand);
+
+// The operand, if any, whose zeros are worth skipping, to judge by a sample of its elements.
+template <class T>
+Sparse sparse_operand(const Product<T>& product);
+
+// Makes c by way of its transpose, which method(cᵀ = bᵀ aᵀ) computes.
+template <class T, class Method>
+void through_transpose(const Product<T>& p, const Method& method) {
+    const Workspace<T> turned(p.columns * p.rows);
+    method(p.transposed(turned));
+    transpose<T>(turned, p.rows, p.c, p.c_stride, p.columns, p.rows, p.columns);
+}
+
+// Copies a block of `source` to rows of `stride` elements, with zeros up to a whole vector.
+template <class T>
+void pack(Matrix<T> source, Size rows, Size columns, T* target, Size stride);
+
+}  // namespace grenade::GRENADE_ISA

@@ -1,0 +1,100 @@
+// Moving data between lanes: transposes and horizontal sums, all from one butterfly step.
+#pragma once
+
+#include "kernels/simd/vector.hpp"
+
+namespace grenade::GRENADE_ISA {
+
+// With each vector cut into blocks of `block` lanes: the even (or odd) blocks of a and b in turn.
+template <int block, bool odd, class V>
+INLINE V interleave(V a, V b) {
+    constexpr int lanes = width<Scalar<V>>;
+    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        return __builtin_shufflevector(
+            a, b, ((i & block ? lanes + i - block : i) + (odd ? block : 0))...);
+    }(std::make_integer_sequence<int, lanes>{});
+}
+
+template <class V, int block = width<Scalar<V>> / 2>
+INLINE void transpose_square(V* rows) {
+    unroll<width<Scalar<V>>>([&](auto i) INLINED {
+        if constexpr (!(i & block)) {
+            const V a = rows[i], b = rows[i + block];
+            rows[i] = interleave<block, false>(a, b);
+            rows[i + block] = interleave<block, true>(a, b);
+        }
+    });
+    if constexpr (block > 1) transpose_square<V, block / 2>(rows);
+}
+
+// Lane i of the result is the sum of vectors[i], for each i below `count`. Every sum is taken in
+// the same order, whatever its lane. Overwrites `vectors`.
+template <int count, class V, int block = width<Scalar<V>> / 2>
+INLINE V sum_each(V* vectors) {
+    constexpr int remaining = std::min(count, block);
+    unroll<remaining>([&](auto i) INLINED {
+        const V a = vectors[i], b = vectors[i + block < count ? i + block : i];
+        vectors[i] = interleave<block, false>(a, b) + interleave<block, true>(a, b);
+    });
+    if constexpr (block > 1) return sum_each<remaining, V, block / 2>(vectors);
+    return vectors[0];
+}
+
+template <class V>
+INLINE Scalar<V> sum_lanes(V vector) {
+    return sum_each<1>(&vector)[0];
+}
+
+template <class V, int block = width<Scalar<V>> / 2>
+INLINE Scalar<V> largest_lane(V vector) {
+    vector = at_least(vector, interleave<block, true>(vector, vector));
+    if constexpr (block > 1) return largest_lane<V, block / 2>(vector);
+    return vector[0];
+}
+
+// The elements at even places and those at odd places, among `count`, at most two vectors' worth.
+template <class T>
+INLINE std::pair<Vec<T>, Vec<T>> load_alternate(const T* source, Size count) {
+    const Vec<T> a = count >= width<T> ? load(source) : load(source, count);
+    const Vec<T> b = count > width<T> ? load(source + width<T>, count - width<T>) : Vec<T>{};
+    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        return std::pair{__builtin_shufflevector(a, b, (2 * i)...),
+                         __builtin_shufflevector(a, b, (2 * i + 1)...)};
+    }(std::make_integer_sequence<int, width<T>>{});
+}
+
+template <class T>
+INLINE void store_alternate(T* target, Vec<T> even, Vec<T> odd, Size count) {
+    constexpr int lanes = width<T>;
+    [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        store(target, __builtin_shufflevector(even, odd, (i % 2 * lanes + i / 2)...),
+              std::min<Size>(count, lanes));
+        if (count <= lanes) return;
+        store(target + lanes,
+              __builtin_shufflevector(even, odd, (i % 2 * lanes + (lanes + i) / 2)...),
+              count - lanes);
+    }(std::make_integer_sequence<int, lanes>{});
+}
+
+// Bit i of the result says whether lane i is other than zero. NaN is.
+template <class V>
+INLINE unsigned nonzero_lanes(V x) {
+    [[maybe_unused]] constexpr bool single = sizeof(Scalar<V>) == 4;
+#if defined(__AVX512F__)
+    if constexpr (single) return _mm512_cmpneq_ps_mask(x, V{});
+    if constexpr (!single) return _mm512_cmpneq_pd_mask(x, V{});
+#elif GRENADE_VECTOR_BYTES == 32
+    if constexpr (single) return _mm256_movemask_ps(bits_as<V>(x != 0));
+    if constexpr (!single) return _mm256_movemask_pd(bits_as<V>(x != 0));
+#else
+    return unsigned(sum_lanes((x != 0) & (1 << lane_numbers<Scalar<V>>())));
+#endif
+}
+
+// target[j * target_stride + i] = source[i * source_stride + j], for i < rows and j < columns.
+// Each row of the target is filled with zeros up to `padded_rows`.
+template <class T>
+void transpose(const T* source, Size source_stride, T* target, Size target_stride, Size rows,
+               Size columns, Size padded_rows);
+
+}  // namespace grenade::GRENADE_ISA

@@ -1,0 +1,77 @@
+// The sums that give bias gradients.
+#include "kernels/simd/sums.hpp"
+
+#include <functional>
+
+#include "runtime/operation.hpp"
+
+namespace grenade::GRENADE_ISA {
+namespace {
+
+// total += the sum over `rows` rows of x, each times its row of `factor` if there is one.
+template <class T>
+void add_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
+    constexpr Size band = 32;
+    for (Size first = 0; first < rows; first += band) {
+        const Size end = std::min(first + band, rows) * columns;
+        for_vectors<T>(columns, [&](Size column, auto n) INLINED {
+            Vec<T> even{}, odd{};
+            Size i = first * columns + column;
+            for (; factor && i < end; i += columns) even += load(x + i, n) * load(factor + i, n);
+            for (; i + columns < end; i += 2 * columns) {
+                even += load(x + i, n), odd += load(x + i + columns, n);
+            }
+            if (i < end) even += load(x + i, n);
+            store(total + column, load(total + column, n) + (even + odd), n);
+        });
+    }
+}
+
+template <class T>
+void sum_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
+    const Size cycles = 2 * rows * ceil_divide(columns, width<T>);
+    if (cycles < least_cycles_per_thread) {
+        fill(total, columns);
+        return add_rows(x, factor, total, rows, columns);
+    }
+    const PartialSums<T> sums(total, columns, rows, 2 + std::min<Size>(rows / 512 * 2, 14));
+    parallel_for(sums.chunks(), cycles / sums.chunks(), [&](Size begin, Size end) {
+        for (Size chunk = begin; chunk < end; ++chunk) {
+            const Size first = sums.first_item(chunk), offset = first * columns;
+            fill(sums[chunk], columns);
+            add_rows(x + offset, factor ? factor + offset : nullptr, sums[chunk],
+                     sums.first_item(chunk + 1) - first, columns);
+        }
+    });
+    sums.finish();
+}
+
+// total[channel] = the sum of that channel's plane over the batch.
+template <class T>
+void sum_planes(const T* x, T* total, Size batch, Size lanes, Size channels, Size plane) {
+    const Size run = plane * lanes;
+    const PartialSums<T> sums(total, channels, ceil_divide(batch, lanes));
+    const Size cycles = (batch * plane * 2 / width<T> + 8 * batch / lanes) / sums.chunks();
+    parallel_for(sums.chunks() * channels, cycles, [&](Size begin, Size end) {
+        for (Size task = begin; task < end; ++task) {
+            const Size chunk = task / channels, channel = task % channels;
+            double sum = 0;
+            for (Size i = sums.first_item(chunk), last = sums.first_item(chunk + 1); i < last;
+                 ++i) {
+                sum += sum_run(x + (i * channels + channel) * run, run, std::plus{});
+            }
+            sums[chunk][channel] = T(sum);
+        }
+    });
+    sums.finish();
+}
+
+}  // namespace
+
+void define_sums(OperationTable& table) {
+    define<sum_rows<float>, sum_rows<double>>(table, "sum_rows", "x factor? total rows columns");
+    define<sum_planes<float>, sum_planes<double>>(table, "sum_planes",
+                                                  "x total batch lanes channels plane");
+}
+
+}  // namespace grenade::GRENADE_ISA

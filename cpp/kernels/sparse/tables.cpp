@@ -1,0 +1,193 @@
+// Tables that are read, and get gradients, a few rows at a time. A bag is a weighted sum of rows:
+// bag i has entries offsets[i] to offsets[i + 1]. Without offsets, each entry is a bag of its own.
+// An index of -1 marks padding, and no other index is out of range: check_indices has seen to that.
+#include "kernels/normalization/softmax.hpp"
+#include "runtime/memory.hpp"
+#include "runtime/operation.hpp"
+#include "runtime/pool.hpp"
+
+namespace grenade::GRENADE_ISA {
+namespace {
+
+// Takes `integers` or `reals`, [sample][step][per_step].
+template <class T>
+void check_indices(const Size* integers, const T* reals, const Size* lengths, Size* indices,
+                   Size batch, Size steps, Size per_step, Size rows) {
+    const Size count = steps * per_step;
+    for (Size sample = 0, i = 0; sample < batch; ++sample) {
+        for (const Size end = i + (lengths ? lengths[sample] * per_step : count); i < end; ++i) {
+            if (reals && reals[i] != std::floor(reals[i])) {
+                fail(Failure::Cause::bad_value, "index %g is not a whole number", double(reals[i]));
+            }
+            if (reals && (reals[i] < 0 || double(reals[i]) >= double(rows))) {
+                fail(Failure::Cause::out_of_range, "index %.17g is out of range for %lld rows",
+                     double(reals[i]), static_cast<long long>(rows));
+            }
+            indices[i] = reals ? Size(reals[i]) : integers[i];
+            if (indices[i] < 0 || indices[i] >= rows) {
+                fail(Failure::Cause::out_of_range, "index %lld is out of range for %lld rows",
+                     static_cast<long long>(indices[i]), static_cast<long long>(rows));
+            }
+        }
+        for (; i < (sample + 1) * count; ++i) indices[i] = -1;
+    }
+}
+
+template <class T>
+INLINE void add_scaled(const T* source, T scale, const T* start, T* target, Size count) {
+    for_vectors<T>(count, [&](Size i, auto n) INLINED {
+        const Vec<T> sum = start ? load(start + i, n) : Vec<T>{};
+        store(target + i, fma(load(source + i, n), splat(scale), sum), n);
+    });
+}
+
+// A row that is a few entries away is fetched early, since no prefetcher can guess it.
+template <class T>
+INLINE void prefetch_row(const T* row, Size size) {
+    const Size bytes = std::min<Size>(size * sizeof(T), 4 * cache_line);
+    for (Size i = 0; i < bytes; i += cache_line) {
+        __builtin_prefetch(reinterpret_cast<const char*>(row) + i);
+    }
+}
+constexpr Size lookahead = 4;
+
+template <class T>
+void look_up(const T* table, const Size* indices, T* y, Size entries, Size size, double max_norm) {
+    parallel_for(entries, 30 + 4 * size / width<T>, [=](Size begin, Size end) {
+        for (Size i = begin; i < end; ++i) {
+            if (i + lookahead < end && indices[i + lookahead] >= 0) {
+                prefetch_row(table + indices[i + lookahead] * size, size);
+            }
+            T* row = y + i * size;
+            indices[i] < 0 ? fill(row, size) : copy(table + indices[i] * size, row, size);
+            if (max_norm <= 0) continue;
+            const double norm = std::sqrt(sum_over<T>(
+                size, [&](Size j, auto n) { return load(row + j, n) * load(row + j, n); }));
+            if (norm > max_norm)
+                add_scaled<T>(row, T(max_norm / (norm + 1e-7)), nullptr, row, size);
+        }
+    });
+}
+
+template <class T>
+void sum_bags(const T* table, const T* bias, const Size* offsets, const Size* indices,
+              const T* values, T* y, Size bags, Size size) {
+    const Size cycles = (1 + offsets[bags] / std::max<Size>(bags, 1)) * (30 + 4 * size / width<T>);
+    parallel_for(bags, cycles, [=](Size begin, Size end) {
+        for (Size bag = begin; bag < end; ++bag) {
+            T* sum = y + bag * size;
+            const T* start = bias;
+            for (Size i = offsets[bag]; i < offsets[bag + 1]; ++i) {
+                if (i + lookahead < offsets[end]) {
+                    prefetch_row(table + indices[i + lookahead] * size, size);
+                }
+                if (values[i] == 0) continue;
+                add_scaled(table + indices[i] * size, values[i], std::exchange(start, sum), sum,
+                           size);
+            }
+            if (start != sum) start ? copy(start, sum, size) : fill(sum, size);
+        }
+    });
+}
+
+struct Entry {
+    Size row, bag, position;
+};
+
+// A stable radix sort by row, in time linear in the entries. Returns whichever array is sorted.
+Entry* sort_by_row(Entry* entries, Entry* spare, Size count, Size rows) {
+    constexpr int bits = 8;
+    constexpr Size digits = 1 << bits;
+    for (int shift = 0; (rows - 1) >> shift > 0; shift += bits, std::swap(entries, spare)) {
+        Size starts[digits + 1] = {};
+        const auto digit = [&](Size i) { return entries[i].row >> shift & (digits - 1); };
+        for (Size i = 0; i < count; ++i) ++starts[digit(i) + 1];
+        for (Size d = 0; d < digits; ++d) starts[d + 1] += starts[d];
+        for (Size i = 0; i < count; ++i) spare[starts[digit(i)]++] = entries[i];
+    }
+    return entries;
+}
+
+// The gradient of the rows that were read. `touched` is their number and then their indices, in
+// order. Each row sums its entries in the order they came.
+template <class T>
+void sum_by_row(const T* dy, const Size* offsets, const Size* indices, const T* values,
+                Size* touched, T* sums, Size bags, Size size, Size rows, Size skipped_row,
+                Size average) {
+    const Size most = offsets ? offsets[bags] : bags;
+    const Workspace<Entry> buffer(2 * most);
+    const Workspace<Size> starts(most + 1);
+    Size count = 0;
+    for (Size bag = 0, i = 0; bag < bags; ++bag) {
+        for (; i < (offsets ? offsets[bag + 1] : bag + 1); ++i) {
+            const bool counts =
+                indices[i] >= 0 && indices[i] != skipped_row && (!values || values[i] != 0);
+            if (counts) buffer[count++] = {indices[i], bag, i};
+        }
+    }
+    const Entry* entries = sort_by_row(buffer, buffer + most, count, rows);
+    Size distinct = 0;
+    for (Size i = 0; i < count; ++i) {
+        if (i > 0 && entries[i].row == entries[i - 1].row) continue;
+        starts[distinct++] = i;
+        touched[distinct] = entries[i].row;
+    }
+    starts[distinct] = count;
+    touched[0] = distinct;
+    const Size cycles = (1 + count / std::max<Size>(distinct, 1)) * (30 + 4 * size / width<T>);
+    parallel_for(distinct, cycles, [&](Size begin, Size end) {
+        for (Size row = begin; row < end; ++row) {
+            T* sum = sums + row * size;
+            const T share = average ? 1 / T(starts[row + 1] - starts[row]) : 1;
+            for (Size i = starts[row]; i < starts[row + 1]; ++i) {
+                if (i + lookahead < count)
+                    prefetch_row(dy + entries[i + lookahead].bag * size, size);
+                add_scaled(dy + entries[i].bag * size, values ? values[entries[i].position] : share,
+                           i == starts[row] ? nullptr : sum, sum, size);
+            }
+        }
+    });
+}
+
+template <class T>
+void to_bags(const T* x, Size* offsets, Size* indices, T* values, Size bags, Size columns) {
+    Size count = offsets[0] = 0;
+    for (Size bag = 0; bag < bags; offsets[++bag] = count) {
+        for (Size column = 0; column < columns; ++column, ++x) {
+            if (*x != 0) indices[count] = column, values[count++] = *x;
+        }
+    }
+}
+
+template <class T>
+void from_bags(const Size* offsets, const Size* indices, const T* values, T* x, Size bags,
+               Size columns) {
+    parallel_for(bags, columns / 2, [=](Size begin, Size end) {
+        fill(x + begin * columns, (end - begin) * columns);
+        for (Size bag = begin; bag < end; ++bag) {
+            for (Size i = offsets[bag]; i < offsets[bag + 1]; ++i) {
+                x[bag * columns + indices[i]] += values[i];
+            }
+        }
+    });
+}
+
+}  // namespace
+
+void define_sparse(OperationTable& table) {
+    define<check_indices<float>, check_indices<double>>(
+        table, "check_indices", "integers? reals? lengths? indices batch steps per_step rows");
+    define<look_up<float>, look_up<double>>(table, "look_up",
+                                            "table indices y entries size max_norm");
+    define<sum_bags<float>, sum_bags<double>>(table, "sum_bags",
+                                              "table bias? offsets indices values y bags size");
+    define<sum_by_row<float>, sum_by_row<double>>(
+        table, "sum_by_row",
+        "dy offsets? indices values? touched sums bags size rows skipped_row average");
+    define<to_bags<float>, to_bags<double>>(table, "to_bags",
+                                            "x offsets indices values bags columns");
+    define<from_bags<float>, from_bags<double>>(table, "from_bags",
+                                                "offsets indices values x bags columns");
+}
+
+}  // namespace grenade::GRENADE_ISA

@@ -1,0 +1,196 @@
+// Losses, each with its gradient. `result` is the weighted mean and then the total weight.
+// Each of `weights` covers an equal run of the output. A run of weight zero is never read.
+#include "kernels/normalization/softmax.hpp"
+#include "runtime/operation.hpp"
+#include "runtime/pool.hpp"
+
+namespace grenade::GRENADE_ISA {
+namespace {
+
+template <class V>
+struct Penalty {
+    V value, slope;
+};
+
+// Calls use(penalty), where penalty(output, target, class weight) gives a Penalty.
+template <class T, class Use>
+void with_penalty(Name loss, T setting, const Use& use) {
+    using V = Vec<T>;
+    switch (loss) {
+        case "squared"_name:
+            return use([=](V x, V target, V) {
+                const V error = x - target;
+                return Penalty<V>{error * error * setting, error * (2 * setting)};
+            });
+        case "absolute"_name:
+            return use(
+                [](V x, V target, V) { return Penalty<V>{abs(x - target), sign(x - target)}; });
+        case "huber"_name:
+            return use([=](V x, V target, V) {
+                const V error = x - target, slope = clamp(error, -setting, setting);
+                return Penalty<V>{slope * (error - slope * T(0.5)), slope};
+            });
+        case "binary_logits"_name:
+            return use([](V x, V target, V positive) {
+                const V yes = positive * target, no = 1 - target;
+                return Penalty<V>{yes * softplus(-x) + no * softplus(x),
+                                  no * sigmoid(x) - yes * sigmoid(-x)};
+            });
+        case "binary_probabilities"_name:
+            return use([](V p, V target, V positive) {
+                // The floors are PyTorch's: certainty in the wrong class costs much, but not all.
+                const auto log = [](V x) {
+                    return at_least(each_lane(x, [](T lane) { return std::log(lane); }),
+                                    splat(T(-100)));
+                };
+                const V yes = positive * target, no = 1 - target;
+                return Penalty<V>{
+                    -yes * log(p) - no * log(1 - p),
+                    (no * p - yes * (1 - p)) / at_least(p * (1 - p), splat(T(1e-12)))};
+            });
+        default:
+            fail_unknown("loss");
+    }
+}
+
+template <class T>
+double sum_of(const T* values, Size count) {
+    double sum = 0;
+    for (Size i = 0; i < count; ++i) sum += values[i];
+    return sum;
+}
+
+// NaN passes, so that it propagates.
+template <class T>
+void require_shares(const T* values, Size count, const char* what) {
+    for (const T* value = values; value < values + count; ++value) {
+        if (*value < 0 || *value > 1) {
+            fail(Failure::Cause::bad_value, "%s must be from 0 to 1, not %g", what, double(*value));
+        }
+    }
+}
+
+void finish(double* result, double sum, double weight, double divisor) {
+    result[0] = divisor > 0 ? sum / divisor : 0;
+    result[1] = weight;
+}
+
+// The mean over every element, or over runs of the sum within each if `sum_runs` is set.
+template <class T>
+void elementwise_loss(Name loss, const T* output, const T* target, const T* weights,
+                      const T* class_weights, T* gradient, double* result, Size runs, Size run,
+                      Size classes, double setting, Size sum_runs) {
+    const double total = weights ? sum_of(weights, runs) : double(runs);
+    const double divisor = sum_runs ? total : total * double(run);
+    const Size count = runs * run;
+    // A piece is a stretch with one weight, and with its classes in order.
+    const Size piece = class_weights ? std::min(run, classes) : weights ? run : 1024;
+    const bool takes_shares = loss == "binary_probabilities"_name;
+    const bool is_binary = takes_shares || loss == "binary_logits"_name;
+    with_penalty<T>(loss, T(setting), [&](auto penalty) {
+        const auto sum_pieces = [&](Size begin, Size end) {
+            double sum = 0;
+            for (Size at = begin * piece; at < std::min(end * piece, count); at += piece) {
+                const Size size = std::min(piece, count - at);
+                const T weight = weights ? weights[at / run] : 1, scale = T(weight / divisor);
+                if (weight == 0) {
+                    fill(gradient + at, size);
+                    continue;
+                }
+                if (is_binary) require_shares(target + at, size, "a binary target");
+                if (takes_shares) require_shares(output + at, size, "a probability");
+                const T* positive = class_weights ? class_weights + at % classes : nullptr;
+                sum += double(weight) * sum_over<T>(size, [&](Size i, auto n) {
+                           const auto [value, slope] =
+                               penalty(load(output + at + i, n), load(target + at + i, n),
+                                       positive ? load(positive + i, n) : splat(T(1)));
+                           store(gradient + at + i, slope * scale, n);
+                           return value;
+                       });
+            }
+            return sum;
+        };
+        const double sum = parallel_sum(ceil_divide(count, piece), 20 + piece, sum_pieces);
+        finish(result, sum, total, divisor);
+    });
+}
+
+// One row's -Σ wanted[i] log p[i], and its gradient times `scale`. wanted(i, n) gives a vector.
+template <class T, class Wanted>
+T row_entropy(const T* x, T* gradient, Size classes, bool from_logits, T scale,
+              const Wanted& wanted) {
+    using V = Vec<T>;
+    const auto unless_unwanted = [](V want, V term) { return want == 0 ? V{} : term; };
+    if (!from_logits) {
+        return sum_over<T>(classes, [&](Size i, auto n) {
+            const V want = wanted(i, n);
+            const V p = at_least(load(x + i, n), splat(std::numeric_limits<T>::min()));
+            store(gradient + i, unless_unwanted(want, -want * scale / p), n);
+            return -want * each_lane(p, [](T lane) { return std::log(lane); });
+        });
+    }
+    const Exponentials<T> powers = exponentiate(x, gradient, classes);
+    const T log_sum = std::log(powers.sum), share = sum_over<T>(classes, wanted) / powers.sum;
+    return sum_over<T>(classes, [&](Size i, auto n) {
+        const V want = wanted(i, n);
+        store(gradient + i, (load(gradient + i, n) * share - want) * scale, n);
+        return unless_unwanted(want, want * (powers.largest - load(x + i, n) + log_sum));
+    });
+}
+
+// Takes `labels` or `probabilities`. Each weight covers `run` rows.
+template <class T>
+void cross_entropy(const T* output, const Size* labels, const T* probabilities, const T* weights,
+                   const T* class_weights, T* gradient, double* result, Size rows, Size run,
+                   Size classes, Size from_logits, Size ignored_label, double smoothing) {
+    const auto weight_of = [&](Size row) {
+        return labels && labels[row] == ignored_label ? 0 : weights ? weights[row / run] : T(1);
+    };
+    double total = 0;
+    for (Size row = 0; row < rows; ++row) {
+        const T weight = weight_of(row);
+        if (weight == 0) continue;
+        if (labels && (labels[row] < 0 || labels[row] >= classes)) {
+            fail(Failure::Cause::out_of_range, "label %lld is out of range for %lld classes",
+                 static_cast<long long>(labels[row]), static_cast<long long>(classes));
+        }
+        total += labels && class_weights ? weight * class_weights[labels[row]] : weight;
+    }
+    const T kept = T(1 - smoothing), spread = T(smoothing / double(classes));
+    const double sum = parallel_sum(rows, 100 + 16 * classes / width<T>, [&](Size begin, Size end) {
+        double part = 0;
+        for (Size row = begin, at = begin * classes; row < end; ++row, at += classes) {
+            const T weight = weight_of(row);
+            if (weight == 0 || total == 0) {
+                fill(gradient + at, classes);
+                continue;
+            }
+            const auto wanted = [&](Size i, auto n) INLINED {
+                const Vec<T> given = !labels ? load(probabilities + at + i, n) * kept
+                                     : lane_numbers<T>() == Int<T>(labels[row] - i) ? splat(kept)
+                                                                                    : Vec<T>{};
+                return class_weights ? (given + spread) * load(class_weights + i, n)
+                                     : given + spread;
+            };
+            part += double(weight) * row_entropy(output + at, gradient + at, classes, from_logits,
+                                                 T(weight / total), wanted);
+        }
+        return part;
+    });
+    finish(result, sum, total, total);
+}
+
+}  // namespace
+
+void define_loss(OperationTable& table) {
+    define<elementwise_loss<float>, elementwise_loss<double>>(
+        table, "elementwise_loss",
+        "loss output target weights? class_weights? gradient result runs run classes setting "
+        "sum_runs");
+    define<cross_entropy<float>, cross_entropy<double>>(
+        table, "cross_entropy",
+        "output labels? probabilities? weights? class_weights? gradient result "
+        "rows run classes from_logits ignored_label smoothing");
+}
+
+}  // namespace grenade::GRENADE_ISA

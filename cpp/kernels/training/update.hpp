@@ -1,0 +1,127 @@
+// An update rule is a function over a span of weights. Dense, row-wise and fused updates all call
+// the same function, so adding a rule adds no other code.
+#pragma once
+
+#include "kernels/simd/float16.hpp"
+#include "runtime/update_group.hpp"
+
+namespace grenade::GRENADE_ISA {
+
+// Weights and their optimizer state, before and after. The two may be the same arrays.
+// A slot that a rule's settings leave unused is null.
+template <class T>
+struct Updated {
+    static constexpr const char* kinds = "rrrrwwww";
+    const T* weights;
+    const T* slots[most_slots];
+    T* new_weights;
+    T* new_slots[most_slots];
+
+    INLINE Updated from(Size offset) const {
+        Updated later = *this;
+        later.weights += offset, later.new_weights += offset;
+        unroll<most_slots>([&](auto i) INLINED {
+            if (slots[i]) later.slots[i] += offset, later.new_slots[i] += offset;
+        });
+        return later;
+    }
+};
+
+struct Settings {
+    const double* values;   // the rate, then the rule's own
+    Size step;              // counted from 1
+    double corrections[2];  // 1 - values[1]^step and 1 - values[2]^step, for rules that ask
+};
+
+// The gradient of a span is `values` times each of `factors` in turn: a vector and its scale, or an
+// outer product that never has to exist.
+template <class T>
+struct Gradient {
+    const T* values;
+    Size count;
+    const T* factors;
+    Size factor_count = 1;
+};
+
+template <class T>
+struct Span {
+    Gradient<T> gradient;
+    Updated<T> arrays;
+
+    bool has_slot(int slot) const { return arrays.slots[slot]; }
+};
+
+// Float16 weights, rounded from a float32 master copy that is updated in place.
+struct MixedSpan {
+    Size count;
+    float *master, *momentum;  // the second may be null
+    Half* weights;
+    const float* gradient;      // or null, and then
+    const Half* half_gradient;  // this is given
+    float scale;
+
+    bool has_slot(int) const { return momentum; }
+};
+
+template <class T>
+struct Rule {
+    void (*apply)(const Settings&, const Span<T>&);
+    bool corrects_bias = false;
+};
+
+template <class T>
+Rule<T> rule_named(Name name);
+
+// Only MXNet's SGD has a mixed form.
+void apply_mixed_sgd(const Settings& settings, const MixedSpan& span);
+
+// As for_vectors, but last to first, with the whole vectors aligned in `array`.
+template <class T, class Body>
+INLINE void for_vectors_backwards(const T* array, Size count, const Body& body) {
+    const Size over = reinterpret_cast<std::uintptr_t>(array + count) / sizeof(T) % width<T>;
+    // The first round takes what is over and all the whole vectors, and the second what is left.
+    // Written out, it would hold a third copy of every rule.
+    for (Size part = std::min(over, count); count > 0; part = count) {
+        if (part > 0) body(count -= part, part);
+        while (count >= width<T>) body(count -= width<T>, Whole<T>{});
+    }
+}
+
+// Runs formula(weight, gradient, slots) over a span. It changes the weight and slots in place.
+// It goes backwards: the products left the end of the span in the cache, and will next want its
+// start. The first `required` slots are there, and the `optional` ones after them may be.
+template <int required, int optional = 0, class T, class Formula>
+INLINE void update_span(const Span<T>& whole, const Formula formula) {
+    const Gradient<T> gradient = whole.gradient;
+    for (Size row = gradient.factor_count; row-- > 0;) {
+        const Updated<T> span = whole.arrays.from(row * gradient.count);
+        const Vec<T> factor = splat(gradient.factors[row]);
+        for_vectors_backwards(span.new_weights, gradient.count, [&](Size i, auto n) INLINED {
+            Vec<T> weight = load(span.weights + i, n), slots[most_slots] = {};
+            unroll<required + optional>([&](auto k) INLINED {
+                if (k < required || span.slots[k]) slots[k] = load(span.slots[k] + i, n);
+            });
+            formula(weight, load(gradient.values + i, n) * factor, slots);
+            store(span.new_weights + i, weight, n);
+            unroll<required + optional>([&](auto k) INLINED {
+                if (k < required || span.slots[k]) store(span.new_slots[k] + i, slots[k], n);
+            });
+        });
+    }
+}
+
+template <int required, class Formula>
+INLINE void update_span(const MixedSpan span, const Formula formula) {
+    for_vectors_backwards(span.master, span.count, [&](Size i, auto n) INLINED {
+        Vec<float> weight = load(span.master + i, n), momentum{};
+        if constexpr (required > 0) momentum = load(span.momentum + i, n);
+        const Vec<float> gradient =
+            span.gradient ? load(span.gradient + i, n) : load_widened(span.half_gradient + i, n);
+        formula(weight, gradient * span.scale, &momentum);
+        store(span.master + i, weight, n);
+        store_narrowed(span.weights + i, weight, n);
+        if constexpr (required > 0) store(span.momentum + i, momentum, n);
+    });
+}
+
+}  // namespace grenade::GRENADE_ISA
