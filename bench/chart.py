@@ -28,7 +28,6 @@ def draw(results: Results, path: Path) -> None:
         raise ValueError("there is nothing to draw: no case was run by both grenade and a peer")
     speedups = [case.speedup or 1 for case in cases]
     rows = range(len(cases))
-    aimed = [(case.target, row) for row, case in enumerate(cases) if (case.target or 1) != 1]
 
     figure = Figure(figsize=(9.5, 1.7 + 0.3 * len(cases)), layout="constrained")
     axes = figure.subplots()
@@ -38,15 +37,8 @@ def draw(results: Results, path: Path) -> None:
     for row, speedup in zip(rows, speedups, strict=True):
         left, style = min(log2(speedup), 0) - 0.05, {"color": colours[row], "weight": "bold"}
         axes.text(left, row, f"{speedup:.2f}×", style, ha="right", va="center_baseline")
-    if aimed:
-        targets = [log2(target or 1) for target, _ in aimed]
-        axes.plot(targets, [row for _, row in aimed], "k|", markersize=15, mew=2, label="target")
-        axes.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
 
-    reach = [
-        log2(value)
-        for value in (0.5, 2, 0.6 * min(speedups), *speedups, *(target or 1 for target, _ in aimed))
-    ]
+    reach = [log2(value) for value in (0.5, 2, 0.6 * min(speedups), *speedups)]
     powers = range(floor(min(reach)), ceil(max(reach)) + 1)
     axes.set_xticks(
         powers, [f"{2**power}×" if power >= 0 else f"1/{2**-power}" for power in powers]

@@ -9,6 +9,8 @@ from bench.results import CaseResult, Results, by_group
 
 Row = dict[str, str]
 
+_PLANS = "target", "verdict"
+
 
 def duration(seconds: float | None) -> str:
     if seconds is None:
@@ -88,6 +90,7 @@ def describe(conditions: dict[str, str]) -> str:
 
 
 def render(results: Results, *, markdown: bool) -> str:
+    """Markdown is for the docs, which state only what was measured."""
     tables: dict[str, list[Row]] = {}
     for (suite, dtype, _), cases in by_group(results.cases).items():
         columns = SUITES[suite].columns if suite in SUITES else ()
@@ -95,6 +98,8 @@ def render(results: Results, *, markdown: bool) -> str:
         rows += [_row(case, columns) for case in cases] + _mean_row(cases)
     parts = [describe(results.conditions)]
     for title, rows in tables.items():
+        if markdown:
+            rows = [{name: row[name] for name in row if name not in _PLANS} for row in rows]
         parts += [f"### {title}" if markdown else title, table(rows, markdown=markdown)]
     parts += [fault for case in results.cases for fault in case.faults()]
     return "\n\n".join(parts)

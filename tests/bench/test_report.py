@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from bench import report
@@ -25,11 +28,27 @@ def test_rows_name_the_fastest_form_and_losses_and_missing_peers(results):
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if "×" in line]
     assert lines[0] == "processor Abacus"
     assert rows == [
-        ["win", "1 ms", "100.0", "(compile) 8 ms", "missing", "8.00×", "2×", "met"],
-        ["short", "4 ms", "25.0", "(compile) 8 ms", "missing", "2.00×", "4×", "missed"],
-        ["loss", "16 ms", "6.2", "(compile) 8 ms", "missing", "0.50×", "1×", "SLOWER"],
-        ["geometric mean of 3", "", "", "", "", "2.00×", "2×", "met"],
+        ["win", "1 ms", "100.0", "(compile) 8 ms", "missing", "8.00×"],
+        ["short", "4 ms", "25.0", "(compile) 8 ms", "missing", "2.00×"],
+        ["loss", "16 ms", "6.2", "(compile) 8 ms", "missing", "0.50×"],
+        ["geometric mean of 3", "", "", "", "", "2.00×"],
     ]
+
+
+def test_a_terminal_also_gets_targets_and_verdicts(results):
+    lines = report.render(results, markdown=False).splitlines()
+    assert [line.split()[-3:] for line in lines if "×" in line] == [
+        ["8.00×", "2×", "met"],
+        ["2.00×", "4×", "missed"],
+        ["0.50×", "1×", "SLOWER"],
+        ["2.00×", "2×", "met"],
+    ]
+
+
+@pytest.mark.parametrize("name", ["performance.md", "training.svg"])
+def test_the_published_figures_hold_no_plans(name):
+    text = (Path(report.__file__).parents[1] / "docs" / name).read_text(encoding="utf-8")
+    assert not re.findall(r"\b(?:targets?|verdicts?|met|missed|aim)\b", text, re.IGNORECASE)
 
 
 @pytest.mark.parametrize(
@@ -47,6 +66,7 @@ def test_a_result_file_round_trips_and_becomes_a_chart(results, tmp_path):
     assert main(["report", str(file), "--chart", str(chart)]) == 0
     for text in ("8.00×", "0.50×", "16 ms against 8 ms (torch compile)", "Abacus"):
         assert text in chart.read_text(encoding="utf-8")
+    assert "target" not in chart.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("content", [b"", b"[1]", b'{"cases": [{}]}', b"\xff\x00\xfe"])
