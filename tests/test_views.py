@@ -127,5 +127,23 @@ def test_a_large_tree_is_opened_only_so_far():
     assert len(shown) < 450
 
 
+@pytest.mark.parametrize("wrap", [g.Residual, g.Frozen, g.Merge, g.Sequential])
+def test_drawing_nested_blocks_asks_no_layer_for_its_shape_twice(wrap):
+    asked = []
+
+    class Counted(Labelled):
+        def output_shape(self, shape):
+            asked.append(self._label)
+            return shape
+
+    block = g.Sequential(*(Counted(str(n)) for n in range(100)))
+    for _ in range(31):
+        block = wrap(g.Sequential(block, g.Relu()))
+    network = g.Network(2, block)
+    asked.clear()
+    assert "output (2,)" in texts(network)
+    assert len(asked) == len(set(asked))
+
+
 def test_a_network_of_no_layers():
     assert texts(g.Network(2)) == ["input (2,)", "output (2,)", "0 parameters, float32"]

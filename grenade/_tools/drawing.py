@@ -1,15 +1,16 @@
 """A network as a picture: its series-parallel graph, with shapes and parameter counts."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from grenade._running.blueprint import Blueprint, Node
-from grenade._shapes import as_shape, show
+from grenade._shapes import show
 from grenade._tools import figures
 from grenade._tools.figures import Figure
 from grenade._tools.summary import parameter_count
 from grenade.layers._block import Block, Wrapper, brief
-from grenade.layers._parallel import Residual
-from grenade.layers._series import Sequential, Series
+from grenade.layers._parallel import Merge, Residual
+from grenade.layers._series import Frozen, Sequential, Series
 
 _MOST_BOXES = 200
 _MOST_IN_SERIES = 60
@@ -18,12 +19,55 @@ _LONGEST_PATTERN = 8
 _FEWEST_REPEATS = 3
 
 
+class _Part:
+    """A node, with all that the picture says of it. Each fact is found once, from those below."""
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.parts = node, [_Part(child) for child in node.children]
+        self.layers: int = sum(part.layers for part in self.parts) or 1
+        self.parameters: int = (
+            sum(part.parameters for part in self.parts) if self.parts else parameter_count(node)
+        )
+
+    @cached_property
+    def output(self) -> str:
+        layer = self.node.layer
+        if self.parts and isinstance(layer, Sequential | Frozen | Merge | Residual):
+            return self.parts[-1].output  # a block's own rule would visit all its layers again
+        return show(layer.output_shape(self.node.shape))
+
+    @cached_property
+    def look(self) -> object:
+        """Equal for parts that differ only in their weights."""
+        layer, shape = self.node.layer, show(self.node.shape)
+        if not self.parts:
+            return layer._structure(), shape
+        return type(layer), shape, self.output, [part.look for part in self.parts]
+
+    @cached_property
+    def runs(self) -> list[tuple[list["_Part"], int]]:
+        return list(_runs(self.parts))
+
+    @cached_property
+    def title(self) -> str:
+        return f"{self.node.position} {brief(self.node.layer)}"
+
+    @cached_property
+    def box(self) -> Figure:
+        node, facts = self.node, [self.output]
+        facts += [_counted(self.layers, "layer")] if self.parts else []
+        facts += [_counted(self.parameters, "parameter")] if self.parameters else []
+        tint = figures.LEARNING if self.parameters and not node.frozen else figures.PLAIN
+        return figures.box(self.title, " · ".join(facts), node.layer._remark(node.shape), tint=tint)
+
+
 def draw(blueprint: Blueprint) -> str:
     """SVG. Blocks are opened to the greatest depth at which the picture stays a sensible size."""
-    body = _series(blueprint.root.children, depth=0)
+    whole = _Part(blueprint.root)
+    body = _series(whole, depth=0)
     root = blueprint.description
     for depth in range(1, root._nesting if isinstance(root, Block) else 0):
-        deeper = _series(blueprint.root.children, depth)
+        deeper = _series(whole, depth)
         if deeper.boxes > _MOST_BOXES:
             break
         body = deeper
@@ -35,44 +79,44 @@ def draw(blueprint: Blueprint) -> str:
     return figures.svg(figures.column([ends[0], body, ends[1]]), f"A network of {total}")
 
 
-def _figure(node: Node, depth: int) -> Figure:
-    layer = node.layer
-    if not node.children or not depth:
-        return _box(node)
+def _figure(part: _Part, depth: int) -> Figure:
+    layer = part.node.layer
+    if not part.parts or not depth:
+        return part.box
     if isinstance(layer, Series):
-        inner = _series(node.children, depth - 1)
-        return inner if isinstance(layer, Sequential) else figures.frame(inner, _title(node))
+        inner = _series(part, depth - 1)
+        return inner if isinstance(layer, Sequential) else figures.frame(inner, part.title)
     if isinstance(layer, Wrapper) and not isinstance(layer, Residual):
-        return figures.frame(_figure(node.children[0], depth - 1), _title(node))
-    shown = node.children[: _MOST_BRANCHES - (len(node.children) > _MOST_BRANCHES)]
+        return figures.frame(_figure(part.parts[0], depth - 1), part.title)
+    shown = part.parts[: _MOST_BRANCHES - (len(part.parts) > _MOST_BRANCHES)]
     branches = [_figure(child, depth - 1) for child in shown]
-    if hidden := node.children[len(shown) :]:
-        count = sum(map(parameter_count, hidden))
+    if hidden := part.parts[len(shown) :]:
+        count = sum(branch.parameters for branch in hidden)
         branches.append(figures.box(f"{len(hidden):,} more branches", _counted(count, "parameter")))
     shortcut = [figures.WIRE] if isinstance(layer, Residual) else []
-    join = figures.box(_title(node), _output(node), tint=figures.JOINING)
+    join = figures.box(part.title, part.output, tint=figures.JOINING)
     return figures.column([figures.row(branches + shortcut), join])
 
 
-def _series(nodes: list[Node], depth: int) -> Figure:
-    def drawn(runs: Sequence[tuple[list[Node], int]]) -> Iterator[Figure]:
+def _series(series: _Part, depth: int) -> Figure:
+    def drawn(runs: Sequence[tuple[list[_Part], int]]) -> Iterator[Figure]:
         for run, period in runs:
-            once = figures.column([_figure(node, depth) for node in run[:period]])
+            once = figures.column([_figure(part, depth) for part in run[:period]])
             times = len(run) // period
             yield once if times == 1 else figures.frame(once, f"× {times:,}: {_span(run)}")
 
-    runs = list(_runs(nodes))
+    runs = series.runs
     if sum(period for _, period in runs) <= _MOST_IN_SERIES:
         return figures.column([*drawn(runs)])
     kept = min(_MOST_IN_SERIES // 6, (len(runs) - 1) // 2)
-    hidden = [node for run, _ in runs[kept:-kept] for node in run]
-    gap = figures.box(f"⋮ {_span(hidden)}", _output(hidden[-1]))
+    hidden = [part for run, _ in runs[kept:-kept] for part in run]
+    gap = figures.box(f"⋮ {_span(hidden)}", hidden[-1].output)
     return figures.column([*drawn(runs[:kept]), gap, *drawn(runs[-kept:])])
 
 
-def _runs(nodes: list[Node]) -> Iterator[tuple[list[Node], int]]:
+def _runs(parts: list[_Part]) -> Iterator[tuple[list[_Part], int]]:
     """Splits a series into single layers and repeats of a pattern, each with its period."""
-    looks = [(node.layer._structure(), show(node.shape)) for node in nodes]
+    looks = [part.look for part in parts]
 
     def repeats(start: int, period: int) -> int:
         end = start + period
@@ -81,33 +125,16 @@ def _runs(nodes: list[Node]) -> Iterator[tuple[list[Node], int]]:
         return (end - start) // period
 
     start = 0
-    while start < len(nodes):
+    while start < len(parts):
         patterns = ((period, repeats(start, period)) for period in range(1, _LONGEST_PATTERN + 1))
         period, times = next((p for p in patterns if p[1] >= _FEWEST_REPEATS), (1, 1))
-        yield nodes[start : start + period * times], period
+        yield parts[start : start + period * times], period
         start += period * times
 
 
-def _box(node: Node) -> Figure:
-    count, inside = parameter_count(node), sum(not below.children for below in node.walk())
-    facts = [_output(node)]
-    facts += [_counted(inside, "layer")] if node.children else []
-    facts += [_counted(count, "parameter")] if count else []
-    tint = figures.LEARNING if count and not node.frozen else figures.PLAIN
-    return figures.box(_title(node), " · ".join(facts), node.layer._remark(node.shape), tint=tint)
-
-
-def _title(node: Node) -> str:
-    return f"{node.position} {brief(node.layer)}"
-
-
-def _output(node: Node) -> str:
-    return show(as_shape(node.layer.output_shape(node.shape)))
-
-
-def _span(nodes: list[Node]) -> str:
-    count = sum(map(parameter_count, nodes))
-    return f"layers {nodes[0].position} to {nodes[-1].position}, {_counted(count, 'parameter')}"
+def _span(parts: list[_Part]) -> str:
+    count = _counted(sum(part.parameters for part in parts), "parameter")
+    return f"layers {parts[0].node.position} to {parts[-1].node.position}, {count}"
 
 
 def _counted(count: int, noun: str) -> str:
