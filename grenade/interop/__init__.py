@@ -59,7 +59,7 @@ def to_onnx(net: Layer, path: str | os.PathLike[str]) -> None:
     _require("onnx", "to_onnx")
     from grenade.interop._onnx.export import write
 
-    write(net, path)
+    write(net, os.path.expanduser(path))
 
 
 def from_onnx(path: str | os.PathLike[str], *, shape: ShapeLike | None = None) -> Network:
@@ -73,7 +73,7 @@ def from_onnx(path: str | os.PathLike[str], *, shape: ShapeLike | None = None) -
     _require("onnx", "from_onnx")
     from grenade.interop._onnx.load import read
 
-    return read(path, None if shape is None else as_shape(shape))
+    return read(os.path.expanduser(path), None if shape is None else as_shape(shape))
 
 
 @checked
@@ -84,7 +84,7 @@ def load_haskell(net: _Net, path: str | os.PathLike[str]) -> _Net:
     and Grenade's LSTM is `PeepholeLSTM`. A file that does not fit raises `ValueError`, which names
     the layer.
     """
-    return _haskell.load(net, path)
+    return _haskell.load(net, os.path.expanduser(path))
 
 
 @checked
@@ -93,7 +93,7 @@ def save_haskell(net: Layer, path: str | os.PathLike[str]) -> None:
 
     A layer with weights that Grenade cannot hold raises `ValueError`.
     """
-    _haskell.save(net, path)
+    _haskell.save(net, os.path.expanduser(path))
 
 
 def _require(package: str, function: str) -> None:

@@ -23,9 +23,25 @@ def written(directory, shape, nodes, *, opset=20, **arrays):
 
 IMAGE, STEPS = "N, 2, 6, 5", "t = Transpose<perm = [1, 0, 2]>(x)"
 KERNEL, CELL = {"w": (3, 2, 2, 3)}, {"w": (1, 12, 3), "r": (1, 12, 4)}
+NORM = {"s": (3,), "b": (3,), "m": (3,), "v": np.ones(3, "f")}
+RATE = {"r": np.float32(0.5)}
+RNN = {"w": (1, 4, 3), "r": (1, 4, 4), "a": [1]}
+UNDO_STEPS = "s = Squeeze(h, a) y = Transpose<perm = [1, 0, 2]>(s)"
 
 # fmt: off
 READ = [
+    ("N, 3", "y = Dropout(x, r, t)", RATE | {"t": False}),
+    ("N, 3", "y = Dropout(x, r, t)", {"r": np.float32(0), "t": True}),
+    ("N, 3", "y = BatchNormalization(x, s, b, m, v)", NORM | {"opset": 12}),
+    ("N, 3", "y = Relu(x)", {"half": np.ones(2, "f2"), "byte": np.ones(2, "u1")}),
+    *(
+        ("N, T, 3", f"{STEPS} h = RNN<hidden_size = 4, {spelt}>(t, w, r) {UNDO_STEPS}", RNN)
+        for spelt in (
+            'activations = ["Tanh", "Tanh"]',
+            'activations = ["Relu", "Tanh"]',
+            'activations = ["Tanh"], activation_alpha = [1.0], activation_beta = [0.0]',
+        )
+    ),
     ("N, 3", "y = Gemm<alpha = 2.0, beta = 0.5>(x, w, b)", {"w": (3, 2), "b": (1, 2)}),
     ("N, 3", "a = Sub(c, x) b = Mul(k, a) y = Div(b, c)", {"c": (3,), "k": ()}),
     ("N, 3", "a = Tanh(x) b = Relu(x) y = Sum(a, x, b, a)", {}),
@@ -49,6 +65,13 @@ READ = [
     ("N, T, 3", "y = Slice(x, s, e, a)", {"s": [-1], "e": [2**63 - 1], "a": [1]}),
 ]
 REFUSED = [
+    ("N, 3", "y = Dropout(x, r, t)", RATE | {"t": True}, r"\(Dropout\): it is in training mode"),
+    ("N, 3", 'y = Dropout(x, "", t)', {"t": True}, "in training mode"),
+    ("N, 3", "y = BatchNormalization<training_mode = 1>(x, s, b, m, v)", NORM, "training mode"),
+    ("N, 3", "y, c, d, e, f = BatchNormalization(x, s, b, m, v)", NORM | {"opset": 12}, "training"),
+    ("N, 3", "y = Relu(x)", {"opset": 99}, "its opset is 99"),
+    ("N, 3", "y = Relu(x)", {"opset": 6}, "its opset is 6"),
+    ("N, 3", "c = Cast<to = 1>(h) y = Add(x, c)", {"h": np.ones(3, "f2")}, "'h': .* FLOAT16"),
     ("N, 3", "y = Floor(x)", {}, r"node 'y' \(Floor\): the operator is not supported"),
     ("N, 3", "y = com.example.Relu(x)", {}, "domain 'com.example'"),
     ("N, 3", "y = Relu<leak = 1>(x)", {}, "attribute 'leak'"),
@@ -98,6 +121,14 @@ def test_it_computes_what_onnx_runtime_does(shape, nodes, arrays, tmp_path):
 def test_it_is_refused_by_name(shape, nodes, arrays, message, tmp_path):
     with pytest.raises(ValueError, match=rf"m\.onnx: .*{message}"):
         from_onnx(written(tmp_path, shape, nodes, **arrays))
+
+
+def test_two_opsets_are_refused(tmp_path):
+    model = onnx.load(path := written(tmp_path, IMAGE, "y = Softmax(x)"))
+    model.opset_import.add(domain="ai.onnx", version=11)
+    onnx.save(model, path)
+    with pytest.raises(ValueError, match=r"several opsets, \[20, 11\]"):
+        from_onnx(path)
 
 
 def test_shape_fixes_free_axes(tmp_path):

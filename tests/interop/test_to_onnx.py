@@ -67,3 +67,19 @@ def test_a_custom_layer_is_refused_and_nothing_is_lost(tmp_path):
     with pytest.raises(ValueError, match=r"layer 1.0 \(Same\) cannot be written as ONNX"):
         to_onnx(g.Network(2, g.Relu(), g.Sequential(Same())), path)
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"earlier"]
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        g.Pooling(2),
+        g.Pooling(3, padding=1),
+        g.AveragePooling(3, padding=1, count_include_pad=False),
+    ],
+    ids=repr,
+)
+def test_a_pad_is_not_folded_into_the_pool_after_it(pool, tmp_path):
+    net, x = g.Network((1, 4, 4), g.Pad(1, 1, 1, 1), pool), -np.ones((1, 1, 4, 4), np.float32)
+    model, run = exported(net, tmp_path)
+    assert_agree(run(x), net(x))
+    assert model.graph.node[0].input[3]  # the axes, which keep older runtimes from folding it

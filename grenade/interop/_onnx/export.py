@@ -100,8 +100,8 @@ def _export(graph: Writer, node: Node, x: str) -> str:
         case g.GlobalAveragePooling():
             return graph.emit("GlobalAveragePool", _as_image(graph, node, x))
         case g.Pad():
-            pads = graph.integers([0, 0, layer.top, layer.left, 0, 0, layer.bottom, layer.right])
-            return graph.emit("Pad", _as_image(graph, node, x), pads)
+            pads = [layer.top, layer.left, layer.bottom, layer.right]
+            return graph.pad(_as_image(graph, node, x), pads)
         case g.Crop():
             _, rows, columns = as_image(layer, node.shape)
             stops = [rows - layer.bottom, columns - layer.right]
@@ -199,7 +199,7 @@ def _convolution(
     # ONNX Runtime refuses output padding of a whole stride. A zero input adds just that.
     zeros, extra = zip(*map(divmod, pair(layer.output_padding), pair(layer.stride)), strict=True)
     if any(zeros):
-        x = graph.emit("Pad", x, graph.integers([0] * 6 + list(zeros)))
+        x = graph.pad(x, [0, 0, *zeros])
     return graph.emit(
         "ConvTranspose", x, *arrays, group=layer.groups, output_padding=extra, **window
     )

@@ -59,5 +59,10 @@ class Writer:
     def transpose(self, x: str, *order: int) -> str:
         return self.emit("Transpose", x, perm=order)
 
+    def pad(self, image: str, pads: list[int]) -> str:
+        """Zeros above, to the left, below and to the right."""
+        # With no axes, ONNX Runtime 1.22 to 1.31 fold this into a MaxPool, which pads with -inf.
+        return self.emit("Pad", image, self.integers(pads), "", self.integers([2, 3]))
+
     def cut(self, x: str, axes: list[int], starts: list[int], stops: list[int]) -> str:
         return self.emit("Slice", x, *map(self.integers, (starts, stops, axes)))

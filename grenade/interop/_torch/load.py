@@ -3,16 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 import grenade as g
 from grenade._shapes import Shape, as_shape, feature_axis
-from grenade._types import FLOAT32, FLOAT64, FloatType
+from grenade._types import FLOAT32, FLOAT64, Floats, FloatType
+from grenade._warnings import warn
 from grenade.interop._layers import both_ways, holding, in_series, reshaping
 from grenade.interop._torch import modules
-from grenade.interop._torch.load_layers import Translation, UnsupportedError, cell, translate
+from grenade.interop._torch.exactness import (
+    UnsupportedError,
+    check_sharing,
+    is_frozen,
+    require_unaltered,
+)
+from grenade.interop._torch.load_layers import Translation, cell, translate
 
 _BLOCKS = {modules.Residual: g.Residual, modules.Frozen: g.Frozen, modules.EachStep: g.EachStep}
 _RECURRENT = nn.LSTM, nn.GRU, nn.RNN
@@ -37,6 +43,7 @@ def network_of(module: nn.Module, shape: Shape) -> g.Network:
     arrays = *module.parameters(), *module.buffers()
     dtype = FLOAT64 if any(array.dtype == torch.float64 for array in arrays) else FLOAT32
     layer = _convert(module, _Place("", shape, dtype))
+    check_sharing(module)
     layers = layer.layers if isinstance(layer, g.Sequential) else [layer]
     return g.Network(shape, *layers, dtype=dtype)
 
@@ -46,8 +53,7 @@ def _convert(module: nn.Module, place: _Place) -> g.Layer:
     kind = type(module).__name__
     subject = f"module {place.name} ({kind})" if place.name else kind
     try:
-        if module._forward_hooks or module._forward_pre_hooks:
-            raise UnsupportedError("it has forward hooks, which may change what it computes")
+        require_unaltered(module)
         layer = _block(module, place) or _leaf(module, place)
         layer.output_shape(place.shape)
     except UnsupportedError as error:
@@ -62,12 +68,13 @@ def _convert(module: nn.Module, place: _Place) -> g.Layer:
 
 def _block(module: nn.Module, place: _Place) -> g.Layer | None:
     kind = type(module)
-    if isinstance(module, nn.Sequential) and kind.forward is nn.Sequential.forward:
+    if isinstance(module, nn.Sequential):
         layers, shape = [], place.shape
         for name, part in module._modules.items():  # named_children would skip a repeated one
             if isinstance(part, _RECURRENT) and not part.batch_first:
                 raise UnsupportedError(f"its {type(part).__name__} needs batch_first=True")
-            assert part is not None
+            if part is None:
+                raise UnsupportedError(f"its part {name} is None")
             layers.append(_convert(part, place.within(name, shape=shape)))
             shape = as_shape(layers[-1].output_shape(shape))
         return g.Sequential(*layers)
@@ -100,16 +107,37 @@ def _leaf(module: Any, place: _Place) -> g.Layer:
         layer = _stack(module, place)
     else:
         layer = _reshaped(module, translate(module, place.shape), place)
-    learns = {parameter.requires_grad for parameter in module.parameters()}
-    return g.Frozen(layer) if learns == {False} and not place.frozen else layer
+    if place.frozen:
+        if any(parameter.requires_grad for parameter in module.parameters()):
+            raise UnsupportedError("it is inside Frozen, and yet has requires_grad on")
+        return layer
+    if not is_frozen(module):
+        return layer
+    if module.training and (getattr(module, "dropout", 0) or hasattr(module, "running_mean")):
+        warn(
+            f"module {place.name or type(module).__name__} becomes Frozen, which always runs in"
+            " inference mode, but it is in training mode; call eval() on it"
+        )
+    return g.Frozen(layer)
 
 
 def _reshaped(module: nn.Module, translation: Translation, place: _Place) -> g.Layer:
     layer, given = translation.layer, translation.reads or place.shape
     found = layer.output_shape(given)
-    layer = _with_weights(layer, module, replace(place, shape=given))
+    layers = [_with_weights(layer, module, replace(place, shape=given))]
+    if isinstance(layer, g.BatchNorm) and not layer.affine and module.weight is not None:
+        layers += _scaling(module, layer.features, replace(place, shape=found))
     after = reshaping(found, translation.returns(found))
-    return in_series([*reshaping(place.shape, given), layer, *after])
+    return in_series([*reshaping(place.shape, given), *layers, *after])
+
+
+def _scaling(module: nn.Module, features: int, place: _Place) -> list[g.Layer]:
+    """The weight of a batch norm that has no bias, as a 1×1 convolution of each channel alone."""
+    image = place.shape if len(place.shape) == 3 else (features, 1, 1)
+    weight = _array(module, "weight", (features,), place.dtype).reshape(-1, 1, 1, 1)
+    layer = g.Convolution(features, features, 1, groups=features, bias=False)
+    scale = holding(layer, image, place.dtype, {"weight": weight})
+    return [*reshaping(place.shape, image), scale, *reshaping(image, place.shape)]
 
 
 def _stack(module: nn.RNNBase, place: _Place) -> g.Layer:
@@ -135,9 +163,22 @@ def _with_weights(layer: g.Layer, module: nn.Module, place: _Place, suffix: str 
     arrays = {}
     for name, declared in layer._declare(place.shape).items():
         if declared.role != "state":
-            tensor = getattr(module, name + suffix)
-            if tensor is None or tensor.is_meta or not tensor.is_floating_point():
-                raise UnsupportedError(f"its {name + suffix} holds no real numbers")
-            values = tensor.detach().to("cpu", getattr(torch, place.dtype.name))
-            arrays[name] = np.reshape(values.numpy(), declared.shape)
+            shape = declared.shape
+            if isinstance(module, nn.LayerNorm):
+                shape = tuple(module.normalized_shape)
+            elif isinstance(module, nn.Conv1d | nn.ConvTranspose1d) and len(shape) == 4:
+                shape = (*shape[:2], shape[3])
+            arrays[name] = _array(module, name + suffix, shape, place.dtype).reshape(declared.shape)
     return holding(layer, place.shape, place.dtype, arrays) if arrays else layer
+
+
+def _array(module: nn.Module, name: str, shape: tuple[int, ...], dtype: FloatType) -> Floats:
+    tensor = getattr(module, name)
+    if tensor is None or tensor.is_meta or not tensor.is_floating_point():
+        raise UnsupportedError(f"its {name} holds no real numbers")
+    if tensor.layout != torch.strided:
+        raise UnsupportedError(f"its {name} is not a dense tensor")
+    if (found := tuple(tensor.shape)) != shape:
+        raise UnsupportedError(f"its {name} has shape {found}, and its settings ask for {shape}")
+    values: Floats = tensor.detach().to("cpu", getattr(torch, dtype.name)).numpy()
+    return values

@@ -10,12 +10,9 @@ import grenade as g
 from grenade._shapes import Shape, feature_axis, fixed_size, has_time, is_image, show
 from grenade.interop._layers import in_series, reshaping
 from grenade.interop._torch import modules
+from grenade.interop._torch.exactness import OWN_CODE, UnsupportedError
 from grenade.interop._torch.export import PLAIN
 from grenade.layers._rules import as_image
-
-
-class UnsupportedError(Exception):
-    """Why no layer computes what a module does."""
 
 
 class Translation(NamedTuple):
@@ -54,7 +51,9 @@ def translate(module: Any, shape: Shape) -> Translation:
     if kind in _CELLS:
         return Translation(cell(module, module.input_size))
     if kind in _ON_IMAGES:
-        return Translation(_on_image(module, shape))
+        # A layer gives (rows, columns) a channel. PyTorch's pools and pads do not.
+        added = len(shape) == 2 and not isinstance(module, nn.Conv2d | nn.ConvTranspose2d)
+        return Translation(_on_image(module, shape), None, lambda found: found[added:])
     if kind in _ON_ROWS:
         image = _as_row(shape)
         return Translation(_on_image(module, image), image, lambda found: (found[0], found[2]))
@@ -76,9 +75,7 @@ def translate(module: Any, shape: Shape) -> Translation:
         return Translation(g.Slice(module.start, module.stop))
     if kind.__module__.startswith("torch.nn."):
         raise UnsupportedError("there is no such layer in grenade")
-    raise UnsupportedError(
-        "its forward method could compute anything; export it to ONNX and use from_onnx"
-    )
+    raise UnsupportedError(OWN_CODE.format("forward"))
 
 
 def _require(module: nn.Module, **allowed: list[object]) -> None:
@@ -109,18 +106,26 @@ def _as_row(shape: Shape) -> tuple[int, int, int]:
 
 
 def _on_image(module: Any, image: Shape) -> g.Layer:
+    axes = 1 if isinstance(module, _ON_ROWS) else 2
+
     def both(name: str, down: int) -> Any:
         """A setting for rows and columns. `down` is for the one row under a 1d module."""
         given = getattr(module, name)
         if isinstance(given, str):
             return given
         sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
-        rows = down if isinstance(module, _ON_ROWS) else sizes[0]
+        if not sizes and name == "stride":
+            return both("kernel_size", down)
+        if not 1 <= len(sizes) <= axes:
+            raise UnsupportedError(f"{name}={given} is not for {axes}d")
+        rows = down if axes == 1 else sizes[0]
         return rows if rows == sizes[-1] else (rows, sizes[-1])
 
     if isinstance(module, nn.ConstantPad1d | nn.ConstantPad2d):
         _require(module, value=[0])
-        left, right, top, bottom = (*module.padding, 0, 0)[:4]
+        if len(module.padding) % 2 or any(module.padding[2 * axes :]):
+            raise UnsupportedError(f"padding={module.padding} is not for {axes}d")
+        left, right, top, bottom = (*module.padding, 0, 0, 0, 0)[:4]
         sides = {g.Pad: (left, top, right, bottom), g.Crop: (-left, -top, -right, -bottom)}
         grown = {kind: [max(size, 0) for size in sizes] for kind, sizes in sides.items()}
         layers = [kind(*sizes) for kind, sizes in grown.items() if any(sizes)]
@@ -149,7 +154,7 @@ def _adaptive(module: nn.Module, output: Any, image: Shape) -> g.Layer:
         return g.GlobalAveragePooling()
     _, rows, columns = as_image(g.AveragePooling(1), image)
     down, across = output if isinstance(output, tuple) else (output, output)
-    if rows % (down or rows) or columns % (across or columns):
+    if 0 in (down, across) or rows % (down or rows) or columns % (across or columns):
         raise UnsupportedError(f"output_size {output} does not divide {rows}×{columns}")
     kernel = rows // (down or rows), columns // (across or columns)
     return g.AveragePooling(kernel) if averages else g.Pooling(kernel)
@@ -174,7 +179,7 @@ def _batch_norm(module: Any, shape: Shape) -> Translation:
     _require(module, track_running_stats=[True])
     if module.momentum is None:
         raise UnsupportedError("momentum must be a number, not None")
-    settings = {"eps": module.eps, "momentum": module.momentum, "affine": module.affine}
+    settings = {"eps": module.eps, "momentum": module.momentum, "affine": module.bias is not None}
     layer = g.BatchNorm(module.num_features, **settings)
     if type(module) is nn.BatchNorm1d and len(shape) > 1:
         return Translation(layer, _as_row(shape), lambda _: shape)
@@ -185,11 +190,12 @@ def _batch_norm(module: Any, shape: Shape) -> Translation:
 
 def _layer_norm(module: nn.LayerNorm, shape: Shape) -> Translation:
     axes = tuple(module.normalized_shape)
+    is_affine = module.weight is not None or module.bias is not None
     layer = g.LayerNorm(
         math.prod(axes),
         eps=module.eps,
-        elementwise_affine=module.elementwise_affine,
-        bias=module.bias is not None or not module.elementwise_affine,
+        elementwise_affine=is_affine,
+        bias=module.bias is not None or not is_affine,
     )
     if len(axes) == 1:
         return Translation(layer)

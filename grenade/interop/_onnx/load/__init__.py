@@ -43,7 +43,7 @@ def read(path: str | os.PathLike[str], shape: Shape | None) -> Network:
 
 
 def _network(file: ModelFile, shape: Shape | None) -> Network:
-    values: dict[str, Value] = {given.name: file.array(given) for given in file.graph.initializer}
+    values = {given.name: _initializer(file, given) for given in file.graph.initializer}
     inputs = [given for given in file.graph.input if given.name not in values]
     if len(inputs) != 1 or len(file.graph.output) != 1:
         found = f"{len(inputs)} and {len(file.graph.output)}"
@@ -66,6 +66,13 @@ def _network(file: ModelFile, shape: Shape | None) -> Network:
     if not isinstance(y, Tensor):
         raise ValueError("the input does not reach the output")
     return Network(x.vertex.shape, *layers_up_to(_output(y)), dtype=dtype)
+
+
+def _initializer(file: ModelFile, tensor: onnx.TensorProto) -> Value:
+    try:
+        return file.array(tensor)
+    except ValueError as error:  # It matters only if the output depends on it.
+        return Refusal(str(error))
 
 
 def _input(declared: onnx.ValueInfoProto, given: Shape | None, dtype: FloatType) -> Tensor:

@@ -15,6 +15,7 @@ from grenade.interop._onnx.load.sizes import MOST_RANK
 OWN_DOMAIN = "", "ai.onnx"
 
 _OLDEST_OPSET = 7  # The first with NumPy's broadcasting.
+_NEWEST_OPSET = 29  # A later one may give any operator another meaning.
 _LARGEST_FILE = 2**31
 _MOST_NODES = 100_000
 _FREE_ELEMENTS = 2**22
@@ -58,8 +59,11 @@ class ModelFile:
         if not versions or not model.HasField("graph"):
             raise ValueError("it is not an ONNX model: it has no graph of ONNX's operators")
         self.graph, self.opset = model.graph, versions[0]
-        if self.opset < _OLDEST_OPSET:
-            raise ValueError(f"its opset is {self.opset}, and the oldest read is {_OLDEST_OPSET}")
+        if len(set(versions)) > 1:
+            raise ValueError(f"it declares several opsets, {versions!r:.80}")
+        if not _OLDEST_OPSET <= self.opset <= _NEWEST_OPSET:
+            known = f"{_OLDEST_OPSET} to {_NEWEST_OPSET}"
+            raise ValueError(f"its opset is {self.opset}, and only those from {known} are read")
         if len(self.graph.node) + len(self.graph.initializer) > _MOST_NODES:
             raise ValueError(f"it has more than {_MOST_NODES:,} nodes and arrays")
         self._directory = path.absolute().parent.resolve()

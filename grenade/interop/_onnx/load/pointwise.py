@@ -15,6 +15,7 @@ from grenade.interop._onnx.load.step import Operator, Step, as_written
 from grenade.interop._onnx.load.tensor import Tensor
 
 _EXACT_EPS = 2**-10  # Added to a variance of 1 - eps, it gives exactly 1.
+_IN_TRAINING = "it is in training mode (training_mode=1); export the model for inference"
 
 
 def _elementwise(make: Callable[[Step], g.Layer]) -> Operator:
@@ -32,9 +33,9 @@ def _gelu(step: Step) -> g.Layer:
 
 def _dropout(step: Step) -> g.Layer:
     step.setting("seed", 0)
-    if step.has(2):
-        step.constant(2)  # Here the call decides between training and inference.
     rate = as_written(step.constant(1).item()) if step.has(1) else step.setting("ratio", 0.5)
+    if step.has(2) and step.constant(2).item() and rate:
+        raise ValueError(_IN_TRAINING)
     return g.Dropout(rate)
 
 
@@ -74,7 +75,9 @@ def _per_feature(x: Tensor, axis: int, layer: g.Layer) -> Tensor:
 
 def _batch_norm(step: Step) -> Tensor:
     x = step.reals()
-    step.choice("training_mode", 0)
+    # Before opset 14, it is the outputs for the statistics that ask for training.
+    if step.flag("training_mode") or any(step.node.output[1:]):
+        raise ValueError(_IN_TRAINING)
     step.choice("spatial", 1)
     names = "weight", "bias", "running_mean", "running_var"
     arrays = {name: step.weights(index, 1) for index, name in enumerate(names, start=1)}

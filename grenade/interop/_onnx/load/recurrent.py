@@ -43,11 +43,14 @@ def _options(step: Step, directions: int) -> dict[str, Any]:
         step.choice("linear_before_reset", 0, 1)
     listed = step.attribute("activations", _Kinds.STRINGS) or []
     activations = [activation.decode(errors="replace").lower() for activation in listed]
+    if name == "RNN" and len(activations) == 2:  # ONNX's default lists two, even for one direction.
+        activations = activations[:directions]
+    # Only Affine, of those that are read, looks at these.
+    line = [step.attribute(f"activation_{term}", _Kinds.FLOATS) for term in ("alpha", "beta")]
     if activations in ([], _ACTIVATIONS[name] * directions):
         return {}
     if name == "RNN" and activations == ["relu"] * directions:
         return {"activation": "relu"}
-    line = [step.attribute(f"activation_{term}", _Kinds.FLOATS) for term in ("alpha", "beta")]
     is_identity = line == [[1] * directions, [0] * directions]
     if name == "RNN" and activations == ["affine"] * directions and is_identity:
         return {"activation": None}

@@ -1,0 +1,88 @@
+"""What makes a module compute or train otherwise than its type and settings say."""
+
+import itertools
+from typing import NamedTuple
+
+from torch import nn
+
+from grenade._warnings import warn
+from grenade.interop._torch import modules
+
+OWN_CODE = "its {} method could compute anything; export it to ONNX and use from_onnx"
+
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_METHODS = "forward", "_conv_forward", "__call__", "_call_impl", "__iter__"
+_KNOWN_SOURCES = "torch.nn.", modules.__name__
+
+
+class UnsupportedError(Exception):
+    """Why no layer computes what a module does."""
+
+
+def require_unaltered(module: nn.Module) -> None:
+    for hooks in _HOOKS:
+        kind = f"{hooks.split('_')[1]} hooks, which may change what it computes"
+        if getattr(module, hooks):
+            raise UnsupportedError(f"it has {kind}")
+        if getattr(nn.modules.module, f"_global{hooks}"):
+            raise UnsupportedError(f"there are global {kind}")
+    for name, parameter in module.named_parameters(recurse=False):
+        if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
+            raise UnsupportedError(f"its {name} has hooks, which may change how it trains")
+    for name in _METHODS:
+        if (method := getattr(module, name, None)) is not None:
+            # functools.wraps copies a function's __module__, but not its globals.
+            source = getattr(method, "__globals__", {}).get("__name__", "")
+            is_own = getattr(method, "__self__", None) is module
+            if not is_own or not source.startswith(_KNOWN_SOURCES):
+                raise UnsupportedError(OWN_CODE.format(name))
+
+
+def is_frozen(module: nn.Module) -> bool:
+    """Whether it has parameters and none of them learns. A layer cannot be frozen in part."""
+    learning = {parameter.requires_grad: name for name, parameter in module.named_parameters()}
+    if len(learning) > 1:
+        raise UnsupportedError(
+            f"its {learning[False]} is frozen and its {learning[True]} is not;"
+            " call requires_grad_() on the whole module"
+        )
+    return False in learning
+
+
+class _Span(NamedTuple):
+    """The memory of one parameter, in one place in the model."""
+
+    device: str
+    start: int
+    stop: int
+    name: str
+    owner: int
+    learns: bool
+
+
+def check_sharing(model: nn.Module) -> None:
+    """Each layer has weights of its own, so any that a model shares would train apart."""
+    spans = []
+    for place, module in model.named_modules(remove_duplicate=False):
+        for name, array in module.named_parameters(place, recurse=False, remove_duplicate=False):
+            memory = str(array.device), array.data_ptr(), array.data_ptr() + array.nbytes
+            spans.append(_Span(*memory, name, id(module), array.requires_grad))
+    repeats = []
+    for first, second in itertools.pairwise(sorted(spans)):
+        overlap = first.device == second.device and second.start < first.stop
+        if overlap and (first.learns or second.learns):
+            problem = f"{first.name} and {second.name} are tied, and would train apart"
+            (place, _, name), (other_place, _, other_name) = (
+                span.name.rpartition(".") for span in (first, second)
+            )
+            if first.owner != second.owner or name != other_name:
+                raise ValueError(
+                    f"the module cannot be converted: {problem}; give one a copy of its own,"
+                    " or freeze both with requires_grad_(False)"
+                )
+            repeats.append(f"modules {place} and {other_place}")
+    if repeats:
+        warn(
+            f"{min(repeats)} are one module, and become two layers that train apart;"
+            " put a copy.deepcopy of it in one place, or freeze it with requires_grad_(False)"
+        )
