@@ -146,12 +146,12 @@ def squared(output, target, weight=None):
         {"loss": g.CrossEntropy(label_smoothing=0.1)},
         {"loss": g.Huber()},
         {"loss": squared},
-        {"optimizer": g.SGD(0.1, momentum=0.9), "dtype": "float32"},
+        {"optimizer": g.SGD(0.1, momentum=0.9), "dtype": "float32", "learning_rate_init": 1e-3},
     ],
     ids=lambda settings: next(iter(settings)),
 )
 def test_takes_other_layers_losses_and_optimizers(settings):
-    assert GrenadeClassifier(**QUICK, **settings).fit(X, Y).score(X, Y) > 0.95
+    assert GrenadeClassifier(**QUICK | settings).fit(X, Y).score(X, Y) > 0.95
 
 
 def test_the_loss_decides_what_a_regressor_estimates():

@@ -35,23 +35,34 @@ def choose_dtype(setting: object, x: Any) -> FloatType:
     return FLOAT64 if is_small and x.dtype != FLOAT32 else FLOAT32
 
 
+def activation_layer(activation: Activation) -> Layer:
+    if isinstance(activation, Layer):
+        return activation
+    if not isinstance(activation, str) or activation not in _ACTIVATIONS:
+        raise ValueError(
+            f"activation must be a layer or one of {list(_ACTIVATIONS)}, not {activation!r}"
+        )
+    return _ACTIVATIONS[activation]()
+
+
+def layer_sizes(given: int | Sequence[int]) -> tuple[int, ...]:
+    sizes = tuple(np.atleast_1d(given).tolist())
+    for size in sizes:
+        check_scalar(size, "hidden_layer_sizes", Integral, min_val=1)
+    return sizes
+
+
 def perceptron(
     x: Any, outputs: int, sizes: int | Sequence[int], activation: Activation, dropout: float
 ) -> list[Layer]:
     """Hidden layers of those sizes, and then the output layer."""
-    if not isinstance(activation, Layer):
-        if not isinstance(activation, str) or activation not in _ACTIVATIONS:
-            raise ValueError(
-                f"activation must be a layer or one of {list(_ACTIVATIONS)}, not {activation!r}"
-            )
-        activation = _ACTIVATIONS[activation]()
+    activation = activation_layer(activation)
     between = [activation, layers.Dropout(dropout)] if dropout else [activation]
     rows, inputs = x.shape
     is_sparse = issparse(x) and x.nnz < _MOST_DENSITY_FOR_SPARSE_LAYER * rows * inputs
     linear = layers.SparseLinear if is_sparse else layers.FullyConnected
     built: list[Layer] = []
-    for size in np.ravel(sizes).tolist():
-        check_scalar(size, "hidden_layer_sizes", Integral, min_val=1)
+    for size in layer_sizes(sizes):
         built += linear(inputs, size, init="glorot"), *between
         linear, inputs = layers.FullyConnected, size
     return [*built, linear(inputs, outputs, init="glorot")]

@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from scipy.sparse import issparse
+from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel, unique_labels
@@ -17,7 +18,10 @@ from grenade._running.native_loss import LossFunction
 from grenade._types import Array, Floats
 from grenade.layers import Logit, Softmax
 from grenade.sklearn._architecture import Activation, Layers
-from grenade.sklearn._estimator import Estimator, RandomState, Task, weighted
+from grenade.sklearn._estimator import Estimator, RandomState, Task, refuse_masked, weighted
+from grenade.sklearn._losses import chosen_loss
+
+_LEAST_PRECISE_PROBABILITY = 1e-30  # well clear of float32's underflow
 
 
 class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -30,7 +34,7 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         dropout: the share of each hidden layer's outputs that training drops.
         layers: any hidden layers, or a function from the number of features to them, in place of
             `hidden_layer_sizes` and `activation`. The output layer is added.
-        loss: a loss of the probabilities and the one-hot targets; by default, cross-entropy.
+        loss: a loss of the probabilities and the one-hot targets; by default, "log_loss".
         optimizer: any of grenade's, in place of Adam with `learning_rate_init` and `alpha`.
         dtype: float32 or float64. "auto" is float32, except for data of at most 10,000 values that
             is not float32 itself.
@@ -64,7 +68,7 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         n_iter_no_change: float = 10,
         dropout: float = 0.0,
         layers: Layers | None = None,
-        loss: LossFunction | None = None,
+        loss: LossFunction | str | None = None,
         optimizer: Optimizer | None = None,
         dtype: DTypeLike = "auto",
         class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
@@ -100,7 +104,7 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
     ) -> Self:
         """Trains for one epoch, going on from any earlier call. The first needs all `classes`."""
-        is_first = self._begin_part()
+        is_first = self._begin_part(X=X, y=y, classes=classes, sample_weight=sample_weight)
         if self.class_weight == "balanced":
             raise ValueError('partial_fit sees too little for class_weight="balanced": pass a dict')
         if classes is None:
@@ -108,7 +112,8 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 raise ValueError("classes must be passed on the first call to partial_fit")
         elif not is_first and not np.array_equal(unique_labels(classes), self.classes_):
             raise ValueError(f"classes={classes!r} is not the same as before: {self.classes_!r}")
-        return self._one_epoch(self._task(X, y, sample_weight, is_first, classes), is_first)
+        task = self._task(X, y, sample_weight, is_first, classes if is_first else self.classes_)
+        return self._one_epoch(task, is_first)
 
     def predict(self, X: Data) -> Shaped[Array[Any], "samples ..."]:
         """Each sample's likeliest label, or its row of 0 and 1 if `y` was such a matrix."""
@@ -122,9 +127,19 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._outputs(X)
 
     def predict_log_proba(self, X: Data) -> Float[Floats, "samples classes"]:
-        """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            return np.log(self._outputs(X))
+        """The logarithm of `predict_proba`, which is finite even where that rounds to 0."""
+        x = self._inputs(X)
+        probabilities = self.network_.predict(x)
+        if probabilities.min() > _LEAST_PRECISE_PROBABILITY:
+            return np.log(probabilities)
+        logits = self.network_[:-1].predict(x)
+        logs: Floats = log_expit(logits) if self._is_multilabel else log_softmax(logits, axis=1)
+        return logs
+
+    def score(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The share of the samples for which `predict` gives `y`."""
+        refuse_masked(y=y, sample_weight=sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -151,6 +166,11 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             self._is_multilabel, self._indicator_type = several, labels.dtype
         if self._is_multilabel != several or (several and labels.shape[1] != len(self.classes_)):
             raise ValueError(f"y of shape {labels.shape} does not suit the classes {self.classes_}")
+        if classes is None and not several and len(gone := np.setdiff1d(self.classes_, labels)):
+            raise ValueError(
+                f"warm_start needs the same classes as before, {self.classes_}, and y lacks {gone}:"
+                " use partial_fit to train on some of them"
+            )
         if several:
             return weighted(self._multilabel_task(x, labels), sample_weight)
         return self._weighted_by_class(weighted(self._one_label_task(x, labels), sample_weight))
@@ -161,14 +181,14 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 "class_weight needs one label for each sample; with several,"
                 " pass loss=BinaryCrossEntropy(pos_weight=...)"
             )
-        loss = BinaryCrossEntropy() if self.loss is None else self.loss
+        loss = chosen_loss(self.loss, {"log_loss": BinaryCrossEntropy()})
         return Task(x, indicators > 0, None, len(self.classes_), loss, (Logit(),))
 
     def _one_label_task(self, x: Any, labels: NDArray[Any]) -> Task:
         if len(unknown := np.setdiff1d(labels, self.classes_)):
             raise ValueError(f"y has the labels {unknown}, which are not among {self.classes_}")
         codes, count = np.searchsorted(self.classes_, labels), len(self.classes_)
-        loss = CrossEntropy() if self.loss is None else self.loss
+        loss = chosen_loss(self.loss, {"log_loss": CrossEntropy()})
         target = codes
         if not isinstance(loss, CrossEntropy):
             target = (codes[:, None] == np.arange(count)).astype(np.float32)
@@ -181,6 +201,8 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             totals = np.bincount(task.strata, task.weight)
             return weighted(task, totals.sum() / np.count_nonzero(totals) / totals[task.strata])
         weights = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        if not (np.isfinite(weights) & (weights >= 0)).all():
+            raise ValueError(f"class_weight must be finite and not negative: {self.class_weight}")
         return weighted(task, weights[task.strata])
 
     def _score_outputs(self, outputs: Floats, task: Task) -> float:

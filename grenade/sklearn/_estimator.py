@@ -1,17 +1,14 @@
 """What the classifier and the regressor share."""
 
-import math
-import warnings
-from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import train_test_split
-from sklearn.utils import check_array, check_random_state, check_scalar
+from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from grenade._layer import Layer
@@ -22,6 +19,7 @@ from grenade._running.batch import Data
 from grenade._running.native_loss import LossFunction
 from grenade._trainer import Trainer
 from grenade._types import Floats
+from grenade._warnings import warn
 from grenade.sklearn._architecture import (
     Activation,
     Layers,
@@ -29,7 +27,9 @@ from grenade.sklearn._architecture import (
     perceptron,
     with_output_layer,
 )
-from grenade.sklearn._stopping import Convergence
+from grenade.sklearn._settings import architecture, check_settings, warn_of_changes
+from grenade.sklearn._stopping import Convergence, split
+from grenade.sklearn._weighting import MeanWeight, Rescaled, after, divisors
 
 RandomState: TypeAlias = int | np.random.RandomState | None
 
@@ -60,6 +60,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     network_: Network
     loss_curve_: list[float]
+    _built_from: Mapping[str, object] = MappingProxyType({})
+    _mean_weight = MeanWeight()
+    _logits: tuple[Network, Network] | None = None
+    """`network_`, and the same without its last layer, if that is what was trained."""
 
     def __init__(
         self,
@@ -80,7 +84,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         n_iter_no_change: float = 10,
         dropout: float = 0.0,
         layers: Layers | None = None,
-        loss: LossFunction | None = None,
+        loss: LossFunction | str | None = None,
         optimizer: Optimizer | None = None,
         dtype: DTypeLike = "auto",
     ) -> None:
@@ -106,25 +110,24 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Trains on X of (samples, features) until it converges, or for `max_iter` epochs."""
-        self._check_settings()
+        check_settings(self)
+        refuse_masked(X=X, y=y, sample_weight=sample_weight)
         is_first = not (self.warm_start and self.__sklearn_is_fitted__())
         if is_first and self.__sklearn_is_fitted__():
             del self.network_  # if this fit fails, it will not suit the new data
         rng = check_random_state(self.random_state)
         task = self._task(X, y, sample_weight, is_first)
-        network = self._new_network(task, rng) if is_first else self.network_
-        validate = None
+        network, held = self._network_for(task, rng, is_first), None
         if self.early_stopping:
-            task, validate = self._hold_out(task, rng)
-        convergence = Convergence(self.tol, self.n_iter_no_change, validate)
-        self._train(network, task, self.max_iter, is_first, convergence)
-        if convergence.best_network is not None:
-            self.network_ = convergence.best_network
-        self.validation_scores_ = convergence.scores if validate else None
-        self.best_validation_score_ = max(convergence.scores) if validate else None
+            parts = split(len(task.target), self.validation_fraction, task.strata, rng)
+            task, held = map(task.rows, parts)
+        convergence = Convergence(self.tol, self.n_iter_no_change)
+        self._record(self._train(network, task, MeanWeight(), convergence, held), is_first)
+        self.validation_scores_ = convergence.scores if held else None
+        self.best_validation_score_ = max(convergence.scores) if held else None
         if not convergence.reached:
             message = f"{type(self).__name__} has not converged in max_iter={self.max_iter} epochs"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -141,36 +144,28 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _score_outputs(self, outputs: Floats, task: Task) -> float:
         raise NotImplementedError
 
-    def _outputs(self, X: Data) -> Floats:
+    def _inputs(self, X: Data) -> Any:
         check_is_fitted(self)
-        return self.network_.predict(validate_data(self, X, accept_sparse="csr", reset=False))
+        refuse_masked(X=X)
+        return validate_data(self, X, accept_sparse="csr", reset=False)
 
-    def _begin_part(self) -> bool:
-        """Checks the settings for `partial_fit`, and says whether this is the first training."""
-        self._check_settings()
+    def _outputs(self, X: Data) -> Floats:
+        x = self._inputs(X)
+        return self.network_.predict(x)
+
+    def _begin_part(self, **data: object) -> bool:
+        """Checks a call of `partial_fit`, and says whether this is the first training."""
+        check_settings(self)
+        refuse_masked(**data)
         if self.early_stopping:
             raise ValueError("partial_fit holds nothing out, so it needs early_stopping=False")
         return not self.__sklearn_is_fitted__()
 
     def _one_epoch(self, task: Task, is_first: bool) -> Self:
-        rng = check_random_state(self.random_state)
-        self._train(self._new_network(task, rng) if is_first else self.network_, task, 1, is_first)
+        network = self._network_for(task, check_random_state(self.random_state), is_first)
+        earlier = MeanWeight() if is_first else self._mean_weight
+        self._record(self._train(network, task, earlier), is_first)
         return self
-
-    def _check_settings(self) -> None:
-        check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
-        if self.batch_size != "auto":
-            check_scalar(self.batch_size, "batch_size", Integral, min_val=1)
-        for name, low, high, ends in (
-            ("alpha", 0, math.inf, "left"),
-            ("learning_rate_init", 0, math.inf, "neither"),
-            ("tol", 0, math.inf, "left"),
-            ("validation_fraction", 0, 1, "left"),
-            ("n_iter_no_change", 1, math.inf, "both"),
-            ("dropout", 0, 1, "left"),
-        ):
-            value = getattr(self, name)
-            check_scalar(value, name, Real, min_val=low, max_val=high, include_boundaries=ends)
 
     def _new_network(self, task: Task, rng: np.random.RandomState) -> Network:
         features = task.x.shape[1]
@@ -184,28 +179,56 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         seed, dtype = rng.randint(2**31 - 1), choose_dtype(self.dtype, task.x)
         return Network(features, *layers, *task.last_layers, seed=seed, dtype=dtype)
 
-    def _hold_out(
-        self, task: Task, rng: np.random.RandomState
-    ) -> tuple[Task, Callable[[Trainer], float]]:
-        """The rows to train on, and a function that scores a trainer on the others."""
-        rows, share = np.arange(len(task.target)), self.validation_fraction
-        parts = train_test_split(rows, test_size=share, random_state=rng, stratify=task.strata)
-        kept, held = map(task.rows, parts)
-        if len(held.target) < 2:
-            raise ValueError("early_stopping holds out under 2 samples: raise validation_fraction")
-        return kept, lambda trainer: self._score_outputs(trainer.predict(held.x), held)
+    def _network_for(self, task: Task, rng: np.random.RandomState, is_first: bool) -> Network:
+        if not is_first:
+            warn_of_changes(self._built_from, self)
+            return self.network_
+        self._built_from = architecture(self)
+        return self._new_network(task, rng)
 
     def _train(
-        self, network: Network, task: Task, epochs: int, is_first: bool, *callbacks: Convergence
-    ) -> None:
+        self,
+        network: Network,
+        task: Task,
+        earlier: MeanWeight,
+        convergence: Convergence | None = None,
+        held: Task | None = None,
+    ) -> list[float]:
+        """Trains to `convergence`, or else for one epoch. Returns each epoch's loss."""
         x, samples = task.x, len(task.target)
         size = min(_AUTOMATIC_BATCH if self.batch_size == "auto" else self.batch_size, samples)
+        epochs = self.max_iter if convergence else 1
+        weights = divisors(task.loss, task.target, task.weight)
+        mean = earlier.including(weights, samples)
         # scikit-learn divides the penalty, like the loss, by the total weight of a batch.
-        decay = self.alpha / size / (1 if task.weight is None else task.weight.mean())
-        optimizer = self.optimizer or Adam(self.learning_rate_init, weight_decay=decay)
+        decay = self.alpha / size / (1 if task.weight is None else mean.value)
+        optimizer = self.optimizer
+        if optimizer is None:
+            optimizer = Adam(self.learning_rate_init, weight_decay=decay)
         if epochs > 1 and x.dtype.kind == "f" and not network._ready.blueprint.takes_indices:
             x = x.astype(network.dtype, copy=False)  # once, and not in every epoch
-        trainer = Trainer(network, optimizer, task.loss)
+        if weights is None:
+            is_even = mean.value == 1
+        else:
+            is_even = convergence is not None and (size == samples or np.ptp(weights) == 0)
+        # Only a built-in loss is joined to a last Softmax or Logit. Any other must start from the
+        # logits to be exact, so then a network without that layer holds the optimizer's state.
+        logits = self._logits[1] if self._logits and self._logits[0] is network else None
+        loss, is_cut = task.loss, False
+        if logits or not is_even:
+            loss, is_cut = after(loss, task.last_layers)
+            loss = loss if is_even else Rescaled(loss, mean.value)
+        trainer = Trainer((logits or network[:-1]) if is_cut else network, optimizer, loss)
+
+        def whole(trained: Network) -> Network:
+            return (
+                network.with_parameters({**trained.parameters, **trained.buffers})
+                if is_cut
+                else trained
+            )
+
+        if convergence and held:
+            convergence.validate = lambda trained: self._score_outputs(whole(trained)(held.x), held)
         history = trainer.fit(
             x,
             task.target,
@@ -213,12 +236,27 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             batch_size=size,
             shuffle=bool(self.shuffle),
             sample_weight=task.weight,
-            callbacks=callbacks,
+            callbacks=[convergence] if convergence else [],
             progress=bool(self.verbose),
         )
-        self.network_ = trainer.network
-        self.loss_curve_ = ([] if is_first else self.loss_curve_) + history["loss"]
-        self.loss_, self.n_iter_ = self.loss_curve_[-1], len(history["loss"])
+        kept = (convergence and convergence.best_network) or trainer.network
+        self.network_, self._mean_weight = whole(kept), mean
+        self._logits = (self.network_, kept) if is_cut else None
+        return history["loss"]
+
+    def _record(self, losses: list[float], is_first: bool) -> None:
+        self.loss_curve_ = ([] if is_first else self.loss_curve_) + losses
+        self.loss_, self.n_iter_ = losses[-1], len(losses)
+
+
+def refuse_masked(**arguments: object) -> None:
+    """Converting a masked array would bring back whatever lies under the mask."""
+    for name, given in arguments.items():
+        parts = given if isinstance(given, list | tuple) else [given]
+        if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
+            raise ValueError(
+                f"{name} has masked values: leave out their rows, or use .filled(value)"
+            )
 
 
 def weighted(task: Task, given: ArrayLike | None) -> Task:

@@ -1,5 +1,6 @@
 from typing import Any, Self
 
+import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 from scipy.sparse import issparse
@@ -7,28 +8,44 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import validate_data
 
-from grenade._losses import MeanSquaredError
+from grenade import Huber, MeanAbsoluteError, MeanSquaredError
 from grenade._running.batch import Data
 from grenade._types import Floats
-from grenade.sklearn._estimator import Estimator, Task, weighted
+from grenade.sklearn._estimator import Estimator, Task, refuse_masked, weighted
+from grenade.sklearn._losses import chosen_loss, poisson
+
+_LOSSES: dict[str, Any] = {
+    "squared_error": MeanSquaredError(),
+    "absolute_error": MeanAbsoluteError(),
+    "huber": Huber(),
+    "poisson": poisson,
+}
 
 
 class GrenadeRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
     """A network for regression, on one target or several, in the manner of `MLPRegressor`.
 
     Its arguments and attributes are those of `GrenadeClassifier`, less the ones about classes.
-    `loss` defaults to `MeanSquaredError()`, and gets outputs and targets of (samples, targets).
+    `loss` is "squared_error", "absolute_error", "huber", "poisson", or any loss of outputs and
+    targets of (samples, targets). Under "poisson", `network_` gives the logarithm of `predict`.
     """
+
+    _predicts_logarithms = False
 
     def partial_fit(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Trains for one epoch, going on from any earlier call."""
-        is_first = self._begin_part()
+        is_first = self._begin_part(X=X, y=y, sample_weight=sample_weight)
         return self._one_epoch(self._task(X, y, sample_weight, is_first), is_first)
 
     def predict(self, X: Data) -> Float[Floats, "samples ..."]:
         """Of shape (samples,), or (samples, targets) if that was the shape of `y`."""
-        outputs = self._outputs(X)
+        outputs = self._means(self._outputs(X))
         return outputs.reshape(len(outputs), *self._target_shape)
+
+    def score(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The R² of `predict`."""
+        refuse_masked(y=y, sample_weight=sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -41,13 +58,21 @@ class GrenadeRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         )
         target = target.toarray() if issparse(target) else target
         columns = target.reshape(len(target), -1)
+        loss = chosen_loss(self.loss, _LOSSES)
+        if loss is poisson and columns.min() < 0:
+            raise ValueError(f'loss="poisson" needs y of 0 or more, and one is {columns.min()}')
         if is_first:
+            self._predicts_logarithms = loss is poisson
             self._target_shape: tuple[int, ...] = target.shape[1:]
             self.n_outputs_: int = columns.shape[1]
         elif columns.shape[1] != self.n_outputs_:
             raise ValueError(f"y has {columns.shape[1]} targets, but had {self.n_outputs_} before")
-        loss = MeanSquaredError() if self.loss is None else self.loss
+        elif self._predicts_logarithms != (loss is poisson):
+            raise ValueError('to change the loss to or from "poisson", fit with warm_start=False')
         return weighted(Task(x, columns, None, self.n_outputs_, loss), sample_weight)
 
+    def _means(self, outputs: Floats) -> Floats:
+        return np.exp(outputs) if self._predicts_logarithms else outputs
+
     def _score_outputs(self, outputs: Floats, task: Task) -> float:
-        return float(r2_score(task.target, outputs, sample_weight=task.weight))
+        return float(r2_score(task.target, self._means(outputs), sample_weight=task.weight))

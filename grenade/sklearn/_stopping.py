@@ -3,10 +3,36 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import train_test_split
 
 from grenade._network import Network
 from grenade._trainer import Trainer
 from grenade._training.history import History
+
+
+def split(
+    count: int, share: float, classes: NDArray[Any] | None, rng: np.random.RandomState
+) -> list[NDArray[Any]]:
+    """The rows to train on and those to hold out: class by class, where there are enough."""
+    held = math.ceil(share * count)
+    if held < 2:
+        raise ValueError("early_stopping holds out under 2 samples: raise validation_fraction")
+    if classes is not None:
+        sizes = np.unique_counts(classes).counts
+        if sizes.min() < 2 or min(held, count - held) < len(sizes):
+            if held == count:
+                raise ValueError("early_stopping holds out every sample: lower validation_fraction")
+            order = rng.permutation(count)
+            is_spare = np.ones(count, bool)  # one of each class is trained on, if there is room
+            is_spare[np.unique(classes[order], return_index=True)[1]] = False
+            return np.split(order[np.argsort(is_spare, kind="stable")], [count - held])
+    return list(
+        train_test_split(np.arange(count), test_size=share, random_state=rng, stratify=classes)
+    )
 
 
 @dataclass
@@ -18,7 +44,7 @@ class Convergence:
 
     tol: float
     patience: float
-    validate: Callable[[Trainer], float] | None
+    validate: Callable[[Network], float] | None = None
     scores: list[float] = field(default_factory=list)
     best_network: Network | None = None
     _best: float = -math.inf
@@ -29,7 +55,7 @@ class Convergence:
         return self._idle_epochs > self.patience
 
     def __call__(self, trainer: Trainer, history: History) -> bool:
-        score = self.validate(trainer) if self.validate else -history["loss"][-1]
+        score = self.validate(trainer.network) if self.validate else -history["loss"][-1]
         self.scores.append(score)
         self._idle_epochs = 0 if score >= self._best + self.tol else self._idle_epochs + 1
         if score > self._best:
