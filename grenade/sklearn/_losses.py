@@ -1,16 +1,16 @@
 """The losses that scikit-learn knows by name."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import xlogy
 
-_Loss = TypeVar("_Loss")
+AnyLoss: TypeAlias = Callable[..., tuple[float, ArrayLike]]
 
 
-def chosen_loss(given: _Loss | str | None, named: Mapping[str, _Loss]) -> _Loss:
+def chosen_loss(given: AnyLoss | str | None, named: Mapping[str, AnyLoss]) -> AnyLoss:
     """The first of those that are named is the default."""
     if given is None:
         return next(iter(named.values()))

@@ -12,9 +12,9 @@ from grenade import Huber, MeanAbsoluteError, MeanSquaredError
 from grenade._running.batch import Data
 from grenade._types import Floats
 from grenade.sklearn._estimator import Estimator, Task, refuse_masked, weighted
-from grenade.sklearn._losses import chosen_loss, poisson
+from grenade.sklearn._losses import AnyLoss, chosen_loss, poisson
 
-_LOSSES: dict[str, Any] = {
+_LOSSES: dict[str, AnyLoss] = {
     "squared_error": MeanSquaredError(),
     "absolute_error": MeanAbsoluteError(),
     "huber": Huber(),

@@ -4,7 +4,6 @@ A loss is a weighted mean over its batch, so a batch of one sample forgets its w
 Here each batch's gradient is scaled by its own mean weight over that of all the data.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,8 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import grenade as g
-
-_Loss = Callable[..., tuple[float, ArrayLike]]
+from grenade.sklearn._losses import AnyLoss
 
 
 class MeanWeight(NamedTuple):
@@ -27,7 +25,9 @@ class MeanWeight(NamedTuple):
         return MeanWeight(self.value + (own - self.value) * (count / samples), samples)
 
 
-def divisors(loss: _Loss, target: NDArray[Any], weight: NDArray[Any] | None) -> NDArray[Any] | None:
+def divisors(
+    loss: AnyLoss, target: NDArray[Any], weight: NDArray[Any] | None
+) -> NDArray[Any] | None:
     """Each sample's part in the total that the loss divides by; None if each has 1."""
     if not isinstance(loss, g.CrossEntropy) or loss.weight is None or target.ndim > 1:
         return weight
@@ -37,7 +37,7 @@ def divisors(loss: _Loss, target: NDArray[Any], weight: NDArray[Any] | None) -> 
 
 @dataclass(frozen=True)
 class Rescaled:
-    loss: _Loss
+    loss: AnyLoss
     mean_weight: float
 
     def __call__(
@@ -49,7 +49,7 @@ class Rescaled:
         return value, np.multiply(gradient, share / self.mean_weight)
 
 
-def after(loss: _Loss, last_layers: tuple[g.Layer, ...]) -> tuple[_Loss, bool]:
+def after(loss: AnyLoss, last_layers: tuple[g.Layer, ...]) -> tuple[AnyLoss, bool]:
     """The loss as a `Trainer` would join it to those layers, and whether it does their work."""
     if not last_layers or not isinstance(loss, g.CrossEntropy | g.BinaryCrossEntropy):
         return loss, False
