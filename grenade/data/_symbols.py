@@ -1,6 +1,7 @@
 """Numbering symbols, and turning their numbers into vectors."""
 
 import operator
+import warnings
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Generic, SupportsIndex, TypeVar
 
@@ -58,6 +59,11 @@ class Vocabulary(Generic[Symbol]):
 
     def encode(self, symbols: Iterable[Symbol]) -> Int64[np.ndarray, " length"]:
         """The index of each symbol, `(length,)`. An unknown one is a `ValueError`."""
+        if isinstance(symbols, str) and not self._is_text:
+            words = [symbols] if symbols in self else symbols.split()
+            if any(len(word) > 1 and word in self for word in words):
+                shown = f"pass a list, such as {words[:8]!r}, to encode words"
+                warnings.warn(f"a string is encoded letter by letter; {shown}", stacklevel=2)
         sequence = list(_as_python(symbols))
         try:
             return np.fromiter(map(self._indices.__getitem__, sequence), np.int64, len(sequence))

@@ -59,6 +59,19 @@ def test_arrays_and_iterators_are_sequences_too():
     assert vocabulary.encode(iter(["dog", "cat"])).tolist() == [1, 0]
 
 
+def test_words_split_into_letters_get_a_warning():
+    words = Vocabulary(["a", "i", "ai", " "])
+    with pytest.warns(UserWarning, match=r"\['ai'\]"):
+        assert words.encode("ai").tolist() == [1, 3]
+    with pytest.warns(UserWarning, match=r"\['a', 'ai'\]"):
+        words.encode("a ai")
+
+
+@pytest.mark.filterwarnings("error")
+def test_letters_beside_special_tokens_get_no_warning():
+    assert Vocabulary(["<pad>", "a", "i"]).encode("ai").tolist() == [1, 2]
+
+
 def test_vocabulary_refusals():
     with pytest.raises(ValueError, match="'x', at position 2, is not in"):
         Vocabulary("ab").encode("abx")
