@@ -4,6 +4,7 @@ import csv
 import re
 
 SPACES = " "  # As a delimiter: any run of white space.
+EMPTY_ROW = ' \t\f\xa0\x1a,;|"'  # What an empty row may hold. DOS programs end a file with \x1a.
 
 _MAX_COLUMNS = 2**20
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "null", "none", "?", "-", "."})
@@ -23,23 +24,22 @@ def split_cells(line: str, delimiter: str) -> list[str] | None:
     """The cells without quotes or padding, or None if the quotes do not pair up around cells."""
     if delimiter == SPACES:
         line = " ".join(line.split())
-    if '"' in line:
-        line = _PADDING_AFTER_QUOTE.sub('"', line)
-        try:
-            cells = next(
-                csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)
-            )
-        except csv.Error:
-            return None
-    else:
-        cells = line.split(delimiter)
-    return [cell.strip() for cell in cells]
+    if '"' not in line:
+        return [cell.strip() for cell in line.split(delimiter)]
+    lines = [_PADDING_AFTER_QUOTE.sub('"', line)]
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return [cell.strip() for cell in next(reader)]
+    except csv.Error:
+        return None
 
 
-def check_width(number: int, line: str, delimiter: str) -> None:
+def check_line(number: int, line: str, delimiter: str) -> None:
     separator = None if delimiter == SPACES else delimiter
     if len(line) >= _MAX_COLUMNS and len(line.split(separator, _MAX_COLUMNS)) > _MAX_COLUMNS:
         raise ValueError(f"line {number} is past the limit of {_MAX_COLUMNS:,} columns")
+    if number > 1 and line.strip() in ("```", "~~~"):
+        raise ValueError(f"line {number} is a Markdown fence; keep only what the fences enclose")
 
 
 def is_comment(line: str) -> bool:
@@ -54,6 +54,16 @@ def is_missing(cell: str) -> bool:
 def is_number(cell: str) -> bool:
     """Whether the cell is a number under either decimal mark."""
     return bool(_NUMBER.fullmatch(cell) or spell_plainly(cell, ".") or spell_plainly(cell, ","))
+
+
+def is_boolean(cell: str) -> bool:
+    return cell.lower() in ("true", "false")
+
+
+def is_text(cell: str) -> bool:
+    """Whether the cell could name a class. An amount such as `$3` or `5%` could not."""
+    cell = cell.lower().strip("$€£¥% \xa0")
+    return cell in ("none", "-") or not (is_missing(cell) or is_boolean(cell) or is_number(cell))
 
 
 def spell_plainly(cell: str, decimal: str) -> str | None:

@@ -1,72 +1,60 @@
 """Numeric tables with a label column."""
 
-import itertools
-import operator
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
-from typing import SupportsFloat, SupportsIndex, overload
+import warnings
+from collections.abc import Sequence
+from typing import SupportsFloat, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
-from jaxtyping import Float64, Real
 
-from grenade.data._cells import quote
+from grenade.data._cells import EMPTY_ROW, is_comment, quote
+from grenade.data._columns import Columns, Key
 from grenade.data._files import MEBIBYTE, open_source
 from grenade.data._layout import Layout, find_layout
-from grenade.data._lines import Block, read_blocks
-from grenade.data._rows import RowParser
+from grenade.data._lines import read_lines
+from grenade.data._rows import Features, Labels, RowParser
 
 _GZIP_ALLOWANCE = 32 * MEBIBYTE
-_HEAD_LINES = 100
-_NAMES_SHOWN = 8
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
+_TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum)( *[^\w ]|\s+[0-9])", re.IGNORECASE)
+
+
+class _Options(TypedDict, total=False):
+    ignore: Sequence[Key]
+    header: bool | None
+    skip_lines: int | None
+    delimiter: str | None
+    decimal: str | None
+    missing: SupportsFloat | None
+    encoding: str | None
 
 
 @overload
 def read_csv(
-    path: str | os.PathLike[str],
-    *,
-    label: SupportsIndex | str = 0,
-    ignore: Sequence[SupportsIndex | str] = (),
-    header: bool | None = None,
-    skip_lines: int | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    missing: SupportsFloat | None = None,
-) -> tuple[Float64[np.ndarray, "rows features"], Real[np.ndarray, " rows"]]: ...
-
-
+    path: str | os.PathLike[str], *, label: Key = 0, **options: Unpack[_Options]
+) -> tuple[Features, Labels]: ...
 @overload
 def read_csv(
-    path: str | os.PathLike[str],
-    *,
-    label: None,
-    ignore: Sequence[SupportsIndex | str] = (),
-    header: bool | None = None,
-    skip_lines: int | None = None,
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    missing: SupportsFloat | None = None,
-) -> tuple[Float64[np.ndarray, "rows features"], None]: ...
-
-
+    path: str | os.PathLike[str], *, label: None, **options: Unpack[_Options]
+) -> tuple[Features, None]: ...
 def read_csv(
     path: str | os.PathLike[str],
     *,
-    label: SupportsIndex | str | None = 0,
-    ignore: Sequence[SupportsIndex | str] = (),
+    label: Key | None = 0,
+    ignore: Sequence[Key] = (),
     header: bool | None = None,
     skip_lines: int | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     missing: SupportsFloat | None = None,
-) -> tuple[Float64[np.ndarray, "rows features"], Real[np.ndarray, " rows"] | None]:
+    encoding: str | None = None,
+) -> tuple[Features, Labels | None]:
     """Read a table of numbers, gzipped or not, as `(features, labels)`.
 
     `features` is float64, `(rows, other columns)`. `labels` is `(rows,)`: exact int64 if all are
-    whole numbers, otherwise float64. The encoding, delimiter, decimal mark, titles and header are
-    worked out from the file; the options settle what it leaves open.
+    whole numbers, strings if they are text, otherwise float64. The encoding, delimiter, decimal
+    mark, titles and header are worked out from the file; the options settle what it leaves open.
 
     Args:
         label: The label column's position (from 0, or from the end if negative) or name. With
@@ -76,41 +64,11 @@ def read_csv(
         skip_lines: How many lines stand above the table. No other line is then taken for a title.
         delimiter: The character between cells; `" "` is any run of white space.
         decimal: `"."` or `","`. The other may then separate thousands.
-        missing: The value of features that are empty, `NA` or the like; by default an error.
+        missing: The value of features that are empty, `NA`, `NaN` or the like.
+        encoding: A codec's name, for text that is neither Unicode nor Windows-1252.
 
     Raises `ValueError`, naming the line and the cause, for anything damaged or ambiguous.
     """
-    _check_options(label, ignore, header, skip_lines, delimiter, decimal)
-    fill = None if missing is None else float(missing)
-    with open_source(path, allowance=_GZIP_ALLOWANCE) as source:
-        source.verify()
-        head, rest = _split_head(read_blocks(source, skip_lines=skip_lines or 0))
-        name = label.strip() if isinstance(label, str) else None
-        layout = find_layout(
-            head, delimiter=delimiter, header=header, name=name, titles=skip_lines is None
-        )
-        if label is None and delimiter is None:
-            _refuse_lone_decimal_commas(head, layout, decimal)
-        column = None if label is None else _find_label(label, layout, header)
-        ignored = {_find_column(key, layout) for key in ignore}
-        kept = _find_features(layout, column, ignored)
-        parser = RowParser(layout, label=column, ignored=ignored, decimal=decimal, missing=fill)
-        tables = map(parser.parse, itertools.chain([head[layout.start :]], rest))
-        features, labels = _gather(tables, kept, column)
-        if len(features) == 0:
-            raise ValueError("it holds no rows of numbers")
-        parser.decimal.check_settled()
-    return features, None if column is None else _as_whole_numbers(labels, parser.large_labels)
-
-
-def _check_options(
-    label: SupportsIndex | str | None,
-    ignore: Sequence[SupportsIndex | str],
-    header: bool | None,
-    skip_lines: int | None,
-    delimiter: str | None,
-    decimal: str | None,
-) -> None:
     if isinstance(label, bool) or not isinstance(label, SupportsIndex | str | None):
         raise TypeError(f"label must be a position, a name or None, not {label!r}")
     if isinstance(ignore, str):
@@ -128,104 +86,50 @@ def _check_options(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
 
+    with open_source(path, allowance=_GZIP_ALLOWANCE) as source:
+        lines = read_lines(source, encoding, skip_lines or 0)
+        name = label.strip() if isinstance(label, str) else None
+        layout = find_layout(lines, delimiter, header, name, titles=skip_lines is None)
+        if label is None and delimiter is None:
+            _refuse_lone_decimal_commas(lines, layout, decimal)
+        columns = Columns(layout, label, ignore, confirmed=bool(header))
+        parser = RowParser(lines, layout, columns, None if missing is None else float(missing))
+        features, labels = parser.read(decimal)
+    doubts = [*columns.doubts, *parser.doubts[:1], *_doubt_total(lines, columns, features, labels)]
+    for doubt in doubts + ([] if missing is None else _doubt_empty_rows(lines, layout)):
+        warnings.warn(f"{os.fspath(path)}: {doubt}", stacklevel=2)
+    return features, labels
 
-def _split_head(blocks: Iterator[Block]) -> tuple[Block, Iterator[Block]]:
-    """The first lines, which show the layout, and the rest. Of very long lines, a few will do."""
-    head = Block([], [])
-    for block in blocks:
-        head += block
-        lines = head.lines
-        if len(lines) >= _HEAD_LINES or (len(lines) >= 3 and sum(map(len, lines)) > MEBIBYTE):
-            break
-    if not head.lines:
-        raise ValueError("it holds no rows of numbers")
-    return head[:_HEAD_LINES], itertools.chain([head[_HEAD_LINES:]], blocks)
 
-
-def _refuse_lone_decimal_commas(head: Block, layout: Layout, decimal: str | None) -> None:
+def _refuse_lone_decimal_commas(lines: list[str], layout: Layout, decimal: str | None) -> None:
     """`1,5` is two cells, unless a single name above it or `decimal` suggests one number."""
-    if layout.names is not None or (layout.start == 0 and decimal != ","):
-        return
-    rows = head[layout.start :]
-    if layout.delimiter == "," and all(map(_DECIMAL_COMMA.fullmatch, rows.lines)):
+    rows = layout.first_rows
+    titled = any(line.lstrip(EMPTY_ROW) for line in lines[: rows[0].number]) if rows else False
+    suggested = layout.names is None and layout.delimiter == "," and (titled or decimal == ",")
+    if suggested and all(_DECIMAL_COMMA.fullmatch(row.line) for row in rows):
         raise ValueError(
-            f"line {rows.numbers[0]}, {quote(rows.lines[0])}, could be two numbers or one; "
+            f"line {rows[0].number}, {quote(rows[0].line)}, could be two numbers or one; "
             "pass delimiter=',' for two or delimiter=';' for one"
         )
 
 
-def _find_column(key: SupportsIndex | str, layout: Layout) -> int:
-    names, width, line = layout.names, len(layout.columns), layout.width_line
-    if not isinstance(key, str):
-        position = operator.index(key)
-        if not -width <= position < width:
-            raise ValueError(f"position {position} is outside the {width} columns of line {line}")
-        return position % width
-    if names is None:
-        raise ValueError(f"no header names the {width} columns of line {line}, so none is {key!r}")
-    name = key.strip()
-    exact = [position for position, other in enumerate(names) if other == name]
-    found = exact or [p for p, other in enumerate(names) if other.casefold() == name.casefold()]
-    if not found:
-        shown = ", ".join(map(quote, names[:_NAMES_SHOWN])) + ", …" * (width > _NAMES_SHOWN)
-        raise ValueError(f"line {line} has no column called {key!r}, only {shown}")
-    if len(found) > 1:
-        raise ValueError(f"line {line} has {len(found)} columns called {key!r}; give a position")
-    return found[0]
+def _doubt_empty_rows(lines: list[str], layout: Layout) -> list[str]:
+    """With `missing=`, an empty row could as well be a sample that is missing throughout."""
+    sign = layout.delimiter if len(layout.columns) > 1 else ""
+    for number, line in enumerate(lines[layout.start :], layout.start):
+        if not line.lstrip(EMPTY_ROW) and sign in line.strip(" "):
+            return [f"line {number} is left out, as are all empty rows; write NA to keep one"]
+    return []
 
 
-def _find_label(label: SupportsIndex | str, layout: Layout, header: bool | None) -> int:
-    position = _find_column(label, layout)
-    if layout.names and not layout.names[position] and not header:
-        raise ValueError(
-            f"line {layout.width_line}: the label column has no name, as if it held row numbers; "
-            "choose another with label=, or pass header=True to confirm it"
-        )
-    return position
-
-
-def _find_features(layout: Layout, label: int | None, ignored: set[int]) -> list[int]:
-    if label in ignored:
-        raise ValueError(f"the column at position {label} is both the label and ignored")
-    width = len(layout.columns)
-    kept = [column for column in range(width) if column != label and column not in ignored]
-    if not kept:
-        raise ValueError(
-            f"line {layout.width_line} has no column left for features; check label= and delimiter="
-        )
-    return kept
-
-
-def _gather(
-    tables: Iterable[Float64[np.ndarray, "_ _"]], kept: list[int], label: int | None
-) -> tuple[Float64[np.ndarray, "rows features"], Float64[np.ndarray, " labels"]]:
-    """Stack the tables. Growing one array in place takes half the memory of joining them."""
-    columns = np.array(kept)
-    features = np.empty((0, len(kept)))
-    labels = [np.empty(0)]
-    rows = 0
-    for table in tables:
-        end = rows + len(table)
-        if end > len(features):
-            features.resize((end + end // 8, len(kept)), refcheck=False)
-        features[rows:end] = table.take(columns, axis=1)
-        if label is not None:
-            labels.append(table[:, label].copy())
-        rows = end
-    features.resize((rows, len(kept)), refcheck=False)
-    return features, np.concatenate(labels)
-
-
-def _as_whole_numbers(
-    labels: Float64[np.ndarray, " rows"], large: dict[int, Decimal]
-) -> Real[np.ndarray, " rows"]:
-    """The labels as int64 if that loses nothing, with the `large` ones as the file spells them."""
-    small = labels.copy()
-    small[list(large)] = 0
-    if (small != np.trunc(small)).any():
-        return labels
-    if not all(-(2**63) <= exact < 2**63 and exact == int(exact) for exact in large.values()):
-        return labels
-    whole = small.astype(np.int64)
-    whole[list(large)] = [int(exact) for exact in large.values()]
-    return whole
+def _doubt_total(lines: list[str], columns: Columns, x: Features, y: Labels | None) -> list[str]:
+    """A last row that is called a total, or that sums the others."""
+    filled = (n for n in reversed(range(len(lines))) if lines[n].lstrip(EMPTY_ROW))
+    last = next((number for number in filled if not is_comment(lines[number])), 0)
+    parts = [x] if y is None or columns.text_label else [y.astype(float), x]
+    with np.errstate(all="ignore"):
+        sums = all((abs(p[:-1].sum(0) - p[-1]) <= 1e-3 * abs(p[-1])).all() for p in parts)
+    enough = len(x) > (2 if columns.text else 3) and x[-1].any()  # In fewer, sums come by chance.
+    if (sums and enough) or (columns.text and _TOTAL.match(lines[last])):
+        return [f"line {last} looks like a total, but is read as a row; if it is one, delete it"]
+    return []

@@ -13,26 +13,25 @@ class DecimalMark:
     """What a file has shown so far of its decimal mark, which must be the same throughout.
 
     `1,234` is read as a fraction at first; by the end, a number such as `0,5` must have `settled`
-    that it is one. It is read as a thousand only after a number such as `1,234.5` or `1,234,567`.
+    that it is one. It is read as a thousand only beside a number such as `1,234.5`.
     """
 
     def __init__(self, given: str | None, delimiter: str) -> None:
         self.mark = given
-        self.settled = given is not None
-        self._has_thousands = given is not None
+        self.settled = self._has_thousands = given is not None
         self._delimiter = delimiter
         self._evidence = f"decimal={given!r}"
 
     def spell(self, cell: str, place: str) -> str:
         """A cell that is a number under some mark, as `float` reads it under this file's."""
         marks = [character for character in cell if character in _OTHER]
-        if len(marks) > 1:
-            self._has_thousands = True
         if marks and self.mark is None:
             self.mark = _OTHER[marks[0]] if len(marks) > 1 else marks[0]
             self._evidence = f"{quote(cell)} in {place}"
             # Semicolons are the habit of countries where a point separates thousands.
             self.settled = self.mark == "." and self._delimiter != ";"
+        if len(marks) > 1:
+            self.settled = self._has_thousands = True
         plain = spell_plainly(cell, self.mark or ".")
         if plain is None:
             raise ValueError(
@@ -42,8 +41,6 @@ class DecimalMark:
             raise ValueError(
                 f"{place}: {quote(cell)} and {self._evidence} have different marks; {_ADVICE}"
             )
-        if len(marks) > 1:
-            self.settled = True
         self.notice(cell)
         return plain
 

@@ -27,7 +27,6 @@ class Source:
         self._limit = max(allowance, _MAX_EXPANSION * status.st_size) if gzipped else None
         self._stream = gzip.GzipFile(fileobj=file) if gzipped else file
         self._position = 0
-        self._can_rewind = file.seekable()
 
     def read(self, count: int) -> bytes:
         """The next `count` bytes, or fewer at the end."""
@@ -41,13 +40,6 @@ class Source:
         self.check_expansion(self._position)
         return chunk
 
-    def verify(self) -> None:
-        """Unpack a gzipped file once and keep nothing, to refuse it before any slower work."""
-        if self._limit is not None and self._can_rewind:
-            while self.read(MEBIBYTE):
-                pass
-            self._position = self._stream.seek(0)
-
     def check_expansion(self, size: int) -> None:
         """Refuse a gzipped file that would unpack to `size` bytes, if that is past the limit."""
         if self._limit is not None and size > self._limit:
@@ -60,7 +52,7 @@ class Source:
 @contextmanager
 def open_source(path: str | os.PathLike[str], *, allowance: int) -> Iterator[Source]:
     """Open `path`, and put its name in front of any `ValueError` raised while it is open."""
-    with open(os.fspath(path), "rb") as file:
+    with open(os.path.expanduser(path), "rb") as file:
         try:
             yield Source(file, gzipped=file.peek(2).startswith(_GZIP_MAGIC), allowance=allowance)
         except ValueError as error:

@@ -4,29 +4,50 @@ A line is passed over only if it cannot be a row of data. Whatever is in doubt i
 as a row, so that it stops the reader instead of vanishing.
 """
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from grenade.data._cells import (
-    SPACES,
-    check_width,
-    is_comment,
-    is_missing,
-    is_number,
-    quote,
-    split_cells,
-)
-from grenade.data._lines import Block
+from grenade.data import _cells
+from grenade.data._cells import EMPTY_ROW, is_boolean, is_missing, is_number, is_text, quote
 
-_DELIMITERS = ("\t", ";", "|", ",", SPACES)  # The comma comes late: it may be a decimal mark.
+_DELIMITERS = "\t;|," + _cells.SPACES  # The comma comes late: it may be a decimal mark.
 _EXCEL_HINT = re.compile(r'"?sep=([\t;|,])"?', re.IGNORECASE)
 _WORD = re.compile(r'[^\s,;|"]+')
-_SAMPLE_LINES = 20
-_SAMPLE_CHARACTERS = 2000
-_MAX_HEADER_LINES = 8  # Quoted names can hold line breaks.
+_YEAR = re.compile(r"(1[89]|20)[0-9]{2}")
+_HEAD_LINES, _HEAD_CHARACTERS = 100, 2**20
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 20, 2000
 _MIN_COUNTING_HEADER = 10  # In narrower tables, 0,1,2… is a likely row.
+
+
+@dataclass(frozen=True)
+class _Record:
+    number: int
+    line: str
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+    def is_row(self) -> bool:
+        values = [cell for cell in self.cells if not is_missing(cell)]
+        return bool(values) and all(is_number(cell) or is_boolean(cell) for cell in values)
+
+    def is_words(self) -> bool:
+        """Whether this is surely no row, not even a damaged one."""
+        words = (c.lstrip("_") for c in self.cells if not (is_missing(c) or is_boolean(c)))
+        return not any(map(is_number, self.cells)) and any(word[:1].isalpha() for word in words)
+
+    def is_prose(self) -> bool:
+        """Whether this could be a title: it has words, and does not consist mostly of numbers."""
+        words = _WORD.findall(" ".join(self.cells)[:_SAMPLE_CHARACTERS])
+        numbers = sum(is_number(word) or is_missing(word) for word in words)
+        return 2 * numbers <= len(words) or (words[0][0].isalpha() and len(self.filled) == 1)
+
+    def spans(self, columns: range) -> bool:
+        return any(self.cells[columns[-1] : columns.stop]) and not any(self.cells[columns.stop :])
 
 
 @dataclass(frozen=True)
@@ -37,156 +58,113 @@ class Layout:
     columns: range  # The cells of a line that are not empty margin.
     names: list[str] | None
     width_line: int  # A line that has the table's width, for messages.
-    start: int  # Of the rows, as an index into the first lines.
+    start: int  # The line after the titles and names.
+    first_rows: list[_Record]
 
-
-@dataclass(frozen=True)
-class _Record:
-    """A line split into cells; several lines, if a quoted cell spans them."""
-
-    start: int
-    stop: int
-    cells: list[str]
-    comment: bool
-
-    @property
-    def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell]
-
-    def is_row(self) -> bool:
-        return (
-            not self.comment
-            and all(is_number(cell) or is_missing(cell) for cell in self.cells)
-            and any(map(is_number, self.cells))
-        )
-
-    def is_words(self) -> bool:
-        """Whether this is surely no row, not even a damaged one."""
-        return not any(map(is_number, self.cells)) and any(
-            cell.lstrip("_")[:1].isalpha() and not is_missing(cell) for cell in self.cells
-        )
-
-    def is_prose(self) -> bool:
-        """Whether this could be a title: it has words, and does not consist mostly of numbers."""
-        words = _WORD.findall(" ".join(self.cells)[:_SAMPLE_CHARACTERS])
-        numbers = sum(is_number(word) or is_missing(word) for word in words)
-        return 2 * numbers <= len(words) or (words[0][0].isalpha() and len(self.filled) == 1)
-
-    def spans(self, columns: range) -> bool:
-        cells = self.cells
-        return (
-            len(cells) >= columns.stop
-            and bool(cells[columns[-1]])
-            and not any(cells[columns.stop :])
-        )
+    def sample(self, column: int) -> list[str]:
+        position = self.columns[column]
+        return [row.cells[position] for row in self.first_rows if len(row.cells) > position]
 
 
 def find_layout(
-    head: Block, *, delimiter: str | None, header: bool | None, name: str | None, titles: bool
+    lines: list[str], delimiter: str | None, header: bool | None, name: str | None, titles: bool
 ) -> Layout:
-    """The layout of a table that starts with `head`, and has a column called `name` if given."""
-    if hint := _EXCEL_HINT.match(head.lines[0]):
-        delimiter = delimiter or hint[1]
-    delimiter = delimiter or _detect_delimiter(head.lines[-_SAMPLE_LINES:])
-    everything = list(_split_records(head, delimiter, start=1 if hint else 0))
-    records = [record for record in everything if not record.comment]
+    """The layout of a table that has a column called `name`, if given."""
+    filled = ((number, line) for number, line in enumerate(lines) if line.lstrip(EMPTY_ROW))
+    head = list(itertools.islice(filled, _HEAD_LINES))
+    size = sum(len(line) for _, line in head) + 1
+    del head[max(3, _HEAD_CHARACTERS * len(head) // size) :]  # Of very long lines, a few will do.
+    start = 1
+    if head and (hint := _EXCEL_HINT.match(head[0][1])):
+        delimiter, start = delimiter or hint[1], head.pop(0)[0] + 1
+    delimiter = delimiter or _detect_delimiter([line for _, line in head[-_SAMPLE_LINES:]])
+    everything = [_split(number, line, delimiter) for number, line in head]
+    records = [record for record in everything if not _cells.is_comment(record.line)]
     if not any(record.filled for record in records):
         raise ValueError("it holds no rows of numbers")
-    columns, model = _find_columns(records)
+    columns, width_line = _find_columns(records)
 
-    names = None
-    if name is not None:
+    if header is not False:
+        if _lacks_name_for_row_names(records[0], records[1:], columns):
+            records[0].cells.insert(0, "")
         names = next((r for r in everything if name in r.cells and r.spans(columns)), None)
-    if names is None and header is not False:
-        names = _find_header(head, records if titles else records[:1], columns, header)
-
-    if names is not None:
-        for title in records:
-            if title.start < names.start and not (titles and title.is_prose()):
-                raise ValueError(
-                    f"line {head.numbers[title.start]} is no title, but stands above the names in "
-                    f"line {head.numbers[names.start]}; pass skip_lines= to leave it out"
-                )
-        cells = names.cells[columns.start : columns.stop]
-        return Layout(delimiter, columns, cells, head.numbers[names.start], names.stop)
+        if names := names or _find_header(records if titles else records[:1], columns, header):
+            for title in records:
+                if title.number < names.number and not (titles and title.is_prose()):
+                    raise ValueError(
+                        f"line {title.number} is no title, but stands above the names in "
+                        f"line {names.number}; pass skip_lines= to leave it out"
+                    )
+            cells = names.cells[columns.start : columns.stop]
+            rows = [record for record in records if record.number > names.number]
+            return Layout(delimiter, columns, cells, names.number, names.number + 1, rows)
 
     rows = [r for r in records if not (titles and _is_title(r, columns))] or records
-    if header is None:
-        _refuse_counting_header(head, rows, columns)
+    if header is None and len(rows) > 1 and _could_be_names(rows[0], rows[1], columns):
+        raise ValueError(
+            f"line {rows[0].number}, {quote(rows[0].line)}, could be column names or a row; "
+            "pass header=True or header=False"
+        )
+    start = max((r.number + 1 for r in records if r.number < rows[0].number), default=start)
     # Without names, an empty first column may as well be missing values as a margin.
-    return Layout(delimiter, range(columns.stop), None, head.numbers[model.start], rows[0].start)
+    return Layout(delimiter, range(columns.stop), None, width_line, start, rows)
 
 
 def _detect_delimiter(lines: list[str]) -> str:
     """The delimiter that leaves the largest share of numbers in the cells that it makes."""
-    lines = [line for line in lines if not is_comment(line)]
-    lines = [line if len(line) < _SAMPLE_CHARACTERS else _shorten(line) for line in lines]
-
-    def score(delimiter: str) -> float:
-        total = 0.0
-        for line in lines:
-            cells = split_cells(line, delimiter) or []
-            if len(cells) > 1 and (numbers := sum(map(is_number, cells))):
-                total += numbers / (len(cells) - sum(map(is_missing, cells)))
-        return total
-
-    scores = {delimiter: score(delimiter) for delimiter in _DELIMITERS}
-    best = max(scores, key=scores.__getitem__)
-    return best if scores[best] > 0 else ","
+    scores = dict.fromkeys(_DELIMITERS, 0.0)
+    for line in itertools.filterfalse(_cells.is_comment, lines):
+        start = line[:_SAMPLE_CHARACTERS]
+        start = start.rpartition('"')[0] if start != line and start.count('"') % 2 else start
+        for delimiter in _DELIMITERS:
+            cells = _cells.split_cells(start, delimiter) or []
+            if len(cells) > 1 and (numbers := sum(is_number(c) or is_boolean(c) for c in cells)):
+                scores[delimiter] += numbers / (len(cells) - sum(map(is_missing, cells)))
+    return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
 
 
-def _shorten(line: str) -> str:
-    """The line's start, cut outside quotes."""
-    start = line[:_SAMPLE_CHARACTERS]
-    return start.rpartition('"')[0] if start.count('"') % 2 else start
+def _split(number: int, line: str, delimiter: str) -> _Record:
+    _cells.check_line(number, line, delimiter)
+    bare = line[1:] if _cells.is_comment(line) else line  # numpy.savetxt writes its header so.
+    return _Record(number, line, _cells.split_cells(bare, delimiter) or line.split(delimiter))
 
 
-def _split_records(head: Block, delimiter: str, *, start: int) -> Iterator[_Record]:
-    while start < len(head.lines):
-        line = head.lines[start]
-        check_width(head.numbers[start], line, delimiter)
-        stop = start + 1
-        if comment := is_comment(line):
-            cells = split_cells(line[1:], delimiter)  # numpy.savetxt writes its header so.
-        else:
-            for stop in range(start + 1, start + 1 + _MAX_HEADER_LINES):
-                if cells := split_cells(" ".join(head.lines[start:stop]), delimiter):
-                    break
-        if cells is None:
-            stop, cells = start + 1, line.split(delimiter)
-        yield _Record(start, stop, cells, comment)
-        start = stop
-
-
-def _find_columns(records: list[_Record]) -> tuple[range, _Record]:
-    """The cells that the table fills, and the first record of the table's usual width."""
+def _find_columns(records: list[_Record]) -> tuple[range, int]:
+    """The cells that the table fills, and the first line of the table's usual width."""
     records = [record for record in records if record.filled]
     widths = [width for width, _ in Counter(len(r.cells) for r in records).most_common()]
-    width = next(
-        (w for w in widths if any(len(r.cells) == w and r.is_row() for r in records)),
-        len(records[-1].cells),
-    )
+    proven = (w for w in widths if any(len(r.cells) == w and r.is_row() for r in records))
+    width = next(proven, len(records[-1].cells))
     usual = [record for record in records if len(record.cells) == width]
     usual = [r for r in usual if len(r.filled) > 1 or r.is_row()] or usual
     used = [any(cells) for cells in zip(*(record.cells for record in usual), strict=True)]
-    return range(used.index(True), width - used[::-1].index(True)), usual[0]
+    return range(used.index(True), width - used[::-1].index(True)), usual[0].number
 
 
-def _find_header(
-    head: Block, records: list[_Record], columns: range, header: bool | None
-) -> _Record | None:
-    for record, following in zip(records, [*records[1:], None], strict=True):
+def _lacks_name_for_row_names(first: _Record, rows: list[_Record], columns: range) -> bool:
+    """R writes no name above its row names, which are quoted, or words, or count from 1."""
+    if not rows or not 1 < len(first.filled) == len(first.cells) == columns.stop - 1:
+        return False
+    keys = (row.cells[0] for row in rows)
+    named = rows[0].line[0] == '"' or all(is_text(k) or k == str(n) for n, k in enumerate(keys, 1))
+    close = rows[0].number == first.number + 1
+    return named and close and first.is_words() and not rows[0].is_words()
+
+
+def _find_header(records: list[_Record], columns: range, header: bool | None) -> _Record | None:
+    for record, below in itertools.pairwise([*records, _Record(0, "", [])]):
         if record.spans(columns):
-            if not (header or record.is_words()):
-                if record.is_prose() and following and following.is_words():
+            pairs = zip(record.cells, below.cells, strict=False)
+            if not header and any(is_boolean(a) and is_boolean(b) for a, b in pairs):
+                return None
+            if not (header or record.is_words() or all(map(is_boolean, record.cells))):
+                if record.is_prose() and below.is_words():
                     continue
                 return None
-            if following and following.spans(columns) and following.is_words():
-                set_apart = head.numbers[following.start] > head.numbers[record.stop - 1] + 1
-                if set_apart or len(columns) == 1:
-                    continue
-            return record
-        if record.is_row():
+            set_apart = below.number > record.number + 1 or len(columns) == 1
+            if not (set_apart and below.spans(columns) and below.is_words()):
+                return record
+        elif record.is_row():
             break
     if header:
         raise ValueError(f"header=True, but no line above the rows has {len(columns)} names")
@@ -195,22 +173,16 @@ def _find_header(
 
 def _is_title(record: _Record, columns: range) -> bool:
     """With no header below it, a title must be a single cell: more could be a faulty header."""
-    return (
-        len(columns) > 1 and len(record.filled) == 1 and record.is_prose() and not record.is_row()
-    )
+    return len(columns) > 1 == len(record.filled) and record.is_prose() and not record.is_row()
 
 
-def _refuse_counting_header(head: Block, rows: list[_Record], columns: range) -> None:
-    """A data frame's columns are called 0, 1, 2… unless they are given names."""
-    if len(columns) < _MIN_COUNTING_HEADER or len(rows) < 2:
-        return
-
-    def counts_from(start: int, record: _Record) -> bool:
-        return record.filled == [str(start + offset) for offset in range(len(record.filled))]
-
-    first = rows[0]
-    if first.spans(columns) and counts_from(0, first) and not counts_from(len(columns), rows[1]):
-        raise ValueError(
-            f"line {head.numbers[first.start]}, {quote(head.lines[first.start])}, could be column "
-            "names or a row; pass header=True or header=False"
-        )
+def _could_be_names(first: _Record, second: _Record, columns: range) -> bool:
+    """Names can be numbers: years, or the 0, 1, 2… that a data frame's columns are called."""
+    above, below = (list(filter(is_number, record.cells)) for record in (first, second))
+    if len(above) < 2 or not first.spans(columns):
+        return False
+    if all(map(_YEAR.fullmatch, above)) and not any(map(_YEAR.fullmatch, below)):
+        return all(0 < abs(int(a) - int(b)) <= 10 for a, b in itertools.pairwise(above))
+    count = [str(number) for number in range(len(columns) + len(below))]
+    likely = len(columns) >= _MIN_COUNTING_HEADER or (first.cells[0], second.cells[0]) == ("", "0")
+    return likely and above == count[: len(above)] and below != count[len(columns) :]

@@ -5,8 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from grenade.data import read_csv
-
 ROWS = "3,0.5,255\n7,-1.25,1000\n1,2e3,9\n"
 CLEAN = "label,größe,b\n" + ROWS
 FEATURES = np.array([[0.5, 255], [-1.25, 1000], [2000, 9]])
@@ -65,17 +63,6 @@ WITHOUT_HEADER = {
     "bare and quoted": quoted(ROWS),
     "bare decimal commas": EUROPEAN.partition("\n")[2],
 }
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("csv") / "table.csv"
-
-    def write_and_read(content, **options):
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_csv(path, **options)
-
-    return write_and_read
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,144 @@
+"""Tables as pandas, R, spreadsheets and people save them."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from grenade.data import read_csv, read_idx
+from grenade.data._rows import RowParser
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+FRAME = pd.DataFrame({"a": [0.5, 1.5, 7.0], "b": [4, 2, 9], "kind": [1, 0, 1]})
+NAMED = {"label": -1, "ignore": [0]}
+
+
+def check(result, features, labels):
+    np.testing.assert_array_equal(result[0], np.array(features, float), strict=True)
+    np.testing.assert_array_equal(result[1], np.array(labels), strict=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        FRAME.to_csv(),
+        FRAME.to_csv(sep="\t"),
+        FRAME.set_axis([70, 3, 12]).to_csv(),
+        FRAME.set_axis(pd.date_range("2024-01-01", periods=3)).to_csv(),
+        FRAME.set_axis(pd.MultiIndex.from_tuples([("x", 0), ("x", 1), ("y", 2)])).to_csv(),
+        FRAME.reset_index(names="Unnamed: 0").to_csv(),
+        '"","a","b","kind"\n"1",0.5,4,1\n"2",1.5,2,0\n"3",7,9,1\n',
+        '"a" "b" "kind"\n"8" 0.5 4 1\n"2" 1.5 2 0\n"5" 7 9 1\n',
+        "a,b,kind\n1,0.5,4,1\n2,1.5,2,0\n3,7,9,1\n",
+        "a\tb\tkind\nann\t0.5\t4\t1\nbob\t1.5\t2\t0\ncy\t7\t9\t1\n",
+    ],
+)
+@pytest.mark.parametrize("options", [{"label": "kind"}, {"label": -1}, NAMED])
+def test_a_row_index_is_no_feature(read, text, options):
+    check(read(text, **options), FRAME[["a", "b"]], FRAME["kind"])
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "features", "labels"),
+    [
+        ("at,a,y\n# 12 Oak St,2,150\nElm,3,90\n# a, b, c\n", NAMED, [[2], [3]], [150, 90]),
+        ("y,a\n# of cats,2\ndogs,3\n", {}, [[2], [3]], ["# of cats", "dogs"]),
+        ("y,a\n1,NaN\n2,nan\n", {"missing": 0}, [[0], [0]], [1, 2]),
+        ("c,2021,2022\nPeru,5,6\n", NAMED | {"header": True}, [[5]], [6]),
+        ("ann,1990,1995\nbob,1984,2001\n", NAMED, [[1990], [1984]], [1995, 2001]),
+        ("a,y\n1,<=50K\n2, >50K\n", {"label": "y"}, [[1], [2]], ["<=50K", ">50K"]),
+        ("none,1\nsoft,2\n3,5\n", {}, [[1], [2], [5]], ["none", "soft", "3"]),
+        ("y,a\nTrue,FALSE\nFalse,true\n", {}, [[0], [1]], [1, 0]),
+        ("True;False\nFalse;True\n", {}, [[0], [1]], [1, 0]),
+        ("cat,True\ndog,False\n", {}, [[1], [0]], ["cat", "dog"]),
+        ("true,false\n5,6\n", {}, [[6]], [5]),
+        ('n;a;y\n"x\n\n# y\n1;2;3\n""z""";1;2\nb;3;4\n', NAMED, [[1], [3]], [2, 4]),
+        ('n,a,y\n5",1,2\n7",3,4\n', NAMED, [[1], [3]], [2, 4]),
+        ('1,"1,200"\n2,"1,234.5"\n', {}, [[1200], [1234.5]], [1, 2]),
+        ("1;1.200\n2;0,5\n3;1.234,5\n", {}, [[1200], [0.5], [1234.5]], [1, 2, 3]),
+        ("имя,a\nкот,2\n".encode("cp1251"), {"encoding": "cp1251"}, [[2]], ["кот"]),
+        ("1,2\n".encode("utf-8-sig"), {"encoding": "utf-8"}, [[2]], [1]),
+        ("Ѓод,a\n1,2\n".encode("cp1251"), {}, [[2]], [1]),
+        ("1,−2\n", {}, [[-2]], [1]),
+        ("1;1\xa0000\n".encode("cp1252"), {}, [[1000]], [1]),
+        ("1,2".encode("utf-16-be"), {}, [[2]], [1]),
+        pytest.param("1.,0.\n" * 500, {}, [[0]] * 500, [1] * 500, id="ASCII unlike prose"),
+    ],
+)
+def test_rows_are_read_as_meant(read, text, options, features, labels):
+    check(read(text, **options), features, labels)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("country,2021,2022\nPeru,5,6\n", NAMED, "line 1.*header="),
+        ("country,2020,2015\nPeru,5,6\n", {}, "line 1.*header="),
+        (",0,1\n0,5,6\n", {"label": -1, "missing": 0}, "line 1.*header="),
+        ("```csv\ny,a\n1,2\n```\n", {}, "line 4 is a Markdown fence"),
+        ("```\ny,a\n" + "cat,2\n" * 200 + "```\n", {}, "line 203 is a Markdown fence"),
+        ("a,y\n,[kg]\n1,2\n", {"label": "y"}, "line 2.*row of units"),
+        ("y,a\n,[kg]\n1,2\n", {}, "line 2.*row of units"),
+        ("y,a\n1,2\n3,4\n5x,6\n", {}, "line 4.*'5x' is not a number"),
+        ("y,a\n5%,2\n", {}, "'5%' is not a number"),
+        ("y,a\ncat,2\ndog,3\nNA,4\n", {}, "line 4.*label is missing"),
+        ('n,a,y\n"x\ny",1,2\nb,?,4\n', NAMED, "line 4, column 2"),
+        ("é,a\n1,2".encode("cp1252"), {"encoding": "utf-8"}, "'utf-8' codec can't decode"),
+    ],
+)
+def test_what_is_in_doubt_stops_the_reader(read, text, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message", "features"),
+    [
+        ("a,b\n1,2\n,\n3,4\n", {"missing": 0}, "line 3 is left out", [[2], [4]]),
+        ("a\n1\n\n3\n", {"missing": 0, "label": None}, "line 3 is left out", [[1], [3]]),
+        ("n,a,y\nx,1,0\nz,2,1\nTotal,3,1\n", NAMED, "line 4.*total", [[1], [2], [3]]),
+        ("n,a,y\nx,1,0\nz,2,1\nGesamt,3,1\n\n", NAMED, "line 4.*total", [[1], [2], [3]]),
+        ("y,a\ncat,1\nTotal:,9\n", {}, "line 3.*total", [[1], [9]]),
+        ("id,a,y\n# 5,2,150\n6,3,90\n", NAMED, "line 2.*comment", [[3]]),
+        (",y\n0.5,1\n", {"label": "y"}, r"no name.*ignore=\[0\]", [[0.5]]),
+    ],
+)
+def test_doubtful_lines_get_a_warning(read, text, options, message, features):
+    with pytest.warns(UserWarning, match=f"table.csv: .*{message}") as caught:
+        assert read(text, **options)[0].tolist() == features
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("gap", ["NA", "", " ?", '"NA"'])
+def test_gaps_booleans_and_classes_stay_with_numpy(read, monkeypatch, gap):
+    rng = np.random.default_rng(0)
+    table = rng.choice(["3", "True", "False", gap], (20_000, 3))
+    classes = rng.choice(["a,NA,b", "a,,b", "c"], len(table)) if gap == " ?" else ["c"] * len(table)
+    slow, parse = [], RowParser._parse_line
+    monkeypatch.setattr(RowParser, "_parse_line", lambda *a: slow.append(a) or parse(*a))
+    rows = (f'"{name}",{",".join(row)}\n' for name, row in zip(classes, table, strict=True))
+    result = read("y,a,b,c\n" + "".join(rows), missing=-1)
+    check(result, np.select([table == "3", table == "True", table == gap], [3, 1, -1]), classes)
+    assert len(slow) < len(table) / 20
+
+
+def test_many_columns_can_be_ignored_by_name(read):
+    names = [f"C{number}" for number in range(10_002)]
+    text = ",".join(names) + "\n" + ",".join(map(str, range(len(names))))
+    check(read(text, ignore=[name.lower() for name in names[1:-1]]), [[10_001]], [0])
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "table").write_text("1,2")
+    (tmp_path / "labels").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 1, 7]))
+    check(read_csv("~/table"), [[2]], [1])
+    assert read_idx("~/labels").tolist() == [7]
+
+
+def test_the_detector_is_not_imported_with_the_package():
+    code = "import sys, grenade.data; assert 'charset_normalizer' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
