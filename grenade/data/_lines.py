@@ -10,6 +10,7 @@ from grenade.data._files import MEBIBYTE, Source
 
 _MAX_LINE_LENGTH = 16 * MEBIBYTE
 _BROKEN_CELL = re.compile(r'(?:^|[^\w ] *+|^[^,;|\t]* )"(?:[^"\n]|"")*+\n(?:[^"]|"")*+"(?!\w)')
+_ALL_BUT_QUOTES_AND_ENDS = bytes(set(range(256)) - set(b'"\n'))
 _NARROW = ["ascii", "utf_8", "cp1252", "latin_1"]
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "latin_1"]
 _OTHER_FORMATS = {
@@ -32,7 +33,10 @@ def read_lines(source: Source, encoding: str | None, skip: int) -> list[str]:
     if len(text) > _MAX_LINE_LENGTH < len(longest := max(lines, key=len)):
         line = lines.index(longest)
         raise ValueError(f"line {line} is past the limit of {_MAX_LINE_LENGTH:,} characters")
-    unpaired = [n for n, line in enumerate(lines) if line.count('"') % 2] if '"' in text else []
+    quotes = text.encode().translate(None, _ALL_BUT_QUOTES_AND_ENDS) if '"' in text else b""
+    unpaired = []
+    if b'"' in quotes.replace(b'""', b""):  # Far quicker than asking each line.
+        unpaired = [number for number, line in enumerate(lines) if line.count('"') % 2]
     for first, last in itertools.pairwise(unpaired):
         pieces = lines[first : last + 1]
         if pieces[0] and not is_comment(pieces[0]) and _BROKEN_CELL.search("\n".join(pieces)):
