@@ -17,7 +17,10 @@ class InstructionSet:
     @property
     def bfloat16(self) -> bool: ...
     def call(self, operation: str, wide: bool, /, *operands: object) -> None:
-        """Runs one kernel, in float64 if `wide`, on one operand for each word it takes."""
+        """Runs one kernel, in float64 if `wide`, on one operand for each word it takes.
+
+        A variadic argument is one operand: a list of (kind, word) pairs.
+        """
 
     def update(
         self,

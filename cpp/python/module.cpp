@@ -43,18 +43,26 @@ void call_kernel(const InstructionSet& set, std::string_view name, bool wide,
     const auto found = set.operations.find(name);
     if (found == set.operations.end()) throw py::value_error("unknown operation");
     const Operation& operation = found->second;
-    Word words[most_operands];
+    std::vector<Word> words;
+    words.reserve(most_operands);
     std::size_t count = 0;
     for (const char* const* kinds = operation.kinds; *kinds; ++kinds) {
         for (const char* kind = *kinds; *kind; ++kind, ++count) {
-            words[count] = word_for(*kind, operands[count]);
+            if (*kind != '*') {
+                words.push_back(word_for(*kind, operands[count]));
+                continue;
+            }
+            for (const py::handle pair : operands[count].cast<py::list>()) {
+                const auto [own_kind, operand] = pair.cast<std::pair<char, py::object>>();
+                words.push_back(word_for(own_kind, operand));
+            }
         }
     }
     if (count != operands.size()) throw py::type_error("too many operands");
     try {
         const NativeSection section;
         forbid_interrupts();  // the kernel may be updating the caller's arrays in place
-        operation.run[wide](words);
+        operation.run[wide](words.data());
     } catch (const Failure& failure) {
         raise_failure(failure, "");
     }

@@ -15,10 +15,17 @@ namespace grenade {
 using Word = std::uint64_t;
 constexpr int most_operands = 32;
 
+// As a kernel's last argument: all the words that remain. They must say how many they are.
+struct Variadic {
+    static constexpr const char* kinds = "*";
+    const Word* words;
+};
+
 struct Operation {
     const char* name;
     const char* arguments;  // names, with "?" after each that may be null
     // For each argument, a letter a word: (r)ead, (w)ritten, (i)nteger, (f)loat or (n)ame.
+    // The last may be "*" instead: any number of words, of any kinds.
     const char* const* kinds;
     void (*run[2])(const Word*);  // in float32 and in float64
 };
@@ -43,9 +50,13 @@ constexpr const char* kinds_of() {
 
 template <class Argument>
 [[gnu::always_inline]] inline Argument read_argument(const Word* words) {
-    Argument argument;
-    std::memcpy(static_cast<void*>(&argument), words, sizeof argument);
-    return argument;
+    if constexpr (std::is_same_v<Argument, Variadic>) {
+        return {words};
+    } else {
+        Argument argument;
+        std::memcpy(static_cast<void*>(&argument), words, sizeof argument);
+        return argument;
+    }
 }
 
 template <auto kernel>

@@ -76,22 +76,12 @@ void activate(const T* x, T* y, Size batch, Size lanes, Size size, Activation ac
 }
 
 template <class T>
-[[gnu::flatten]] void apply_backward(const Activation& activation, const T* saved, const T* dy,
-                                     T* dx, Size count) {
-    with_formulas<T>(activation, [&](auto, auto backward) {
-        for_vectors<T>(count, [=](Size i, auto n) {
-            store(dx + i, backward(load(saved + i, n), load(dy + i, n)), n);
-        });
-    });
-}
-
-template <class T>
 void activate_backward(const T* saved, const T* dy, T* dx, Size batch, Size lanes, Size size,
                        Activation activation) {
     parallel_blocks(round_up(batch, lanes) * size, block, cycles_per_block<T>(activation),
                     [&](Size begin, Size end) {
-                        apply_backward(activation, saved + begin, dy + begin, dx + begin,
-                                       end - begin);
+                        apply_activation_backward(activation, saved + begin, dy + begin, dx + begin,
+                                                  end - begin);
                     });
 }
 
@@ -104,8 +94,24 @@ template <class T>
     });
 }
 
+template <class T>
+[[gnu::flatten]] void apply_activation_backward(const Activation& activation, const T* saved,
+                                                const T* dy, T* dx, Size count) {
+    with_formulas<T>(activation, [&](auto, auto backward) {
+        for_vectors<T>(count, [=](Size i, auto n) {
+            const Vec<T> incoming = load(dy + i, n);
+            const Vec<T> outgoing = backward(load(saved + i, n), incoming);
+            store(dx + i, incoming == 0 ? Vec<T>{} : outgoing, n);
+        });
+    });
+}
+
 template void apply_activation(const Activation&, const float*, float*, Size);
 template void apply_activation(const Activation&, const double*, double*, Size);
+template void apply_activation_backward(const Activation&, const float*, const float*, float*,
+                                        Size);
+template void apply_activation_backward(const Activation&, const double*, const double*, double*,
+                                        Size);
 
 void define_activation(OperationTable& table) {
     define<activate<float>, activate<double>>(table, "activate", "x y batch lanes size activation");

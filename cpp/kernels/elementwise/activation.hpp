@@ -17,4 +17,10 @@ struct Activation {
 template <class T>
 void apply_activation(const Activation& activation, const T* x, T* y, Size count);
 
+// dx = dy times the slope, and 0 wherever dy is 0. `saved` is y for relu, tanh and the sigmoid, and
+// x for the rest.
+template <class T>
+void apply_activation_backward(const Activation& activation, const T* saved, const T* dy, T* dx,
+                               Size count);
+
 }  // namespace grenade::GRENADE_ISA

@@ -1,36 +1,19 @@
 // Dropout keeps no mask and no generator. Whether an element survives is a hash of the seed, the
 // step, the layer, the sample and the element's place in it, so the backward pass recomputes it and
 // neither threads, shards nor the padding of a sequence can change it.
-#include "kernels/simd/vector.hpp"
+#include "kernels/elementwise/random.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
 
-// SplitMix64's finalizer.
-std::uint64_t mix(std::uint64_t key, std::uint64_t value) {
-    key += (value + 1) * 0x9e3779b97f4a7c15;
-    key = (key ^ key >> 30) * 0xbf58476d1ce4e5b9;
-    key = (key ^ key >> 27) * 0x94d049bb133111eb;
-    return key ^ key >> 31;
-}
-
-// MurmurHash3's finalizer, on a counter, with half of the key joined in at each end.
-template <class Bits>
-INLINE Bits hash(Bits counter, std::uint64_t key) {
-    Bits bits = counter * 0x9e3779b1 + std::uint32_t(key);
-    bits = (bits ^ bits >> 16) * 0x85ebca6b ^ std::uint32_t(key >> 32);
-    bits = (bits ^ bits >> 13) * 0xc2b2ae35;
-    return bits ^ bits >> 16;
-}
-
 // The batch holds `repeats` rows for each of the caller's samples.
 template <class T>
 void dropout(const T* x, const Counters* counters, T* y, Size batch, Size repeats, Size size,
              Size layer, double rate) {
     using Bits = typename VectorOf<std::uint32_t, 4 * width<T>>::Type;
-    const std::uint64_t key = mix(mix(mix(0, counters->seed), counters->steps), layer);
+    const std::uint64_t key = layer_key(*counters, layer);
     const auto threshold = std::uint32_t(rate * (1u << 31));
     const Vec<T> gain = splat(rate < 1 ? T(1 / (1 - rate)) : T(0));
     const Bits offsets = __builtin_convertvector(lane_numbers<T>(), Bits);

@@ -35,4 +35,13 @@ constexpr Size patch_pixels = 4096 / vector_bytes, least_patch_pixels = 24;
 // Unfolding a vector of inputs takes as long as this many filters spend on it.
 constexpr Size filters_per_unfolding = 6;
 
+// A chain's registers share this much of the L1 cache, and none is longer than the second size.
+constexpr Size chain_bytes = 24 << 10, chain_register_bytes = 2 << 10;
+
+// A reduction takes this many elements of a run, or this many rows, before it starts a new total.
+constexpr Size reduced_run = 2048, reduced_rows = 128;
+
+// Stacked products are interleaved only if one's a, b and c have at most this many elements.
+constexpr Size most_interleaved_elements = 256;
+
 }  // namespace grenade::GRENADE_ISA

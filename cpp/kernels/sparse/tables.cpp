@@ -51,8 +51,27 @@ INLINE void prefetch_row(const T* row, Size size) {
 }
 constexpr Size lookahead = 4;
 
+constexpr int tiny_row = 4;
+template <class T>
+constexpr T padding_row[tiny_row] = {};
+
+template <class T>
+void look_up_tiny_rows(const T* table, const Size* indices, T* y, Size entries, Size size) {
+    with_constant<tiny_row>(size, [=](auto length) {
+        parallel_for(entries, 2, [=](Size begin, Size end) {
+            for (Size i = begin; i < end; ++i) {
+                const T* row = indices[i] < 0 ? padding_row<T> : table + indices[i] * length;
+                std::memcpy(y + i * length, row, length * sizeof(T));
+            }
+        });
+    });
+}
+
 template <class T>
 void look_up(const T* table, const Size* indices, T* y, Size entries, Size size, double max_norm) {
+    if (size == 0) return;
+    if (size <= tiny_row && max_norm <= 0)
+        return look_up_tiny_rows(table, indices, y, entries, size);
     parallel_for(entries, 30 + 4 * size / width<T>, [=](Size begin, Size end) {
         for (Size i = begin; i < end; ++i) {
             if (i + lookahead < end && indices[i + lookahead] >= 0) {

@@ -1,0 +1,149 @@
+// The functions of a chain that only floats have.
+#include "kernels/chain/functions.hpp"
+#include "kernels/chain/gamma.hpp"
+#include "kernels/simd/elementary.hpp"
+
+namespace grenade::GRENADE_ISA::chain {
+namespace {
+
+template <class T>
+Function<T> general_power() {
+    if constexpr (sizeof(T) == 4) {
+        return long_formula<T>([](Vec<T> x, Vec<T> y) { return elementary::power(x, y); });
+    } else {
+        return by_lane<T>([](T x, T y) { return std::pow(x, y); });
+    }
+}
+
+// Most exponents are constants, for which a root or a few products will do.
+template <class T>
+Function<T> power_of(T exponent) {
+    using V = Vec<T>;
+    if (exponent == 2) return short_formula<T>([](V x) { return x * x; });
+    if (exponent == 3) return short_formula<T>([](V x) { return x * x * x; });
+    if (exponent == 4) return long_formula<T>([](V x) { return (x * x) * (x * x); });
+    if (exponent == 1) return long_formula<T>([](V x) { return x; });
+    if (exponent == -1) return long_formula<T>([](V x) { return 1 / x; });
+    if (exponent == -2) return long_formula<T>([](V x) { return 1 / x / x; });
+    if (exponent == T(0.5)) return long_formula<T>([](V x) { return sqrt(x); });
+    if (exponent == T(-0.5)) {
+        return long_formula<T>(
+            [](V x) { return x == -elementary::infinity<V> ? V{} : 1 / sqrt(x + 0); });
+    }
+    return general_power<T>();
+}
+
+template <class T>
+void power(const Step& step, const Register<T>* registers, Size count) {
+    const Register<T> exponent = registers[step.operands[1]];
+    (exponent.mask ? general_power<T>() : power_of(*exponent.data))(step, registers, count);
+}
+
+template <class T>
+void polygamma_of_order(const Step& step, const Register<T>* registers, Size count) {
+    for (Size i = 0; i < count; ++i) {
+        const T x = *registers[step.operands[0]].at(i);
+        registers[step.result].data[i] = T(polygamma(step.settings.first, x));
+    }
+}
+
+// Activations are never given a constant's register, which is shorter than a block.
+template <class T>
+void activate(const Step& step, const Register<T>* registers, Size count) {
+    apply_activation<T>(step.settings, registers[step.operands[0]].data,
+                        registers[step.result].data, count);
+}
+
+template <class T>
+void activate_backward(const Step& step, const Register<T>* registers, Size count) {
+    apply_activation_backward<T>(step.settings, registers[step.operands[0]].data,
+                                 registers[step.operands[1]].data, registers[step.result].data,
+                                 count);
+}
+
+template <class T>
+Function<T> rare_function(Name name) {
+    switch (name) {
+        case "tan"_name:
+            return by_lane<T>([](T x) { return std::tan(x); });
+        case "arcsin"_name:
+            return by_lane<T>([](T x) { return std::asin(x); });
+        case "arccos"_name:
+            return by_lane<T>([](T x) { return std::acos(x); });
+        case "arctan"_name:
+            return by_lane<T>([](T x) { return std::atan(x); });
+        case "arctan2"_name:
+            return by_lane<T>([](T y, T x) { return std::atan2(y, x); });
+        case "sinh"_name:
+            return by_lane<T>([](T x) { return std::sinh(x); });
+        case "cosh"_name:
+            return by_lane<T>([](T x) { return std::cosh(x); });
+        case "arcsinh"_name:
+            return by_lane<T>([](T x) { return std::asinh(x); });
+        case "gammaln"_name:
+            return by_lane<T>([](T x) { return log_gamma(x); });
+        case "polygamma"_name:
+            return polygamma_of_order<T>;
+        default:
+            fail_unknown("function");
+    }
+}
+
+}  // namespace
+
+template <class T>
+Function<T> real_function(Name name) {
+    using V = Vec<T>;
+    using elementary::floor;
+    switch (name) {
+        case "divide"_name:
+            return long_formula<T>([](V a, V b) { return a / b; });
+        case "absolute"_name:
+            return short_formula<T>([](V x) { return abs(x); });
+        case "sqrt"_name:
+            return long_formula<T>([](V x) { return sqrt(x); });
+        case "power"_name:
+            return power<T>;
+        case "rint"_name:
+            return long_formula<T>([](V x) { return elementary::rint(x); });
+        case "floor"_name:
+            return long_formula<T>([](V x) { return floor(x); });
+        case "ceil"_name:
+            return long_formula<T>([](V x) { return -floor(-x); });
+        case "trunc"_name:
+            return long_formula<T>([](V x) { return flip_bits(floor(abs(x)), sign_bit(x)); });
+        case "exp"_name:
+            return long_formula<T>([](V x) { return elementary::exp(x); });
+        case "expm1"_name:
+            return long_formula<T>([](V x) { return elementary::expm1(x); });
+        case "log"_name:
+            return long_formula<T>([](V x) { return elementary::log(x); });
+        case "log1p"_name:
+            return long_formula<T>([](V x) { return elementary::log1p(x); });
+        case "logaddexp"_name:
+            return long_formula<T>([](V a, V b) { return elementary::logaddexp(a, b); });
+        case "sin"_name:
+            return long_formula<T>([](V x) { return elementary::sine<0>(x); });
+        case "cos"_name:
+            return long_formula<T>([](V x) { return elementary::sine<1>(x); });
+        case "tanh"_name:
+            return long_formula<T>([](V x) { return tanh(x); });
+        case "arctanh"_name:
+            return long_formula<T>([](V x) { return elementary::arctanh(x); });
+        case "expit"_name:
+            return long_formula<T>([](V x) { return sigmoid(x); });
+        case "erf"_name:
+            return long_formula<T>([](V x) { return elementary::erf(x); });
+        case "activate"_name:
+            return activate<T>;
+        case "activate_backward"_name:
+            return activate_backward<T>;
+        default:
+            return rare_function<T>(name);
+    }
+}
+
+template Function<float> real_function(Name);
+template Function<double> real_function(Name);
+
+}  // namespace grenade::GRENADE_ISA::chain

@@ -1,0 +1,179 @@
+// Elementary functions as NumPy has them: within a few units in the last place over their whole
+// range, and right for zeros, infinities and NaN. Those of math.hpp trade some of that for speed.
+#pragma once
+
+#include "kernels/simd/math.hpp"
+#include "kernels/simd/shuffle.hpp"
+
+namespace grenade::GRENADE_ISA::elementary {
+
+template <class V>
+constexpr Scalar<V> infinity = std::numeric_limits<Scalar<V>>::infinity();
+template <class V>
+constexpr Scalar<V> not_a_number = std::numeric_limits<Scalar<V>>::quiet_NaN();
+template <class V>
+using BitsOf = Vec<std::make_unsigned_t<Int<Scalar<V>>>>;
+
+// The polynomial with these coefficients, the constant one first.
+template <const auto& coefficients, class V>
+INLINE V polynomial(V x) {
+    return series<int(std::size(coefficients))>(x, [](int i) { return coefficients[i]; });
+}
+
+// To the nearest whole number, and halves to the even one.
+template <class V>
+INLINE V rint(V x) {
+    constexpr Scalar<V> all_whole = 1 / std::numeric_limits<Scalar<V>>::epsilon();
+    const V size = abs(x);
+    return size < all_whole ? flip_bits(size + all_whole - all_whole, sign_bit(x)) : x;
+}
+
+template <class V>
+INLINE V floor(V x) {
+    const V nearest = rint(x);
+    return nearest > x ? nearest - 1 : nearest;
+}
+
+template <class V>
+INLINE V exp(V x) {
+    using T = Scalar<V>;
+    // The power of two overflows a little before the result does.
+    const auto [power, fraction] = split_exponential(clamp_exponent(x));
+    const V finite = at_most(power, splat(T(by_precision<T>(0x1p127, 0x1p1023))));
+    const V result = finite * (fraction + 1);
+    return power > finite ? result + result : result;
+}
+
+template <class V>
+INLINE V expm1(V x) {
+    return x > 40 ? elementary::exp(x) : x == 0 ? x : GRENADE_ISA::expm1(x);
+}
+
+// x = 2^twos (1 + f), with 1 + f between √½ and √2, and ln(1 + f) = 2 atanh(f / (2 + f)).
+template <class V, int terms = by_precision<Scalar<V>>(4, 10)>
+INLINE V log_of_positive(V x) {
+    using T = Scalar<V>;
+    using Bits = std::make_unsigned_t<Int<T>>;
+    constexpr int fraction_bits = std::numeric_limits<T>::digits - 1;
+    constexpr int bias = std::numeric_limits<T>::max_exponent - 1;
+    const Bits least = bits_as<Bits>(std::numbers::sqrt2_v<T> / 2);
+    const BitsOf<V> shifted = bits_as<BitsOf<V>>(x) + (bits_as<Bits>(T(1)) - least);
+    const V twos =
+        bits_as<V>((shifted >> fraction_bits) + bits_as<Bits>(rounder<T>)) - (rounder<T> + bias);
+    const V f = bits_as<V>((shifted & ((Bits{1} << fraction_bits) - 1)) + least) - 1;
+    const V s = f / (2 + f), square = s * s;
+    const V rest = series<terms>(square, [](int i) { return 2.0 / (2 * i + 3); });
+    return fma(twos, splat(std::numbers::ln2_v<T>), fma(s, fma(square, rest, -f), f));
+}
+
+template <class V, int terms = by_precision<Scalar<V>>(4, 10)>
+INLINE V log(V x) {
+    const V otherwise = x == 0 ? splat(-infinity<V>) : x < 0 ? splat(not_a_number<V>) : x;
+    return (x > 0) & (x < infinity<V>) ? log_of_positive<V, terms>(x) : otherwise;
+}
+
+template <class V>
+INLINE V log1p(V x) {
+    const V sum = 1 + x, logarithm = log(sum);
+    const V lost = x - (sum - 1);  // in rounding the sum
+    return x == 0 ? x : abs(logarithm) < infinity<V> ? logarithm + lost / sum : logarithm;
+}
+
+template <class V>
+INLINE V logaddexp(V a, V b) {
+    const V distance = a == b ? V{} : abs(a - b);  // equal infinities have no difference
+    return at_least(a, b) + softplus(-distance);
+}
+
+template <class V>
+INLINE V arctanh(V x) {
+    const V size = abs(x);
+    return flip_bits(log1p((size + size) / (1 - size)) / 2, sign_bit(x));
+}
+
+// sin(x + quarters π/2)
+template <int quarters, class V>
+INLINE V sine(V x) {
+    using T = Scalar<V>;
+    // A quarter turn in parts short enough that their multiples are exact, up to `largest`.
+    constexpr auto parts = by_precision<T>(
+        std::array{0x1.922p0, -0x1.2aep-18, -0x1.deap-31, 0x1.184698p-44},
+        std::array{0x1.921fb544p0, 0x1.0b4611a6p-34, 0x1.3198a2ep-69, 0x1.b839a252049c1p-104});
+    constexpr T largest = by_precision<T, T>(6000, 3e6);
+    const V shifted = fma(x, splat(2 * std::numbers::inv_pi_v<T>), splat(rounder<T>));
+    const V turned = shifted - rounder<T>;
+    V r = x;
+    unroll<4>([&](auto i) INLINED { r = fma(turned, splat(T(-parts[i])), r); });
+    const V square = r * r;
+    const V odd = series<by_precision<T>(4, 8)>(
+        square, [](int i) { return (i % 2 ? 1 : -1) / factorial(2 * i + 3); });
+    const V even = series<by_precision<T>(5, 9)>(
+        square, [](int i) { return (i % 2 ? -1 : 1) / factorial(2 * i); });
+    const BitsOf<V> quadrant = bits_as<BitsOf<V>>(shifted) + quarters;
+    V result = (quadrant & 1) == 0 ? fma(r * square, odd, r) : even;
+    result = flip_bits(result, (quadrant & 2) << (8 * sizeof(T) - 2));
+    if constexpr (quarters == 0) result = x == 0 ? x : result;
+    const auto huge = abs(x) > largest;
+    if (nonzero_lanes(huge ? x : V{})) {
+        const auto exact = [](T lane) { return quarters ? std::cos(lane) : std::sin(lane); };
+        result = huge ? each_lane(x, exact) : result;
+    }
+    return result;
+}
+
+// Chebyshev fits: of erf(x) / x in x², up to x = 1; and from there, until erf rounds to 1, of
+// erfc(x) e^(x²) in (x - 2.5) / (x + 2.5).
+template <class T>
+struct ErfFit {
+    static constexpr double near[] = {1.1283791658,    -0.37612626667,  0.11283594715,
+                                      -0.026854212011, 5.1890874234e-3, -8.0168642872e-4,
+                                      7.8758750627e-5};
+    static constexpr double far[] = {0.21080636780,   -0.37173678471, 0.25171221651,
+                                     -0.12503018127,  0.039964386605, -3.9863503138e-3,
+                                     -3.1158498090e-3};
+    static constexpr T end = 4;
+};
+template <>
+struct ErfFit<double> {
+    static constexpr double near[] = {
+        1.1283791670955126,     -0.37612638903183543,  0.11283791670945006,
+        -0.02686617064323777,   5.2239776071164225e-3, -8.548325975389692e-4,
+        1.2055294904839707e-4,  -1.492473690741966e-5, 1.6447424703317362e-6,
+        -1.6208483801871705e-7, 1.3720064546777686e-8, -7.795898827002142e-10};
+    static constexpr double far[] = {
+        0.2108063640611436,   -0.37173673394897294,   0.2517131932174488,     -0.12503305237891782,
+        0.03992253907546523,  -3.993701160123029e-3,  -2.6423659518134547e-3, 8.759152875774328e-4,
+        2.283799633257643e-4, -1.2887483134837842e-4, -3.4175718896856294e-5, 1.8596747731144528e-5,
+        7.499735050763299e-6, -2.2328516517555215e-6, -1.587633893127344e-6};
+    static constexpr double end = 6;
+};
+
+template <class V>
+INLINE V erf(V x) {
+    using T = Scalar<V>;
+    using Fit = ErfFit<T>;
+    const V size = at_most(abs(x), splat(Fit::end)), square = size * size;
+    const V ratio = polynomial<Fit::far>((size - T(2.5)) / (size + T(2.5)));
+    const V far = fma(-GRENADE_ISA::exp(-square), ratio, splat(T(1)));
+    return flip_bits(size < 1 ? size * polynomial<Fit::near>(square) : far, sign_bit(x));
+}
+
+// e^(y ln |x|), worked in double since the product's absolute error becomes a relative one.
+INLINE Vec<float> power(Vec<float> x, Vec<float> y) {
+    using V = Vec<float>;
+    using Wide = VectorOf<double, 2 * vector_bytes>::Type;
+    using Halves = std::array<Vec<double>, 2>;
+    const V base = abs(x), one = splat(1.f);
+    const auto bases = bits_as<Halves>(__builtin_convertvector(base, Wide));
+    auto powers = bits_as<Halves>(__builtin_convertvector(y, Wide));
+    unroll<2>([&](auto i) INLINED {
+        powers[i] = GRENADE_ISA::exp(powers[i] * log<Vec<double>, 5>(bases[i]));
+    });
+    V result = __builtin_convertvector(bits_as<Wide>(powers), V);
+    result = (y == 0) | (x == 1) | ((base == 1) & (y == y)) ? one : result;
+    const auto whole = rint(y) == y;
+    result = flip_bits(result, sign_bit(x) & whole & (rint(y / 2) != y / 2));
+    return (x < 0) & (x > -infinity<V>)&~whole ? splat(not_a_number<V>) : result;
+}
+
+}  // namespace grenade::GRENADE_ISA::elementary

@@ -1,0 +1,172 @@
+"""Writes the code of the "chain" operation: element-wise steps, fused into one pass over memory.
+
+cpp/kernels/chain/code.hpp reads what is written here.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from grenade._plan.sizes import Extent
+
+MOST_AXES = 16
+MOST_STEPS = 128
+MOST_OPERANDS = 64
+"""Inputs, numbers included, and outputs together."""
+
+Words: TypeAlias = list[tuple[str, Any]]
+
+
+class Strided(NamedTuple):
+    """An array of float32, float64 or int64, seen with the chain's shape.
+
+    An output may be the very array that an input is, but must not overlap one in any other way.
+    """
+
+    memory: Any
+    """The word that addresses its first element."""
+    dtype: np.dtype[Any]
+    strides: tuple[Extent, ...]
+    """In elements. They may be zero or negative."""
+
+
+class Step(NamedTuple):
+    """One function, of values that are numbered: the inputs first, then one for each step."""
+
+    function: str
+    operands: tuple[int, ...]
+    settings: tuple[Any, ...] = ()
+
+
+_QUICK = frozenset(
+    "positive negative add subtract multiply square times absolute minimum maximum where less "  # noqa: SIM905
+    "less_equal greater greater_equal equal not_equal logical_and logical_or logical_not".split()
+)
+_NEED_BLOCKS = frozenset({"activate", "activate_backward"})  # these cannot read a constant
+
+
+def chain_code(
+    dtype: np.dtype[Any],
+    sizes: Sequence[Extent],
+    inputs: Sequence[Strided | float | Extent],
+    steps: Sequence[Step],
+    outputs: Sequence[tuple[int, Strided]],
+) -> Words:
+    """The `code` that runs `steps` in `dtype` and stores each (value, array) of `outputs`."""
+    if (
+        len(sizes) > MOST_AXES
+        or len(steps) > MOST_STEPS
+        or len(inputs) + len(outputs) > MOST_OPERANDS
+    ):
+        raise ValueError(
+            f"a chain has at most {MOST_AXES} axes, {MOST_STEPS} steps and {MOST_OPERANDS} operands"
+        )
+    arrays = {
+        value: given
+        for value, given in enumerate(inputs)
+        if isinstance(given, Strided) and not _is_constant(given, sizes)
+    }
+    constants = [value for value in range(len(inputs)) if value not in arrays]
+    allocator = _Allocator(constants, list(arrays), steps, [value for value, _ in outputs])
+    placed = [("r", allocator.registers[value], array) for value, array in arrays.items()]
+    placed += [("w", allocator.in_block(value), array) for value, array in outputs]
+    axes = _merged_axes(sizes, [array for *_, array in placed])
+
+    cycles = 2 * len(placed) + sum(1 if step.function in _QUICK else 10 for step in steps)
+    counts = len(axes), allocator.count, len(constants), len(arrays), len(outputs)
+    code: Words = [("n", np.dtype(dtype).name)]
+    code += _integers(cycles, *counts, len(allocator.steps), *(axis.size for axis in axes))
+    for value in constants:
+        code += _constant_words(inputs[value])
+    for number, (kind, register, array) in enumerate(placed):
+        code += [("n", np.dtype(array.dtype).name), (kind, array.memory)]
+        code += _integers(register, *(axis.strides[number] for axis in axes))
+    for result, step in allocator.steps:
+        code += _step_words(result, step)
+    return code
+
+
+def _is_constant(array: Strided, sizes: Sequence[Extent]) -> bool:
+    return all(stride == 0 or size == 1 for stride, size in zip(array.strides, sizes, strict=True))
+
+
+class _Axis(NamedTuple):
+    size: Extent
+    strides: list[Extent]
+    """One for each array."""
+
+
+def _merged_axes(sizes: Sequence[Extent], arrays: list[Strided]) -> list[_Axis]:
+    """The fewest axes, but at least one, that visit the same elements in the same order."""
+    axes: list[_Axis] = []
+    for number, size in enumerate(sizes):
+        if size == 1:
+            continue
+        strides = [array.strides[number] for array in arrays]
+        if axes and axes[-1].strides == [0 if step == 0 else step * size for step in strides]:
+            axes[-1] = _Axis(axes[-1].size * size, strides)
+        else:
+            axes.append(_Axis(size, strides))
+    return axes or [_Axis(1, [1] * len(arrays))]
+
+
+class _Allocator:
+    """Gives each value a register: the constants, then the arrays, then what the steps share."""
+
+    def __init__(
+        self, constants: list[int], arrays: list[int], steps: Sequence[Step], kept: list[int]
+    ) -> None:
+        self.registers = {value: number for number, value in enumerate(constants + arrays)}
+        self.count = first_step = len(self.registers)
+        self.steps: list[tuple[int, Step]] = []
+        """Each with its result's register, and registers for operands."""
+        self._constants = len(constants)
+        self._spread: dict[int, int] = {}
+
+        last_use = {value: at for at, step in enumerate(steps) for value in step.operands}
+        free: list[int] = []
+        for at, step in enumerate(steps):
+            find = self.in_block if step.function in _NEED_BLOCKS else self.registers.__getitem__
+            operands = tuple(map(find, step.operands))
+            for value in dict.fromkeys(step.operands):
+                if value >= first_step and last_use[value] == at and value not in kept:
+                    free.append(self.registers[value])
+            result = self.registers[first_step + at] = free.pop() if free else self._new_register()
+            self.steps.append((result, step._replace(operands=operands)))
+
+    def in_block(self, value: int) -> int:
+        """A register that holds the value for a whole block, as a constant's own does not."""
+        register = self.registers[value]
+        if register >= self._constants:
+            return register
+        if value not in self._spread:
+            self._spread[value] = self._new_register()
+            self.steps.append((self._spread[value], Step("positive", (register,))))
+        return self._spread[value]
+
+    def _new_register(self) -> int:
+        self.count += 1
+        return self.count - 1
+
+
+def _integers(*values: Extent) -> Words:
+    return [("i", value) for value in values]
+
+
+def _constant_words(given: Strided | float | Extent) -> Words:
+    if isinstance(given, Strided):
+        return [("n", np.dtype(given.dtype).name), ("r", given.memory), ("i", 0)]
+    number: Any = given.item() if isinstance(given, np.generic) else given
+    if isinstance(number, float) or (isinstance(number, int) and not -(2**63) <= number < 2**63):
+        return [("n", "float64"), ("i", 0), ("f", float(number))]
+    return [("n", "int64"), ("i", 0), ("i", int(number) if isinstance(number, int) else number)]
+
+
+def _step_words(result: int, step: Step) -> Words:
+    operands = (*step.operands, 0, 0)[:3]
+    name, first, second = (
+        step.settings if step.function in _NEED_BLOCKS else ("none", *step.settings, 0, 0)[:3]
+    )
+    settings = [("n", name), ("f", float(first)), ("f", float(second))]
+    return [("n", step.function), *_integers(result, *operands), *settings]
