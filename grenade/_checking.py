@@ -6,12 +6,14 @@ import math
 import re
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+
+from grenade._keywords import meant_by
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -35,7 +37,7 @@ def checked(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
         try:
             call = signature().bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{owner}: {error}") from None
+            raise TypeError(f"{owner}: {_unknown_keyword(signature(), kwargs) or error}") from None
         for name, value in call.arguments.items():
             parameter = signature().parameters[name]
             check = functools.partial(_accept, f"{owner}: {name}", parameter.annotation)
@@ -46,6 +48,16 @@ def checked(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
         return function(*call.args, **call.kwargs)
 
     return wrapper
+
+
+def _unknown_keyword(signature: inspect.Signature, given: Iterable[str]) -> str | None:
+    known = [name for name in signature.parameters if name not in ("self", "cls")]
+    for name in given:
+        if name not in known:
+            meant = meant_by(name, known)
+            hint = f"did you mean {meant}=?" if meant else f"it takes {', '.join(known) or 'none'}"
+            return f"got an unexpected keyword argument {name!r}; {hint}"
+    return None
 
 
 @dataclass_transform(frozen_default=True)
