@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grenade._saving.atomic import replacing
+from grenade._warnings import warn
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -96,11 +97,19 @@ def _bytes_of(array: NDArray[Any]) -> memoryview:
 def reading(path: FilePath) -> Iterator[Contents]:
     """The file's verified contents. Any refusal while they are in use is made to name the file."""
     try:
-        yield _read(os.fspath(path))
+        yield _read(_locate(os.fspath(path)))
     except RecursionError:
         raise ValueError(f"{os.fspath(path)}: its description nests too deeply") from None
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from error.__cause__
+
+
+def _locate(path: str) -> str:
+    expanded = os.path.expanduser(path)
+    if os.path.exists(path) and not os.path.exists(expanded):
+        warn(f"{path} was found in a folder that is really named ~: move it to {expanded}")
+        return path
+    return expanded
 
 
 def _read(path: str) -> Contents:
