@@ -26,6 +26,20 @@ except ImportError as error:
 _Value = TypeVar("_Value")
 _MOST_FIGURES = 4
 _FAILED = -1
+_PIECE_BYTES = 2**30  # MPI counts in 32-bit integers
+
+
+class _Meeting:
+    """One that has opened, and lasts until the end of a `with`."""
+
+    def __init__(self, figures: Floats, ending: contextlib.ExitStack) -> None:
+        self._figures, self._ending = figures, ending
+
+    def __enter__(self) -> Floats:
+        return self._figures
+
+    def __exit__(self, *error: Any) -> None:
+        self._ending.__exit__(*error)
 
 
 class Ranks(Team):
@@ -56,31 +70,42 @@ class Ranks(Team):
             self._depth -= 1
             self._known = self._known if self._depth else None
 
-    @contextlib.contextmanager
-    def meeting(self, occasion: str, *figures: float) -> Iterator[Floats]:
+    def meeting(self, occasion: str, *figures: float) -> _Meeting:
         """Gives each figure by rank. What is done inside must fail on every rank or on none."""
-        with _interrupts_deferred():
-            try:
-                table = self._attend(zlib.crc32(occasion.encode()), figures)
-                if len(occasions := set(table[:, 0].tolist())) > 1:
-                    raise self._disagreement(occasion, _FAILED in occasions)
-                yield table.T[1 : 1 + len(figures)]
-            except BaseException as error:
-                self._known = error
-                raise
+        # Not a generator, which would turn another rank's StopIteration into a new error.
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(_interrupts_deferred())
+            stack.push(self._note_shared_error)
+            table = self._attend(zlib.crc32(occasion.encode()), figures)
+            if len(occasions := set(table[:, 0].tolist())) > 1:
+                raise self._disagreement(occasion, _FAILED in occasions)
+            return _Meeting(table.T[1 : 1 + len(figures)], stack.pop_all())
+
+    def _note_shared_error(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is not None:
+            self._known = error
 
     def gather(self, occasion: str, value: _Value) -> list[_Value]:
         with self.meeting(occasion):
             return self.gather_in_meeting(value)
 
     def gather_in_meeting(self, value: _Value) -> list[_Value]:
-        return self._world.allgather(value)
+        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        # MPI counts all the ranks' bytes together, so for a large value only its size goes first.
+        parts = self._world.allgather(data if len(data) * self.size <= _PIECE_BYTES else len(data))
+        for rank, part in enumerate(parts):
+            if isinstance(part, int):
+                parts[rank] = bytearray(data if rank == self.rank else part)
+                self.broadcast_in_meeting(np.frombuffer(parts[rank], np.uint8), rank)
+        return [pickle.loads(part) for part in parts]
 
-    def sum_in_meeting(self, array: Floats) -> None:
-        self._world.Allreduce(MPI.IN_PLACE, array)
+    def sum_in_meeting(self, vector: Floats) -> None:
+        for piece in _pieces(vector):
+            self._world.Allreduce(MPI.IN_PLACE, piece)
 
-    def broadcast_in_meeting(self, array: NDArray[Any]) -> None:
-        self._world.Bcast(array)
+    def broadcast_in_meeting(self, vector: NDArray[Any], root: int = 0) -> None:
+        for piece in _pieces(vector):
+            self._world.Bcast(piece, root)
 
     def _attend(self, occasion: int, figures: tuple[float, ...]) -> Floats:
         table = np.zeros((self.size, 1 + _MOST_FIGURES))
@@ -95,6 +120,11 @@ class Ranks(Team):
             return _unpacked(rank, *reports[rank])
         places = "; ".join(f"rank {rank} is at {report}" for rank, report in enumerate(reports))
         return RuntimeError(f"the ranks must make the same calls on as many batches, but {places}")
+
+
+def _pieces(vector: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    count = _PIECE_BYTES // vector.itemsize
+    return (vector[start : start + count] for start in range(0, len(vector), count))
 
 
 def _packed(error: BaseException) -> tuple[bytes, str]:
