@@ -1,7 +1,10 @@
 """Turning what callers pass into arrays that the engine can read, and making arrays of our own."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import numbers
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,33 +14,104 @@ from grenade._runtime import native
 from grenade._types import FLOAT32, FLOAT64, INT64, FloatType, Integers
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
+_MOST_AXES = 64  # as in NumPy; a list may hold itself
 
 
 def as_numbers(given: object, what: str) -> NDArray[Any]:
     """An array of real numbers of any dtype and layout, without a copy where there can be none."""
-    if type(given) is not np.ndarray:
-        if getattr(given, "requires_grad", False):  # PyTorch refuses to convert these
-            given = given.detach()  # type: ignore[attr-defined]
-        if str(getattr(given, "dtype", None)) == "torch.bfloat16":  # and NumPy has no such type
-            given = given.float()  # type: ignore[attr-defined]
-        try:
-            given = np.asarray(given)
-        except ValueError as error:
-            raise ShapeError(
-                f"{what} is ragged, so it is not an array",
-                fix="pad sequences to one length and pass lengths=",
-            ) from error
-    if given.dtype.kind in "fiub":
-        return given
-    if given.dtype.kind == "O" and all(_is_real(item) for item in given.flat):
-        whole = all(isinstance(n, int | np.integer) and abs(int(n)) < 2**63 for n in given.flat)
-        return given.astype(INT64 if whole else FLOAT64)
-    example = next((item for item in given.flat if not _is_real(item)), given.dtype)
-    raise TypeError(f"{what} must hold real numbers, not {example!r:.60}")
+    array = given if type(given) is np.ndarray else _as_array(given, what)
+    if array.dtype.kind in "fiub":
+        return array
+    kinds = set(map(type, array.flat if array.dtype.kind == "O" else array.flat[:1]))
+    if array.dtype.kind == "O" and all(map(_is_real, kinds)):
+        are_whole = all(issubclass(kind, int | np.integer) for kind in kinds)
+        fit = are_whole and all(abs(int(number)) < 2**63 for number in array.flat)
+        return array.astype(INT64 if fit else FLOAT64)
+    if array.ndim and any(issubclass(kind, np.ndarray | list | tuple) for kind in kinds):
+        return _joined_cells(array, what, is_frame=bool(column_names(given)))
+    for place, item in np.ndenumerate(array):
+        if not _is_real(type(item)):
+            where = (
+                f", at {describe_place(given, place)}" if array.dtype == object and place else ""
+            )
+            raise TypeError(f"{what} must hold real numbers, not {item!r:.60}{where}")
+    raise TypeError(f"{what} must hold real numbers, not {array.dtype!r}")
 
 
-def _is_real(item: object) -> bool:
-    return isinstance(item, int | float | np.integer | np.floating | np.bool_)
+def _as_array(given: Any, what: str) -> NDArray[Any]:
+    if has_masked_values(given):
+        raise ValueError(
+            f"{what} has masked values, which would be read as numbers: replace them with"
+            " .filled(value), and give a target that should not count a sample_weight of 0"
+        )
+    if getattr(given, "requires_grad", False) is True:  # PyTorch refuses to convert these
+        given = given.detach()
+    if str(getattr(given, "dtype", None)) == "torch.bfloat16":  # and NumPy has no such type
+        given = given.float()
+    try:
+        return np.asarray(given)
+    except ValueError as error:
+        raise ShapeError(
+            f"{what} is ragged, so it is not an array",
+            fix="pad sequences to one length and pass lengths=",
+        ) from error
+
+
+def _is_real(kind: type) -> bool:
+    # Decimal is registered only as a Number.
+    is_decimal = issubclass(kind, numbers.Number) and not issubclass(kind, numbers.Complex)
+    return is_decimal or issubclass(kind, numbers.Real | np.bool_)
+
+
+def _joined_cells(cells: NDArray[Any], what: str, is_frame: bool) -> NDArray[Any]:
+    """Cells that are arrays themselves. A frame's vectors lie side by side with its numbers."""
+    if not is_frame:
+        joined = as_numbers([as_numbers(cell, what) for cell in cells.flat], what)
+        return joined.reshape(cells.shape + joined.shape[1:])
+    columns = [as_numbers(column, what) for column in cells.T]
+    if len(columns) > 1 and any(column.ndim > 2 for column in columns):
+        raise ShapeError(f"{what} has a column of matrices, which cannot lie beside other columns")
+    return np.column_stack(columns)
+
+
+def has_masked_values(given: Any) -> bool:
+    """Whether it is, or lists, a masked array that hides something."""
+    masked = sys.modules.get("numpy.ma")  # slow to import, and no such array exists without it
+    if masked is None:
+        return False
+    first = given
+    for _ in range(_MOST_AXES):
+        if not (isinstance(first, list | tuple) and first):
+            break
+        first = first[0]
+    if first is given:
+        return isinstance(given, masked.MaskedArray) and bool(masked.is_masked(given))
+    return isinstance(first, np.ndarray) and any(map(has_masked_values, given))
+
+
+def column_names(given: Any) -> list[str]:
+    """Those of a frame of pandas, polars or Arrow. Anything else has none."""
+    for attribute in "column_names", "columns":
+        if hasattr(type(given), attribute):
+            return [str(name) for name in getattr(given, attribute)]
+    return []
+
+
+def describe_place(given: object, place: Sequence[SupportsIndex]) -> str:
+    """An index into the array that `given` converts to, in the caller's terms."""
+    row, *rest = map(operator.index, place)
+    if rest and (names := column_names(given)):
+        ends = np.cumsum([np.size(cell) for cell in np.asarray(given)[0]])
+        return f"row {row}, column {names[np.searchsorted(ends, rest[0], 'right')]!r}"
+    if len(rest) > 1:
+        return f"row {row}, element {tuple(rest)}"
+    return f"row {row}, column {rest[0]}" if rest else f"row {row}"
+
+
+def are_indices(array: NDArray[Any], count: int) -> NDArray[np.bool_]:
+    """Whether each number is whole, and from 0 to `count` - 1."""
+    is_inside = (array >= 0) & (array < np.int64(count))
+    return is_inside & (array == np.floor(array)) if array.dtype.kind == "f" else is_inside
 
 
 def plain(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
