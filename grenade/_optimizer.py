@@ -1,5 +1,6 @@
 """What all optimizers share."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from functools import cached_property
@@ -9,9 +10,14 @@ import numpy as np
 
 from grenade._checking import require_between, value_class
 from grenade._running.updating import SETTINGS, Rule
+from grenade._running.weights import STEPS, Weights
+from grenade._schedules import CosineDecay
 from grenade._types import Floats
+from grenade._warnings import warn
 
 Schedule: TypeAlias = Callable[[int], float]
+
+_SPENT = 0.2  # of a schedule's first rate
 
 
 @value_class
@@ -68,4 +74,45 @@ class Optimizer:
     def _settings_at(self, step: int) -> Floats:
         settings = self._fixed_settings.copy()
         settings[0] = self._rate_at(step)
+        if self._begin() and _has_ended(self.rate, step) and not settings[0]:
+            _warn_of_count(step, 0)  # the pure calls have no start but this
         return settings
+
+    def _begin(self) -> bool:
+        """Whether this is its first use. Later ones are taken to go on with the same run."""
+        is_first = "_has_begun" not in vars(self)
+        vars(self)["_has_begun"] = True
+        return is_first
+
+    def _check_start(self, weights: Weights) -> None:
+        """Warns if a schedule would start late, because the network has been trained already.
+
+        Weights do not say which schedule trained them, so one that is under way may be resuming.
+        """
+        if not callable(self.rate):
+            return
+        is_first, step = self._begin(), weights.counters.item(STEPS)
+        if not step:
+            return
+        rate = first = math.nan
+        with contextlib.suppress(Exception):  # the step will raise it
+            rate, first = float(self.rate(step)), float(self.rate(0))
+        is_new = weights.optimizer != type(self).__name__
+        is_spent = rate < _SPENT * (self.rate.rate if isinstance(self.rate, CosineDecay) else first)
+        if (
+            _has_ended(self.rate, step)
+            or (is_first and is_spent)
+            or (is_new and abs(rate - first) > 0)
+        ):
+            _warn_of_count(step, rate)
+
+
+def _has_ended(rate: float | Schedule, step: int) -> bool:
+    return isinstance(rate, CosineDecay) and step >= rate.steps and rate.final < rate.rate
+
+
+def _warn_of_count(step: int, rate: float) -> None:
+    warn(
+        f"the network has had {step} steps, so the schedule starts there, at a rate of {rate:.3g};"
+        " to restart the count, train network[:], which has the same weights and no steps"
+    )

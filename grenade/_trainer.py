@@ -1,14 +1,16 @@
 """Trainer: the one mutable object."""
 
 import os
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
+import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from grenade._checking import checked, require_positive, require_sizes
 from grenade._distributed import Communicator, stepper_for, team_for
+from grenade._errors import DivergenceError
 from grenade._network import Network
 from grenade._optimizer import Optimizer
 from grenade._running import inference
@@ -18,16 +20,40 @@ from grenade._running.weights import SEED, as_seed
 from grenade._runtime import native
 from grenade._saving import Snapshot, UserLayers, load_trainer, save_trainer
 from grenade._tensors import Tensors
-from grenade._training.callbacks import Callback
+from grenade._training.conventions import Conventions
+from grenade._training.divergence import blame_data
 from grenade._training.examples import Examples
 from grenade._training.fitting import run_epochs
 from grenade._training.history import History
+from grenade._training.hooks import Callbacks
+from grenade._training.padding import unmasked
 from grenade._training.scoring import Tally
+from grenade._training.settings import GuardedSettings
 from grenade._training.sources import training_source, validation_source
 from grenade._types import Floats
+from grenade._warnings import warn
+
+if TYPE_CHECKING:
+    Callback: TypeAlias = Callable[["Trainer", History], object]
+else:
+    Callback = Callable[[Any, History], object]
+
+_REBUILD = "make a new Trainer from trainer.network"
+_ADVICE = {
+    "clip_norm": "did you mean clip_norm?",
+    "network": "did you mean network?",
+    **dict.fromkeys(("optimizer", "loss", "seed", "communicator"), _REBUILD),
+    **dict.fromkeys(
+        ("rate", "schedule", "scheduler", "momentum", "weight_decay", "betas", "eps"),
+        f"that is the optimizer's business; {_REBUILD}, with another",
+    ),
+    **dict.fromkeys(
+        ("epochs", "batch_size", "shuffle", "validation", "callbacks", "progress"), "pass it to fit"
+    ),
+}
 
 
-class Trainer:
+class Trainer(GuardedSettings):
     """Trains its own copy of `network` in place.
 
     `clip_norm` scales each step's whole gradient down to that norm. `seed` decides dropout and
@@ -37,6 +63,8 @@ class Trainer:
     With an mpi4py `communicator`, its ranks train rank 0's network together. Every rank passes the
     same data to `fit`, or its own shard to `step`; an error on one is raised on all.
     """
+
+    _advice = _ADVICE
 
     @checked
     def __init__(
@@ -49,18 +77,42 @@ class Trainer:
         seed: int | None = None,
         communicator: Communicator | None = None,
     ) -> None:
+        self._assemble_parts(network, optimizer, loss, clip_norm, seed, communicator)
+        optimizer._check_start(network._ready)
+
+    def _assemble_parts(
+        self,
+        network: Network,
+        optimizer: Optimizer,
+        loss: LossFunction,
+        clip_norm: float | None,
+        seed: int | None,
+        communicator: Communicator | None,
+    ) -> None:
         if isinstance(loss, type):
             raise TypeError(f"Trainer: loss must be a loss; did you mean {loss.__name__}()?")
-        if clip_norm is not None:
-            require_positive(self, clip_norm=clip_norm)
         self._lock = native.StepLock()  # held while the weights are read or written
         self._at_once, self._in_turn = self._lock.guard(waits=False), self._lock.guard(waits=True)
-        self._optimizer, self._loss, self._clip_norm = optimizer, loss, clip_norm
+        self._optimizer, self._loss, self._conventions = optimizer, loss, Conventions()
         self._team = team_for(communicator)
         with self._team.together():
             own_seed = network._seed if seed is None else as_seed(seed)
             self._seed = self._team.gather("a new trainer", own_seed)[0]
-        self.network = network
+        self._adopt_network(network, clip_norm)
+
+    def _adopt_network(self, network: Network, clip_norm: float | None) -> None:
+        with self._team.together():
+            if clip_norm is not None:
+                require_positive(self, clip_norm=clip_norm)
+            settings = self._optimizer, self._loss, clip_norm, self._seed
+            stepper = stepper_for(self._team, network._ready, *settings)
+            network_seed = self._team.gather("a network's seed", network._seed)[0]
+        with self._lock:
+            if self._lock.is_stepping:
+                raise RuntimeError("a trainer cannot be changed in the middle of a step")
+            self._description = network._altered(_weights=None, _bound={})
+            self._network_seed, self._stepper, self._clip_norm = network_seed, stepper, clip_norm
+            self._loaded_state: Tensors | None = None
 
     @property
     def network(self) -> Network:
@@ -74,16 +126,28 @@ class Trainer:
     def network(self, network: Network) -> None:
         if not isinstance(network, Network):
             raise TypeError(f"Trainer: network must be a Network, not {type(network).__name__}")
-        settings = self._optimizer, self._loss, self._clip_norm, self._seed
-        with self._team.together():
-            stepper = stepper_for(self._team, network._ready, *settings)
-            network_seed = self._team.gather("a network's seed", network._seed)[0]
+        steps, shape = self.steps, self._description._shape
+        self._adopt_network(network, self._clip_norm)
+        if network._shape != shape:
+            self._conventions = Conventions()
+        if self.steps > steps:  # going back, as to the best epoch, is no new start
+            self._optimizer._check_start(network._ready)
+
+    @property
+    def clip_norm(self) -> float | None:
+        """The norm that each step's whole gradient is scaled down to, if any. It can be set."""
+        return self._clip_norm
+
+    @clip_norm.setter
+    @checked
+    def clip_norm(self, clip_norm: float | None) -> None:
+        if not hasattr(self, "_stepper"):  # a subclass, before it calls our constructor
+            self._clip_norm = clip_norm
+            return
         with self._lock:
-            if self._lock.is_stepping:
-                raise RuntimeError("the network cannot be replaced in the middle of a step")
-            self._description = network._altered(_weights=None, _bound={})
-            self._network_seed, self._stepper = network_seed, stepper
-            self._loaded_state: Tensors | None = None
+            state = self.state
+            self._adopt_network(self.network, clip_norm)
+            self._loaded_state = state
 
     @property
     def optimizer(self) -> Optimizer:
@@ -125,9 +189,23 @@ class Trainer:
             loss = self._in_turn(self._step, x, y, sample_weight, lengths, state)
         return loss
 
-    def _step(self, *batch: Any) -> float:
+    def _step(self, x: Any, y: Any, sample_weight: Any, lengths: Any, state: Any) -> float:
         """Finds the stepper only under the lock, as it may have been replaced during the wait."""
-        return self._stepper.step(*batch)
+        stepper = self._stepper
+        given = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
+        are_plain = type(x) is np.ndarray and type(y) is np.ndarray
+        if not are_plain:
+            with self._team.together():
+                self._conventions.check_columns(given)
+                x, y = unmasked(stepper, given, "x"), unmasked(stepper, given, "y")
+        try:
+            loss = stepper.step(x, y, sample_weight, lengths, state)
+        except DivergenceError as error:
+            blame_data(error, stepper, given)
+            raise
+        if not are_plain:
+            self._conventions.adopt_columns(given)
+        return loss
 
     @checked
     def fit(
@@ -157,10 +235,12 @@ class Trainer:
         require_sizes(self, batch_size=batch_size)
         arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
         with self._team.together():
-            training = training_source(self._stepper, arguments, epochs)
-            held_out = validation_source(self._stepper, validation, epochs)
+            training = training_source(self._stepper, self._conventions, arguments, epochs)
+            with self._lock:
+                held_out = validation_source(self._stepper, self._conventions, validation, epochs)
+            calls = Callbacks(self, callbacks)
             return run_epochs(
-                self, training, held_out, epochs, batch_size, shuffle, list(callbacks), progress
+                self, training, held_out, epochs, batch_size, shuffle, calls, progress
             )
 
     def score(
@@ -176,7 +256,10 @@ class Trainer:
 
         R² is 1 - Σ(output - y)² / Σ(y - mean y)², averaged over the output's features.
         """
+        self._conventions.check_columns({"x": x, "y": y})
         examples = Examples(self._stepper, x, y, sample_weight, lengths, state)
+        if lengths is None and self._conventions.looks_padded(examples):
+            warn("x seems padded as the training data was, so its padding is scored: pass lengths=")
         tally = Tally()
         tally.add(self._stepper, self._lock, examples, slice(0, examples.count))
         return tally.required_score()
@@ -185,6 +268,9 @@ class Trainer:
         self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None
     ) -> Float[Floats, "*batch_and_output"]:
         """`network.predict`, without the copy that a snapshot takes."""
+        if type(x) is not np.ndarray:
+            self._conventions.check_columns(given := {"x": x, "lengths": lengths})
+            x = unmasked(self._stepper, given, "x")
         with self._lock:
             return inference.predict(self._stepper.weights, x, lengths, state)
 
@@ -222,21 +308,14 @@ class Trainer:
     def __getstate__(self) -> Snapshot:
         with self._lock:
             settings = self._optimizer, self._loss, self._clip_norm, self._seed
-            return Snapshot(self.network, *settings, self.state)
+            return Snapshot(self.network, *settings, self.state, dict(self._conventions.columns))
 
     def __setstate__(self, snapshot: Snapshot) -> None:
         self._resume(snapshot, None)
 
     def _resume(self, snapshot: Snapshot, communicator: Communicator | None) -> None:
-        network, optimizer, loss, clip_norm, seed, state = snapshot
-        Trainer.__init__(
-            self,
-            network,
-            optimizer,
-            loss,
-            clip_norm=clip_norm,
-            seed=seed,
-            communicator=communicator,
-        )
+        network, optimizer, loss, clip_norm, seed, state, columns = snapshot
+        self._assemble_parts(network, optimizer, loss, clip_norm, seed, communicator)
+        self._conventions.columns.update(columns or {})
         if self._team.size == 1:  # one rank's state is not that of the others' shards
             self._loaded_state = state

@@ -31,6 +31,8 @@ class Snapshot(NamedTuple):
     clip_norm: float | None
     seed: int
     state: Tensors | None
+    columns: dict[str, list[str]] | None = None
+    """The names of the columns of "x" and "y", where it was trained on frames."""
 
 
 def save_trainer(snapshot: Snapshot, path: FilePath) -> None:
@@ -40,7 +42,7 @@ def save_trainer(snapshot: Snapshot, path: FilePath) -> None:
         "loss": _describe(snapshot.loss),
         "clip_norm": snapshot.clip_norm,
         "seed": snapshot.seed,
-    }
+    } | ({"columns": snapshot.columns} if snapshot.columns else {})
     arrays |= {f"state/{name}": array for name, array in (snapshot.state or {}).items()}
     container.write(path, description, arrays, {})
 
@@ -55,13 +57,26 @@ def load_trainer(
         saved = field(contents.description, "trainer", dict, {"seed": network._seed})
         if optimizer is None:
             optimizer = _build_as(Optimizer, saved, "optimizer")
+        elif not _has_schedule(saved.get("optimizer"), optimizer):
+            optimizer._check_start(network._ready)
         if loss is None:
             loss = _build_as(_losses.Loss, saved, "loss")
         clip_norm = saved.get("clip_norm")
         if clip_norm is not None and not 0 < field(saved, "clip_norm", float) < float("inf"):
             raise ValueError(f"its description has a clip_norm of {clip_norm}")
         state = _take_state(contents.arrays, network)
-        return Snapshot(network, optimizer, loss, clip_norm, count(saved, "seed"), state)
+        columns = field(saved, "columns", dict, {})
+        for names in columns.values():
+            if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+                raise ValueError(f"its description has the columns {names!r:.80}")
+        return Snapshot(network, optimizer, loss, clip_norm, count(saved, "seed"), state, columns)
+
+
+def _has_schedule(saved: object, optimizer: Optimizer) -> bool:
+    match saved:
+        case {"fields": {"rate": rate}}:
+            return bool(rate == _describe(optimizer.rate))
+    return False
 
 
 def _describe(value: Any) -> object:

@@ -1,69 +1,100 @@
 """The built-in callbacks of `fit`."""
 
-import contextlib
-import inspect
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
 
 from grenade._checking import checked, require_between, require_sizes
+from grenade._keywords import meant_by
 from grenade._network import Network
+from grenade._saving.atomic import destination
+from grenade._trainer import Trainer
+from grenade._training.direction import Mode, mode_for
 from grenade._training.history import History
-
-if TYPE_CHECKING:
-    from grenade._trainer import Trainer
-
-    Callback: TypeAlias = Callable[[Trainer, History], object]
-else:
-    Callback = Callable[[Any, History], object]
+from grenade._training.hooks import Hooks
+from grenade._training.progress import abbreviated
+from grenade._training.settings import GuardedSettings
+from grenade._warnings import warn
 
 
-class EarlyStopping:
+class EarlyStopping(Hooks, GuardedSettings):
     """Stops `fit` after `patience` epochs in a row without improvement.
 
     Whether it stops training or the epochs run out, the trainer goes back to its best epoch.
     `monitor` is a name in `History`: by default "validation_loss", or "loss" without validation.
-    It improves by falling more than `min_delta`, or by rising if its name ends in "score".
+    It improves by falling more than `min_delta` if `mode` is "min", or by rising if it is "max".
+    Common names, such as "loss", "score", "accuracy" and "auc", need no `mode`.
     """
+
+    _advice = dict.fromkeys(("patience", "monitor", "mode", "min_delta"), "make a new one")
+    _mode: Mode | None = None  # for a pickle that has none
 
     @checked
     def __init__(
-        self, patience: int, *, monitor: str | None = None, min_delta: float = 0.0
+        self,
+        patience: int,
+        *,
+        monitor: str | None = None,
+        mode: Mode | None = None,
+        min_delta: float = 0.0,
     ) -> None:
         require_sizes(self, least=0, patience=patience)
         require_between(self, 0, math.inf, min_delta=min_delta)
         self._patience, self._monitor, self._min_delta = patience, monitor, min_delta
+        self._mode = mode
         self._best: Network | None = None
         self._lowest, self._waited = math.inf, 0
 
-    def __call__(self, trainer: "Trainer", history: History) -> bool:
-        name = self._monitor or ("validation_loss" if "validation_loss" in history else "loss")
-        if name not in history:
-            raise ValueError(f"EarlyStopping monitors {name!r}; the history has {list(history)}")
+    def __call__(self, trainer: Trainer, history: History) -> bool:
+        name = self._watched(history)
         if len(history[name]) == 1:
             self._forget()
-        value = -history[name][-1] if name.endswith("score") else history[name][-1]
+        value = self._sign() * history[name][-1]
         if value < self._lowest - self._min_delta:
             self._lowest, self._best, self._waited = value, trainer.network, 0
             return False
         self._waited += 1
         if self._waited < self._patience:
             return False
-        self._restore(trainer)
+        if self._best is None and math.isnan(value):
+            warn(f"EarlyStopping has stopped with no best epoch, as {name!r} is NaN")
+        self._settle_trainer(trainer)
         return True
+
+    def _watched(self, names: Collection[str]) -> str:
+        name = self._monitor or ("validation_loss" if "validation_loss" in names else "loss")
+        if name in names:
+            return name
+        known = [own for own in names if isinstance(own, str)]
+        if in_full := [own for own in known if abbreviated(own) == name]:
+            return in_full[0]
+        problem = f"EarlyStopping monitors {name!r}; the history has {list(names)}"
+        if name.startswith("val") and "validation_loss" not in names:
+            problem += ", as fit has no validation="
+        elif meant := meant_by(name.replace("val_", "validation_"), known):
+            problem += f"; did you mean {meant!r}?"
+        raise ValueError(problem)
+
+    def _sign(self) -> int:
+        self._mode = self._mode or mode_for(self._monitor or "loss")
+        return -1 if self._mode == "max" else 1
 
     def _forget(self) -> None:
         self._best, self._lowest, self._waited = None, math.inf, 0
 
-    def _restore(self, trainer: "Trainer") -> None:
+    def _before_epochs(self, trainer: Trainer, names: list[str] | None) -> None:
+        if names is not None:
+            self._watched(names)
+        self._sign()
+
+    def _settle_trainer(self, trainer: Trainer) -> None:
         if self._best is not None and self._waited:
             trainer.network = self._best
         self._forget()
 
 
-class Checkpoint:
+class Checkpoint(Hooks, GuardedSettings):
     """Saves the trainer to `path` after each epoch, for `Trainer.load` to resume from.
 
     The file is replaced whole or not at all. When `fit` returns it holds the trainer as `fit`
@@ -71,34 +102,29 @@ class Checkpoint:
     ranks, only the first saves.
     """
 
+    _advice = dict.fromkeys(("path",), "make a new one")
+
     @checked
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path)
+        self._path = path
         self._saved_steps: int | None = None
 
-    def __call__(self, trainer: "Trainer", history: History) -> None:
+    def __call__(self, trainer: Trainer, history: History) -> None:
         if trainer._team.rank == 0:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._make_folder()
             trainer.save(self._path)
         self._saved_steps = trainer.steps
 
+    def _make_folder(self) -> Path:
+        folder = Path(destination(self._path)).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
-def check_callbacks(callbacks: list[Callback]) -> None:
-    """Before the first epoch, and not at its end."""
-    for callback in callbacks:
-        try:
-            with contextlib.suppress(ValueError):  # some compiled functions have no signature
-                inspect.signature(callback).bind("trainer", "history")
-        except TypeError:
-            problem = f"fit: a callback is called as f(trainer, history); {callback!r} cannot be"
-            raise TypeError(problem) from None
+    def _before_epochs(self, trainer: Trainer, names: list[str] | None) -> None:
+        if trainer._team.rank == 0 and not os.access(self._make_folder(), os.W_OK | os.X_OK):
+            problem = f"cannot save to {os.fspath(self._path)}: its folder is write-protected"
+            raise PermissionError(problem)
 
-
-def conclude(callbacks: list[Callback], trainer: "Trainer", history: History) -> None:
-    """What the built-in callbacks do after the last epoch, in whichever order they were given."""
-    for callback in callbacks:
-        if isinstance(callback, EarlyStopping):
-            callback._restore(trainer)
-    for callback in callbacks:
-        if isinstance(callback, Checkpoint) and callback._saved_steps != trainer.steps:
-            callback(trainer, history)
+    def _after_epochs(self, trainer: Trainer, history: History) -> None:
+        if self._saved_steps != trainer.steps:
+            self(trainer, history)

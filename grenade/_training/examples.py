@@ -1,7 +1,7 @@
 """The caller's arrays of inputs and targets, cut into batches without ever being copied whole."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,11 +17,9 @@ from grenade._running.objective import check_weights
 from grenade._runtime import native
 from grenade._sparse import Sparse
 from grenade._tensors import Tensors
+from grenade._training.padding import Arguments, unmasked
 from grenade._training.stepper import Stepper
 from grenade._types import FLOAT64, INT64, Integers
-
-Arguments: TypeAlias = dict[str, Any]
-"""Those of `Trainer.step`, by name."""
 
 # Small batches are gathered several at a time, up to what stays in a core's cache.
 _GATHERED_BYTES = 2**17
@@ -40,8 +38,10 @@ class Examples:
         state: State | None = None,
     ) -> None:
         blueprint = stepper.weights.blueprint
-        samples, single = as_samples(blueprint, x)
-        given = {"y": y, "sample_weight": sample_weight, "lengths": lengths}
+        self.given: Arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
+        """As the caller passed them, for messages."""
+        given = self.given | {name: unmasked(stepper, self.given, name) for name in ("x", "y")}
+        samples, single = as_samples(blueprint, given.pop("x"))
         arrays = {name: as_numbers(a, name) for name, a in given.items() if a is not None}
         if single:
             samples = samples[:] if isinstance(samples, Sparse) else samples[None]

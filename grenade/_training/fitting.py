@@ -1,38 +1,62 @@
 """The loop over epochs."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 import numpy as np
 
-from grenade._training.callbacks import Callback, check_callbacks, conclude
-from grenade._training.examples import Arguments, Examples
+from grenade._distributed.team import Team
+from grenade._errors import DivergenceError
+from grenade._tensors import Tensors
+from grenade._training.conventions import Conventions
+from grenade._training.divergence import blame_data
+from grenade._training.examples import Examples
 from grenade._training.history import History
+from grenade._training.hooks import Callbacks
+from grenade._training.padding import Arguments
 from grenade._training.progress import Progress, is_watched
 from grenade._training.scoring import Mean, Tally
-from grenade._training.sources import Source
+from grenade._training.sources import Source, Stream
+from grenade._training.stepper import Stepper
+from grenade._types import Integers
 
-if TYPE_CHECKING:
-    from grenade._trainer import Trainer
+
+class Trainee(Protocol):
+    """What the loop needs of a `Trainer`, whose stepper a callback may replace at any time."""
+
+    _team: Team
+    _seed: int
+    _stepper: Stepper
+    _conventions: Conventions
+
+    @property
+    def _lock(self) -> AbstractContextManager[Any]: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def state(self) -> Tensors | None: ...
+    def step(self, x: Any, y: Any) -> float: ...
 
 
 def run_epochs(
-    trainer: "Trainer",
+    trainer: Trainee,
     training: Source,
     validation: Source | None,
     epochs: int,
     batch_size: int,
     shuffle: bool,
-    callbacks: list[Callback],
+    callbacks: Callbacks,
     progress: bool | None,
 ) -> History:
-    check_callbacks(callbacks)
     team = trainer._team
+    names = ("loss", "validation_loss", "validation_score") if validation else ("loss",)
+    history = History({name: [] for name in names})
+    if epochs:
+        callbacks.check(history)
     team.require_same(
         "the start of fit", length_of_x=training.count, batch_size=batch_size, shuffle=shuffle
     )
-    names = ("loss", "validation_loss", "validation_score") if validation else ("loss",)
-    history = History({name: [] for name in names})
     if not epochs:
         return history
     count = -(-training.count // batch_size) if isinstance(training, Examples) else training.count
@@ -42,17 +66,18 @@ def run_epochs(
         for epoch in range(epochs):
             if bar:
                 bar.start_epoch(epoch)
-            figures = [_train(trainer, _batches(trainer, training, batch_size, shuffle), bar)]
+            if isinstance(training, Examples):
+                figures = [_train_on_examples(trainer, training, batch_size, shuffle, bar)]
+            else:
+                figures = [_train_on_stream(trainer, training, bar)]
             figures += _validate(trainer, validation) if validation else ()
             for name, figure in zip(names, figures, strict=True):
                 history[name].append(figure)
             if bar:
                 bar.show(dict(zip(names, figures, strict=True)))
-            answers = [callback(trainer, history) for callback in callbacks]
-            stops = any(answer is True or answer is np.True_ for answer in answers)
-            if any(team.gather("the end of an epoch", stops)):
+            if any(team.gather("the end of an epoch", callbacks.stop_after_epoch(history))):
                 break
-        conclude(callbacks, trainer, history)
+        callbacks.conclude(history)
     finally:
         if bar:
             bar.close()
@@ -60,23 +85,50 @@ def run_epochs(
     return history
 
 
-def _batches(trainer: "Trainer", source: Source, size: int, shuffle: bool) -> Iterator[Arguments]:
-    """This rank's part of each batch of an epoch."""
-    team = trainer._team
-    if not isinstance(source, Examples):
-        yield from source if team.size == 1 else (_shard(trainer, batch) for batch in source)
-        return
-    order = np.arange(source.count)
+def _train_on_examples(
+    trainer: Trainee, examples: Examples, size: int, shuffle: bool, bar: Progress | None
+) -> float:
+    order = np.arange(examples.count)
     if shuffle:
         # The seed and the step count are all that a saved trainer needs to shuffle alike.
         np.random.default_rng([trainer._seed, trainer.steps]).shuffle(order)
+    loss, step = Mean(), trainer.step
+    for number, batch in enumerate(_own_batches(trainer._team, examples, order, size)):
+        try:
+            loss.add(step(**batch), trainer._stepper.result.item(1))
+        except DivergenceError as error:
+            blame_data(error, trainer._stepper, examples.given, order[number * size :][:size])
+            raise
+        if bar:
+            bar.advance(loss.value)
+    return loss.value
+
+
+def _own_batches(team: Team, examples: Examples, order: Integers, size: int) -> Iterator[Arguments]:
+    """This rank's part of each batch."""
     whole = len(order) - len(order) % size
     for table in order[:whole].reshape(-1, size), order[None, whole:]:
         if table.size:
-            yield from source.batches(table[:, team.share(table.shape[1])])
+            yield from examples.batches(table[:, team.share(table.shape[1])])
 
 
-def _shard(trainer: "Trainer", batch: Arguments) -> Arguments:
+def _train_on_stream(trainer: Trainee, stream: Stream, bar: Progress | None) -> float:
+    loss, step = Mean(), trainer.step
+    for number, batch in enumerate(stream):
+        own = batch if trainer._team.size == 1 else _shard(trainer, batch)
+        try:
+            loss.add(step(**own), trainer._stepper.result.item(1))
+        except DivergenceError as error:
+            blame_data(error, trainer._stepper, batch)
+            error.add_note(f"This is about batch {number} of the epoch, counting from 0.")
+            raise
+        trainer._conventions.learn_padding(batch["x"], batch.get("lengths"))
+        if bar:
+            bar.advance(loss.value)
+    return loss.value
+
+
+def _shard(trainer: Trainee, batch: Arguments) -> Arguments:
     kept, own = {}, trainer.state
     if own is not None and getattr(batch.get("state"), "_flat", None) is own._flat:
         kept["state"] = batch.pop("state")  # `trainer.state` is of this rank's shard already
@@ -84,19 +136,12 @@ def _shard(trainer: "Trainer", batch: Arguments) -> Arguments:
     return examples[trainer._team.share(examples.count)] | kept
 
 
-def _train(trainer: "Trainer", batches: Iterable[Arguments], bar: Progress | None) -> float:
-    loss, step = Mean(), trainer.step
-    for batch in batches:
-        loss.add(step(**batch), trainer._stepper.result.item(1))
-        if bar:
-            bar.advance(loss.value)
-    return loss.value
-
-
-def _validate(trainer: "Trainer", source: Source) -> tuple[float, float]:
+def _validate(trainer: Trainee, source: Source) -> tuple[float, float]:
     stepper, team, own = trainer._stepper, trainer._team, Tally()
     parts = [source] if isinstance(source, Examples) else (Examples(stepper, **b) for b in source)
     for examples in parts:
+        # A stream of training batches has only now shown whether it is padded.
+        trainer._conventions.check_validation_lengths(examples.given)
         own.add(stepper, trainer._lock, examples, team.share(examples.count))
     tally, *others = team.gather("validation", own)
     for other in others:

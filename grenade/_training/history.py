@@ -1,6 +1,6 @@
 """What `fit` returns."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,14 +22,19 @@ class History(dict[str, list[float]]):
             raise ImportError(
                 "History.plot needs matplotlib: pip install 'grenade[plot]'"
             ) from error
-        losses = [name for name in self if name.endswith("loss")]
+        losses = [name for name in self if str(name).endswith("loss")]
         panels = {"loss": losses} | {name: [name] for name in self if name not in losses}
         figure = pyplot.figure(figsize=(5 * len(panels), 3.5), layout="constrained")
+        as_typed: dict[str, Any] = {"parse_math": False, "usetex": False}
         for index, (title, names) in enumerate(panels.items(), 1):
-            axes = figure.add_subplot(1, len(panels), index, xlabel="epoch", ylabel=title)
+            axes = figure.add_subplot(1, len(panels), index, xlabel="epoch")
+            axes.set_ylabel(title, **as_typed)
             for name in names:
                 axes.plot(range(1, len(self[name]) + 1), self[name], marker=".", label=name)
             axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-            if len(names) > 1:
-                axes.legend()
+            if names and names != [title]:
+                # The names go in afterwards, as a legend leaves out any that starts with "_".
+                legend = axes.legend(axes.lines, ["name"] * len(names))
+                for text, name in zip(legend.get_texts(), names, strict=True):
+                    text.set(text=name, **as_typed)
         return figure

@@ -16,6 +16,11 @@ def is_watched() -> bool:
     return _in_notebook() or bool(is_terminal and is_terminal())
 
 
+def abbreviated(name: str) -> str:
+    """A name in `History`, as the bar shows it."""
+    return name.replace("validation", "val")
+
+
 class Progress:
     """One bar for all the epochs, with the latest figures beside it."""
 
@@ -42,5 +47,5 @@ class Progress:
 
     def show(self, figures: dict[str, float]) -> None:
         self._figures |= figures
-        shown = (f"{k.replace('validation', 'val')}={v:.4g}" for k, v in self._figures.items())
+        shown = (f"{abbreviated(name)}={value:.4g}" for name, value in self._figures.items())
         self._bar.set_postfix_str(" ".join(shown), refresh=False)

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grenade._arrays import are_indices
 from grenade._errors import ShapeError
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._running import execution, inference
 from grenade._shapes import Shape, feature_axis
-from grenade._training.examples import Arguments, Examples
+from grenade._training.examples import Examples
+from grenade._training.padding import Arguments
 from grenade._training.stepper import Stepper
 from grenade._types import Floats
 
@@ -71,7 +73,9 @@ class Tally:
 
     @property
     def score(self) -> float:
-        """NaN if there was nothing to compare."""
+        """NaN if there was nothing to compare, or the targets allow no score."""
+        if self._misfit:
+            return math.nan
         if self._determination:
             return self._determination.value
         return self._accuracy.value if self._accuracy.weight else math.nan
@@ -89,6 +93,7 @@ class Tally:
         if self._determination and other._determination:
             self._determination.merge(other._determination)
         self._determination = self._determination or other._determination
+        self._misfit = self._misfit or other._misfit
 
     def add(
         self, stepper: Stepper, lock: AbstractContextManager[Any], examples: Examples, rows: slice
@@ -128,11 +133,17 @@ class Tally:
             self._add_values(output, target.reshape(output.shape), weights, sample)
         elif target.shape == output.shape[:-1]:
             self._add_classes(output, target, weights[..., 0])
+            wrong = target[~are_indices(target, output.shape[-1]) & (weights[..., 0] > 0)]
+            if wrong.size:
+                self._refuse(output, f"{wrong[0]} is no label of {output.shape[-1]} classes")
         else:
-            self._misfit = (
-                f"a score needs targets shaped like the output's {output.shape[1:]}, or class"
-                f" labels; each has shape {target.shape[1:]}"
-            )
+            self._refuse(output, f"each has shape {target.shape[1:]}")
+
+    def _refuse(self, output: Floats, reason: str) -> None:
+        self._misfit = self._misfit or (
+            f"a score needs targets shaped like the output's {output.shape[1:]}, or class labels;"
+            f" {reason}"
+        )
 
     def _add_classes(self, output: Floats, labels: NDArray[Any], weights: Floats) -> None:
         self._add_answers((output.argmax(-1) == labels) & ~np.isnan(output).any(-1), weights)

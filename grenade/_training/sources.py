@@ -1,9 +1,12 @@
 """The forms in which `fit` takes its data: arrays, or an iterable of batches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import TypeAlias
 
-from grenade._training.examples import Arguments, Examples
+from grenade._training.conventions import Conventions
+from grenade._training.examples import Examples
+from grenade._training.padding import Arguments
+from grenade._training.screening import screen
 from grenade._training.stepper import Stepper
 
 _NAMES = ("x", "y", "sample_weight", "lengths", "state")
@@ -12,13 +15,16 @@ _NAMES = ("x", "y", "sample_weight", "lengths", "state")
 class Stream:
     """The caller's own batches. None is asked for early, so one may use `trainer.state`."""
 
-    def __init__(self, batches: Iterable[object], what: str, epochs: int) -> None:
+    def __init__(
+        self, batches: Iterable[object], what: str, epochs: int, look: Callable[[Arguments], None]
+    ) -> None:
+        """`look` sees each batch before it is converted."""
         if epochs > 1 and isinstance(batches, Iterator):
             raise ValueError(
                 f"fit: {what} is a {type(batches).__name__}, which can be read only once, and there"
                 f" are {epochs} epochs; pass a list, or an object whose __iter__ starts again"
             )
-        self._batches, self._what = batches, what
+        self._batches, self._what, self._look = batches, what, look
 
     @property
     def count(self) -> int | None:
@@ -32,7 +38,9 @@ class Stream:
         is_empty = True
         for batch in self._batches:
             is_empty = False
-            yield _as_arguments(batch, f"with no y, each item of {self._what}")
+            arguments = _as_arguments(batch, f"with no y, each item of {self._what}")
+            self._look(arguments)
+            yield arguments
         if is_empty:
             raise ValueError(f"fit: {self._what} gave no batches; has it been read already?")
 
@@ -40,28 +48,42 @@ class Stream:
 Source: TypeAlias = Examples | Stream
 
 
-def training_source(stepper: Stepper, arguments: Arguments, epochs: int) -> Source:
+def training_source(
+    stepper: Stepper, conventions: Conventions, arguments: Arguments, epochs: int
+) -> Source:
+    conventions.forget_padding()
     if arguments["y"] is not None:
-        return _examples(stepper, arguments, "x")
+        conventions.check_columns(arguments)
+        examples = _examples(stepper, arguments, "x")
+        conventions.adopt_columns(arguments)
+        if arguments["lengths"] is not None:
+            conventions.learn_padding(examples[:]["x"], examples[:]["lengths"])
+        return examples
     x = arguments["x"]
     if hasattr(x, "shape") or isinstance(x, Mapping) or not isinstance(x, Iterable):
         raise TypeError(f"fit needs y, unless x is an iterable of batches; x is {type(x).__name__}")
     for name in ("sample_weight", "lengths"):
         if arguments[name] is not None:
             raise TypeError(f"fit: x is an iterable of batches, so give {name} in each, as a dict")
-    return Stream(x, "x", epochs)
+    return Stream(x, "x", epochs, conventions.learn_columns)
 
 
-def validation_source(stepper: Stepper, given: object, epochs: int) -> Source | None:
+def validation_source(
+    stepper: Stepper, conventions: Conventions, given: object, epochs: int
+) -> Source | None:
     if given is None:
         return None
+    look = conventions.check_validation
     is_list_of_arrays = isinstance(given, list) and given and hasattr(given[0], "shape")
     is_one = isinstance(given, tuple | Mapping) or is_list_of_arrays or hasattr(given, "shape")
-    if isinstance(given, Iterable) and not is_one:
-        return Stream(given, "validation", epochs)
     try:
-        examples = _examples(stepper, _as_arguments(given, "validation"), "validation")
-        stepper.read(**{**dict.fromkeys(_NAMES), **examples[:1]})  # now, not an epoch from now
+        if isinstance(given, Iterable) and not is_one:
+            stream = Stream(given, "validation", epochs, look)
+            for batch in stream if isinstance(given, list) else ():  # reading others may cost
+                screen(stepper, Examples(stepper, **batch))
+            return stream
+        look(batch := _as_arguments(given, "validation"))
+        screen(stepper, examples := _examples(stepper, batch, "validation"))
     except ValueError as error:
         error.add_note("This is about the validation data.")
         raise

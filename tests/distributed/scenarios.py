@@ -8,6 +8,7 @@ import signal
 import sys
 import traceback
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -156,6 +157,66 @@ def scenario_an_error_anywhere_in_fit_stops_every_rank():
         shared.fit(X, Y, epochs=5, callbacks=[interrupt])
     assert len(shared.fit(X, Y, epochs=5, callbacks=[lambda *_: RANK == LAST])["loss"]) == 1
     assert_identical_on_all_ranks(shared.network.parameters)
+
+
+def scenario_stop_iteration_is_an_error_like_any_other():
+    def exhausted(*_):
+        if RANK == LAST:
+            next(iter(()))
+
+    def loss(output, target):
+        exhausted()
+        return g.Huber()(output, target)
+
+    shared, alone = pair()
+    for epochs in 1, 2:
+        with pytest.raises(StopIteration):
+            shared.fit(X, Y, epochs=epochs, callbacks=[exhausted])
+        alone.fit(X, Y)
+    assert_fit_alike((shared, alone), X, Y)
+    with pytest.raises(StopIteration):
+        pair(loss=loss)[0].fit(X, Y)
+
+
+class CountingWorld:
+    """Records the bytes of each large exchange."""
+
+    def __init__(self):
+        self.sizes = []
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            if name in ("Allreduce", "Bcast"):
+                self.sizes += [each.nbytes for each in arguments if isinstance(each, np.ndarray)]
+            elif isinstance(arguments[0], bytes):
+                self.sizes.append(len(arguments[0]) * SIZE)
+            return getattr(WORLD, name)(*arguments)
+
+        return call
+
+
+def scenario_large_exchanges_go_in_pieces():
+    with mock.patch("grenade._distributed.ranks._PIECE_BYTES", 56):
+        shared, alone = pair(("time",), [g.Embedding(30, 3), g.GRU(3, 3)])
+        world = shared._team._world = CountingWorld()
+        shared.network = shared.network
+        assert_fit_alike((shared, alone), TOKENS, SEQUENCES, batch_size=12)
+    assert max(world.sizes) == 56
+
+
+def scenario_bad_data_and_new_settings_reach_every_rank():
+    shared, alone = pair()
+    x = X.copy()
+    x[17, 2] = np.nan
+    with pytest.raises(g.DivergenceError, match="x has NaN at row 17, column 2"):
+        shared.fit(x, Y)
+    with pytest.raises(ValueError, match="masked values"):
+        shared.step(np.ma.masked_invalid(x) if RANK == LAST else X, Y)
+    shared.clip_norm = alone.clip_norm = 0.01
+    assert_fit_alike((shared, alone), X, Y)
+    shared, _ = pair(loss=lambda output, target: (0.0, 0 * output))
+    history = shared.fit(X, LABELS, validation=(X, np.r_[LABELS[1:], 0.5]))
+    assert np.isnan(history["validation_score"]).all()
 
 
 def scenario_ctrl_c_during_an_exchange_waits_for_the_step():

@@ -71,3 +71,33 @@ def test_a_checkpoint_follows_each_epoch_and_ends_as_the_trainer_does(tmp_path):
     trainer.fit(X, X, epochs=4, callbacks=callbacks)
     assert saved == [1, 2, 3, 4]
     assert g.Trainer.load(path).fit(X, X) == trainer.fit(X, X)
+
+
+def best_epoch(name, **options):
+    trainer, callbacks = fresh(), [g.EarlyStopping(9, monitor=name, **options)]
+    trainer.fit(X, X, epochs=4, callbacks=[scripted(name, [2, 9, 0, 3]), *callbacks])
+    return {2: "max", 3: "min"}[trainer.steps]
+
+
+@pytest.mark.filterwarnings("error")
+def test_common_names_have_a_direction_and_mode_overrules_it():
+    for name in "val_auc", "accuracy", "top5_acc", "val/F1", "valRecall", "mAP", "r2", "ROC-AUC":
+        assert (best_epoch(name), best_epoch(name, mode="min")) == ("max", "min")
+    for name in "val_mae", "error_rate", "dice_loss", "perplexity":
+        assert (best_epoch(name), best_epoch(name, mode="max")) == ("min", "max")
+
+
+@pytest.mark.parametrize(
+    ("name", "guess"),
+    [("gini", "min"), ("neg_auc", "min"), ("1-accuracy", "min"), ("brier_score", "max")],
+)
+def test_any_other_name_warns_of_the_guess(name, guess):
+    with pytest.warns(UserWarning, match=f'takes mode="{guess}"') as caught:
+        assert best_epoch(name) == guess
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_stopping_on_a_figure_that_is_never_a_number_warns():
+    callbacks = [scripted("score", [np.nan] * 2), g.EarlyStopping(2, monitor="score")]
+    with pytest.warns(UserWarning, match="no best epoch, as 'score' is NaN"):
+        fresh().fit(X, X, epochs=9, callbacks=callbacks)

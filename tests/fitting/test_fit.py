@@ -259,3 +259,14 @@ def test_history_plots_each_figure(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"grenade\[plot\]"):
         history.plot()
+
+
+def test_history_plots_names_as_they_are_typed(monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    names = ["$a_b_c$ loss", "_hidden loss", "$x^y^z$", "_hidden"]
+    figure = g.History(dict.fromkeys(names, (1.0, 2.0))).plot()
+    figure.canvas.draw()
+    losses, *others = figure.axes
+    texts = [*losses.get_legend().get_texts(), *(axes.yaxis.label for axes in others)]
+    assert [text.get_text() for text in texts] == names
+    assert not any(text.get_parse_math() for text in texts)

@@ -77,3 +77,12 @@ def test_what_cannot_be_scored_says_why():
     with pytest.raises(g.ShapeError, match="a score needs"):
         trainer(flat).score(X, Y[:, :2])
     assert np.isnan(trainer(flat).fit(X, Y, validation=(X, Y[:, :2]))["validation_score"]).all()
+
+
+@pytest.mark.parametrize("last", [0.5, 3, -1, np.nan])
+def test_targets_that_are_no_labels_have_no_accuracy(last):
+    y = np.r_[X.argmax(1)[:-1], last]
+    with pytest.raises(ValueError, match="is no label of 3 classes"):
+        trainer(flat).score(X, y)
+    assert np.isnan(trainer(flat).fit(X, y, validation=(X, y))["validation_score"]).all()
+    assert trainer(flat).score(X, y, sample_weight=np.arange(2500) < 2499) == 1

@@ -1,8 +1,10 @@
 import errno
+import fcntl
 import os
 import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -78,3 +80,46 @@ def test_only_regular_files_are_read_or_replaced(path):
         g.save(network(0), path)
     with pytest.raises(ValueError, match="not a regular file"):
         g.load(path)
+
+
+@pytest.mark.parametrize("is_supported", [True, False])
+def test_the_drive_s_cache_is_flushed_where_fsync_does_not(path, monkeypatch, is_supported):
+    calls = []
+
+    def control(descriptor, command):
+        calls.append(command)
+        if not is_supported:
+            raise OSError(errno.ENOTSUP, "not on this file system")
+
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: calls.append("fsync"))
+    g.save(network(0), path)
+    assert calls == ([51] if is_supported else [51, "fsync"]) * 2  # the file, then its folder
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A home folder, which is not the current one."""
+    (tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+@pytest.mark.parametrize("form", [str, Path])
+def test_a_tilde_is_the_home_folder(home, form):
+    trainer = g.Trainer(network(0), g.SGD(0), g.Huber())
+    trainer.fit([0] * 64, [0] * 64, callbacks=[g.Checkpoint(form("~/runs/a"))])
+    trainer.save(form("~/runs/b"))
+    g.save(trainer.network, form("~/runs/c"))
+    assert sorted(os.listdir(home / "runs")) == ["a", "b", "c"]
+    assert os.listdir() == ["home"]
+    assert g.load(form("~/runs/c")) == g.Trainer.load(form("~/runs/a")).network == trainer.network
+
+
+def test_a_file_in_a_folder_named_tilde_still_opens(home):
+    os.mkdir("~")
+    g.save(network(0), "./~/a")
+    with pytest.warns(UserWarning, match="really named ~"):
+        assert g.load("~/a") == network(0)

@@ -1,0 +1,62 @@
+"""How `fit` calls its callbacks. The built-in ones also act before and after all the epochs."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from grenade._training.history import History
+
+
+class Hooks:
+    """The base of the built-in callbacks. They know `Trainer`, so nothing under it knows them."""
+
+    def _before_epochs(self, trainer: Any, names: list[str] | None) -> None:
+        """Raises now what the first call would. `names` are the history's, if they are known."""
+
+    def _settle_trainer(self, trainer: Any) -> None:
+        """Makes any last change to the trainer."""
+
+    def _after_epochs(self, trainer: Any, history: History) -> None:
+        """Sees the trainer as `fit` leaves it."""
+
+
+class Callbacks:
+    """Those of one call to `fit`, in order."""
+
+    def __init__(self, trainer: object, callbacks: Iterable[Callable[[Any, History], object]]):
+        self._trainer, self._callbacks = trainer, list(callbacks)
+        for callback in self._callbacks:
+            try:
+                with contextlib.suppress(ValueError):  # some compiled functions have no signature
+                    inspect.signature(callback).bind("trainer", "history")
+            except TypeError:
+                raise TypeError(
+                    f"fit: a callback is called as f(trainer, history); {callback!r} cannot be"
+                ) from None
+
+    def check(self, history: History) -> None:
+        names: list[str] | None = list(history)
+        for callback in self._callbacks:
+            if isinstance(callback, Hooks) and _is_unchanged(type(callback)):
+                callback._before_epochs(self._trainer, names)
+            else:
+                names = None  # it may add figures of its own
+
+    def stop_after_epoch(self, history: History) -> bool:
+        answers = [callback(self._trainer, history) for callback in self._callbacks]
+        return any(answer is True or answer is np.True_ for answer in answers)
+
+    def conclude(self, history: History) -> None:
+        built_in: list[Hooks] = [each for each in self._callbacks if isinstance(each, Hooks)]
+        for hooks in built_in:
+            hooks._settle_trainer(self._trainer)
+        for hooks in built_in:
+            hooks._after_epochs(self._trainer, history)
+
+
+def _is_unchanged(kind: type[Hooks]) -> bool:
+    """Whether it is called as the built-in class is, and not as a user's subclass of that says."""
+    return Hooks in next(base for base in kind.__mro__ if "__call__" in vars(base)).__bases__

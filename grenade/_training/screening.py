@@ -1,0 +1,63 @@
+"""Finds what is wrong with validation data before the first step, and not an epoch later.
+
+Only the engine knows exactly what it accepts, and where padding lies. So a quick look at the
+numbers picks out the doubtful samples, and those alone are run.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grenade._arrays import are_indices
+from grenade._losses import BinaryCrossEntropy, CrossEntropy
+from grenade._running import execution, inference
+from grenade._running.native_loss import NativeLoss
+from grenade._sparse import Sparse
+from grenade._training.divergence import find_not_finite
+from grenade._training.examples import Examples
+from grenade._training.padding import Arguments
+from grenade._training.stepper import Stepper
+from grenade._warnings import warn
+from grenade.layers import Embedding
+
+_OPTIONS: Arguments = dict.fromkeys(("sample_weight", "lengths", "state"))
+
+
+def screen(stepper: Stepper, examples: Examples) -> None:
+    size, has_warned = inference.chunk_size(stepper.weights.blueprint, examples.steps), False
+    stepper.read(**_OPTIONS | examples[:1])
+    for start in range(0, examples.count, size):
+        part = examples[start : start + size]
+        if not (_doubts_inputs(stepper, part["x"]) or _doubts_targets(stepper, part)):
+            continue
+        loss, _ = execution.evaluate(stepper.weights, *stepper.read(**_OPTIONS | part))
+        if not (math.isfinite(loss) or has_warned):
+            rows = np.arange(start, start + len(part["y"]))
+            if culprit := find_not_finite(stepper, examples.given, rows):
+                warn(f"the validation loss will not be finite: its {culprit}")
+                has_warned = True
+
+
+def _doubts_inputs(stepper: Stepper, x: NDArray[Any] | Sparse) -> bool:
+    blueprint = stepper.weights.blueprint
+    if isinstance(x, Sparse):
+        x._checked_indices(int(blueprint.input_shape[0]))
+        return not np.isfinite(x._values).all()
+    counts = [node.layer.count for node in blueprint.nodes if isinstance(node.layer, Embedding)]
+    if counts:
+        return not are_indices(x, min(counts)).all()
+    return x.dtype.kind == "f" and not np.isfinite(x).all()
+
+
+def _doubts_targets(stepper: Stepper, part: Arguments) -> bool:
+    loss, y, shape = stepper.loss, part["y"], stepper.weights.blueprint.output_shape
+    if isinstance(loss, CrossEntropy) and y.ndim <= len(shape):
+        classes = shape[-1] if isinstance(shape[-1], int) else 0
+        return not (are_indices(y, classes) | (y == loss.ignore_index)).all()
+    if isinstance(loss, CrossEntropy) and not np.allclose(y.sum(-1), 1):
+        return True
+    if isinstance(loss, CrossEntropy | BinaryCrossEntropy):
+        return not ((y >= 0) & (y <= 1)).all()
+    return isinstance(loss, NativeLoss) and not np.isfinite(y).all()

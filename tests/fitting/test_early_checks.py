@@ -1,0 +1,189 @@
+"""What `fit` finds before its first step, and what it warns of."""
+
+import os
+import pickle
+
+import numpy as np
+import pytest
+
+import grenade as g
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+RNG = np.random.default_rng(0)
+X, LABELS = RNG.normal(size=(1500, 3)), RNG.integers(3, size=1500)  # more than one chunk
+TOKENS = RNG.integers(5, size=(1500, 3))
+LENGTHS = np.array([2, 5, 3, 4])
+PADDED = RNG.normal(size=(4, 5, 3)) * (np.arange(5) < LENGTHS[:, None])[..., None]
+
+
+def trainer_for(loss, *layers):
+    network = g.Network(3, *layers or [g.FullyConnected(3, 3)], seed=0)
+    return g.Trainer(network, g.SGD(0.1), loss)
+
+
+def ending_in(array, value):
+    array = np.array(array, np.result_type(array, value))
+    array[-1] = value
+    return array
+
+
+@pytest.mark.parametrize("form", [lambda pair: pair, lambda pair: [pair]], ids=["pair", "list"])
+@pytest.mark.parametrize(
+    ("loss", "y", "wrong", "cause"),
+    [
+        (g.CrossEntropy(), LABELS, 3, "label 3 is out of range"),
+        (g.CrossEntropy(), LABELS, -1, "label -1 is out of range"),
+        (g.CrossEntropy(), LABELS, 0.5, "whole numbers"),
+        (g.BinaryCrossEntropy(), X > 0, 2, "from 0 to 1"),
+    ],
+)
+def test_a_bad_validation_target_in_the_last_row(loss, y, wrong, cause, form):
+    trainer = trainer_for(loss)
+    with pytest.raises(ValueError, match=rf"(?s){cause}.*validation data"):
+        trainer.fit(X, y, validation=form((X, ending_in(y, wrong))))
+    assert trainer.steps == 0
+
+
+def test_a_bad_validation_token_in_the_last_row():
+    trainer = trainer_for(g.CrossEntropy(), g.Embedding(5, 1), g.Flatten())
+    with pytest.raises(g.RangeError, match="index 5"):
+        trainer.fit(TOKENS, LABELS, validation=(ending_in(TOKENS, 5), LABELS))
+    assert trainer.steps == 0
+
+
+def test_a_label_that_does_not_count_may_be_anything():
+    validation = {"x": X, "y": ending_in(LABELS, 9), "sample_weight": ending_in(np.ones(1500), 0)}
+    trainer = trainer_for(g.CrossEntropy())
+    history = trainer.fit(X, LABELS, validation=validation)
+    assert history["validation_score"] == [trainer.score(X[:-1], LABELS[:-1])]
+
+
+def test_nan_in_the_validation_data_is_named():
+    trainer = trainer_for(g.Huber())
+    with pytest.raises(UserWarning, match="its y has NaN at row 1499, column 0"):
+        trainer.fit(X, X, validation=(X, ending_in(X, np.nan)))
+    assert trainer.steps == 0
+
+
+@pytest.mark.parametrize(
+    ("monitor", "validation", "hint"),
+    [
+        ("validaton_loss", (X, X), "did you mean 'validation_loss'"),
+        ("val_loss", None, "fit has no validation="),
+    ],
+)
+def test_a_monitor_that_no_earlier_callback_could_add(monitor, validation, hint, tmp_path):
+    trainer = trainer_for(g.Huber())
+    callbacks = [g.Checkpoint(tmp_path / "a"), g.EarlyStopping(1, monitor=monitor), print]
+    with pytest.raises(ValueError, match=hint):
+        trainer.fit(X, X, validation=validation, callbacks=callbacks)
+    assert trainer.steps == 0
+
+
+def test_a_subclass_may_add_what_it_monitors():
+    class OwnStopping(g.EarlyStopping):
+        def __call__(self, trainer, history):
+            history.setdefault("own_loss", []).append(1.0)
+            return super().__call__(trainer, history)
+
+    callbacks = [OwnStopping(2, monitor="own_loss")]
+    assert len(trainer_for(g.Huber()).fit(X, X, epochs=9, callbacks=callbacks)["loss"]) == 3
+
+
+@pytest.mark.parametrize("figure", ["loss", "score"])
+def test_the_bar_s_names_can_be_monitored(figure):
+    def fit(monitor):
+        callbacks = [g.EarlyStopping(1, monitor=monitor)]
+        return trainer_for(g.Huber()).fit(X, X, epochs=9, validation=(X, -X), callbacks=callbacks)
+
+    assert fit(f"val_{figure}") == fit(f"validation_{figure}")
+    assert len(fit(f"val_{figure}")["loss"]) < 9
+
+
+def test_a_checkpoint_that_cannot_be_written(tmp_path, monkeypatch):
+    trainer = trainer_for(g.Huber())
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(os, "access", lambda *_: False)  # or else root could write anywhere
+    for path, error in [
+        (tmp_path, IsADirectoryError),
+        (tmp_path / "file" / "model", FileExistsError),
+        (tmp_path / "model", PermissionError),
+    ]:
+        with pytest.raises(error):
+            trainer.fit(X, X, callbacks=[g.Checkpoint(path)])
+    assert trainer.steps == 0
+
+
+def recurrent():
+    return g.Trainer(g.RecurrentNetwork(3, g.GRU(3, 3), seed=0), g.SGD(0.1), g.Huber())
+
+
+@pytest.mark.parametrize("validation", [(PADDED, PADDED), [{"x": PADDED, "y": PADDED}] * 2])
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_validation_without_the_lengths_that_training_has(validation, is_streamed):
+    data = {"x": PADDED, "y": PADDED, "lengths": LENGTHS}
+    training = {"x": [data]} if is_streamed else data
+    with pytest.warns(UserWarning, match='"lengths": lengths') as caught:
+        recurrent().fit(**training, epochs=2, validation=validation)
+    assert [warning.filename for warning in caught] == [__file__]
+    recurrent().fit(**training, validation=data)
+
+
+def test_a_score_on_what_looks_like_the_training_data_s_padding():
+    trainer = recurrent()
+    trainer.fit(PADDED, PADDED, lengths=LENGTHS)
+    with pytest.warns(UserWarning, match="pass lengths="):
+        trainer.score(PADDED, PADDED)
+    trainer.score(PADDED[:, :2], PADDED[:, :2])
+    trainer.fit(PADDED, PADDED, lengths=[5] * 4, validation=(PADDED, PADDED))
+
+
+def trained(optimizer, steps=100):
+    trainer = g.Trainer(g.Network(3, g.FullyConnected(3, 3), seed=0), optimizer, g.Huber())
+    trainer.fit(X[:steps], X[:steps], batch_size=1)
+    return trainer
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        g.SGD(g.CosineDecay(0.01, 40)),
+        g.SGD(g.CosineDecay(0.01, 40, final=0.005)),
+        g.SGD(g.CosineDecay(0.01, 110, warmup=10)),
+        g.SGD(g.StepDecay(0.01, 20)),
+        g.SGD(lambda step: 0.01 * 0.9**step),
+        g.Adam(g.CosineDecay(0.01, 9000, warmup=50)),  # another rule, so not the same run
+    ],
+)
+def test_a_schedule_that_inherits_an_old_count(optimizer):
+    network = trained(g.SGD(0.001)).network
+    with pytest.warns(UserWarning, match=r"had 100 steps.*train network\[:\]") as caught:
+        g.Trainer(network, optimizer, g.Huber())
+    assert [warning.filename for warning in caught] == [__file__]
+    restarted = g.Trainer(network[:], optimizer, g.Huber())
+    assert (restarted.steps, restarted.network.parameters) == (0, network.parameters)
+    assert restarted.step(X, X) > restarted.step(X, X)
+
+
+def test_every_way_to_an_old_count_warns(tmp_path):
+    old = trained(g.SGD(0.001))
+    old.save(tmp_path / "old")
+    for start in [
+        lambda optimizer: g.Trainer.load(tmp_path / "old", optimizer=optimizer),
+        lambda optimizer: setattr(trained(optimizer, 1), "network", old.network),
+        lambda optimizer: old.network.train(optimizer, X, X),
+    ]:
+        with pytest.warns(UserWarning, match="at a rate of 0;"):
+            start(g.SGD(g.CosineDecay(0.01, 40)))
+
+
+def test_going_on_with_a_schedule_is_quiet(tmp_path):
+    trainer = trained(g.SGD(g.ExponentialDecay(0.01, 0.9)))
+    trainer.save(tmp_path / "run")
+    g.Trainer.load(tmp_path / "run").step(X, X)
+    g.Trainer.load(tmp_path / "run", optimizer=g.SGD(g.ExponentialDecay(0.01, 0.9))).step(X, X)
+    pickle.loads(pickle.dumps(trainer)).step(X, X)
+    g.Trainer(trainer.network, trainer.optimizer, g.Huber()).step(X, X)
+    g.Trainer(trainer.network, g.SGD(g.CosineDecay(0.01, 200)), g.Huber()).step(X, X)
+    trained(g.SGD(g.CosineDecay(0.01, 40))).step(X[:2], X[:2])
