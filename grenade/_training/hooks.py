@@ -27,7 +27,8 @@ class Callbacks:
     """Those of one call to `fit`, in order."""
 
     def __init__(self, trainer: object, callbacks: Iterable[Callable[[Any, History], object]]):
-        self._trainer, self._callbacks = trainer, list(callbacks)
+        self._trainer = trainer
+        self._callbacks: list[Any] = list(callbacks)
         for callback in self._callbacks:
             try:
                 with contextlib.suppress(ValueError):  # some compiled functions have no signature
@@ -50,7 +51,7 @@ class Callbacks:
         return any(answer is True or answer is np.True_ for answer in answers)
 
     def conclude(self, history: History) -> None:
-        built_in: list[Hooks] = [each for each in self._callbacks if isinstance(each, Hooks)]
+        built_in = [each for each in self._callbacks if isinstance(each, Hooks)]
         for hooks in built_in:
             hooks._settle_trainer(self._trainer)
         for hooks in built_in:
