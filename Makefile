@@ -9,7 +9,7 @@ export PYTHONPATH := $(CURDIR)
 CPP_SOURCES := $(wildcard cpp/*/*.[ch]pp cpp/kernels/*/*.[ch]pp tests/native/*.[ch]pp)
 
 .NOTPARALLEL:  # two runs of pip must not share an environment
-.PHONY: help build demo test peers lint format sanitize portability distributions clean
+.PHONY: help build demo test lowest peers lint format sanitize portability distributions clean
 
 help:  ## this list
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -22,6 +22,12 @@ demo: build $(VENV)/.has-demo  ## train a small network on handwritten digits
 
 test: build $(VENV)/.has-test  ## run the tests; PYTEST_ARGS="-k lstm" picks some
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+LOWEST ?= build/lowest
+lowest:  ## the tests on Python 3.11, with each dependency at its declared lower bound
+	$(MAKE) VENV=$(LOWEST) $(LOWEST)/.has-lowest
+	$(LOWEST)/bin/python setup.py --quiet build_ext --inplace
+	PATH="$(abspath $(LOWEST))/bin:$$PATH" python -m pytest $(PYTEST_ARGS)
 
 peers: $(VENV)/.has-peers  ## install PyTorch, JAX, ONNX and MPI, without which some tests skip
 
@@ -48,8 +54,8 @@ sanitize: $(VENV)/.has-test  ## the pool under ThreadSanitizer, the tests under 
 	    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	    $(BIN)/python -m pytest --capture=sys $(PYTEST_ARGS)
 
-portability:  ## from x86-64 Linux, check the kernels on NEON, and under Clang with AVX-512 emulated
-	$(MAKE) -f tests/native/Makefile neon clang
+portability:  ## from x86-64 Linux, check the kernels on NEON, under Clang, and under -march
+	$(MAKE) -f tests/native/Makefile neon clang march
 
 PYTHONS ?= $(BIN)/python
 distributions: $(VENV)/.has-release  ## install the sdist, the wheel and HEAD on each of PYTHONS

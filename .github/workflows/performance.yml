@@ -24,10 +24,10 @@ jobs:
       run:
         shell: bash # with pipefail, so that tee does not hide the gate's status
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Install what building and timing need

@@ -19,13 +19,13 @@ jobs:
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - run: pip install "cibuildwheel>=3,<4"
+      - run: pip install "cibuildwheel>=3.2.1,<4"
       - run: cibuildwheel --output-dir wheelhouse
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: wheels-${{ matrix.runner }}
           path: wheelhouse/*.whl
@@ -34,15 +34,16 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: |
+            3.14
             3.13
             3.12
             3.11
-      - run: make distributions PYTHONS="python3.11 python3.12 python3.13"
-      - uses: actions/upload-artifact@v4
+      - run: make distributions PYTHONS="python3.11 python3.12 python3.13 python3.14"
+      - uses: actions/upload-artifact@v6
         with:
           name: sdist
           path: dist/*.tar.gz

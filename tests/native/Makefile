@@ -12,7 +12,7 @@ baseline := -DGRENADE_ISA=baseline -DGRENADE_VECTOR_BYTES=16
 avx2 := -DGRENADE_ISA=avx2 -DGRENADE_VECTOR_BYTES=32 $(AVX2)
 avx512 := -DGRENADE_ISA=avx512 -DGRENADE_VECTOR_BYTES=64 $(AVX2)
 
-.PHONY: pool neon avx512 clang
+.PHONY: pool neon avx512 clang march
 
 pool: $(OUT)/pool
 	TSAN_OPTIONS=halt_on_error=1 $<
@@ -30,6 +30,11 @@ neon: $(OUT)/neon/kernels
 	        END { printf "%s: %d vector and %d scalar multiply-adds\n", kernel, vector, scalar; \
 	              exit vector <= scalar }' || exit 1; \
 	done
+
+# CXXFLAGS may allow AVX-512 even in the narrowest build. These files use every intrinsic.
+march:
+	$(foreach set,baseline avx2,$(CXX) $(FLAGS) $($(set)) -march=x86-64-v4 -fsyntax-only \
+	    $(addprefix cpp/kernels/,matmul/skipping.cpp training/update_rules.cpp) &&) true
 
 avx512 clang: %: $(OUT)/%/kernels
 	$<

@@ -96,7 +96,7 @@ def assert_same(a, b):
 
 def contents_of(path):
     with safe_open(path, "numpy") as file:
-        return file.metadata(), {name: file.get_tensor(name) for name in file.offset_keys()}
+        return file.metadata(), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
 def rewrite(path, change):
