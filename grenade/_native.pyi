@@ -32,10 +32,11 @@ class InstructionSet:
         gradient_scale: float,
         step: int,
         /,
-    ) -> bool:
+    ) -> list[int] | None:
         """Updates groups of (weight, gradient, *states, master copy if mixed) in place.
 
-        It returns False, with nothing written, unless the arrays are plain, fit and lie apart.
+        If it declines, it writes nothing and returns a list: the indices of two arrays that
+        overlap, or none if the arrays are not plain or do not fit.
         """
 
 @final
@@ -87,7 +88,6 @@ def name_code(name: str, /) -> int: ...
 def empty(count: int, dtype: np.dtype[Any], /) -> NDArray[Any]:
     """An uninitialized vector that starts on a cache line."""
 
-def address(array: NDArray[Any], /) -> int: ...
 def allocation_count() -> int: ...
 def set_thread_count(count: int, /) -> None: ...
 def thread_count() -> int: ...

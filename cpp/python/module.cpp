@@ -113,7 +113,6 @@ PYBIND11_MODULE(_native, module) {
     module.def("operations", describe_operations);
     module.def("name_code", [](std::string_view text) { return Size(name_of(text)); });
     module.def("empty", aligned_array);
-    module.def("address", [](const py::array& array) { return Word(array.data()); });
     module.def("allocation_count", allocation_count);
     module.def("set_thread_count", set_thread_count);
     module.def("thread_count", thread_count);

@@ -10,21 +10,24 @@ namespace grenade {
 namespace {
 
 struct Extent {
-    const char *begin, *end;
-    bool is_written;
+    const char *begin = nullptr, *end = nullptr;
+    bool is_written = false;
+    std::size_t index = 0;
 };
 
-// Only gradients may share memory, and only with each other.
-bool are_apart(std::vector<Extent>& extents) {
-    std::ranges::sort(extents, {}, &Extent::begin);
-    const char *used_until = nullptr, *written_until = nullptr;
-    for (const auto [begin, end, is_written] : extents) {
-        if (begin == end) continue;
-        if (begin < (is_written ? used_until : written_until)) return false;
-        used_until = std::max(used_until, end);
-        if (is_written) written_until = std::max(written_until, end);
+// Two that overlap, or none. Only gradients may share memory, and only with each other.
+Culprits find_overlap(std::vector<Extent>& extents) {
+    std::sort(extents.begin(), extents.end(),
+              [](const Extent& a, const Extent& b) { return a.begin < b.begin; });
+    Extent last_used, last_written;  // those that reach furthest
+    for (const Extent& extent : extents) {
+        if (extent.begin == extent.end) continue;
+        const Extent& rival = extent.is_written ? last_used : last_written;
+        if (extent.begin < rival.end) return {rival.index, extent.index};
+        if (extent.end > last_used.end) last_used = extent;
+        if (extent.is_written && extent.end > last_written.end) last_written = extent;
     }
-    return true;
+    return {};
 }
 
 // Takes arrays one after another, and notes whether any is unfit.
@@ -36,7 +39,8 @@ class Reader {
     bool next_is(const py::dtype& dtype) const { return has_more() && peek(dtype); }
     void start_group() { first_ = nullptr; }
     Size group_count() const { return first_ ? element_count(*first_) : 0; }
-    bool all_fit() { return fit_ && are_apart(extents_); }
+    bool all_fit() const { return fit_; }
+    Culprits overlap() { return find_overlap(extents_); }
 
     void* take(const py::dtype& dtype, bool is_written) {
         const RawArray* array = has_more() ? peek(dtype) : nullptr;
@@ -47,8 +51,8 @@ class Reader {
                std::equal(array->dimensions, array->dimensions + array->nd, first_->dimensions,
                           first_->dimensions + first_->nd);
         if (!fit_) return nullptr;
-        extents_.push_back(
-            {array->data, array->data + element_count(*array) * dtype.itemsize(), is_written});
+        extents_.push_back({array->data, array->data + element_count(*array) * dtype.itemsize(),
+                            is_written, next_ - 1});
         return array->data;
     }
 
@@ -69,9 +73,10 @@ class Reader {
 
 }  // namespace
 
-bool update_tensors(const InstructionSet& set, std::string_view rule, Size states, bool mixed,
-                    const py::sequence& arrays, const std::vector<double>& settings,
-                    double gradient_scale, Size step) {
+std::optional<Culprits> update_tensors(const InstructionSet& set, std::string_view rule,
+                                       Size states, bool mixed, const py::sequence& arrays,
+                                       const std::vector<double>& settings, double gradient_scale,
+                                       Size step) {
     constexpr int numpy_float16 = 23;
     Reader reader(arrays);
     const py::dtype half(numpy_float16), wide = py::dtype::of<double>();
@@ -90,7 +95,9 @@ bool update_tensors(const InstructionSet& set, std::string_view rule, Size state
         if (mixed) group.weights = reader.take(dtype, true);
         group.count = reader.group_count();
     }
-    if (!reader.all_fit() || settings.size() != groups.size() * settings_per_group) return false;
+    if (!reader.all_fit() || settings.size() != groups.size() * settings_per_group)
+        return Culprits{};
+    if (Culprits pair = reader.overlap(); !pair.empty()) return pair;
 
     const Word words[] = {
         Word(name_of(rule)), Word(groups.data()), Word(settings.data()),
@@ -98,7 +105,7 @@ bool update_tensors(const InstructionSet& set, std::string_view rule, Size state
     const NativeSection section;
     forbid_interrupts();
     set.operations.at("update_groups").run[is_wide](words);
-    return true;
+    return std::nullopt;
 }
 
 }  // namespace grenade

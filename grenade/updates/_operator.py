@@ -1,8 +1,9 @@
 """Checks an operator's arrays and settings, and then hands them to the engine in one call."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Float16, Float32
@@ -11,7 +12,6 @@ from numpy.typing import NDArray
 from grenade import _runtime
 from grenade._arrays import as_numbers, plain
 from grenade._errors import ShapeError
-from grenade._runtime import native
 from grenade._types import FLOAT32, FLOAT64, Array, Floats
 
 Tensor: TypeAlias = Float[Floats, "*shape"]
@@ -46,10 +46,12 @@ class Operator(NamedTuple):
         """Takes one group after another. Each has seven settings: lr, four own, wd and clip."""
         self._require_finite(settings, rescale_grad)
         kernels, form = _runtime.kernels, (self.rule, len(self.states), self.mixed)
-        if kernels.update(*form, arrays, settings, rescale_grad, step):
+        if kernels.update(*form, arrays, settings, rescale_grad, step) is None:
             return
         used, copied = self._plain(arrays)
-        if not kernels.update(*form, used, settings, rescale_grad, step):
+        if culprits := kernels.update(*form, used, settings, rescale_grad, step):
+            self._refuse_overlap(culprits, len(arrays))
+        if culprits is not None:
             raise RuntimeError("the arrays changed while they were being checked")
         for index in copied:
             if index % len(self.arrays) != _GRADIENT:
@@ -60,7 +62,7 @@ class Operator(NamedTuple):
         size, given = len(self.arrays), [*arrays]
         dtype = FLOAT32 if self.mixed else _weight_type(given[0])
         half = _FLOAT16 if self.mixed else dtype
-        used, addresses, copied = given.copy(), [], []
+        used, copied = given.copy(), []
         for index, array in enumerate(given):
             place = index % size
             if place == _GRADIENT:
@@ -73,10 +75,9 @@ class Operator(NamedTuple):
                 name = self._name(index, len(given))
                 raise ShapeError(f"{name} has shape {array.shape}, but its weight has {shape}")
             used[index] = usable = plain(array, wanted)
-            addresses.append(native.address(usable))
             if usable is not array:
                 copied.append(index)
-        self._require_apart(given, addresses, copied, size)
+        self._require_originals_apart(given, copied)
         return used, copied
 
     def _name(self, index: int, count: int) -> str:
@@ -109,15 +110,17 @@ class Operator(NamedTuple):
         if _may_overlap_itself(array):
             raise ValueError(f"{name} has elements that overlap each other")
 
-    def _require_apart(
-        self, arrays: list[_Array], addresses: list[int], copied: list[int], size: int
-    ) -> None:
-        """Only gradients may share memory, and only with each other."""
-        for first, second in _suspects(arrays, addresses, copied):
-            only_read = first % size == second % size == _GRADIENT
-            if not only_read and np.shares_memory(arrays[first], arrays[second]):
-                one, other = (self._name(index, len(arrays)) for index in sorted((first, second)))
-                raise ValueError(f"{one} and {other} overlap in memory")
+    def _require_originals_apart(self, arrays: list[_Array], copied: list[int]) -> None:
+        """The engine looks for overlaps, but of these it sees only copies."""
+        size = len(self.arrays)
+        for one, other in product(copied, range(len(arrays))):
+            only_read = one % size == other % size == _GRADIENT
+            if one != other and not only_read and np.shares_memory(arrays[one], arrays[other]):
+                self._refuse_overlap([one, other], len(arrays))
+
+    def _refuse_overlap(self, pair: list[int], count: int) -> NoReturn:
+        one, other = (self._name(index, count) for index in sorted(pair))
+        raise ValueError(f"{one} and {other} overlap in memory")
 
 
 def require_number(name: str, value: Any) -> None:
@@ -134,20 +137,6 @@ def _weight_type(weight: object) -> np.dtype[Any]:
         hint = "; the mp_ operators take float16" if weight.dtype == _FLOAT16 else ""
         raise TypeError(f"weight must be float32 or float64, not {weight.dtype}{hint}")
     return _WEIGHT_TYPES[weight.dtype.char]
-
-
-def _suspects(
-    arrays: list[_Array], addresses: list[int], copied: list[int]
-) -> Iterable[tuple[int, int]]:
-    """Pairs that include all that overlap. The address of a copy says nothing of its original."""
-    pairs = [(one, other) for one in copied for other in range(len(arrays)) if one != other]
-    order = sorted(range(len(arrays)), key=addresses.__getitem__)
-    for rank, one in enumerate(order, 1):
-        end = addresses[one] + arrays[one].nbytes
-        while rank < len(order) and addresses[order[rank]] < end:
-            pairs.append((one, order[rank]))
-            rank += 1
-    return pairs
 
 
 def _may_overlap_itself(array: _Array) -> bool:
