@@ -3,6 +3,8 @@
 import ctypes.util
 import os
 import platform
+import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -21,22 +23,44 @@ FC = g.FullyConnected
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
+V2, V1 = ("/", "", "cgroup2", "rw"), ("/", "cpu", "cgroup", "rw,cpu")
+
+
+def v1_quota(folder, microseconds):
+    return {f"{folder}/cpu.cfs_quota_us": microseconds, f"{folder}/cpu.cfs_period_us": "100"}
+
+
 @pytest.mark.parametrize(
-    ("files", "membership", "cores"),
+    ("mounts", "files", "membership", "cores"),
     [
-        ({"cpu.max": "250000 100000"}, "0::/", 2.5),
-        ({"cpu.max": "max 100000"}, "0::/", np.inf),
-        ({"a/cpu.max": "200000 100000", "a/b/cpu.max": "400000 100000"}, "0::/a/b", 2),
-        ({"cpu/cpu.cfs_quota_us": "300", "cpu/cpu.cfs_period_us": "100"}, "2:pids:/\n1:cpu:/x", 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, "1:cpu:/", np.inf),
-        ({}, "", np.inf),
+        ([V2], {"cpu.max": "250000 100000"}, "0::/", 2.5),
+        ([V2], {"cpu.max": "max 100000"}, "0::/", np.inf),
+        ([V2], {"a/cpu.max": "200000 100000", "a/b/cpu.max": "400000 100000"}, "0::/a/b", 2),
+        ([V1], v1_quota("cpu", "300"), "2:pids:/\n1:cpu:/x", 3),
+        ([V1], v1_quota("cpu", "-1"), "1:cpu:/", np.inf),
+        ([], {}, "", np.inf),
+        ([V1, V2], v1_quota("cpu/x", "300"), "2:cpuset:/y\n1:cpu:/x\n0::/", 3),
+        (
+            [("/", "cpu,cpuacct", "cgroup", "rw,cpuacct,cpu")],
+            v1_quota("cpu,cpuacct", "200"),
+            "4:cpuacct,cpu:/",
+            2,
+        ),
+        ([("/docker/x", *V1[1:])], v1_quota("cpu/job", "150"), "1:cpu:/docker/x/job", 1.5),
+        ([("/docker/x", *V2[1:])], {"job/cpu.max": "100 100"}, "0::/docker/x/job", 1),
+        ([("/docker/x", *V1[1:])], v1_quota("cpu", "400"), "1:cpu:/", 4),
+        ([("/", r"a\040b", *V2[2:])], {"a b/cpu.max": "500 100"}, "0::/", 5),
     ],
 )
-def test_cgroup_quotas(tmp_path, files, membership, cores):
+def test_cgroup_quotas(tmp_path, mounts, files, membership, cores):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert _runtime.cgroup_cores(tmp_path, membership) == cores
+    mountinfo = "22 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n" + "".join(
+        f"30 22 0:26 {top} {tmp_path}/{folder} rw,nosuid shared:9 - {system} cgroup {options}\n"
+        for top, folder, system, options in mounts
+    )
+    assert _runtime.cgroup_cores(mountinfo, membership) == cores
 
 
 @pytest.mark.parametrize(
@@ -71,6 +95,21 @@ def test_bad_settings(monkeypatch):
 def test_the_environment_chooses_threads_and_instruction_set():
     source = "import grenade as g; info = g.runtime_info(); print(info['isa'], info['threads'])"
     assert run_python(source, GRENADE_ISA="baseline", GRENADE_NUM_THREADS="3") == "baseline 3"
+
+
+@pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
+@pytest.mark.skipif(platform.machine() != "x86_64" or is_sanitized, reason="emulates this Python")
+@pytest.mark.parametrize(
+    ("processor", "has_avx2"),
+    [("Haswell", True), ("Haswell,-f16c", False), ("Haswell,-fma", False)],
+)
+def test_kernels_are_used_only_if_the_processor_has_all_their_flags(processor, has_avx2):
+    # The engine alone, as NumPy takes long to import under emulation.
+    source = "import _native; print(*(kernels.name for kernels in _native.instruction_sets()))"
+    source = f"import sys; sys.path.append({str(Path(g.__file__).parent)!r}); {source}"
+    command = ["qemu-x86_64", "-cpu", processor, sys.executable, "-I", "-c", source]
+    names = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert ("avx2" in names) == has_avx2
 
 
 def wide_network():
@@ -219,6 +258,43 @@ def test_running_out_of_memory_is_a_memory_error():
         with pytest.raises(MemoryError):
             trainer.step(np.ones((batch, 1, 1)), np.ones((batch, 1, 1, 1)))
     assert g.Network(1, g.Relu())([2]) == 2
+
+
+@pytest.mark.skipif(is_sanitized, reason="the sanitizer reports such requests")
+def test_a_lack_of_memory_says_how_much_and_what_for():
+    with pytest.raises(MemoryError, match="1 PiB for an array of weights"):
+        g.Network(2**24, FC(2**24, 2**24))
+    vast = g.Network((1, 1), g.Pad(2**23, 2**23, 0, 0), g.Tanh(), g.GlobalAveragePooling())
+    with pytest.raises(MemoryError, match="TiB for the intermediate results"):
+        vast([[1]])
+
+
+@on_linux
+@pytest.mark.skipif(is_sanitized, reason="the sanitizer needs address space of its own")
+def test_a_worker_that_has_room_only_for_its_stack_is_done_without():
+    source = """
+    import os, resource, numpy as np, grenade as g
+    g.set_threads(1)
+    network, x = g.Network(256, g.FullyConnected(256, 256), seed=0), np.ones((128, 256), np.float32)
+    expected = network(x).tobytes()
+    stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    stack = 2**21 if stack == resource.RLIM_INFINITY else stack
+    endings = set()
+    for spare in range(0, 400 * 1024, 4096):
+        if not (child := os.fork()):
+            g.set_threads(2)
+            with open("/proc/self/statm") as file:
+                used = int(file.read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
+            resource.setrlimit(resource.RLIMIT_AS, (used + stack + spare,) * 2)
+            try:
+                os._exit(network(x).tobytes() != expected)
+            except MemoryError:
+                os._exit(0)
+        endings.add(os.waitpid(child, 0)[1])
+    print(endings)
+    """
+    # A child would otherwise reuse the stack of one of BLAS's threads.
+    assert run_python(source, OPENBLAS_NUM_THREADS="1") == "{0}"
 
 
 @on_linux

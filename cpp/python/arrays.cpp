@@ -10,6 +10,8 @@ namespace {
 
 using Numpy = py::detail::npy_api;
 
+constexpr const char* for_arrays = "an array of weights, gradients, optimizer state or results";
+
 // A pure training loop drops and remakes the same few large vectors every step. malloc would hand
 // their pages back to the system and fault them in again, so the latest are kept. The GIL guards
 // it.
@@ -23,7 +25,7 @@ class Recycler {
             spare_.erase(std::next(block).base());
             return data;
         }
-        return allocate(bytes);
+        return allocate(bytes, for_arrays);
     }
 
     void give(void* data, Size bytes) {
@@ -81,7 +83,7 @@ py::object new_array(const std::vector<py::ssize_t>& shape, const py::dtype& dty
 py::object aligned_array(Size count, const py::dtype& dtype) {
     Size bytes = 0;
     if (count < 0 || __builtin_mul_overflow(count, dtype.itemsize(), &bytes))
-        throw std::bad_alloc();
+        throw OutOfMemory(double(count) * double(dtype.itemsize()), for_arrays);
     void* data = recycler.take(bytes);
     auto owner = py::reinterpret_steal<py::object>(PyCapsule_New(data, nullptr, [](PyObject* self) {
         const auto size = reinterpret_cast<std::intptr_t>(PyCapsule_GetContext(self));

@@ -16,4 +16,10 @@ void fail(Failure::Cause cause, const char* format, ...) {
 
 void fail_unknown(const char* what) { fail(Failure::Cause::bad_value, "unknown %s", what); }
 
+void diverge(const char* what) {
+    fail(Failure::Cause::diverged,
+         "%s is not finite, so the step was not taken: look for NaN in the data, or lower the rate",
+         what);
+}
+
 }  // namespace grenade

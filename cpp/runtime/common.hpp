@@ -46,5 +46,7 @@ struct Failure {
 
 [[noreturn, gnu::format(printf, 2, 3)]] void fail(Failure::Cause cause, const char* format, ...);
 [[noreturn]] void fail_unknown(const char* what);
+// Refuses a training step, because `what` is not finite.
+[[noreturn]] void diverge(const char* what);
 
 }  // namespace grenade

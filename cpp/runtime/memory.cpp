@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
-#include <new>
+#include <iterator>
 #include <vector>
 
 namespace grenade {
@@ -44,12 +45,20 @@ thread_local Blocks thread_blocks;
 
 }  // namespace
 
-void* allocate(Size bytes) {
+OutOfMemory::OutOfMemory(double bytes, const char* purpose) {
+    constexpr const char* units[] = {"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    std::size_t unit = 0;
+    for (; bytes >= 1024 && unit + 1 < std::size(units); ++unit) bytes /= 1024;
+    std::snprintf(message_, sizeof message_, "out of memory: could not allocate %.4g %s for %s",
+                  bytes, units[unit], purpose);
+}
+
+void* allocate(Size bytes, const char* purpose) {
     allocations.fetch_add(1, std::memory_order_relaxed);
     const bool huge = bytes >= 2 * huge_page;
     void* data = nullptr;
     if (posix_memalign(&data, huge ? huge_page : cache_line, std::max<Size>(bytes, 1)) != 0) {
-        throw std::bad_alloc();
+        throw OutOfMemory(double(bytes), purpose);
     }
 #if defined(MADV_HUGEPAGE)
     if (huge) madvise(data, bytes, MADV_HUGEPAGE);
@@ -65,7 +74,7 @@ void* borrow_workspace(Size bytes) {
     Blocks::Block& block = blocks.by_depth[blocks.depth];
     if (block.bytes < bytes) {
         blocks.release(block);
-        block = {allocate(bytes), bytes};
+        block = {allocate(bytes, for_scratch), bytes};
         blocks.bytes += bytes;
     }
     ++blocks.depth;

@@ -1,14 +1,29 @@
 // Aligned memory, and the per-thread workspace that keeps a warm step from allocating.
 #pragma once
 
+#include <new>
+
 #include "runtime/common.hpp"
 
 namespace grenade {
 
 constexpr Size cache_line = 64;
 
-// Aligned to a cache line. Throws std::bad_alloc; release with std::free.
-void* allocate(Size bytes);
+// Says how much was wanted, and what for. It needs no memory of its own.
+class OutOfMemory : public std::bad_alloc {
+  public:
+    OutOfMemory(double bytes, const char* purpose);
+    const char* what() const noexcept override { return message_; }
+
+  private:
+    char message_[200];
+};
+
+constexpr const char* for_scratch =
+    "the intermediate results of a call; a smaller batch needs less";
+
+// Aligned to a cache line. Throws OutOfMemory; release with std::free.
+void* allocate(Size bytes, const char* purpose);
 
 // How many times allocate has been called, so that tests can see a warm step make no call.
 Size allocation_count();

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <cstdlib>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -24,6 +25,7 @@ namespace {
 // yields in case it shares a core with the thread it waits for, and only then sleeps.
 constexpr int spins_before_yielding = 2000;
 constexpr std::chrono::microseconds yielding_time{2000};
+constexpr Size cycles_of_waiting = 2000 * yielding_time.count();
 
 template <class Condition>
 bool wait_awake(const Condition& ready) {
@@ -45,6 +47,31 @@ bool wait_awake(const Condition& ready) {
 
 struct Abandoned {};
 
+void run_range(const Job& job, Size begin, Size end) {
+    constexpr Size cycles_between_polls = 1 << 20;
+    const Size cycles = (end - begin) * job.cycles;
+    if (job.polls || cycles < cycles_between_polls / 16 || !interrupts_allowed()) {
+        return job.run(job.body, begin, end);
+    }
+    for (const Size slice = ceil_divide(cycles_between_polls, job.cycles); begin < end;) {
+        const Size count = std::min(slice, end - begin);
+        job.run(job.body, begin, begin + count);
+        poll_interrupt(count * job.cycles);
+        begin += count;
+    }
+}
+
+// The C library allocates a thread's own variables when they are first used, and ends the process
+// if it cannot. So a new thread uses them all at once, having seen that there is room.
+bool claim_thread_storage() {
+    void* volatile room = std::malloc(64 << 10);
+    if (!room) return false;
+    std::free(room);
+    const std::exception_ptr of_the_cpp_library = std::current_exception();
+    const Workspace<char> of_the_engine(0);
+    return true;
+}
+
 // One range of a job, and what became of it.
 struct Part {
     Job job{};
@@ -54,7 +81,7 @@ struct Part {
 
     std::exception_ptr run() const {
         try {
-            job.run(job.body, begin, end);
+            run_range(job, begin, end);
         } catch (const Abandoned&) {
         } catch (...) {
             abandoned->store(true);
@@ -68,7 +95,12 @@ struct Part {
 // started, so a worker that is asleep or has no core never holds up a job.
 class alignas(2 * cache_line) Worker {
   public:
-    Worker() : thread_([this] { serve(); }) {}
+    Worker() : thread_([this] { serve(); }) {
+        while (!wait_awake([&] { return state_.load() != State::starting; })) doze();
+        if (state_.load() == State::idle) return;
+        thread_.join();
+        throw std::bad_alloc();
+    }
     ~Worker() {
         post(State::stopping);
         thread_.join();
@@ -84,14 +116,24 @@ class alignas(2 * cache_line) Worker {
     }
 
     std::exception_ptr join() {
+        std::exception_ptr interrupt;
         while (!wait_awake([&] { return state_.load() == State::idle; })) {
-            std::this_thread::sleep_for(std::chrono::microseconds(50));
+            doze();
+            try {
+                if (!part_.abandoned->load()) poll_interrupt(cycles_of_waiting);
+            } catch (...) {
+                part_.abandoned->store(true);
+                interrupt = std::current_exception();
+            }
         }
-        return std::exchange(error_, nullptr);
+        const std::exception_ptr error = std::exchange(error_, nullptr);
+        return interrupt ? interrupt : error;
     }
 
   private:
-    enum class State { idle, offered, claimed, stopping };
+    enum class State { starting, idle, offered, claimed, stopping };
+
+    static void doze() { std::this_thread::sleep_for(std::chrono::microseconds(50)); }
 
     void post(State state) {
         state_.store(state);
@@ -115,6 +157,7 @@ class alignas(2 * cache_line) Worker {
         sigset_t all;  // signals belong to the interpreter's own threads
         sigfillset(&all);
         pthread_sigmask(SIG_BLOCK, &all, nullptr);
+        state_.store(claim_thread_storage() ? State::idle : State::stopping);
         const FloatMode mode;
         const auto has_mail = [&] {
             const State state = state_.load();
@@ -138,7 +181,7 @@ class alignas(2 * cache_line) Worker {
         if (static_cast<Part*>(part)->abandoned->load()) throw Abandoned{};
     }
 
-    std::atomic<State> state_{State::idle};
+    std::atomic<State> state_{State::starting};
     std::atomic<bool> asleep_{false};
     Part part_;
     std::exception_ptr error_;
@@ -187,12 +230,12 @@ void set_thread_count(int count) { threads.store(count); }
 
 int thread_count() { return threads.load(std::memory_order_relaxed); }
 
-void run_in_parts(const Job& job, Size cycles) {
-    const Size allowed = thread_count();
+void run_in_parts(const Job& job) {
+    const Size allowed = thread_count(), cycles = job.count * job.cycles;
     Pool& team = *pool;
     if (allowed == 1 || team.busy.load(std::memory_order_relaxed) || !is_worth_sharing(cycles) ||
         team.busy.exchange(true, std::memory_order_acquire)) {
-        return job.run(job.body, 0, job.count);
+        return run_range(job, 0, job.count);
     }
     const Size helpers = team.hire(
         std::min({job.count, cycles / least_cycles_per_thread, allowed}) - 1, allowed - 1);

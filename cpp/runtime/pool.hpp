@@ -18,24 +18,39 @@ struct Job {
     void (*run)(const void* body, Size begin, Size end);
     const void* body;
     Size count;
+    Size cycles;  // of each item
+    bool polls;   // for interrupts, by itself
 };
 
-void run_in_parts(const Job& job, Size cycles);
+void run_in_parts(const Job& job);
 
-// Calls body(begin, end) on ranges that cover [0, count), each item taking about `cycles`.
-// The same item goes to the same thread each time, which keeps its data in that core's cache.
-// A caller that finds the pool busy, as a nested call does, runs the whole range itself.
 template <class Body>
-void parallel_for(Size count, Size cycles, const Body& body) {
+void run_job(Size count, Size cycles, bool polls, const Body& body) {
     if (count <= 0) return;
     if (count == 1 || count * cycles < 2 * least_cycles_per_thread) return body(Size{0}, count);
     const auto run = [](const void* erased, Size begin, Size end) {
         (*static_cast<const Body*>(erased))(begin, end);
     };
-    run_in_parts({run, &body, count}, count * cycles);
+    run_in_parts({run, &body, count, cycles, polls});
 }
 
-// The same for work that is cut into whole blocks of `block` items, each taking `cycles`.
+// Calls body(begin, end) on ranges that cover [0, count), each item taking about `cycles`.
+// The same item goes to the same thread each time, which keeps its data in that core's cache.
+// A caller that finds the pool busy, as a nested call does, runs all the ranges itself.
+// The ranges are short enough for Ctrl-C to be noticed between them.
+template <class Body>
+void parallel_for(Size count, Size cycles, const Body& body) {
+    run_job(count, cycles, false, body);
+}
+
+// The same with one range for each thread, for a body that would repeat work in each range, such as
+// packing an operand. It must poll for interrupts itself.
+template <class Body>
+void parallel_shares(Size count, Size cycles, const Body& body) {
+    run_job(count, cycles, true, body);
+}
+
+// parallel_for, for work that is cut into whole blocks of `block` items, each taking `cycles`.
 template <class Body>
 void parallel_blocks(Size count, Size block, Size cycles, const Body& body) {
     if (count <= block || count * cycles < 2 * least_cycles_per_thread * block)

@@ -118,7 +118,7 @@ class ShardStepper(Stepper):
     def _commit(self, batch: Batch, gradients: Tensors, ports: Ports, losses: list[float]) -> None:
         blueprint = self.weights.blueprint
         applying.add_gradient_ports(blueprint, gradients, ports)
-        ports["loss"] = self.result
+        ports.update(loss=self.result, bounds=self._bounds)
         key = self.optimizer._rule, True, True, self.clip_norm
         plan = blueprint.cached(("shards", key, _runtime.kernels), programs.update, *key)
         if blueprint.state.size:

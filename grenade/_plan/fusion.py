@@ -10,6 +10,7 @@ from grenade._plan.operations import NO_ACTIVATION
 from grenade._plan.sizes import BATCH
 
 _RESULT_OF = {"matmul": "c", "convolve": "y", "convolve_transposed": "x"}
+_MERGED = ("update", "check_update", "check_gradient")
 
 # Smaller weights stay in the cache anyway, and their update merges with their neighbours'.
 _LARGE_WEIGHTS = 8192
@@ -61,10 +62,10 @@ def fuse_updates(instructions: list[Instruction]) -> list[Instruction]:
         elif "gradient" not in given or not (product := products.get(given["gradient"].address)):
             fused.append(step)
         elif step.operation == "check_gradient":
-            fused.append(step.become("check_factors", **product))
+            fused.append(step.become("check_factors", squares=given["squares"], **product))
         else:
-            rule = {"optimizer": given["optimizer"], "arrays": given["arrays"]}
-            fused.append(step.become("update_by_product", **product, **rule))
+            rule = {name: given[name] for name in given.keys() - {"gradient", "count"}}
+            fused.append(step.become(f"{step.operation}_by_product", **product, **rule))
     return fused
 
 
@@ -84,7 +85,7 @@ def merge_neighbours(instructions: list[Instruction]) -> list[Instruction]:
 
 
 def _continues(first: Instruction, second: Instruction) -> bool:
-    if first.operation != second.operation or first.operation not in ("update", "check_gradient"):
+    if first.operation != second.operation or first.operation not in _MERGED:
         return False
 
     def spans(step: Instruction) -> list[Value]:

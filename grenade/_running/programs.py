@@ -131,7 +131,7 @@ def training_step(
     graph.wants_state = True
     _through_loss(graph, form, objective)
     graph.phase = "update"
-    scale = emit_checks(graph, clip_norm)
+    scale = emit_checks(graph, rule, clip_norm)
     emit_update(graph, rule, scale, in_place=True, tracks=True)
     return Plan(optimize(graph.instructions, form.regime))
 
@@ -145,6 +145,6 @@ def update(
         # Their true sizes are known only from `touched` itself.
         touched = graph.port(f"gradients:touched:{key}", 1, INT64)
         graph.rows[key] = touched, graph.port(f"gradients:sums:{key}", 0)
-    scale = emit_checks(graph, clip_norm) if guarded else None
+    scale = emit_checks(graph, rule, clip_norm) if guarded else None
     emit_update(graph, rule, scale, in_place=guarded, tracks=tracks)
     return Plan(merge_neighbours(graph.instructions))

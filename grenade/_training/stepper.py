@@ -10,6 +10,7 @@ from grenade._running import applying, execution, programs
 from grenade._running.batch import Batch, Data, State, read_batch
 from grenade._running.native_loss import LossFunction
 from grenade._running.objective import Objective
+from grenade._running.updating import new_bounds
 from grenade._running.weights import SEED, STEPS, Weights
 from grenade._runtime import native
 from grenade._tensors import Tensors
@@ -37,6 +38,7 @@ class Stepper:
         self.repeat: Shortcut = never
         """`step`, if x and y are plain arrays just like the last. Otherwise it returns None."""
         self._settings = optimizer._fixed_settings.copy()
+        self._bounds = new_bounds(weights.blueprint)
         self._states: dict[int, Batch] = {}
 
     @property
@@ -65,6 +67,7 @@ class Stepper:
         """The step's plan. The batch gains the rest of the ports that it runs on."""
         key = batch.form, objective, self.optimizer._rule, self.clip_norm
         batch.ports.update(applying.update_ports(self.weights, self.optimizer), loss=self.result)
+        batch.ports["bounds"] = self._bounds
         return self.weights.blueprint.cached(key, programs.training_step, *key)
 
     def step(

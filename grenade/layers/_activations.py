@@ -11,7 +11,7 @@ from grenade._shapes import Shape
 
 
 class _Activation(Layer):
-    """A function of each element on its own. Its formulas are in cpp/kernels/elementwise/activation.cpp."""
+    """A function of each element on its own. See cpp/kernels/elementwise/activation.cpp."""
 
     _kernel: ClassVar[str]
     _slope_from_output: ClassVar[bool] = False

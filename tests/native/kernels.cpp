@@ -17,7 +17,7 @@ void check_product(Operations<T>& engine, Size rows, Size columns, Size depth,
                    bool sparse = false) {
     auto a = engine.random(rows * depth);
     const auto b = engine.random(depth * columns), bias = engine.random(columns);
-    if (sparse) std::ranges::replace_if(a, [](T value) { return value < T(0.5); }, T(0));
+    if (sparse) std::replace_if(a.begin(), a.end(), [](T value) { return value < T(0.5); }, T(0));
     for (const Size form : {0, 1, 2, 3}) {
         const Size transpose_a = form / 2, transpose_b = form % 2;
         Exact wanted(rows * columns);

@@ -47,9 +47,10 @@ void Interleaved<T>::to_x(const Convolution& c, const T* y, const T* weights, T*
     const Size blocks = ceil_divide(c.batch, lanes) * c.groups, taps = c.window.taps();
     const Size x_plane = c.window.inputs() * lanes, y_plane = c.window.outputs() * lanes;
     const Size cycles = (c.filters / 2 + 2) * c.window.outputs() * taps;
-    parallel_for(blocks * c.channels, cycles, [&](Size begin, Size end) {
+    parallel_shares(blocks * c.channels, cycles, [&](Size begin, Size end) {
         const Stage<T> stage(c.window, patches, c.channels, lanes);
         const Workspace<T> compact(c.filters * tuning.window_columns * lanes);
+        Pacer pace;
         for_runs(begin, end, c.channels, [&](Size block, Range channels) {
             const Size group = block % c.groups;
             const T* kernel = weights + group * c.weights_size() + channels.begin * taps;
@@ -74,6 +75,7 @@ void Interleaved<T>::to_x(const Convolution& c, const T* y, const T* weights, T*
                                 scatter<T, size, decltype(pixels)::value>(
                                     stage, pixel, range, kernel, c.depth(), compact, c.filters);
                             });
+                        pace(2 * (c.filters + 4) * channels.size() * taps);
                     });
                 stage.add_into(target, channels.size(), patch);
                 poll_interrupt(cycles * channels.size() / patches.count());

@@ -1,7 +1,7 @@
 // Maximum and average pooling. Each is written once over a "pixel": a single number, or a vector
 // of interleaved samples.
 #include "kernels/convolution/window.hpp"
-#include "kernels/simd/shuffle.hpp"
+#include "kernels/simd/sums.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
 
@@ -13,6 +13,11 @@ struct Pixels {
     using Value = std::conditional_t<interleaved, Vec<T>, T>;
     using Choice = std::conditional_t<interleaved, Vec<Int<T>>, Int<T>>;
     static constexpr Size lanes = interleaved ? width<T> : 1;
+
+    static INLINE T lane(Value value, [[maybe_unused]] Size i) {
+        if constexpr (interleaved) return value[i];
+        if constexpr (!interleaved) return value;
+    }
 
     template <class Element>
     static INLINE auto get(const Element* plane, Size pixel) {
@@ -52,7 +57,8 @@ bool halves(const Window& window) {
 template <class Body>
 INLINE void for_windows(const Window window, const Body& body) {
     const Axis &rows = window.rows, &columns = window.columns;
-    const Size line = columns.inputs;
+    const Size line = columns.inputs, taps = window.taps();
+    Pacer pace;
     if (halves(window)) {
         for (Size r = 0; r < rows.outputs; ++r) {
             for (Size c = 0; c < columns.outputs; ++c) {
@@ -60,6 +66,7 @@ INLINE void for_windows(const Window window, const Body& body) {
                     visit(0), visit(1), visit(line), visit(line + 1);
                 });
             }
+            pace(16 * columns.outputs);
         }
         return;
     }
@@ -75,6 +82,7 @@ INLINE void for_windows(const Window window, const Body& body) {
                     }
                 }
             });
+            pace(4 * taps);
         }
     }
 }
@@ -139,6 +147,7 @@ bool slides_by_one(const Axis& axis) {
 template <class T>
 void slide_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
     const Axis &rows = window.rows, &columns = window.columns;
+    Pacer pace;
     for (Size row = 0; row < rows.outputs; ++row) {
         const Range down = rows.taps_inside(row);
         const T* corner = x + rows.input(row, down.begin) * columns.inputs;
@@ -152,6 +161,7 @@ void slide_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
             }
             store(y + row * columns.outputs + column, maximum.best, n);
             if (choice) store(choice + row * columns.outputs + column, maximum.chosen, n);
+            pace(4 * down.size() * columns.taps);
         });
     }
 }
@@ -207,10 +217,40 @@ INLINE T share_of(const Window& window, bool count_padding, const ForCells& for_
     return 1 / T(cells);
 }
 
+// The mean of a large window. Short runs are summed in T and their totals in double.
+template <class T, class P, class ForCells>
+INLINE typename P::Value long_mean(const T* corner, T share, const ForCells& for_cells) {
+    constexpr Size run = 256;
+    double totals[P::lanes] = {};
+    typename P::Value sum{};
+    Size count = 0;
+    const auto end_run = [&]() INLINED {
+        for (Size i = 0; i < P::lanes; ++i) totals[i] += P::lane(sum, i);
+        sum = typename P::Value{};
+    };
+    for_cells([&](Size offset) INLINED {
+        sum += P::get(corner, offset);
+        if (++count % run == 0) [[unlikely]]
+            end_run();
+    });
+    end_run();
+    T means[P::lanes];
+    for (Size i = 0; i < P::lanes; ++i) means[i] = T(totals[i] * share);
+    return P::get(means, 0);
+}
+
 template <class T>
 void pool_average(const T* x, T* y, Size batch, Size lanes, Size channels, Window window,
                   Size count_padding) {
     for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size from, Size to) {
+        if (window.taps() > longest_sum / 4) {
+            return for_windows(
+                window, [=](Size output, Size corner, const auto& for_cells) INLINED {
+                    const T share = share_of<T>(window, count_padding, for_cells);
+                    P::put(y + to, output,
+                           long_mean<T, P>(x + from + corner * P::lanes, share, for_cells));
+                });
+        }
         for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
             typename P::Value sum{};
             for_cells([&](Size offset) INLINED { sum += P::get(x + from, corner + offset); });
@@ -222,15 +262,24 @@ void pool_average(const T* x, T* y, Size batch, Size lanes, Size channels, Windo
 template <class T>
 void pool_average_backward(const T* dy, T* dx, Size batch, Size lanes, Size channels, Window window,
                            Size count_padding) {
+    // An input sums the shares of all the windows that it is in.
+    const Size overlap = window.taps() / window.rows.stride / window.columns.stride;
+    const Size most = overlap > longest_sum ? longest_sum : window.outputs();
+    const Size plane = window.inputs() * lanes;
     for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size to, Size from) {
-        fill(dx + to, window.inputs() * lanes);
-        for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
-            const auto share =
-                P::get(dy + from, output) * share_of<T>(window, count_padding, for_cells);
-            for_cells([&](Size offset) INLINED {
-                P::put(dx + to, corner + offset, P::get(dx + to, corner + offset) + share);
+        const auto sum = [=](Range outputs, const Totals<T>& totals) INLINED {
+            T* const sums = totals.data;
+            fill(sums, plane);
+            for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
+                if (output < outputs.begin || output >= outputs.end) return;
+                const auto share =
+                    P::get(dy + from, output) * share_of<T>(window, count_padding, for_cells);
+                for_cells([&](Size offset) INLINED {
+                    P::put(sums, corner + offset, P::get(sums, corner + offset) + share);
+                });
             });
-        });
+        };
+        sum_in_pieces<T>({0, window.outputs()}, most, {dx + to, 1, plane, plane}, sum);
     });
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/convolution/stage.hpp"
 
+#include "kernels/simd/sums.hpp"
 #include "kernels/simd/tile.hpp"
 
 namespace grenade::GRENADE_ISA {
@@ -8,17 +9,20 @@ namespace {
 template <class T>
 constexpr Size per_line = cache_line / sizeof(T);
 
-// For a few filters and a range of pixels.
+// For a few filters, a range of pixels and a range of the `depth` taps.
 template <class T, int filters, int pixels>
-[[gnu::noinline]] void convolve_tiles(const Stage<T>& stage, Range patch, const T* weights,
-                                      Size depth, const T* bias, T* y, Size plane) {
-    const Size* taps = stage.taps();
+[[gnu::noinline]] void convolve_tiles(const Stage<T>& stage, Range patch, Range terms,
+                                      const T* weights, Size depth, const T* bias, T* y,
+                                      Size plane) {
+    const Size* taps = stage.taps() + terms.begin;
+    const Size count = terms.size();
+    weights += terms.begin;
     for (Size pixel = patch.begin; pixel < patch.end; pixel += pixels) {
         const T* x[pixels];
         unroll<pixels>([&](auto p) INLINED { x[p] = stage.pixels()[pixel + p]; });
         Tile<T, filters, pixels> tile;
         tile.each([&](Vec<T>& sum, int f, int) INLINED { sum = bias ? splat(bias[f]) : Vec<T>{}; });
-        for (Size k = 0; k < depth; ++k) {
+        for (Size k = 0; k < count; ++k) {
             const Size tap = taps[k];
             tile.add_products([&](int f) INLINED { return splat(weights[f * depth + k]); },
                               [&](int p) INLINED { return load(x[p] + tap); });
@@ -82,14 +86,22 @@ Stage<T>::Stage(const Window& window, const Patches& patches, Size channels, Siz
 template <class T>
 void Stage<T>::convolve(Size pixels, const T* weights, Size filters, Size depth,
                         const Finish<T>& finish, T* y, Size plane) const {
+    Pacer pace;
     for_even_pieces<tuning.window_rows>(filters, [&](Size f, auto count) {
         // A single filter, as in a depthwise convolution, needs more pixels in flight.
         constexpr int widest = count == 1 ? 8 : tuning.window_columns;
         T* target = y + f * plane;
-        for_tile_runs<widest>(pixels, [&](Range range, auto size) {
-            convolve_tiles<T, decltype(count)::value, size>(
-                *this, range, weights + f * depth, depth, finish.from(f).bias, target, plane);
-        });
+        const auto sum = [&](Range terms, const Totals<T>& totals) INLINED {
+            const T* bias = terms.begin == 0 ? finish.from(f).bias : nullptr;
+            for_tile_runs<widest>(pixels, [&](Range range, auto size) {
+                convolve_tiles<T, decltype(count)::value, size>(*this, range, terms,
+                                                                weights + f * depth, depth, bias,
+                                                                totals.data, totals.stride);
+            });
+        };
+        sum_in_pieces<T>({0, depth}, 2 * longest_sum, {target, count, pixels * width<T>, plane},
+                         sum);
+        pace(2 * pixels * depth);
         for (Size i = 0; finish.activation && i < count; ++i, target += plane) {
             apply_activation(finish.activation, target, target, pixels * width<T>);
         }
@@ -99,11 +111,13 @@ void Stage<T>::convolve(Size pixels, const T* weights, Size filters, Size depth,
 template <class T>
 void Stage<T>::correlate(Size pixels, const T* y, Size plane, Size filters, Size taps, T* weights,
                          Size depth) const {
+    Pacer pace;
     for_even_pieces<tuning.dot_rows>(filters, [&](Size f, auto count) {
         for_tile_runs<tuning.dot_columns>(taps, [&](Range range, auto size) {
             correlate_tiles<T, decltype(count)::value, size>(*this, pixels, range, y + f * plane,
                                                              plane, weights + f * depth, depth);
         });
+        pace(2 * pixels * taps);
     });
 }
 

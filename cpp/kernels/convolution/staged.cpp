@@ -69,7 +69,7 @@ void convolve_staged(const Convolution& c, Size lanes, const T* x, const T* weig
     const Size cycles = c.filters * window.outputs() * c.depth() / 2 / patches.count();
     // With too few patches to go round, threads share a patch's filters.
     const Size bands = ceil_divide(c.filters, tuning.window_rows);
-    parallel_for(tasks * bands, cycles / bands + 1, [&](Size begin, Size end) {
+    parallel_shares(tasks * bands, cycles / bands + 1, [&](Size begin, Size end) {
         const Stage<T> stage(window, patches, c.channels, lanes);
         const WholeRows<T> rows(c, lanes, patches);
         for_runs(begin, end, bands, [&](Size task, Range own) {
@@ -97,24 +97,28 @@ void correlate_staged(const Convolution& c, Size lanes, const T* x, const T* y, 
     const PartialSums<T> sums(weights, c.groups * c.weights_size(), items);
     const Size per_channel = c.filters * window.outputs() * taps / 2 / patches.count() + 1;
     const Size tasks = sums.chunks() * c.groups * c.channels;
-    parallel_for(tasks, per_channel * items / sums.chunks(), [&](Size begin, Size end) {
+    parallel_shares(tasks, per_channel * items / sums.chunks(), [&](Size begin, Size end) {
         const Stage<T> stage(window, patches, c.channels, lanes);
         const WholeRows<T> rows(c, lanes, patches);
         for_runs(begin, end, c.channels, [&](Size task, Range channels) {
             const Size chunk = task / c.groups, group = task % c.groups;
             const Size count = channels.size() * taps;
-            T* sum = sums[chunk] + group * c.weights_size() + channels.begin * taps;
-            for (Size f = 0; f < c.filters; ++f) fill(sum + f * c.depth(), count);
-            for (Size item = sums.first_item(chunk); item < sums.first_item(chunk + 1); ++item) {
-                const Size block = item / patches.count() * c.groups + group;
-                const Size plane = block * c.channels + channels.begin;
-                const Patch patch = patches[item % patches.count()];
-                stage.read(x + plane * window.inputs() * lanes, channels.size(), patch);
-                const T* source = rows.read(y + block * c.y_size() * lanes, c.filters, patch);
-                stage.correlate(patch.pixels(), source, rows.plane(), c.filters, count, sum,
-                                c.depth());
-                poll_interrupt(per_channel * channels.size());
-            }
+            const auto sum = [&](Range own, const Totals<T>& totals) {
+                for (Size f = 0; f < c.filters; ++f) fill(totals.data + f * totals.stride, count);
+                for (Size item = own.begin; item < own.end; ++item) {
+                    const Size block = item / patches.count() * c.groups + group;
+                    const Size plane = block * c.channels + channels.begin;
+                    const Patch patch = patches[item % patches.count()];
+                    stage.read(x + plane * window.inputs() * lanes, channels.size(), patch);
+                    const T* source = rows.read(y + block * c.y_size() * lanes, c.filters, patch);
+                    stage.correlate(patch.pixels(), source, rows.plane(), c.filters, count,
+                                    totals.data, totals.stride);
+                    poll_interrupt(per_channel * channels.size());
+                }
+            };
+            T* total = sums[chunk] + group * c.weights_size() + channels.begin * taps;
+            sum_in_pieces<T>(sums.items(chunk), longest_sum / 4,
+                             {total, c.filters, count, c.depth()}, sum);
         });
     });
     sums.finish();

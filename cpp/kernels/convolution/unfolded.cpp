@@ -40,7 +40,9 @@ INLINE void for_pieces(Size channels, const Window& window, const Patch& patch, 
     const Size line = patch.columns.size(), x_line = window.rows.stride * window.columns.inputs;
     const Size size = window.taps() * patch.pixels(), plane = window.inputs();
     const Size stride = window.columns.stride;
+    Pacer pace;
     for_taps(window, patch, [&](Reach reach) INLINED {
+        pace(channels * reach.rows * reach.length);
         for_vectors<T>(reach.length, [&](Size i, auto n) INLINED {
             for (Size channel = 0; channel < channels; ++channel) {
                 Size in_columns = reach.in_columns + channel * size + i;
@@ -176,7 +178,7 @@ void Unfolded<T>::to_x(const Convolution& c, const T* y, const T* weights, T* x,
     const Patches patches = patches_for<T>(c);
     const Size plane = c.window.inputs(), taps = c.window.taps();
     const Size cycles = cycles_per_image<T>(c) / c.channels;
-    parallel_for(c.batch * c.groups * c.channels, cycles, [&](Size begin, Size end) {
+    parallel_shares(c.batch * c.groups * c.channels, cycles, [&](Size begin, Size end) {
         const Columns<T> columns(c, patches);
         for_runs(begin, end, c.channels, [&](Size image, Range channels) {
             const Size group = image % c.groups;
@@ -216,23 +218,27 @@ void Unfolded<T>::to_weights(const Convolution& c, const T* x, const T* y, T* we
         const Columns<T> columns(c, patches);
         for (Size task = begin; task < end; ++task) {
             const Size chunk = task / c.groups, group = task % c.groups;
-            const Size first = sums.first_item(chunk), last = sums.first_item(chunk + 1);
-            T* sum = sums[chunk] + group * c.weights_size();
-            if (first == last) fill(sum, c.weights_size());
-            for (Size item = first; item < last; ++item) {
-                const Size image = item / patches.count() * c.groups + group;
-                const Patch patch = patches[item % patches.count()];
-                multiply<T>(
-                    {.a = row_major(y + image * c.y_size() + patch.first_pixel, c.window.outputs()),
-                     .b = columns.of(x + image * c.x_size(), patch).transposed(),
-                     .c = sum,
-                     .c_stride = c.depth(),
-                     .rows = c.filters,
-                     .columns = c.depth(),
-                     .depth = patch.pixels(),
-                     .start = item == first ? nullptr : sum,
-                     .start_stride = c.depth()});
-            }
+            const auto sum = [&](Range own, const Totals<T>& totals) {
+                if (own.size() == 0) fill(totals.data, c.weights_size());
+                for (Size item = own.begin; item < own.end; ++item) {
+                    const Size image = item / patches.count() * c.groups + group;
+                    const Patch patch = patches[item % patches.count()];
+                    multiply<T>({.a = row_major(y + image * c.y_size() + patch.first_pixel,
+                                                c.window.outputs()),
+                                 .b = columns.of(x + image * c.x_size(), patch).transposed(),
+                                 .c = totals.data,
+                                 .c_stride = c.depth(),
+                                 .rows = c.filters,
+                                 .columns = c.depth(),
+                                 .depth = patch.pixels(),
+                                 .start = item == own.begin ? nullptr : totals.data,
+                                 .start_stride = c.depth()});
+                    poll_interrupt(cycles_per_image<T>(c) / patches.count());
+                }
+            };
+            sum_in_pieces<T>(
+                sums.items(chunk), longest_sum / (patches.height() * patches.length()),
+                {sums[chunk] + group * c.weights_size(), c.filters, c.depth(), c.depth()}, sum);
         }
     });
     sums.finish();

@@ -249,7 +249,7 @@ void Winograd<T>::to_weights(const Convolution& c, const T* x, const T* y, T* we
     const PartialSums<T> partial(weights, c.groups * c.weights_size(), items);
     const Size cycles = tuning.winograd_squares * cells * c.filters / 2;  // of one channel in a run
     const Size blocks = ceil_divide(c.channels, 2 * lanes);
-    parallel_for(
+    parallel_shares(
         partial.chunks() * c.groups * blocks, cycles * 2 * lanes * items / partial.chunks(),
         [&](Size begin, Size end) {
             const Matrices<T> inputs(c.channels, depth), outputs(c.filters, depth);
@@ -258,35 +258,42 @@ void Winograd<T>::to_weights(const Convolution& c, const T* x, const T* y, T* we
                 const Size chunk = task / c.groups, group = task % c.groups,
                            first = own.begin * 2 * lanes;
                 const Size channels = std::min(own.end * 2 * lanes, c.channels) - first;
-                fill(sums[0], cells * sums.pitch);
-                for (Size item = partial.first_item(chunk); item < partial.first_item(chunk + 1);
-                     ++item) {
-                    const Size block = item / runs * c.groups + group;
-                    const Run run(c.window, item % runs);
-                    spread<spread_input<Vec<T>>>(x + (block * c.channels + first) * x_plane,
-                                                 x_plane, channels, run.inputs, run.count, inputs);
-                    spread<spread_output<Vec<T>>>(y + block * c.filters * y_plane, y_plane,
-                                                  c.filters, run.outputs, run.count, outputs);
-                    for (Size cell = 0; cell < cells; ++cell) {
-                        multiply_by_panels<T>({.a = row_major<T>(outputs[cell], depth),
-                                               .b = row_major<T>(inputs[cell], depth).transposed(),
-                                               .c = sums[cell],
-                                               .c_stride = sums.stride,
-                                               .rows = c.filters,
-                                               .columns = channels,
-                                               .depth = run.count * lanes,
-                                               .start = sums[cell],
-                                               .start_stride = sums.stride});
+                const auto sum = [&](Range part, const Totals<T>& totals) {
+                    fill(sums[0], cells * sums.pitch);
+                    for (Size item = part.begin; item < part.end; ++item) {
+                        const Size block = item / runs * c.groups + group;
+                        const Run run(c.window, item % runs);
+                        spread<spread_input<Vec<T>>>(x + (block * c.channels + first) * x_plane,
+                                                     x_plane, channels, run.inputs, run.count,
+                                                     inputs);
+                        spread<spread_output<Vec<T>>>(y + block * c.filters * y_plane, y_plane,
+                                                      c.filters, run.outputs, run.count, outputs);
+                        for (Size cell = 0; cell < cells; ++cell) {
+                            multiply_by_panels<T>(
+                                {.a = row_major<T>(outputs[cell], depth),
+                                 .b = row_major<T>(inputs[cell], depth).transposed(),
+                                 .c = sums[cell],
+                                 .c_stride = sums.stride,
+                                 .rows = c.filters,
+                                 .columns = channels,
+                                 .depth = run.count * lanes,
+                                 .start = sums[cell],
+                                 .start_stride = sums.stride});
+                        }
+                        poll_interrupt(cycles * channels);
                     }
-                }
+                    T* total = totals.data;
+                    for (Size f = 0; f < c.filters; ++f, total += totals.stride) {
+                        for (Size i = 0; i < channels; ++i) {
+                            transform_square<gather_weights<T>>(
+                                [&](Size cell) INLINED { return sums[cell][f * sums.stride + i]; },
+                                [&](Size tap, T value) INLINED { total[i * 9 + tap] = value; });
+                        }
+                    }
+                };
                 T* total = partial[chunk] + group * c.weights_size() + first * 9;
-                for (Size f = 0; f < c.filters; ++f, total += c.depth()) {
-                    for (Size i = 0; i < channels; ++i) {
-                        transform_square<gather_weights<T>>(
-                            [&](Size cell) INLINED { return sums[cell][f * sums.stride + i]; },
-                            [&](Size tap, T value) INLINED { total[i * 9 + tap] = value; });
-                    }
-                }
+                sum_in_pieces<T>(partial.items(chunk), 2 * longest_sum / depth,
+                                 {total, c.filters, channels * 9, c.depth()}, sum);
             });
         });
     partial.finish();

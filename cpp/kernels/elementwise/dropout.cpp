@@ -22,7 +22,7 @@ void dropout(const T* x, const Counters* counters, T* y, Size batch, Size repeat
         for (Size sample = begin; sample < end; ++sample) {
             const std::uint64_t sample_key = mix(key, first_sample + sample);
             const Size at = sample * length;
-            for_vectors<T>(length, [&](Size i, auto n) {
+            for_vectors_polling<T>(length, [&](Size i, auto n) {
                 const auto kept = hash(offsets + std::uint32_t(i), sample_key) >> 1 >= threshold;
                 const Vec<T> factor = __builtin_convertvector(kept, Vec<Int<T>>) ? gain : Vec<T>{};
                 store(y + at + i, load(x + at + i, n) * factor, n);

@@ -42,6 +42,7 @@ void transpose(const T* source, Size source_stride, T* target, Size target_strid
     };
     // In strips, so that the lines of the target are finished before they leave the cache.
     constexpr Size strip = 256;
+    Pacer pace;
     for (Size first = 0; first < columns; first += strip) {
         const Size last = std::min(first + strip, columns);
         for (Size i = 0; i < padded_rows; i += side) {
@@ -52,6 +53,7 @@ void transpose(const T* source, Size source_stride, T* target, Size target_strid
             }
             for (; j < last; j += side)
                 square(i, j, height, std::min<Size>(side, last - j), written);
+            pace((last - first) * side);
         }
     }
 }

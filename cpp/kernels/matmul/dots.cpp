@@ -41,17 +41,21 @@ void multiply_by_dots(const Product<T>& p) {
     // A block of b stays in the L2 cache while all of a passes by.
     const Size fitting = tuning.block_bytes / Size(sizeof(T)) / std::max<Size>(p.depth, 1);
     const Size block = round_up(std::max<Size>(fitting, 1), 24);
+    Pacer pace;
     for (Size column = 0; column < p.columns; column += block) {
         const Product<T> part = p.part(0, p.rows, column, std::min(column + block, p.columns));
+        const Size cycles = 4 * part.columns * (p.depth / width<T> + 8);  // of a few rows
         if (part.columns == 1) {
-            for_even_pieces<8>(p.rows,
-                               [&](Size row, auto rows) { dot_rows<T, rows, 1>(part, row); });
+            for_even_pieces<8>(p.rows, [&](Size row, auto rows) {
+                dot_rows<T, rows, 1>(part, row);
+                pace(cycles);
+            });
         } else {
             for_even_pieces<tuning.dot_rows>(p.rows, [&](Size row, auto rows) {
                 dot_rows<T, rows, rows == 1 ? 8 : tuning.dot_columns>(part, row);
+                pace(cycles);
             });
         }
-        poll_interrupt(part.cycles());
     }
 }
 

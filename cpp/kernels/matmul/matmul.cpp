@@ -24,8 +24,10 @@ void activate_result(const Product<T>& p) {
     if (!p.activation) return;
     if (p.c_stride == p.columns)
         return apply_activation(p.activation, p.c, p.c, p.rows * p.columns);
+    Pacer pace;
     for (T* row = p.c; row < p.c + p.rows * p.c_stride; row += p.c_stride) {
         apply_activation(p.activation, row, row, p.columns);
+        pace(p.columns);
     }
 }
 
@@ -65,10 +67,9 @@ bool is_fast(const Product<T>& p) {
            std::min({p.rows, p.columns, p.depth}) >= 32;
 }
 
-// With few rows the time goes to streaming b, not to arithmetic.
 template <class T>
 Size cycles_of(const Product<T>& p) {
-    return std::max(p.cycles(), 4 * p.depth * p.columns / width<T>);
+    return std::max(p.cycles(), p.streaming_cycles());
 }
 
 // Whether b outweighs the rows that go in and come out. If so, threads keep to their own parts of
@@ -129,9 +130,20 @@ class Strips {
     Size size_, count_;
 };
 
+// Calls method(part) on parts of at most `most_depth`, and adds up what they make.
+template <class T, class Method>
+void in_short_sums(const Product<T>& whole, Size most_depth, const Method& method) {
+    const Totals<T> c{whole.c, whole.rows, whole.columns, whole.c_stride};
+    sum_in_pieces({0, whole.depth}, most_depth, c, [&](Range depth, const Totals<T>& totals) {
+        method(whole.terms(depth, totals.data, totals.stride));
+    });
+}
+
 template <class T>
 void multiply_by_rows_of_b(const Product<T>& p, Sparse sparse) {
-    sparse == Sparse::neither ? multiply_by_panels(p) : multiply_sparsely(p, sparse);
+    in_short_sums(p, longest_sum, [=](const Product<T>& part) {
+        sparse == Sparse::neither ? multiply_by_panels(part) : multiply_sparsely(part, sparse);
+    });
 }
 
 template <class T>
@@ -140,12 +152,9 @@ void multiply_in_chunks(const Product<T>& whole, Size chunks) {
     const Sparse sparse = sparse_operand(whole);
     const Strips<T> strips(whole, false, sparse, ceil_divide(thread_count(), sums.chunks()));
     const Size tasks = sums.chunks() * strips.count();
-    parallel_for(tasks, ceil_divide(cycles_of(whole), tasks), [&](Size begin, Size end) {
+    parallel_shares(tasks, ceil_divide(cycles_of(whole), tasks), [&](Size begin, Size end) {
         for_runs(begin, end, strips.count(), [&](Size chunk, Range own) {
-            const Size first = sums.first_item(chunk);
-            Product<T> part = whole;
-            part.a = whole.a.from(0, first), part.b = whole.b.from(first, 0), part.c = sums[chunk];
-            part.depth = sums.first_item(chunk + 1) - first;
+            const Product<T> part = whole.terms(sums.items(chunk), sums[chunk], whole.c_stride);
             multiply_by_rows_of_b(strips.of(part, own), sparse);
         });
     });
@@ -161,12 +170,13 @@ template <class T>
     const bool dots = prefers_dots(whole);
     const Sparse sparse = dots ? Sparse::neither : sparse_operand(whole);
     const Strips<T> strips(whole, splits_rows(whole), sparse, thread_count());
-    parallel_for(strips.count(), ceil_divide(cycles_of(whole), strips.count()),
-                 [&](Size begin, Size end) {
-                     const Product<T> part = strips.of(whole, {begin, end});
-                     dots ? multiply_by_dots(part) : multiply_by_rows_of_b(part, sparse);
-                     activate_result(part);
-                 });
+    parallel_shares(strips.count(), ceil_divide(cycles_of(whole), strips.count()),
+                    [&](Size begin, Size end) {
+                        const Product<T> part = strips.of(whole, {begin, end});
+                        dots ? in_short_sums(part, longest_sum * width<T>, multiply_by_dots<T>)
+                             : multiply_by_rows_of_b(part, sparse);
+                        activate_result(part);
+                    });
 }
 
 }  // namespace
@@ -177,7 +187,8 @@ void multiply(const Product<T>& p) {
     if (is_too_narrow(p)) {
         through_transpose(p, multiply<T>);
     } else if (is_streamed(p)) {
-        multiply_streamed(p, false);
+        in_short_sums(p, 8 * longest_sum,
+                      [](const Product<T>& part) { multiply_streamed(part, false); });
     } else if (p.fast || cycles_of(p) >= 2 * least_cycles_per_thread) {
         return multiply_large(p);
     } else {

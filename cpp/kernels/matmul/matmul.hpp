@@ -47,6 +47,14 @@ struct Product {
         if (start) part.start += row * start_stride + column;
         return part;
     }
+    // The sums over a range of the depth, into `target`. The first range has the `start`.
+    Product terms(Range range, T* target, Size stride) const {
+        Product part = *this;
+        part.a = a.from(0, range.begin), part.b = b.from(range.begin, 0), part.depth = range.size();
+        part.c = target, part.c_stride = stride;
+        if (range.begin > 0) part.start = nullptr;
+        return part;
+    }
     // cᵀ = bᵀ aᵀ, into `target`.
     Product transposed(T* target) const {
         return {.a = b.transposed(),
@@ -58,6 +66,10 @@ struct Product {
                 .depth = depth};
     }
     Size cycles() const { return rows * ceil_divide(columns, width<T>) * depth / 2; }
+    // With few rows the time goes to streaming b, not to arithmetic.
+    Size streaming_cycles() const { return 4 * depth * columns / width<T>; }
+    // For poll_interrupt. With little depth the time goes to writing c, perhaps to fresh pages.
+    Size most_cycles() const { return cycles() + streaming_cycles() + 2 * rows * columns; }
 };
 
 template <class T>
@@ -80,7 +92,7 @@ void for_blocks(const Product<T>& p, Size rows, Size depth, const Body& body) {
             block.depth = std::min(depth, p.depth - k);
             if (k > 0) block.start = block.c, block.start_stride = block.c_stride;
             body(block);
-            poll_interrupt(block.cycles());
+            poll_interrupt(block.most_cycles());
         }
     }
 }
@@ -88,6 +100,20 @@ void for_blocks(const Product<T>& p, Size rows, Size depth, const Body& body) {
 // The size of the fewest equal blocks of at most `most` that cover `count`.
 inline Size even_block(Size count, Size most) {
     return count <= most ? std::max<Size>(count, 1) : ceil_divide(count, ceil_divide(count, most));
+}
+
+// c = start + Σ factors[k] rows[k], along one row. The factors wait in registers, so this is the
+// way for next to no depth. start(i, n) gives a vector.
+template <int depth, class T, class Start>
+INLINE void combine_rows(const T* factors, Size factor_stride, const T* const* rows, T* c,
+                         Size columns, const Start& start) {
+    Vec<T> held[depth];
+    unroll<depth>([&](auto k) INLINED { held[k] = splat(factors[k * factor_stride]); });
+    for_vectors<T>(columns, [&](Size i, auto n) INLINED {
+        Vec<T> sum = start(i, n);
+        unroll<depth>([&](auto k) INLINED { sum = fma(held[k], load(rows[k] + i, n), sum); });
+        store(c + i, sum, n);
+    });
 }
 
 // The methods, each on the calling thread and without the activation.

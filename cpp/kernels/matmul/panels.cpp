@@ -120,17 +120,13 @@ constexpr int most_held = 4;
 
 template <class T, int depth>
 [[gnu::noinline]] void write_rows(const Product<T> p) {
+    const T* lines[depth];
+    unroll<depth>([&](auto k) INLINED { lines[k] = p.b.from(k, 0).data; });
+    Pacer pace;
     for (Size row = 0; row < p.rows; ++row) {
-        Vec<T> factors[depth];
-        unroll<depth>([&](auto k) INLINED { factors[k] = splat(*p.a.from(row, k).data); });
-        T* c = p.c + row * p.c_stride;
-        for_vectors<T>(p.columns, [&](Size i, auto n) INLINED {
-            Vec<T> sum{};
-            unroll<depth>([&](auto k) INLINED {
-                sum = fma(factors[k], load(p.b.data + k * p.b.row_stride + i, n), sum);
-            });
-            store(c + i, sum, n);
-        });
+        combine_rows<depth>(p.a.from(row, 0).data, p.a.column_stride, lines, p.c + row * p.c_stride,
+                            p.columns, [](Size, auto) INLINED { return Vec<T>{}; });
+        pace(2 * p.columns);
     }
 }
 
@@ -171,6 +167,7 @@ void multiply_in_blocks(const Product<T>& p) {
         is_shallow(p) ? 8 : even_block(p.rows, tuning.block_bytes / element / a_stride);
 
     const Workspace<T> a(copy_a ? rows * a_stride : 0), b(depth * stretch);
+    Pacer pace;
     for_blocks(p, rows, depth, [&](Product<T> block) {
         if (copy_a) {
             pack<T>(block.a, block.rows, block.depth, a, a_stride);
@@ -187,6 +184,7 @@ void multiply_in_blocks(const Product<T>& p) {
                 if (packed) part.b = row_major<T>(b + column * wide.depth, panel);
                 run_panel<T, false>(part);
             }
+            pace(wide.most_cycles());
         }
     });
 }
@@ -223,6 +221,7 @@ void multiply_in_blocks(const Product<T>& p) {
             part.b = row_major<float>(b, panel);
             part.depth = split;
             run_panel<float, bfloat16_built>(part);
+            poll_interrupt(part.most_cycles());
         }
     });
 }
@@ -257,8 +256,7 @@ void multiply_by_panels(const Product<T>& p) {
         if (p.fast) return multiply_in_pairs(p);
     }
     if (is_shallow(p) && p.depth > 0 && p.depth <= most_held && !p.start) {
-        with_constant<most_held>(p.depth, [&](auto depth) { write_rows<T, depth>(p); });
-        return poll_interrupt(p.cycles());
+        return with_constant<most_held>(p.depth, [&](auto depth) { write_rows<T, depth>(p); });
     }
     const Size stride = round_up(p.columns, width<T>);
     if (p.depth * stride * Size(sizeof(T)) > tuning.panel_bytes || p.rows > 128 || is_shallow(p)) {

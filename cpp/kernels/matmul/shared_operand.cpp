@@ -19,15 +19,17 @@ SharedOperand<T>::SharedOperand(Matrix<T> b, Size depth, Size groups, Size group
       group_panels_(ceil_divide(group_columns, panel_width_)),
       panels_(packed_ ? groups * group_panels_ * panel_width_ * depth : 0) {
     if (!packed_) return;
-    parallel_for(group_panels_ * groups, depth * panel_width_ / 2, [&](Size begin, Size end) {
+    parallel_shares(group_panels_ * groups, depth * panel_width_ / 2, [&](Size begin, Size end) {
         // Contiguous rows are read a few at a time, right across this thread's panels.
         const Size band = b.column_stride == 1 ? 16 : depth;
+        Pacer pace;
         for (Size k = 0; k < depth; k += band) {
             for (Size panel = begin; panel < end; ++panel) {
                 const Size column = panel / groups * panel_width_;
                 pack(b.from(k, panel % groups * group_columns + column), std::min(band, depth - k),
                      std::min(panel_width_, group_columns - column),
                      panels_ + (panel * depth + k) * panel_width_, panel_width_);
+                pace(2 * band * panel_width_);
             }
         }
     });
@@ -46,6 +48,7 @@ void SharedOperand<T>::multiply(Product<T> product, Range columns, bool backward
         b_.row_stride == 1 ? multiply_by_dots(part) : multiply_by_panels(part);
     }
     const Size first = columns.begin / panel_width_, end = ceil_divide(columns.end, panel_width_);
+    Pacer pace;
     for (Size i = first; packed_ && i < end; ++i) {
         const Size panel = backwards ? first + end - 1 - i : i, column = panel * panel_width_;
         for (Size group = 0; group < groups_; ++group) {
@@ -53,6 +56,7 @@ void SharedOperand<T>::multiply(Product<T> product, Range columns, bool backward
             part.b = row_major<T>(panels_ + (panel * groups_ + group) * panel_width_ * depth_,
                                   panel_width_);
             multiply_in_place(part);
+            pace(part.rows * panel_width_ * depth_ / width<T>);
         }
     }
 }

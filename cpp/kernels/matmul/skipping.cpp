@@ -127,7 +127,7 @@ void skip_zeros_of_a(const Product<T>& p) {
                 if (k + band < panel.depth) part.c = sums, part.c_stride = stride;
                 run_rows<T, vectors>(part, a.masks(index));
             }
-            poll_interrupt(panel.cycles());
+            poll_interrupt(panel.most_cycles());
         });
     });
 }

@@ -19,6 +19,7 @@ INLINE void for_bands(const T* matrix, Size length, Range range, bool backwards,
     const auto first_of = [&](Size i) {
         return range.begin + (backwards ? bands - 1 - i : i) * band;
     };
+    Pacer pace;
     for (Size i = 0; i < bands; ++i) {
         const Size first = first_of(i);
         const T* lines[band];
@@ -31,6 +32,7 @@ INLINE void for_bands(const T* matrix, Size length, Range range, bool backwards,
                 __builtin_prefetch(next + element * band + j * cache_line / sizeof(T));
             });
         });
+        pace(band * length / 2);
     }
 }
 
@@ -57,15 +59,11 @@ template <class T>
 void add_rows(const Product<T> p, Range rows, bool backwards, T* sums) {
     const auto add = [&](Size first, const T* const* lines, auto fetch) INLINED {
         with_constant<band>(rows.end - first, [&](auto count) INLINED {
-            Vec<T> factors[count];
-            unroll<count>([&](auto j) INLINED { factors[j] = splat(p.a.data[first + j]); });
-            for_vectors<T>(p.columns, [&](Size i, auto n) INLINED {
-                fetch(i);
-                Vec<T> sum = load(sums + i, n);
-                unroll<decltype(count)::value>(
-                    [&](auto j) INLINED { sum = fma(factors[j], load(lines[j] + i, n), sum); });
-                store(sums + i, sum, n);
-            });
+            combine_rows<count>(p.a.data + first, 1, lines, sums, p.columns,
+                                [&](Size i, auto n) INLINED {
+                                    fetch(i);
+                                    return load(sums + i, n);
+                                });
         });
     };
     for_bands(p.b.data, p.b.row_stride, rows, backwards, add);
@@ -75,7 +73,7 @@ void add_rows(const Product<T> p, Range rows, bool backwards, T* sums) {
 
 template <class T>
 void multiply_streamed(const Product<T>& p, bool backwards) {
-    const Size cycles = 4 * p.depth * p.columns / width<T>;
+    const Size cycles = p.streaming_cycles();
     if (p.b.row_stride == 1) {
         constexpr Size block = cache_line / sizeof(T);
         return parallel_blocks(
@@ -85,12 +83,11 @@ void multiply_streamed(const Product<T>& p, bool backwards) {
     // Each chunk's sums must be cleared and then fetched from its core, so a small b has few.
     const Size most_chunks = cycles < 2 * least_cycles_per_thread ? 1 : cycles < 200'000 ? 2 : 8;
     const PartialSums<T> sums(p.c, p.columns, p.depth, most_chunks);
-    parallel_for(sums.chunks(), cycles / sums.chunks(), [&](Size begin, Size end) {
+    parallel_shares(sums.chunks(), cycles / sums.chunks(), [&](Size begin, Size end) {
         for (Size i = begin; i < end; ++i) {
             const Size chunk = backwards ? begin + end - 1 - i : i;
             chunk == 0 && p.start ? copy(p.start, p.c, p.columns) : fill(sums[chunk], p.columns);
-            add_rows(p, {sums.first_item(chunk), sums.first_item(chunk + 1)}, backwards,
-                     sums[chunk]);
+            add_rows(p, sums.items(chunk), backwards, sums[chunk]);
         }
     });
     sums.finish();

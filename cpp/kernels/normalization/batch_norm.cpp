@@ -38,12 +38,15 @@ struct Columns {
 
     template <class Body, class EndRun>
     INLINE void visit(const Body& body, const EndRun& end_run) const {
+        Pacer pace;
         const auto rows = [&](auto n) INLINED {
             for (Size row = 0; row < extent.batch; ++row) {
                 const bool is_real = extent.is_real(row);
                 body(row * extent.features + first, n,
                      [=](Vec<T> value) INLINED { return is_real ? value : Vec<T>{}; });
-                if (row % 64 == 63) end_run();
+                if (row % 64 != 63) continue;
+                end_run();
+                pace(64 * 64);  // each row may miss the cache
             }
         };
         size == width<T> ? rows(Whole<T>{}) : rows(size);
@@ -66,6 +69,7 @@ struct Planes {
     template <class Body, class EndRun>
     INLINE void visit(const Body& body, const EndRun& end_run) const {
         const Size lanes = extent.lanes, plane = extent.inner * lanes, run = 128 * width<T>;
+        Pacer pace;
         for (Size sample = 0; sample < extent.batch; sample += lanes) {
             Vec<Int<T>> mask{};
             for (Size i = 0; i < width<T>; ++i) {
@@ -80,6 +84,7 @@ struct Planes {
                     });
                 });
                 end_run();
+                pace(run);
             }
         }
     }
@@ -218,6 +223,17 @@ void track_statistics(const double* statistics, T* mean, T* variance, Size featu
     }
 }
 
+// What track_statistics makes lies between the running values and these.
+template <class T>
+void check_statistics(const double* statistics, Size features) {
+    constexpr double most = std::numeric_limits<T>::max();
+    for (Size i = 0; i < features; ++i, statistics += 3) {
+        const double count = statistics[0];
+        if (count > 0 && !(std::abs(statistics[1]) <= most)) diverge("the batch's mean");
+        if (count > 1 && !(statistics[2] / (count - 1) <= most)) diverge("the batch's variance");
+    }
+}
+
 }  // namespace
 
 void define_batch_norm(OperationTable& table) {
@@ -229,6 +245,8 @@ void define_batch_norm(OperationTable& table) {
         table, "batch_norm_backward",
         "x dy weight? saved lengths? dx? dweight? dbias? batch lanes steps repeats features inner "
         "fixed");
+    define<check_statistics<float>, check_statistics<double>>(table, "check_statistics",
+                                                              "statistics features");
     define<track_statistics<float>, track_statistics<double>>(
         table, "track_statistics", "statistics mean variance features momentum");
 }

@@ -22,7 +22,7 @@ void layer_norm(const T* x, const T* weight, const T* bias, T* y, T* normalized,
             });
             const T scale = 1 / std::sqrt(squares / count + T(epsilon));
             if (scales) scales[row] = scale;
-            for_vectors<T>(columns, [&](Size i, auto n) {
+            for_vectors_polling<T>(columns, [&](Size i, auto n) {
                 Vec<T> value = (shifted(i, n) - missed) * scale;
                 if (normalized) store(normalized + at + i, value, n);
                 if (weight) value *= load(weight + i, n);
@@ -47,7 +47,7 @@ void layer_norm_backward(const T* dy, const T* weight, const T* normalized, cons
             const T mean = sum_over<T>(columns, g) / count;
             const T along =
                 sum_over<T>(columns, [&](Size i, auto n) { return g(i, n) * unit(i, n); }) / count;
-            for_vectors<T>(columns, [&](Size i, auto n) {
+            for_vectors_polling<T>(columns, [&](Size i, auto n) {
                 store(dx + at + i, (g(i, n) - mean - unit(i, n) * along) * scales[row], n);
             });
         }

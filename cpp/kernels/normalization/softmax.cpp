@@ -11,7 +11,7 @@ void softmax(const T* x, T* y, Size rows, Size columns) {
     parallel_for(rows, 60 + 12 * columns / width<T>, [=](Size begin, Size end) {
         for (Size at = begin * columns; at < end * columns; at += columns) {
             const T sum = exponentiate(x + at, y + at, columns).sum;
-            for_vectors<T>(
+            for_vectors_polling<T>(
                 columns, [&](Size i, auto n) { store(y + at + i, load(y + at + i, n) / sum, n); });
         }
     });
@@ -25,7 +25,7 @@ void softmax_backward(const T* y, const T* dy, T* dx, Size rows, Size columns) {
             const T expected = sum_over<T>(columns, [&](Size i, auto n) {
                 return load(y + at + i, n) * load(dy + at + i, n);
             });
-            for_vectors<T>(columns, [&](Size i, auto n) {
+            for_vectors_polling<T>(columns, [&](Size i, auto n) {
                 store(dx + at + i, load(y + at + i, n) * (load(dy + at + i, n) - expected), n);
             });
         }

@@ -33,10 +33,11 @@ void run_steps(const Sequences& s, Size steps, Size gates, Size panel, const Ste
             parallel_blocks(
                 s.units, panel, by_sample ? 0 : cycles * panel,
                 [&](Size first, Size last) { step(t, Share{begin, end - begin, first, last}); });
-            poll_interrupt(cycles * s.units);
+            // A small cell's time goes to its formulas, and to the first writing of its tape.
+            poll_interrupt((cycles + 16 * (end - begin)) * s.units + 100);
         }
     };
-    parallel_for(s.batch, by_sample ? cycles_per_unit * s.units * steps : 0, run);
+    parallel_shares(s.batch, by_sample ? cycles_per_unit * s.units * steps : 0, run);
 }
 
 template <int count, class T, class Count>

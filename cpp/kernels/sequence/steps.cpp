@@ -12,12 +12,14 @@ template <class T, class Source>
 void select_steps(const T* x, const Size* lengths, T* y, Size batch, Size steps, Size out_steps,
                   Size size, const Source& source) {
     parallel_for(batch, out_steps * (8 + 2 * size / width<T>), [&](Size begin, Size end) {
+        Pacer pace;
         for (Size sample = begin; sample < end; ++sample) {
             for (Size step = 0; step < out_steps; ++step) {
                 const Size from = source(step, lengths ? lengths[sample] : Size{-1});
                 T* target = y + (sample * out_steps + step) * size;
                 from < 0 ? fill(target, size)
                          : copy(x + (sample * steps + from) * size, target, size);
+                pace(8 + size);
             }
         }
     });

@@ -9,7 +9,7 @@ namespace grenade::GRENADE_ISA {
 constexpr bool bfloat16_built = vector_bytes == 64;
 
 inline bool has_bfloat16() {
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     return __builtin_cpu_supports("avx512bf16");
 #else
     return bfloat16_built;
@@ -28,7 +28,7 @@ INLINE Vec<float> pair_up(Vec<float> low, Vec<float> high) {
 }
 
 INLINE Vec<float> multiply_add_pairs(Vec<float> a, Vec<float> b, Vec<float> sum) {
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     // In assembly, so that the rest of this build does not come to need the extension.
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;

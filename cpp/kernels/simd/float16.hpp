@@ -40,7 +40,7 @@ INLINE Halves narrow_in_software(Vec<float> x) {
 }  // namespace float16
 
 INLINE Vec<float> widen(Halves halves) {
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     return _mm512_maskz_cvtph_ps(0xffff, bits_as<__m256i>(halves));
 #elif GRENADE_VECTOR_BYTES == 32
     return _mm256_cvtph_ps(bits_as<__m128i>(halves));
@@ -52,7 +52,7 @@ INLINE Vec<float> widen(Halves halves) {
 }
 
 INLINE Halves narrow(Vec<float> x) {
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     return bits_as<Halves>(_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
 #elif GRENADE_VECTOR_BYTES == 32
     return bits_as<Halves>(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));

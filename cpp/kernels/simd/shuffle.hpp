@@ -5,13 +5,22 @@
 
 namespace grenade::GRENADE_ISA {
 
+// The given lanes of a and b, counted as if they lay end to end.
+template <int... lanes, class V>
+INLINE V shuffle(V a, V b) {
+#if __has_builtin(__builtin_shufflevector)
+    return __builtin_shufflevector(a, b, lanes...);
+#else  // GCC 11
+    return __builtin_shuffle(a, b, Vec<Int<Scalar<V>>>{lanes...});
+#endif
+}
+
 // With each vector cut into blocks of `block` lanes: the even (or odd) blocks of a and b in turn.
 template <int block, bool odd, class V>
 INLINE V interleave(V a, V b) {
     constexpr int lanes = width<Scalar<V>>;
     return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
-        return __builtin_shufflevector(
-            a, b, ((i & block ? lanes + i - block : i) + (odd ? block : 0))...);
+        return shuffle<((i & block ? lanes + i - block : i) + (odd ? block : 0))...>(a, b);
     }(std::make_integer_sequence<int, lanes>{});
 }
 
@@ -58,8 +67,7 @@ INLINE std::pair<Vec<T>, Vec<T>> load_alternate(const T* source, Size count) {
     const Vec<T> a = count >= width<T> ? load(source) : load(source, count);
     const Vec<T> b = count > width<T> ? load(source + width<T>, count - width<T>) : Vec<T>{};
     return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
-        return std::pair{__builtin_shufflevector(a, b, (2 * i)...),
-                         __builtin_shufflevector(a, b, (2 * i + 1)...)};
+        return std::pair{shuffle<(2 * i)...>(a, b), shuffle<(2 * i + 1)...>(a, b)};
     }(std::make_integer_sequence<int, width<T>>{});
 }
 
@@ -67,11 +75,9 @@ template <class T>
 INLINE void store_alternate(T* target, Vec<T> even, Vec<T> odd, Size count) {
     constexpr int lanes = width<T>;
     [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
-        store(target, __builtin_shufflevector(even, odd, (i % 2 * lanes + i / 2)...),
-              std::min<Size>(count, lanes));
+        store(target, shuffle<(i % 2 * lanes + i / 2)...>(even, odd), std::min<Size>(count, lanes));
         if (count <= lanes) return;
-        store(target + lanes,
-              __builtin_shufflevector(even, odd, (i % 2 * lanes + (lanes + i) / 2)...),
+        store(target + lanes, shuffle<(i % 2 * lanes + (lanes + i) / 2)...>(even, odd),
               count - lanes);
     }(std::make_integer_sequence<int, lanes>{});
 }
@@ -80,7 +86,7 @@ INLINE void store_alternate(T* target, Vec<T> even, Vec<T> odd, Size count) {
 template <class V>
 INLINE unsigned nonzero_lanes(V x) {
     [[maybe_unused]] constexpr bool single = sizeof(Scalar<V>) == 4;
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     if constexpr (single) return _mm512_cmpneq_ps_mask(x, V{});
     if constexpr (!single) return _mm512_cmpneq_pd_mask(x, V{});
 #elif GRENADE_VECTOR_BYTES == 32

@@ -8,10 +8,11 @@
 namespace grenade::GRENADE_ISA {
 namespace {
 
+constexpr Size band = 32;  // rows that are summed in registers
+
 // total += the sum over `rows` rows of x, each times its row of `factor` if there is one.
 template <class T>
 void add_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
-    constexpr Size band = 32;
     for (Size first = 0; first < rows; first += band) {
         const Size end = std::min(first + band, rows) * columns;
         for_vectors<T>(columns, [&](Size column, auto n) INLINED {
@@ -37,10 +38,14 @@ void sum_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
     const PartialSums<T> sums(total, columns, rows, 2 + std::min<Size>(rows / 512 * 2, 14));
     parallel_for(sums.chunks(), cycles / sums.chunks(), [&](Size begin, Size end) {
         for (Size chunk = begin; chunk < end; ++chunk) {
-            const Size first = sums.first_item(chunk), offset = first * columns;
-            fill(sums[chunk], columns);
-            add_rows(x + offset, factor ? factor + offset : nullptr, sums[chunk],
-                     sums.first_item(chunk + 1) - first, columns);
+            const auto sum = [&](Range own, const Totals<T>& part) {
+                const Size offset = own.begin * columns;
+                fill(part.data, columns);
+                add_rows(x + offset, factor ? factor + offset : nullptr, part.data, own.size(),
+                         columns);
+            };
+            sum_in_pieces<T>(sums.items(chunk), band * longest_sum / 4,
+                             {sums[chunk], 1, columns, columns}, sum);
         }
     });
     sums.finish();
@@ -49,6 +54,7 @@ void sum_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
 // total[channel] = the sum of that channel's plane over the batch.
 template <class T>
 void sum_planes(const T* x, T* total, Size batch, Size lanes, Size channels, Size plane) {
+    constexpr Size piece = 1024 * width<T>;
     const Size run = plane * lanes;
     const PartialSums<T> sums(total, channels, ceil_divide(batch, lanes));
     const Size cycles = (batch * plane * 2 / width<T> + 8 * batch / lanes) / sums.chunks();
@@ -58,7 +64,10 @@ void sum_planes(const T* x, T* total, Size batch, Size lanes, Size channels, Siz
             double sum = 0;
             for (Size i = sums.first_item(chunk), last = sums.first_item(chunk + 1); i < last;
                  ++i) {
-                sum += sum_run(x + (i * channels + channel) * run, run, std::plus{});
+                const T* values = x + (i * channels + channel) * run;
+                for (Size done = 0; done < run; done += piece) {
+                    sum += sum_run(values + done, std::min(piece, run - done), std::plus{});
+                }
             }
             sums[chunk][channel] = T(sum);
         }

@@ -64,7 +64,7 @@ struct Tile {
   private:
     // Left alone, GCC reloads the streamed operand for every product that uses it.
     static INLINE Vec<T> in_register(Vec<T> vector) {
-#if defined(__AVX512F__) || GRENADE_VECTOR_BYTES == 32
+#if GRENADE_AVX512 || GRENADE_VECTOR_BYTES == 32
         asm("" : "+v"(vector));
 #endif
         return vector;

@@ -10,11 +10,19 @@
 #include <utility>
 
 #include "kernels/simd/tuning.hpp"
+#include "runtime/interrupt.hpp"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
 #elif defined(__aarch64__)
 #include <arm_neon.h>
+#endif
+
+// CXXFLAGS may allow AVX-512 in the narrower builds, and the emulated one is wide without it.
+#if GRENADE_VECTOR_BYTES == 64 && defined(__AVX512F__)
+#define GRENADE_AVX512 1
+#else
+#define GRENADE_AVX512 0
 #endif
 
 // Tiles live in registers only if everything that touches them is inlined.
@@ -106,7 +114,7 @@ INLINE void copy_few(const T* source, T* target, Size count) {
 // The first `count` elements, then zeros. Memory beyond them is not touched.
 template <class T>
 INLINE Vec<T> load(const T* source, Size count) {
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     const unsigned mask = (1u << count) - 1;
     if constexpr (sizeof(T) == 4) return bits_as<Vec<T>>(_mm512_maskz_loadu_ps(mask, source));
     if constexpr (sizeof(T) == 8) return bits_as<Vec<T>>(_mm512_maskz_loadu_pd(mask, source));
@@ -122,7 +130,7 @@ INLINE Vec<T> load(const T* source, Size count) {
 
 template <class T>
 INLINE void store(T* target, Vec<T> vector, Size count) {
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     const unsigned mask = (1u << count) - 1;
     if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(target, mask, bits_as<__m512>(vector));
     if constexpr (sizeof(T) == 8) _mm512_mask_storeu_pd(target, mask, bits_as<__m512d>(vector));
@@ -155,6 +163,17 @@ INLINE void for_vectors(Size count, const Body& body) {
     Size i = 0;
     for (; i + width<T> <= count; i += width<T>) body(i, Whole<T>{});
     if (i < count) body(i, count - i);
+}
+
+// The same for a run that may be long enough to keep Ctrl-C waiting.
+template <class T, class Body>
+INLINE void for_vectors_polling(Size count, const Body& body) {
+    constexpr Size run = 1 << 16;
+    for (Size first = 0; first < count; first += run) {
+        if (first > 0) poll_interrupt(run);
+        for_vectors<T>(std::min(run, count - first),
+                       [&](Size i, auto n) INLINED { body(first + i, n); });
+    }
 }
 
 // `vector` in the first `count` lanes and `other` in the rest.
@@ -190,7 +209,7 @@ INLINE void add_to(const T* source, T* target, Size count) {
 template <class V>
 INLINE V fma(V a, V b, V c) {
     [[maybe_unused]] constexpr bool single = sizeof(Scalar<V>) == 4;
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     if constexpr (single) return _mm512_fmadd_ps(a, b, c);
     if constexpr (!single) return _mm512_fmadd_pd(a, b, c);
 #elif GRENADE_VECTOR_BYTES == 32
@@ -215,7 +234,7 @@ INLINE V each_lane(V vector, const Function& function) {
 template <class V>
 INLINE V sqrt(V x) {
     [[maybe_unused]] constexpr bool single = sizeof(Scalar<V>) == 4;
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     if constexpr (single) return _mm512_maskz_sqrt_ps(0xffff, x);
     if constexpr (!single) return _mm512_maskz_sqrt_pd(0xff, x);
 #elif GRENADE_VECTOR_BYTES == 32
@@ -230,7 +249,7 @@ INLINE V sqrt(V x) {
 template <class V>
 INLINE V at_least(V x, V bound) {
     [[maybe_unused]] constexpr bool single = std::is_same_v<Scalar<V>, float>;
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     if constexpr (single) return _mm512_maskz_max_ps(0xffff, bound, x);
 #elif GRENADE_VECTOR_BYTES == 32
     if constexpr (single) return _mm256_max_ps(bound, x);
@@ -240,7 +259,7 @@ INLINE V at_least(V x, V bound) {
 template <class V>
 INLINE V at_most(V x, V bound) {
     [[maybe_unused]] constexpr bool single = std::is_same_v<Scalar<V>, float>;
-#if defined(__AVX512F__)
+#if GRENADE_AVX512
     if constexpr (single) return _mm512_maskz_min_ps(0xffff, bound, x);
 #elif GRENADE_VECTOR_BYTES == 32
     if constexpr (single) return _mm256_min_ps(bound, x);

@@ -2,6 +2,7 @@
 // bag i has entries offsets[i] to offsets[i + 1]. Without offsets, each entry is a bag of its own.
 // An index of -1 marks padding, and no other index is out of range: check_indices has seen to that.
 #include "kernels/normalization/softmax.hpp"
+#include "kernels/simd/sums.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -14,8 +15,11 @@ template <class T>
 void check_indices(const Size* integers, const T* reals, const Size* lengths, Size* indices,
                    Size batch, Size steps, Size per_step, Size rows) {
     const Size count = steps * per_step;
-    for (Size sample = 0, i = 0; sample < batch; ++sample) {
-        for (const Size end = i + (lengths ? lengths[sample] * per_step : count); i < end; ++i) {
+    Pacer pace;
+    for (Size sample = 0; sample < batch; ++sample) {
+        const Size first = sample * count,
+                   end = first + (lengths ? lengths[sample] * per_step : count);
+        for_polling({first, end}, [&](Size i) INLINED {
             if (reals && reals[i] != std::floor(reals[i])) {
                 fail(Failure::Cause::bad_value, "index %g is not a whole number", double(reals[i]));
             }
@@ -28,8 +32,9 @@ void check_indices(const Size* integers, const T* reals, const Size* lengths, Si
                 fail(Failure::Cause::out_of_range, "index %lld is out of range for %lld rows",
                      static_cast<long long>(indices[i]), static_cast<long long>(rows));
             }
-        }
-        for (; i < (sample + 1) * count; ++i) indices[i] = -1;
+        });
+        std::fill(indices + end, indices + first + count, -1);
+        pace(16 * count);
     }
 }
 
@@ -94,17 +99,21 @@ void sum_bags(const T* table, const T* bias, const Size* offsets, const Size* in
     const Size cycles = (1 + offsets[bags] / std::max<Size>(bags, 1)) * (30 + 4 * size / width<T>);
     parallel_for(bags, cycles, [=](Size begin, Size end) {
         for (Size bag = begin; bag < end; ++bag) {
-            T* sum = y + bag * size;
-            const T* start = bias;
-            for (Size i = offsets[bag]; i < offsets[bag + 1]; ++i) {
-                if (i + lookahead < offsets[end]) {
-                    prefetch_row(table + indices[i + lookahead] * size, size);
+            const auto add_up = [=](Range own, const Totals<T>& totals) INLINED {
+                T* sum = totals.data;
+                const T* start = own.begin == offsets[bag] ? bias : nullptr;
+                for (Size i = own.begin; i < own.end; ++i) {
+                    if (i + lookahead < offsets[end]) {
+                        prefetch_row(table + indices[i + lookahead] * size, size);
+                    }
+                    if (values[i] == 0) continue;
+                    add_scaled(table + indices[i] * size, values[i], std::exchange(start, sum), sum,
+                               size);
                 }
-                if (values[i] == 0) continue;
-                add_scaled(table + indices[i] * size, values[i], std::exchange(start, sum), sum,
-                           size);
-            }
-            if (start != sum) start ? copy(start, sum, size) : fill(sum, size);
+                if (start != sum) start ? copy(start, sum, size) : fill(sum, size);
+            };
+            sum_in_pieces<T>({offsets[bag], offsets[bag + 1]}, longest_sum,
+                             {y + bag * size, 1, size, size}, add_up);
         }
     });
 }
@@ -120,9 +129,9 @@ Entry* sort_by_row(Entry* entries, Entry* spare, Size count, Size rows) {
     for (int shift = 0; (rows - 1) >> shift > 0; shift += bits, std::swap(entries, spare)) {
         Size starts[digits + 1] = {};
         const auto digit = [&](Size i) { return entries[i].row >> shift & (digits - 1); };
-        for (Size i = 0; i < count; ++i) ++starts[digit(i) + 1];
+        for_polling({0, count}, [&](Size i) INLINED { ++starts[digit(i) + 1]; });
         for (Size d = 0; d < digits; ++d) starts[d + 1] += starts[d];
-        for (Size i = 0; i < count; ++i) spare[starts[digit(i)]++] = entries[i];
+        for_polling({0, count}, [&](Size i) INLINED { spare[starts[digit(i)]++] = entries[i]; });
     }
     return entries;
 }
@@ -137,33 +146,38 @@ void sum_by_row(const T* dy, const Size* offsets, const Size* indices, const T* 
     const Workspace<Entry> buffer(2 * most);
     const Workspace<Size> starts(most + 1);
     Size count = 0;
-    for (Size bag = 0, i = 0; bag < bags; ++bag) {
-        for (; i < (offsets ? offsets[bag + 1] : bag + 1); ++i) {
-            const bool counts =
-                indices[i] >= 0 && indices[i] != skipped_row && (!values || values[i] != 0);
-            if (counts) buffer[count++] = {indices[i], bag, i};
-        }
-    }
+    Size bag = 0;
+    for_polling({0, most}, [&](Size i) INLINED {
+        while (offsets && i >= offsets[bag + 1]) ++bag;
+        const bool counts =
+            indices[i] >= 0 && indices[i] != skipped_row && (!values || values[i] != 0);
+        if (counts) buffer[count++] = {indices[i], offsets ? bag : i, i};
+    });
     const Entry* entries = sort_by_row(buffer, buffer + most, count, rows);
     Size distinct = 0;
-    for (Size i = 0; i < count; ++i) {
-        if (i > 0 && entries[i].row == entries[i - 1].row) continue;
+    for_polling({0, count}, [&](Size i) INLINED {
+        if (i > 0 && entries[i].row == entries[i - 1].row) return;
         starts[distinct++] = i;
         touched[distinct] = entries[i].row;
-    }
+    });
     starts[distinct] = count;
     touched[0] = distinct;
     const Size cycles = (1 + count / std::max<Size>(distinct, 1)) * (30 + 4 * size / width<T>);
     parallel_for(distinct, cycles, [&](Size begin, Size end) {
         for (Size row = begin; row < end; ++row) {
-            T* sum = sums + row * size;
             const T share = average ? 1 / T(starts[row + 1] - starts[row]) : 1;
-            for (Size i = starts[row]; i < starts[row + 1]; ++i) {
-                if (i + lookahead < count)
-                    prefetch_row(dy + entries[i + lookahead].bag * size, size);
-                add_scaled(dy + entries[i].bag * size, values ? values[entries[i].position] : share,
-                           i == starts[row] ? nullptr : sum, sum, size);
-            }
+            const auto add_up = [=](Range own, const Totals<T>& totals) INLINED {
+                T* sum = totals.data;
+                for (Size i = own.begin; i < own.end; ++i) {
+                    if (i + lookahead < count)
+                        prefetch_row(dy + entries[i + lookahead].bag * size, size);
+                    add_scaled(dy + entries[i].bag * size,
+                               values ? values[entries[i].position] : share,
+                               i == own.begin ? nullptr : sum, sum, size);
+                }
+            };
+            sum_in_pieces<T>({starts[row], starts[row + 1]}, longest_sum,
+                             {sums + row * size, 1, size, size}, add_up);
         }
     });
 }
@@ -171,7 +185,9 @@ void sum_by_row(const T* dy, const Size* offsets, const Size* indices, const T* 
 template <class T>
 void to_bags(const T* x, Size* offsets, Size* indices, T* values, Size bags, Size columns) {
     Size count = offsets[0] = 0;
+    Pacer pace;
     for (Size bag = 0; bag < bags; offsets[++bag] = count) {
+        pace(4 * columns);
         for (Size column = 0; column < columns; ++column, ++x) {
             if (*x != 0) indices[count] = column, values[count++] = *x;
         }

@@ -7,12 +7,6 @@
 namespace grenade::GRENADE_ISA {
 namespace {
 
-[[noreturn]] void diverge(const char* what) {
-    fail(Failure::Cause::diverged,
-         "%s is not finite, so the step was not taken: look for NaN in the data, or lower the rate",
-         what);
-}
-
 // The sum of squares, which is finite only if every value is.
 template <class T>
 double checked_squares(const T* values, Size count) {
@@ -28,10 +22,10 @@ double checked_squares(const T* values, Size count) {
         });
     if (std::isfinite(squares)) return squares;
     double exact = 0;  // perhaps only the squares overflowed
-    for (Size i = 0; i < count; ++i) {
+    for_polling({0, count}, [&](Size i) {
         if (!std::isfinite(values[i])) diverge("the gradient");
         exact += double(values[i]) * values[i];
-    }
+    });
     return exact;
 }
 
@@ -49,13 +43,14 @@ void check_gradient(const T* gradient, const Size* touched, double* squares, Siz
 
 // For the outer product a bᵀ, which will exist only inside its update.
 template <class T>
-void check_factors(const T* a, const T* b, Size rows, Size columns) {
+void check_factors(const T* a, const T* b, double* squares, Size rows, Size columns) {
     const double bound =
         std::sqrt(checked_squares(a, rows)) * std::sqrt(checked_squares(b, columns));
+    *squares += bound * bound;
     if (bound < std::numeric_limits<T>::max() / 2) return;
-    for (Size i = 0; i < rows * columns; ++i) {
+    for_polling({0, rows * columns}, [&](Size i) {
         if (!std::isfinite(a[i / columns] * b[i % columns])) diverge("the gradient");
-    }
+    });
 }
 
 void clip(const double* squares, double* scale, double most_norm) {
@@ -73,7 +68,8 @@ void define_guard(OperationTable& table) {
     define<check_loss>(table, "check_loss", "loss squares");
     define<check_gradient<float>, check_gradient<double>>(table, "check_gradient",
                                                           "gradient touched? squares count");
-    define<check_factors<float>, check_factors<double>>(table, "check_factors", "a b rows columns");
+    define<check_factors<float>, check_factors<double>>(table, "check_factors",
+                                                        "a b squares rows columns");
     define<clip>(table, "clip", "squares scale most_norm");
     define<commit>(table, "commit", "");
     define<advance>(table, "advance", "counters");

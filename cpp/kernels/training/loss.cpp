@@ -56,7 +56,7 @@ void with_penalty(Name loss, T setting, const Use& use) {
 template <class T>
 double sum_of(const T* values, Size count) {
     double sum = 0;
-    for (Size i = 0; i < count; ++i) sum += values[i];
+    for_polling({0, count}, [&](Size i) INLINED { sum += values[i]; });
     return sum;
 }
 
@@ -147,15 +147,15 @@ void cross_entropy(const T* output, const Size* labels, const T* probabilities, 
         return labels && labels[row] == ignored_label ? 0 : weights ? weights[row / run] : T(1);
     };
     double total = 0;
-    for (Size row = 0; row < rows; ++row) {
+    for_polling({0, rows}, [&](Size row) INLINED {
         const T weight = weight_of(row);
-        if (weight == 0) continue;
+        if (weight == 0) return;
         if (labels && (labels[row] < 0 || labels[row] >= classes)) {
             fail(Failure::Cause::out_of_range, "label %lld is out of range for %lld classes",
                  static_cast<long long>(labels[row]), static_cast<long long>(classes));
         }
         total += labels && class_weights ? weight * class_weights[labels[row]] : weight;
-    }
+    });
     const T kept = T(1 - smoothing), spread = T(smoothing / double(classes));
     const double sum = parallel_sum(rows, 100 + 16 * classes / width<T>, [&](Size begin, Size end) {
         double part = 0;

@@ -13,57 +13,68 @@ constexpr Size cycles_for(Size count) {
     return 8 * ceil_divide(count, width<T>);
 }
 
-struct Optimizer {
-    static constexpr const char* kinds = "nrrr";
-    Name rule;
-    const double* settings;
-    const Counters* counters;      // may be null for a rule that does not count
-    const double* gradient_scale;  // may be null
+template <class T>
+struct Updater {
+    PreparedRule<T> rule;
+    Updated<T> arrays;
+
+    Updater(const Optimizer& optimizer, const Updated<T>& arrays)
+        : rule(optimizer), arrays(arrays) {}
+    void operator()(const Gradient<T>& gradient, Size offset) const {
+        rule({gradient, arrays.from(offset)});
+    }
 };
 
+// Works an update out and keeps none of it, to refuse the step if it makes what is not finite.
 template <class T>
-class Updater {
-  public:
-    Updater(const Optimizer& optimizer, const Updated<T>& arrays)
-        : rule_(rule_named<T>(optimizer.rule)),
-          settings_{
-              optimizer.settings, optimizer.counters ? optimizer.counters->updates + 1 : 1, {}},
-          scale_(optimizer.gradient_scale ? T(*optimizer.gradient_scale) : 1),
-          arrays_(arrays) {
-        for (int i = 0; rule_.corrects_bias && i < 2; ++i) {
-            settings_.corrections[i] =
-                1 - std::pow(settings_.values[1 + i], double(settings_.step));
+struct Rehearsal {
+    PreparedRule<T> rule;
+    Trained<T> trained;
+
+    Rehearsal(const Optimizer& optimizer, const Trained<T>& trained)
+        : rule(optimizer), trained(trained) {}
+    void operator()(const Gradient<T>& gradient, Size offset) const {
+        for (Size row = 0; row < gradient.factor_count; ++row, offset += gradient.count) {
+            for (Size done = 0; done < gradient.count; done += block) {
+                const Size count = std::min(block, gradient.count - done);
+                try_block({gradient.values + done, count, gradient.factors + row}, offset + done);
+            }
         }
     }
 
-    void operator()(const Gradient<T>& gradient, Size offset) const {
-        rule_.apply(settings_, {gradient, arrays_.from(offset)});
-    }
-    void operator()(const T* gradient, Size offset, Size count) const {
-        (*this)({gradient, count, &scale_}, offset);
-    }
-
   private:
-    Rule<T> rule_;
-    Settings settings_;
-    T scale_;
-    Updated<T> arrays_;
+    static constexpr Size block = 256;
+
+    void try_block(const Gradient<T>& gradient, Size offset) const {
+        const T* old[1 + most_slots];
+        for (int k = 0; k <= most_slots; ++k)
+            old[k] = trained.arrays[k] ? trained.arrays[k] + offset : nullptr;
+        alignas(cache_line) T made[1 + most_slots][block];
+        rule({gradient, {old[0], {old[1], old[2], old[3]}, made[0], {made[1], made[2], made[3]}}});
+        for (int k = 0; k <= most_slots; ++k) {
+            for (Size i = 0; old[k] && i < gradient.count; ++i) {
+                // What the user put there, such as a bias of -∞ that masks a class, may stay.
+                if (std::isfinite(made[k][i]) || made[k][i] == old[k][i] || std::isnan(old[0][i]))
+                    continue;
+                diverge(k == 0 ? "an updated weight" : "the optimizer's new state");
+            }
+        }
+    }
 };
 
-template <class T>
-void update(Optimizer optimizer, const T* gradient, Updated<T> arrays, Size count) {
-    const Updater<T> apply(optimizer, arrays);
+// In the next three, apply(gradient, offset) is an Updater or a Rehearsal.
+template <class T, class Apply>
+void by_elements(const Apply& apply, const T* gradient, Size count) {
     constexpr Size block = 256;
-    parallel_blocks(count, block, cycles_for<T>(block),
-                    [&](Size begin, Size end) { apply(gradient + begin, begin, end - begin); });
+    parallel_blocks(count, block, cycles_for<T>(block), [&](Size begin, Size end) {
+        apply({gradient + begin, end - begin, &apply.rule.scale}, begin);
+    });
 }
 
 // The gradient is one sample's outer product a bᵀ, so each row of it is b, scaled. Never making it
 // spares writing and rereading it.
-template <class T>
-void update_by_product(Optimizer optimizer, const T* a, const T* b, Updated<T> arrays, Size rows,
-                       Size columns) {
-    const Updater<T> apply(optimizer, arrays);
+template <class T, class Apply>
+void by_product(const Apply& apply, const T* a, const T* b, Size rows, Size columns) {
     // Rows are shared out as the forward product shared them, so each stays in its core's cache.
     parallel_for(rows, cycles_for<T>(columns), [&](Size begin, Size end) {
         apply({b, columns, a + begin, end - begin}, begin * columns);
@@ -72,14 +83,15 @@ void update_by_product(Optimizer optimizer, const T* a, const T* b, Updated<T> a
 
 // The gradient of a table, as sum_by_row gives it. A lazy update leaves the other rows and their
 // state alone; otherwise they get a gradient of zero.
-template <class T>
-void update_rows(Optimizer optimizer, const Size* touched, const T* sums, Updated<T> arrays,
-                 Size rows, Size size, Size lazy) {
-    const Updater<T> apply(optimizer, arrays);
+template <class T, class Apply>
+void by_rows(const Apply& apply, const Size* touched, const T* sums, Size rows, Size size,
+             Size lazy) {
+    const T* scale = &apply.rule.scale;
     const Size *first = touched + 1, *last = first + touched[0];
     if (lazy) {
         return parallel_for(touched[0], 100 + cycles_for<T>(size), [&](Size begin, Size end) {
-            for (Size i = begin; i < end; ++i) apply(sums + i * size, first[i] * size, size);
+            for (Size i = begin; i < end; ++i)
+                apply({sums + i * size, size, scale}, first[i] * size);
         });
     }
     parallel_for(rows, cycles_for<T>(size), [&](Size begin, Size end) {
@@ -88,7 +100,7 @@ void update_rows(Optimizer optimizer, const Size* touched, const T* sums, Update
         const auto untouched = [&](Size from, Size to) {
             for (Size stop = to * size; stop > from * size; stop -= chunk) {
                 const Size count = std::min(chunk, stop - from * size);
-                apply(zeros, stop - count, count);
+                apply({zeros, count, scale}, stop - count);
             }
         };
         // Last to first, as each span goes.
@@ -96,10 +108,46 @@ void update_rows(Optimizer optimizer, const Size* touched, const T* sums, Update
         for (const Size* row = std::lower_bound(own, last, end); row != own; end = *row) {
             --row;
             untouched(*row + 1, end);
-            apply(sums + (row - first) * size, *row * size, size);
+            apply({sums + (row - first) * size, size, scale}, *row * size);
         }
         untouched(begin, end);
     });
+}
+
+template <class T>
+void update(Optimizer optimizer, const T* gradient, Updated<T> arrays, Size count) {
+    by_elements(Updater(optimizer, arrays), gradient, count);
+}
+
+template <class T>
+void update_by_product(Optimizer optimizer, const T* a, const T* b, Updated<T> arrays, Size rows,
+                       Size columns) {
+    by_product(Updater(optimizer, arrays), a, b, rows, columns);
+}
+
+template <class T>
+void update_rows(Optimizer optimizer, const Size* touched, const T* sums, Updated<T> arrays,
+                 Size rows, Size size, Size lazy) {
+    by_rows(Updater(optimizer, arrays), touched, sums, rows, size, lazy);
+}
+
+// Each update is rehearsed before the commit, if bound_update has left a `doubt`.
+template <class T>
+void check_update(Optimizer optimizer, const T* gradient, Trained<T> arrays, const Size* doubt,
+                  Size count) {
+    if (*doubt) by_elements(Rehearsal(optimizer, arrays), gradient, count);
+}
+
+template <class T>
+void check_update_by_product(Optimizer optimizer, const T* a, const T* b, Trained<T> arrays,
+                             const Size* doubt, Size rows, Size columns) {
+    if (*doubt) by_product(Rehearsal(optimizer, arrays), a, b, rows, columns);
+}
+
+template <class T>
+void check_update_rows(Optimizer optimizer, const Size* touched, const T* sums, Trained<T> arrays,
+                       const Size* doubt, Size rows, Size size, Size lazy) {
+    if (*doubt) by_rows(Rehearsal(optimizer, arrays), touched, sums, rows, size, lazy);
 }
 
 }  // namespace
@@ -110,6 +158,12 @@ void define_update(OperationTable& table) {
         table, "update_by_product", "optimizer a b arrays rows columns");
     define<update_rows<float>, update_rows<double>>(table, "update_rows",
                                                     "optimizer touched sums arrays rows size lazy");
+    define<check_update<float>, check_update<double>>(table, "check_update",
+                                                      "optimizer gradient arrays doubt count");
+    define<check_update_by_product<float>, check_update_by_product<double>>(
+        table, "check_update_by_product", "optimizer a b arrays doubt rows columns");
+    define<check_update_rows<float>, check_update_rows<double>>(
+        table, "check_update_rows", "optimizer touched sums arrays doubt rows size lazy");
 }
 
 }  // namespace grenade::GRENADE_ISA

@@ -3,9 +3,25 @@
 #pragma once
 
 #include "kernels/simd/float16.hpp"
+#include "kernels/training/bound.hpp"
 #include "runtime/update_group.hpp"
 
 namespace grenade::GRENADE_ISA {
+
+struct Optimizer {
+    static constexpr const char* kinds = "nrrr";
+    Name rule;
+    const double* settings;
+    const Counters* counters;      // may be null for a rule that does not count
+    const double* gradient_scale;  // may be null
+};
+
+// Weights and their optimizer state.
+template <class T>
+struct Trained {
+    static constexpr const char* kinds = "rrrr";
+    const T* arrays[1 + most_slots];
+};
 
 // Weights and their optimizer state, before and after. The two may be the same arrays.
 // A slot that a rule's settings leave unused is null.
@@ -72,6 +88,30 @@ struct Rule {
 template <class T>
 Rule<T> rule_named(Name name);
 
+// A rule with its settings for this step.
+template <class T>
+class PreparedRule {
+  public:
+    explicit PreparedRule(const Optimizer& optimizer)
+        : scale(optimizer.gradient_scale ? *optimizer.gradient_scale : 1),
+          rule_(rule_named<T>(optimizer.rule)),
+          settings_{
+              optimizer.settings, optimizer.counters ? optimizer.counters->updates + 1 : 1, {}} {
+        for (int i = 0; rule_.corrects_bias && i < 2; ++i) {
+            settings_.corrections[i] =
+                1 - std::pow(settings_.values[1 + i], double(settings_.step));
+        }
+    }
+
+    void operator()(const Span<T>& span) const { rule_.apply(settings_, span); }
+
+    T scale;  // of the gradient
+
+  private:
+    Rule<T> rule_;
+    Settings settings_;
+};
+
 // Only MXNet's SGD has a mixed form.
 void apply_mixed_sgd(const Settings& settings, const MixedSpan& span);
 
@@ -107,6 +147,21 @@ INLINE void update_span(const Span<T>& whole, const Formula formula) {
                 if (k < required || span.slots[k]) store(span.new_slots[k] + i, slots[k], n);
             });
         });
+    }
+}
+
+// On the one bound that stands for each array.
+template <int required, int optional = 0, class T, class Formula>
+INLINE void update_span(const Span<Bound<T>>& span, const Formula formula) {
+    const Updated<Bound<T>>& arrays = span.arrays;
+    Bound<T> weight = *arrays.weights, slots[most_slots];
+    for (int k = 0; k < most_slots; ++k) {
+        if (arrays.slots[k]) slots[k] = *arrays.slots[k];
+    }
+    formula(weight, *span.gradient.values * *span.gradient.factors, slots);
+    *arrays.new_weights = weight;
+    for (int k = 0; k < most_slots; ++k) {
+        if (arrays.slots[k]) *arrays.new_slots[k] = slots[k];
     }
 }
 

@@ -84,7 +84,10 @@ template <class T>
 struct Limit {
     explicit Limit(double given)
         : high(all<T>(given < 0 ? std::numeric_limits<double>::infinity() : given)), low(-high) {}
-    INLINE Vec<T> operator()(Vec<T> x) const { return at_most(at_least(x, low), high); }
+    INLINE Vec<T> operator()(Vec<T> x) const {
+        if constexpr (is_bound<T>) return Vec<T>::up_to(x.most);
+        if constexpr (!is_bound<T>) return at_most(at_least(x, low), high);
+    }
 
     Vec<T> high, low;
 };
@@ -209,7 +212,8 @@ void ftrl(const Settings& s, const Span<T>& span) {
         const V before = sqrt(n), after = sqrt(n = fma(g, g, n));
         z += fma((before - after) * per_rate, w, g);
         const V shrunk = sign(z) * threshold - z;
-        w = abs(z) <= threshold ? V{} : shrunk / fma(beta + after, per_rate, c.decay);
+        w = shrunk / fma(beta + after, per_rate, c.decay);
+        if constexpr (!is_bound<T>) w = abs(z) <= threshold ? V{} : w;
     });
 }
 
@@ -251,5 +255,7 @@ void apply_mixed_sgd(const Settings& settings, const MixedSpan& span) {
 
 template Rule<float> rule_named(Name);
 template Rule<double> rule_named(Name);
+template Rule<Bound<float>> rule_named(Name);
+template Rule<Bound<double>> rule_named(Name);
 
 }  // namespace grenade::GRENADE_ISA
