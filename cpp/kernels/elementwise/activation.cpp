@@ -90,8 +90,8 @@ void activate_backward(const T* saved, const T* dy, T* dx, Size batch, Size lane
 template <class T>
 [[gnu::flatten]] void apply_activation(const Activation& activation, const T* x, T* y, Size count) {
     with_formulas<T>(activation, [&](auto value, auto) {
-        for_vectors_polling<T>(count,
-                               [=](Size i, auto n) { store(y + i, value(load(x + i, n)), n); });
+        for_vectors<T>(Long{count},
+                       [=](Size i, auto n) { store(y + i, value(load(x + i, n)), n); });
     });
 }
 

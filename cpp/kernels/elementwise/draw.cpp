@@ -3,7 +3,7 @@
 #include "kernels/elementwise/random.hpp"
 #include "kernels/simd/elementary.hpp"
 #include "runtime/operation.hpp"
-#include "runtime/polling.hpp"
+#include "runtime/pool.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
@@ -62,7 +62,7 @@ template <class T>
 void draw(const Counters* counters, T* y, Size batch, Size size, Size layer, Size is_normal) {
     const std::uint64_t key = layer_key(*counters, layer);
     const Size total = batch * size, cycles = (is_normal ? 30 : 10) * block / width<T>;
-    parallel_polling(ceil_divide(total, block), cycles, [=](Size begin, Size end) {
+    parallel_for(ceil_divide(total, block), cycles, [=](Size begin, Size end) {
         Hashes hashes;
         for (Size first = begin * block; first < end * block; first += block) {
             const Range range{first, std::min(first + block, total)};

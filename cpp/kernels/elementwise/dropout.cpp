@@ -18,16 +18,20 @@ void dropout(const T* x, const Counters* counters, T* y, Size batch, Size repeat
     const Vec<T> gain = splat(rate < 1 ? T(1 / (1 - rate)) : T(0));
     const Bits offsets = __builtin_convertvector(lane_numbers<T>(), Bits);
     const Size length = repeats * size, first_sample = counters->first_sample;
-    parallel_for(batch / repeats, 10 + 6 * length / width<T>, [=](Size begin, Size end) {
-        for (Size sample = begin; sample < end; ++sample) {
-            const std::uint64_t sample_key = mix(key, first_sample + sample);
-            const Size at = sample * length;
-            for_vectors_polling<T>(length, [&](Size i, auto n) {
-                const auto kept = hash(offsets + std::uint32_t(i), sample_key) >> 1 >= threshold;
-                const Vec<T> factor = __builtin_convertvector(kept, Vec<Int<T>>) ? gain : Vec<T>{};
-                store(y + at + i, load(x + at + i, n) * factor, n);
-            });
-        }
+    with_length(length, [=](auto length) {
+        parallel_for(batch / repeats, 10 + 6 * length / width<T>, [=](Size begin, Size end) {
+            for (Size sample = begin; sample < end; ++sample) {
+                const std::uint64_t sample_key = mix(key, first_sample + sample);
+                const Size at = sample * length;
+                for_vectors<T>(length, [&](Size i, auto n) {
+                    const auto kept =
+                        hash(offsets + std::uint32_t(i), sample_key) >> 1 >= threshold;
+                    const Vec<T> factor =
+                        __builtin_convertvector(kept, Vec<Int<T>>) ? gain : Vec<T>{};
+                    store(y + at + i, load(x + at + i, n) * factor, n);
+                });
+            }
+        });
     });
 }
 

@@ -2,7 +2,7 @@
 // holds one element of several products, or of several dot products.
 #include "kernels/matmul/matmul.hpp"
 #include "runtime/operation.hpp"
-#include "runtime/polling.hpp"
+#include "runtime/pool.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
@@ -118,7 +118,7 @@ void matmul_stacks(const T* a, const T* b, T* c, Size count, Size rows, Size col
     if (count < 8 && method.cycles > 16 * least_cycles_per_thread)
         return multiply_each(first, count);
     const Size group = method.run == multiply_each<T> ? 1 : width<T>;
-    parallel_polling(ceil_divide(count, group), group * method.cycles, [&](Size begin, Size end) {
+    parallel_for(ceil_divide(count, group), group * method.cycles, [&](Size begin, Size end) {
         method.run(later(first, begin * group), std::min(end * group, count) - begin * group);
     });
 }

@@ -3,7 +3,7 @@
 #include "kernels/simd/shuffle.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/operation.hpp"
-#include "runtime/polling.hpp"
+#include "runtime/pool.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
@@ -140,7 +140,7 @@ void reduce_pieces(const T* x, T* y, Size outer, Size count, Size inner, Size pi
     const Size pieces = ceil_divide(count, piece), strips = ceil_divide(inner, strip);
     const Size vectors =
         inner == 1 ? piece / width<T> : piece * ceil_divide(inner / strips, width<T>);
-    parallel_polling(outer * pieces * strips, 8 + vectors, [=](Size begin, Size end) {
+    parallel_for(outer * pieces * strips, 8 + vectors, [=](Size begin, Size end) {
         Size item = begin / strips / pieces, first = begin / strips % pieces * piece;
         Size column = begin % strips * strip;
         T* target = y + begin / strips * inner + column;
@@ -169,11 +169,10 @@ void reduce_by(const T* x, T* y, Size outer, Size count, Size inner) {
     if (inner == 1 && (count <= tiny_run || (count <= 16 * width<T> && 2 * outer > width<T>))) {
         const auto method =
             count <= tiny_run ? reduce_tiny_runs<Rule, T> : reduce_short_runs<Rule, T>;
-        return parallel_polling(
-            ceil_divide(outer, width<T>), 12 + count, [=](Size begin, Size end) {
-                const Size first = begin * width<T>, last = std::min(end * width<T>, outer);
-                method(x + first * count, y + first, last - first, count);
-            });
+        return parallel_for(ceil_divide(outer, width<T>), 12 + count, [=](Size begin, Size end) {
+            const Size first = begin * width<T>, last = std::min(end * width<T>, outer);
+            method(x + first * count, y + first, last - first, count);
+        });
     }
     const Size piece = inner == 1 ? reduced_run : reduced_rows;
     if (count <= piece) return reduce_pieces<Rule>(x, y, outer, count, inner, count);

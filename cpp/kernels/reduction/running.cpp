@@ -4,7 +4,7 @@
 
 #include "kernels/simd/vector.hpp"
 #include "runtime/operation.hpp"
-#include "runtime/polling.hpp"
+#include "runtime/pool.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
@@ -15,7 +15,7 @@ constexpr Size strip = 64;
 template <class Body>
 void for_strips(Size outer, Size count, Size inner, const Body& body) {
     const Size strips = ceil_divide(inner, strip);
-    parallel_polling(outer * strips, 4 + count * std::min(inner, strip), [&](Size begin, Size end) {
+    parallel_for(outer * strips, 4 + count * std::min(inner, strip), [&](Size begin, Size end) {
         Size item = begin / strips, column = begin % strips * strip;
         for (Size task = begin; task < end; ++task) {
             body(item, column, std::min(strip, inner - column));

@@ -11,8 +11,8 @@ namespace {
 constexpr Size band = 32;  // rows that are summed in registers
 
 // total += the sum over `rows` rows of x, each times its row of `factor` if there is one.
-template <class T>
-void add_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
+template <class T, class Length>
+void add_rows(const T* x, const T* factor, T* total, Size rows, Length columns) {
     for (Size first = 0; first < rows; first += band) {
         const Size end = std::min(first + band, rows) * columns;
         for_vectors<T>(columns, [&](Size column, auto n) INLINED {
@@ -41,8 +41,10 @@ void sum_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
             const auto sum = [&](Range own, const Totals<T>& part) {
                 const Size offset = own.begin * columns;
                 fill(part.data, columns);
-                add_rows(x + offset, factor ? factor + offset : nullptr, part.data, own.size(),
-                         columns);
+                with_length(columns, [&](auto length) {
+                    add_rows(x + offset, factor ? factor + offset : nullptr, part.data, own.size(),
+                             length);
+                });
             };
             sum_in_pieces<T>(sums.items(chunk), band * longest_sum / 4,
                              {sums[chunk], 1, columns, columns}, sum);

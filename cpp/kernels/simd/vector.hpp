@@ -165,9 +165,21 @@ INLINE void for_vectors(Size count, const Body& body) {
     if (i < count) body(i, count - i);
 }
 
-// The same for a run that may be long enough to keep Ctrl-C waiting.
+// The length of a row that could keep Ctrl-C waiting, or lose digits in a sum. It is a type of its
+// own, so that the loops over short rows need not test for that.
+struct Long {
+    Size count;
+    operator Size() const { return count; }
+};
+
+// Calls use(count), as a Long if it is one.
+template <class Use>
+INLINE void with_length(Size count, const Use& use) {
+    count > 2048 ? use(Long{count}) : use(count);
+}
+
 template <class T, class Body>
-INLINE void for_vectors_polling(Size count, const Body& body) {
+INLINE void for_vectors(Long count, const Body& body) {
     constexpr Size run = 1 << 16;
     for (Size first = 0; first < count; first += run) {
         if (first > 0) poll_interrupt(run);

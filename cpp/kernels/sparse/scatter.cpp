@@ -1,7 +1,7 @@
 // Rows that go to the places that indices name, in a dense array that is zero elsewhere.
-#include "kernels/simd/vector.hpp"
+#include "kernels/simd/sums.hpp"
 #include "runtime/operation.hpp"
-#include "runtime/polling.hpp"
+#include "runtime/pool.hpp"
 
 namespace grenade::GRENADE_ISA {
 namespace {
@@ -33,20 +33,26 @@ void scatter_rows(const T* x, const Size* indices, T* y, Size entries, Size rows
     if (rows == 0 || size == 0) return;
     // Each thread reads every index to find its own, which only long rows repay.
     const Size cycles = size < 16 * width<T> ? 0 : (1 + entries / rows) * 2 * size / width<T>;
-    parallel_for(rows, cycles, [=](Size begin, Size end) {
-        fill(y + begin * size, (end - begin) * size);
-        const auto add = [&](auto length) {
-            add_own_rows(x, indices, y, entries, length, {begin, end});
-        };
-        size <= 4 ? with_constant<4>(size, add) : add(size);
-    });
+    // Each piece of the entries costs a pass over y.
+    const auto sum = [=](Range part, const Totals<T>& totals) {
+        parallel_shares(rows, cycles, [=](Size begin, Size end) {
+            fill(totals.data + begin * size, (end - begin) * size);
+            const auto add = [&](auto length) {
+                add_own_rows(x + part.begin * size, indices + part.begin, totals.data, part.size(),
+                             length, {begin, end});
+            };
+            size <= 4 ? with_constant<4>(size, add) : add(size);
+        });
+    };
+    sum_in_pieces<T>({0, entries}, std::max(longest_sum, 32 * rows),
+                     {y, 1, rows * size, rows * size}, sum);
 }
 
 // The dense form of what sum_by_row writes.
 template <class T>
 void spread_rows(const Size* touched, const T* sums, T* y, Size rows, Size size) {
     const Size *listed = touched + 1, *last = listed + touched[0];
-    parallel_polling(rows, 1 + 2 * size / width<T>, [=](Size begin, Size end) {
+    parallel_for(rows, 1 + 2 * size / width<T>, [=](Size begin, Size end) {
         fill(y + begin * size, (end - begin) * size);
         for (const Size* row = std::lower_bound(listed, last, begin); row < last && *row < end;
              ++row) {

@@ -86,7 +86,7 @@ void look_up(const T* table, const Size* indices, T* y, Size entries, Size size,
             indices[i] < 0 ? fill(row, size) : copy(table + indices[i] * size, row, size);
             if (max_norm <= 0) continue;
             const double norm = std::sqrt(sum_over<T>(
-                size, [&](Size j, auto n) { return load(row + j, n) * load(row + j, n); }));
+                Long{size}, [&](Size j, auto n) { return load(row + j, n) * load(row + j, n); }));
             if (norm > max_norm)
                 add_scaled<T>(row, T(max_norm / (norm + 1e-7)), nullptr, row, size);
         }

@@ -88,10 +88,10 @@ void elementwise_loss(Name loss, const T* output, const T* target, const T* weig
     const bool takes_shares = loss == "binary_probabilities"_name;
     const bool is_binary = takes_shares || loss == "binary_logits"_name;
     with_penalty<T>(loss, T(setting), [&](auto penalty) {
-        const auto sum_pieces = [&](Size begin, Size end) {
+        const auto sum_pieces = [&]<class Length>(Size begin, Size end, Length) {
             double sum = 0;
             for (Size at = begin * piece; at < std::min(end * piece, count); at += piece) {
-                const Size size = std::min(piece, count - at);
+                const Length size{std::min(piece, count - at)};
                 const T weight = weights ? weights[at / run] : 1, scale = T(weight / divisor);
                 if (weight == 0) {
                     fill(gradient + at, size);
@@ -110,14 +110,18 @@ void elementwise_loss(Name loss, const T* output, const T* target, const T* weig
             }
             return sum;
         };
-        const double sum = parallel_sum(ceil_divide(count, piece), 20 + piece, sum_pieces);
-        finish(result, sum, total, divisor);
+        with_length(piece, [&](auto length) {
+            const double sum =
+                parallel_sum(ceil_divide(count, piece), 20 + piece,
+                             [&](Size begin, Size end) { return sum_pieces(begin, end, length); });
+            finish(result, sum, total, divisor);
+        });
     });
 }
 
 // One row's -Σ wanted[i] log p[i], and its gradient times `scale`. wanted(i, n) gives a vector.
-template <class T, class Wanted>
-T row_entropy(const T* x, T* gradient, Size classes, bool from_logits, T scale,
+template <class T, class Length, class Wanted>
+T row_entropy(const T* x, T* gradient, Length classes, bool from_logits, T scale,
               const Wanted& wanted) {
     using V = Vec<T>;
     const auto unless_unwanted = [](V want, V term) { return want == 0 ? V{} : term; };
@@ -157,7 +161,7 @@ void cross_entropy(const T* output, const Size* labels, const T* probabilities, 
         total += labels && class_weights ? weight * class_weights[labels[row]] : weight;
     });
     const T kept = T(1 - smoothing), spread = T(smoothing / double(classes));
-    const double sum = parallel_sum(rows, 100 + 16 * classes / width<T>, [&](Size begin, Size end) {
+    const auto sum_rows = [&](Size begin, Size end, auto classes) {
         double part = 0;
         for (Size row = begin, at = begin * classes; row < end; ++row, at += classes) {
             const T weight = weight_of(row);
@@ -176,8 +180,13 @@ void cross_entropy(const T* output, const Size* labels, const T* probabilities, 
                                                  T(weight / total), wanted);
         }
         return part;
+    };
+    with_length(classes, [&](auto length) {
+        const double sum =
+            parallel_sum(rows, 100 + 16 * classes / width<T>,
+                         [&](Size begin, Size end) { return sum_rows(begin, end, length); });
+        finish(result, sum, total, total);
     });
-    finish(result, sum, total, total);
 }
 
 }  // namespace
