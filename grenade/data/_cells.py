@@ -4,6 +4,7 @@ import csv
 import re
 
 SPACES = " "  # As a delimiter: any run of white space.
+DELIMITERS = "\t;|," + SPACES  # The comma comes late: it may be a decimal mark.
 EMPTY_ROW = ' \t\f\xa0\x1a,;|"'  # What an empty row may hold. DOS programs end a file with \x1a.
 
 _MAX_COLUMNS = 2**20
@@ -76,6 +77,13 @@ def spell_plainly(cell: str, decimal: str) -> str | None:
             return None
         cell = cell.replace(",", ".")
     return cell if _NUMBER.fullmatch(cell) else None
+
+
+def spellings(name: str) -> list[str]:
+    """A name, and how it comes out when stray bytes elsewhere decide the file's encoding."""
+    stored = (name.encode(codec, "replace") for codec in ("utf-8", "cp1252"))
+    read = (raw.decode(codec, "replace") for raw in stored for codec in ("cp1252", "latin_1"))
+    return [name.strip(), *(each.strip() for each in read if each.count("?") == name.count("?"))]
 
 
 def quote(text: str) -> str:

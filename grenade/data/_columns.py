@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import SupportsIndex
 
-from grenade.data._cells import is_text, quote
+from grenade.data._cells import is_text, quote, spellings
 from grenade.data._layout import Layout
 
 Key = SupportsIndex | str
@@ -56,7 +56,7 @@ def _positions(keys: Iterable[Key], layout: Layout) -> Iterator[int]:
             found = [operator.index(key) % width]
         elif names is None:
             raise ValueError(f"no header names the columns of line {line}, so none is {key!r}")
-        elif found := alike.get(key.strip().casefold(), []):
+        elif found := next(filter(None, (alike.get(s.casefold()) for s in spellings(key))), []):
             found = [position for position in found if names[position] == key.strip()] or found
         else:
             shown = ", ".join(map(quote, names[:_NAMES_SHOWN])) + ", …" * (width > _NAMES_SHOWN)

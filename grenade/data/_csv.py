@@ -12,12 +12,12 @@ from grenade.data._cells import EMPTY_ROW, is_comment, quote
 from grenade.data._columns import Columns, Key
 from grenade.data._files import MEBIBYTE, open_source
 from grenade.data._layout import Layout, find_layout
-from grenade.data._lines import read_lines
+from grenade.data._lines import join_quoted, read_lines
 from grenade.data._rows import Features, Labels, RowParser
 
 _GZIP_ALLOWANCE = 32 * MEBIBYTE
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
-_TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum)( *[^\w ]|\s+[0-9])", re.IGNORECASE)
+_TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum)( *[^\w ]|$|\s+[0-9])", re.IGNORECASE)
 
 
 class _Options(TypedDict, total=False):
@@ -88,14 +88,15 @@ def read_csv(
 
     with open_source(path, allowance=_GZIP_ALLOWANCE) as source:
         lines = read_lines(source, encoding, skip_lines or 0)
-        name = label.strip() if isinstance(label, str) else None
+        doubts = list(join_quoted(lines, delimiter))[:1]
+        name = label if isinstance(label, str) else None
         layout = find_layout(lines, delimiter, header, name, titles=skip_lines is None)
         if label is None and delimiter is None:
             _refuse_lone_decimal_commas(lines, layout, decimal)
         columns = Columns(layout, label, ignore, confirmed=bool(header))
         parser = RowParser(lines, layout, columns, None if missing is None else float(missing))
         features, labels = parser.read(decimal)
-    doubts = [*columns.doubts, *parser.doubts[:1], *_doubt_total(lines, columns, features, labels)]
+    doubts += columns.doubts + parser.doubts[:1] + _doubt_total(lines, columns, features, labels)
     for doubt in doubts + ([] if missing is None else _doubt_empty_rows(lines, layout)):
         warnings.warn(f"{os.fspath(path)}: {doubt}", stacklevel=2)
     return features, labels
@@ -128,8 +129,12 @@ def _doubt_total(lines: list[str], columns: Columns, x: Features, y: Labels | No
     last = next((number for number in filled if not is_comment(lines[number])), 0)
     parts = [x] if y is None or columns.text_label else [y.astype(float), x]
     with np.errstate(all="ignore"):
-        sums = all((abs(p[:-1].sum(0) - p[-1]) <= 1e-3 * abs(p[-1])).all() for p in parts)
+        sums = all(
+            (abs(p[:-1].sum(0, where=p[:-1] == p[:-1]) - p[-1]) <= 1e-3 * abs(p[-1])).all()
+            for p in parts
+        )
     enough = len(x) > (2 if columns.text else 3) and x[-1].any()  # In fewer, sums come by chance.
-    if (sums and enough) or (columns.text and _TOTAL.match(lines[last])):
+    named = columns.text and any(map(_TOTAL.match, re.split("[,;|\t]", lines[last])))
+    if (sums and enough) or named:
         return [f"line {last} looks like a total, but is read as a row; if it is one, delete it"]
     return []

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from grenade.data import _cells
 from grenade.data._cells import EMPTY_ROW, is_boolean, is_missing, is_number, is_text, quote
 
-_DELIMITERS = "\t;|," + _cells.SPACES  # The comma comes late: it may be a decimal mark.
 _EXCEL_HINT = re.compile(r'"?sep=([\t;|,])"?', re.IGNORECASE)
 _WORD = re.compile(r'[^\s,;|"]+')
-_YEAR = re.compile(r"(1[89]|20)[0-9]{2}")
+_YEAR = re.compile(r"(1[89]|20)[0-9]{2}(\.0)?")
+_NEAR_YEAR = re.compile(r"[12][0-9]{3}(\.[0-9]+)?")
+_WHOLE = re.compile(r"[0-9]{1,9}(\.0)?")
 _HEAD_LINES, _HEAD_CHARACTERS = 100, 2**20
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 20, 2000
 _MIN_COUNTING_HEADER = 10  # In narrower tables, 0,1,2… is a likely row.
@@ -87,7 +88,8 @@ def find_layout(
     if header is not False:
         if _lacks_name_for_row_names(records[0], records[1:], columns):
             records[0].cells.insert(0, "")
-        names = next((r for r in everything if name in r.cells and r.spans(columns)), None)
+        wanted = set() if name is None else set(_cells.spellings(name))
+        names = next((r for r in everything if wanted & {*r.cells} and r.spans(columns)), None)
         if names := names or _find_header(records if titles else records[:1], columns, header):
             for title in records:
                 if title.number < names.number and not (titles and title.is_prose()):
@@ -100,7 +102,7 @@ def find_layout(
             return Layout(delimiter, columns, cells, names.number, names.number + 1, rows)
 
     rows = [r for r in records if not (titles and _is_title(r, columns))] or records
-    if header is None and len(rows) > 1 and _could_be_names(rows[0], rows[1], columns):
+    if header is None and len(rows) > 1 and _could_be_names(rows[0], rows[1:], columns):
         raise ValueError(
             f"line {rows[0].number}, {quote(rows[0].line)}, could be column names or a row; "
             "pass header=True or header=False"
@@ -112,11 +114,11 @@ def find_layout(
 
 def _detect_delimiter(lines: list[str]) -> str:
     """The delimiter that leaves the largest share of numbers in the cells that it makes."""
-    scores = dict.fromkeys(_DELIMITERS, 0.0)
+    scores = dict.fromkeys(_cells.DELIMITERS, 0.0)
     for line in itertools.filterfalse(_cells.is_comment, lines):
         start = line[:_SAMPLE_CHARACTERS]
         start = start.rpartition('"')[0] if start != line and start.count('"') % 2 else start
-        for delimiter in _DELIMITERS:
+        for delimiter in scores:
             cells = _cells.split_cells(start, delimiter) or []
             if len(cells) > 1 and (numbers := sum(is_number(c) or is_boolean(c) for c in cells)):
                 scores[delimiter] += numbers / (len(cells) - sum(map(is_missing, cells)))
@@ -154,8 +156,10 @@ def _lacks_name_for_row_names(first: _Record, rows: list[_Record], columns: rang
 def _find_header(records: list[_Record], columns: range, header: bool | None) -> _Record | None:
     for record, below in itertools.pairwise([*records, _Record(0, "", [])]):
         if record.spans(columns):
-            pairs = zip(record.cells, below.cells, strict=False)
-            if not header and any(is_boolean(a) and is_boolean(b) for a, b in pairs):
+            pairs = list(zip(record.cells, below.cells, strict=False))
+            over = [a for a, b in pairs if is_number(b)]
+            gaps = any(over) and all(map(is_missing, over))  # A named row with no values.
+            if not header and (gaps or any(is_boolean(a) and is_boolean(b) for a, b in pairs)):
                 return None
             if not (header or record.is_words() or all(map(is_boolean, record.cells))):
                 if record.is_prose() and below.is_words():
@@ -176,13 +180,22 @@ def _is_title(record: _Record, columns: range) -> bool:
     return len(columns) > 1 == len(record.filled) and record.is_prose() and not record.is_row()
 
 
-def _could_be_names(first: _Record, second: _Record, columns: range) -> bool:
-    """Names can be numbers: years, or the 0, 1, 2… that a data frame's columns are called."""
-    above, below = (list(filter(is_number, record.cells)) for record in (first, second))
-    if len(above) < 2 or not first.spans(columns):
+def _could_be_names(first: _Record, rows: list[_Record], columns: range) -> bool:
+    """Names can be numbers: years, wavelengths, or the 0, 1, 2… of a data frame's columns."""
+    above, below = (list(filter(is_number, record.cells)) for record in (first, rows[0]))
+    words = [n for n, cell in enumerate(first.cells) if cell[:1].isalpha() and is_text(cell)]
+    if len(above) < (1 if words else 2) or not first.spans(columns):
         return False
-    if all(map(_YEAR.fullmatch, above)) and not any(map(_YEAR.fullmatch, below)):
-        return all(0 < abs(int(a) - int(b)) <= 10 for a, b in itertools.pairwise(above))
+    if any(all(is_number("".join(r.cells[p : p + 1])) for r in rows) for p in words):
+        return True
+    values = (cell for row in rows[:_SAMPLE_LINES] for cell in row.cells if is_number(cell))
+    numbers = [int(cell.removesuffix(".0")) for cell in above if _WHOLE.fullmatch(cell)]
+    steps = {b - a for a, b in itertools.pairwise(numbers)}
+    if all(map(_YEAR.fullmatch, above)) and (words or all(0 < abs(s) <= 10 for s in steps)):
+        return 2 * sum(near := [bool(_NEAR_YEAR.fullmatch(v)) for v in values]) <= len(near) > 0
+    even = words and len(above) == len(numbers) > 2 and len(steps) == 1 and steps != {0}
+    if even and 2 * sum(whole := [bool(_WHOLE.fullmatch(v)) for v in values]) < len(whole):
+        return True
     count = [str(number) for number in range(len(columns) + len(below))]
-    likely = len(columns) >= _MIN_COUNTING_HEADER or (first.cells[0], second.cells[0]) == ("", "0")
-    return likely and above == count[: len(above)] and below != count[len(columns) :]
+    likely = len(columns) >= _MIN_COUNTING_HEADER or (first.cells[0], rows[0].cells[0]) == ("", "0")
+    return likely and above == count[: max(len(above), 2)] and below != count[len(columns) :]

@@ -42,11 +42,8 @@ class RowParser:
             for row in filter(_TWO_MARKS.search, self._lines[self._layout.start :]):
                 cells = [] if _cells.is_comment(row) else _cells.split_cells(row, delimiter) or []
                 for place, cell in enumerate(cells[self._layout.columns.start :]):
-                    if (
-                        _TWO_MARKS.search(cell)
-                        and is_number(cell)
-                        and place not in self._columns.text
-                    ):
+                    numeric = place not in self._columns.text and is_number(cell)
+                    if numeric and _TWO_MARKS.search(cell):
                         mark = DecimalMark(decimal, delimiter)
                         mark.spell(cell, f"line {self._lines.index(row)}")
                         return self._read(mark)
@@ -93,11 +90,8 @@ class RowParser:
             return np.concatenate([upper, self._parse(start + half, lines[half:])])
         rows = []
         for number, line in enumerate(lines, start):
-            if (
-                self._only_looks_commented(number)
-                if _cells.is_comment(line)
-                else line.lstrip(EMPTY_ROW)
-            ):
+            comment = _cells.is_comment(line)
+            if self._only_looks_commented(number) if comment else line.lstrip(EMPTY_ROW):
                 rows.append(self._parse_line(number, line))
                 self._rows += 1
         return np.array(rows, np.float64).reshape(len(rows), len(self._layout.columns))
@@ -143,12 +137,12 @@ class RowParser:
         cells = _cells.split_cells(self._lines[number], self._layout.delimiter) or []
         width, text = len(self._layout.columns), self._columns.text
         values = [cell for column, cell in enumerate(cells) if cell and column not in text]
-        if 0 not in text or len(cells) < width or any(cells[width:]) or any(map(is_text, values)):
+        if 0 not in text or len(cells) < width or any(cells[width:]) or all(map(is_text, values)):
             return False
         kept = is_text(cells[0][1:]) and bool(self._layout.names or self._rows)
-        if values and not kept:
+        if not (kept := kept and not any(map(is_text, values))):
             self.doubts.append(f"line {number} is left out as a comment; if a row, quote the '#'")
-        return bool(values) and kept
+        return kept
 
     def _parse_line(self, number: int, line: str) -> list[float]:
         layout, columns, text = self._layout, self._layout.columns, self._columns.text

@@ -1,5 +1,7 @@
 """Tables as pandas, R, spreadsheets and people save them."""
 
+import contextlib
+import itertools
 import subprocess
 import sys
 
@@ -57,6 +59,18 @@ def test_a_row_index_is_no_feature(read, text, options):
         ("true,false\n5,6\n", {}, [[6]], [5]),
         ('n;a;y\n"x\n\n# y\n1;2;3\n""z""";1;2\nb;3;4\n', NAMED, [[1], [3]], [2, 4]),
         ('n,a,y\n5",1,2\n7",3,4\n', NAMED, [[1], [3]], [2, 4]),
+        ('n,a,y\n5 ",1,2\n7 ",3,4\n', NAMED, [[1], [3]], [2, 4]),
+        ('n,a,y\nsay "x,1,2\n5",3,4\n', NAMED, [[1], [3]], [2, 4]),
+        ('"Title\nn,a,y\nx,1,2\n5",3,4\n', NAMED, [[1], [3]], [2, 4]),
+        ('Survey, "spring\nn,a,y\n5",3,4\n', NAMED, [[3]], [4]),
+        ('"Title\n1,2\n3,4\n# 5"\n5,6\n', {}, [[2], [4], [6]], [1, 3, 5]),
+        ('"Title\n1,2,5"\n3,4,x\n', {"ignore": [2]}, [[2], [4]], [1, 3]),
+        ('"Survey\n2021"\ny,a\n1,2\n', {}, [[2]], [1]),
+        ('y,a,n\n1,2,"x, y, z\nw, v, u"\n3,4,b\n', {"ignore": [2]}, [[2], [4]], [1, 3]),
+        ("x,NA,NA\nb,1,2\n", {"label": 0, "missing": 0}, [[0, 0], [1, 2]], ["x", "b"]),
+        ("ann,1,2,3\nbob,9,4,6\n", NAMED, [[1, 2], [9, 4]], [3, 6]),
+        ("ann,2021\nbob,1750\n", {}, [[2021], [1750]], ["ann", "bob"]),
+        ("1,2\n".encode("utf-8-sig") + b"# \xe9\n", {}, [[2]], [1]),
         ('1,"1,200"\n2,"1,234.5"\n', {}, [[1200], [1234.5]], [1, 2]),
         ("1;1.200\n2;0,5\n3;1.234,5\n", {}, [[1200], [0.5], [1234.5]], [1, 2, 3]),
         ("имя,a\nкот,2\n".encode("cp1251"), {"encoding": "cp1251"}, [[2]], ["кот"]),
@@ -77,6 +91,14 @@ def test_rows_are_read_as_meant(read, text, options, features, labels):
     [
         ("country,2021,2022\nPeru,5,6\n", NAMED, "line 1.*header="),
         ("country,2020,2015\nPeru,5,6\n", {}, "line 1.*header="),
+        ("country,2021\nPeru,5\n", {"label": None, "ignore": [0]}, "line 1.*header="),
+        ("country,1950,2000\nPeru,1999,6\nChile,5,6\n", NAMED, "line 1.*header="),
+        ("country,2021.0,2022.0\nPeru,5,6\n", NAMED, "line 1.*header="),
+        ("sample,400,410,420\nA,0.5,0.6,0.1\n", NAMED, "line 1.*header="),
+        ("id,7,3\n1,50,60\n2,70,80\n", NAMED, "line 1.*header="),
+        ('n,a,y\n"x,1,2\nb,7,8\n5",3,4\n', NAMED, "line 2.*quote"),
+        ('n,a,y\n",1,2\n",3,4\n', NAMED, "line 2.*quote"),
+        ('y,a,n\n1,2,"x\n3,4,5"\n', {"ignore": [2]}, "line 2.*quote"),
         (",0,1\n0,5,6\n", {"label": -1, "missing": 0}, "line 1.*header="),
         ("```csv\ny,a\n1,2\n```\n", {}, "line 4 is a Markdown fence"),
         ("```\ny,a\n" + "cat,2\n" * 200 + "```\n", {}, "line 203 is a Markdown fence"),
@@ -103,6 +125,10 @@ def test_what_is_in_doubt_stops_the_reader(read, text, options, message):
         ("n,a,y\nx,1,0\nz,2,1\nGesamt,3,1\n\n", NAMED, "line 4.*total", [[1], [2], [3]]),
         ("y,a\ncat,1\nTotal:,9\n", {}, "line 3.*total", [[1], [9]]),
         ("id,a,y\n# 5,2,150\n6,3,90\n", NAMED, "line 2.*comment", [[3]]),
+        ("n,a,y\n# 12 Oak St,x,150\nb,3,90\n", NAMED, "line 2.*comment", [[3]]),
+        ('n,a,y\n"Part two\nb,7,8\n5",3,4\n', NAMED, "lines 2 to 4.*one row", [[3]]),
+        ("y,n,a\n1,x,2\n3,Total,7\n", {"ignore": [1]}, "line 3.*total", [[2], [7]]),
+        ("n,a,y\nx,1,0\nz,2,1\nw,4,1\nAll,7,2\n", NAMED, "line 5.*total", [[1], [2], [4], [7]]),
         (",y\n0.5,1\n", {"label": "y"}, r"no name.*ignore=\[0\]", [[0.5]]),
     ],
 )
@@ -110,6 +136,27 @@ def test_doubtful_lines_get_a_warning(read, text, options, message, features):
     with pytest.warns(UserWarning, match=f"table.csv: .*{message}") as caught:
         assert read(text, **options)[0].tolist() == features
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("name", ["größe", "città", "€", "é", "½", "°C"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("note", [b"x", b"\xe9", b"\x81", "é".encode()])
+def test_names_are_found_whatever_else_the_file_holds(read, name, encoding, note):
+    content = f"{name},a,n{name}\n1,2,".encode(encoding) + note
+    check(read(content, label=name, ignore=[f"n{name}"]), [[2]], [1])
+
+
+@pytest.mark.parametrize("title", ["", '"Title\n'])
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("column", range(3))
+@pytest.mark.parametrize("sign", ",;\t")
+def test_stray_quotes_never_lose_a_row_silently(read, title, header, column, sign):
+    for notes in itertools.product(["x", '"x', '5"', '"', '"x"'], repeat=3):
+        rows = [["a", "b"]] * header + [["1", "2"]] * 3
+        cells = zip(rows, ["n"] * header + list(notes), strict=True)
+        text = "".join(sign.join([*r[:column], n, *r[column:]]) + "\n" for r, n in cells)
+        with contextlib.suppress(ValueError, UserWarning):
+            assert len(read(title + text, label=None, ignore=[column])[0]) == 3, text
 
 
 @pytest.mark.parametrize("gap", ["NA", "", " ?", '"NA"'])
