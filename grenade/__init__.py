@@ -3,11 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from grenade import _runtime
-from grenade._descend import descend_matrix, descend_vector
-from grenade._errors import DivergenceError, RangeError, ShapeError
-from grenade._layer import Layer
-from grenade._losses import (
+from grenade._base import runtime
+from grenade._base.errors import DivergenceError, RangeError, ShapeError
+from grenade._base.runtime import runtime_info, set_threads
+from grenade._base.sparse import Sparse
+from grenade._base.tensors import Tensors
+from grenade._losses.built_in import (
     BinaryCrossEntropy,
     CrossEntropy,
     Huber,
@@ -15,9 +16,12 @@ from grenade._losses import (
     MeanAbsoluteError,
     MeanSquaredError,
 )
+from grenade._model.layer import Layer
+from grenade._model.spellings import descendMatrix, descendVector
 from grenade._network import Network
-from grenade._optimizer import Optimizer
-from grenade._optimizers import (
+from grenade._optim.descend import descend_matrix, descend_vector
+from grenade._optim.optimizer import Optimizer
+from grenade._optim.optimizers import (
     FTML,
     FTRL,
     SGD,
@@ -28,19 +32,15 @@ from grenade._optimizers import (
     SignSGD,
     Signum,
 )
+from grenade._optim.schedules import CosineDecay, ExponentialDecay, StepDecay
 from grenade._running.execution import Tape
-from grenade._runtime import runtime_info, set_threads
 from grenade._saving import load, save
-from grenade._schedules import CosineDecay, ExponentialDecay, StepDecay
-from grenade._sparse import Sparse
-from grenade._spellings import descendMatrix, descendVector
-from grenade._tensors import Tensors
 from grenade._tools.benchmark import BenchmarkResult, benchmark
 from grenade._tools.gradient_check import check_gradients
 from grenade._tools.profile import LayerProfile, Profile
-from grenade._trainer import Trainer
 from grenade._training.callbacks import Checkpoint, EarlyStopping
 from grenade._training.history import History
+from grenade._training.trainer import Trainer
 from grenade.layers import (
     AveragePooling,
     BatchNorm,
@@ -93,7 +93,7 @@ from grenade.recurrent import (
     RecurrentNetwork,
 )
 
-__version__ = _runtime.VERSION
+__version__ = runtime.VERSION
 
 __all__ = [
     "FTML",

@@ -6,22 +6,22 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
-from grenade._arrays import aligned_zeros, as_float_type, as_numbers
-from grenade._built_in import registered
-from grenade._checking import checked, require_sizes
-from grenade._errors import ShapeError
-from grenade._layer import Layer
-from grenade._optimizer import Optimizer
+from grenade._base.arrays import aligned_zeros, as_float_type, as_numbers
+from grenade._base.checking import checked, require_sizes
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape, ShapeLike, as_shape, has_time, restarted, show
+from grenade._base.tensors import Tensors
+from grenade._base.types import Floats
+from grenade._losses.native import DIFFERENCE, LossFunction
+from grenade._model.built_in import registered
+from grenade._model.layer import Layer
+from grenade._optim.optimizer import Optimizer
 from grenade._running import execution, inference
 from grenade._running.batch import Data, State, read_batch
 from grenade._running.execution import Tape
 from grenade._running.jacobian import jacobian
-from grenade._running.native_loss import DIFFERENCE, LossFunction
-from grenade._shapes import Shape, ShapeLike, as_shape, has_time, restarted, show
-from grenade._tensors import Tensors
 from grenade._tools.profile import Profile, profile
 from grenade._tools.summary import summarize
-from grenade._types import Floats
 from grenade.layers._printing import written_out
 from grenade.layers._series import Series
 

@@ -15,12 +15,12 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 
-from grenade._arrays import as_floats, as_numbers, float_type_for, plain
-from grenade._errors import ShapeError
+from grenade._base.arrays import as_floats, as_numbers, float_type_for, plain
+from grenade._base.errors import ShapeError
+from grenade._base.runtime import native
+from grenade._base.types import FLOAT32, FLOAT64, INT64, Floats, FloatType
+from grenade._base.window import Pair, sliders
 from grenade._plan.operations import NO_ACTIVATION, call
-from grenade._runtime import native
-from grenade._types import FLOAT32, FLOAT64, INT64, Floats, FloatType
-from grenade._window import Pair, sliders
 
 __all__ = [
     "col2im",

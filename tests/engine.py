@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import grenade as g
-from grenade import _runtime
+from grenade._base import runtime
 
 ISAS = g.runtime_info()["supported_isas"]
 DTYPES = ["float32", "float64"]
@@ -19,11 +19,11 @@ TOLERANCE = {"float32": 3e-5, "float64": 1e-12}
 
 @contextlib.contextmanager
 def using_isa(name):
-    before, _runtime.kernels = _runtime.kernels, _runtime.instruction_set(name)
+    before, runtime.kernels = runtime.kernels, runtime.instruction_set(name)
     try:
         yield
     finally:
-        _runtime.kernels = before
+        runtime.kernels = before
 
 
 def largest(*arrays):

@@ -11,7 +11,14 @@ import numpy as np
 from hypothesis import strategies
 
 import grenade as g
-from grenade._shapes import feature_axis, fixed_size, has_time, is_image, same_shape, with_features
+from grenade._base.shapes import (
+    feature_axis,
+    fixed_size,
+    has_time,
+    is_image,
+    same_shape,
+    with_features,
+)
 
 BATCH_SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 33]
 _MOST_ELEMENTS = 600

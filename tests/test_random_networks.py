@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 import grenade as g
-from grenade._built_in import BUILT_IN
+from grenade._model.built_in import BUILT_IN
 from tests import checks, oracle
 from tests.engine import DTYPES, ISAS, using_isa
 from tests.networks import cases, random_case

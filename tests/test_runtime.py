@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import grenade as g
-from grenade import _runtime
+from grenade._base import runtime
 from tests.checks import noise
 from tests.engine import ISAS, bits, is_sanitized, run_python
 
@@ -60,7 +60,7 @@ def test_cgroup_quotas(tmp_path, mounts, files, membership, cores):
         f"30 22 0:26 {top} {tmp_path}/{folder} rw,nosuid shared:9 - {system} cgroup {options}\n"
         for top, folder, system, options in mounts
     )
-    assert _runtime.cgroup_cores(mountinfo, membership) == cores
+    assert runtime.cgroup_cores(mountinfo, membership) == cores
 
 
 @pytest.mark.parametrize(
@@ -76,20 +76,20 @@ def test_cgroup_quotas(tmp_path, mounts, files, membership, cores):
 )
 def test_default_threads_with_six_cores(monkeypatch, own, omp, quota, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    monkeypatch.setattr(_runtime, "cgroup_cores", lambda *_: quota)
+    monkeypatch.setattr(runtime, "cgroup_cores", lambda *_: quota)
     monkeypatch.setenv("GRENADE_NUM_THREADS", own)
     monkeypatch.setenv("OMP_NUM_THREADS", omp)
-    assert _runtime.default_threads() == expected
+    assert runtime.default_threads() == expected
 
 
 def test_bad_settings(monkeypatch):
     monkeypatch.setenv("GRENADE_NUM_THREADS", "many")
     with pytest.warns(UserWarning, match="GRENADE_NUM_THREADS=many"):
-        assert _runtime.default_threads() >= 1
+        assert runtime.default_threads() >= 1
     with pytest.raises(ValueError, match="from 1"):
         g.set_threads(0)
     with pytest.raises(ValueError, match=ISAS[0]):
-        _runtime.instruction_set("mmx")
+        runtime.instruction_set("mmx")
 
 
 def test_the_environment_chooses_threads_and_instruction_set():

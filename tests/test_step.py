@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import grenade as g
-from grenade._runtime import native
+from grenade._base.runtime import native
 from tests.checks import noise
 from tests.engine import assert_close, bits, is_sanitized
 

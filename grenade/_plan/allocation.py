@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from grenade._base.sizes import Size
 from grenade._plan.instructions import Buffer, Instruction
-from grenade._plan.sizes import Size
 
 # These read each element before they write it, so an output may take the place of an input.
 _IN_PLACE = frozenset({"activate", "activate_backward", "add", "dropout"})

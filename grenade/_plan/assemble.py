@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from grenade import _runtime
+from grenade._base import runtime
+from grenade._base.sizes import RUN_TIME_SIZES, Derived, Extent
 from grenade._plan.allocation import Slot, scratch_slots
 from grenade._plan.instructions import Buffer, Instruction, Value
 from grenade._plan.listing import describe
-from grenade._plan.sizes import RUN_TIME_SIZES, Derived, Extent
 
 _ZERO, _SCRATCH, _FIRST_PORT = 0, 1, 2  # an operand's base
 
@@ -23,7 +23,7 @@ class Plan:
         self.instructions = instructions
         listing = _Assembler(instructions, tape or {}).listing
         self.ports = frozenset(name for name, *_ in listing["ports"])
-        self.native = _runtime.native.Plan(_runtime.kernels, listing)
+        self.native = runtime.native.Plan(runtime.kernels, listing)
         self.calls_back = not all(isinstance(step.operation, str) for step in instructions)
         self.run = self.native.run
 
@@ -140,7 +140,7 @@ class _Assembler:
 
 def _as_integer(kind: str, word: Any) -> Extent:
     if kind == "n":
-        return _runtime.native.name_code(word)
+        return runtime.native.name_code(word)
     if kind == "f":
         return int(struct.unpack("q", struct.pack("d", word))[0])
     return 0 if word is None else word

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from grenade._plan.sizes import Extent
+from grenade._base.sizes import Extent
 
 MOST_AXES = 16
 MOST_STEPS = 128

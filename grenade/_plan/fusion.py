@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
+from grenade._base.sizes import BATCH
 from grenade._plan.instructions import Instruction, Value
 from grenade._plan.operations import NO_ACTIVATION
-from grenade._plan.sizes import BATCH
 
 _RESULT_OF = {"matmul": "c", "convolve": "y", "convolve_transposed": "x"}
 _MERGED = ("update", "check_update", "check_gradient")

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from grenade._base.shapes import Shape, feature_axis
+from grenade._base.sizes import Extent, extent, volume
+from grenade._base.types import FloatType
 from grenade._plan.instructions import Buffer, Callback, Instruction, Value
 from grenade._plan.operations import complete
-from grenade._plan.sizes import Extent, extent, volume
-from grenade._shapes import Shape, feature_axis
-from grenade._types import FloatType
 
 
 class Graph:

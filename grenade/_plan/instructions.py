@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from grenade._base.shapes import Shape
+from grenade._base.sizes import Extent, extent, volume
 from grenade._plan.operations import complete, words
-from grenade._plan.sizes import Extent, extent, volume
-from grenade._shapes import Shape
 
 Ports: TypeAlias = dict[str, Any]
 """The arrays of one run by name, and whatever else its callbacks need."""

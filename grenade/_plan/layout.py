@@ -7,9 +7,9 @@ of image layers is converted only at its ends.
 
 from dataclasses import replace
 
+from grenade._base.sizes import BATCH, Extent, rounded_up
 from grenade._plan.instructions import Buffer, Instruction, Value
 from grenade._plan.operations import formals
-from grenade._plan.sizes import BATCH, Extent, rounded_up
 
 # Interleaved convolutions copy their padding, so it must be of a sensible size.
 _MOST_PADDING = 4096

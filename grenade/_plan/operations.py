@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from grenade import _runtime
+from grenade._base import runtime
 
 
 class Formal(NamedTuple):
@@ -22,7 +22,7 @@ def _table() -> dict[str, dict[str, Formal]]:
             name.rstrip("?"): Formal(kind, name.endswith("?"))
             for name, kind in zip(names.split(), kinds, strict=True)
         }
-        for operation, (names, kinds) in _runtime.native.operations().items()
+        for operation, (names, kinds) in runtime.native.operations().items()
     }
 
 
@@ -59,4 +59,4 @@ def words(operation: str, arguments: dict[str, Any]) -> list[tuple[str, Any]]:
 
 def call(operation: str, dtype: np.dtype[Any], *operands: object) -> None:
     """Runs a kernel at once on contiguous arrays, which the caller must have checked."""
-    _runtime.kernels.call(operation, dtype.itemsize == 8, *operands)
+    runtime.kernels.call(operation, dtype.itemsize == 8, *operands)

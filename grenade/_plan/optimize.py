@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from grenade import _runtime
+from grenade._base import runtime
+from grenade._base.types import FloatType
 from grenade._plan.fusion import fuse_activations, fuse_updates, merge_neighbours, reverse_updates
 from grenade._plan.instructions import Instruction
 from grenade._plan.layout import interleave
 from grenade._plan.pruning import prune
-from grenade._types import FloatType
 
 _LEAST_SHARE_OF_LANES = 0.55
 
@@ -22,7 +22,7 @@ class Regime(NamedTuple):
 
 
 def regime_for(batch: int, dtype: FloatType) -> Regime:
-    kernels = _runtime.kernels
+    kernels = runtime.kernels
     lanes = kernels.vector_bytes // dtype.itemsize
     many = batch > _LEAST_SHARE_OF_LANES * (batch + -batch % lanes)
     return Regime(kernels.name, lanes, batch == 1, many)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from grenade._base.runtime import native
 from grenade._plan.assemble import Plan
 from grenade._plan.instructions import Ports
-from grenade._runtime import native
 
 _MOST_SHORTCUTS = 64
 

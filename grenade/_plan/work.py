@@ -4,8 +4,8 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 
+from grenade._base.sizes import Extent
 from grenade._plan.instructions import Instruction
-from grenade._plan.sizes import Extent
 
 _RULES: dict[str, Callable[[int, int], int]] = {"+": operator.add, "/": operator.floordiv, "<": min}
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from grenade import _runtime
-from grenade._arrays import plain
-from grenade._errors import ShapeError
-from grenade._optimizer import Optimizer
+from grenade._base import runtime
+from grenade._base.arrays import plain
+from grenade._base.errors import ShapeError
+from grenade._base.tensors import Rows, Tensors
+from grenade._model.blueprint import Blueprint
+from grenade._optim.optimizer import Optimizer
 from grenade._plan import Ports
 from grenade._plan.shortcuts import shortcut_for
 from grenade._running import programs
-from grenade._running.blueprint import Blueprint
 from grenade._running.weights import STEPS, Weights
-from grenade._tensors import Rows, Tensors
 
 
 def update_ports(weights: Weights, optimizer: Optimizer) -> Ports:
@@ -59,7 +59,7 @@ def updated(weights: Weights, optimizer: Optimizer, gradients: Any) -> Weights:
     blueprint, rule = weights.blueprint, optimizer._rule
     ports = update_ports(weights, optimizer)
     is_plain = type(gradients) is Tensors and gradients._layout is blueprint.gradients
-    shortcut = blueprint.shortcuts.get((rule, _runtime.kernels))
+    shortcut = blueprint.shortcuts.get((rule, runtime.kernels))
     if shortcut and is_plain and (found := shortcut(gradients._flat, *ports.values())):
         parameters, counters, *new_slots = found
         state = dict(zip(weights.slots, new_slots, strict=True))
@@ -67,13 +67,13 @@ def updated(weights: Weights, optimizer: Optimizer, gradients: Any) -> Weights:
     inputs = "gradients", *ports
     add_gradient_ports(blueprint, gradients, ports)
     tracks = "statistics" in ports
-    key = rule, tracks, _runtime.kernels
+    key = rule, tracks, runtime.kernels
     plan = blueprint.cached(key, programs.update, rule, tracks, False)
     plan.run(ports, 0, 0, 0)
     if shortcut is None and not blueprint.statistics:
         outputs = ["new:" + name for name in ("parameters", "counters", *weights.slots)]
         shortcut = shortcut_for(plan, ports, (0, 0), inputs, outputs)
-        blueprint.shortcuts.keep((rule, _runtime.kernels), shortcut)
+        blueprint.shortcuts.keep((rule, runtime.kernels), shortcut)
     slots = weights.slots.copy()
     for name in slots if blueprint.parameters.size else ():
         slots[name] = ports["new:" + name]

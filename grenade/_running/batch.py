@@ -8,15 +8,15 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from grenade import _runtime
-from grenade._arrays import as_integers, as_numbers, plain
-from grenade._errors import ShapeError
+from grenade._base import runtime
+from grenade._base.arrays import as_integers, as_numbers, plain
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import fixed_size, resolve, show
+from grenade._base.sparse import SciPySparse, Sparse, as_sparse
+from grenade._base.tensors import Tensors
+from grenade._base.types import FLOAT64, Floats, FloatType, Integers
+from grenade._model.blueprint import Blueprint
 from grenade._plan import Ports, Regime, regime_for
-from grenade._running.blueprint import Blueprint
-from grenade._shapes import fixed_size, resolve, show
-from grenade._sparse import SciPySparse, Sparse, as_sparse
-from grenade._tensors import Tensors
-from grenade._types import FLOAT64, Floats, FloatType, Integers
 
 Data: TypeAlias = ArrayLike | Sparse | SciPySparse
 """Anything that NumPy converts to real numbers, or sparse samples."""
@@ -120,7 +120,7 @@ def read_batch(
         ports["lengths"] = read_lengths(blueprint, lengths, None if single else size, steps)
     if state is not None:
         ports["state"] = read_state(blueprint, state, None if single else size)
-    form = _form(size, dtype, kind, lengths is not None, state is not None, _runtime.kernels)
+    form = _form(size, dtype, kind, lengths is not None, state is not None, runtime.kernels)
     return Batch(ports, form, size, steps, entries, single)
 
 

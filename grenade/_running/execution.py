@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _runtime
-from grenade._arrays import as_numbers, plain
-from grenade._errors import ShapeError
+from grenade._base import runtime
+from grenade._base.arrays import as_numbers, plain
+from grenade._base.errors import ShapeError
+from grenade._base.tensors import Layout, Rows, Tensors
+from grenade._base.types import Floats
+from grenade._losses.criterion import Objective, read_targets
+from grenade._losses.native import LossFunction
+from grenade._model.blueprint import Blueprint
 from grenade._plan import Plan, Ports
 from grenade._plan.shortcuts import Shortcut, never, shortcut_for
 from grenade._running import programs
 from grenade._running.batch import Batch, Data, read_batch
-from grenade._running.blueprint import Blueprint
-from grenade._running.native_loss import LossFunction
-from grenade._running.objective import Objective, read_targets
 from grenade._running.weights import SEED, Weights, as_seed
-from grenade._tensors import Layout, Rows, Tensors
-from grenade._types import Floats
 
 _NO_ARRAYS = Layout(())
 _WEIGHTS = ("parameters", "buffers", "counters")
@@ -74,7 +74,7 @@ def run_forwards(weights: Weights, x: Data, training: bool) -> tuple[Tape, Float
     """`forwards` with no options, by a shortcut if x is just like an earlier input."""
     blueprint, key = weights.blueprint, None
     if type(x) is np.ndarray:
-        key = x.shape, training, _runtime.kernels
+        key = x.shape, training, runtime.kernels
         if route := blueprint.shortcuts.get(key):
             if found := route.forward(x, weights.parameters, weights.buffers, weights.counters):
                 return Tape(weights, route, found[1]), found[0]

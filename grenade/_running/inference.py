@@ -3,7 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _runtime
+from grenade._base import runtime
+from grenade._base.shapes import resolve
+from grenade._base.tensors import Tensors
+from grenade._base.types import Floats
+from grenade._model.blueprint import Blueprint
 from grenade._plan import Plan
 from grenade._plan.shortcuts import never, shortcut_for
 from grenade._running import programs
@@ -16,12 +20,8 @@ from grenade._running.batch import (
     read_lengths,
     read_state,
 )
-from grenade._running.blueprint import Blueprint
 from grenade._running.execution import input_port, run
 from grenade._running.weights import Weights
-from grenade._shapes import resolve
-from grenade._tensors import Tensors
-from grenade._types import Floats
 
 # As many samples are taken at a time as keep the widest layer within this many elements.
 _CHUNK_ELEMENTS = 2**20
@@ -52,7 +52,7 @@ def chunk_size(blueprint: Blueprint, steps: int) -> int:
 def predict(weights: Weights, x: Data, lengths: ArrayLike | None, state: State | None) -> Floats:
     blueprint, key = weights.blueprint, None
     if lengths is None and state is None and type(x) is np.ndarray:
-        key = x.shape, _runtime.kernels
+        key = x.shape, runtime.kernels
         if found := blueprint.shortcuts.get(key, never)(x, weights.parameters, weights.buffers):
             y: Floats = found[0]
             return y

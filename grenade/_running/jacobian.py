@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from grenade._base.shapes import resolve
+from grenade._base.types import Floats
 from grenade._running import execution, inference
 from grenade._running.batch import as_samples, read_batch, read_lengths
 from grenade._running.weights import Weights
-from grenade._shapes import resolve
-from grenade._types import Floats
 
 
 def jacobian(weights: Weights, x: ArrayLike, lengths: ArrayLike | None) -> Floats:

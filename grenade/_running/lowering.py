@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from grenade._base.sizes import lesser
+from grenade._base.tensors import Layout
+from grenade._base.types import FLOAT64, INT64
+from grenade._model.blueprint import Blueprint, Node
 from grenade._plan import BATCH, ENTRIES, Extent, Graph, Value
-from grenade._plan.sizes import lesser
-from grenade._running.blueprint import Blueprint, Node
-from grenade._tensors import Layout
-from grenade._types import FLOAT64, INT64
 
 Backward: TypeAlias = Callable[[Value], Value]
 """Takes the output's gradient, emits the backward pass, and returns the input's gradient."""

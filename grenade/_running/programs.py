@@ -3,18 +3,18 @@
 from dataclasses import replace
 from functools import cached_property
 
+from grenade._base.shapes import Shape
+from grenade._base.sizes import volume
+from grenade._base.types import FLOAT64, INT64
+from grenade._losses.criterion import Objective
+from grenade._model.blueprint import Blueprint
 from grenade._plan import BATCH, ENTRIES, Plan, Value, optimize
 from grenade._plan.allocation import tape_slots
 from grenade._plan.fusion import merge_neighbours
 from grenade._plan.pruning import prune
-from grenade._plan.sizes import volume
 from grenade._running.batch import Form
-from grenade._running.blueprint import Blueprint
 from grenade._running.lowering import Bags, Lowered, Lowering
-from grenade._running.objective import Objective
 from grenade._running.updating import Rule, emit_checks, emit_update
-from grenade._shapes import Shape
-from grenade._types import FLOAT64, INT64
 
 
 def _samples(graph: Lowering, port: str, shape: Shape) -> Value:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from grenade._base.types import FLOAT64, INT64, Floats
+from grenade._model.blueprint import Blueprint
 from grenade._plan import Value
-from grenade._running.blueprint import Blueprint
 from grenade._running.lowering import Lowering, array_in
-from grenade._types import FLOAT64, INT64, Floats
 
 MOST_SLOTS = 3
 SETTINGS = 12

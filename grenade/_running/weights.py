@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from grenade._arrays import aligned_copy, aligned_zeros, as_numbers
-from grenade._errors import ShapeError
-from grenade._running.blueprint import Blueprint, Node
-from grenade._runtime import native
-from grenade._types import Floats, Integers
+from grenade._base.arrays import aligned_copy, aligned_zeros, as_numbers
+from grenade._base.errors import ShapeError
+from grenade._base.runtime import native
+from grenade._base.types import Floats, Integers
+from grenade._model.blueprint import Blueprint, Node
 
 STEPS, UPDATES, SEED, FIRST_SAMPLE = range(4)  # as in the engine's Counters
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from grenade._built_in import BUILT_IN
-from grenade._layer import Layer
+from grenade._base.shapes import as_shape
+from grenade._model.built_in import BUILT_IN
+from grenade._model.layer import Layer
 from grenade._network import Network
 from grenade._saving.container import Arrays
 from grenade._saving.user_layers import UserLayerReader, UserLayerWriter
 from grenade._saving.values import construct, decode, encode, field
-from grenade._shapes import as_shape
 from grenade.layers import CustomLayer
 
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from grenade._base.warnings import warn
 from grenade._saving.atomic import replacing
-from grenade._warnings import warn
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 FilePath: TypeAlias = str | os.PathLike[str]

@@ -4,20 +4,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from grenade._checking import checked
-from grenade._layer import Layer
+from grenade._base.checking import checked
+from grenade._base.runtime import native
+from grenade._base.shapes import Shape, fixed_size
+from grenade._base.tensors import Layout
+from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
+from grenade._model.blueprint import Blueprint
+from grenade._model.layer import Layer
 from grenade._network import Network
-from grenade._running.blueprint import Blueprint
 from grenade._running.updating import MOST_SLOTS
 from grenade._running.weights import SEED, STEPS, UPDATES, Weights
-from grenade._runtime import native
 from grenade._saving import architecture, container
 from grenade._saving.container import Arrays, Contents, FilePath
 from grenade._saving.user_layers import UserLayerReader, UserLayers, UserLayerWriter
 from grenade._saving.values import construct, count, field
-from grenade._shapes import Shape, fixed_size
-from grenade._tensors import Layout
-from grenade._types import FLOAT32, FLOAT64, Floats, FloatType
 from grenade.layers import CustomLayer
 
 _COUNTERS = {"steps": STEPS, "updates": UPDATES, "seed": SEED}

@@ -3,15 +3,17 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from grenade import _losses, _optimizers, _schedules
+from grenade._base.tensors import Tensors
+from grenade._losses import built_in as _losses
+from grenade._losses.native import LossFunction
 from grenade._network import Network
-from grenade._optimizer import Optimizer
-from grenade._running.native_loss import LossFunction
+from grenade._optim import optimizers as _optimizers
+from grenade._optim import schedules as _schedules
+from grenade._optim.optimizer import Optimizer
 from grenade._saving import container, networks
 from grenade._saving.container import Arrays, FilePath
 from grenade._saving.user_layers import UserLayers
 from grenade._saving.values import NotPlainError, construct, count, decode, encode, field
-from grenade._tensors import Tensors
 
 _BUILT_IN: dict[str, type] = {
     name: kind

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from grenade._base.shapes import Time
 from grenade._saving.container import Arrays, can_hold
-from grenade._shapes import Time
 
 _Field = TypeVar("_Field")
 _Made = TypeVar("_Made")

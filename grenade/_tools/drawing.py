@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from grenade._running.blueprint import Blueprint, Node
-from grenade._shapes import show
+from grenade._base.shapes import show
+from grenade._model.blueprint import Blueprint, Node
 from grenade._tools import figures
 from grenade._tools.figures import Figure
 from grenade._tools.summary import parameter_count

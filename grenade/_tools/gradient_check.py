@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade._arrays import as_numbers
-from grenade._checking import checked
-from grenade._layer import Layer
-from grenade._shapes import ShapeLike
+from grenade._base.arrays import as_numbers
+from grenade._base.checking import checked
+from grenade._base.shapes import ShapeLike
+from grenade._base.types import FLOAT64, Floats
+from grenade._model.layer import Layer
 from grenade._tools.random_input import random_input
-from grenade._types import FLOAT64, Floats
 
 _SAMPLES, _SPARE_STEPS = 3, 3
 _MOST_ELEMENTS = 256  # of one array, tried one by one

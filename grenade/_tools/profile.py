@@ -7,13 +7,13 @@ from time import perf_counter
 
 import numpy as np
 
-from grenade._errors import ShapeError
+from grenade._base.errors import ShapeError
+from grenade._model.blueprint import Blueprint
 from grenade._plan import Plan
 from grenade._plan.operations import NO_ACTIVATION
 from grenade._plan.work import flops
 from grenade._running import execution
 from grenade._running.batch import Batch, Data, as_samples, read_batch
-from grenade._running.blueprint import Blueprint
 from grenade._running.weights import Weights
 from grenade._tools.random_input import random_input
 from grenade._tools.summary import tabulate

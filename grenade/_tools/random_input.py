@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._running.blueprint import Blueprint
-from grenade._shapes import resolve
+from grenade._base.shapes import resolve
+from grenade._model.blueprint import Blueprint
 from grenade.layers import Embedding
 
 

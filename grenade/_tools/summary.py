@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from grenade._running.blueprint import Blueprint, Node
-from grenade._shapes import show
+from grenade._base.shapes import show
+from grenade._model.blueprint import Blueprint, Node
 from grenade.layers._block import brief
 
 

@@ -5,17 +5,17 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from grenade._checking import checked, require_between, require_sizes
-from grenade._keywords import meant_by
+from grenade._base.checking import checked, require_between, require_sizes
+from grenade._base.keywords import meant_by
+from grenade._base.warnings import warn
 from grenade._network import Network
 from grenade._saving.atomic import destination
-from grenade._trainer import Trainer
 from grenade._training.direction import Mode, mode_for
 from grenade._training.history import History
 from grenade._training.hooks import Hooks
 from grenade._training.progress import abbreviated
 from grenade._training.settings import GuardedSettings
-from grenade._warnings import warn
+from grenade._training.trainer import Trainer
 
 
 class EarlyStopping(Hooks, GuardedSettings):

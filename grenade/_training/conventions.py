@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._arrays import as_numbers, column_names
+from grenade._base.arrays import as_numbers, column_names
+from grenade._base.warnings import warn
 from grenade._training.examples import Examples
 from grenade._training.padding import Arguments, without_mask
-from grenade._warnings import warn
 
 Columns: TypeAlias = dict[str, list[str]]
 """The names of the columns of "x" and of "y", where those were frames."""

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, TypeAlias
 
-from grenade._warnings import warn
+from grenade._base.warnings import warn
 
 Mode: TypeAlias = Literal["min", "max"]
 

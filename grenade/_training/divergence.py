@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from grenade._arrays import as_numbers, describe_place
-from grenade._errors import DivergenceError
+from grenade._base.arrays import as_numbers, describe_place
+from grenade._base.errors import DivergenceError
+from grenade._base.sparse import Sparse
+from grenade._base.types import Integers
 from grenade._running.batch import as_samples
-from grenade._sparse import Sparse
 from grenade._training.padding import Arguments, counted, without_mask
 from grenade._training.stepper import Stepper
-from grenade._types import Integers
 
 _CAUSE = ". The likely cause: "
 

@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from grenade._arrays import as_integers, as_numbers
-from grenade._errors import ShapeError
-from grenade._losses import CrossEntropy
+from grenade._base.arrays import as_integers, as_numbers
+from grenade._base.errors import ShapeError
+from grenade._base.runtime import native
+from grenade._base.sparse import Sparse
+from grenade._base.tensors import Tensors
+from grenade._base.types import FLOAT64, INT64, Integers
+from grenade._losses.built_in import CrossEntropy
+from grenade._losses.criterion import check_weights
+from grenade._losses.native import NativeLoss
+from grenade._model.blueprint import Blueprint
 from grenade._plan import operations
 from grenade._running.batch import Data, State, as_samples, read_lengths, read_state
-from grenade._running.blueprint import Blueprint
-from grenade._running.native_loss import NativeLoss
-from grenade._running.objective import check_weights
-from grenade._runtime import native
-from grenade._sparse import Sparse
-from grenade._tensors import Tensors
 from grenade._training.padding import Arguments, unmasked
 from grenade._training.stepper import Stepper
-from grenade._types import FLOAT64, INT64, Integers
 
 # Small batches are gathered several at a time, up to what stays in a core's cache.
 _GATHERED_BYTES = 2**17

@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from grenade._distributed.team import Team
-from grenade._errors import DivergenceError
-from grenade._tensors import Tensors
+from grenade._base.errors import DivergenceError
+from grenade._base.tensors import Tensors
+from grenade._base.types import Integers
 from grenade._training.conventions import Conventions
+from grenade._training.distributed.team import Team
 from grenade._training.divergence import blame_data
 from grenade._training.examples import Examples
 from grenade._training.history import History
@@ -19,7 +20,6 @@ from grenade._training.progress import Progress, is_watched
 from grenade._training.scoring import Mean, Tally
 from grenade._training.sources import Source, Stream
 from grenade._training.stepper import Stepper
-from grenade._types import Integers
 
 
 class Trainee(Protocol):

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._arrays import as_numbers, has_masked_values
+from grenade._base.arrays import as_numbers, has_masked_values
 from grenade._training.stepper import Stepper
 
 Arguments: TypeAlias = dict[str, Any]

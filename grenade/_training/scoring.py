@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._arrays import are_indices
-from grenade._errors import ShapeError
-from grenade._losses import BinaryCrossEntropy, CrossEntropy
+from grenade._base.arrays import are_indices
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape, feature_axis
+from grenade._base.types import Floats
+from grenade._losses.built_in import BinaryCrossEntropy, CrossEntropy
 from grenade._running import execution, inference
-from grenade._shapes import Shape, feature_axis
 from grenade._training.examples import Examples
 from grenade._training.padding import Arguments
 from grenade._training.stepper import Stepper
-from grenade._types import Floats
 
 
 class Mean:

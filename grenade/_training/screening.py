@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._arrays import are_indices
-from grenade._losses import BinaryCrossEntropy, CrossEntropy
+from grenade._base.arrays import are_indices
+from grenade._base.sparse import Sparse
+from grenade._base.warnings import warn
+from grenade._losses.built_in import BinaryCrossEntropy, CrossEntropy
+from grenade._losses.native import NativeLoss
 from grenade._running import execution, inference
-from grenade._running.native_loss import NativeLoss
-from grenade._sparse import Sparse
 from grenade._training.divergence import find_not_finite
 from grenade._training.examples import Examples
 from grenade._training.padding import Arguments
 from grenade._training.stepper import Stepper
-from grenade._warnings import warn
 from grenade.layers import Embedding
 
 _OPTIONS: Arguments = dict.fromkeys(("sample_weight", "lengths", "state"))

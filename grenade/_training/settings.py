@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
-from grenade._keywords import meant_by
-from grenade._warnings import warn
+from grenade._base.keywords import meant_by
+from grenade._base.warnings import warn
 
 
 class GuardedSettings:

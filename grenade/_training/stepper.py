@@ -3,17 +3,17 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade._optimizer import Optimizer
+from grenade._base.runtime import native
+from grenade._base.tensors import Tensors
+from grenade._losses.criterion import Objective
+from grenade._losses.native import LossFunction
+from grenade._optim.optimizer import Optimizer
 from grenade._plan import Plan
 from grenade._plan.shortcuts import Shortcut, never
 from grenade._running import applying, execution, programs
 from grenade._running.batch import Batch, Data, State, read_batch
-from grenade._running.native_loss import LossFunction
-from grenade._running.objective import Objective
 from grenade._running.updating import new_bounds
 from grenade._running.weights import SEED, STEPS, Weights
-from grenade._runtime import native
-from grenade._tensors import Tensors
 
 
 class Stepper:

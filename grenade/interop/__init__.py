@@ -7,10 +7,10 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING, TypeVar
 
-from grenade._checking import checked
-from grenade._layer import Layer
+from grenade._base.checking import checked
+from grenade._base.shapes import ShapeLike, as_shape
+from grenade._model.layer import Layer
 from grenade._network import Network
-from grenade._shapes import ShapeLike, as_shape
 from grenade.interop import _haskell
 
 if TYPE_CHECKING:

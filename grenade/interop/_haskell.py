@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from grenade._layer import Layer
-from grenade._running.blueprint import Node
+from grenade._base.types import Floats
+from grenade._model.blueprint import Node
+from grenade._model.layer import Layer
 from grenade._saving.atomic import replacing
-from grenade._types import Floats
 from grenade.layers import Convolution, Deconvolution, FullyConnected
 from grenade.recurrent import PeepholeLSTM
 

@@ -2,12 +2,12 @@ import math
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
-from grenade._built_in import built_in
-from grenade._checking import require_between, require_positive
-from grenade._layer import Layer
+from grenade._base.checking import require_between, require_positive
+from grenade._base.shapes import Shape
+from grenade._model.built_in import built_in
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape
 
 
 class _Activation(Layer):

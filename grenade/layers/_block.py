@@ -2,10 +2,10 @@
 
 from typing import Any, ClassVar
 
-from grenade._built_in import Sealed
-from grenade._errors import ShapeError
-from grenade._layer import Layer
-from grenade._shapes import Shape, as_shape, show
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape, as_shape, show
+from grenade._model.built_in import Sealed
+from grenade._model.layer import Layer
 from grenade.layers._printing import written_out
 
 MOST_NESTING = 64

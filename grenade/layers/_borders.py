@@ -1,11 +1,11 @@
 from typing import ClassVar
 
-from grenade._built_in import built_in
-from grenade._checking import require_sizes
-from grenade._layer import Layer
+from grenade._base.checking import require_sizes
+from grenade._base.shapes import Shape
+from grenade._model.built_in import built_in
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape
 from grenade.layers._rules import as_image
 
 

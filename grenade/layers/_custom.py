@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from grenade._arrays import as_numbers, frozen, plain
-from grenade._declarations import Declaration
-from grenade._errors import ShapeError
-from grenade._layer import Layer
+from grenade._base.arrays import as_numbers, frozen, plain
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape, as_shape, fixed_size, has_time
+from grenade._base.types import Floats, Integers
+from grenade._model.declarations import Declaration
+from grenade._model.layer import Layer
 from grenade._plan import Callback, Ports, Value
 from grenade._running.lowering import Lowered, Lowering
 from grenade._running.weights import FIRST_SAMPLE, SEED, STEPS
-from grenade._shapes import Shape, as_shape, fixed_size, has_time
-from grenade._types import Floats, Integers
 
 
 @dataclass(frozen=True)

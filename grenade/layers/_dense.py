@@ -2,15 +2,15 @@ from dataclasses import KW_ONLY
 
 from jaxtyping import Float
 
-from grenade._built_in import Bias, bias_setting, built_in
-from grenade._checking import require_sizes
-from grenade._declarations import Declaration
-from grenade._initializers import Initializer, weight_and_bias
-from grenade._layer import Layer
+from grenade._base.checking import require_sizes
+from grenade._base.shapes import Shape
+from grenade._base.types import Floats
+from grenade._model.built_in import Bias, bias_setting, built_in
+from grenade._model.declarations import Declaration
+from grenade._model.initializers import Initializer, weight_and_bias
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape
-from grenade._types import Floats
 from grenade.layers._rules import require_features
 
 

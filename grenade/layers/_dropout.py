@@ -1,10 +1,10 @@
-from grenade._built_in import built_in
-from grenade._checking import require_between
-from grenade._layer import Layer
+from grenade._base.checking import require_between
+from grenade._base.shapes import Shape
+from grenade._base.sizes import Size
+from grenade._model.built_in import built_in
+from grenade._model.layer import Layer
 from grenade._plan import BATCH, Value
-from grenade._plan.sizes import Size
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape
 
 
 @built_in

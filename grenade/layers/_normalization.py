@@ -2,16 +2,16 @@ from dataclasses import KW_ONLY
 
 from jaxtyping import Float
 
-from grenade._built_in import Bias, Shadowed, bias_setting, built_in
-from grenade._checking import require_between, require_positive, require_sizes
-from grenade._declarations import Declaration, ones, zeros
-from grenade._layer import Layer
+from grenade._base.checking import require_between, require_positive, require_sizes
+from grenade._base.shapes import Shape, feature_axis
+from grenade._base.sizes import volume
+from grenade._base.tensors import Tensors
+from grenade._base.types import Floats
+from grenade._model.built_in import Bias, Shadowed, bias_setting, built_in
+from grenade._model.declarations import Declaration, ones, zeros
+from grenade._model.layer import Layer
 from grenade._plan import Value
-from grenade._plan.sizes import volume
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape, feature_axis
-from grenade._tensors import Tensors
-from grenade._types import Floats
 from grenade.layers._rules import require_features
 
 

@@ -5,12 +5,12 @@ import itertools
 from dataclasses import replace
 from typing import Any
 
-from grenade._built_in import registered
-from grenade._checking import checked
-from grenade._layer import Layer
+from grenade._base.checking import checked
+from grenade._base.shapes import Shape, feature_axis, same_shape, show, with_features
+from grenade._model.built_in import registered
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape, feature_axis, same_shape, show, with_features
 from grenade.layers._block import Block, Wrapper
 from grenade.layers._convolution import Convolution
 

@@ -2,12 +2,12 @@ from dataclasses import KW_ONLY
 
 import numpy as np
 
-from grenade._built_in import built_in
-from grenade._layer import Layer
+from grenade._base.shapes import Shape
+from grenade._base.window import Pair, Slider, pair, require_window, sliders
+from grenade._model.built_in import built_in
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape
-from grenade._window import Pair, Slider, pair, require_window, sliders
 from grenade.layers._rules import as_image, dropped_by, slide_over, window
 
 # The engine records where a maximum was as a 32-bit offset within its window.

@@ -1,8 +1,8 @@
 """A block as its constructor call, laid out as a formatter would."""
 
-from grenade._layer import Layer
-from grenade._running.blueprint import Node
-from grenade._shapes import as_shape, show
+from grenade._base.shapes import as_shape, show
+from grenade._model.blueprint import Node
+from grenade._model.layer import Layer
 
 _LONGEST_LINE = 60
 _INDENT = " " * 4

@@ -1,12 +1,20 @@
 from dataclasses import replace
 from typing import Any
 
-from grenade._built_in import Sealed, built_in, registered
-from grenade._checking import checked
-from grenade._layer import Layer
+from grenade._base.checking import checked
+from grenade._base.shapes import (
+    Shape,
+    as_shape,
+    feature_axis,
+    fixed_size,
+    has_time,
+    show,
+    with_features,
+)
+from grenade._model.built_in import Sealed, built_in, registered
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape, as_shape, feature_axis, fixed_size, has_time, show, with_features
 
 
 class _View(Layer):

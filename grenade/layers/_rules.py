@@ -1,10 +1,10 @@
 """Shape rules that several layers share."""
 
-from grenade._built_in import respelled
-from grenade._layer import Layer
+from grenade._base.shapes import Axis, Shape, fixed_size, has_time, show
+from grenade._base.window import Slider
+from grenade._model.built_in import respelled
+from grenade._model.layer import Layer
 from grenade._plan import Extent, extent
-from grenade._shapes import Axis, Shape, fixed_size, has_time, show
-from grenade._window import Slider
 
 
 def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import overload
 
-from grenade._built_in import registered
-from grenade._layer import Layer
+from grenade._base.shapes import Shape
+from grenade._model.built_in import registered
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape
 from grenade.layers._block import Block, Wrapper
 
 

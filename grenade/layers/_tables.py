@@ -5,17 +5,17 @@ from dataclasses import KW_ONLY, replace
 import numpy as np
 from jaxtyping import Float
 
-from grenade import _initializers
-from grenade._built_in import Bias, bias_setting, built_in
-from grenade._checking import require_positive, require_sizes
-from grenade._declarations import Declaration
-from grenade._errors import ShapeError
-from grenade._initializers import Initializer
-from grenade._layer import Layer
+from grenade._base.checking import require_positive, require_sizes
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape
+from grenade._base.types import FLOAT32, INT64, Floats
+from grenade._model import initializers
+from grenade._model.built_in import Bias, bias_setting, built_in
+from grenade._model.declarations import Declaration
+from grenade._model.initializers import Initializer
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape
-from grenade._types import FLOAT32, INT64, Floats
 from grenade.layers._rules import require_features
 
 
@@ -59,7 +59,7 @@ class Embedding(Layer):
         return True
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
-        declared = _initializers.weight(
+        declared = initializers.weight(
             self.init,
             (self.count, self.size),
             lambda size, rng: rng.standard_normal(size, np.float32),
@@ -156,10 +156,10 @@ class SparseLinear(Layer):
             table *= 2 * bound
             return table.T
 
-        weight = _initializers.weight(self.init, (self.outputs, self.inputs), draw)
+        weight = initializers.weight(self.init, (self.outputs, self.inputs), draw)
         declared = {"weight": replace(weight, table="lazy", transposed=True)}
         if vars(self)["bias"]:
-            declared["bias"] = Declaration((self.outputs,), _initializers.uniform(bound * 1e-6))
+            declared["bias"] = Declaration((self.outputs,), initializers.uniform(bound * 1e-6))
         return declared
 
     def _lower(self, graph: Lowering, x: Value) -> Lowered:

@@ -6,11 +6,11 @@ import functools
 import inspect
 from typing import Any, NoReturn
 
-from grenade._built_in import BUILT_IN
-from grenade._errors import ShapeError
-from grenade._layer import Layer
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape
+from grenade._model.built_in import BUILT_IN
+from grenade._model.layer import Layer
 from grenade._network import Network
-from grenade._shapes import Shape
 from grenade.layers._block import Block
 
 KINDS = {f"{kind.__module__}.{kind.__qualname__}": kind for kind in BUILT_IN.values()}

@@ -11,8 +11,8 @@ from typing import Any
 
 from mypy import nodes, types
 
-from grenade._errors import ShapeError
-from grenade._layer import Layer
+from grenade._base.errors import ShapeError
+from grenade._model.layer import Layer
 from grenade.layers._block import MOST_LAYERS, Block
 from grenade.mypy_plugin._bindings import Assignment, Bindings
 from grenade.mypy_plugin._describing import KINDS, UNKNOWN, describe

@@ -6,16 +6,16 @@ from typing import ClassVar, Literal
 import numpy as np
 from jaxtyping import Float
 
-from grenade import _initializers
-from grenade._built_in import built_in
-from grenade._checking import require_sizes
-from grenade._declarations import Declaration
-from grenade._initializers import Initializer
-from grenade._layer import Layer
+from grenade._base.checking import require_sizes
+from grenade._base.shapes import Shape
+from grenade._base.types import Floats
+from grenade._model import initializers
+from grenade._model.built_in import built_in
+from grenade._model.declarations import Declaration
+from grenade._model.initializers import Initializer
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape
-from grenade._types import Floats
 from grenade.layers._rules import require_features, require_sequence
 
 
@@ -61,15 +61,15 @@ class _Cell(Layer):
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         units, rows = self.outputs, self._gates * self.outputs
-        default = _initializers.uniform(units**-0.5)
+        default = initializers.uniform(units**-0.5)
         declared = {
-            "weight_ih": _initializers.weight(self.init, (rows, self.inputs), default),
-            "weight_hh": _initializers.weight(
+            "weight_ih": initializers.weight(self.init, (rows, self.inputs), default),
+            "weight_hh": initializers.weight(
                 self.init, (self._recurrent_gates * units, units), default
             ),
         }
         for name in self._biases if self.bias else ():
-            declared[name] = _initializers.bias(self.init, rows, units)
+            declared[name] = initializers.bias(self.init, rows, units)
         return declared | {name: Declaration((units,), role="state") for name in self._states}
 
     def _lower(self, graph: Lowering, x: Value) -> Lowered:

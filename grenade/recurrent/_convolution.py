@@ -3,15 +3,15 @@ from typing import Literal
 
 from jaxtyping import Float
 
-from grenade._built_in import Bias, bias_setting, built_in
-from grenade._declarations import Declaration
-from grenade._initializers import Initializer, weight_and_bias
-from grenade._layer import Layer
+from grenade._base.shapes import Shape, slide
+from grenade._base.types import INT64, Floats
+from grenade._base.window import Slider, require_window
+from grenade._model.built_in import Bias, bias_setting, built_in
+from grenade._model.declarations import Declaration
+from grenade._model.initializers import Initializer, weight_and_bias
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape, slide
-from grenade._types import INT64, Floats
-from grenade._window import Slider, require_window
 from grenade.layers._convolution import lower_convolution, require_groups
 from grenade.layers._rules import require_features, require_sequence
 

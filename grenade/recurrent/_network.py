@@ -4,16 +4,16 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from grenade._arrays import as_numbers
-from grenade._built_in import registered
-from grenade._errors import ShapeError
-from grenade._layer import Layer
+from grenade._base.arrays import as_numbers
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape, ShapeLike, as_shape, same_shape, show
+from grenade._base.tensors import Tensors
+from grenade._model.built_in import registered
+from grenade._model.layer import Layer
 from grenade._network import Network
-from grenade._optimizer import Optimizer
+from grenade._optim.optimizer import Optimizer
 from grenade._running import execution
 from grenade._running.batch import State, read_state
-from grenade._shapes import Shape, ShapeLike, as_shape, same_shape, show
-from grenade._tensors import Tensors
 
 
 @registered

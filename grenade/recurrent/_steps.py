@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from grenade._built_in import built_in, registered
-from grenade._checking import checked
-from grenade._errors import ShapeError
-from grenade._layer import Layer
+from grenade._base.checking import checked
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape, same_shape, show
+from grenade._model.built_in import built_in, registered
+from grenade._model.layer import Layer
 from grenade._plan import Value
 from grenade._running.lowering import Lowered, Lowering
-from grenade._shapes import Shape, same_shape, show
 from grenade.layers._block import Block, Wrapper
 from grenade.layers._parallel import join
 from grenade.layers._rules import require_sequence

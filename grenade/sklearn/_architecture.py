@@ -9,10 +9,10 @@ from scipy.sparse import issparse
 from sklearn.utils import check_scalar
 
 from grenade import layers
-from grenade._arrays import as_float_type
-from grenade._layer import Layer
-from grenade._shapes import fixed_size
-from grenade._types import FLOAT32, FLOAT64, FloatType
+from grenade._base.arrays import as_float_type
+from grenade._base.shapes import fixed_size
+from grenade._base.types import FLOAT32, FLOAT64, FloatType
+from grenade._model.layer import Layer
 
 Activation: TypeAlias = Literal["identity", "logistic", "tanh", "relu"] | Layer
 Layers: TypeAlias = Layer | Sequence[Layer] | Callable[[int], Sequence[Layer]]

@@ -11,11 +11,11 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel, unique_labels
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from grenade._losses import BinaryCrossEntropy, CrossEntropy
-from grenade._optimizer import Optimizer
+from grenade._base.types import Array, Floats
+from grenade._losses.built_in import BinaryCrossEntropy, CrossEntropy
+from grenade._losses.native import LossFunction
+from grenade._optim.optimizer import Optimizer
 from grenade._running.batch import Data
-from grenade._running.native_loss import LossFunction
-from grenade._types import Array, Floats
 from grenade.layers import Logit, Softmax
 from grenade.sklearn._architecture import Activation, Layers
 from grenade.sklearn._estimator import Estimator, RandomState, Task, refuse_masked, weighted

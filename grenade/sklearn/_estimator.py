@@ -11,15 +11,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from grenade._layer import Layer
+from grenade._base.types import Floats
+from grenade._base.warnings import warn
+from grenade._losses.native import LossFunction
+from grenade._model.layer import Layer
 from grenade._network import Network
-from grenade._optimizer import Optimizer
-from grenade._optimizers import Adam
+from grenade._optim.optimizer import Optimizer
+from grenade._optim.optimizers import Adam
 from grenade._running.batch import Data
-from grenade._running.native_loss import LossFunction
-from grenade._trainer import Trainer
-from grenade._types import Floats
-from grenade._warnings import warn
+from grenade._training.trainer import Trainer
 from grenade.sklearn._architecture import (
     Activation,
     Layers,

@@ -9,8 +9,8 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import validate_data
 
 from grenade import Huber, MeanAbsoluteError, MeanSquaredError
+from grenade._base.types import Floats
 from grenade._running.batch import Data
-from grenade._types import Floats
 from grenade.sklearn._estimator import Estimator, Task, refuse_masked, weighted
 from grenade.sklearn._losses import AnyLoss, chosen_loss, poisson
 

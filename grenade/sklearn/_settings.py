@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-from grenade._warnings import warn
+from grenade._base.warnings import warn
 from grenade.sklearn._architecture import activation_layer, layer_sizes
 
 _RANGES = (

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sklearn.model_selection import train_test_split
 
 from grenade._network import Network
-from grenade._trainer import Trainer
 from grenade._training.history import History
+from grenade._training.trainer import Trainer
 
 
 def split(

@@ -4,7 +4,7 @@ from collections.abc import Sequence, Sized
 
 from jaxtyping import Float
 
-from grenade._types import Floats
+from grenade._base.types import Floats
 from grenade.updates._operator import Operator
 from grenade.updates._sgd import MP_SGD, MP_SGD_MOM, SGD, SGD_MOM
 

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Float, Float16, Float32
 from numpy.typing import NDArray
 
-from grenade import _runtime
-from grenade._arrays import as_numbers, plain
-from grenade._errors import ShapeError
-from grenade._types import FLOAT32, FLOAT64, Array, Floats
+from grenade._base import runtime
+from grenade._base.arrays import as_numbers, plain
+from grenade._base.errors import ShapeError
+from grenade._base.types import FLOAT32, FLOAT64, Array, Floats
 
 Tensor: TypeAlias = Float[Floats, "*shape"]
 Halves: TypeAlias = Float16[Array[np.float16], "*shape"]
@@ -45,7 +45,7 @@ class Operator(NamedTuple):
     ) -> None:
         """Takes one group after another. Each has seven settings: lr, four own, wd and clip."""
         self._require_finite(settings, rescale_grad)
-        kernels, form = _runtime.kernels, (self.rule, len(self.states), self.mixed)
+        kernels, form = runtime.kernels, (self.rule, len(self.states), self.mixed)
         if kernels.update(*form, arrays, settings, rescale_grad, step) is None:
             return
         used, copied = self._plain(arrays)

@@ -196,7 +196,7 @@ class CountingWorld:
 
 
 def scenario_large_exchanges_go_in_pieces():
-    with mock.patch("grenade._distributed.ranks._PIECE_BYTES", 56):
+    with mock.patch("grenade._training.distributed.ranks._PIECE_BYTES", 56):
         shared, alone = pair(("time",), [g.Embedding(30, 3), g.GRU(3, 3)])
         world = shared._team._world = CountingWorld()
         shared.network = shared.network

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
+from grenade._base.sizes import BATCH
 from grenade._plan.chains import MOST_OPERANDS, MOST_STEPS, Step, Strided, chain_code
 from grenade._plan.operations import call
-from grenade._plan.sizes import BATCH
 from tests.engine import DTYPES, ISAS, bits, using_isa
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import grenade as g
-from grenade._built_in import BUILT_IN
+from grenade._model.built_in import BUILT_IN
 from tests.saving.samples import (
     LABELS,
     TOKENS,

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import grenade as g
-from grenade._built_in import BUILT_IN
+from grenade._model.built_in import BUILT_IN
 from tests.saving.samples import Scale, contents_of, rewrite, trained_on_every_layer
 
 FUZZING = settings(

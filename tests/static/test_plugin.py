@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import grenade as g
-from grenade._built_in import BUILT_IN
+from grenade._model.built_in import BUILT_IN
 from tests.static.random_programs import random_program, with_unknowns
 
 PACKAGE = Path(g.__file__).parent
@@ -144,7 +144,7 @@ def test_a_program_with_no_file(project):
 
 NEW_LAYER = """
 __all__ += ["Repeat"]
-from grenade._built_in import built_in
+from grenade._model.built_in import built_in
 @built_in
 class Repeat(Layer):
     times: int

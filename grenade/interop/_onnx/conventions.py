@@ -7,7 +7,7 @@ import onnx
 from onnx import helper
 
 import grenade as g
-from grenade._types import FLOAT32, Floats, FloatType
+from grenade._base.types import FLOAT32, Floats, FloatType
 
 PLAIN_ACTIVATIONS: dict[str, type[g.Layer]] = {
     "Relu": g.Relu,

@@ -9,10 +9,10 @@ import onnx
 from onnx import helper
 
 import grenade as g
-from grenade._running.blueprint import Node
+from grenade._base.shapes import Shape, feature_axis, show
+from grenade._base.window import Slider, pair
+from grenade._model.blueprint import Node
 from grenade._saving.atomic import replacing
-from grenade._shapes import Shape, feature_axis, show
-from grenade._window import Slider, pair
 from grenade.interop._layers import index_readers
 from grenade.interop._onnx import export_recurrent as recurrent
 from grenade.interop._onnx.conventions import PLAIN_ACTIVATIONS, exact_softplus_threshold

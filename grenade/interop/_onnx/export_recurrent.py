@@ -7,7 +7,7 @@ import numpy as np
 from onnx import numpy_helper
 
 import grenade as g
-from grenade._running.blueprint import Node
+from grenade._model.blueprint import Node
 from grenade.interop._onnx.conventions import RECURRENCES, peephole_step, reordered
 from grenade.interop._onnx.writer import Writer
 

@@ -8,9 +8,9 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
-from grenade._layer import Layer
-from grenade._running.blueprint import Node
-from grenade._types import Floats
+from grenade._base.types import Floats
+from grenade._model.blueprint import Node
+from grenade._model.layer import Layer
 
 
 class Writer:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-from grenade._warnings import warn
+from grenade._base.warnings import warn
 from grenade.interop._torch import modules
 
 OWN_CODE = "its {} method could compute anything; export it to ONNX and use from_onnx"

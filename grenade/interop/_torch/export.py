@@ -4,9 +4,9 @@ import torch
 from torch import nn
 
 import grenade as g
-from grenade._running.blueprint import Node
-from grenade._shapes import Shape, feature_axis, has_time
-from grenade._window import pair
+from grenade._base.shapes import Shape, feature_axis, has_time
+from grenade._base.window import pair
+from grenade._model.blueprint import Node
 from grenade.interop._layers import index_readers
 from grenade.interop._torch import modules
 from grenade.layers._pooling import _Pool

@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 import grenade as g
-from grenade._shapes import Shape, as_shape, feature_axis
-from grenade._types import FLOAT32, FLOAT64, Floats, FloatType
-from grenade._warnings import warn
+from grenade._base.shapes import Shape, as_shape, feature_axis
+from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
+from grenade._base.warnings import warn
 from grenade.interop._layers import both_ways, holding, in_series, reshaping
 from grenade.interop._torch import modules
 from grenade.interop._torch.exactness import (

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from torch import nn
 
 import grenade as g
-from grenade._shapes import Shape, feature_axis, fixed_size, has_time, is_image, show
+from grenade._base.shapes import Shape, feature_axis, fixed_size, has_time, is_image, show
 from grenade.interop._layers import in_series, reshaping
 from grenade.interop._torch import modules
 from grenade.interop._torch.exactness import OWN_CODE, UnsupportedError

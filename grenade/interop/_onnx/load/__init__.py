@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from grenade._base.shapes import MOST_AXES, Shape, as_shape, show
+from grenade._base.types import FLOAT32, FLOAT64, FloatType
 from grenade._network import Network
-from grenade._shapes import MOST_AXES, Shape, as_shape, show
-from grenade._types import FLOAT32, FLOAT64, FloatType
 from grenade.interop._onnx.load import (
     constants,
     formulas,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import grenade as g
-from grenade._shapes import Shape, as_shape
+from grenade._base.shapes import Shape, as_shape
 from grenade.interop._layers import both_ways, in_series, reshaping
 
 MOST_BRANCHES = 1000

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import grenade as g
-from grenade._shapes import Shape, feature_axis, is_image, with_features
+from grenade._base.shapes import Shape, feature_axis, is_image, with_features
 from grenade.interop._onnx.load import shapes
 from grenade.interop._onnx.load.assembly import MOST_BRANCHES, Reversal, Vertex
 from grenade.interop._onnx.load.constants import as_constant

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 import grenade as g
-from grenade._shapes import feature_axis
-from grenade._types import Floats
+from grenade._base.shapes import feature_axis
+from grenade._base.types import Floats
 from grenade.interop._onnx.conventions import PLAIN_ACTIVATIONS, exact_softplus_threshold
 from grenade.interop._onnx.load.assembly import MOST_BRANCHES, Vertex
 from grenade.interop._onnx.load.sizes import fixed, product

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 import grenade as g
-from grenade._shapes import Shape
+from grenade._base.shapes import Shape
 from grenade.interop._layers import both_ways
 from grenade.interop._onnx.conventions import RECURRENCES, peephole_step, reordered
 from grenade.interop._onnx.load.step import Operator, Step, Value, Zeros

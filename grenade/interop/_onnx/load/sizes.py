@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from grenade._checking import LARGEST_SIZE
-from grenade._shapes import Axis, show
+from grenade._base.checking import LARGEST_SIZE
+from grenade._base.shapes import Axis, show
 
 MOST_RANK = 16
 

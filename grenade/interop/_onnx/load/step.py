@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from grenade._layer import Layer
-from grenade._shapes import Shape
-from grenade._types import Floats, FloatType
+from grenade._base.shapes import Shape
+from grenade._base.types import Floats, FloatType
+from grenade._model.layer import Layer
 from grenade.interop._layers import holding
 from grenade.interop._onnx.load.file import ModelFile
 from grenade.interop._onnx.load.sizes import MOST_RANK, Size, fixed

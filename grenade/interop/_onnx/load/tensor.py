@@ -11,7 +11,7 @@ from typing import Self
 from numpy.lib.array_utils import normalize_axis_index
 
 import grenade as g
-from grenade._shapes import Shape, has_time
+from grenade._base.shapes import Shape, has_time
 from grenade.interop._onnx.load.assembly import Vertex
 from grenade.interop._onnx.load.sizes import (
     MOST_RANK,

@@ -6,8 +6,8 @@ from typing import Any, Literal
 from numpy.lib.array_utils import normalize_axis_tuple
 
 import grenade as g
-from grenade._shapes import Shape
-from grenade._window import Slider
+from grenade._base.shapes import Shape
+from grenade._base.window import Slider
 from grenade.interop._onnx.load.sizes import Free, fixed, size_of
 from grenade.interop._onnx.load.step import Operator, Step
 from grenade.interop._onnx.load.tensor import Tensor

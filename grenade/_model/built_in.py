@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Generic, TypeAlias, TypeVar, dataclass_transform
 
-from grenade._checking import checked
-from grenade._layer import Layer
-from grenade._types import Floats
+from grenade._base.checking import checked
+from grenade._base.types import Floats
+from grenade._model.layer import Layer
 
 BUILT_IN: dict[str, type[Layer]] = {}
 """Every built-in layer, by the name that saved files and the type checker know it under."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from grenade._descend import descend_matrix, descend_vector
+from grenade._optim.descend import descend_matrix, descend_vector
 
 descendVector = descend_vector
 descendMatrix = descend_matrix

@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, NDArray
 
-from grenade import _runtime
-from grenade._arrays import as_integers, as_numbers, plain
-from grenade._checking import require_between, require_positive, value_class
-from grenade._errors import ShapeError
+from grenade._base import runtime
+from grenade._base.arrays import as_integers, as_numbers, plain
+from grenade._base.checking import require_between, require_positive, value_class
+from grenade._base.errors import ShapeError
+from grenade._base.sizes import volume
+from grenade._base.types import FLOAT32, FLOAT64, INT64, Floats, FloatType
+from grenade._losses.criterion import Objective, read_targets
+from grenade._losses.native import NativeLoss, Targets, lower_elementwise
 from grenade._plan import BATCH, Graph, Plan, Ports, Value
 from grenade._plan.shortcuts import Shortcuts, never, shortcut_for
-from grenade._plan.sizes import volume
-from grenade._running.native_loss import NativeLoss, Targets, lower_elementwise
-from grenade._running.objective import Objective, read_targets
-from grenade._types import FLOAT32, FLOAT64, INT64, Floats, FloatType
 
 _shortcuts = Shortcuts()
 
@@ -36,7 +36,7 @@ class Loss(NativeLoss):
         """
         key = None
         if weight is None and type(output) is np.ndarray and type(target) is np.ndarray:
-            key = self, output.shape, target.shape, output.dtype, _runtime.kernels
+            key = self, output.shape, target.shape, output.dtype, runtime.kernels
             if found := _shortcuts.get(key, never)(output, target):
                 return found[1].item(0), found[0]
         outputs = as_numbers(output, "the output")
@@ -47,7 +47,7 @@ class Loss(NativeLoss):
         if not outputs.size:
             return 0.0, gradient
         sample = (outputs.size,) if single else outputs.shape[1:]
-        plan = _plan_for(objective, sample, dtype, _runtime.kernels)
+        plan = _plan_for(objective, sample, dtype, runtime.kernels)
         batch = 1 if single else len(outputs)
         plan.run(ports, batch, 0, 0)
         if key and key not in _shortcuts:

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from numpy.typing import ArrayLike, NDArray
 
-from grenade._arrays import plain
-from grenade._errors import ShapeError
+from grenade._base.arrays import plain
+from grenade._base.errors import ShapeError
+from grenade._base.sizes import volume
+from grenade._base.types import FloatType
 from grenade._plan import Graph, Ports, Value
-from grenade._plan.sizes import volume
-from grenade._types import FloatType
 
 LossFunction: TypeAlias = Callable[..., tuple[float, ArrayLike]]
 """`loss(output, target, weight=None) -> (value, gradient)`."""

@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from grenade._arrays import as_floats
-from grenade._errors import ShapeError
-from grenade._optimizers import LearningParameters
+from grenade._base.arrays import as_floats
+from grenade._base.errors import ShapeError
+from grenade._base.types import Floats
+from grenade._optim.optimizers import LearningParameters
 from grenade._plan.operations import call
-from grenade._types import Floats
 
 
 def descend_vector(

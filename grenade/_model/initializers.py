@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from grenade._declarations import Declaration, Draw, zeros
+from grenade._model.declarations import Declaration, Draw, zeros
 
 Initializer: TypeAlias = (
     Literal["glorot", "he", "orthogonal", "grenade"] | Callable[..., object] | None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypedDict
 
-from grenade._checking import checked
+from grenade._base.checking import checked
 
 try:
     import grenade._native as native

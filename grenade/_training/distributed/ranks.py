@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._distributed.team import Team
-from grenade._types import Floats
+from grenade._base.types import Floats
+from grenade._training.distributed.team import Team
 
 try:
     from mpi4py import MPI

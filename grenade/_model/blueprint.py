@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from grenade._declarations import Declaration
-from grenade._errors import ShapeError
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape, as_shape, fixed_size, has_time, pace, restarted
+from grenade._base.tensors import Entry, Layout
+from grenade._base.types import FloatType
+from grenade._model.declarations import Declaration
 from grenade._plan.shortcuts import Shortcuts
-from grenade._shapes import Shape, as_shape, fixed_size, has_time, pace, restarted
-from grenade._tensors import Entry, Layout
-from grenade._types import FloatType
 
 if TYPE_CHECKING:
-    from grenade._layer import Layer
+    from grenade._model.layer import Layer
 
 _Cached = TypeVar("_Cached")
 _MOST_CACHED = 128

@@ -8,19 +8,21 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from grenade._checking import checked, require_positive, require_sizes
-from grenade._distributed import Communicator, stepper_for, team_for
-from grenade._errors import DivergenceError
+from grenade._base.checking import checked, require_positive, require_sizes
+from grenade._base.errors import DivergenceError
+from grenade._base.runtime import native
+from grenade._base.tensors import Tensors
+from grenade._base.types import Floats
+from grenade._base.warnings import warn
+from grenade._losses.native import LossFunction
 from grenade._network import Network
-from grenade._optimizer import Optimizer
+from grenade._optim.optimizer import Optimizer
 from grenade._running import inference
 from grenade._running.batch import Data, State
-from grenade._running.native_loss import LossFunction
 from grenade._running.weights import SEED, as_seed
-from grenade._runtime import native
 from grenade._saving import Snapshot, UserLayers, load_trainer, save_trainer
-from grenade._tensors import Tensors
 from grenade._training.conventions import Conventions
+from grenade._training.distributed import Communicator, stepper_for, team_for
 from grenade._training.divergence import blame_data
 from grenade._training.examples import Examples
 from grenade._training.fitting import run_epochs
@@ -30,8 +32,6 @@ from grenade._training.padding import unmasked
 from grenade._training.scoring import Tally
 from grenade._training.settings import GuardedSettings
 from grenade._training.sources import training_source, validation_source
-from grenade._types import Floats
-from grenade._warnings import warn
 
 if TYPE_CHECKING:
     Callback: TypeAlias = Callable[["Trainer", History], object]

@@ -5,8 +5,8 @@ import operator
 from collections.abc import Sequence
 from typing import Self, TypeAlias
 
-from grenade._checking import LARGEST_SIZE
-from grenade._errors import ShapeError
+from grenade._base.checking import LARGEST_SIZE
+from grenade._base.errors import ShapeError
 
 Axis: TypeAlias = int | str
 Shape: TypeAlias = tuple[Axis, ...]

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from grenade._arrays import as_numbers, plain
-from grenade._errors import ShapeError
+from grenade._base.arrays import as_numbers, plain
+from grenade._base.errors import ShapeError
+from grenade._base.sizes import volume
+from grenade._base.types import FLOAT64, FloatType
+from grenade._losses.native import LossFunction, NativeLoss, Targets
+from grenade._model.blueprint import Blueprint, Node
 from grenade._plan import Callback, Graph, Ports, Value
-from grenade._plan.sizes import volume
-from grenade._running.blueprint import Blueprint, Node
-from grenade._running.native_loss import LossFunction, NativeLoss, Targets
-from grenade._types import FLOAT64, FloatType
 
 
 class Objective(NamedTuple):

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, TypeAlias
 
-from grenade._distributed.team import Team
-from grenade._optimizer import Optimizer
-from grenade._running.native_loss import LossFunction
+from grenade._losses.native import LossFunction
+from grenade._optim.optimizer import Optimizer
 from grenade._running.weights import Weights
+from grenade._training.distributed.team import Team
 from grenade._training.stepper import Stepper
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ __all__ = ["Communicator", "Team", "stepper_for", "team_for"]
 def team_for(communicator: Communicator | None) -> Team:
     if communicator is None:
         return Team()
-    from grenade._distributed.ranks import Ranks
+    from grenade._training.distributed.ranks import Ranks
 
     ranks = Ranks(communicator)
     return ranks if ranks.size > 1 else Team()
@@ -37,8 +37,8 @@ def stepper_for(
 ) -> Stepper:
     if team.size == 1:
         return Stepper(weights, optimizer, loss, clip_norm, seed)
-    from grenade._distributed.ranks import Ranks
-    from grenade._distributed.stepper import ShardStepper
+    from grenade._training.distributed.ranks import Ranks
+    from grenade._training.distributed.stepper import ShardStepper
 
     assert isinstance(team, Ranks)
     return ShardStepper(team, weights, optimizer, loss, clip_norm, seed)

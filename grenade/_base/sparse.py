@@ -6,9 +6,9 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from grenade._arrays import as_integers, as_numbers
-from grenade._errors import RangeError, ShapeError
-from grenade._types import Integers
+from grenade._base.arrays import as_integers, as_numbers
+from grenade._base.errors import RangeError, ShapeError
+from grenade._base.types import Integers
 
 
 @runtime_checkable

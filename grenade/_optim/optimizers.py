@@ -4,8 +4,8 @@ import math
 from dataclasses import KW_ONLY
 from typing import ClassVar
 
-from grenade._checking import require_between, require_positive, value_class
-from grenade._optimizer import Optimizer
+from grenade._base.checking import require_between, require_positive, value_class
+from grenade._optim.optimizer import Optimizer
 
 _JUST_UNDER_ONE = math.nextafter(1, 0)
 

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from grenade._arrays import as_numbers, copy_into, frozen
-from grenade._errors import ShapeError
-from grenade._types import Floats, FloatType, Integers
+from grenade._base.arrays import as_numbers, copy_into, frozen
+from grenade._base.errors import ShapeError
+from grenade._base.types import Floats, FloatType, Integers
 
 
 class Entry(NamedTuple):

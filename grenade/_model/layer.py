@@ -7,22 +7,22 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike, DTypeLike
 
-from grenade._arrays import as_float_type
-from grenade._checking import checked
-from grenade._declarations import Declaration
-from grenade._errors import ShapeError
-from grenade._optimizer import Optimizer
+from grenade._base.arrays import as_float_type
+from grenade._base.checking import checked
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape, ShapeLike, as_shape, restarted
+from grenade._base.tensors import Tensors
+from grenade._base.types import FLOAT32, Floats, FloatType
+from grenade._model.blueprint import Blueprint, Node, grow
+from grenade._model.declarations import Declaration
+from grenade._model.spellings import Spellings
+from grenade._optim.optimizer import Optimizer
 from grenade._plan import Value
 from grenade._running import applying, execution
 from grenade._running.batch import Data, State, read_batch
-from grenade._running.blueprint import Blueprint, Node, grow
 from grenade._running.execution import Tape
 from grenade._running.lowering import Lowered, Lowering
 from grenade._running.weights import SEED, STEPS, Weights, as_seed, initial_weights
-from grenade._shapes import Shape, ShapeLike, as_shape, restarted
-from grenade._spellings import Spellings
-from grenade._tensors import Tensors
-from grenade._types import FLOAT32, Floats, FloatType
 
 
 class Layer(Spellings):

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple, TypeAlias
 
-from grenade._checking import require_sizes
-from grenade._shapes import Axis, slide
+from grenade._base.checking import require_sizes
+from grenade._base.shapes import Axis, slide
 
 Pair: TypeAlias = int | tuple[int, int]
 

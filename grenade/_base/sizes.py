@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from grenade._shapes import Axis, Shape, pace
+from grenade._base.shapes import Axis, Shape, pace
 
 
 class Derived(NamedTuple):

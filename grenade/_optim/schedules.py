@@ -3,7 +3,7 @@
 import math
 from dataclasses import KW_ONLY
 
-from grenade._checking import require_between, require_sizes, value_class
+from grenade._base.checking import require_between, require_sizes, value_class
 
 
 @value_class

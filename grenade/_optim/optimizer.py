@@ -8,12 +8,12 @@ from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from grenade._checking import require_between, value_class
+from grenade._base.checking import require_between, value_class
+from grenade._base.types import Floats
+from grenade._base.warnings import warn
+from grenade._optim.schedules import CosineDecay
 from grenade._running.updating import SETTINGS, Rule
 from grenade._running.weights import STEPS, Weights
-from grenade._schedules import CosineDecay
-from grenade._types import Floats
-from grenade._warnings import warn
 
 Schedule: TypeAlias = Callable[[int], float]
 

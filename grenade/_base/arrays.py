@@ -9,9 +9,9 @@ from typing import Any, SupportsIndex, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._errors import RangeError, ShapeError
-from grenade._runtime import native
-from grenade._types import FLOAT32, FLOAT64, INT64, FloatType, Integers
+from grenade._base.errors import RangeError, ShapeError
+from grenade._base.runtime import native
+from grenade._base.types import FLOAT32, FLOAT64, INT64, FloatType, Integers
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 _MOST_AXES = 64  # as in NumPy; a list may hold itself

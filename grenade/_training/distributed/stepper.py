@@ -3,19 +3,19 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from grenade import _runtime
-from grenade._arrays import aligned_zeros
-from grenade._distributed.ranks import Ranks
-from grenade._errors import DivergenceError
-from grenade._optimizer import Optimizer
+from grenade._base import runtime
+from grenade._base.arrays import aligned_zeros
+from grenade._base.errors import DivergenceError
+from grenade._base.tensors import Rows, Tensors
+from grenade._losses.criterion import Objective
+from grenade._losses.native import LossFunction
+from grenade._model.blueprint import Blueprint
+from grenade._optim.optimizer import Optimizer
 from grenade._plan import Ports
 from grenade._running import applying, execution, programs
 from grenade._running.batch import Batch, Data, State
-from grenade._running.blueprint import Blueprint
-from grenade._running.native_loss import LossFunction
-from grenade._running.objective import Objective
 from grenade._running.weights import FIRST_SAMPLE, Weights
-from grenade._tensors import Rows, Tensors
+from grenade._training.distributed.ranks import Ranks
 from grenade._training.stepper import Stepper
 from grenade.layers import CustomLayer, Dropout, Embedding
 
@@ -50,7 +50,7 @@ class ShardStepper(Stepper):
             dtype=blueprint.dtype,
             optimizer=(self.optimizer._state, self.optimizer._fixed_settings.tolist()),
             clip_norm=self.clip_norm,
-            GRENADE_ISA=_runtime.kernels.name,  # they round differently, and would drift apart
+            GRENADE_ISA=runtime.kernels.name,  # they round differently, and would drift apart
         )
         with self._ranks.meeting("rank 0's weights"):
             for array in weights.parameters, weights.buffers, weights.counters:
@@ -120,7 +120,7 @@ class ShardStepper(Stepper):
         applying.add_gradient_ports(blueprint, gradients, ports)
         ports.update(loss=self.result, bounds=self._bounds)
         key = self.optimizer._rule, True, True, self.clip_norm
-        plan = blueprint.cached(("shards", key, _runtime.kernels), programs.update, *key)
+        plan = blueprint.cached(("shards", key, runtime.kernels), programs.update, *key)
         if blueprint.state.size:
             self.expect_state(batch)
         try:

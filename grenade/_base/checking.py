@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, TypeVar, dataclass_transform
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from grenade._keywords import meant_by
+from grenade._base.keywords import meant_by
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -1,0 +1,1 @@
+"""What every other folder uses: errors, sizes and shapes, arrays, and the engine's settings."""

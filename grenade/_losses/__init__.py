@@ -1,0 +1,1 @@
+"""Losses, and the checks of their targets."""

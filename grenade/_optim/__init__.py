@@ -1,0 +1,1 @@
+"""Optimizers and schedules. They are values; their formulas are the engine's."""
