@@ -3,12 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from grenade._base import runtime
+from grenade import _moved as _moved
+from grenade._base import runtime as _runtime
 from grenade._base.errors import DivergenceError, RangeError, ShapeError
 from grenade._base.runtime import runtime_info, set_threads
 from grenade._base.sparse import Sparse
 from grenade._base.tensors import Tensors
-from grenade._losses.built_in import (
+from grenade._losses import (
     BinaryCrossEntropy,
     CrossEntropy,
     Huber,
@@ -20,8 +21,8 @@ from grenade._model.layer import Layer
 from grenade._model.spellings import descendMatrix, descendVector
 from grenade._network import Network
 from grenade._optim.descend import descend_matrix, descend_vector
-from grenade._optim.optimizer import Optimizer
-from grenade._optim.optimizers import (
+from grenade._optim import Optimizer
+from grenade._optim import (
     FTML,
     FTRL,
     SGD,
@@ -32,7 +33,7 @@ from grenade._optim.optimizers import (
     SignSGD,
     Signum,
 )
-from grenade._optim.schedules import CosineDecay, ExponentialDecay, StepDecay
+from grenade._optim import CosineDecay, ExponentialDecay, StepDecay
 from grenade._running.execution import Tape
 from grenade._saving import load, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark
@@ -93,7 +94,7 @@ from grenade.recurrent import (
     RecurrentNetwork,
 )
 
-__version__ = runtime.VERSION
+__version__ = _runtime.VERSION
 
 __all__ = [
     "FTML",

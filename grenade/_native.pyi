@@ -41,11 +41,14 @@ class InstructionSet:
 
 @final
 class Plan:
-    """A list of kernel calls. A port that is written and not in `ports` is allocated there."""
+    """A list of kernel calls. `ports` holds its arrays and free sizes by name.
+
+    A port that is written and not in `ports` is allocated there.
+    """
 
     def __init__(self, kernels: InstructionSet, listing: Mapping[str, object], /) -> None: ...
-    def run(self, ports: dict[str, Any], batch: int, steps: int, entries: int, /) -> None: ...
-    def time(self, ports: dict[str, Any], batch: int, steps: int, entries: int, /) -> list[float]:
+    def run(self, ports: dict[str, Any], /) -> None: ...
+    def time(self, ports: dict[str, Any], /) -> list[float]:
         """Runs, and returns the seconds that each instruction took."""
 
 @final
@@ -65,17 +68,18 @@ class StepLock:
 def shortcut(
     plan: Plan,
     ports: dict[str, Any],
-    batch: int,
-    steps: int,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    bounds: Mapping[str, tuple[float, float]],
+    tag: object,
+    otherwise: Callable[..., Any],
     /,
 ) -> Callable[..., Any]:
     """A function that runs the plan again on new `inputs`, with its other ports as they are.
 
-    It returns a tuple of new arrays for the `outputs`; or, if there are none, the loss. It returns
-    None, with nothing run, unless each input is a plain array of the same shape and dtype as in
-    `ports`.
+    It returns a tuple of new arrays for the `outputs`, and any `tag`; or, if there are no outputs,
+    the loss. It hands the call to `otherwise` unless each input is a plain array of the same shape
+    and dtype as in `ports`, within any `bounds`, or is None where `ports` has none.
     """
 
 def instruction_sets() -> list[InstructionSet]:

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self, overload
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike, DTypeLike
+from grenade._base.types import ArrayLike, DTypeLike
 
 from grenade._base.arrays import aligned_zeros, as_float_type, as_numbers
 from grenade._base.checking import checked, require_sizes
@@ -15,7 +15,9 @@ from grenade._base.types import Floats
 from grenade._losses.native import DIFFERENCE, LossFunction
 from grenade._model.built_in import registered
 from grenade._model.layer import Layer
+from grenade._model.tree import Site
 from grenade._optim.optimizer import Optimizer
+from grenade._program import Array
 from grenade._running import execution, inference
 from grenade._running.batch import Data, State, read_batch
 from grenade._running.execution import Tape
@@ -125,10 +127,10 @@ class Network(Series):
         weights = self._ready
         batch = read_batch(weights.blueprint, x, lengths, state)
         chosen: Any = DIFFERENCE if loss is None else loss
-        objective = execution.read_objective(
+        criterion = execution.read_criterion(
             weights.blueprint, batch, chosen, target, sample_weight
         )
-        return execution.loss_gradients(weights, batch, objective)
+        return execution.loss_gradients(weights, batch, criterion)
 
     def train(
         self,
@@ -205,11 +207,11 @@ class Network(Series):
         style = "max-height: 50em; overflow: auto"
         return f'<div class="tex2jax_ignore" style="{style}">{draw(self._ready.blueprint)}</div>'
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        own = self._shape
+    def _forward(self, x: Array, site: Site) -> Array:
+        shape, own = site.shape, self._shape
         if shape != own and not (has_time(own) and shape[1:] == own[1:]):
             raise self._mismatch(f"expects {show(own)}, gets {show(shape)}")
-        return super()._output_shape(shape)
+        return super()._forward(x, site)
 
     def _over(self, shape: Shape) -> Self:
         return (

@@ -13,13 +13,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_floats, as_numbers, float_type_for, plain
 from grenade._base.errors import ShapeError
 from grenade._base.runtime import native
 from grenade._base.types import FLOAT32, FLOAT64, INT64, Floats, FloatType
-from grenade._base.window import Pair, sliders
+from grenade._base.window import Pair, Window, sliders
 from grenade._plan.operations import NO_ACTIVATION, call
 
 __all__ = [
@@ -208,7 +209,7 @@ def _reframe(image: ArrayLike, growth: int, left: int, top: int, right: int, bot
 class _Window(NamedTuple):
     """A window that fits its image."""
 
-    words: tuple[int, ...]
+    words: tuple[object, ...]
     """The channels and then the engine's Window."""
     unfolded: tuple[int, int]
     pooled: tuple[int, ...]
@@ -234,14 +235,14 @@ def _new_window(
             f"a {down.span}×{across.span} window does not fit an image of {rows}×{columns}",
             fix="use a smaller kernel, or more padding",
         )
-    height, width = int(down.outputs(rows)), int(across.outputs(columns))
+    height, width = down.outputs(rows), across.outputs(columns)
     unfit_to_pool = ""
     if 2 * down.before > down.taps or 2 * across.before > across.taps:
         unfit_to_pool = f"padding {padding} must be at most half of kernel {kernel}"
     if min(down.span, rows) * columns >= _WIDEST_REACH:
         unfit_to_pool = f"one window cannot span {_WIDEST_REACH} pixels"
     return _Window(
-        (channels, rows, height, *down[:4], columns, width, *across[:4]),
+        (channels, *Window.between((down, across), (rows, columns), (height, width))),
         (channels * down.taps * across.taps, height * width),
         (*shape[:-2], height, width),
         unfit_to_pool,

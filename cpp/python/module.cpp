@@ -68,11 +68,10 @@ void call_kernel(const InstructionSet& set, std::string_view name, bool wide,
     }
 }
 
-std::vector<double> time_plan(const Plan& plan, const py::dict& arrays, Size batch, Size steps,
-                              Size entries) {
+std::vector<double> time_plan(const Plan& plan, const py::dict& arrays) {
     std::vector<std::chrono::steady_clock::time_point> clock;
     clock.reserve(256);
-    Frame frame = plan.bind(arrays, batch, steps, entries);
+    Frame frame = plan.bind(arrays);
     frame.clock = &clock;
     plan.execute(frame, arrays);
     std::vector<double> seconds;
@@ -95,8 +94,8 @@ PYBIND11_MODULE(_native, module) {
     py::class_<Plan>(module, "Plan")
         .def(py::init<const InstructionSet&, const py::dict&>())
         .def("run",
-             [](const Plan& plan, const py::dict& arrays, Size batch, Size steps, Size entries) {
-                 Frame frame = plan.bind(arrays, batch, steps, entries);
+             [](const Plan& plan, const py::dict& arrays) {
+                 Frame frame = plan.bind(arrays);
                  plan.execute(frame, arrays);
              })
         .def("time", time_plan);

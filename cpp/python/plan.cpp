@@ -6,14 +6,19 @@ namespace grenade {
 
 Plan::Plan(const InstructionSet& instruction_set, const py::dict& listing) {
     using std::tuple, std::vector, std::string;
-    program_.constants = listing["constants"].cast<vector<Size>>();
+    for (py::handle given : listing["given"]) {
+        const bool is_symbol = py::isinstance<py::str>(given);
+        if (is_symbol) symbols_.emplace_back(given_.size(), py::str(given));
+        given_.push_back(is_symbol ? 0 : given.cast<Size>());
+    }
     program_.scratch_bytes = listing["scratch_bytes"].cast<int>();
     for (auto [rule, left, right] : listing["derivations"].cast<vector<tuple<char, int, int>>>()) {
         program_.derivations.push_back({rule, left, right});
     }
     for (py::handle row : listing["ports"]) {
-        auto [name, dtype, count, written] = row.cast<tuple<py::str, py::dtype, int, bool>>();
-        ports_.push_back({name, dtype, count, written});
+        auto [name, dtype, count, written, contents] =
+            row.cast<tuple<py::str, py::dtype, int, bool, py::object>>();
+        ports_.push_back({name, dtype, count, written, contents});
     }
     program_.reserve_ports(ports_.size());
     for (py::handle row : listing["instructions"]) {
@@ -33,12 +38,15 @@ Plan::Plan(const InstructionSet& instruction_set, const py::dict& listing) {
     }
 }
 
-Frame Plan::bind(const py::dict& arrays, Size batch, Size steps, Size entries) const {
-    Frame frame = program_.frame_for({batch, steps, entries});
+Frame Plan::bind(const py::dict& arrays) const {
+    std::vector<Size> registers = given_;
+    for (const auto& [index, name] : symbols_) registers[index] = arrays[name].cast<Size>();
+    Frame frame = program_.frame_for(std::move(registers));
     std::size_t base = Program::first_port_base;
     for (const Port& port : ports_) {
         const Size count = frame.registers[port.count];
-        py::handle given = PyDict_GetItem(arrays.ptr(), port.name.ptr());
+        py::handle given = port.contents;
+        if (given.is_none()) given = PyDict_GetItem(arrays.ptr(), port.name.ptr());
         if (!given && port.written) {
             const py::object fresh = aligned_array(count, port.dtype);
             arrays[port.name] = fresh;

@@ -17,6 +17,7 @@ struct Port {
     py::dtype dtype;
     int count;  // a register
     bool written;
+    py::object contents;  // of a constant, or None
 };
 
 // A step that a Python function carries out, on copies of its operands.
@@ -31,8 +32,8 @@ class Plan {
     // See grenade/_plan/assemble.py for the layout of `listing`.
     Plan(const InstructionSet& instruction_set, const py::dict& listing);
 
-    // A port that is written and missing from `arrays` is allocated and added to it.
-    Frame bind(const py::dict& arrays, Size batch, Size steps, Size entries) const;
+    // `arrays` holds the free sizes too. A port that is written and missing is allocated there.
+    Frame bind(const py::dict& arrays) const;
     void execute(Frame& frame, const py::dict& arrays) const;
 
     // The place of a port's address in a frame, or none if the plan does not use the port.
@@ -42,6 +43,8 @@ class Plan {
     void call_back(std::size_t position, const Word* operands, const py::dict& arrays) const;
 
     Program program_;
+    std::vector<Size> given_;
+    std::vector<std::pair<std::size_t, py::str>> symbols_;  // the given registers that are free
     std::vector<Port> ports_;
     std::vector<std::string> places_;
     std::map<std::size_t, Callback> callbacks_;

@@ -22,7 +22,7 @@ Size derive(char rule, Size left, Size right) {
             if (__builtin_mul_overflow(left, right, &result)) throw std::bad_alloc();
             return result;
         case '/':
-            return left / right;
+            return left / right - (left % right < 0);  // rounds down, as Python does
         case '<':
             return std::min(left, right);
         case '@':
@@ -42,12 +42,10 @@ void Program::add(void (*kernel)(const Word*), const std::vector<Operand>& opera
     }
 }
 
-Frame Program::frame_for(std::initializer_list<Size> sizes) const {
+Frame Program::frame_for(std::vector<Size> given) const {
     Frame frame;
-    std::vector<Size>& registers = frame.registers;
-    registers.reserve(sizes.size() + constants.size() + derivations.size());
-    registers.assign(sizes);
-    registers.insert(registers.end(), constants.begin(), constants.end());
+    std::vector<Size>& registers = frame.registers = std::move(given);
+    registers.reserve(registers.size() + derivations.size());
     for (const auto& [rule, left, right] : derivations) {
         registers.push_back(derive(rule, registers[left], registers[right]));
     }

@@ -61,8 +61,7 @@ class Program {
   public:
     static constexpr int scratch_base = 1, first_port_base = 2;
 
-    // The registers are the run-time sizes, then the constants, then the derivations.
-    std::vector<Size> constants;
+    // The registers are those that each run is given, then the derivations.
     std::vector<Derivation> derivations;
     int scratch_bytes;  // a register
 
@@ -70,7 +69,7 @@ class Program {
     void add(void (*kernel)(const Word*), const std::vector<Operand>& operands);
 
     // Throws std::bad_alloc for sizes that overflow, as no memory could hold them.
-    Frame frame_for(std::initializer_list<Size> sizes) const;
+    Frame frame_for(std::vector<Size> given) const;
 
     // After an exception, frame.position is the instruction that threw.
     void run(Frame& frame, Callbacks& callbacks) const;

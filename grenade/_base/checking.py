@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, dataclass_transform
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from grenade._base.types import ArrayLike, DTypeLike
 
 from grenade._base.keywords import meant_by
 
@@ -83,7 +83,7 @@ def _options(hint: Any) -> tuple[Any, ...]:
 
 def _accept(what: str, hint: Any, value: object) -> object:
     options = _options(hint)
-    if any(all(part in options for part in _options(loose)) for loose in (ArrayLike, DTypeLike)):
+    if ArrayLike in options or DTypeLike in options:
         return value  # converting it is the real test, and gives a better message
     value = _plain(value, any(typing.get_origin(option) is tuple for option in options))
     if type(value) is int and float in options and int not in options:

@@ -7,6 +7,7 @@ from typing import Self, TypeAlias
 
 from grenade._base.checking import LARGEST_SIZE
 from grenade._base.errors import ShapeError
+from grenade._base.sizes import TIME, Extent, Size, evaluate
 
 Axis: TypeAlias = int | str
 Shape: TypeAlias = tuple[Axis, ...]
@@ -16,39 +17,30 @@ MOST_AXES = 8
 
 
 class Time(str):
-    """The axis "time", after layers that changed its length to (steps + offset) // stride."""
+    """How a free size is shown to users: it equals "time", and remembers which size it is."""
 
-    offset: int
-    stride: int
+    size: Size
 
-    def __new__(cls, offset: int = 0, stride: int = 1) -> Self:
+    def __new__(cls, size: Size) -> Self:
         axis = super().__new__(cls, "time")
-        axis.offset, axis.stride = offset, stride
+        axis.size = size
         return axis
 
-    def __reduce__(self) -> tuple[type[Self], tuple[int, int]]:
-        return type(self), (self.offset, self.stride)
+    def __reduce__(self) -> tuple[type[Self], tuple[Size]]:
+        return type(self), (self.size,)
 
 
-def pace(axis: str) -> tuple[int, int]:
-    """The offset and stride of a time axis."""
-    return (axis.offset, axis.stride) if isinstance(axis, Time) else (0, 1)
+def sizes_of(shape: Shape) -> tuple[Extent, ...]:
+    return tuple(axis if isinstance(axis, int) else getattr(axis, "size", TIME) for axis in shape)
 
 
-def slide(axis: Axis, offset: int, stride: int) -> Axis:
-    """(axis + offset) // stride."""
-    if isinstance(axis, int):
-        return (axis + offset) // stride
-    earlier_offset, earlier_stride = pace(axis)
-    return Time(earlier_offset + offset * earlier_stride, earlier_stride * stride)
+def spelled(sizes: tuple[Extent, ...]) -> Shape:
+    return tuple(s if isinstance(s, int) else "time" if s == TIME else Time(s) for s in sizes)
 
 
 def resolve(shape: Shape, steps: int) -> tuple[int, ...]:
     """The shape as it is in a call whose input has this many steps."""
-    return tuple(
-        axis if isinstance(axis, int) else (steps + pace(axis)[0]) // pace(axis)[1]
-        for axis in shape
-    )
+    return tuple(evaluate(size, {"time": steps}) for size in sizes_of(shape))
 
 
 def as_shape(given: ShapeLike) -> Shape:
@@ -104,17 +96,8 @@ def with_features(shape: Shape, features: int) -> Shape:
 
 def same_shape(first: Shape, second: Shape) -> bool:
     """Equal, and of equal length in every call."""
-    return show(first) == show(second)
+    return sizes_of(first) == sizes_of(second)
 
 
 def show(shape: Shape) -> str:
-    axes = [_show_axis(axis) for axis in shape]
-    return f"({axes[0]},)" if len(axes) == 1 else f"({', '.join(axes)})"
-
-
-def _show_axis(axis: Axis) -> str:
-    if isinstance(axis, int):
-        return str(axis)
-    offset, stride = pace(axis)
-    text = f"time {'-' if offset < 0 else '+'} {abs(offset)}" if offset else "time"
-    return text if stride == 1 else f"({text}) // {stride}" if offset else f"time // {stride}"
+    return repr(sizes_of(shape))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_integers, as_numbers
 from grenade._base.errors import RangeError, ShapeError

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_numbers, copy_into, frozen
 from grenade._base.errors import ShapeError

@@ -1,17 +1,25 @@
 """The array types that annotations share."""
 
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, NewType, TypeAlias, TypeVar
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike as ArrayLike
+    from numpy.typing import DTypeLike as DTypeLike
+else:  # help() would spell out NumPy's unions, of a thousand characters
+    ArrayLike, DTypeLike = NewType("ArrayLike", object), NewType("DTypeLike", object)
+    ArrayLike.__module__ = DTypeLike.__module__ = "numpy.typing"
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 
 # NumPy's NDArray is a `type` statement from NumPy 2.5 on, which jaxtyping cannot wrap.
-Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[_Scalar]]
-Floats: TypeAlias = Array[np.floating]
-Integers: TypeAlias = Array[np.int64]
+ArrayOf: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[_Scalar]]
+Floats: TypeAlias = ArrayOf[np.floating]
+Integers: TypeAlias = ArrayOf[np.int64]
 FloatType: TypeAlias = np.dtype[np.floating]
 
 FLOAT32: FloatType = np.dtype(np.float32)
 FLOAT64: FloatType = np.dtype(np.float64)
 INT64 = np.dtype(np.int64)
+BOOL = np.dtype(np.bool_)

@@ -1,12 +1,14 @@
 """The geometry of a window that slides along one axis. An image has one for rows and columns."""
 
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from grenade._base.checking import require_sizes
-from grenade._base.shapes import Axis, slide
+from grenade._base.sizes import Extent
 
 Pair: TypeAlias = int | tuple[int, int]
 
+_Extent = TypeVar("_Extent", bound=Extent)
 _LARGEST_SETTING = 2**24
 
 
@@ -28,8 +30,8 @@ class Slider(NamedTuple):
         """The outputs number (inputs + offset) // stride."""
         return self.before + self.after - self.span + self.stride
 
-    def outputs(self, inputs: Axis) -> Axis:
-        return slide(inputs, self.offset, self.stride)
+    def outputs(self, inputs: _Extent) -> _Extent:
+        return (inputs + self.offset) // self.stride  # type: ignore[return-value]
 
     def fits(self, inputs: int) -> bool:
         return inputs + self.before + self.after >= self.span
@@ -48,6 +50,31 @@ class Slider(NamedTuple):
         total = 0 if padding == "valid" else self.span - 1
         before = total if padding == "causal" else total // 2
         return self._replace(before=before, after=total - before)
+
+
+class Window(NamedTuple):
+    """The engine's account of two sliders on an image, word by word."""
+
+    rows: Extent
+    out_rows: Extent
+    row_taps: int
+    row_stride: int
+    row_dilation: int
+    top: int
+    columns: Extent
+    out_columns: Extent
+    column_taps: int
+    column_stride: int
+    column_dilation: int
+    left: int
+
+    @classmethod
+    def between(
+        cls, sliders: tuple[Slider, Slider], inputs: Sequence[Extent], outputs: Sequence[Extent]
+    ) -> "Window":
+        """For the last two axes of two shapes."""
+        down, across = sliders
+        return cls(inputs[-2], outputs[-2], *down[:4], inputs[-1], outputs[-1], *across[:4])
 
 
 def pair(value: Pair) -> tuple[int, int]:

@@ -1,84 +1,41 @@
 """The losses. Each is a weighted mean, with PyTorch's mathematics."""
 
-import functools
 import math
 from dataclasses import KW_ONLY, replace
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 
-from grenade._base import runtime
 from grenade._base.arrays import as_integers, as_numbers, plain
-from grenade._base.checking import require_between, require_positive, value_class
+from grenade._base.checking import require_between, require_positive, require_sizes, value_class
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import volume
-from grenade._base.types import FLOAT32, FLOAT64, INT64, Floats, FloatType
-from grenade._losses.criterion import Objective, read_targets
-from grenade._losses.native import NativeLoss, Targets, lower_elementwise
-from grenade._plan import BATCH, Graph, Plan, Ports, Value
-from grenade._plan.shortcuts import Shortcuts, never, shortcut_for
-
-_shortcuts = Shortcuts()
-
-
-class Loss(NativeLoss):
-    """The base of the built-in losses. Any function of the same form is a loss too."""
-
-    def __call__(
-        self, output: ArrayLike, target: ArrayLike, weight: ArrayLike | None = None
-    ) -> tuple[float, Float[Floats, "*shape"]]:
-        """The loss, and its gradient with respect to `output`.
-
-        `weight` has the shape of one or more of the output's leading axes. What has a weight of
-        zero is not looked at.
-        """
-        key = None
-        if weight is None and type(output) is np.ndarray and type(target) is np.ndarray:
-            key = self, output.shape, target.shape, output.dtype, runtime.kernels
-            if found := _shortcuts.get(key, never)(output, target):
-                return found[1].item(0), found[0]
-        outputs = as_numbers(output, "the output")
-        dtype = FLOAT32 if outputs.dtype.kind == "f" and outputs.itemsize <= 4 else FLOAT64
-        gradient, single = np.empty(outputs.shape, dtype), outputs.ndim < 2
-        ports = {"y": plain(outputs, dtype), "dy": gradient}
-        objective = read_targets(self, target, weight, outputs.shape, single, dtype, ports)
-        if not outputs.size:
-            return 0.0, gradient
-        sample = (outputs.size,) if single else outputs.shape[1:]
-        plan = _plan_for(objective, sample, dtype, runtime.kernels)
-        batch = 1 if single else len(outputs)
-        plan.run(ports, batch, 0, 0)
-        if key and key not in _shortcuts:
-            _shortcuts.keep(
-                key, shortcut_for(plan, ports, (batch, 0), ("y", "target"), ("dy", "loss"))
-            )
-        return float(ports["loss"][0]), gradient
-
-
-@functools.lru_cache(maxsize=64)
-def _plan_for(objective: Objective, shape: tuple[int, ...], dtype: FloatType, isa: object) -> Plan:
-    graph = Graph(dtype)
-    y = Value(graph.port("y", BATCH * volume(shape)).buffer, shape, BATCH)
-    graph.copy(objective.lower(graph, y), graph.port("dy", y.count))
-    return Plan(graph.instructions)
+from grenade._base.shapes import MOST_AXES
+from grenade._base.warnings import warn
+from grenade._losses.loss import Loss
+from grenade._losses.native import Outputs
+from grenade._program import Array
+from grenade._program.primitives.losses import Entropy, Penalty
+from grenade._program.primitives.sources import Constant
+from grenade._program.primitives.views import with_axes
+from grenade._program.provenance import Squashing
 
 
 @value_class
 class MeanSquaredError(Loss):
     """The mean over all elements of (output - target)²."""
 
-    def _lower(self, graph: Graph, y: Value, targets: Targets, dy: Value, result: Value) -> None:
-        lower_elementwise(graph, "squared", y, targets, dy, result)
+    def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
+        return Penalty("squared").outputs(y, target, weights, None)
 
 
 @value_class
 class MeanAbsoluteError(Loss):
     """The mean over all elements of |output - target|."""
 
-    def _lower(self, graph: Graph, y: Value, targets: Targets, dy: Value, result: Value) -> None:
-        lower_elementwise(graph, "absolute", y, targets, dy, result)
+    def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
+        return Penalty("absolute").outputs(y, target, weights, None)
 
 
 @value_class
@@ -91,8 +48,8 @@ class Huber(Loss):
     def __post_init__(self) -> None:
         require_positive(self, delta=self.delta)
 
-    def _lower(self, graph: Graph, y: Value, targets: Targets, dy: Value, result: Value) -> None:
-        lower_elementwise(graph, "huber", y, targets, dy, result, setting=self.delta)
+    def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
+        return Penalty("huber", self.delta).outputs(y, target, weights, None)
 
 
 def _hold_class_weights(loss: Loss, name: str) -> None:
@@ -104,10 +61,13 @@ def _hold_class_weights(loss: Loss, name: str) -> None:
         object.__setattr__(loss, name, weights)
 
 
-def _class_weights(weights: Any, name: str, classes: int, dtype: FloatType) -> Floats:
+def _class_weights(weights: Any, name: str, y: Array) -> Array | None:
+    if weights is None:
+        return None
+    classes = y.shape[-1] if y.shape else 1
     if len(weights) != classes:
         raise ShapeError(f"{name} has {len(weights)} values; the output has {classes} classes")
-    return np.array(weights, dtype)
+    return Constant(np.array(weights, y.dtype))()
 
 
 @value_class
@@ -126,37 +86,36 @@ class BinaryCrossEntropy(Loss):
     def __post_init__(self) -> None:
         _hold_class_weights(self, "pos_weight")
 
-    def _after(self, squashing: str) -> tuple[bool, Self]:
-        return squashing == "sigmoid", replace(self, from_logits=squashing == "sigmoid")
+    def _after(self, squashing: Squashing, y: Array) -> tuple[Self, Array]:
+        if squashing.function == "sigmoid" and squashing.logits is not None:
+            return replace(self, from_logits=True), squashing.logits
+        return replace(self, from_logits=False), y
 
-    def _read(
-        self,
-        target: NDArray[Any],
-        shape: tuple[int, ...],
-        weight_axes: int,
-        is_padded: bool,
-        dtype: FloatType,
-        ports: Ports,
-    ) -> bool:
-        if isinstance(weights := self.pos_weight, tuple):
-            classes = shape[-1] if shape else 1
-            weights = weights * classes if len(weights) == 1 else weights
-            ports["class_weights"] = _class_weights(weights, "pos_weight", classes, dtype)
-        return super()._read(target, shape, weight_axes, is_padded, dtype, ports)
+    def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
+        positive: Any = self.pos_weight
+        if positive is not None and len(positive) == 1 and y.shape:
+            y, target, positive = _with_classes(y, target, positive)
+        penalty = Penalty("binary_logits" if self.from_logits else "binary_probabilities")
+        return penalty.outputs(y, target, weights, _class_weights(positive, "pos_weight", y))
 
-    def _lower(self, graph: Graph, y: Value, targets: Targets, dy: Value, result: Value) -> None:
-        name = "binary_logits" if self.from_logits else "binary_probabilities"
-        weights = None if self.pos_weight is None else graph.port("class_weights", y.columns)
-        lower_elementwise(graph, name, y, targets, dy, result, class_weights=weights)
+
+def _with_classes(y: Array, target: Array, weight: tuple[float]) -> tuple[Array, Array, Any]:
+    """One weight for every class. Where the last axis is free, each element is a row of its own."""
+    if isinstance(classes := y.shape[-1], int):
+        return y, target, weight * classes
+    return with_axes(y, *y.type.axes, 1), with_axes(target, *y.type.axes, 1), weight
 
 
 @value_class
 class CrossEntropy(Loss):
-    """The mean of -Σ t ln p over the classes, which lie along the last axis.
+    """The mean of -Σ t ln p over the classes.
 
     p is the softmax of the output, or with `from_logits=False` the output itself. A final `Softmax`
-    or `Logit` layer is joined to the loss, not applied twice. The target is either probabilities,
+    layer is joined to the loss, not applied twice. The target is either probabilities,
     shaped like the output, or labels, with one axis fewer.
+
+    The classes lie along `axis` of one sample. By default that is the last, or an image's channels
+    if the labels are shaped like its pixels.
 
     `weight` has one value for each class. A label equal to `ignore_index` counts for nothing.
     `label_smoothing` spreads that share of each target evenly over all the classes.
@@ -167,57 +126,84 @@ class CrossEntropy(Loss):
     weight: ArrayLike | None = None
     ignore_index: int = -100
     label_smoothing: float = 0.0
+    axis: int | None = None
 
     def __post_init__(self) -> None:
         require_between(self, 0, 1, label_smoothing=self.label_smoothing)
+        require_sizes(self, least=-(2**63), most=2**63 - 1, ignore_index=self.ignore_index)
+        require_sizes(self, least=-MOST_AXES, most=MOST_AXES - 1, axis=self.axis or 0)
         _hold_class_weights(self, "weight")
 
-    def _after(self, squashing: str) -> tuple[bool, Self]:
-        return True, replace(self, from_logits=True)
-
-    def _read(
-        self,
-        target: NDArray[Any],
-        shape: tuple[int, ...],
-        weight_axes: int,
-        is_padded: bool,
-        dtype: FloatType,
-        ports: Ports,
-    ) -> bool:
-        if not shape or weight_axes >= len(shape):
-            raise ShapeError(f"CrossEntropy weighs whole rows of classes; the output is {shape}")
-        if self.weight is not None:
-            ports["class_weights"] = _class_weights(self.weight, "weight", shape[-1], dtype)
-        if target.shape == shape:
-            ports["target"] = plain(target, dtype)
-            return False
-        if target.shape != shape[:-1]:
-            raise ShapeError(
-                f"CrossEntropy takes labels of shape {shape[:-1]} or probabilities of shape"
-                f" {shape}; the target has {target.shape}",
-                fix="did you mean target[..., 0]?" if target.shape == (*shape[:-1], 1) else "",
+    def _after(self, squashing: Squashing, y: Array) -> tuple[Self, Array]:
+        if squashing.function == "sigmoid":
+            warn(
+                "the network ends in a Sigmoid, but CrossEntropy trains a softmax, so the outputs"
+                " of predict will not add up to 1: end in Softmax(), or use BinaryCrossEntropy()"
             )
-        if is_padded and target.dtype.kind == "f":
-            # Padding may hold anything. Anywhere else, -1 is refused.
+        if squashing.logits is None:
+            return replace(self, from_logits=False), y
+        return replace(self, from_logits=True), squashing.logits
+
+    def _class_axis(self, target: NDArray[Any], outputs: Outputs) -> int:
+        sample, batch = outputs.sample, outputs.batch
+        if self.axis is not None:
+            if not -len(sample) <= self.axis < len(sample):
+                problem = f"CrossEntropy has axis={self.axis}; one output has shape {sample}"
+                raise ShapeError(problem, fix="the batch does not count as an axis")
+            return self.axis % len(sample) - len(sample)
+        if not outputs.is_image:
+            return -1
+        is_mask = target.shape == (*batch, *sample[1:])
+        if is_mask and sample[1:] != sample[:-1]:
+            return -3
+        is_one_hot = target.shape == outputs.shape and _add_up(target, -3) > _add_up(target, -1)
+        if is_mask or is_one_hot:
+            warn(
+                f"CrossEntropy takes the last axis of {sample} as the classes, but the target fits"
+                " the channels: pass axis=0 for those, or axis=-1 to go on as it is"
+            )
+        return -1
+
+    def _read(self, target: NDArray[Any], outputs: Outputs, axis: int) -> NDArray[Any]:
+        shape = outputs.shape
+        if not shape or outputs.weight_axes >= len(shape):
+            raise ShapeError(f"CrossEntropy weighs whole rows of classes; the output is {shape}")
+        if target.shape == shape:
+            self._check_probabilities(target, outputs, axis)
+            return plain(target, outputs.dtype)
+        if target.shape != (rows := outputs.with_last(axis)[:-1]):
+            raise ShapeError(
+                f"CrossEntropy takes labels of shape {rows} or probabilities of shape"
+                f" {shape}; the target has {target.shape}",
+                fix="did you mean target[..., 0]?" if target.shape == (*rows, 1) else "",
+            )
+        # Padding may hold anything. Anywhere else, -1 is refused.
+        if outputs.is_padded and target.dtype.kind == "f":
             target = np.where(np.isfinite(target) & (target == np.floor(target)), target, -1)
             target = target.clip(-(2.0**62), 2.0**62)
-        ports["target"] = as_integers(target, "labels")
-        return True
+        elif outputs.is_padded and target.dtype == np.uint64:
+            target = target.clip(max=2**62)
+        return as_integers(target, "labels")
 
-    def _lower(self, graph: Graph, y: Value, targets: Targets, dy: Value, result: Value) -> None:
-        graph.emit(
-            "cross_entropy",
-            output=y,
-            labels=graph.port("target", y.rows, INT64) if targets.labels else None,
-            probabilities=None if targets.labels else graph.port("target", y.count),
-            weights=targets.weights,
-            class_weights=None if self.weight is None else graph.port("class_weights", y.columns),
-            gradient=dy,
-            result=result,
-            rows=y.rows,
-            run=volume(y.shape[targets.axes : -1]),
-            classes=y.columns,
-            from_logits=self.from_logits,
-            ignored_label=self.ignore_index,
-            smoothing=self.label_smoothing,
-        )
+    def _check_probabilities(self, target: NDArray[Any], outputs: Outputs, axis: int) -> None:
+        if outputs.shape[axis] == 1:
+            raise ShapeError(
+                "CrossEntropy needs an output for each of two or more classes, and there is one",
+                fix="for a yes or no, use BinaryCrossEntropy()",
+            )
+        is_warned_of = outputs.is_image and self.axis is None and _add_up(target, -3)
+        if not (outputs.is_padded or _add_up(target, axis) or is_warned_of):
+            warn(
+                "CrossEntropy has targets that do not add up to 1 over the classes: where several"
+                " can be true at once, use BinaryCrossEntropy()"
+            )
+
+    def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
+        entropy = Entropy(self.from_logits, self.ignore_index, self.label_smoothing)
+        return entropy.outputs(y, target, weights, _class_weights(self.weight, "weight", y))
+
+
+def _add_up(target: NDArray[Any], axis: int) -> bool:
+    """Whether they are probabilities along that axis, to within rounding, or else all zeros."""
+    sums = target.sum(axis, dtype=np.float64)
+    return not ((np.abs(sums - 1) > 0.02) & (sums != 0)).any()

@@ -1,90 +1,83 @@
-"""A loss together with the form of its targets: checking them, and lowering the loss."""
+"""A loss together with the form of its targets: checking them, and tracing the loss."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_numbers, plain
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import volume
-from grenade._base.types import FLOAT64, FloatType
-from grenade._losses.native import LossFunction, NativeLoss, Targets
-from grenade._model.blueprint import Blueprint, Node
-from grenade._plan import Callback, Graph, Ports, Value
+from grenade._base.types import INT64, FloatType
+from grenade._losses.called import call_loss, prepare_call
+from grenade._losses.native import LossFunction, NativeLoss, Outputs
+from grenade._plan import Ports
+from grenade._program import Array
+from grenade._program.primitives.losses import CalledLoss, WeighSteps
+from grenade._program.primitives.movement import move_axis
+from grenade._program.primitives.padding import leading_lengths
+from grenade._program.primitives.sources import Place, load, store
+from grenade._program.provenance import squashing_of
 
 
-class Objective(NamedTuple):
+class Criterion(NamedTuple):
     """All that a plan depends on in a loss and its targets."""
 
     loss: NativeLoss | None
     """None for a user's function, which each run is handed."""
-    labels: bool
-    weight_axes: int
+    has_labels: bool = False
+    weight_axes: int = 0
     """How many leading axes of the output the weights have, the batch included; 0 for none."""
+    class_axis: int = -1
 
-    def joined_to(self, blueprint: Blueprint) -> tuple[Node | None, "Objective"]:
-        """The final squashing layer, if the loss does its work, and the loss as it then is."""
-        node = blueprint.root
-        while node.children and node.layer._ends_with_last_part:
-            node = node.children[-1]
-        if self.loss is None or not node.layer._squashes:
-            return None, self
-        absorbs, loss = self.loss._after(node.layer._squashes)
-        return node if absorbs else None, self._replace(loss=loss)
+    def joined_to(self, y: Array) -> tuple["Criterion", Array]:
+        """The criterion and what it is to see, where it does the work of a final squashing."""
+        if self.loss is None or (squashing := squashing_of(y)) is None:
+            return self, y
+        if squashing.function == "softmax" and self.class_axis != -1:
+            squashing = squashing._replace(logits=None)
+        loss, seen = self.loss._after(squashing, y)
+        return self._replace(loss=loss), seen
 
-    def lower(self, graph: Graph, y: Value) -> Value:
-        """Writes the loss and its total weight to the port "loss"; returns y's gradient."""
-        dy, result = graph.like(y), graph.port("loss", 2, FLOAT64)
+    def trace(self, y: Array) -> Array:
+        """The loss, which also goes to the port "loss", followed by its total weight."""
         if self.loss is None:
-            inputs = [y, *filter(None, [y.lengths])]
-            graph.emit(Callback("loss", _call_loss), inputs=inputs, outputs=[dy, result])
-            return dy
-        axes, weights = max(self.weight_axes, 1), None
+            mean, total, _ = CalledLoss(call_loss).outputs(y, leading_lengths(y))
+        else:
+            target = move_axis(load("target", y.type), self.class_axis, -1)
+            y = move_axis(y, self.class_axis, -1)
+            if self.has_labels:
+                target = load("target", y.type.with_axis(-1).with_dtype(INT64))
+            mean, total, _ = self.loss._trace(y, target, self._weights(y))
+        store(Place("loss", 2), mean)
+        store(Place("loss", 2, 1), total)
+        return mean  # type: ignore[no-any-return]
+
+    def _weights(self, y: Array) -> Array | None:
+        axes, weights = y.type.axes[: max(self.weight_axes - 1, 0)], None
         if self.weight_axes:
-            weights = graph.port("weights", y.samples * volume(y.shape[: axes - 1]))
-        if y.lengths and self.loss._averages_steps:
-            given, per_step = volume(y.shape[: axes - 1]), volume(y.shape[1 : axes - 1])
-            axes, by_step = max(axes, 2), graph.buffer(y.samples * y.steps * per_step)
-            sizes = {"batch": y.batch, "steps": y.steps, "per_step": per_step, "given": given}
-            graph.emit("weigh_steps", weights=weights, lengths=y.lengths, result=by_step, **sizes)
-            weights = by_step
-        self.loss._lower(graph, y, Targets(self.labels, weights, axes - 1), dy, result)
-        return replace(dy, lengths=y.lengths)
+            weights = load("weights", y.type.with_axes(*axes))
+        lengths = leading_lengths(y)
+        if lengths is None or not (self.loss and self.loss._averages_steps):
+            return weights
+        return WeighSteps(y.type.with_axes(*axes or y.type.axes[:1]))(weights, lengths)
 
 
 def read_targets(
-    loss: LossFunction,
-    target: ArrayLike,
-    weight: ArrayLike | None,
-    shape: tuple[int, ...],
-    single: bool,
-    dtype: FloatType,
-    ports: Ports,
-) -> Objective:
-    """Checks the targets of outputs of `shape` and adds them to `ports`."""
-    targets, axes = as_numbers(target, "the target"), 0
+    loss: LossFunction, target: ArrayLike, weight: ArrayLike | None, outputs: Outputs, ports: Ports
+) -> Criterion:
+    """Checks the targets of those outputs and adds them to `ports`."""
+    targets, single = as_numbers(target, "the target"), not outputs.batch
+    axis = loss._class_axis(targets, outputs) if isinstance(loss, NativeLoss) else -1
     if weight is not None:
-        weights = _read_weights(weight, shape, single, dtype)
-        ports["weights"], axes = weights, weights.ndim + single
+        ports["weights"] = _read_weights(weight, outputs.with_last(axis), single, outputs.dtype)
+        outputs = outputs._replace(weight_axes=ports["weights"].ndim, is_padded=True)
     if not isinstance(loss, NativeLoss):
-        if isinstance(loss, type):
-            raise TypeError(f"loss must be a loss; did you mean {loss.__name__}()?")
-        if not callable(loss):
-            raise TypeError(f"a loss is a function of (output, target, weight), not {loss!r}")
-        ports["loss:call"] = (loss, _users_target(targets, shape, single), shape, single)
-        return Objective(None, False, 0)
-    is_padded = "lengths" in ports or weight is not None
-    labels = loss._read(targets, shape, axes - single, is_padded, dtype, ports)
-    return Objective(loss, labels, axes)
-
-
-def _users_target(target: NDArray[Any], shape: tuple[int, ...], single: bool) -> NDArray[Any]:
-    """A copy for a user's loss, which NumPy will not broadcast across samples."""
-    if not single and target.shape[:1] != shape[:1]:
-        raise ShapeError(f"the target has shape {target.shape}; the output has {shape}")
-    return np.array(target[..., None] if (*target.shape, 1) == shape else target)
+        prepare_call(loss, targets, outputs, ports)
+        return Criterion(None)
+    ports["target"] = loss._read(targets, outputs, axis)
+    weight_axes = 0 if weight is None else outputs.weight_axes + single
+    return Criterion(loss, ports["target"].dtype == INT64, weight_axes, axis)
 
 
 def _read_weights(
@@ -103,33 +96,3 @@ def check_weights(weights: NDArray[Any]) -> None:
     wrong = weights[~(weights >= 0) | np.isinf(weights)]
     if wrong.size:
         raise ValueError(f"weights must be finite and not negative; one is {wrong[0]}")
-
-
-def _call_loss(ports: Ports, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
-    """Runs a user's loss on a batch or, if it is padded, on its real steps as one batch."""
-    function, target, shape, single = ports["loss:call"]
-    weight = ports.get("weights")
-    if single:
-        shape, target = (1, *shape), target[None]
-        weight = None if weight is None else weight[None]
-    output, real = inputs[0].reshape(shape), np.s_[:]
-    gradient = np.zeros_like(output)
-    if len(inputs) > 1:
-        real = np.arange(shape[1]) < inputs[1][:, None]  # type: ignore[assignment]
-        if target.shape[:2] != shape[:2]:
-            raise ShapeError(f"the target has shape {target.shape}; the output has {shape}")
-        if weight is not None and weight.ndim == 1:
-            weight = np.broadcast_to(weight[:, None], shape[:2])
-    seen = output[real]
-    if not len(seen):
-        return [gradient, np.zeros(2)]
-    extra = () if weight is None else (weight[real].copy(),)
-    result = function(seen, target[real], *extra)
-    name = f"the loss {getattr(function, '__name__', type(function).__name__)}"
-    if not isinstance(result, tuple) or len(result) != 2 or np.ndim(result[0]) != 0:
-        raise TypeError(f"{name} must return a number and a gradient")
-    slope = as_numbers(result[1], f"the gradient of {name}")
-    if slope.shape != seen.shape:
-        raise ShapeError(f"{name} returns a gradient of shape {slope.shape}, not {seen.shape}")
-    gradient[real] = slope
-    return [gradient, np.array([result[0], extra[0].sum() if extra else len(seen)], np.float64)]

@@ -1,25 +1,43 @@
-"""How a built-in loss reads its targets and says which operations it is made of."""
+"""How a built-in loss reads its targets, and says which primitives it is made of."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import plain
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import volume
 from grenade._base.types import FloatType
-from grenade._plan import Graph, Ports, Value
+from grenade._program import Array
+from grenade._program.primitives.losses import Penalty
+from grenade._program.primitives.padding import masked
+from grenade._program.provenance import Squashing
 
 LossFunction: TypeAlias = Callable[..., tuple[float, ArrayLike]]
 """`loss(output, target, weight=None) -> (value, gradient)`."""
 
 
-class Targets(NamedTuple):
-    labels: bool
-    weights: Value | None
-    axes: int
-    """How many of a sample's leading axes the weights vary along."""
+class Outputs(NamedTuple):
+    """What targets must fit in one call."""
+
+    batch: tuple[int, ...]
+    """Empty for one sample that was given alone."""
+    sample: tuple[int, ...]
+    dtype: FloatType
+    is_image: bool
+    is_padded: bool = False
+    """Whether some targets may count for nothing, and so hold anything."""
+    weight_axes: int = 0
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.batch + self.sample
+
+    def with_last(self, axis: int) -> tuple[int, ...]:
+        """Their shape with an axis, counted from the end, moved there."""
+        shape = self.shape
+        return shape if axis == -1 else (*shape[:axis], *shape[axis + 1 :], shape[axis])
 
 
 class NativeLoss:
@@ -27,49 +45,28 @@ class NativeLoss:
 
     _averages_steps: ClassVar[bool] = True
 
-    def _after(self, squashing: str) -> tuple[bool, Self]:
-        """Given a last layer "softmax" or "sigmoid": whether to skip it, and the loss to use."""
-        return False, self
+    def _after(self, squashing: Squashing, y: Array) -> tuple[Self, Array]:
+        """For an output y of probabilities: the loss to use, and what to give it."""
+        return self, y
 
-    def _read(
-        self,
-        target: NDArray[Any],
-        shape: tuple[int, ...],
-        weight_axes: int,
-        is_padded: bool,
-        dtype: FloatType,
-        ports: Ports,
-    ) -> bool:
-        """Puts the target for outputs of `shape` in its port. Returns whether it is labels."""
+    def _class_axis(self, target: NDArray[Any], outputs: Outputs) -> int:
+        """Which axis, counted from the end, `_trace` is to find last."""
+        return -1
+
+    def _read(self, target: NDArray[Any], outputs: Outputs, axis: int) -> NDArray[Any]:
+        """The target as the engine takes it: floats, or integer labels."""
+        shape = outputs.shape
         if target.shape != shape and (*target.shape, 1) != shape:
             are_labels = target.shape == shape[:-1] and target.dtype.kind in "iu"
             raise ShapeError(
                 f"the target has shape {target.shape}; the output has {shape}",
                 fix="for class labels, use CrossEntropy or one_hot" if are_labels else "",
             )
-        ports["target"] = plain(target, dtype)
-        return False
+        return plain(target, outputs.dtype)
 
-    def _lower(self, graph: Graph, y: Value, targets: Targets, dy: Value, result: Value) -> None:
+    def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
+        """The outputs of one of the primitives in `losses`."""
         raise NotImplementedError
-
-
-def lower_elementwise(
-    graph: Graph, name: str, y: Value, targets: Targets, dy: Value, result: Value, **more: Any
-) -> None:
-    arguments = {"target": graph.port("target", y.count), "setting": 1.0, "sum_runs": False} | more
-    graph.emit(
-        "elementwise_loss",
-        loss=name,
-        output=y,
-        weights=targets.weights,
-        gradient=dy,
-        result=result,
-        runs=y.samples * volume(y.shape[: targets.axes]),
-        run=volume(y.shape[targets.axes :]),
-        classes=y.columns,
-        **arguments,
-    )
 
 
 class Difference(NativeLoss):
@@ -77,11 +74,9 @@ class Difference(NativeLoss):
 
     _averages_steps = False
 
-    def _lower(self, graph: Graph, y: Value, targets: Targets, dy: Value, result: Value) -> None:
-        target = Value(graph.port("target", y.count).buffer, y.shape, y.batch)
-        y, target = graph.masked(y, y.lengths), graph.masked(target, y.lengths)
-        lower_elementwise(
-            graph, "squared", y, targets, dy, result, target=target, setting=0.5, sum_runs=True
+    def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
+        return Penalty("squared", 0.5, sums_samples=True).outputs(
+            masked(y), masked(target), weights, None
         )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 Draw: TypeAlias = Callable[[tuple[int, ...], "np.random.Generator"], ArrayLike]
 
@@ -20,11 +20,11 @@ def ones(shape: tuple[int, ...], rng: "np.random.Generator") -> ArrayLike:
 
 @dataclass(frozen=True)
 class Declaration:
-    """A parameter is learned, a buffer is tracked, and a state passes from step to step."""
+    """A parameter is learned, and a buffer is tracked."""
 
     shape: tuple[int, ...]
     draw: Draw = zeros
-    role: Literal["parameter", "buffer", "state"] = "parameter"
+    role: Literal["parameter", "buffer"] = "parameter"
     table: Literal["eager", "lazy"] | None = None
     """Its gradient holds touched rows only. A lazy update leaves the other rows alone."""
     transposed: bool = False

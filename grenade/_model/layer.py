@@ -1,42 +1,42 @@
 """Layer: an immutable description that may also hold weights."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self, SupportsIndex
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike, DTypeLike
+from grenade._base.types import ArrayLike, DTypeLike
 
-from grenade._base.arrays import as_float_type
+from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.checking import checked
 from grenade._base.errors import ShapeError
+from grenade._base.runtime import native
 from grenade._base.shapes import Shape, ShapeLike, as_shape, restarted
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT32, Floats, FloatType
-from grenade._model.blueprint import Blueprint, Node, grow
-from grenade._model.declarations import Declaration
+from grenade._base.warnings import warn
+from grenade._model.blueprint import Blueprint, survey
 from grenade._model.spellings import Spellings
+from grenade._model.tree import Description, Node
 from grenade._optim.optimizer import Optimizer
-from grenade._plan import Value
 from grenade._running import applying, execution
 from grenade._running.batch import Data, State, read_batch
 from grenade._running.execution import Tape
-from grenade._running.lowering import Lowered, Lowering
-from grenade._running.weights import SEED, STEPS, Weights, as_seed, initial_weights
+from grenade._running.weights import SEED, STEPS, Weights, as_seed
 
 
-class Layer(Spellings):
+class Layer(Description, Spellings):
     """A function with a shape rule and, once initialized, weights. Nothing ever mutates one.
 
     Built from sizes, a layer is only a description. A `Network` checks its shape and gives it
     weights; `initialized` does the same for a layer on its own. To write one, see `CustomLayer`.
     """
 
-    _weights: Weights | None = None
+    _weights: Weights[Blueprint] | None = None
 
     def output_shape(self, shape: Any) -> Shape:  # a ShapeLike, which a CustomLayer may narrow
         """The shape of the output for one sample of `shape`. Raises `ShapeError` if it is unfit."""
-        return as_shape(self._output_shape(as_shape(shape)))
+        return survey(self, as_shape(shape)).root.output_shape
 
     def initialized(
         self, shape: ShapeLike, *, seed: int | None = None, dtype: DTypeLike | None = None
@@ -134,11 +134,6 @@ class Layer(Spellings):
         """Of its weights and results: float32 or float64."""
         return self._ready.blueprint.dtype
 
-    def __repr__(self) -> str:
-        positional, keywords = self._arguments()
-        shown = [*map(repr, positional), *(f"{key}={value!r}" for key, value in keywords.items())]
-        return f"{type(self).__name__}({', '.join(shown)})"
-
     def __eq__(self, other: object) -> bool:
         """Layers are equal if they were built alike and hold the same weights, if any."""
         if not isinstance(other, Layer) or type(other) is not type(self):
@@ -153,70 +148,10 @@ class Layer(Spellings):
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         if self._weights is None:
             return super().__reduce_ex__(protocol)
-        return _layer_holding, (self._weights,)
-
-    # What a kind of layer defines. Only the shape rule and `_lower` have no default.
-
-    _freezes: ClassVar[bool] = False
-    _folds_steps: ClassVar[bool] = False
-    """Its parts see each step as a sample of its own."""
-    _reads_indices: ClassVar[bool] = False
-    _ends_with_last_part: ClassVar[bool] = False
-    _squashes: ClassVar[Literal["softmax", "sigmoid"] | None] = None
-
-    def _output_shape(self, shape: Shape) -> Shape:
-        raise NotImplementedError(f"{type(self).__name__} must derive from CustomLayer")
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        """Emits the forward pass. Returns the output and a function that emits the backward."""
-        raise NotImplementedError(f"{type(self).__name__} must derive from CustomLayer")
-
-    def _declare(self, shape: Shape) -> dict[str, Declaration]:
-        return {}
-
-    def _draw(self, shape: Shape, rng: "np.random.Generator") -> Mapping[str, ArrayLike]:
-        declared = self._declare(shape).items()
-        return {name: d.draw(d.shape, rng) for name, d in declared if d.role != "state"}
-
-    def _parts(self, shape: Shape) -> list[tuple[str, "Layer", Shape]]:
-        """The key, description and input shape of each layer inside this one."""
-        return []
-
-    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """What its constructor needs to make it again, less the keywords left at their default."""
-        return (), {}
-
-    def _respects_padding(self, shape: Shape) -> bool:
-        """Whether it keeps steps apart, or else heeds their lengths. By default it works along the
-        last axis."""
-        return len(shape) > 1
-
-    def _why_not_after(self, previous: "Layer") -> ShapeError | None:
-        """An error for a neighbour whose shape fits, but which is surely a mistake."""
-        return None
-
-    def _why_not_streaming(self) -> str | None:
-        return None
-
-    def _remark(self, shape: Shape) -> str:
-        """What a summary should point out."""
-        return ""
+        return holding, (self._weights,)
 
     @property
-    def _tracked_features(self) -> int:
-        """For how many features it records each training batch's statistics."""
-        return 0
-
-    def _track(self, graph: Lowering, port: str) -> None:
-        """Emits the update of the running statistics in `port`."""
-
-    # What all kinds share.
-
-    def _mismatch(self, problem: str, fix: str = "") -> ShapeError:
-        return ShapeError(problem, kind=type(self).__name__, fix=fix)
-
-    @property
-    def _ready(self) -> Weights:
+    def _ready(self) -> Weights[Blueprint]:
         if self._weights is None:
             raise ValueError(
                 f"{' '.join(repr(self).split()):.200} is only a description, with no weights yet:"
@@ -228,40 +163,62 @@ class Layer(Spellings):
     def _seed(self) -> int:
         return int(self._ready.counters[SEED])
 
-    def _altered(self, **attributes: object) -> Self:
-        altered = object.__new__(type(self))
-        altered.__dict__.update(self.__dict__, **attributes)
-        return altered
-
-    def _holding(self, weights: Weights) -> Self:
+    def _holding(self, weights: Weights[Blueprint]) -> Self:
         layer = object.__new__(type(self))
         layer.__dict__.update(weights.blueprint.description.__dict__, _weights=weights)
         return layer
 
     def _description(self) -> "Layer":
         """This layer with no weights, in itself or in any part."""
-        return self._weights.blueprint.description if self._weights else self._altered()
-
-    def _portable(self) -> "Layer":
-        """This description without any function given as `init`, for once it has been called."""
-        return self
-
-    def _over(self, shape: Shape) -> Self:
-        """This description, for inputs of `shape`. Only a network fixes its own."""
-        return self
-
-    def _structure(self) -> tuple[Any, ...]:
-        positional, keywords = self._arguments()
-        keywords.pop("init", None)
-        parts = (a._structure() if isinstance(a, Layer) else a for a in positional)
-        return type(self), *parts, *keywords.items()
+        return description_of(self._weights) if self._weights else self._altered()
 
     def _new_weights(
         self, shape: Shape, seed: int | None, dtype: FloatType, precision: str
-    ) -> Weights:
+    ) -> Weights[Blueprint]:
         blueprint = Blueprint(self._description()._over(restarted(shape)), shape, dtype, precision)
-        return initial_weights(blueprint, grow(Node(self, blueprint.input_shape)), as_seed(seed))
+        for node in blueprint.nodes:
+            if node.warning:
+                warn(f"{node.place} {node.warning}")
+        layouts = {"parameters": blueprint.parameters, "buffers": blueprint.buffers}
+        flat = {role: _new_vector(layout.size, dtype, role) for role, layout in layouts.items()}
+        counters = np.array([0, 0, as_seed(seed), 0], np.int64)
+        rng = np.random.default_rng(counters.item(SEED))
+        for node, name, given in _first_arrays(self, blueprint.root, rng):
+            key, array = node.key(name), as_numbers(given, f"the {name} of {node.place}")
+            role = "buffers" if key in blueprint.buffers.entries else "parameters"
+            target = layouts[role].view(flat[role], key)
+            if array.shape != target.shape:
+                raise ShapeError(
+                    f"{node.place} needs a {name} of shape {target.shape}, and has {array.shape}"
+                )
+            target[...] = array
+        return Weights(blueprint, flat["parameters"], flat["buffers"], counters, "", {})
 
 
-def _layer_holding(weights: Weights) -> Layer:
-    return weights.blueprint.description._holding(weights)
+def _new_vector(count: int, dtype: FloatType, what: str) -> Floats:
+    if count * dtype.itemsize >= 2**63:
+        raise MemoryError(f"the network has {count:,} {what}, which is more than any memory holds")
+    return native.empty(count, dtype)
+
+
+def _first_arrays(
+    layer: Description, node: Node, rng: "np.random.Generator"
+) -> Iterator[tuple[Node, str, ArrayLike]]:
+    """For each layer of the tree as the user built it: the weights that it has, or new ones."""
+    if isinstance(layer, Layer) and layer._weights is not None:
+        yield from ((node, *pair) for pair in {**layer.parameters, **layer.buffers}.items())
+        return
+    yield from ((node, *pair) for pair in layer._draw(node.shape, rng).items())
+    for part, child in zip(layer._parts().values(), node.children, strict=True):
+        yield from _first_arrays(part, child, rng)
+
+
+def description_of(weights: Weights[Blueprint]) -> Layer:
+    description = weights.blueprint.description
+    assert isinstance(description, Layer)
+    return description
+
+
+def holding(weights: Weights[Blueprint]) -> Layer:
+    """The layer that has these weights."""
+    return description_of(weights)._holding(weights)

@@ -1,1 +1,31 @@
 """Optimizers and schedules. They are values; their formulas are the engine's."""
+
+from grenade._optim.optimizer import Optimizer
+from grenade._optim.optimizers import (
+    FTML,
+    FTRL,
+    SGD,
+    Adam,
+    AdamW,
+    LearningParameters,
+    RMSProp,
+    SignSGD,
+    Signum,
+)
+from grenade._optim.schedules import CosineDecay, ExponentialDecay, StepDecay
+
+__all__ = [
+    "Adam",
+    "AdamW",
+    "CosineDecay",
+    "ExponentialDecay",
+    "FTML",
+    "FTRL",
+    "LearningParameters",
+    "Optimizer",
+    "RMSProp",
+    "SGD",
+    "SignSGD",
+    "Signum",
+    "StepDecay",
+]

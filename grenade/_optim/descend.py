@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_floats
 from grenade._base.errors import ShapeError

@@ -11,9 +11,8 @@ import numpy as np
 from grenade._base.checking import require_between, value_class
 from grenade._base.types import Floats
 from grenade._base.warnings import warn
+from grenade._optim.rule import SETTINGS, Rule
 from grenade._optim.schedules import CosineDecay
-from grenade._running.updating import SETTINGS, Rule
-from grenade._running.weights import STEPS, Weights
 
 Schedule: TypeAlias = Callable[[int], float]
 
@@ -84,20 +83,20 @@ class Optimizer:
         vars(self)["_has_begun"] = True
         return is_first
 
-    def _check_start(self, weights: Weights) -> None:
+    def _check_start(self, step: int, last_optimizer: str) -> None:
         """Warns if a schedule would start late, because the network has been trained already.
 
         Weights do not say which schedule trained them, so one that is under way may be resuming.
         """
         if not callable(self.rate):
             return
-        is_first, step = self._begin(), weights.counters.item(STEPS)
+        is_first = self._begin()
         if not step:
             return
         rate = first = math.nan
         with contextlib.suppress(Exception):  # the step will raise it
             rate, first = float(self.rate(step)), float(self.rate(0))
-        is_new = weights.optimizer != type(self).__name__
+        is_new = last_optimizer != type(self).__name__
         is_spent = rate < _SPENT * (self.rate.rate if isinstance(self.rate, CosineDecay) else first)
         if (
             _has_ended(self.rate, step)

@@ -4,25 +4,22 @@ A `Graph` records instructions. `optimize` prunes and fuses them and chooses lay
 each buffer its place in memory and hands the result to the engine.
 """
 
-from grenade._base.sizes import BATCH, ENTRIES, Extent, extent
 from grenade._plan.assemble import Plan
+from grenade._plan.compiled import Compiled
 from grenade._plan.graph import Graph
 from grenade._plan.instructions import Buffer, Callback, Instruction, Ports, Value
 from grenade._plan.optimize import Regime, optimize, regime_for
 
 __all__ = [
-    "BATCH",
-    "ENTRIES",
     "Buffer",
     "Callback",
-    "Extent",
+    "Compiled",
     "Graph",
     "Instruction",
     "Plan",
     "Ports",
     "Regime",
     "Value",
-    "extent",
     "optimize",
     "regime_for",
 ]

@@ -1,12 +1,13 @@
 """Turns instructions into the engine's program: registers for sizes, and places for buffers."""
 
+import functools
 import struct
 from typing import Any
 
 import numpy as np
 
 from grenade._base import runtime
-from grenade._base.sizes import RUN_TIME_SIZES, Derived, Extent
+from grenade._base.sizes import Extent, Factors
 from grenade._plan.allocation import Slot, scratch_slots
 from grenade._plan.instructions import Buffer, Instruction, Value
 from grenade._plan.listing import describe
@@ -22,7 +23,7 @@ class Plan:
     ) -> None:
         self.instructions = instructions
         listing = _Assembler(instructions, tape or {}).listing
-        self.ports = frozenset(name for name, *_ in listing["ports"])
+        self.ports = frozenset(name for name, *_, contents in listing["ports"] if contents is None)
         self.native = runtime.native.Plan(runtime.kernels, listing)
         self.calls_back = not all(isinstance(step.operation, str) for step in instructions)
         self.run = self.native.run
@@ -35,46 +36,49 @@ class _Registers:
     """The size arithmetic of one plan. Each result is computed once."""
 
     def __init__(self) -> None:
-        self.numbers: dict[object, int] = {name: i for i, name in enumerate(RUN_TIME_SIZES)}
-        self.constants: list[int] = []
+        self.given: list[str | int] = []
+        """The first registers: each a number, or the name of a size that every run is handed."""
         self.derivations: list[tuple[str, int, int]] = []
+        self._numbers: dict[object, int] = {}
 
     def of(self, size: Extent) -> int:
         if isinstance(size, int):
-            return self._constant(int(size))
-        factors = [self._symbol(symbol) for symbol in size.symbols]
-        if size.coefficient != 1 or not factors:
-            factors.append(self._constant(size.coefficient))
-        result = factors[0]
-        for factor in factors[1:]:
-            result = self.derive("*", result, factor)
-        return result
+            if not -(2**63) <= size < 2**63:
+                raise MemoryError(f"no memory holds an array of {size:,} elements")
+            return self._given(int(size))
+        if size not in self._numbers:
+            terms = (self._term(*term) for term in size.terms)
+            self._numbers[size] = functools.reduce(functools.partial(self.derive, "+"), terms)
+        return self._numbers[size]
 
     def derive(self, rule: str, left: int, right: int) -> int:
-        """Derived registers are numbered -1, -2, ... until the constants have been counted."""
-        if rule == "+" and right == self._constant(0):
+        """Derived registers are numbered -1, -2, ... until the given ones have been counted."""
+        if rule == "+" and right == self._given(0):
             return left
-        if (rule, left, right) not in self.numbers:
+        if (rule, left, right) not in self._numbers:
             self.derivations.append((rule, left, right))
-            self.numbers[rule, left, right] = -len(self.derivations)
-        return self.numbers[rule, left, right]
+            self._numbers[rule, left, right] = -len(self.derivations)
+        return self._numbers[rule, left, right]
 
     def final(self, register: int) -> int:
-        first_derived = len(RUN_TIME_SIZES) + len(self.constants)
-        return register if register >= 0 else first_derived - register - 1
+        return register if register >= 0 else len(self.given) - register - 1
 
-    def _symbol(self, symbol: str | Derived) -> int:
-        if isinstance(symbol, str):
-            return self.numbers[symbol]
-        return self.derive(symbol.rule, self.of(symbol.left), self.of(symbol.right))
+    def _term(self, factors: Factors, coefficient: int) -> int:
+        registers = [
+            self._given(factor)
+            if isinstance(factor, str)
+            else self.derive(factor.rule, self.of(factor.left), self.of(factor.right))
+            for factor in factors
+        ]
+        if coefficient != 1 or not factors:
+            registers.append(self.of(coefficient))
+        return functools.reduce(functools.partial(self.derive, "*"), registers)
 
-    def _constant(self, value: int) -> int:
-        if not -(2**63) <= value < 2**63:
-            raise MemoryError(f"no memory holds an array of {value} elements")
-        if value not in self.numbers:
-            self.numbers[value] = len(RUN_TIME_SIZES) + len(self.constants)
-            self.constants.append(value)
-        return self.numbers[value]
+    def _given(self, value: str | int) -> int:
+        if value not in self._numbers:
+            self._numbers[value] = len(self.given)
+            self.given.append(value)
+        return self._numbers[value]
 
 
 class _Assembler:
@@ -87,21 +91,20 @@ class _Assembler:
         for buffer in touched:
             if buffer.port:
                 self.places[buffer] = _FIRST_PORT + len(ports), registers.of(0)
-                ports.append(
-                    (buffer.port, buffer.dtype, registers.of(buffer.count), buffer in written)
-                )
+                count = registers.of(buffer.count)
+                ports.append((buffer.port, buffer.dtype, count, buffer in written, buffer.contents))
         if tape:
             size = self._lay_out(tape, _FIRST_PORT + len(ports))
-            ports.append(("tape", np.dtype(np.uint8), size, not written.isdisjoint(tape)))
+            ports.append(("tape", np.dtype(np.uint8), size, not written.isdisjoint(tape), None))
         scratch_bytes = self._lay_out(scratch_slots(instructions, tape), _SCRATCH)
         steps = [(step, self._operands(step)) for step in instructions]
 
         final = registers.final
         self.listing: dict[str, Any] = {
-            "constants": registers.constants,
+            "given": registers.given,
             "derivations": [(rule, final(a), final(b)) for rule, a, b in registers.derivations],
             "scratch_bytes": final(scratch_bytes),
-            "ports": [(name, dtype, final(count), out) for name, dtype, count, out in ports],
+            "ports": [(name, dtype, final(count), *rest) for name, dtype, count, *rest in ports],
             "instructions": [
                 (
                     _action(step),

@@ -9,9 +9,6 @@ from grenade._base.sizes import BATCH
 from grenade._plan.instructions import Instruction, Value
 from grenade._plan.operations import NO_ACTIVATION
 
-_RESULT_OF = {"matmul": "c", "convolve": "y", "convolve_transposed": "x"}
-_MERGED = ("update", "check_update", "check_gradient")
-
 # Smaller weights stay in the cache anyway, and their update merges with their neighbours'.
 _LARGE_WEIGHTS = 8192
 _LEAST_FUSED_COLUMNS = 64
@@ -23,15 +20,17 @@ def fuse_activations(instructions: list[Instruction]) -> list[Instruction]:
     fused: list[Instruction] = []
     for step in instructions:
         last = fused[-1] if fused else step
-        result = _RESULT_OF.get(last.operation) if isinstance(last.operation, str) else None
+        result = last.facts.activates
         if (
             step.operation == "activate"
             and result
             and last.arguments["activation"] == NO_ACTIVATION
             and last.arguments[result].buffer is step.arguments["x"].buffer
             and readers[step.arguments["x"].buffer] == 1
+            and last.phase == step.phase
         ):
-            y = replace(last.arguments[result], buffer=step.arguments["y"].buffer)
+            buffer, offset = step.arguments["y"].address
+            y = replace(last.arguments[result], buffer=buffer, offset=offset)
             fused[-1] = last.with_arguments(activation=step.arguments["activation"], **{result: y})
         else:
             fused.append(step)
@@ -46,6 +45,7 @@ def fuse_updates(instructions: list[Instruction]) -> list[Instruction]:
     updated = {
         step.arguments["gradient"].address for step in instructions if step.operation == "update"
     }
+    updated -= {v.address for step in instructions if step.phase != "update" for v in step.reads}
     products: dict[object, dict[str, Any]] = {}
     fused = []
     for step in instructions:
@@ -53,7 +53,7 @@ def fuse_updates(instructions: list[Instruction]) -> list[Instruction]:
         if (
             step.operation == "matmul"
             and given["c"].address in updated
-            and given["depth"] == BATCH
+            and (given["depth"], given["transpose_a"], given["bias"]) == (BATCH, True, None)
             and given["rows"] * given["columns"] >= _LARGE_WEIGHTS
             and given["columns"] >= _LEAST_FUSED_COLUMNS
         ):
@@ -85,7 +85,7 @@ def merge_neighbours(instructions: list[Instruction]) -> list[Instruction]:
 
 
 def _continues(first: Instruction, second: Instruction) -> bool:
-    if first.operation != second.operation or first.operation not in _MERGED:
+    if first.operation != second.operation or not first.facts.merges:
         return False
 
     def spans(step: Instruction) -> list[Value]:
@@ -101,5 +101,5 @@ def _continues(first: Instruction, second: Instruction) -> bool:
 def reverse_updates(instructions: list[Instruction]) -> list[Instruction]:
     """The last weights were used last and the first will be needed first, so the cache holds more
     of them if they are updated last to first."""
-    runs = groupby(instructions, lambda step: step.operation in ("update", "update_by_product"))
+    runs = groupby(instructions, lambda step: step.facts.is_dense_update)
     return [step for updates, run in runs for step in list(run)[:: -1 if updates else 1]]

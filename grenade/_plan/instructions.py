@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._base.shapes import Shape
-from grenade._base.sizes import Extent, extent, volume
+from grenade._base.sizes import Extent, volume
+from grenade._plan.facts import Facts, facts_of
 from grenade._plan.operations import complete, words
 
 Ports: TypeAlias = dict[str, Any]
-"""The arrays of one run by name, and whatever else its callbacks need."""
+"""The arrays and free sizes of one run by name, and whatever else its callbacks need."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,24 +23,26 @@ class Buffer:
     count: Extent
     dtype: np.dtype[Any]
     port: str | None = None
+    contents: NDArray[Any] | None = None
+    """Of a constant, which is a port that the plan fills itself."""
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """An array in a buffer. With a `batch` it is that many samples, each of `shape`."""
+    """An array in a buffer: a sample of `shape` for each place along the axes of its `batch`."""
 
     buffer: Buffer
-    shape: Shape = ()
-    batch: Extent | None = None
+    shape: tuple[Extent, ...]
+    batch: tuple[Extent, ...] = ()
     offset: Extent = 0
-    lengths: "Value | None" = None
-    """How many of each sample's steps are real."""
-    exact: "Value | None" = None
-    """While this is still the caller's data: the same in 64 bits, for use as indices."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.buffer.dtype
 
     @property
     def samples(self) -> Extent:
-        return 1 if self.batch is None else self.batch
+        return volume(self.batch)
 
     @property
     def size(self) -> Extent:
@@ -49,31 +51,23 @@ class Value:
 
     @property
     def count(self) -> Extent:
-        return self.samples * self.size if self.shape else self.buffer.count
-
-    @property
-    def steps(self) -> Extent:
-        return extent(self.shape[0])
-
-    @property
-    def step_size(self) -> Extent:
-        return volume(self.shape[1:])
+        return self.samples * self.size
 
     @property
     def rows(self) -> Extent:
         """As a matrix whose columns are the last axis."""
-        return self.samples * volume(self.shape[:-1])
+        return volume(self.batch + self.shape[:-1])
 
     @property
     def columns(self) -> Extent:
-        return extent(self.shape[-1])
+        return self.shape[-1]
 
     @property
     def address(self) -> tuple[Buffer, Extent]:
         return self.buffer, self.offset
 
-    def reshaped(self, shape: Shape) -> "Value":
-        return replace(self, shape=shape, exact=self.exact and self.exact.reshaped(shape))
+    def shifted(self, elements: Extent) -> "Value":
+        return replace(self, offset=self.offset + elements)
 
 
 @dataclass(frozen=True)
@@ -111,6 +105,10 @@ class Instruction:
     @cached_property
     def writes(self) -> list[Value]:
         return [value for kind, value in self.words if kind == "w" and value is not None]
+
+    @property
+    def facts(self) -> Facts:
+        return facts_of(self.operation)
 
     def with_arguments(self, **changes: Any) -> "Instruction":
         return replace(self, arguments=self.arguments | changes)

@@ -6,6 +6,7 @@ of image layers is converted only at its ends.
 """
 
 from dataclasses import replace
+from itertools import groupby
 
 from grenade._base.sizes import BATCH, Extent, rounded_up
 from grenade._plan.instructions import Buffer, Instruction, Value
@@ -18,8 +19,10 @@ _MOST_PADDING = 4096
 def interleave(instructions: list[Instruction], lanes: int, *, many: bool) -> list[Instruction]:
     """Without `many` samples, only steps that are treated as samples are interleaved."""
     chooser = _Chooser(lanes, many)
-    for instruction in instructions:
-        chooser.add(instruction)
+    for _, phase in groupby(instructions, lambda step: step.phase):
+        for instruction in phase:
+            chooser.add(instruction)
+        chooser.restore_ports()
     return chooser.instructions
 
 
@@ -27,9 +30,10 @@ class _Chooser:
     def __init__(self, lanes: int, many: bool) -> None:
         self.lanes, self.many = lanes, many
         self.instructions: list[Instruction] = []
-        self.twins: dict[tuple[object, Extent | None], Value] = {}  # by address and batch
+        self.twins: dict[tuple[object, Extent], Value] = {}  # by address and samples
         self.born_interleaved: dict[object, Value] = {}  # by address
         self.restored: set[object] = set()
+        self.results: list[tuple[Value, Instruction]] = []
 
     def add(self, step: Instruction) -> None:
         if not self._prefers_lanes(step):
@@ -40,31 +44,34 @@ class _Chooser:
         changes: dict[str, object] = {"lanes": self.lanes}
         for name, formal in formals(str(step.operation)).items():
             value = step.arguments[name]
-            if isinstance(value, Value) and value.batch is not None:
+            if isinstance(value, Value) and value.batch:
                 changes[name] = self._twin(value, step, is_read=formal.kinds == "r")
         self.instructions.append(step.with_arguments(**changes))
 
+    def restore_ports(self) -> None:
+        """The caller gets samples one after another."""
+        while self.results:
+            self._restore(*self.results.pop())
+
     def _prefers_lanes(self, step: Instruction) -> bool:
         given = step.arguments
-        samples_in = [value for value in step.reads if value.batch is not None]
-        if "lanes" not in given or any(value.batch != given["batch"] for value in samples_in):
+        if "lanes" not in given:
             return False
-        samples_out = [value for value in step.writes if value.batch is not None]
-        if any(value.buffer.port for value in samples_out):
+        samples_in = [value for value in step.reads if value.batch]
+        if not samples_in or any(value.samples != given["batch"] for value in samples_in):
             return False
-        if "window" in given:
-            top, left = given["window"][5], given["window"][11]
-            is_sensible = (2 * top + 1) * (2 * left + 1) <= _MOST_PADDING
+        if window := given.get("window"):
+            is_sensible = (2 * window.top + 1) * (2 * window.left + 1) <= _MOST_PADDING
             return is_sensible and (self.many or given["batch"] != BATCH)
         # An instruction that adds to what its output holds has to use the layout that is there.
-        deciding = samples_out if given.get("keep") else samples_in
+        deciding = step.writes if given.get("keep") else samples_in
         return any(
-            (born := self.born_interleaved.get(value.address)) and born.batch == given["batch"]
+            (born := self.born_interleaved.get(value.address)) and born.samples == given["batch"]
             for value in deciding
         )
 
     def _twin(self, value: Value, step: Instruction, *, is_read: bool) -> Value:
-        key = value.address, value.batch
+        key = value.address, value.samples
         if key not in self.twins:
             count = rounded_up(value.samples, self.lanes) * value.size
             twin = self.twins[key] = replace(
@@ -75,13 +82,15 @@ class _Chooser:
                 self._convert("to_lanes", value, twin, step)
             else:
                 self.born_interleaved[value.address] = value
+                if value.buffer.port:
+                    self.results.append((value, step))
         return self.twins[key]
 
     def _restore(self, value: Value, step: Instruction) -> None:
         born = self.born_interleaved.get(value.address)
         if born and value.address not in self.restored:
             self.restored.add(value.address)
-            self._convert("from_lanes", self.twins[born.address, born.batch], born, step)
+            self._convert("from_lanes", self.twins[born.address, born.samples], born, step)
 
     def _convert(self, operation: str, x: Value, y: Value, step: Instruction) -> None:
-        self.instructions.append(step.become(operation, x=x, y=y, batch=x.batch, size=x.size))
+        self.instructions.append(step.become(operation, x=x, y=y, batch=x.samples, size=x.size))

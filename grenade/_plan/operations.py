@@ -53,7 +53,10 @@ def words(operation: str, arguments: dict[str, Any]) -> list[tuple[str, Any]]:
     found: list[tuple[str, Any]] = []
     for name, (kinds, _) in formals(operation).items():
         value = arguments[name]
-        found += zip(kinds, value if len(kinds) > 1 else (value,), strict=True)
+        if kinds == "*":  # any number of words, which bring their own kinds
+            found += value
+        else:
+            found += zip(kinds, value if len(kinds) > 1 else (value,), strict=True)
     return found
 
 

@@ -1,1 +1,1 @@
-"""From a description to a result: blueprints, weights, lowering to plans, and running them."""
+"""From a traced function to a result: its weights, its programs, and the calls that run them."""

@@ -1,37 +1,40 @@
 """Runs plans on weights: the pure calls, without the classes that offer them."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 from grenade._base import runtime
-from grenade._base.arrays import as_numbers, plain
+from grenade._base.arrays import aligned_copy, as_numbers, plain
 from grenade._base.errors import ShapeError
 from grenade._base.tensors import Layout, Rows, Tensors
 from grenade._base.types import Floats
-from grenade._losses.criterion import Objective, read_targets
+from grenade._losses.criterion import Criterion, read_targets
 from grenade._losses.native import LossFunction
-from grenade._model.blueprint import Blueprint
-from grenade._plan import Plan, Ports
-from grenade._plan.shortcuts import Shortcut, never, shortcut_for
+from grenade._plan import Compiled, Plan, Ports
 from grenade._running import programs
 from grenade._running.batch import Batch, Data, read_batch
-from grenade._running.weights import SEED, Weights, as_seed
+from grenade._running.masks import unmasked
+from grenade._running.signature import Signature
+from grenade._running.weights import PORTS, SEED, Weights, as_seed
 
 _NO_ARRAYS = Layout(())
-_WEIGHTS = ("parameters", "buffers", "counters")
+
+
+def _backward_call() -> Compiled:
+    return Compiled(("dy", "tape", *PORTS), ("gradients", "dx"))
 
 
 @dataclass(slots=True)
 class Route:
-    """The way through both passes for one kind of batch, and its shortcuts."""
+    """The way through both passes for one shape of batch."""
 
     batch: Batch
     passes: programs.Passes
-    forward: Shortcut = never
-    backward: Shortcut | None = None
+    backward: Compiled | None = None
+    """Only a route that many tapes share has shortcuts."""
 
 
 class Tape:
@@ -39,7 +42,7 @@ class Tape:
 
     __slots__ = ("_memory", "_route", "_weights")
 
-    def __init__(self, weights: Weights, route: Route, memory: object) -> None:
+    def __init__(self, weights: Weights[Any], route: Route, memory: Any) -> None:
         self._weights, self._route, self._memory = weights, route, memory
 
     @property
@@ -54,116 +57,140 @@ class Tape:
     @property
     def _ports(self) -> Ports:
         """Those that a backward pass reads."""
-        own = {name: getattr(self._weights, name) for name in _WEIGHTS}
-        return own | {"tape": self._memory} | self._route.batch.ports
+        return self._weights.ports | {"tape": self._memory} | self._route.batch.ports
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        passes = self._passes
+        recipe = self._route.batch, passes.training, _fingerprint(passes)
+        return _restored_tape, (self._weights, self._memory, *recipe)
 
 
-def run(plan: Plan, weights: Weights, batch: Batch) -> None:
-    ports = batch.ports
-    ports["parameters"], ports["buffers"] = weights.parameters, weights.buffers
-    ports.setdefault("counters", weights.counters)
-    plan.run(ports, batch.size, batch.steps, batch.entries)
+def _fingerprint(passes: programs.Passes) -> str:
+    import hashlib
+
+    listing = f"{runtime.kernels.name}\n{passes.forward}\n{passes.backward}"
+    return hashlib.sha256(listing.encode()).hexdigest()
 
 
-def input_port(plan: Plan) -> str:
-    """Where a plan reads a dense x."""
-    return "x:exact" if "x:exact" in plan.ports else "x"
+def _restored_tape(
+    weights: Weights[Any], memory: Any, batch: Batch, training: bool, fingerprint: str
+) -> Tape:
+    passes = _passes(weights.blueprint, batch, training)
+    if fingerprint != _fingerprint(passes):
+        raise ValueError(
+            "a tape is the engine's own memory, and this one is from another version of grenade or"
+            " another instruction set: call run_forwards again"
+        )
+    return Tape(weights, Route(batch, passes), None if memory is None else aligned_copy(memory))
 
 
-def run_forwards(weights: Weights, x: Data, training: bool) -> tuple[Tape, Floats]:
+def _passes(signature: Signature, batch: Batch, training: bool) -> programs.Passes:
+    return signature.cached((batch.form, training), programs.Passes, batch.form, training)
+
+
+def _forward_call(signature: Signature) -> Compiled:
+    return Compiled(("x", *PORTS), ("y", "tape"))
+
+
+def run_forwards(weights: Weights[Any], x: Data, training: bool) -> tuple[Tape, Floats]:
     """`forwards` with no options, by a shortcut if x is just like an earlier input."""
-    blueprint, key = weights.blueprint, None
-    if type(x) is np.ndarray:
-        key = x.shape, training, runtime.kernels
-        if route := blueprint.shortcuts.get(key):
-            if found := route.forward(x, weights.parameters, weights.buffers, weights.counters):
-                return Tape(weights, route, found[1]), found[0]
-            key = None
-    return forwards(weights, read_batch(blueprint, x, None, None), training, None, key)
+    signature = weights.blueprint
+    call = signature.cached((training, runtime.kernels), _forward_call)
+    if found := call.shortcut(x, weights.parameters, weights.buffers, weights.counters):
+        y, memory, route = found
+        return Tape(weights, route, memory), y
+    return forwards(weights, read_batch(signature, x, None, None), training, None, call)
 
 
 def forwards(
-    weights: Weights, batch: Batch, training: bool, seed: int | None, key: Hashable = None
+    weights: Weights[Any],
+    batch: Batch,
+    training: bool,
+    seed: int | None,
+    call: Compiled | None = None,
 ) -> tuple[Tape, Floats]:
-    """Given a `key`, it leaves a route under it for later calls."""
-    blueprint, ports = weights.blueprint, batch.ports
-    passes = blueprint.cached((batch.form, training), programs.Passes, batch.form, training)
+    signature, passes = weights.blueprint, _passes(weights.blueprint, batch, training)
     if seed is not None:
-        counters = ports["counters"] = np.zeros_like(weights.counters)
+        counters = batch.ports["counters"] = np.zeros_like(weights.counters)
         counters[SEED] = as_seed(seed)
-    y = ports["y"] = np.empty(batch.shape_of(blueprint, blueprint.output_shape), blueprint.dtype)
-    run(passes.forward, weights, batch)
-    if key:
-        inputs = input_port(passes.forward), *_WEIGHTS
-        shortcut = shortcut_for(passes.forward, ports, batch.sizes, inputs, ("y", "tape"))
-        blueprint.shortcuts.keep(key, Route(replace(batch, ports={}), passes, shortcut))
-    ports["x"] = ports["x:exact"] = ports["y"] = None  # these are the caller's
-    return Tape(weights, Route(batch, passes), ports.get("tape")), y
+    y = np.empty(batch.shape_of(signature, signature.output_shape), signature.dtype)
+    ports = weights.ports | batch.ports | {"y": y}
+    if call:
+        shared = Route(replace(batch, ports=batch.sizes), passes, _backward_call())
+        call.run(passes.forward, ports, tag=shared)
+    else:
+        passes.forward.run(ports)
+    callers = {"x", "y", "tape", *PORTS} - ({"counters"} & batch.ports.keys())
+    kept = replace(batch, ports={name: ports[name] for name in ports.keys() - callers})
+    return Tape(weights, Route(kept, passes), ports.get("tape")), y
 
 
 def run_backwards(tape: Tape, output_gradient: ArrayLike) -> tuple[Tensors, Floats]:
-    route, weights = tape._route, tape._weights
+    call, weights = tape._route.backward, tape._weights
     arrays = tape._memory, weights.parameters, weights.buffers, weights.counters
-    if route.backward and (found := route.backward(output_gradient, *arrays)):
+    if call and (found := call.shortcut(output_gradient, *arrays)):
         return Tensors(weights.blueprint.gradients, found[0]), found[1]
-    plan = route.passes.backward
-    ports, dx = backwards(tape, plan, output_gradient)
-    if route.backward is None and route.forward is not never:
-        inputs = "dy", "tape", *_WEIGHTS
-        route.backward = shortcut_for(plan, ports, route.batch.sizes, inputs, ("gradients", "dx"))
+    ports, dx = backwards(tape, tape._passes.backward, output_gradient, call)
     return gradients_in(weights.blueprint, ports), dx
 
 
-def backwards(tape: Tape, plan: Plan, output_gradient: ArrayLike) -> tuple[Ports, Floats]:
+def backwards(
+    tape: Tape, plan: Plan, output_gradient: ArrayLike, call: Compiled | None = None
+) -> tuple[Ports, Floats]:
     """The ports after a backward plan has run, and the input's gradient."""
-    blueprint, batch = tape._weights.blueprint, tape._route.batch
+    signature, batch = tape._weights.blueprint, tape._route.batch
     dy = as_numbers(output_gradient, "the output gradient")
-    if dy.shape != (expected := batch.shape_of(blueprint, blueprint.output_shape)):
+    if dy.shape != (expected := batch.shape_of(signature, signature.output_shape)):
         raise ShapeError(f"the output gradient has shape {dy.shape}; the output had {expected}")
-    sample = (0,) if batch.form.kind == "sparse" else blueprint.input_shape
-    dx = np.empty(batch.shape_of(blueprint, sample), blueprint.dtype)
-    ports = tape._ports | {"dy": plain(dy, blueprint.dtype), "dx": dx}
-    plan.run(ports, batch.size, batch.steps, batch.entries)
+    sample = (0,) if batch.form.dtype is None else signature.input_shape
+    dx = np.empty(batch.shape_of(signature, sample), signature.dtype)
+    ports = tape._ports | {"dy": plain(dy, signature.dtype), "dx": dx}
+    call.run(plan, ports) if call else plan.run(ports)
     return ports, dx
 
 
-def gradients_in(blueprint: Blueprint, ports: Ports, loss: float | None = None) -> Tensors:
-    flat = ports["gradients"] if blueprint.gradients.size else np.empty(0, blueprint.dtype)
-    rows = None
-    if blueprint.tables:
-        rows = {
-            key: Rows(ports[f"gradients:touched:{key}"], ports[f"gradients:sums:{key}"])
-            for key in blueprint.tables
-        }
-    return Tensors(blueprint.gradients, flat, rows, ports.get("statistics"), loss)
+def gradients_in(signature: Signature, ports: Ports, loss: float | None = None) -> Tensors:
+    flat = ports["gradients"] if signature.gradients.size else np.empty(0, signature.dtype)
+    rows = {
+        key: Rows(ports[f"gradients:touched:{key}"], ports[f"gradients:sums:{key}"])
+        for key in signature.tables
+    }
+    return Tensors(signature.gradients, flat, rows, ports.get("statistics"), loss)
 
 
-def no_gradients(blueprint: Blueprint) -> Tensors:
-    return Tensors(_NO_ARRAYS, np.empty(0, blueprint.dtype))
+def no_gradients(signature: Signature) -> Tensors:
+    return Tensors(_NO_ARRAYS, np.empty(0, signature.dtype))
 
 
-def read_objective(
-    blueprint: Blueprint,
+def read_criterion(
+    signature: Signature,
     batch: Batch,
     loss: LossFunction,
     target: ArrayLike,
     weight: ArrayLike | None,
-) -> Objective:
-    shape = batch.shape_of(blueprint, blueprint.output_shape)
-    return read_targets(loss, target, weight, shape, batch.single, blueprint.dtype, batch.ports)
+) -> Criterion:
+    if type(target) is not np.ndarray:
+        given = {"y": target, "sample_weight": weight, "lengths": batch.ports.get("lengths")}
+        target = unmasked(signature, loss, given, "y")
+    return read_targets(loss, target, weight, batch.outputs(signature), batch.ports)
 
 
-def loss_gradients(weights: Weights, batch: Batch, objective: Objective) -> Tensors:
+def run(plan: Plan, weights: Weights[Any], batch: Batch) -> None:
+    """What the plan writes is left in the batch's ports."""
+    batch.ports = weights.ports | batch.ports
+    plan.run(batch.ports)
+
+
+def loss_gradients(weights: Weights[Any], batch: Batch, criterion: Criterion) -> Tensors:
     """Also leaves the loss with its total weight, and the final state, in the batch's ports."""
-    blueprint, form = weights.blueprint, batch.form
-    plan = blueprint.cached(("gradients", form, objective), programs.gradients, form, objective)
+    signature, key = weights.blueprint, ("gradients", batch.form, criterion)
+    run(signature.cached(key, programs.loss_gradients, *key[1:]), weights, batch)
+    return gradients_in(signature, batch.ports, batch.ports["loss"].item(0))
+
+
+def evaluate(weights: Weights[Any], batch: Batch, criterion: Criterion) -> Criterion:
+    """Leaves the loss in inference mode in the batch's ports: see `programs.evaluation`."""
+    key = "evaluation", batch.form, criterion
+    plan, joined = weights.blueprint.cached(key, programs.evaluation, *key[1:])
     run(plan, weights, batch)
-    return gradients_in(blueprint, batch.ports, batch.ports["loss"].item(0))
-
-
-def evaluate(weights: Weights, batch: Batch, objective: Objective) -> tuple[float, float]:
-    """The loss in inference mode, and the total weight of which it is the mean."""
-    form = batch.form
-    key = "evaluation", form, objective
-    run(weights.blueprint.cached(key, programs.evaluation, form, objective), weights, batch)
-    return batch.ports["loss"].item(0), batch.ports["loss"].item(1)
+    return joined  # type: ignore[no-any-return]

@@ -1,80 +1,120 @@
-"""The plans that a blueprint lowers to: predicting, the two pure passes, gradients and updates."""
+"""The programs of a network, as plans: predicting, the two pure passes, gradients and updates."""
 
-from dataclasses import replace
 from functools import cached_property
+from itertools import takewhile
 
-from grenade._base.shapes import Shape
-from grenade._base.sizes import volume
-from grenade._base.types import FLOAT64, INT64
-from grenade._losses.criterion import Objective
-from grenade._model.blueprint import Blueprint
-from grenade._plan import BATCH, ENTRIES, Plan, Value, optimize
+from grenade._base.sizes import BATCH, symbol
+from grenade._base.types import INT64
+from grenade._losses.criterion import Criterion
+from grenade._optim.rule import Rule
+from grenade._plan import Graph, Instruction, Plan, optimize
 from grenade._plan.allocation import tape_slots
 from grenade._plan.fusion import merge_neighbours
 from grenade._plan.pruning import prune
+from grenade._program import Array, Trace, Type, emit, gradients
+from grenade._program.primitives.elementwise import cast
+from grenade._program.primitives.movement import zeros
+from grenade._program.primitives.padding import leading_lengths, masked
+from grenade._program.primitives.sources import Copy, Place, literal, load, store
+from grenade._program.primitives.tables import FromBags, touched_rows
 from grenade._running.batch import Form
-from grenade._running.lowering import Bags, Lowered, Lowering
-from grenade._running.updating import Rule, emit_checks, emit_update
+from grenade._running.run import Run
+from grenade._running.signature import Signature, input_type
+from grenade._running.updating import Updating
+
+_ENTRIES = symbol("entries")
 
 
-def _samples(graph: Lowering, port: str, shape: Shape) -> Value:
-    return Value(graph.port(port, BATCH * volume(shape)).buffer, shape, BATCH)
+def _input(signature: Signature, form: Form) -> Array:
+    """As the caller gave it, but in the network's dtype."""
+    type = input_type(signature.input_shape, signature.dtype, has_lengths=form.has_lengths)
+    if form.dtype is not None:
+        return cast(load("x", type.with_dtype(form.dtype)), signature.dtype)
+    return FromBags(type)(
+        load("x:offsets", Type((BATCH + 1,), INT64)),
+        load("x:indices", Type((_ENTRIES,), INT64)),
+        load("x:values", Type((_ENTRIES,), signature.dtype)),
+    )
 
 
-def _input(graph: Lowering, form: Form, *, copied: bool) -> Value:
-    shape = graph.blueprint.input_shape
-    x = _samples(graph, "x", shape)
-    if form.kind == "sparse":
-        bags = Bags(
-            graph.port("x:offsets", BATCH + 1, INT64),
-            graph.port("x:indices", ENTRIES, INT64),
-            graph.port("x:values", ENTRIES),
-        )
-        x = graph.like(x)  # pruned, unless some layer needs it dense
-        graph.emit("from_bags", **bags._asdict(), x=x, bags=BATCH, columns=x.size)
-        graph.sparse_input = x, bags
-    elif form.has_lengths:
-        x = graph.masked(x, graph.port("lengths", BATCH, INT64))
-    elif copied:
-        x = graph.copy(x)
-    if form.kind in ("integers", "reals"):
-        exact = graph.port("x:exact", x.count, INT64 if form.kind == "integers" else FLOAT64)
-        x = replace(x, exact=Value(exact.buffer, shape, BATCH))
-    return x
+def _forward(signature: Signature, form: Form, *, training: bool) -> tuple[Run, Array]:
+    run = signature.new_run(training=training, has_state=form.has_state)
+    return run, signature.apply(run, masked(_input(signature, form)))
 
 
-def _forward(graph: Lowering, form: Form, *, copied: bool = False) -> Lowered:
-    graph.has_state = form.has_state
-    return graph.lower(graph.blueprint.root, _input(graph, form, copied=copied))
+def _store_state(run: Run) -> None:
+    for key, array in run.final_state.items():
+        store(run.place("final_state", key, "state"), array)
 
 
-def _deliver(graph: Lowering, value: Value, port: str) -> None:
-    """Copies a value to a port, with zeros for its padding."""
-    target = _samples(graph, port, value.shape)
-    graph.move_steps("mask_steps", value, target) if value.lengths else graph.copy(value, target)
+def _store_statistics(signature: Signature, run: Run) -> None:
+    offset = 0
+    for tracked, array in run.statistics:
+        store(Place("statistics", signature.statistics_size, offset), array)
+        offset += 3 * tracked.features
 
 
-def prediction(blueprint: Blueprint, form: Form, with_state: bool) -> Plan:
-    graph = Lowering(blueprint, training=False, kept=False)
-    graph.wants_state = with_state
-    _deliver(graph, _forward(graph, form)[0], "y")
-    return Plan(optimize(graph.instructions, form.regime))
+def _differentiate(
+    signature: Signature, run: Run, y: Array, dy: Array, *others: Array
+) -> list[Array | None]:
+    """Stores the gradients of the parameters, and returns those of the `others`."""
+    layout = signature.gradients
+    entries = {key: e for key, e in layout.entries.items() if key not in signature.frozen}
+    sources = [run.parameter(key, entry.stored_shape) for key, entry in entries.items()]
+    found = gradients([(y, dy)], [*sources, *others])
+    for (key, entry), source, gradient in zip(entries.items(), sources, found, strict=False):
+        gradient = zeros(source.type) if gradient is None else gradient
+        if entry.offset is not None:
+            store(Place("gradients", layout.size, entry.offset), gradient)
+        else:
+            touched, sums = touched_rows(gradient)
+            store(f"gradients:touched:{key}", touched)
+            store(f"gradients:sums:{key}", sums)
+    return found[len(sources) :]
+
+
+def _emitted(signature: Signature, trace: Trace, unseen: tuple[str, ...] = ()) -> Graph:
+    graph = Graph(signature.dtype, fast=signature.precision == "fast", unseen=unseen)
+    emit(trace.equations, graph)
+    return graph
+
+
+def _instructions(signature: Signature, trace: Trace, form: Form) -> list[Instruction]:
+    return optimize(_emitted(signature, trace).instructions, form.regime)
+
+
+def prediction(signature: Signature, form: Form, with_state: bool) -> Plan:
+    with Trace(signature.dtype) as trace:
+        run, y = _forward(signature, form, training=False)
+        store("y", masked(y))
+        if with_state:
+            _store_state(run)
+    return Plan(_instructions(signature, trace, form))
 
 
 class Passes:
     """A forward plan that leaves a tape, and the backward plans that read it."""
 
-    def __init__(self, blueprint: Blueprint, form: Form, training: bool) -> None:
-        graph = Lowering(blueprint, training=training, kept=True)
-        graph.wants_state = graph.wants_state_gradient = True
-        y, backward = _forward(graph, form, copied=True)
-        _deliver(graph, y, "y")
-        graph.phase = "backward"
-        dx = backward(graph.masked(_samples(graph, "dy", y.shape), y.lengths))
-        if form.kind != "sparse":
-            _deliver(graph, dx, "dx")
-        instructions = optimize(graph.instructions, form.regime)
-        forward = [step for step in instructions if step.phase == "forward"]
+    def __init__(self, signature: Signature, form: Form, training: bool) -> None:
+        self.training = training
+        with Trace(signature.dtype) as trace:
+            run = signature.new_run(training=training, has_state=form.has_state)
+            x = _input(signature, form)
+            is_callers = form.dtype == signature.dtype and not form.has_lengths
+            y = masked(signature.apply(run, Copy()(x) if is_callers else masked(x)))
+            store("y", y)
+            _store_state(run)
+            _store_statistics(signature, run)
+            trace.phase = "backward"
+            first = run.first_state
+            dx, *dfirst = _differentiate(signature, run, y, load("dy", y.type), x, *first.values())
+            if form.dtype is not None:
+                store("dx", zeros(x.type) if dx is None else dx)
+            for (key, state), gradient in zip(first.items(), dfirst, strict=True):
+                gradient = zeros(state.type) if gradient is None else gradient
+                store(run.place("state_gradient", key, "state"), gradient)
+        instructions = _instructions(signature, trace, form)
+        forward = list(takewhile(lambda step: step.phase == "forward", instructions))
         self._backward = instructions[len(forward) :]
         self._tape = tape_slots(forward, self._backward)
         self.forward = Plan(forward, self._tape)
@@ -95,56 +135,52 @@ class Passes:
         return self._without("dx")
 
 
-def _through_loss(graph: Lowering, form: Form, objective: Objective, *, back: bool = True) -> None:
-    graph.skipped, objective = objective.joined_to(graph.blueprint)
-    y, backward = _forward(graph, form)
-    if not back:
-        _deliver(graph, y, "y")
-        if y.lengths:
-            graph.copy(y.lengths, graph.port("y:lengths", BATCH, INT64))
-    graph.phase = "loss"
-    dy = objective.lower(graph, y)
-    graph.phase = "backward"
-    if back:
-        backward(dy)
+def evaluation(signature: Signature, form: Form, criterion: Criterion) -> tuple[Plan, Criterion]:
+    """The loss in inference mode, and the criterion as it is once joined to the network.
+
+    What the loss was given goes to "y", and "y:lengths".
+    """
+    with Trace(signature.dtype) as trace:
+        criterion, y = criterion.joined_to(_forward(signature, form, training=False)[1])
+        store("y", masked(y))
+        if (lengths := leading_lengths(y)) is not None:
+            store("y:lengths", lengths)
+        criterion.trace(y)
+    return Plan(_instructions(signature, trace, form)), criterion
 
 
-def evaluation(blueprint: Blueprint, form: Form, objective: Objective) -> Plan:
-    """The loss in inference mode. What the loss was given goes to "y", and "y:lengths"."""
-    graph = Lowering(blueprint, training=False, kept=False)
-    _through_loss(graph, form, objective, back=False)
-    return Plan(optimize(graph.instructions, form.regime))
+def _through_loss(signature: Signature, form: Form, criterion: Criterion) -> Trace:
+    with Trace(signature.dtype) as trace:
+        run, y = _forward(signature, form, training=True)
+        _store_state(run)
+        _store_statistics(signature, run)
+        criterion, y = criterion.joined_to(y)
+        loss = criterion.trace(y)
+        _differentiate(signature, run, loss, literal(1, loss.dtype))
+    return trace
 
 
-def gradients(blueprint: Blueprint, form: Form, objective: Objective) -> Plan:
-    graph = Lowering(blueprint, training=True, kept=True)
-    graph.wants_state = True
-    _through_loss(graph, form, objective)
-    return Plan(optimize(graph.instructions, form.regime))
+def loss_gradients(signature: Signature, form: Form, criterion: Criterion) -> Plan:
+    return Plan(_instructions(signature, _through_loss(signature, form, criterion), form))
 
 
 def training_step(
-    blueprint: Blueprint, form: Form, objective: Objective, rule: Rule, clip_norm: float | None
+    signature: Signature, form: Form, criterion: Criterion, rule: Rule, clip_norm: float | None
 ) -> Plan:
     """Prepares everything in scratch memory, checks it, and only then writes to the weights."""
-    graph = Lowering(blueprint, training=True, kept=False)
-    graph.wants_state = True
-    _through_loss(graph, form, objective)
-    graph.phase = "update"
-    scale = emit_checks(graph, rule, clip_norm)
-    emit_update(graph, rule, scale, in_place=True, tracks=True)
+    trace = _through_loss(signature, form, criterion)
+    graph = _emitted(signature, trace, unseen=("gradients", "statistics"))
+    Updating(graph, signature, rule).emit_step(clip_norm)
     return Plan(optimize(graph.instructions, form.regime))
 
 
-def update(
-    blueprint: Blueprint, rule: Rule, tracks: bool, guarded: bool, clip_norm: float | None = None
-) -> Plan:
-    """Applies gradients that already exist: into new arrays, or if `guarded` as a step would."""
-    graph = Lowering(blueprint, training=True, kept=True)
-    for key in blueprint.tables:
-        # Their true sizes are known only from `touched` itself.
-        touched = graph.port(f"gradients:touched:{key}", 1, INT64)
-        graph.rows[key] = touched, graph.port(f"gradients:sums:{key}", 0)
-    scale = emit_checks(graph, rule, clip_norm) if guarded else None
-    emit_update(graph, rule, scale, in_place=guarded, tracks=tracks)
+def step_from_gradients(signature: Signature, rule: Rule, clip_norm: float | None) -> Plan:
+    """The rest of `training_step` after `loss_gradients`, between which ranks add theirs up."""
+    Updating(graph := Graph(signature.dtype), signature, rule).emit_step(clip_norm)
+    return Plan(merge_neighbours(graph.instructions))
+
+
+def update(signature: Signature, rule: Rule, tracks: bool) -> Plan:
+    """Applies gradients that already exist, unchecked and into new arrays."""
+    Updating(graph := Graph(signature.dtype), signature, rule).emit_copy(tracks=tracks)
     return Plan(merge_neighbours(graph.instructions))

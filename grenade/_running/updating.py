@@ -1,153 +1,172 @@
-"""The instructions that check a step's gradients and then apply them."""
+"""The instructions that check a step's gradients and then apply them.
 
-from dataclasses import replace
+They change arrays in place, which no program does, so they are written straight into the plan.
+"""
+
+from collections.abc import Iterator
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from grenade._base.tensors import Layout
 from grenade._base.types import FLOAT64, INT64, Floats
-from grenade._model.blueprint import Blueprint
-from grenade._plan import Value
-from grenade._running.lowering import Lowering, array_in
+from grenade._optim.rule import MOST_SLOTS, SETTINGS, Rule
+from grenade._plan import Graph, Value
+from grenade._running.run import Tracked
+from grenade._running.signature import Signature
 
-MOST_SLOTS = 3
-SETTINGS = 12
 _RECORD = 2 + MOST_SLOTS  # as in cpp/kernels/training/update_bounds.cpp
 
 
-class Rule(NamedTuple):
-    """All that a plan depends on in an optimizer. Its numbers are left for run time."""
-
-    name: str
-    slots: tuple[str | None, ...]
-    """In the kernel's order, with None for one that is not used."""
-
-
-def new_bounds(blueprint: Blueprint) -> Floats:
+def new_bounds(signature: Signature) -> Floats:
     """For the port "bounds", where checked steps keep what they know of the weights' magnitudes.
 
     It holds only while nothing else changes the weights or the optimizer's state.
     """
-    return np.zeros(_RECORD * len(_stretches(blueprint)), blueprint.dtype)
+    return np.zeros(_RECORD * len(_stretches(signature)), signature.dtype)
 
 
-def _stretches(blueprint: Blueprint) -> list[list[str]]:
+def _stretches(signature: Signature) -> list[list[str]]:
     """Runs of trained parameters that lie side by side. A lazy table is a run of its own."""
     runs = groupby(
-        blueprint.parameters.entries,
-        lambda key: (key in blueprint.frozen, _is_lazy(blueprint, key) and key),
+        signature.parameters.entries,
+        lambda key: (key in signature.frozen, _is_lazy(signature, key) and key),
     )
     return [list(keys) for (is_frozen, _), keys in runs if not is_frozen]
 
 
-def _is_lazy(blueprint: Blueprint, key: str) -> bool:
-    return blueprint.tables.get(key) == "lazy"
+def _is_lazy(signature: Signature, key: str) -> bool:
+    return signature.tables.get(key) == "lazy"
 
 
-def _optimizer(graph: Lowering, rule: Rule, scale: Value | None) -> tuple[object, ...]:
-    return rule.name, graph.port("settings", SETTINGS, FLOAT64), graph.counters, scale
+class Updating:
+    """It reads the ports "gradients", "statistics" and "loss"."""
 
+    def __init__(self, graph: Graph, signature: Signature, rule: Rule) -> None:
+        self.graph, self.signature, self.rule = graph, signature, rule
+        self.counters = graph.port("counters", 4, INT64)
+        self.scale: Value | None = None
+        graph.phase = "update"
 
-def _arrays(graph: Lowering, rule: Rule, key: str, prefix: str = "") -> tuple[Value | None, ...]:
-    """A parameter and its slots."""
-    ports = ["parameters", *rule.slots, *[None] * (MOST_SLOTS - len(rule.slots))]
-    layout = graph.blueprint.parameters
-    return tuple(graph.view(prefix + port, layout, key) if port else None for port in ports)
+    def emit_step(self, clip_norm: float | None) -> None:
+        """In place. It refuses a step that is not finite, or that would leave anything so."""
+        graph = self.graph
+        squares = self._check_gradients()
+        for _, statistics in self._each_tracked():
+            graph.emit("check_statistics", essential=True, **statistics)
+        if clip_norm is not None:
+            self.scale = graph.buffer(1, FLOAT64)
+            graph.emit("clip", squares=squares, scale=self.scale, most_norm=clip_norm)
+        self._check_updates(squares)
+        graph.emit("commit", essential=True)
+        self._update("", tracks=True)
 
-
-def _emit_for_gradient(graph: Lowering, operation: str, key: str, **arguments: Any) -> None:
-    """Emits the form of `operation` that suits how the parameter's gradient is kept."""
-    blueprint, entry = graph.blueprint, graph.blueprint.parameters.entries[key]
-    if key in graph.rows:
-        (touched, sums), (rows, size) = graph.rows[key], entry.stored_shape
-        sizes = {"rows": rows, "size": size, "lazy": _is_lazy(blueprint, key)}
-        graph.emit(f"{operation}_rows", touched=touched, sums=sums, **sizes, **arguments)
-    elif key not in blueprint.frozen:
-        gradient = array_in(graph.gradients, blueprint.gradients, key)
-        graph.emit(operation, gradient=gradient, count=entry.size, **arguments)
-
-
-def _emit_update_checks(graph: Lowering, rule: Rule, squares: Value, scale: Value | None) -> None:
-    """Bounds each stretch's update, and rehearses it if the bound leaves a doubt."""
-    blueprint, stretches = graph.blueprint, _stretches(graph.blueprint)
-    entries, optimizer = blueprint.parameters.entries, _optimizer(graph, rule, scale)
-    bounds = graph.port("bounds", _RECORD * len(stretches))
-    for index, keys in enumerate(stretches):
-        touched, (rows, size) = None, (1, sum(entries[key].size for key in keys))
-        if _is_lazy(blueprint, keys[0]):
-            touched, (rows, size) = graph.rows[keys[0]][0], entries[keys[0]].stored_shape
-        common = {"optimizer": optimizer, "doubt": graph.buffer(1, INT64), "essential": True}
-        graph.emit(
-            "bound_update",
-            arrays=_arrays(graph, rule, keys[0]),
-            squares=squares,
-            touched=touched,
-            record=replace(bounds, offset=_RECORD * index),
-            rows=rows,
-            size=size,
-            **common,
-        )
-        for key in keys:
-            _emit_for_gradient(
-                graph, "check_update", key, arrays=_arrays(graph, rule, key), **common
-            )
-
-
-def emit_checks(graph: Lowering, rule: Rule, clip_norm: float | None) -> Value | None:
-    """Refuses a step that is not finite, or that would leave anything so.
-
-    Returns the factor that clips the gradient, if any.
-    """
-    layout, squares, scale = graph.blueprint.gradients, graph.buffer(1, FLOAT64), None
-    graph.emit("check_loss", loss=graph.port("loss", 2, FLOAT64), squares=squares, essential=True)
-    for key, entry in layout.entries.items():
-        if key in graph.rows:
-            (touched, gradient), count = graph.rows[key], entry.stored_shape[1]
-        elif entry.offset is not None:
-            touched, gradient, count = None, array_in(graph.gradients, layout, key), entry.size
-        else:
-            continue
-        arguments = {"gradient": gradient, "touched": touched, "squares": squares, "count": count}
-        graph.emit("check_gradient", essential=True, **arguments)
-    for node in graph.blueprint.statistics:
-        with graph.at(node):
-            given = {
-                "statistics": graph.batch_statistics(),
-                "features": node.layer._tracked_features,
-            }
-            graph.emit("check_statistics", essential=True, **given)
-    if clip_norm is not None:
-        scale = graph.buffer(1, FLOAT64)
-        graph.emit("clip", squares=squares, scale=scale, most_norm=clip_norm)
-    _emit_update_checks(graph, rule, squares, scale)
-    graph.emit("commit", essential=True)
-    return scale
-
-
-def emit_update(
-    graph: Lowering, rule: Rule, scale: Value | None, *, in_place: bool, tracks: bool
-) -> None:
-    """Updates the weights, optimizer state and counts, and the running statistics if it `tracks`.
-
-    Unless `in_place`, each result goes to a port named as its source, after "new:".
-    """
-    blueprint, new = graph.blueprint, "" if in_place else "new:"
-    optimizer = _optimizer(graph, rule, scale)
-    for key in blueprint.parameters.entries:
-        before, after = _arrays(graph, rule, key), _arrays(graph, rule, key, new)
-        if not in_place and (_is_lazy(blueprint, key) or key in blueprint.frozen):
-            for source, target in zip(filter(None, before), filter(None, after), strict=True):
-                graph.copy(source, target)
-        _emit_for_gradient(graph, "update", key, optimizer=optimizer, arrays=(*before, *after))
-    if tracks and blueprint.statistics:
-        if not in_place:
-            size = blueprint.buffers.size
+    def emit_copy(self, *, tracks: bool) -> None:
+        """Each result goes to a port named as its source, after "new:". The running statistics move
+        only if it `tracks` them."""
+        graph, signature = self.graph, self.signature
+        for key in signature.parameters.entries:
+            if _is_lazy(signature, key) or key in signature.frozen:
+                for source, target in zip(
+                    self._arrays(key), self._arrays(key, "new:"), strict=True
+                ):
+                    if source and target:
+                        graph.copy(source, target)
+        if tracks and (size := signature.buffers.size):
             graph.copy(graph.port("buffers", size), graph.port("new:buffers", size))
-        for node in blueprint.statistics:
-            with graph.at(node):
-                node.layer._track(graph, new + "buffers")
-    counters = graph.port(new + "counters", 4, INT64)
-    if not in_place:
-        graph.copy(graph.counters, counters)
-    graph.emit("advance", counters=counters)
+        graph.copy(self.counters, graph.port("new:counters", 4, INT64))
+        self._update("new:", tracks=tracks)
+
+    def _update(self, new: str, *, tracks: bool) -> None:
+        for key in self.signature.parameters.entries:
+            arrays = self._arrays(key) + self._arrays(key, new)
+            self._emit_for_gradient("update", key, arrays=arrays)
+        for tracked, statistics in self._each_tracked() if tracks else ():
+            mean, variance = (
+                self._array(new + "buffers", self.signature.buffers, key)
+                for key in (tracked.mean, tracked.variance)
+            )
+            running = {"mean": mean, "variance": variance, "momentum": tracked.momentum}
+            self.graph.emit("track_statistics", **running, **statistics)
+        self.graph.emit("advance", counters=self.graph.port(new + "counters", 4, INT64))
+
+    def _check_gradients(self) -> Value:
+        """Returns the sum of their squares."""
+        graph, layout = self.graph, self.signature.gradients
+        check = {"squares": (squares := graph.buffer(1, FLOAT64)), "essential": True}
+        graph.emit("check_loss", loss=graph.port("loss", 2, FLOAT64), **check)
+        for key, entry in layout.entries.items():
+            if key in self.signature.tables:
+                (touched, sums), size = self._rows(key), entry.stored_shape[1]
+                graph.emit("check_gradient", gradient=sums, touched=touched, count=size, **check)
+            elif entry.offset is not None:
+                gradient = self._array("gradients", layout, key)
+                graph.emit("check_gradient", gradient=gradient, count=entry.size, **check)
+        return squares
+
+    def _check_updates(self, squares: Value) -> None:
+        """Bounds each stretch's update, and rehearses it if the bound leaves a doubt."""
+        entries, stretches = self.signature.parameters.entries, _stretches(self.signature)
+        bounds = self.graph.port("bounds", _RECORD * len(stretches))
+        for index, keys in enumerate(stretches):
+            touched, (rows, size) = None, (1, sum(entries[key].size for key in keys))
+            if _is_lazy(self.signature, keys[0]):
+                touched, (rows, size) = self._rows(keys[0])[0], entries[keys[0]].stored_shape
+            check = {"doubt": self.graph.buffer(1, INT64), "essential": True}
+            self.graph.emit(
+                "bound_update",
+                optimizer=self._optimizer,
+                arrays=self._arrays(keys[0]),
+                squares=squares,
+                touched=touched,
+                record=bounds.shifted(_RECORD * index),
+                rows=rows,
+                size=size,
+                **check,
+            )
+            for key in keys:
+                self._emit_for_gradient("check_update", key, arrays=self._arrays(key), **check)
+
+    def _emit_for_gradient(self, operation: str, key: str, **arguments: Any) -> None:
+        """Emits the form of `operation` that suits how the parameter's gradient is kept."""
+        signature, entry = self.signature, self.signature.parameters.entries[key]
+        arguments["optimizer"] = self._optimizer
+        if key in signature.tables:
+            (touched, sums), (rows, size) = self._rows(key), entry.stored_shape
+            sizes = {"rows": rows, "size": size, "lazy": _is_lazy(signature, key)}
+            self.graph.emit(f"{operation}_rows", touched=touched, sums=sums, **sizes, **arguments)
+        elif key not in signature.frozen:
+            gradient = self._array("gradients", signature.gradients, key)
+            self.graph.emit(operation, gradient=gradient, count=entry.size, **arguments)
+
+    @property
+    def _optimizer(self) -> tuple[object, ...]:
+        settings = self.graph.port("settings", SETTINGS, FLOAT64)
+        return self.rule.name, settings, self.counters, self.scale
+
+    def _array(self, port: str, layout: Layout, key: str) -> Value:
+        entry = layout.entries[key]
+        return Value(
+            self.graph.port(port, layout.size).buffer, (entry.size,), (), entry.offset or 0
+        )
+
+    def _arrays(self, key: str, prefix: str = "") -> tuple[Value | None, ...]:
+        """A parameter and its slots."""
+        ports = ["parameters", *self.rule.slots, *[None] * (MOST_SLOTS - len(self.rule.slots))]
+        layout = self.signature.parameters
+        return tuple(self._array(prefix + port, layout, key) if port else None for port in ports)
+
+    def _rows(self, key: str) -> tuple[Value, Value]:
+        """A table's gradient. Its true size is known only from the first of these."""
+        touched = self.graph.port(f"gradients:touched:{key}", 1, INT64)
+        return touched, self.graph.port(f"gradients:sums:{key}", 0)
+
+    def _each_tracked(self) -> Iterator[tuple[Tracked, dict[str, Any]]]:
+        """With the arguments that say where its batch's statistics are."""
+        statistics = self.graph.port("statistics", self.signature.statistics_size, FLOAT64)
+        for tracked in self.signature.statistics:
+            self.graph.place = tracked.place
+            yield tracked, {"statistics": statistics, "features": tracked.features}
+            statistics = statistics.shifted(3 * tracked.features)
+        self.graph.place = ""

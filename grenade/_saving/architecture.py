@@ -5,6 +5,7 @@ from typing import Any
 from grenade._base.shapes import as_shape
 from grenade._model.built_in import BUILT_IN
 from grenade._model.layer import Layer
+from grenade._model.tree import Description
 from grenade._network import Network
 from grenade._saving.container import Arrays
 from grenade._saving.user_layers import UserLayerReader, UserLayerWriter
@@ -12,14 +13,15 @@ from grenade._saving.values import construct, decode, encode, field
 from grenade.layers import CustomLayer
 
 
-def describe(layer: Layer, users: UserLayerWriter, arrays: Arrays) -> dict[str, object]:
+def describe(layer: Description, users: UserLayerWriter, arrays: Arrays) -> dict[str, object]:
     if isinstance(layer, CustomLayer):
         return users.describe(layer)
     # A user's subclass of a built-in layer computes what that layer does.
-    kind = next(base for base in type(layer).__mro__ if BUILT_IN.get(base.__name__) is base)
+    names = {kind: name for name, kind in BUILT_IN.items()}
+    kind = next(base for base in type(layer).__mro__ if base in names)
     positional, keywords = (Network if isinstance(layer, Network) else kind)._arguments(layer)
     saved = {
-        "kind": kind.__name__,
+        "kind": names[kind],
         "arguments": [
             encode(value, arrays) for value in positional if not isinstance(value, Layer)
         ],

@@ -6,13 +6,13 @@ import numpy as np
 
 from grenade._base.checking import checked
 from grenade._base.runtime import native
-from grenade._base.shapes import Shape, fixed_size
+from grenade._base.shapes import fixed_size
 from grenade._base.tensors import Layout
 from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
-from grenade._model.blueprint import Blueprint
-from grenade._model.layer import Layer
+from grenade._model.blueprint import Blueprint, survey
+from grenade._model.layer import holding
 from grenade._network import Network
-from grenade._running.updating import MOST_SLOTS
+from grenade._optim.rule import MOST_SLOTS
 from grenade._running.weights import SEED, STEPS, UPDATES, Weights
 from grenade._saving import architecture, container
 from grenade._saving.container import Arrays, Contents, FilePath
@@ -82,7 +82,7 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
     )
     if extra := [name for name in arrays if not name.startswith("state/")]:
         raise ValueError(f"it has an array {extra[0]!r:.80} that its network does not")
-    network = blueprint.description._holding(weights)
+    network = holding(weights)
     assert isinstance(network, Network)
     return network
 
@@ -99,16 +99,16 @@ def _blueprint(contents: Contents, layers: UserLayers) -> Blueprint:
     # Bidirectional doubles what it holds, so a few bytes could describe a great many layers.
     if network._layer_count > contents.size:
         raise ValueError(f"it describes {network._layer_count:,} layers in {contents.size:,} bytes")
-    construct(_check_custom_inputs, "the network", network, network._shape, contents.size)
+    construct(_check_custom_inputs, "the network", network, contents.size)
     return construct(Blueprint, "the network", network, network._shape, _DTYPES[dtype], precision)
 
 
-def _check_custom_inputs(layer: Layer, shape: Shape, file_size: int) -> None:
+def _check_custom_inputs(network: Network, file_size: int) -> None:
     """A custom layer's parameters are learned of by drawing them, which may fill its input."""
-    if isinstance(layer, CustomLayer) and fixed_size(shape) > _LARGEST_CUSTOM_INPUT + file_size:
-        raise ValueError(f"a custom layer takes {fixed_size(shape):,} elements a sample")
-    for _, part, part_shape in layer._parts(shape):
-        _check_custom_inputs(part, part_shape, file_size)
+    for node in survey(network, network._shape).root.walk():
+        size = fixed_size(node.shape)
+        if isinstance(node.layer, CustomLayer) and size > _LARGEST_CUSTOM_INPUT + file_size:
+            raise ValueError(f"a custom layer takes {size:,} elements a sample")
 
 
 def take_flat(arrays: Arrays, prefix: str, layout: Layout, dtype: FloatType) -> Floats:

@@ -4,11 +4,9 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from grenade._base.tensors import Tensors
-from grenade._losses import built_in as _losses
+from grenade import _losses, _optim
 from grenade._losses.native import LossFunction
 from grenade._network import Network
-from grenade._optim import optimizers as _optimizers
-from grenade._optim import schedules as _schedules
 from grenade._optim.optimizer import Optimizer
 from grenade._saving import container, networks
 from grenade._saving.container import Arrays, FilePath
@@ -16,11 +14,10 @@ from grenade._saving.user_layers import UserLayers
 from grenade._saving.values import NotPlainError, construct, count, decode, encode, field
 
 _BUILT_IN: dict[str, type] = {
-    name: kind
-    for module in (_losses, _optimizers, _schedules)
-    for name, kind in vars(module).items()
-    if dataclasses.is_dataclass(kind) and isinstance(kind, type)
-    if kind.__module__ == module.__name__ and not name.startswith("_")
+    name: getattr(package, name)
+    for package in (_losses, _optim)
+    for name in package.__all__
+    if name not in ("Loss", "Optimizer")
 }
 
 
@@ -60,7 +57,7 @@ def load_trainer(
         if optimizer is None:
             optimizer = _build_as(Optimizer, saved, "optimizer")
         elif not _has_schedule(saved.get("optimizer"), optimizer):
-            optimizer._check_start(network._ready)
+            optimizer._check_start(network.steps, network._ready.optimizer)
         if loss is None:
             loss = _build_as(_losses.Loss, saved, "loss")
         clip_norm = saved.get("clip_norm")
@@ -85,7 +82,9 @@ def _describe(value: Any) -> object:
     """An optimizer, loss or schedule by its fields; the user's own by its name alone."""
     name = type(value).__name__
     if dataclasses.is_dataclass(value) and _BUILT_IN.get(name) is type(value):
-        fields = (f.name for f in dataclasses.fields(value) if f.init)
+        fields = [f.name for f in dataclasses.fields(value) if f.init]
+        if getattr(value, "axis", 0) is None:  # which leaves the file as earlier releases read it
+            fields.remove("axis")
         return {"kind": name, "fields": {key: _describe(getattr(value, key)) for key in fields}}
     try:
         return encode(value, {})

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from grenade._base.shapes import show
-from grenade._model.blueprint import Blueprint, Node
+from grenade._model.blueprint import Blueprint
+from grenade._model.tree import Node
 from grenade._tools import figures
 from grenade._tools.figures import Figure
 from grenade._tools.summary import parameter_count
 from grenade.layers._block import Block, Wrapper, brief
-from grenade.layers._parallel import Merge, Residual
-from grenade.layers._series import Frozen, Sequential, Series
+from grenade.layers._parallel import Residual
+from grenade.layers._series import Sequential, Series
 
 _MOST_BOXES = 200
 _MOST_IN_SERIES = 60
@@ -24,17 +25,11 @@ class _Part:
 
     def __init__(self, node: Node) -> None:
         self.node, self.parts = node, [_Part(child) for child in node.children]
+        self.output = show(node.output_shape)
         self.layers: int = sum(part.layers for part in self.parts) or 1
         self.parameters: int = (
             sum(part.parameters for part in self.parts) if self.parts else parameter_count(node)
         )
-
-    @cached_property
-    def output(self) -> str:
-        layer = self.node.layer
-        if self.parts and isinstance(layer, Sequential | Frozen | Merge | Residual):
-            return self.parts[-1].output  # a block's own rule would visit all its layers again
-        return show(layer.output_shape(self.node.shape))
 
     @cached_property
     def look(self) -> object:
@@ -58,7 +53,7 @@ class _Part:
         facts += [_counted(self.layers, "layer")] if self.parts else []
         facts += [_counted(self.parameters, "parameter")] if self.parameters else []
         tint = figures.LEARNING if self.parameters and not node.frozen else figures.PLAIN
-        return figures.box(self.title, " · ".join(facts), node.layer._remark(node.shape), tint=tint)
+        return figures.box(self.title, " · ".join(facts), node.remark, tint=tint)
 
 
 def draw(blueprint: Blueprint) -> str:

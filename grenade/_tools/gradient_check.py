@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_numbers
 from grenade._base.checking import checked
@@ -49,7 +49,7 @@ def check_gradients(
         return
     # One layer's mistake spoils the gradients of all before it, so look for it on its own.
     for node in reversed(blueprint.nodes[1:]):
-        if not node.children:
+        if not node.children and node.shape and isinstance(node.layer, Layer):
             alone = node.layer.initialized(node.shape, seed=seed, dtype=FLOAT64)
             try:
                 own = check.first_fault(alone, None, None)

@@ -8,12 +8,12 @@ from time import perf_counter
 import numpy as np
 
 from grenade._base.errors import ShapeError
+from grenade._base.sizes import evaluate
 from grenade._model.blueprint import Blueprint
-from grenade._plan import Plan
+from grenade._plan import Plan, Ports
 from grenade._plan.operations import NO_ACTIVATION
-from grenade._plan.work import flops
 from grenade._running import execution
-from grenade._running.batch import Batch, Data, as_samples, read_batch
+from grenade._running.batch import Data, as_samples, read_batch
 from grenade._running.weights import Weights
 from grenade._tools.random_input import random_input
 from grenade._tools.summary import tabulate
@@ -80,7 +80,7 @@ def _cells(seconds: float, gflops: float) -> tuple[str, str]:
     return f"{seconds * 1e6:,.1f}" if seconds else "", f"{gflops:.1f}" if gflops else ""
 
 
-def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Profile:
+def profile(weights: Weights[Blueprint], batch_size: int, steps: int, x: Data | None) -> Profile:
     blueprint, rng = weights.blueprint, np.random.default_rng(0)
     if x is None:
         x = random_input(blueprint, batch_size, steps, rng)
@@ -88,12 +88,11 @@ def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Pr
     if single or len(samples) < batch_size:
         raise ShapeError(f"profile: x must be a batch of at least {batch_size} samples")
     batch = read_batch(blueprint, samples[:batch_size], None, None)
-    inputs = dict(batch.ports)
     tape, y = execution.forwards(weights, batch, True, None)
-    batch.ports.update(inputs, y=y, dy=rng.standard_normal(y.shape).astype(y.dtype))
+    ports = tape._ports | batch.ports | {"y": y, "dy": rng.standard_normal(y.shape).astype(y.dtype)}
     # Like a training step, this backward pass leaves out the gradient of the input.
     plans = tape._passes.forward, tape._passes.backward_to_state
-    seconds, work = _measure(plans, batch)
+    seconds, work = _measure(plans, ports)
     remarks = _fusions(blueprint, plans[0])
 
     def row(position: str, layer: str, places: list[str], remark: str) -> LayerProfile:
@@ -111,21 +110,22 @@ def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Pr
 
 
 def _measure(
-    plans: tuple[Plan, ...], batch: Batch
+    plans: tuple[Plan, ...], ports: Ports
 ) -> tuple[list[dict[str, float]], list[Counter[str]]]:
     """For each plan, the seconds and the floating-point operations of each place."""
-    sizes = {"batch": batch.size, "steps": batch.steps, "entries": batch.entries}
     runs: list[list[list[float]]] = []
     deadline = perf_counter() + _SECONDS
     while len(runs) < _FEWEST_RUNS or (len(runs) < _MOST_RUNS and perf_counter() < deadline):
-        runs.append([plan.native.time(batch.ports, *sizes.values()) for plan in plans])
+        runs.append([plan.native.time(ports) for plan in plans])
     seconds: list[dict[str, float]] = [{} for _ in plans]
     work: list[Counter[str]] = [Counter() for _ in plans]
     for index, plan in enumerate(plans):
         medians = np.median([run[index] for run in runs], axis=0).tolist()
         for step, median in zip(plan.instructions, medians, strict=True):
             seconds[index][step.place] = seconds[index].get(step.place, 0.0) + median
-            work[index][step.place] += flops(step, sizes)
+            work[index][step.place] += 2 * evaluate(
+                step.facts.multiplications(step.arguments), ports
+            )
     return seconds, work
 
 

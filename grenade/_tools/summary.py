@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 
 from grenade._base.shapes import show
-from grenade._model.blueprint import Blueprint, Node
+from grenade._model.blueprint import Blueprint
+from grenade._model.tree import Node
 from grenade.layers._block import brief
 
 
@@ -19,9 +20,9 @@ def _rows(parent: Node, depth: int) -> Iterator[tuple[str, ...]]:
         yield (
             node.position,
             "  " * depth + brief(layer),
-            show(layer._output_shape(node.shape)),
+            show(node.output_shape),
             f"{count:,}" if count and not node.children else "",
-            layer._remark(node.shape),
+            node.remark,
         )
         yield from _rows(node, depth + 1)
 

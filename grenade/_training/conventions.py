@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from grenade._base.arrays import as_numbers, column_names
 from grenade._base.warnings import warn
+from grenade._running.masks import Arguments, without_mask
 from grenade._training.examples import Examples
-from grenade._training.padding import Arguments, without_mask
 
 Columns: TypeAlias = dict[str, list[str]]
 """The names of the columns of "x" and of "y", where those were frames."""

@@ -7,7 +7,7 @@ from grenade._base.errors import DivergenceError
 from grenade._base.sparse import Sparse
 from grenade._base.types import Integers
 from grenade._running.batch import as_samples
-from grenade._training.padding import Arguments, counted, without_mask
+from grenade._running.masks import Arguments, without_mask
 from grenade._training.stepper import Stepper
 
 _CAUSE = ". The likely cause: "
@@ -39,7 +39,7 @@ def find_not_finite(stepper: Stepper, given: Arguments, rows: Integers | None = 
         values = array._values if isinstance(array, Sparse) else array
         is_wrong = ~(np.abs(values) <= largest)
         if not isinstance(array, Sparse):
-            is_wrong &= counted(stepper, batch, name)
+            is_wrong &= stepper.counted(batch, name)
         if not is_wrong.any():
             continue
         place = list(np.unravel_index(is_wrong.argmax(), is_wrong.shape))

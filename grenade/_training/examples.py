@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_integers, as_numbers
 from grenade._base.errors import ShapeError
@@ -12,13 +13,13 @@ from grenade._base.runtime import native
 from grenade._base.sparse import Sparse
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT64, INT64, Integers
-from grenade._losses.built_in import CrossEntropy
+from grenade._losses import CrossEntropy
 from grenade._losses.criterion import check_weights
 from grenade._losses.native import NativeLoss
 from grenade._model.blueprint import Blueprint
 from grenade._plan import operations
 from grenade._running.batch import Data, State, as_samples, read_lengths, read_state
-from grenade._training.padding import Arguments, unmasked
+from grenade._running.masks import Arguments
 from grenade._training.stepper import Stepper
 
 # Small batches are gathered several at a time, up to what stays in a core's cache.
@@ -40,7 +41,7 @@ class Examples:
         blueprint = stepper.weights.blueprint
         self.given: Arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
         """As the caller passed them, for messages."""
-        given = self.given | {name: unmasked(stepper, self.given, name) for name in ("x", "y")}
+        given = self.given | {name: stepper.unmasked(self.given, name) for name in ("x", "y")}
         samples, single = as_samples(blueprint, given.pop("x"))
         arrays = {name: as_numbers(a, name) for name, a in given.items() if a is not None}
         if single:

@@ -9,13 +9,13 @@ import numpy as np
 from grenade._base.errors import DivergenceError
 from grenade._base.tensors import Tensors
 from grenade._base.types import Integers
+from grenade._running.masks import Arguments
 from grenade._training.conventions import Conventions
 from grenade._training.distributed.team import Team
 from grenade._training.divergence import blame_data
 from grenade._training.examples import Examples
 from grenade._training.history import History
 from grenade._training.hooks import Callbacks
-from grenade._training.padding import Arguments
 from grenade._training.progress import Progress, is_watched
 from grenade._training.scoring import Mean, Tally
 from grenade._training.sources import Source, Stream

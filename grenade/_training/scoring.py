@@ -11,10 +11,10 @@ from grenade._base.arrays import are_indices
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, feature_axis
 from grenade._base.types import Floats
-from grenade._losses.built_in import BinaryCrossEntropy, CrossEntropy
+from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._running import execution, inference
+from grenade._running.masks import Arguments
 from grenade._training.examples import Examples
-from grenade._training.padding import Arguments
 from grenade._training.stepper import Stepper
 
 
@@ -107,15 +107,18 @@ class Tally:
     def _add_batch(self, stepper: Stepper, given: Arguments) -> None:
         blueprint = stepper.weights.blueprint
         y, sample_weight = given["y"], given.get("sample_weight")
-        batch, objective = stepper.read(
+        batch, criterion = stepper.read(
             given["x"], y, sample_weight, given.get("lengths"), given.get("state")
         )
-        self.loss.add(*execution.evaluate(stepper.weights, batch, objective))
+        criterion = execution.evaluate(stepper.weights, batch, criterion)
+        self.loss.add(*batch.ports["loss"].tolist())
         output = batch.ports["y"].reshape(batch.shape_of(blueprint, blueprint.output_shape))
+        if (axis := criterion.class_axis) != -1:
+            y = y if criterion.has_labels else np.moveaxis(y, axis, -1)
+            output = np.moveaxis(output, axis, -1)
         importance = _importance(output, sample_weight, batch.ports.get("y:lengths"))
-        loss = objective.joined_to(blueprint)[1].loss
         with np.errstate(all="ignore"):  # padding may hold anything
-            self._compare(loss, output, y, importance, blueprint.output_shape)
+            self._compare(criterion.loss, output, y, importance, blueprint.output_shape)
 
     def _compare(
         self, loss: object, output: Floats, target: NDArray[Any], weights: Floats, sample: Shape

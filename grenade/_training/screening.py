@@ -16,9 +16,9 @@ from grenade._base.warnings import warn
 from grenade._losses.built_in import BinaryCrossEntropy, CrossEntropy
 from grenade._losses.native import NativeLoss
 from grenade._running import execution, inference
+from grenade._running.masks import Arguments
 from grenade._training.divergence import find_not_finite
 from grenade._training.examples import Examples
-from grenade._training.padding import Arguments
 from grenade._training.stepper import Stepper
 from grenade.layers import Embedding
 
@@ -27,13 +27,14 @@ _OPTIONS: Arguments = dict.fromkeys(("sample_weight", "lengths", "state"))
 
 def screen(stepper: Stepper, examples: Examples) -> None:
     size, has_warned = inference.chunk_size(stepper.weights.blueprint, examples.steps), False
-    stepper.read(**_OPTIONS | examples[:1])
+    axis = stepper.read(**_OPTIONS | examples[:1])[1].class_axis
     for start in range(0, examples.count, size):
         part = examples[start : start + size]
-        if not (_doubts_inputs(stepper, part["x"]) or _doubts_targets(stepper, part)):
+        if not (_doubts_inputs(stepper, part["x"]) or _doubts_targets(stepper, part, axis)):
             continue
-        loss, _ = execution.evaluate(stepper.weights, *stepper.read(**_OPTIONS | part))
-        if not (math.isfinite(loss) or has_warned):
+        batch, criterion = stepper.read(**_OPTIONS | part)
+        execution.evaluate(stepper.weights, batch, criterion)
+        if not (math.isfinite(batch.ports["loss"][0]) or has_warned):
             rows = np.arange(start, start + len(part["y"]))
             if culprit := find_not_finite(stepper, examples.given, rows):
                 warn(f"the validation loss will not be finite: its {culprit}")
@@ -51,12 +52,12 @@ def _doubts_inputs(stepper: Stepper, x: NDArray[Any] | Sparse) -> bool:
     return x.dtype.kind == "f" and not np.isfinite(x).all()
 
 
-def _doubts_targets(stepper: Stepper, part: Arguments) -> bool:
+def _doubts_targets(stepper: Stepper, part: Arguments, axis: int) -> bool:
     loss, y, shape = stepper.loss, part["y"], stepper.weights.blueprint.output_shape
     if isinstance(loss, CrossEntropy) and y.ndim <= len(shape):
-        classes = shape[-1] if isinstance(shape[-1], int) else 0
+        classes = size if isinstance(size := shape[axis], int) else 0
         return not (are_indices(y, classes) | (y == loss.ignore_index)).all()
-    if isinstance(loss, CrossEntropy) and not np.allclose(y.sum(-1), 1):
+    if isinstance(loss, CrossEntropy) and not np.allclose(y.sum(axis), 1):
         return True
     if isinstance(loss, CrossEntropy | BinaryCrossEntropy):
         return not ((y >= 0) & (y <= 1)).all()

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import TypeAlias
 
+from grenade._running.masks import Arguments
 from grenade._training.conventions import Conventions
 from grenade._training.examples import Examples
-from grenade._training.padding import Arguments
 from grenade._training.screening import screen
 from grenade._training.stepper import Stepper
 

@@ -1,19 +1,37 @@
 """The in-place training step, on a private copy of a network's weights."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
-from grenade._losses.criterion import Objective
+from grenade._losses.criterion import Criterion
 from grenade._losses.native import LossFunction
+from grenade._model.blueprint import Blueprint
 from grenade._optim.optimizer import Optimizer
-from grenade._plan import Plan
-from grenade._plan.shortcuts import Shortcut, never
-from grenade._running import applying, execution, programs
-from grenade._running.batch import Batch, Data, State, read_batch
+from grenade._plan import Compiled, Plan, Ports
+from grenade._running import execution, masks, programs
+from grenade._running.batch import Batch, Data, State, length_bounds, read_batch
+from grenade._running.masks import Arguments
 from grenade._running.updating import new_bounds
 from grenade._running.weights import SEED, STEPS, Weights
+
+_CHANGING = "x", "target", "weights", "lengths", "state", "final_state"
+
+Repeat = Callable[..., float | None]
+
+
+class _States(dict[int, Tensors]):
+    """The recurrent state after each count of steps. A step's is filed before it runs, so that the
+    two are committed as one."""
+
+    def expect(self, steps: int, state: Tensors) -> None:
+        self.pop(steps - 1, None)
+        self[steps + 1] = state
 
 
 class Stepper:
@@ -24,7 +42,7 @@ class Stepper:
 
     def __init__(
         self,
-        weights: Weights,
+        weights: Weights[Blueprint],
         optimizer: Optimizer,
         loss: LossFunction,
         clip_norm: float | None,
@@ -35,11 +53,17 @@ class Stepper:
         self.optimizer, self.loss, self.clip_norm = optimizer, loss, clip_norm
         self.result = np.zeros(2)
         """The last loss, and the total weight of which it is the mean."""
-        self.repeat: Shortcut = never
-        """`step`, if x and y are plain arrays just like the last. Otherwise it returns None."""
-        self._settings = optimizer._fixed_settings.copy()
-        self._bounds = new_bounds(weights.blueprint)
-        self._states: dict[int, Batch] = {}
+        self._states = _States()
+        self._ports: Ports = {
+            **self.weights.ports,
+            **self.weights.slots,
+            "settings": optimizer._fixed_settings.copy(),
+            "bounds": new_bounds(weights.blueprint),
+            "loss": self.result,
+        }
+        self._call = Compiled(_CHANGING, fixed=[*self._ports])
+        self.repeat: Repeat = self._call.shortcut
+        """`step`, if its arguments are plain arrays like an earlier step's. Otherwise None."""
 
     @property
     def steps(self) -> int:
@@ -48,8 +72,7 @@ class Stepper:
     @property
     def state(self) -> Tensors | None:
         """The recurrent state after the last whole step."""
-        batch = self._states.get(self.steps)
-        return batch.state_in(self.weights.blueprint, "final_state") if batch else None
+        return self._states.get(self.steps)
 
     def read(
         self,
@@ -58,16 +81,19 @@ class Stepper:
         sample_weight: ArrayLike | None,
         lengths: ArrayLike | None,
         state: State | None,
-    ) -> tuple[Batch, Objective]:
+    ) -> tuple[Batch, Criterion]:
         blueprint = self.weights.blueprint
         batch = read_batch(blueprint, x, lengths, state)
-        return batch, execution.read_objective(blueprint, batch, self.loss, y, sample_weight)
+        return batch, execution.read_criterion(blueprint, batch, self.loss, y, sample_weight)
 
-    def plan_for(self, batch: Batch, objective: Objective) -> Plan:
-        """The step's plan. The batch gains the rest of the ports that it runs on."""
-        key = batch.form, objective, self.optimizer._rule, self.clip_norm
-        batch.ports.update(applying.update_ports(self.weights, self.optimizer), loss=self.result)
-        batch.ports["bounds"] = self._bounds
+    def counted(self, batch: Arguments, name: str) -> NDArray[np.bool_]:
+        return masks.counted(self.weights.blueprint, self.loss, batch, name)
+
+    def unmasked(self, batch: Arguments, name: str) -> Any:
+        return masks.unmasked(self.weights.blueprint, self.loss, batch, name)
+
+    def plan_for(self, batch: Batch, criterion: Criterion) -> Plan:
+        key = batch.form, criterion, self.optimizer._rule, self.clip_norm
         return self.weights.blueprint.cached(key, programs.training_step, *key)
 
     def step(
@@ -79,40 +105,56 @@ class Stepper:
         state: State | None,
     ) -> float:
         """Returns the loss."""
-        batch, objective = self.read(x, y, sample_weight, lengths, state)
+        batch, criterion = self.read(x, y, sample_weight, lengths, state)
         if not batch.size:
             raise ValueError("a step needs at least one sample, and x has none")
-        plan = self.plan_for(batch, objective)
-        if self.weights.blueprint.state.size:
-            self.expect_state(batch)
-        plan.run(batch.ports, batch.size, batch.steps, batch.entries)
-        if sample_weight is None and lengths is None and "final_state" not in plan.ports:
-            self._prepare_repeat(plan, batch, x, y)
-        for callers in ("x", "x:exact", "target"):
-            batch.ports.pop(callers, None)
+        blueprint, plan = self.weights.blueprint, self.plan_for(batch, criterion)
+        self._prepare(batch)
+        bounds = {"weights": (0.0, float(np.finfo(blueprint.dtype).max))}
+        if lengths is not None:
+            bounds["lengths"] = length_bounds(blueprint, batch.steps)
+        self._call.run(plan, batch.ports | self._ports, bounds)
+        self.repeat = self._on_schedule(self._with_state(self._call.shortcut))
         return float(self.result[0])
 
-    def expect_state(self, batch: Batch) -> None:
-        """Files the batch under the coming count, so that its state is committed with the step."""
-        steps = self.steps
-        self._states = {steps + 1: batch} | {n: b for n, b in self._states.items() if n == steps}
+    def _prepare(self, batch: Batch) -> None:
+        """Sets the coming step's rate, and gives it a place for its final state."""
+        blueprint = self.weights.blueprint
+        self._ports["settings"][0] = self.optimizer._rate_at(self.steps)
+        if blueprint.state.size:
+            final = native.empty(batch.size * blueprint.state.size, blueprint.dtype)
+            batch.ports["final_state"] = final
+            self._states.expect(self.steps, batch.state_in(blueprint, "final_state"))
 
-    def _prepare_repeat(self, plan: Plan, batch: Batch, x: object, y: object) -> None:
-        ports = batch.ports
-        inputs = execution.input_port(plan), "target"
-        needs_both = plan.ports.issuperset(("x", "x:exact"))
-        if needs_both or ports.get(inputs[0]) is not x or ports.get("target") is not y:
-            return
+    # These two do for a shortcut what `_prepare` does. Neither may hold the stepper, since a cycle
+    # would keep its weights alive.
 
-        own = {name: ports[name] for name in plan.ports} | {"settings": self._settings}
-        run = native.shortcut(plan.native, own, *batch.sizes, inputs, ())
-        if not callable(self.optimizer.rate):
-            self.repeat = run
-            return
-        settings, rate_at, counters = self._settings, self.optimizer._rate_at, self.weights.counters
+    def _on_schedule(self, repeat: Repeat) -> Repeat:
+        settings, rate_at = self._ports["settings"], self.optimizer._rate_at
+        counters = self.weights.counters
 
-        def run_on_schedule(x: object, y: object) -> object:
+        def on_schedule(*batch: object) -> float | None:
             settings[0] = rate_at(counters.item(STEPS))
-            return run(x, y)
+            return repeat(*batch)
 
-        self.repeat = run_on_schedule
+        return on_schedule if callable(self.optimizer.rate) else repeat
+
+    def _with_state(self, repeat: Repeat) -> Repeat:
+        blueprint, counters, states = self.weights.blueprint, self.weights.counters, self._states
+        rank = len(blueprint.input_shape)
+
+        def with_state(
+            x: Any, y: Any, weight: Any = None, lengths: Any = None, state: Any = None
+        ) -> float | None:
+            if type(x) is not np.ndarray:
+                return None
+            layout = blueprint.state_layout(len(x) if x.ndim > rank else None)
+            if state is not None:
+                if type(state) is not Tensors or not state._layout.matches(layout):
+                    return None
+                state = state._flat
+            final = native.empty(layout.size, blueprint.dtype)
+            states.expect(counters.item(STEPS), Tensors(layout, final))
+            return repeat(x, y, weight, lengths, state, final)
+
+        return with_state if blueprint.state.size else repeat

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 from grenade._base.checking import checked, require_positive, require_sizes
 from grenade._base.errors import DivergenceError
@@ -28,7 +28,6 @@ from grenade._training.examples import Examples
 from grenade._training.fitting import run_epochs
 from grenade._training.history import History
 from grenade._training.hooks import Callbacks
-from grenade._training.padding import unmasked
 from grenade._training.scoring import Tally
 from grenade._training.settings import GuardedSettings
 from grenade._training.sources import training_source, validation_source
@@ -78,7 +77,7 @@ class Trainer(GuardedSettings):
         communicator: Communicator | None = None,
     ) -> None:
         self._assemble_parts(network, optimizer, loss, clip_norm, seed, communicator)
-        optimizer._check_start(network._ready)
+        optimizer._check_start(network.steps, network._ready.optimizer)
 
     def _assemble_parts(
         self,
@@ -131,7 +130,7 @@ class Trainer(GuardedSettings):
         if network._shape != shape:
             self._conventions = Conventions()
         if self.steps > steps:  # going back, as to the best epoch, is no new start
-            self._optimizer._check_start(network._ready)
+            self._optimizer._check_start(network.steps, network._ready.optimizer)
 
     @property
     def clip_norm(self) -> float | None:
@@ -182,9 +181,13 @@ class Trainer(GuardedSettings):
 
         Raises `DivergenceError`, and changes nothing, if the loss or a gradient is not finite.
         """
-        loss: float | None = None
-        if sample_weight is None and lengths is None and state is None:
-            loss = self._at_once(self._stepper.repeat, x, y)
+        try:
+            repeat = self._stepper.repeat
+            loss: float | None = self._at_once(repeat, x, y, sample_weight, lengths, state)
+        except DivergenceError as error:
+            given = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
+            blame_data(error, self._stepper, given)
+            raise
         if loss is None:
             loss = self._in_turn(self._step, x, y, sample_weight, lengths, state)
         return loss
@@ -197,7 +200,7 @@ class Trainer(GuardedSettings):
         if not are_plain:
             with self._team.together():
                 self._conventions.check_columns(given)
-                x, y = unmasked(stepper, given, "x"), unmasked(stepper, given, "y")
+                x, y = stepper.unmasked(given, "x"), stepper.unmasked(given, "y")
         try:
             loss = stepper.step(x, y, sample_weight, lengths, state)
         except DivergenceError as error:
@@ -270,7 +273,7 @@ class Trainer(GuardedSettings):
         """`network.predict`, without the copy that a snapshot takes."""
         if type(x) is not np.ndarray:
             self._conventions.check_columns(given := {"x": x, "lengths": lengths})
-            x = unmasked(self._stepper, given, "x")
+            x = self._stepper.unmasked(given, "x")
         with self._lock:
             return inference.predict(self._stepper.weights, x, lengths, state)
 

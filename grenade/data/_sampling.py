@@ -5,7 +5,7 @@ from typing import SupportsFloat
 
 import numpy as np
 from jaxtyping import Float64, Int64, Real
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 
 def sample(

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from grenade._base.types import Floats
-from grenade._model.blueprint import Node
 from grenade._model.layer import Layer
+from grenade._model.tree import Node
 from grenade._saving.atomic import replacing
 from grenade.layers import Convolution, Deconvolution, FullyConnected
 from grenade.recurrent import PeepholeLSTM

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import grenade as g
 from grenade._base.shapes import Shape, has_time, same_shape
 from grenade._base.types import FloatType
-from grenade._model.blueprint import Node
+from grenade._model.tree import Node
 from grenade.layers._series import Series
 
 _VIEWS = g.Trivial | g.Flatten | g.Reshape | g.Slice | g.LastStep

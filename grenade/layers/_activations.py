@@ -3,64 +3,47 @@ from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
 from grenade._base.checking import require_between, require_positive
-from grenade._base.shapes import Shape
-from grenade._model.built_in import built_in
+from grenade._model.built_in import BUILT_IN, built_in
 from grenade._model.layer import Layer
-from grenade._plan import Value
-from grenade._running.lowering import Lowered, Lowering
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives import activations
+from grenade._program.primitives.activations import activate
+from grenade._program.primitives.padding import unpadded
 
 
 class _Activation(Layer):
-    """A function of each element on its own. See cpp/kernels/elementwise/activation.cpp."""
+    """A function of each element on its own."""
 
     _kernel: ClassVar[str]
-    _slope_from_output: ClassVar[bool] = False
 
-    def _formula(self) -> tuple[str, float, float]:
-        return self._kernel, 0.0, 0.0
-
-    def _output_shape(self, shape: Shape) -> Shape:
-        return shape
-
-    def _respects_padding(self, shape: Shape) -> bool:
-        return True
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        y = graph.like(x)
-        common = {"batch": x.batch, "size": x.size, "activation": self._formula()}
-        graph.emit("activate", x=x, y=y, **common)
-
-        def backward(dy: Value) -> Value:
-            dx, saved = graph.like(x), y if self._slope_from_output else x
-            graph.emit("activate_backward", saved=saved, dy=dy, dx=dx, **common)
-            return dx
-
-        return y, backward
+    def _forward(self, x: Array, site: Site) -> Array:
+        return activate(x, self._kernel)
 
 
 @built_in
 class Relu(_Activation):
     """y = max(x, 0), for any shape. The slope at 0 is 0."""
 
-    _kernel, _slope_from_output = "relu", True
+    _kernel = "relu"
 
 
 @built_in
 class Tanh(_Activation):
     """y = tanh x, for any shape."""
 
-    _kernel, _slope_from_output = "tanh", True
+    _kernel = "tanh"
 
 
 @built_in
-class Logit(_Activation):
-    """y = 1 / (1 + e^-x), for any shape: the logistic function, under Grenade's name for it."""
+class Sigmoid(_Activation):
+    """y = 1 / (1 + e^-x), for any shape: the logistic function. Grenade calls it `Logit`."""
 
-    _kernel, _slope_from_output = "sigmoid", True
-    _squashes = "sigmoid"
+    _kernel = "sigmoid"
 
 
-Sigmoid = Logit
+Logit = Sigmoid
+BUILT_IN["Logit"] = BUILT_IN.pop("Sigmoid")  # files know it by Grenade's name
 
 
 @built_in
@@ -87,8 +70,8 @@ class LeakyRelu(_Activation):
     def __post_init__(self) -> None:
         require_between(self, -math.inf, math.inf, negative_slope=self.negative_slope)
 
-    def _formula(self) -> tuple[str, float, float]:
-        return "leaky_relu", self.negative_slope, 0.0
+    def _forward(self, x: Array, site: Site) -> Array:
+        return activate(x, "leaky_relu", self.negative_slope)
 
 
 @built_in
@@ -101,8 +84,8 @@ class Elu(_Activation):
     def __post_init__(self) -> None:
         require_between(self, -math.inf, math.inf, alpha=self.alpha)
 
-    def _formula(self) -> tuple[str, float, float]:
-        return "elu", self.alpha, 0.0
+    def _forward(self, x: Array, site: Site) -> Array:
+        return activate(x, "elu", self.alpha)
 
 
 @built_in
@@ -112,8 +95,8 @@ class Gelu(_Activation):
     _: KW_ONLY
     approximate: Literal["none", "tanh"] = "none"
 
-    def _formula(self) -> tuple[str, float, float]:
-        return "gelu_tanh" if self.approximate == "tanh" else "gelu", 0.0, 0.0
+    def _forward(self, x: Array, site: Site) -> Array:
+        return activate(x, "gelu_tanh" if self.approximate == "tanh" else "gelu")
 
 
 @built_in
@@ -127,28 +110,15 @@ class Softplus(_Activation):
     def __post_init__(self) -> None:
         require_positive(self, beta=self.beta, threshold=self.threshold)
 
-    def _formula(self) -> tuple[str, float, float]:
-        return "softplus", self.beta, self.threshold
+    def _forward(self, x: Array, site: Site) -> Array:
+        return activate(x, "softplus", self.beta, self.threshold)
 
 
 @built_in
 class Softmax(Layer):
     """y = e^x / Σ e^x along the last axis."""
 
-    _squashes = "softmax"
-
-    def _output_shape(self, shape: Shape) -> Shape:
-        if isinstance(shape[-1], str):
+    def _forward(self, x: Array, site: Site) -> Array:
+        if isinstance(site.shape[-1], str):
             raise self._mismatch("expects features, gets only a time axis")
-        return shape
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        y = graph.like(x)
-        graph.emit("softmax", x=x, y=y, rows=x.rows, columns=x.columns)
-
-        def backward(dy: Value) -> Value:
-            dx = graph.like(x)
-            graph.emit("softmax_backward", y=y, dy=dy, dx=dx, rows=x.rows, columns=x.columns)
-            return dx
-
-        return y, backward
+        return activations.Softmax()(unpadded(x, -1))

@@ -1,11 +1,12 @@
 """What the layers that are made of other layers share."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from grenade._base.errors import ShapeError
-from grenade._base.shapes import Shape, as_shape, show
 from grenade._model.built_in import Sealed
 from grenade._model.layer import Layer
+from grenade._model.tree import Description, Site
+from grenade._program import Array
 from grenade.layers._printing import written_out
 
 MOST_NESTING = 64
@@ -21,6 +22,7 @@ class Block(Sealed, Layer):
     _layer_count: int
     _numbers_parts: ClassVar[bool] = True
     """Whether a part's index is in its keys. A wrapper around one block adds nothing to them."""
+    _ends_with_last_part: ClassVar[bool] = False
 
     def _assemble(self, *parts: Layer, **settings: object) -> None:
         kind = type(self).__name__
@@ -50,7 +52,7 @@ class Block(Sealed, Layer):
             return member
         bound: dict[int, Layer] = vars(self).setdefault("_bound", {})
         if index not in bound:
-            bound[index] = member._holding(self._weights.part(index))
+            bound[index] = member._holding(self._weights.blueprint.part(self._weights, index))
         return bound[index]
 
     def _all_parts(self) -> tuple[Layer, ...]:
@@ -59,40 +61,38 @@ class Block(Sealed, Layer):
     def _key(self, index: int) -> str:
         return str(index) if self._numbers_parts else ""
 
-    def _parts(self, shape: Shape) -> list[tuple[str, Layer, Shape]]:
-        return [(self._key(index), part, shape) for index, part in enumerate(self._members)]
+    def _parts(self) -> dict[str, Layer]:
+        return {self._key(index): part for index, part in enumerate(self._members)}
 
-    def _shape_after(self, index: int, shape: Shape, earlier: list[Shape] | None = None) -> Shape:
-        """Applies a part's shape rule, and says where any error was and which shapes led there."""
-        part = self._members[index]
+    def _apply(self, index: int, x: Array, site: Site, earlier: list[Array] | None = None) -> Array:
+        """Applies a part, and says where any error was and which arrays led there."""
         try:
-            return as_shape(part._output_shape(shape))
+            return site.part(index, x)
         except ShapeError as error:
-            error.kind = error.kind or type(part).__name__
-            steps = [("input", show(earlier[0]))] if earlier else []
-            for before, result in enumerate((earlier or [])[1:]):
-                steps.append((f"{before} {brief(self._members[before])}", show(result)))
-            steps.append((f"{self._key(index)} {brief(part)}".lstrip(), f"gets {show(shape)}"))
-            steps = (
-                steps if len(steps) <= _LONGEST_TRAIL else [("...", ""), *steps[-_LONGEST_TRAIL:]]
-            )
-            width = max(len(name) for name, _ in steps)
-            trail = [f"{name:{width}}  {result}".rstrip() for name, result in steps]
+            error.kind = error.kind or type(self._members[index]).__name__
+            trail = self._trail(index, x, earlier or [])
             raise error._within(index, self._key(index), trail) from None
+
+    def _trail(self, index: int, x: Array, earlier: list[Array]) -> list[str]:
+        names = ["input", *(f"{i} {brief(part)}" for i, part in enumerate(self._members[:index]))]
+        steps = [(name, str(array.shape)) for name, array in zip(names, earlier, strict=False)]
+        steps.append(
+            (f"{self._key(index)} {brief(self._members[index])}".lstrip(), f"gets {x.shape}")
+        )
+        steps = steps if len(steps) <= _LONGEST_TRAIL else [("...", ""), *steps[-_LONGEST_TRAIL:]]
+        width = max(len(name) for name, _ in steps)
+        return [f"{name:{width}}  {result}".rstrip() for name, result in steps]
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self._members, {}
 
     def _description(self) -> Layer:
         if self._weights is not None:
-            return self._weights.blueprint.description
+            return super()._description()
         return self._altered(_members=tuple(part._description() for part in self._members))
 
-    def _portable(self) -> Layer:
+    def _portable(self) -> Self:
         return self._altered(_members=tuple(part._portable() for part in self._members))
-
-    def _respects_padding(self, shape: Shape) -> bool:
-        return True
 
 
 class Wrapper(Block):
@@ -109,7 +109,7 @@ class Wrapper(Block):
         return self._part(0)
 
 
-def brief(layer: Layer) -> str:
+def brief(layer: Description) -> str:
     """A layer's constructor call, without the layers inside it."""
     has_parts = any(isinstance(argument, Layer) for argument in layer._arguments()[0])
     return type(layer).__name__ if has_parts else f"{layer!r:.80}"

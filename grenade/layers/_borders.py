@@ -1,12 +1,12 @@
 from typing import ClassVar
 
 from grenade._base.checking import require_sizes
-from grenade._base.shapes import Shape
 from grenade._model.built_in import built_in
 from grenade._model.layer import Layer
-from grenade._plan import Value
-from grenade._running.lowering import Lowered, Lowering
-from grenade.layers._rules import as_image
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives.movement import Reframe
+from grenade.layers._rules import image_of
 
 
 @built_in
@@ -22,23 +22,16 @@ class _Border(Layer):
         sides = {"left": self.left, "top": self.top, "right": self.right, "bottom": self.bottom}
         require_sizes(self, least=0, most=2**31, **sides)
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        channels, rows, columns = as_image(self, shape)
+    def _forward(self, x: Array, site: Site) -> Array:
+        x = image_of(self, x, site)
+        rows, columns = map(int, site.shape[-2:])
         tall, wide = self.top + self.bottom, self.left + self.right
         if self._growth < 0 and (rows <= tall or columns <= wide):
             raise self._mismatch(
                 f"expects an image larger than {tall}×{wide}, gets {rows}×{columns}"
             )
-        return channels, rows + self._growth * tall, columns + self._growth * wide
-
-    def _respects_padding(self, shape: Shape) -> bool:
-        return False
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        x = x.reshaped(as_image(self, x.shape))
-        top, left = self._growth * self.top, self._growth * self.left
-        y = graph.reframe(x, graph.like(x, self._output_shape(x.shape)), top, left)
-        return y, lambda dy: graph.reframe(dy, graph.like(x), -top, -left)
+        corner = self._growth * self.top, self._growth * self.left
+        return Reframe(corner, (rows + self._growth * tall, columns + self._growth * wide))(x)
 
 
 @built_in

@@ -3,22 +3,29 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_numbers, frozen, plain
 from grenade._base.errors import ShapeError
-from grenade._base.shapes import Shape, as_shape, fixed_size, has_time
+from grenade._base.shapes import Shape, as_shape, has_time, sizes_of
 from grenade._base.types import Floats, Integers
 from grenade._model.declarations import Declaration
 from grenade._model.layer import Layer
-from grenade._plan import Callback, Ports, Value
-from grenade._running.lowering import Lowered, Lowering
+from grenade._model.tree import Site
+from grenade._plan import Ports
+from grenade._program import Array, current
+from grenade._program.primitives.callbacks import Call
+from grenade._program.primitives.padding import lengths_of, masked, padded
+from grenade._program.primitives.sources import counters
 from grenade._running.weights import FIRST_SAMPLE, SEED, STEPS
+
+_TRIAL_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class CustomLayer(Layer):
         """Each parameter's gradient, summed over the batch, and the input's gradient."""
         raise NotImplementedError(f"{type(self).__name__} must define backward")
 
-    def _output_shape(self, shape: Shape) -> Shape:
+    def _checked_shape(self, shape: Shape) -> Shape:
         with _blaming(type(self).__name__, "output_shape"):
             found = as_shape(self.output_shape(shape))
         if has_time(found) and not has_time(shape):
@@ -96,40 +103,23 @@ class CustomLayer(Layer):
             return self.initial_parameters(shape, rng)
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
-        drawn = self._draw(shape, np.random.default_rng(0))
+        drawn = self._draw(shape, np.random.default_rng(0)) if shape else {}
         if not isinstance(drawn, Mapping) or not all(str(name).isidentifier() for name in drawn):
             raise TypeError(
                 f"{type(self).__name__}.initial_parameters must map identifiers to arrays"
             )
         return {name: Declaration(np.shape(array)) for name, array in drawn.items()}
 
-    def _respects_padding(self, shape: Shape) -> bool:
-        return True
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        declared = graph.node.declarations
-        pairs = [graph.parameter(name) for name in declared]
-        parameters = [value for value, _ in pairs]
-        x = graph.masked(x, x.lengths)
-        shape = self._output_shape(x.shape)
-        y = graph.like(x, shape)
-        lengths = (
-            x.lengths if shape[0] == x.shape[0] and len(shape) >= min(len(x.shape), 2) else None
-        )
-        call = _Call(
-            self, graph.place, graph.layer_number, graph.training, declared, x.shape, shape
-        )
-        steps = graph.buffer(x.steps if has_time(x.shape) else 0, np.dtype(np.uint8))
-        inputs = [x, steps, graph.counters, *parameters, *filter(None, [x.lengths])]
-        graph.emit(Callback("forward", call.forward), inputs=inputs, outputs=[y], essential=True)
-
-        def backward(dy: Value) -> Value:
-            dx = graph.like(x)
-            outputs = [dx, *(gradient for _, gradient in pairs)]
-            graph.emit(Callback("backward", call.backward), inputs=[dy], outputs=outputs)
-            return graph.masked(dx, x.lengths)
-
-        return graph.masked(y, lengths), backward
+    def _forward(self, x: Array, site: Site) -> Array:
+        shape, lengths = self._checked_shape(site.shape), lengths_of(x.type.axes[0])
+        steps, *rest = sizes_of(shape)
+        keeps_steps = steps == x.shape[0] and len(shape) >= min(x.ndim, 2)
+        result = x.type.with_axes(padded(steps, lengths if keeps_steps else None), *rest)
+        # Declaring its parameters draws them, which a check of shapes must not.
+        names = () if current().is_survey else tuple(site.node.declarations)
+        use = _Use(self, site.node.place, site.number, site.training, names, site.shape, shape)
+        call = Call(use.forward, use.backward, result, 1 + len(names), use.why_not_streaming)
+        return masked(call(masked(x), *map(site.parameter, names), counters(), lengths))
 
 
 @contextlib.contextmanager
@@ -150,41 +140,31 @@ def _blaming(place: str, method: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Call:
-    """One custom layer in one plan: turns flat arrays into the user's, and checks the answers."""
+class _Use:
+    """One call of a custom layer in one plan: it hands over the arrays, and checks the answers."""
 
     layer: CustomLayer
     place: str
     number: int
     training: bool
-    declared: dict[str, Declaration]
+    names: tuple[str, ...]
     input_shape: Shape
     output_shape: Shape
 
-    def forward(self, ports: Ports, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        x, steps, counters, *rest = inputs
-        parameters = {
-            name: frozen(flat).reshape(declared.shape)
-            for (name, declared), flat in zip(self.declared.items(), rest, strict=False)
-        }
-
-        def batch_of(shape: Shape) -> tuple[int, ...]:
-            count = x.size // fixed_size(self.input_shape) // max(len(steps), 1)
-            return count, *(axis if isinstance(axis, int) else len(steps) for axis in shape)
-
-        lengths = rest[-1] if len(rest) > len(parameters) else None
+    def forward(self, ports: Ports, x: Floats, *others: Any) -> list[NDArray[Any]]:
+        *arrays, counters, lengths = others
+        parameters = dict(zip(self.names, map(frozen, arrays), strict=True))
         entropy = (*counters[[SEED, STEPS, FIRST_SAMPLE]].tolist(), self.number)
-        x_shape, y_shape = batch_of(self.input_shape), batch_of(self.output_shape)
+        x_shape, y_shape = x.shape, (len(x), *self._output_for(x))
         with _blaming(self.place, "forward"):
             context = Context(self.training, lengths, entropy)
-            answer = self.layer.forward(parameters, x.reshape(x_shape), context)
+            answer = self.layer.forward(parameters, x, context)
         saved, y = self._pair(answer, "forward must return (saved, output)")
-        ports[f"saved:{self.number}"] = parameters, saved, x_shape, y_shape
+        ports[f"saved:{self.number}"] = parameters, saved, x_shape
         return [self._checked(y, "an output", y_shape, x.dtype)]
 
-    def backward(self, ports: Ports, inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
-        parameters, saved, x_shape, y_shape = ports[f"saved:{self.number}"]
-        dy = inputs[0].reshape(y_shape)
+    def backward(self, ports: Ports, dy: Floats) -> list[NDArray[Any]]:
+        parameters, saved, x_shape = ports[f"saved:{self.number}"]
         with _blaming(self.place, "backward"):
             answer = self.layer.backward(parameters, saved, dy)
         gradients, dx = self._pair(answer, "backward must return (gradients, input gradient)")
@@ -195,6 +175,38 @@ class _Call:
             self._checked(gradients[name], f"a gradient for {name!r}", value.shape, dy.dtype)
             for name, value in parameters.items()
         ]
+
+    def why_not_streaming(self) -> str | None:
+        """Tries it on a short sequence: whole, twice over, and then a step at a time."""
+        rng = np.random.default_rng(0)
+        drawn = self.layer._draw(self.input_shape, rng).items()
+        # Zeros and ones among the first parameters could hide that it mixes steps.
+        parameters = {
+            name: np.add(array, rng.uniform(0.1, 0.2, np.shape(array))) for name, array in drawn
+        }
+        x = rng.uniform(0.1, 0.9, (2, _TRIAL_STEPS, *map(int, self.input_shape[1:])))
+
+        def output(x: Floats) -> Floats:
+            answer = self.layer.forward(dict(parameters), x.copy(), Context(False, None, (0,)))
+            return np.array(answer[1], float)
+
+        try:
+            with np.errstate(all="ignore"):
+                whole, again = output(x), output(x)
+        except Exception:  # random numbers are not what it takes, so they can tell nothing
+            return None
+        try:
+            steps = [output(x[:, step, None]) for step in range(_TRIAL_STEPS)]
+        except Exception as error:
+            return f"on one step it raises {error!r:.80}"
+        streamed = np.concatenate(steps, 1) if has_time(self.output_shape) else steps[-1]
+        agrees = partial(np.allclose, whole, rtol=1e-4, atol=1e-6, equal_nan=True)
+        return (
+            "it mixes steps, and keeps no state" if agrees(again) and not agrees(streamed) else None
+        )
+
+    def _output_for(self, x: Floats) -> tuple[int, ...]:
+        return tuple(size if isinstance(size, int) else x.shape[1] for size in self.output_shape)
 
     def _pair(self, answer: object, rule: str) -> tuple[Any, Any]:
         if not isinstance(answer, tuple) or len(answer) != 2:

@@ -9,8 +9,9 @@ from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
 from grenade._model.layer import Layer
-from grenade._plan import Value
-from grenade._running.lowering import Lowered, Lowering
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives.products import linear
 from grenade.layers._rules import require_features
 
 
@@ -32,21 +33,10 @@ class FullyConnected(Layer):
         """Of shape (outputs, inputs)."""
         return self.parameters["weight"]
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        require_features(self, shape, "inputs")
-        return (*shape[:-1], self.outputs)
-
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         biases = self.outputs if vars(self)["bias"] else None
         return weight_and_bias(self.init, (self.outputs, self.inputs), biases)
 
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        weight, dweight = graph.parameter("weight")
-        bias, dbias = graph.optional("bias")
-
-        def backward(dy: Value) -> Value:
-            graph.sum_of_outer_products(dy, x, dweight)
-            graph.sum_rows(dy, dbias)
-            return graph.product(dy, weight, transposed=False)
-
-        return graph.product(x, weight, transposed=True, bias=bias), backward
+    def _forward(self, x: Array, site: Site) -> Array:
+        require_features(self, site.shape, "inputs")
+        return linear(x, site.parameter("weight"), site.optional("bias"))

@@ -1,10 +1,10 @@
 from grenade._base.checking import require_between
-from grenade._base.shapes import Shape
-from grenade._base.sizes import Size
 from grenade._model.built_in import built_in
 from grenade._model.layer import Layer
-from grenade._plan import BATCH, Value
-from grenade._running.lowering import Lowered, Lowering
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives import randomness
+from grenade._program.primitives.sources import counters
 
 
 @built_in
@@ -19,29 +19,7 @@ class Dropout(Layer):
     def __post_init__(self) -> None:
         require_between(self, 0, 1, rate=self.rate)
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        return shape
-
-    def _respects_padding(self, shape: Shape) -> bool:
-        return True
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        def drop(source: Value) -> Value:
-            if not graph.training or self.rate == 0:
-                return source
-            y = graph.like(x)
-            assert isinstance(x.batch, Size)
-            graph.emit(
-                "dropout",
-                x=source,
-                counters=graph.counters,
-                y=y,
-                batch=x.batch,
-                repeats=x.batch.without(BATCH),
-                size=x.size,
-                layer=graph.layer_number,
-                rate=self.rate,
-            )
-            return y
-
-        return drop(x), drop
+    def _forward(self, x: Array, site: Site) -> Array:
+        if not site.training or self.rate == 0:
+            return x
+        return randomness.Dropout(self.rate, site.number)(x, counters())

@@ -1,14 +1,12 @@
 from dataclasses import KW_ONLY
 
-import numpy as np
-
-from grenade._base.shapes import Shape
 from grenade._base.window import Pair, Slider, pair, require_window, sliders
 from grenade._model.built_in import built_in
 from grenade._model.layer import Layer
-from grenade._plan import Value
-from grenade._running.lowering import Lowered, Lowering
-from grenade.layers._rules import as_image, dropped_by, slide_over, window
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives.windows import PoolAverage, PoolMaximum
+from grenade.layers._rules import as_image, dropped_by, image_of, require_fit
 
 # The engine records where a maximum was as a 32-bit offset within its window.
 _WIDEST_REACH = 2**31
@@ -18,34 +16,19 @@ class _Pool(Layer):
     def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
         raise NotImplementedError
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        image = as_image(self, shape)
-        return image[0], *slide_over(self, self._sliders(image), *image[1:])
+    def _pool(self, x: Array, sliders: tuple[Slider, Slider]) -> Array:
+        return PoolAverage(sliders, getattr(self, "count_include_pad", True))(x)
 
-    def _respects_padding(self, shape: Shape) -> bool:
-        return False
-
-    def _remark(self, shape: Shape) -> str:
-        return dropped_by(self._sliders(as_image(self, shape)), shape)
-
-    def _begin(self, graph: Lowering, x: Value) -> tuple[Value, dict[str, object]]:
-        """The output, and the arguments that both passes take."""
-        image, y = as_image(self, x.shape), graph.like(x, self._output_shape(x.shape))
-        geometry = window(self._sliders(image), image, y.shape)
-        return y, {"batch": x.batch, "channels": image[0], "window": geometry}
-
-    def _average(self, graph: Lowering, x: Value, count_padding: bool) -> Lowered:
-        y, geometry = self._begin(graph, x)
-        graph.emit("pool_average", x=x, y=y, count_padding=count_padding, **geometry)
-
-        def backward(dy: Value) -> Value:
-            dx = graph.like(x)
-            graph.emit(
-                "pool_average_backward", dy=dy, dx=dx, count_padding=count_padding, **geometry
+    def _forward(self, x: Array, site: Site) -> Array:
+        sliders = self._sliders(as_image(self, site.shape))
+        require_fit(self, sliders, site.shape)
+        site.remark(dropped_by(sliders, site.shape))
+        if x.ndim == 2 and site.signers(x):
+            site.warn(
+                f"takes the sequence {x.shape} as an image of one channel, and so mixes its"
+                f" features: did you mean {type(self).__name__}1D?"
             )
-            return dx
-
-        return y, backward
+        return self._pool(image_of(self, x, site), sliders)
 
 
 def _require_pool(
@@ -91,17 +74,8 @@ class Pooling(_Pool):
             raise self._mismatch(f"cannot span {_WIDEST_REACH} pixels with one window")
         return extended(rows, image[1]), extended(columns, image[2])
 
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        y, geometry = self._begin(graph, x)
-        choice = graph.like(y, dtype=np.dtype(f"i{graph.dtype.itemsize}"))
-        graph.emit("pool_maximum", x=x, y=y, choice=choice, **geometry)
-
-        def backward(dy: Value) -> Value:
-            dx = graph.like(x)
-            graph.emit("pool_maximum_backward", dy=dy, choice=choice, dx=dx, **geometry)
-            return dx
-
-        return y, backward
+    def _pool(self, x: Array, sliders: tuple[Slider, Slider]) -> Array:
+        return PoolMaximum(sliders)(x)
 
 
 @built_in
@@ -123,9 +97,6 @@ class AveragePooling(_Pool):
     def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
         return sliders(self.kernel, self.stride or self.kernel, 1, self.padding)
 
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        return self._average(graph, x, self.count_include_pad)
-
 
 @built_in
 class GlobalAveragePooling(_Pool):
@@ -133,6 +104,3 @@ class GlobalAveragePooling(_Pool):
 
     def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
         return Slider(image[1]), Slider(image[2])
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        return self._average(graph, x, True)

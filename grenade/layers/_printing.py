@@ -1,8 +1,8 @@
 """A block as its constructor call, laid out as a formatter would."""
 
-from grenade._base.shapes import as_shape, show
-from grenade._model.blueprint import Node
+from grenade._base.shapes import show
 from grenade._model.layer import Layer
+from grenade._model.tree import Node
 
 _LONGEST_LINE = 60
 _INDENT = " " * 4
@@ -45,4 +45,4 @@ def _part(layer: Layer, node: Node | None) -> list[_Line]:
         *leading, (last, _) = _lines(layer, node, {})
     else:
         *leading, (last, _) = [(code, "") for code in repr(layer).split("\n")]
-    return [*leading, (last, show(as_shape(layer.output_shape(node.shape))) if node else "")]
+    return [*leading, (last, show(node.output_shape) if node else "")]

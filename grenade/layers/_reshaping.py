@@ -1,4 +1,3 @@
-from dataclasses import replace
 from typing import Any
 
 from grenade._base.checking import checked
@@ -9,47 +8,39 @@ from grenade._base.shapes import (
     fixed_size,
     has_time,
     show,
-    with_features,
+    sizes_of,
 )
 from grenade._model.built_in import Sealed, built_in, registered
 from grenade._model.layer import Layer
-from grenade._plan import Value
-from grenade._running.lowering import Lowered, Lowering
-
-
-class _View(Layer):
-    """The same elements in the same order, so nothing runs."""
-
-    def _respects_padding(self, shape: Shape) -> bool:
-        return self._output_shape(shape)[0] == shape[0]
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        return x.reshaped(self._output_shape(x.shape)), lambda dy: dy
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives import movement
+from grenade._program.primitives.padding import reshape, unpadded
 
 
 @built_in
-class Trivial(_View):
+class Trivial(Layer):
     """y = x, for any shape."""
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        return shape
+    def _forward(self, x: Array, site: Site) -> Array:
+        return x
 
 
 @built_in
-class Flatten(_View):
+class Flatten(Layer):
     """All of a sample's axes as one, row by row."""
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        if has_time(shape):
+    def _forward(self, x: Array, site: Site) -> Array:
+        if has_time(shape := site.shape):
             raise self._mismatch(
                 f"expects a fixed size, gets {show(shape)}",
                 "LastStep() ends a sequence, and EachStep(Flatten()) flattens each step",
             )
-        return (fixed_size(shape),)
+        return reshape(x, (fixed_size(shape),))
 
 
 @registered
-class Reshape(Sealed, _View):
+class Reshape(Sealed, Layer):
     """The same elements under another shape. One size may be -1; a time axis must stay first."""
 
     shape: Shape
@@ -65,8 +56,8 @@ class Reshape(Sealed, _View):
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self.shape, {}
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        if has_time(shape) != has_time(self.shape):
+    def _forward(self, x: Array, site: Site) -> Array:
+        if has_time(shape := site.shape) != has_time(self.shape):
             wanted = "a time axis" if has_time(self.shape) else "a fixed size"
             fix = 'begin its shape with "time"' if has_time(shape) else ""
             raise self._mismatch(f"expects {wanted}, gets {show(shape)}", fix)
@@ -76,7 +67,7 @@ class Reshape(Sealed, _View):
             fix = f"did you mean Reshape({found})?" if len(self.shape) == 1 else ""
             raise self._mismatch(f"expects {wanted} elements, gets {found} in {show(shape)}", fix)
         sizes = {-1: found // known, "time": shape[0]}
-        return tuple(sizes.get(axis, axis) for axis in self.shape)
+        return reshape(x, sizes_of(tuple(sizes.get(axis, axis) for axis in self.shape)))
 
 
 @built_in
@@ -95,17 +86,6 @@ class Slice(Layer):
             raise self._mismatch(f"expects features {self.start} to {self.stop}, gets {features}")
         return span
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        return with_features(shape, len(self._span(shape)))
-
-    def _respects_padding(self, shape: Shape) -> bool:
-        return feature_axis(shape) != 0
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        start, shape = self._span(x.shape).start, self._output_shape(x.shape)
-
-        def cut(whole: Value) -> Value:
-            return graph.shift_features(whole, graph.like(whole, shape, whole.buffer.dtype), -start)
-
-        y = replace(cut(x), exact=x.exact and cut(x.exact))
-        return y, lambda dy: graph.shift_features(dy, graph.like(x), start)
+    def _forward(self, x: Array, site: Site) -> Array:
+        span, axis = self._span(site.shape), feature_axis(site.shape)
+        return movement.Slice(axis, span.start, len(span))(unpadded(x, axis))

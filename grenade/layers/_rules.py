@@ -1,10 +1,13 @@
 """Shape rules that several layers share."""
 
-from grenade._base.shapes import Axis, Shape, fixed_size, has_time, show
+from grenade._base.shapes import Shape, fixed_size, has_time, show
 from grenade._base.window import Slider
 from grenade._model.built_in import respelled
 from grenade._model.layer import Layer
-from grenade._plan import Extent, extent
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives.padding import unpadded
+from grenade._program.primitives.views import with_axes
 
 
 def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -> None:
@@ -36,7 +39,9 @@ def require_sequence(layer: Layer, shape: Shape) -> None:
 def as_image(layer: Layer, shape: Shape) -> tuple[int, int, int]:
     """Channels, rows and columns. Two axes are one channel."""
     if len(shape) not in (2, 3) or has_time(shape):
-        fix = "to apply it to each step, wrap it in EachStep" if has_time(shape) else ""
+        fix = "to apply it to each step, wrap it in EachStep" if len(shape) in (3, 4) else ""
+        fix = fix if has_time(shape) else ""
+        fix = "a sequence takes Convolution1D, or LastStep to end it" if len(shape) == 2 else fix
         fix = "did you mean to put a Reshape before it?" if len(shape) == 1 else fix
         raise layer._mismatch(
             f"expects an image (channels, rows, columns), gets {show(shape)}", fix
@@ -45,9 +50,8 @@ def as_image(layer: Layer, shape: Shape) -> tuple[int, int, int]:
     return channels, rows, columns
 
 
-def slide_over(
-    layer: Layer, sliders: tuple[Slider, Slider], rows: int, columns: int
-) -> tuple[int, int]:
+def require_fit(layer: Layer, sliders: tuple[Slider, Slider], shape: Shape) -> None:
+    rows, columns = map(int, shape[-2:])
     down, across = sliders
     if not (down.fits(rows) and across.fits(columns)):
         raise layer._mismatch(
@@ -55,7 +59,6 @@ def slide_over(
             f" gets {rows}×{columns}",
             "use a smaller kernel, or more padding",
         )
-    return int(down.outputs(rows)), int(across.outputs(columns))
 
 
 def dropped_by(sliders: tuple[Slider, Slider], shape: Shape) -> str:
@@ -69,11 +72,7 @@ def dropped_by(sliders: tuple[Slider, Slider], shape: Shape) -> str:
     return f"drops {' and '.join(parts)}" if parts else ""
 
 
-def window(
-    sliders: tuple[Slider, Slider], inputs: tuple[Axis, ...], outputs: tuple[Axis, ...]
-) -> tuple[Extent, ...]:
-    """The engine's Window between the last two axes of two shapes."""
-    words: list[Extent] = []
-    for slider, size, result in zip(sliders, inputs[-2:], outputs[-2:], strict=True):
-        words += extent(size), extent(result), *slider[:4]
-    return tuple(words)
+def image_of(layer: Layer, x: Array, site: Site) -> Array:
+    """x as (channels, rows, columns), with zeros for any padding."""
+    shape = as_image(layer, site.shape)
+    return with_axes(unpadded(x, 0), *shape)

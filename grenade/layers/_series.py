@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import overload
 
-from grenade._base.shapes import Shape
 from grenade._model.built_in import registered
 from grenade._model.layer import Layer
-from grenade._plan import Value
-from grenade._running.lowering import Lowered, Lowering
+from grenade._model.tree import Site
+from grenade._program import Array
 from grenade.layers._block import Block, Wrapper
 
 
@@ -37,33 +36,13 @@ class Series(Block):
             raise IndexError(f"there is no layer {index} among {len(self)}")
         return self._part(index % len(self))
 
-    def _shapes_from(self, shape: Shape) -> list[Shape]:
-        shapes = [shape]
+    def _forward(self, x: Array, site: Site) -> Array:
+        arrays = [x]
         for index, layer in enumerate(self._members):
             if index and (problem := layer._why_not_after(self._members[index - 1])):
                 raise problem._within(index, self._key(index), [])
-            shapes.append(self._shape_after(index, shapes[-1], shapes))
-        return shapes
-
-    def _output_shape(self, shape: Shape) -> Shape:
-        return self._shapes_from(shape)[-1]
-
-    def _parts(self, shape: Shape) -> list[tuple[str, Layer, Shape]]:
-        shapes = self._shapes_from(shape)
-        return [(self._key(i), layer, shapes[i]) for i, layer in enumerate(self._members)]
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        backwards = []
-        for index in range(len(self)):
-            x, step = graph.part(index, x)
-            backwards.append(step)
-
-        def backward(dy: Value) -> Value:
-            for step in reversed(backwards):
-                dy = step(dy)
-            return dy
-
-        return x, backward
+            arrays.append(self._apply(index, arrays[-1], site, arrays))
+        return arrays[-1]
 
 
 @registered
@@ -92,8 +71,5 @@ class Frozen(Wrapper):
     _freezes = True
     _ends_with_last_part = True
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        return self._shape_after(0, shape)
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        return graph.part(0, x)
+    def _forward(self, x: Array, site: Site) -> Array:
+        return self._apply(0, x, site)

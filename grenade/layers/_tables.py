@@ -6,16 +6,16 @@ import numpy as np
 from jaxtyping import Float
 
 from grenade._base.checking import require_positive, require_sizes
-from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape
-from grenade._base.types import FLOAT32, INT64, Floats
+from grenade._base.types import Floats
 from grenade._model import initializers
 from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer
 from grenade._model.layer import Layer
-from grenade._plan import Value
-from grenade._running.lowering import Lowered, Lowering
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives.tables import LookUp, as_indices, sparse_product
 from grenade.layers._rules import require_features
 
 
@@ -38,8 +38,6 @@ class Embedding(Layer):
     sparse: bool = False
     init: Initializer = None
 
-    _reads_indices = True
-
     def __post_init__(self) -> None:
         require_sizes(self, count=self.count, size=self.size)
         if self.padding_index is not None:
@@ -51,12 +49,6 @@ class Embedding(Layer):
     def weight(self) -> Float[Floats, "count size"]:
         """Of shape (count, size)."""
         return self.parameters["weight"]
-
-    def _output_shape(self, shape: Shape) -> Shape:
-        return (*shape, self.size)
-
-    def _respects_padding(self, shape: Shape) -> bool:
-        return True
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         declared = initializers.weight(
@@ -74,48 +66,10 @@ class Embedding(Layer):
 
         return {"weight": replace(declared, draw=draw, table="lazy" if self.sparse else "eager")}
 
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        table, _ = graph.parameter("weight")
-        source, indices = x.exact or x, graph.buffer(x.count, INT64)
-        if source.buffer.dtype == FLOAT32 and self.count > 2**24:
-            raise ShapeError(
-                f"{graph.place} gets indices computed in float32, which is exact only up to 2**24",
-                fix="pass them through layers that only select, or use dtype=np.float64",
-            )
-        padded = x if x.lengths or not graph.folded else graph.folded
-        graph.emit(
-            "check_indices",
-            dtype=source.buffer.dtype,
-            lengths=padded.lengths,
-            indices=indices,
-            batch=padded.batch,
-            steps=padded.steps,
-            per_step=x.step_size if padded is x else x.size * padded.step_size,
-            rows=self.count,
-            **{"integers" if source.buffer.dtype == INT64 else "reals": source},
-        )
-        y = graph.like(x, self._output_shape(x.shape))
-        common = {"indices": indices, "size": self.size}
-        graph.emit(
-            "look_up", table=table, y=y, entries=x.count, max_norm=self.max_norm or 0, **common
-        )
-
-        def backward(dy: Value) -> Value:
-            touched, sums = graph.table_gradient("weight", x.count)
-            graph.emit(
-                "sum_by_row",
-                dy=dy,
-                touched=touched,
-                sums=sums,
-                bags=x.count,
-                rows=self.count,
-                skipped_row=-1 if self.padding_index is None else self.padding_index,
-                average=self.scale_by_frequency,
-                **common,
-            )
-            return graph.zeros(x)
-
-        return y, backward
+    def _forward(self, x: Array, site: Site) -> Array:
+        skipped = -1 if self.padding_index is None else self.padding_index
+        look_up = LookUp(self.max_norm or 0.0, skipped, self.scale_by_frequency)
+        return look_up(site.parameter("weight"), as_indices(x, self.count))
 
 
 LookupTable = Embedding
@@ -143,10 +97,6 @@ class SparseLinear(Layer):
         """Of shape (outputs, inputs)."""
         return self.parameters["weight"]
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        require_features(self, shape, "inputs")
-        return (*shape[:-1], self.outputs)
-
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         bound = self.inputs**-0.5
 
@@ -162,19 +112,6 @@ class SparseLinear(Layer):
             declared["bias"] = Declaration((self.outputs,), initializers.uniform(bound * 1e-6))
         return declared
 
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        table, _ = graph.parameter("weight")
-        bias, dbias = graph.optional("bias")
-        bags, entries = graph.bags(graph.masked(x, x.lengths))
-        y = graph.like(x, self._output_shape(x.shape))
-        common = {**bags._asdict(), "bags": x.rows, "size": self.outputs}
-        graph.emit("sum_bags", table=table, bias=bias, y=y, **common)
-
-        def backward(dy: Value) -> Value:
-            touched, sums = graph.table_gradient("weight", entries)
-            results = {"touched": touched, "sums": sums, "rows": self.inputs}
-            graph.emit("sum_by_row", dy=dy, skipped_row=-1, average=False, **results, **common)
-            graph.sum_rows(dy, dbias)
-            return graph.product(dy, table, transposed=True)
-
-        return y, backward
+    def _forward(self, x: Array, site: Site) -> Array:
+        require_features(self, site.shape, "inputs")
+        return sparse_product(x, site.parameter("weight"), site.optional("bias"))

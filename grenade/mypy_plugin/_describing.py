@@ -7,14 +7,21 @@ import inspect
 from typing import Any, NoReturn
 
 from grenade._base.errors import ShapeError
-from grenade._base.shapes import Shape
 from grenade._model.built_in import BUILT_IN
 from grenade._model.layer import Layer
+from grenade._model.tree import Site
 from grenade._network import Network
+from grenade._program import Array
 from grenade.layers._block import Block
 
 KINDS = {f"{kind.__module__}.{kind.__qualname__}": kind for kind in BUILT_IN.values()}
 """Every built-in layer, by the full name that mypy knows it under."""
+
+_NO_BEARING_ON_SHAPES = frozenset(
+    {"init", "bias", "affine", "elementwise_affine", "eps", "momentum", "rate", "activation"}
+    | {"negative_slope", "alpha", "approximate", "beta", "threshold", "count_include_pad"}
+    | {"count", "padding_index", "max_norm", "scale_by_frequency", "sparse", "groups"}
+)
 
 
 class _CannotKnow(Exception):
@@ -28,7 +35,7 @@ def _give_up(layer: Layer) -> NoReturn:
 class _Unknown(Layer):
     """Any value that does not fold. It passes for a layer, so that those before it are checked."""
 
-    def _output_shape(self, shape: Shape) -> Shape:
+    def _forward(self, x: Array, site: Site) -> Array:
         raise _CannotKnow
 
     def __bool__(self) -> bool:
@@ -94,10 +101,16 @@ def _partly_known(kind: type[Layer], positional: list[Any], keywords: dict[str, 
     if trial is UNKNOWN or vars(trial) != settings:  # it derived something, perhaps from a stand-in
         return UNKNOWN
     layer = object.__new__(_guarding(kind, unknown))
-    vars(layer).update(vars(trial), **dict.fromkeys(unknown, UNKNOWN))
+    vars(layer).update(vars(trial))
     return layer
 
 
 @functools.cache
 def _guarding(kind: type[Layer], settings: tuple[str, ...]) -> type[Layer]:
-    return type(kind.__name__, (kind,), dict.fromkeys(settings, property(_give_up)))
+    """The settings hold stand-ins, which are never shown, nor read if a shape may follow."""
+
+    def arguments(layer: Layer) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return kind._arguments(layer._altered(**dict.fromkeys(settings, UNKNOWN)))
+
+    guards = {name: property(_give_up) for name in settings if name not in _NO_BEARING_ON_SHAPES}
+    return type(kind.__name__, (kind,), {**guards, "_arguments": arguments})

@@ -14,8 +14,11 @@ from grenade._model.built_in import built_in
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer
 from grenade._model.layer import Layer
-from grenade._plan import Value
-from grenade._running.lowering import Lowered, Lowering
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives.padding import lengths_of
+from grenade._program.primitives.products import linear
+from grenade._program.primitives.recurrence import Cell, Recur
 from grenade.layers._rules import require_features, require_sequence
 
 
@@ -29,14 +32,9 @@ class _Cell(Layer):
     bias: bool = True
     init: Initializer = None
 
-    _kernel: ClassVar[str]
-    _gates: ClassVar[int]
-    _recurrent_gates: ClassVar[int]
-    _saved_values: ClassVar[int]
+    _cell: ClassVar[Cell]
     _states: ClassVar[tuple[str, ...]] = ("hidden",)
     _biases: ClassVar[tuple[str, ...]] = ("bias_ih", "bias_hh")
-    _sums_products: ClassVar[bool] = True
-    """Each gate sees only the sum of its two products, so they have the same gradient."""
 
     def __post_init__(self) -> None:
         require_sizes(self, inputs=self.inputs, outputs=self.outputs)
@@ -51,66 +49,35 @@ class _Cell(Layer):
         """The weights of the state: each gate's (outputs, outputs), one under another."""
         return self.parameters["weight_hh"]
 
-    def _cell(self) -> str:
-        return self._kernel
-
-    def _output_shape(self, shape: Shape) -> Shape:
-        require_sequence(self, shape)
-        require_features(self, shape, "inputs")
-        return shape[0], self.outputs
+    def _recur(self) -> Recur:
+        return Recur(self._cell)
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
-        units, rows = self.outputs, self._gates * self.outputs
+        units, rows = self.outputs, self._cell.gates * self.outputs
         default = initializers.uniform(units**-0.5)
         declared = {
             "weight_ih": initializers.weight(self.init, (rows, self.inputs), default),
             "weight_hh": initializers.weight(
-                self.init, (self._recurrent_gates * units, units), default
+                self.init, (self._cell.recurrent_gates * units, units), default
             ),
         }
         for name in self._biases if self.bias else ():
             declared[name] = initializers.bias(self.init, rows, units)
-        return declared | {name: Declaration((units,), role="state") for name in self._states}
+        return declared
 
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        weight_ih, dweight_ih = graph.parameter("weight_ih")
-        weight_hh, dweight_hh = graph.parameter("weight_hh")
-        bias_ih, dbias_ih = graph.optional("bias_ih")
-        bias_hh, dbias_hh = graph.optional("bias_hh")
-
-        def each_step(values: int) -> Value:
-            return graph.like(x, (x.shape[0], values * self.outputs))
-
-        states = list(zip(("carried", "memory"), self._states, strict=False))
-        projected = graph.product(x, weight_ih, transposed=True, bias=bias_ih)
-        y, previous = each_step(1), each_step(1)
-        common = {
-            "cell": self._cell(),
-            "weights": weight_hh,
-            "lengths": x.lengths,
-            "saved": each_step(self._saved_values),
-            "previous": previous,
-            "sequences": (x.batch, x.steps, self.outputs),
-        }
-        first = {f"first_{role}": graph.initial_state(name, x) for role, name in states}
-        last = {f"last_{role}": graph.final_state(name) for role, name in states}
-        graph.emit("recur", projected=projected, bias=bias_hh, y=y, **first, **last, **common)
-
-        def backward(dy: Value) -> Value:
-            din = each_step(self._gates)
-            dback = None if self._sums_products else each_step(self._recurrent_gates)
-            dstates = {f"d{role}": graph.state_gradient(name) for role, name in states}
-            graph.emit("recur_backward", dy=dy, din=din, dback=dback, **dstates, **common)
-            graph.sum_of_outer_products(din, x, dweight_ih)
-            graph.sum_of_outer_products(dback or din, previous, dweight_hh)
-            graph.sum_rows(din, dbias_ih)
-            if dback:
-                graph.sum_rows(dback, dbias_hh)
-            elif dbias_ih and dbias_hh:
-                graph.copy(dbias_ih, dbias_hh)
-            return graph.product(din, weight_ih, transposed=False)
-
-        return y, backward
+    def _forward(self, x: Array, site: Site) -> Array:
+        require_sequence(self, site.shape)
+        require_features(self, site.shape, "inputs")
+        state = x.type.with_axes(self.outputs)
+        projected = linear(x, site.parameter("weight_ih"), site.optional("bias_ih"))
+        carried, memory, *_ = *(site.first_state(name, state) for name in self._states), None
+        weights = site.parameter("weight_hh"), site.optional("bias_hh")
+        y, *last = self._recur().outputs(
+            projected, *weights, carried, memory, lengths_of(x.type.axes[0])
+        )
+        for name, array in zip(self._states, last, strict=False):
+            site.keep_state(name, array)
+        return site.sign(y)
 
 
 @built_in
@@ -121,7 +88,7 @@ class LSTM(_Cell):
     c ← σ(f) c + σ(i) tanh g; and the output is h ← σ(o) tanh c.
     """
 
-    _kernel, _gates, _recurrent_gates, _saved_values = "lstm", 4, 4, 6
+    _cell = Cell("lstm", gates=4, recurrent_gates=4, saved_values=6)
     _states = ("hidden", "cell")
 
 
@@ -133,8 +100,8 @@ class PeepholeLSTM(_Cell):
     three; c ← σ(f) c + σ(i) tanh g; and the output is σ(o) c. The bias of f starts at 1.
     """
 
-    _kernel, _gates, _recurrent_gates, _saved_values = "peephole", 4, 3, 4
-    _states, _biases, _sums_products = ("cell",), ("bias_ih",), False
+    _cell = Cell("peephole", gates=4, recurrent_gates=3, saved_values=4, sums_products=False)
+    _states, _biases = ("cell",), ("bias_ih",)
 
     def _draw(self, shape: Shape, rng: "np.random.Generator") -> dict[str, Floats]:
         drawn = {name: np.asarray(array) for name, array in super()._draw(shape, rng).items()}
@@ -151,8 +118,7 @@ class GRU(_Cell):
     parts: h ← u h + (1 - u) tanh(n + σ(r + r') n'), where u = σ(z + z').
     """
 
-    _kernel, _gates, _recurrent_gates, _saved_values = "gru", 3, 3, 4
-    _sums_products = False
+    _cell = Cell("gru", gates=3, recurrent_gates=3, saved_values=4, sums_products=False)
 
 
 @built_in
@@ -165,7 +131,7 @@ class BasicRecurrent(_Cell):
     _: KW_ONLY
     activation: Literal["tanh", "relu"] | None = "tanh"
 
-    _gates, _recurrent_gates, _saved_values = 1, 1, 1
+    _cell = Cell("linear", gates=1, recurrent_gates=1, saved_values=1)
 
-    def _cell(self) -> str:
-        return self.activation or "linear"
+    def _recur(self) -> Recur:
+        return Recur(self._cell._replace(name=self.activation or "linear"))

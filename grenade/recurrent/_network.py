@@ -2,7 +2,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from grenade._base.types import ArrayLike, DTypeLike
 
 from grenade._base.arrays import as_numbers
 from grenade._base.errors import ShapeError

@@ -1,18 +1,24 @@
 """Layers that rearrange the steps of a sequence."""
 
-from dataclasses import replace
 from typing import Any
 
 from grenade._base.checking import checked
 from grenade._base.errors import ShapeError
-from grenade._base.shapes import Shape, same_shape, show
+from grenade._base.shapes import Shape, show
 from grenade._model.built_in import built_in, registered
 from grenade._model.layer import Layer
-from grenade._plan import Value
-from grenade._running.lowering import Lowered, Lowering
+from grenade._model.tree import Description, Site
+from grenade._program import Array
+from grenade._program.primitives.padding import concatenate
+from grenade._program.primitives.sequences import last_step, reverse
+from grenade._program.primitives.views import with_batch
 from grenade.layers._block import Block, Wrapper
-from grenade.layers._parallel import join
 from grenade.layers._rules import require_sequence
+
+_AFTER_BIDIRECTIONAL = (
+    "follows Bidirectional, whose backward half has seen only one step by the last",
+    "did you mean Bidirectional(layer, last=True)?",
+)
 
 
 def _require_steps(layer: Layer, shape: Shape) -> None:
@@ -20,42 +26,22 @@ def _require_steps(layer: Layer, shape: Shape) -> None:
         raise layer._mismatch(f"expects a sequence (steps, ...), gets {show(shape)}")
 
 
-def _last_step(graph: Lowering, x: Value) -> Lowered:
-    y = replace(graph.like(x, x.shape[1:]), lengths=None)
-    y = graph.move_steps("last_steps", x, y, count=1, lead=0)
-
-    def backward(dy: Value) -> Value:
-        dx = graph.like(x)
-        sizes = {"batch": x.batch, "steps": x.steps, "size": x.step_size}
-        graph.emit("last_step_backward", dy=dy, lengths=x.lengths, dx=dx, **sizes)
-        return dx
-
-    return y, backward
-
-
 @built_in
 class LastStep(Layer):
     """Each sequence's last real step: (steps, ...) to (...). An empty sequence gives zeros."""
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        _require_steps(self, shape)
-        return shape[1:]
+    def _forward(self, x: Array, site: Site) -> Array:
+        _require_steps(self, site.shape)
+        if (signers := site.signers(x)) and all(isinstance(s, Bidirectional) for s in signers):
+            site.warn("; ".join(_AFTER_BIDIRECTIONAL))
+        return last_step(x)
 
-    def _why_not_after(self, previous: Layer) -> ShapeError | None:
+    def _why_not_after(self, previous: Description) -> ShapeError | None:
         while isinstance(previous, Block) and previous._ends_with_last_part and previous._members:
             previous = previous._members[-1]
-        if not isinstance(previous, Bidirectional):
-            return None
-        return self._mismatch(
-            "follows Bidirectional, whose backward half has seen only one step by the last",
-            "did you mean Bidirectional(layer, last=True)?",
+        return (
+            self._mismatch(*_AFTER_BIDIRECTIONAL) if isinstance(previous, Bidirectional) else None
         )
-
-    def _respects_padding(self, shape: Shape) -> bool:
-        return True
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        return _last_step(graph, x)
 
 
 @registered
@@ -65,31 +51,12 @@ class EachStep(Wrapper):
     Layers that work along the last axis do so on sequences as they are; images need this.
     """
 
-    _folds_steps = True
     _ends_with_last_part = True
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        _require_steps(self, shape)
-        return shape[0], *self._shape_after(0, shape[1:])
-
-    def _parts(self, shape: Shape) -> list[tuple[str, Layer, Shape]]:
-        return super()._parts(shape[1:])
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        def folded(value: Value) -> Value:
-            exact = value.exact and folded(value.exact)
-            batch = value.samples * value.steps
-            return replace(value, shape=value.shape[1:], batch=batch, lengths=None, exact=exact)
-
-        outer = graph.folded
-        if x.lengths:
-            graph.folded = replace(x, shape=x.shape[:1])
-        elif outer:
-            graph.folded = replace(outer, shape=(*outer.shape, x.shape[0]))
-        y, backward = graph.part(0, folded(x))
-        graph.folded = outer
-        shape = (x.shape[0], *y.shape)
-        return replace(y, shape=shape, batch=x.batch, lengths=x.lengths, exact=None), backward
+    def _forward(self, x: Array, site: Site) -> Array:
+        _require_steps(self, site.shape)
+        depth = len(x.type.batch)
+        return with_batch(self._apply(0, with_batch(x, depth + 1), site), depth)
 
 
 @registered
@@ -114,34 +81,14 @@ class Bidirectional(Block):
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self._members[:1], {"last": True} if self.last else {}
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        require_sequence(self, shape)
-        found = self._shape_after(0, shape)
-        if len(found) != 2 or not same_shape(found[:1], shape[:1]):
-            problem = f"expects its layer to keep the steps of {show(shape)}, gets {show(found)}"
-            raise self._mismatch(problem)
-        return (2 * int(found[1]),) if self.last else (shape[0], 2 * int(found[1]))
-
-    def _why_not_streaming(self) -> str | None:
-        return "it needs the end of the sequence first"
-
-    def _lower(self, graph: Lowering, x: Value) -> Lowered:
-        def reverse(value: Value) -> Value:
-            value = replace(value, lengths=x.lengths)
-            return graph.move_steps("reverse_steps", value, graph.like(value))
-
-        ahead, undo_ahead = graph.part(0, x)
-        behind, undo_behind = graph.part(1, reverse(x))
-        if not self.last:
-            turned = reverse(behind), lambda dy: reverse(undo_behind(reverse(dy)))
-            return join(graph, [(ahead, undo_ahead), turned])
-        (ahead, spread_ahead), (behind, spread_behind) = (
-            _last_step(graph, y) for y in (ahead, behind)
-        )
-        return join(
-            graph,
-            [
-                (ahead, lambda dy: undo_ahead(spread_ahead(dy))),
-                (behind, lambda dy: reverse(undo_behind(spread_behind(dy)))),
-            ],
-        )
+    def _forward(self, x: Array, site: Site) -> Array:
+        require_sequence(self, site.shape)
+        ahead = self._apply(0, x, site)
+        if ahead.ndim != 2 or ahead.shape[0] != x.shape[0]:
+            raise self._mismatch(
+                f"expects its layer to keep the steps of {x.shape}, gets {ahead.shape}"
+            )
+        behind = self._apply(1, reverse(x), site)
+        if self.last:
+            return concatenate([last_step(ahead), last_step(behind)], 0)
+        return site.sign(concatenate([ahead, reverse(behind)], 1))

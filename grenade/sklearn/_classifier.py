@@ -3,7 +3,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from jaxtyping import Float, Shaped
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike, DTypeLike
 from scipy.sparse import issparse
 from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
@@ -11,8 +12,8 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel, unique_labels
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from grenade._base.types import Array, Floats
-from grenade._losses.built_in import BinaryCrossEntropy, CrossEntropy
+from grenade._base.types import ArrayOf, Floats
+from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._losses.native import LossFunction
 from grenade._optim.optimizer import Optimizer
 from grenade._running.batch import Data
@@ -115,7 +116,7 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         task = self._task(X, y, sample_weight, is_first, classes if is_first else self.classes_)
         return self._one_epoch(task, is_first)
 
-    def predict(self, X: Data) -> Shaped[Array[Any], "samples ..."]:
+    def predict(self, X: Data) -> Shaped[ArrayOf[Any], "samples ..."]:
         """Each sample's likeliest label, or its row of 0 and 1 if `y` was such a matrix."""
         probabilities = self._outputs(X)
         if self._is_multilabel:

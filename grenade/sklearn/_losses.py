@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 from scipy.special import xlogy
 
 AnyLoss: TypeAlias = Callable[..., tuple[float, ArrayLike]]

@@ -2,7 +2,7 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 from scipy.sparse import issparse
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
+from grenade._base.types import ArrayLike
 
 import grenade as g
 from grenade.sklearn._losses import AnyLoss

@@ -1,7 +1,7 @@
 """The operators that give each weight a step size of its own."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 from grenade.updates._operator import Operator, Tensor, require_number
 

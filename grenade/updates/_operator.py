@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from grenade._base import runtime
 from grenade._base.arrays import as_numbers, plain
 from grenade._base.errors import ShapeError
-from grenade._base.types import FLOAT32, FLOAT64, Array, Floats
+from grenade._base.types import FLOAT32, FLOAT64, ArrayOf, Floats
 
 Tensor: TypeAlias = Float[Floats, "*shape"]
-Halves: TypeAlias = Float16[Array[np.float16], "*shape"]
-Singles: TypeAlias = Float32[Array[np.float32], "*shape"]
+Halves: TypeAlias = Float16[ArrayOf[np.float16], "*shape"]
+Singles: TypeAlias = Float32[ArrayOf[np.float32], "*shape"]
 
 _Array: TypeAlias = NDArray[Any]
 _FLOAT16 = np.dtype(np.float16)

@@ -1,6 +1,6 @@
 """The operators that step along the gradient, or along its sign."""
 
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 from grenade.updates._operator import Halves, Operator, Singles, Tensor
 

@@ -114,11 +114,13 @@ void recur(Name cell, const T* in, const T* weights, const T* bias, const T* fir
 // a cell in which the two are equal.
 template <class T>
 void recur_backward(Name cell, const T* dy, const T* weights, const T* saved, const T* previous,
-                    const Size* lengths, T* din, T* dback, T* dcarried, T* dmemory, Sequences s) {
+                    const Size* lengths, const T* dlast_carried, const T* dlast_memory, T* din,
+                    T* dback, T* dcarried, T* dmemory, Sequences s) {
     with_cell(cell, [&]<class Cell>(Cell) {
         const Size units = s.units, size = s.batch * units, depth = Cell::recurrent_gates * units;
         const Workspace<T> d(2 * size);
-        fill<T>(d, 2 * size);
+        dlast_carried ? copy<T>(dlast_carried, d, size) : fill<T>(d, size);
+        dlast_memory ? copy<T>(dlast_memory, d + size, size) : fill<T>(d + size, size);
         const SharedOperand<T> recurrent(row_major(weights, units), depth, 1, units, s.batch,
                                          s.steps);
         // One more round carries the gradient from the first step to the state before it.
@@ -181,7 +183,8 @@ void define_recurrence(OperationTable& table) {
         "y saved? previous? last_carried? last_memory? sequences");
     define<recur_backward<float>, recur_backward<double>>(
         table, "recur_backward",
-        "cell dy weights saved previous lengths? din dback dcarried? dmemory? sequences");
+        "cell dy weights saved previous lengths? dlast_carried? dlast_memory? din dback dcarried? "
+        "dmemory? sequences");
 }
 
 }  // namespace grenade::GRENADE_ISA

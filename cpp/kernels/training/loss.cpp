@@ -1,5 +1,5 @@
-// Losses, each with its gradient. `result` is the weighted mean and then the total weight.
-// Each of `weights` covers an equal run of the output. A run of weight zero is never read.
+// Losses, each with its gradient. `mean` is weighted, and `total_weight` is what the weights add up
+// to. Each of `weights` covers an equal run of the output. A run of weight zero is never read.
 #include "kernels/normalization/softmax.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -63,23 +63,24 @@ double sum_of(const T* values, Size count) {
 // NaN passes, so that it propagates.
 template <class T>
 void require_shares(const T* values, Size count, const char* what) {
-    for (const T* value = values; value < values + count; ++value) {
+    bool are_shares = true;  // this loop vectorizes, and the next finds the culprit
+    for_vectors<T>(count, [&](Size i, auto n) INLINED {
+        const auto wrong = (load(values + i, n) < 0) | (load(values + i, n) > 1);
+        constexpr decltype(wrong) none{};
+        are_shares &= std::memcmp(&wrong, &none, sizeof wrong) == 0;
+    });
+    for (const T* value = values; !are_shares && value < values + count; ++value) {
         if (*value < 0 || *value > 1) {
             fail(Failure::Cause::bad_value, "%s must be from 0 to 1, not %g", what, double(*value));
         }
     }
 }
 
-void finish(double* result, double sum, double weight, double divisor) {
-    result[0] = divisor > 0 ? sum / divisor : 0;
-    result[1] = weight;
-}
-
 // The mean over every element, or over runs of the sum within each if `sum_runs` is set.
 template <class T>
 void elementwise_loss(Name loss, const T* output, const T* target, const T* weights,
-                      const T* class_weights, T* gradient, double* result, Size runs, Size run,
-                      Size classes, double setting, Size sum_runs) {
+                      const T* class_weights, T* gradient, double* mean, double* total_weight,
+                      Size runs, Size run, Size classes, double setting, Size sum_runs) {
     const double total = weights ? sum_of(weights, runs) : double(runs);
     const double divisor = sum_runs ? total : total * double(run);
     const Size count = runs * run;
@@ -114,7 +115,7 @@ void elementwise_loss(Name loss, const T* output, const T* target, const T* weig
             const double sum =
                 parallel_sum(ceil_divide(count, piece), 20 + piece,
                              [&](Size begin, Size end) { return sum_pieces(begin, end, length); });
-            finish(result, sum, total, divisor);
+            *mean = divisor > 0 ? sum / divisor : 0, *total_weight = total;
         });
     });
 }
@@ -145,8 +146,9 @@ T row_entropy(const T* x, T* gradient, Length classes, bool from_logits, T scale
 // Takes `labels` or `probabilities`. Each weight covers `run` rows.
 template <class T>
 void cross_entropy(const T* output, const Size* labels, const T* probabilities, const T* weights,
-                   const T* class_weights, T* gradient, double* result, Size rows, Size run,
-                   Size classes, Size from_logits, Size ignored_label, double smoothing) {
+                   const T* class_weights, T* gradient, double* mean, double* total_weight,
+                   Size rows, Size run, Size classes, Size from_logits, Size ignored_label,
+                   double smoothing) {
     const auto weight_of = [&](Size row) {
         return labels && labels[row] == ignored_label ? 0 : weights ? weights[row / run] : T(1);
     };
@@ -169,6 +171,7 @@ void cross_entropy(const T* output, const Size* labels, const T* probabilities, 
                 fill(gradient + at, classes);
                 continue;
             }
+            if (!labels) require_shares(probabilities + at, classes, "a target's probability");
             const auto wanted = [&](Size i, auto n) INLINED {
                 const Vec<T> given = !labels ? load(probabilities + at + i, n) * kept
                                      : lane_numbers<T>() == Int<T>(labels[row] - i) ? splat(kept)
@@ -185,7 +188,7 @@ void cross_entropy(const T* output, const Size* labels, const T* probabilities, 
         const double sum =
             parallel_sum(rows, 100 + 16 * classes / width<T>,
                          [&](Size begin, Size end) { return sum_rows(begin, end, length); });
-        finish(result, sum, total, total);
+        *mean = total > 0 ? sum / total : 0, *total_weight = total;
     });
 }
 
@@ -194,11 +197,12 @@ void cross_entropy(const T* output, const Size* labels, const T* probabilities, 
 void define_loss(OperationTable& table) {
     define<elementwise_loss<float>, elementwise_loss<double>>(
         table, "elementwise_loss",
-        "loss output target weights? class_weights? gradient result runs run classes setting "
+        "loss output target weights? class_weights? gradient mean total_weight runs run classes "
+        "setting "
         "sum_runs");
     define<cross_entropy<float>, cross_entropy<double>>(
         table, "cross_entropy",
-        "output labels? probabilities? weights? class_weights? gradient result "
+        "output labels? probabilities? weights? class_weights? gradient mean total_weight "
         "rows run classes from_logits ignored_label smoothing");
 }
 

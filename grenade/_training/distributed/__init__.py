@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, TypeAlias
 
 from grenade._losses.native import LossFunction
+from grenade._model.blueprint import Blueprint
 from grenade._optim.optimizer import Optimizer
 from grenade._running.weights import Weights
 from grenade._training.distributed.team import Team
@@ -29,7 +30,7 @@ def team_for(communicator: Communicator | None) -> Team:
 
 def stepper_for(
     team: Team,
-    weights: Weights,
+    weights: Weights[Blueprint],
     optimizer: Optimizer,
     loss: LossFunction,
     clip_norm: float | None,

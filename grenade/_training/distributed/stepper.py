@@ -1,13 +1,13 @@
 """The training step on several ranks, each with a shard of the batch."""
 
 import numpy as np
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 
 from grenade._base import runtime
 from grenade._base.arrays import aligned_zeros
 from grenade._base.errors import DivergenceError
 from grenade._base.tensors import Rows, Tensors
-from grenade._losses.criterion import Objective
+from grenade._losses.criterion import Criterion
 from grenade._losses.native import LossFunction
 from grenade._model.blueprint import Blueprint
 from grenade._optim.optimizer import Optimizer
@@ -17,7 +17,7 @@ from grenade._running.batch import Batch, Data, State
 from grenade._running.weights import FIRST_SAMPLE, Weights
 from grenade._training.distributed.ranks import Ranks
 from grenade._training.stepper import Stepper
-from grenade.layers import CustomLayer, Dropout, Embedding
+from grenade.layers import Embedding
 
 
 class ShardStepper(Stepper):
@@ -26,7 +26,7 @@ class ShardStepper(Stepper):
     def __init__(
         self,
         ranks: Ranks,
-        weights: Weights,
+        weights: Weights[Blueprint],
         optimizer: Optimizer,
         loss: LossFunction,
         clip_norm: float | None,
@@ -37,7 +37,6 @@ class ShardStepper(Stepper):
         _refuse_what_cannot_be_sharded(blueprint)
         self._ranks = ranks
         self._gradients = aligned_zeros(blueprint.gradients.size, blueprint.dtype)
-        self._draws = any(isinstance(n.layer, Dropout | CustomLayer) for n in blueprint.nodes)
         self._start_from_rank_0()
 
     def _start_from_rank_0(self) -> None:
@@ -68,9 +67,9 @@ class ShardStepper(Stepper):
     ) -> float:
         ranks = self._ranks
         with ranks.together():
-            batch, objective = self.read(x, y, sample_weight, lengths, state)
-            gradients = self._own_gradients(batch, objective)
-            ports = applying.update_ports(self.weights, self.optimizer)
+            batch, criterion = self.read(x, y, sample_weight, lengths, state)
+            self._prepare(batch)
+            gradients, ports = self._own_gradients(batch, criterion), dict(self._ports)
             own = batch.size, *batch.ports["loss"].tolist(), ports["settings"].item(0)
             with ranks.meeting("a step", *own) as figures:
                 sizes, losses, weights, rates = figures.tolist()
@@ -79,25 +78,22 @@ class ShardStepper(Stepper):
                 total = sum(weights)
                 shares = [weight / total if total else 0.0 for weight in weights]
                 self.result[:] = sum(map(float.__mul__, losses, shares)), total
-                ports["settings"] = np.concatenate([rates[:1], ports["settings"][1:]])
-                self._commit(batch, self._sum(gradients, shares[ranks.rank]), ports, losses)
+                ports["settings"][0] = rates[0]
+                self._commit(self._sum(gradients, shares[ranks.rank]), ports, losses)
         return float(self.result[0])
 
-    def _own_gradients(self, batch: Batch, objective: Objective) -> Tensors:
+    def _own_gradients(self, batch: Batch, criterion: Criterion) -> Tensors:
         blueprint, ports = self.weights.blueprint, batch.ports
-        if self._draws:  # dropout depends on each sample's place in the whole batch
+        if blueprint.is_random:  # dropout depends on each sample's place in the whole batch
             with self._ranks.meeting("a step's sizes", batch.size) as (sizes,):
                 ports["counters"] = self.weights.counters.copy()
                 ports["counters"][FIRST_SAMPLE] = sizes[: self._ranks.rank].sum()
         if batch.size:
             ports["gradients"] = self._gradients
-            gradients = execution.loss_gradients(self.weights, batch, objective)
-            for callers in ("x", "x:exact", "target"):
-                ports.pop(callers, None)
-            return gradients
+            return execution.loss_gradients(self.weights, batch, criterion)
         self._gradients.fill(0)
         nothing = self._gradients[:0]
-        ports.update(loss=np.zeros(2), final_state=nothing)
+        ports["loss"] = np.zeros(2)
         rows = dict.fromkeys(blueprint.tables, Rows(np.zeros(1, np.int64), nothing))
         return Tensors(blueprint.gradients, self._gradients, rows)
 
@@ -115,16 +111,15 @@ class ShardStepper(Stepper):
             rest = sum(others, first)
         return Tensors(own._layout, flat, rest._rows, rest._statistics)
 
-    def _commit(self, batch: Batch, gradients: Tensors, ports: Ports, losses: list[float]) -> None:
+    def _commit(self, gradients: Tensors, ports: Ports, losses: list[float]) -> None:
         blueprint = self.weights.blueprint
         applying.add_gradient_ports(blueprint, gradients, ports)
-        ports.update(loss=self.result, bounds=self._bounds)
-        key = self.optimizer._rule, True, True, self.clip_norm
-        plan = blueprint.cached(("shards", key, runtime.kernels), programs.update, *key)
-        if blueprint.state.size:
-            self.expect_state(batch)
+        key = self.optimizer._rule, self.clip_norm
+        plan = blueprint.cached(
+            ("shards", key, runtime.kernels), programs.step_from_gradients, *key
+        )
         try:
-            plan.run(ports, 0, 0, 0)
+            plan.run(ports)
         except DivergenceError as error:
             error.add_note(f"The losses, by rank, were {losses}.")
             raise

@@ -11,7 +11,7 @@ from onnx import helper
 import grenade as g
 from grenade._base.shapes import Shape, feature_axis, show
 from grenade._base.window import Slider, pair
-from grenade._model.blueprint import Node
+from grenade._model.tree import Node
 from grenade._saving.atomic import replacing
 from grenade.interop._layers import index_readers
 from grenade.interop._onnx import export_recurrent as recurrent
@@ -24,7 +24,7 @@ from grenade.recurrent._cells import _Cell
 _OPSET = 20
 _OPSET_FOR_CEIL_MODE = 22  # Earlier ones keep a last window that starts in the padding.
 _LARGEST_MODEL = 2**31 - 2**24  # Protobuf's limit, less room for the nodes.
-_OPERATORS = {kind: operator for operator, kind in PLAIN_ACTIVATIONS.items()}
+_OPERATORS: dict[type, str] = {kind: operator for operator, kind in PLAIN_ACTIVATIONS.items()}
 
 
 def write(net: g.Layer, path: str | os.PathLike[str]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import numpy_helper
 
 import grenade as g
-from grenade._model.blueprint import Node
+from grenade._model.tree import Node
 from grenade.interop._onnx.conventions import RECURRENCES, peephole_step, reordered
 from grenade.interop._onnx.writer import Writer
 
@@ -32,7 +32,7 @@ def bidirectional(graph: Writer, node: Node, x: str, export: _Export, *, last: b
     if type(node.children[0].layer) in _OPERATORS:
         y = _recur(graph, node.children, x, last=last)
         y = graph.transpose(y, 1, 0, 2) if last else graph.transpose(y, 2, 0, 1, 3)
-        *steps, features = node.layer.output_shape(node.shape)
+        *steps, features = node.output_shape
         return graph.reshape(y, (0, *steps, features))
 
     def reverse(value: str) -> str:
@@ -48,7 +48,7 @@ def bidirectional(graph: Writer, node: Node, x: str, export: _Export, *, last: b
 def each_step(graph: Writer, node: Node, x: str, export: _Export) -> str:
     (block,) = node.children
     y = export(graph, block, graph.reshape(x, (-1, *block.shape)))
-    step = graph.integers([int(size) for size in block.layer.output_shape(block.shape)])
+    step = graph.integers([int(size) for size in block.output_shape])
     sizes = graph.emit("Concat", graph.emit("Shape", x, end=2), step, axis=0)
     return graph.emit("Reshape", y, sizes)
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike
+from grenade._base.types import ArrayLike
 from onnx import helper, numpy_helper
 
 from grenade._base.types import Floats
-from grenade._model.blueprint import Node
 from grenade._model.layer import Layer
+from grenade._model.tree import Node
 
 
 class Writer:

@@ -6,13 +6,13 @@ from torch import nn
 import grenade as g
 from grenade._base.shapes import Shape, feature_axis, has_time
 from grenade._base.window import pair
-from grenade._model.blueprint import Node
+from grenade._model.tree import Node
 from grenade.interop._layers import index_readers
 from grenade.interop._torch import modules
 from grenade.layers._pooling import _Pool
 from grenade.layers._series import Series
 
-PLAIN: dict[type[g.Layer], type[nn.Module]] = {
+PLAIN: dict[type, type[nn.Module]] = {
     g.Relu: nn.ReLU,
     g.Tanh: nn.Tanh,
     g.Logit: nn.Sigmoid,

@@ -162,13 +162,12 @@ def _with_weights(layer: g.Layer, module: nn.Module, place: _Place, suffix: str 
     layer.output_shape(place.shape)
     arrays = {}
     for name, declared in layer._declare(place.shape).items():
-        if declared.role != "state":
-            shape = declared.shape
-            if isinstance(module, nn.LayerNorm):
-                shape = tuple(module.normalized_shape)
-            elif isinstance(module, nn.Conv1d | nn.ConvTranspose1d) and len(shape) == 4:
-                shape = (*shape[:2], shape[3])
-            arrays[name] = _array(module, name + suffix, shape, place.dtype).reshape(declared.shape)
+        shape = declared.shape
+        if isinstance(module, nn.LayerNorm):
+            shape = tuple(module.normalized_shape)
+        elif isinstance(module, nn.Conv1d | nn.ConvTranspose1d) and len(shape) == 4:
+            shape = (*shape[:2], shape[3])
+        arrays[name] = _array(module, name + suffix, shape, place.dtype).reshape(declared.shape)
     return holding(layer, place.shape, place.dtype, arrays) if arrays else layer
 
 

@@ -145,6 +145,6 @@ class Step:
 
     def weighted(self, layer: Layer, shape: Shape, **arrays: object) -> Layer:
         layer.output_shape(shape)
-        declared = [entry for entry in layer._declare(shape).values() if entry.role != "state"]
+        declared = layer._declare(shape).values()
         self.file.reserve(sum(math.prod(entry.shape) for entry in declared))
         return holding(layer, shape, self.dtype, arrays)

@@ -1,0 +1,63 @@
+"""What the passes need to know of an operation, beyond what its C++ signature says."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from grenade._base.sizes import Extent
+
+Arguments = Mapping[str, Any]
+
+
+class Facts(NamedTuple):
+    is_in_place: bool = False
+    """It reads each element before it writes it, so its output may take the place of an input."""
+    activates: str = ""
+    """The output to which it can apply an activation."""
+    merges: bool = False
+    """Calls on neighbouring stretches of memory can become one."""
+    is_dense_update: bool = False
+    multiplications: Callable[[Arguments], Extent] = lambda given: 0
+
+
+def _of_product(given: Arguments) -> Any:
+    return given.get("count", 1) * given["rows"] * given["columns"] * given["depth"]
+
+
+def _of_convolution(given: Arguments) -> Any:
+    positions = given["window"].out_rows * given["window"].out_columns
+    return given["batch"] * positions * given["weights"].count
+
+
+def _of_recurrence(given: Arguments) -> Any:
+    batch, steps, _ = given["sequences"]
+    return batch * steps * given["weights"].count
+
+
+def _of_bags(given: Arguments) -> Any:
+    return given["values"].count * given["size"] if given["values"] else 0
+
+
+_FACTS: dict[object, Facts] = {
+    "activate": Facts(is_in_place=True),
+    "activate_backward": Facts(is_in_place=True),
+    "add": Facts(is_in_place=True),
+    "dropout": Facts(is_in_place=True),
+    "matmul": Facts(activates="c", multiplications=_of_product),
+    "matmul_stacks": Facts(multiplications=_of_product),
+    "convolve": Facts(activates="y", multiplications=_of_convolution),
+    "convolve_transposed": Facts(activates="x", multiplications=_of_convolution),
+    "correlate": Facts(multiplications=_of_convolution),
+    "recur": Facts(multiplications=_of_recurrence),
+    "recur_backward": Facts(multiplications=_of_recurrence),
+    "sum_bags": Facts(multiplications=_of_bags),
+    "sum_by_row": Facts(multiplications=_of_bags),
+    "check_update": Facts(merges=True),
+    "check_gradient": Facts(merges=True),
+    "update": Facts(merges=True, is_dense_update=True),
+    "update_by_product": Facts(is_dense_update=True),
+}
+_NOTHING_KNOWN = Facts()
+
+
+def facts_of(operation: object) -> Facts:
+    return _FACTS.get(operation, _NOTHING_KNOWN)

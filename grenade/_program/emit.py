@@ -1,0 +1,43 @@
+"""Turns a program into a plan's instructions."""
+
+from collections import Counter
+
+from grenade._plan import Graph, Value
+from grenade._program.fuse import fuse
+from grenade._program.primitives.memory import stored_as, value_of
+from grenade._program.primitives.sources import Store
+from grenade._program.primitives.views import View
+from grenade._program.simplify import live, simplify
+from grenade._program.trace import Array, Equation, present
+
+
+def emit(equations: list[Equation], graph: Graph) -> None:
+    equations = live(fuse(simplify(equations), graph.dtype))
+    values: dict[Array | None, Value | None] = {None: None, **_destinations(equations, graph)}
+    for equation in equations:
+        graph.place, graph.phase = equation.place, equation.phase
+        for y in present(equation.outputs):
+            memory = values.get(y) or graph.buffer(y.type.elements, stored_as(y.dtype))
+            values[y] = value_of(y.type, memory)
+        outputs = equation.packed(values[y] for y in equation.outputs)
+        inputs = (values[x] for x in equation.inputs)
+        if elsewhere := equation.primitive.emit(graph, outputs, *inputs):
+            (y,) = present(equation.outputs)
+            values[y] = value_of(y.type, elsewhere)
+    graph.place = ""
+
+
+def _destinations(equations: list[Equation], graph: Graph) -> dict[Array | None, Value]:
+    """An array that is only stored is computed where it is to go."""
+    sources: dict[Array | None, Array | None] = {}
+    readers: Counter[Array | None] = Counter()
+    stores: dict[Array | None, Value] = {}
+    for primitive, inputs, outputs, *_ in equations:
+        inputs = tuple(sources.get(x, x) for x in inputs)
+        if isinstance(primitive, View):
+            sources[outputs[0]] = inputs[0]
+        elif isinstance(primitive, Store) and inputs[0] is not None:
+            stores.setdefault(inputs[0], primitive.place.memory(graph, inputs[0].dtype))
+        else:
+            readers.update(inputs)
+    return {x: memory for x, memory in stores.items() if not readers[x]}

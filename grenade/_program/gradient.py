@@ -1,0 +1,64 @@
+"""The reverse walk. It only appends equations, so its result can be differentiated again."""
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from grenade._program.primitives.movement import zeros
+from grenade._program.primitives.reductions import fitted
+from grenade._program.primitives.sources import literal
+from grenade._program.trace import Array, Equation, current, present
+
+# An array's gradients are added in the order of its uses, but no more than these wait in memory.
+_MOST_WAITING = 8
+
+
+def gradients(
+    seeds: Iterable[tuple[Array, Array]], sources: Sequence[Array], start: int = 0
+) -> list[Array | None]:
+    """The gradient of each source, or None for zero, given a (result, its gradient) for each seed.
+
+    No equation before number `start` may read a source.
+    """
+    trace, active = current(), set(sources)
+    path = _depending_on(active, trace.equations[start:])
+    waiting: defaultdict[Array, list[Array]] = defaultdict(list)
+
+    def total(x: Array | None) -> Array | None:
+        parts = None if x is None else waiting.pop(x, None)
+        return functools.reduce(operator.add, reversed(parts)) if parts else None
+
+    def add(x: Array, part: Array) -> None:
+        if len(waiting[x]) == _MOST_WAITING:
+            waiting[x] = present([total(x)])
+        waiting[x].append(fitted(part, x.type))
+
+    for result, seed in seeds:
+        add(result, seed)
+    for equation in reversed(path):
+        primitive, inputs, outputs = equation[:3]
+        with trace.set(place=equation.place):
+            if not present(incoming := [*map(total, outputs)]):
+                continue
+            found = primitive.gradient(equation.packed(incoming), equation.packed(outputs), *inputs)
+            for x, part in zip(inputs, found, strict=False):
+                if x in active and part is not None:
+                    add(x, part() if callable(part) else part)
+    return [total(source) for source in sources]
+
+
+def gradients_of(number: Array, sources: Sequence[Array], start: int = 0) -> list[Array]:
+    """The gradient of one number by each source, zeros included."""
+    found = gradients([(number, literal(1, number.dtype))], sources, start)
+    return [zeros(x.type) if dx is None else dx for x, dx in zip(sources, found, strict=True)]
+
+
+def _depending_on(active: set[Array], equations: list[Equation]) -> list[Equation]:
+    """Those that a change in the active arrays would reach. Their floats become active too."""
+    path = []
+    for equation in equations:
+        if not active.isdisjoint(equation.inputs):
+            path.append(equation)
+            active.update(y for y in present(equation.outputs) if y.dtype.kind == "f")
+    return path

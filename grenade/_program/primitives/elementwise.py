@@ -1,0 +1,138 @@
+"""Functions of each element on its own, with NumPy's broadcasting."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from grenade._base.sizes import Extent
+from grenade._base.types import BOOL, INT64
+from grenade._plan import Graph, Value
+from grenade._program.operators import OPERATIONS
+from grenade._program.primitives.slopes import EXACT, LOGIC, SLOPES, TESTS
+from grenade._program.primitives.sources import literal, literal_value
+from grenade._program.trace import Array, Primitive, current
+from grenade._program.types import Axes, Type, broadcast, sizes
+
+Operand = Array | float | Extent
+Formula = tuple[str, float, float]
+"""An activation's name in the engine, and its two settings."""
+
+AS_ACTIVATIONS = {"tanh": ("tanh", 0.0, 0.0), "expit": ("sigmoid", 0.0, 0.0)}
+
+
+class Elementwise(Primitive):
+    """`fuse` makes these into chains, but for those that are better left to their own kernels."""
+
+    function: str
+    settings: tuple[Any, ...] = ()
+
+    def type(self, *operands: Array) -> Type:
+        is_test = self.function in TESTS or self.function in LOGIC
+        return broadcast([x.type for x in operands], BOOL if is_test else operands[-1].dtype)
+
+    def computes_in(self, y: Array, *operands: Array) -> np.dtype[Any]:
+        return operands[-1].dtype
+
+    def gradient(self, dy: Array, y: Array, *operands: Array) -> list[Any]:
+        if self.function == "where":
+            chosen = operands[0]
+            return [None, lambda: where(chosen, dy, 0), lambda: where(chosen, 0, dy)]
+        if self.function == "times":
+            factor, slope = operands
+            return [lambda: times(dy, slope), lambda: times(factor, dy)]
+        if self.function == "polygamma":
+            return [times(dy, polygamma(self.settings[0] + 1, *operands))]
+        if self.function not in SLOPES:
+            return super().gradient()  # type: ignore[no-any-return]
+        return [lambda f=f: times(dy, f(y, *operands)) for f in SLOPES[self.function]]
+
+    def mixed_axes(self, *operands: Array) -> Axes:
+        return ()
+
+    def has_kernel(self, *operands: Any) -> bool:
+        first, *others = (x.type for x in operands)
+        return (
+            self.function in ("add", "activate", "activate_backward", *AS_ACTIVATIONS)
+            and first.dtype.kind == "f"
+            and all((sizes(t.batch), t.shape) == (sizes(first.batch), first.shape) for t in others)
+        )
+
+    def emit(self, graph: Graph, y: Value, *operands: Value) -> None:
+        common = {"batch": y.samples, "size": y.size, "dtype": y.dtype}
+        if self.function == "add":
+            graph.emit("add", a=operands[0], b=operands[1], y=y, **common)
+        elif self.function == "activate_backward":
+            saved, dy = operands
+            graph.emit(self.function, saved=saved, dy=dy, dx=y, activation=self.settings, **common)
+        else:
+            formula = AS_ACTIVATIONS.get(self.function, self.settings)
+            graph.emit("activate", x=operands[0], y=y, activation=formula, **common)
+
+
+class Cast(Primitive):
+    """To floats or integers. A chain converts whatever it reads, so this is one with no step."""
+
+    dtype: np.dtype[Any]
+
+    def type(self, x: Array) -> Type:
+        return x.type.with_dtype(self.dtype)
+
+    def computes_in(self, y: Array, x: Array) -> np.dtype[Any]:
+        return self.dtype
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return [cast(dy, x.dtype)]
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return ()
+
+
+def cast(x: Operand, dtype: np.dtype[Any]) -> Array:
+    if not isinstance(x, Array):
+        return literal(x != 0 if dtype == BOOL else x, dtype)
+    if x.dtype == dtype:
+        return x
+    if isinstance(value := literal_value(x), int) or (value is not None and dtype.kind == "f"):
+        return cast(value, dtype)
+    return elementwise("not_equal", x, 0) if dtype == BOOL else Cast(dtype)(x)
+
+
+def common_dtype(*operands: Operand) -> np.dtype[Any]:
+    """Booleans give way to integers, and those to floats: the trace's, unless all are another."""
+    dtypes = {x.dtype for x in operands if isinstance(x, Array)}
+    floats = {dtype for dtype in dtypes if dtype.kind == "f"}
+    if floats or any(isinstance(x, float) for x in operands):
+        return floats.pop() if len(floats) == 1 else current().dtype
+    is_logical = dtypes <= {BOOL} and all(isinstance(x, Array | bool) for x in operands)
+    return BOOL if is_logical else INT64
+
+
+def elementwise(function: str, *operands: Operand) -> Array:
+    dtype = BOOL if function in LOGIC else common_dtype(*operands)
+    if dtype.kind != "f" and not (function in EXACT or function in TESTS or function in LOGIC):
+        dtype = current().dtype
+    elif dtype == BOOL and function in EXACT:
+        dtype = INT64
+    return Elementwise(function)(*(cast(x, dtype) for x in operands))
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Array:
+    dtype = common_dtype(a, b)
+    return Elementwise("where")(cast(condition, BOOL), cast(a, dtype), cast(b, dtype))
+
+
+def times(dy: Array, slope: Operand) -> Array:
+    """dy × slope, and zero wherever dy is, so that a branch not taken adds nothing."""
+    value = literal_value(slope) if isinstance(slope, Array) else slope
+    if value is None:
+        return elementwise("times", dy, slope)
+    return dy if value == 1 else -dy if value == -1 else dy * slope
+
+
+def polygamma(order: int, x: Array) -> Array:
+    return Elementwise("polygamma", (order,))(x)
+
+
+OPERATIONS.update({name: partial(elementwise, name) for name in (*SLOPES, *TESTS, *LOGIC)})
+OPERATIONS.update(where=where, times=times, polygamma=polygamma)

@@ -1,0 +1,103 @@
+"""Losses whose kernels give the gradient along with the value.
+
+Each takes the output, then its target and weights, and gives the weighted mean, the total weight
+and the mean's gradient. A weight covers all the elements after the axes that the weights have.
+"""
+
+from typing import Any
+
+from grenade._base.sizes import volume
+from grenade._base.types import FLOAT64
+from grenade._plan import Graph, Value
+from grenade._program.primitives.callbacks import Function, emit_call
+from grenade._program.primitives.elementwise import cast, times
+from grenade._program.trace import Array, Primitive
+from grenade._program.types import Type
+
+Optional = Array | None
+
+
+class _Loss(Primitive):
+    def type(self, output: Array, *others: Optional) -> tuple[Type, Type, Type]:
+        return Type((), FLOAT64), Type((), FLOAT64), output.type
+
+    def gradient(self, dy: Any, y: Any, output: Array, *others: Optional) -> list[Optional]:
+        return [None if dy[0] is None else times(y[2], cast(dy[0], output.dtype))]
+
+    @staticmethod
+    def _arguments(y: tuple[Value, ...], output: Value, weights: Value | None) -> dict[str, Any]:
+        results = dict(zip(("mean", "total_weight", "gradient"), y, strict=True))
+        return results | {
+            "output": output,
+            "weights": weights,
+            "classes": volume(output.shape[-1:]),
+        }
+
+
+class Penalty(_Loss):
+    """The mean of a function of each element and its target: see cpp/kernels/training/loss.cpp."""
+
+    function: str
+    setting: float = 1.0
+    sums_samples: bool = False
+    """The mean is over the runs that share a weight, of the sum within each."""
+
+    def emit(self, graph: Graph, y: Any, output: Value, *others: Any) -> None:
+        target, weights, class_weights = others
+        axes = len(weights.shape) if weights else 0
+        graph.emit(
+            "elementwise_loss",
+            loss=self.function,
+            target=target,
+            class_weights=class_weights,
+            runs=volume(output.batch + output.shape[:axes]),
+            run=volume(output.shape[axes:]),
+            setting=self.setting,
+            sum_runs=self.sums_samples,
+            **self._arguments(y, output, weights),
+        )
+
+
+class Entropy(_Loss):
+    """The cross-entropy along the last axis, with labels or probabilities as the target."""
+
+    from_logits: bool
+    ignored_label: int
+    smoothing: float
+
+    def emit(self, graph: Graph, y: Any, output: Value, *others: Any) -> None:
+        target, weights, class_weights = others
+        graph.emit(
+            "cross_entropy",
+            class_weights=class_weights,
+            rows=output.rows,
+            run=volume(output.shape[len(weights.shape) if weights else 0 : -1]),
+            from_logits=self.from_logits,
+            ignored_label=self.ignored_label,
+            smoothing=self.smoothing,
+            **{"labels" if target.dtype.kind == "i" else "probabilities": target},
+            **self._arguments(y, output, weights),
+        )
+
+
+class CalledLoss(_Loss):
+    """A Python function of the output and its lengths."""
+
+    function: Function
+
+    def emit(self, graph: Graph, y: Any, output: Value, lengths: Value | None) -> None:
+        emit_call(graph, self.function, y, [output, lengths], essential=False)
+
+
+class WeighSteps(Primitive):
+    """Weights of type `result`, (steps, ...): zero on padding, and elsewhere those given or 1."""
+
+    result: Type
+
+    def type(self, weights: Optional, lengths: Array) -> Type:
+        return self.result
+
+    def emit(self, graph: Graph, y: Value, weights: Value | None, lengths: Value) -> None:
+        shape = {"batch": y.samples, "steps": y.shape[0], "per_step": volume(y.shape[1:])}
+        given = weights.size if weights else 1
+        graph.emit("weigh_steps", weights=weights, lengths=lengths, result=y, given=given, **shape)

@@ -1,0 +1,218 @@
+"""Primitives that move elements and compute nothing. Each one's gradient is another of them."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from grenade._base.sizes import Extent, volume
+from grenade._plan import Graph, Value
+from grenade._program.primitives.memory import Access, Rearrangement, emit_chain, type_of, whole
+from grenade._program.primitives.sources import literal
+from grenade._program.primitives.views import view
+from grenade._program.trace import Array, Primitive
+from grenade._program.types import Axes, Type, broadcast, sizes
+
+
+class Broadcast(Rearrangement):
+    target: Type
+
+    def type(self, x: Array) -> Type:
+        return self.target.with_dtype(x.dtype)
+
+    def access(self, x: Type) -> Access:
+        return whole(x).spread(x, self.target)
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return [dy]
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return ()
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        contents = x.buffer.contents
+        if contents is not None and not any(contents.tobytes()):
+            graph.emit("zero", y=y, count=y.count, dtype=y.dtype)
+        else:
+            super().emit(graph, y, x)
+
+
+def broadcast_to(x: Array, target: Type) -> Array:
+    is_as_large = sizes(x.type.aligned(target)) == sizes(target.all_axes)
+    return view(x, target) if is_as_large else Broadcast(target)(x)
+
+
+def zeros(type: Type) -> Array:
+    return broadcast_to(literal(0, type.dtype), type)
+
+
+def in_one_batch(arrays: Sequence[Array]) -> list[Array]:
+    """Each array for every sample that any of them has."""
+    batch = broadcast([x.type.with_axes() for x in arrays], arrays[0].dtype).batch
+    return [broadcast_to(x, x.type._replace(batch=batch)) for x in arrays]
+
+
+class Transpose(Rearrangement):
+    order: tuple[int, ...]
+
+    def type(self, x: Array) -> Type:
+        return x.type.with_axes(*(x.type.axes[axis] for axis in self.order))
+
+    def access(self, x: Type) -> Access:
+        strides, hidden = whole(x).strides, len(x.batch)
+        return Access((*strides[:hidden], *(strides[hidden + axis] for axis in self.order)))
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return [transpose(dy, *map(self.order.index, range(x.ndim)))]
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return ()
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        # Where the last axes change places as two runs, each sample is a stack of matrices.
+        kept = next(i for i, axis in enumerate(self.order) if axis != i)
+        cut = self.order[kept]
+        if self.order[kept:] != (*range(cut, len(x.shape)), *range(kept, cut)):
+            return super().emit(graph, y, x)
+        matrix = {"rows": volume(x.shape[kept:cut]), "columns": volume(x.shape[cut:])}
+        count = volume(x.batch + x.shape[:kept])
+        graph.emit("transpose", x=x, y=y, batch=count, dtype=x.dtype, **matrix)
+
+
+def transpose(x: Array, *order: int) -> Array:
+    moved = [axis for axis in order if x.type.axes[axis] != 1]
+    primitive = Transpose(order)
+    return view(x, primitive.type(x)) if moved == sorted(moved) else primitive(x)
+
+
+def move_axis(x: Array, source: int, destination: int) -> Array:
+    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
+    order.insert(destination % x.ndim, source % x.ndim)
+    return transpose(x, *order)
+
+
+def _emit_shifted(graph: Graph, y: Value, x: Value, axis: int, shift: Extent, keep: bool) -> None:
+    """y[i + shift] = x[i] along an axis, wherever both exist."""
+    rows, inner = volume(x.shape[:axis]), volume(x.shape[axis + 1 :])
+    graph.emit(
+        "reframe",
+        dtype=x.dtype,
+        x=x,
+        y=y,
+        batch=x.samples,
+        planes=1,
+        rows=rows,
+        columns=x.shape[axis] * inner,
+        out_rows=rows,
+        out_columns=y.shape[axis] * inner,
+        top=0,
+        left=shift * inner,
+        keep=keep,
+    )
+
+
+class Slice(Rearrangement):
+    """`count` elements along an axis, `step` apart."""
+
+    axis: int
+    start: Extent
+    count: Extent
+    step: int = 1
+
+    def type(self, x: Array) -> Type:
+        return x.type.with_axis(self.axis, self.count)
+
+    def access(self, x: Type) -> Access:
+        strides, axis = list(whole(x).strides), len(x.batch) + self.axis
+        offset, strides[axis] = strides[axis] * self.start, strides[axis] * self.step
+        return Access(tuple(strides), offset)
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return [Spread(self.axis, self.start, x.shape[self.axis], self.step)(dy)]
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return (x.type.axes[self.axis],)
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        if self.step != 1:
+            return super().emit(graph, y, x)
+        _emit_shifted(graph, y, x, self.axis, -self.start, keep=False)
+
+
+class Spread(Primitive):
+    """Zeros of `size` along an axis, whose `Slice` is x."""
+
+    axis: int
+    start: Extent
+    size: Extent
+    step: int = 1
+
+    keeps_range = True
+
+    def type(self, x: Array) -> Type:
+        return x.type.with_axis(self.axis, self.size)
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return [Slice(self.axis, self.start, x.shape[self.axis], self.step)(dy)]
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return (x.type.axes[self.axis],)
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        if self.step == 1:
+            return _emit_shifted(graph, y, x, self.axis, self.start, keep=False)
+        graph.emit("zero", y=y, count=y.count, dtype=y.dtype)
+        target = Slice(self.axis, self.start, x.shape[self.axis], self.step).access(type_of(y))
+        emit_chain(
+            graph, y.dtype, x.batch + x.shape, [(x, whole(type_of(x)))], [], [(0, y, target)]
+        )
+
+
+class Concatenate(Primitive):
+    axis: int
+
+    only_moves = True
+
+    def _starts(self, parts: Sequence[Array | Value]) -> list[Extent]:
+        return [*itertools.accumulate((x.shape[self.axis] for x in parts), initial=0)]
+
+    def type(self, *parts: Array) -> Type:
+        alike = broadcast([x.type.with_axis(self.axis, 1) for x in parts], parts[0].dtype)
+        return alike.with_axis(self.axis, self._starts(parts)[-1])
+
+    def gradient(self, dy: Array, y: Array, *parts: Array) -> list[Any]:
+        pairs = zip(self._starts(parts), parts, strict=False)
+        return [partial(Slice(self.axis, start, x.shape[self.axis]), dy) for start, x in pairs]
+
+    def mixed_axes(self, *parts: Array) -> Axes:
+        return tuple(x.type.axes[self.axis] for x in parts)
+
+    def emit(self, graph: Graph, y: Value, *parts: Value) -> None:
+        for index, (start, x) in enumerate(zip(self._starts(parts), parts, strict=False)):
+            _emit_shifted(graph, y, x, self.axis, start, keep=index > 0)
+
+
+class Reframe(Primitive):
+    """Each plane of the last two axes in another of `size`, with its corner at `corner`.
+
+    What overhangs is cut off, and zeros fill the rest.
+    """
+
+    corner: tuple[int, int]
+    size: tuple[Extent, ...]
+
+    keeps_range = True
+
+    def type(self, x: Array) -> Type:
+        return x.type.with_axes(*x.type.axes[:-2], *self.size)
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return [Reframe((-self.corner[0], -self.corner[1]), x.shape[-2:])(dy)]
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        names = "rows", "columns", "out_rows", "out_columns", "top", "left"
+        frame = dict(zip(names, (*x.shape[-2:], *self.size, *self.corner), strict=True))
+        planes = volume(x.shape[:-2])
+        graph.emit(
+            "reframe", x=x, y=y, batch=x.samples, planes=planes, keep=False, dtype=x.dtype, **frame
+        )

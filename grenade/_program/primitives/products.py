@@ -1,0 +1,49 @@
+"""Matrix products. The gradient of each is made of the others."""
+
+from typing import Any
+
+from grenade._plan import Graph, Value
+from grenade._program.primitives.padding import unpadded
+from grenade._program.trace import Array, Primitive
+from grenade._program.types import Axes, Type
+
+
+class Product(Primitive):
+    """x @ matrix + bias along the last axis, for one matrix that every sample shares."""
+
+    transposed: bool
+
+    def type(self, x: Array, matrix: Array, bias: Array | None) -> Type:
+        return x.type.with_axis(-1, matrix.type.axes[0 if self.transposed else 1])
+
+    def gradient(self, dy: Array, y: Array, x: Array, matrix: Array, bias: Any) -> list[Any]:
+        dmatrix = OuterSum()(dy, x) if self.transposed else OuterSum()(x, dy)
+        return [lambda: Product(not self.transposed)(dy, matrix, None), dmatrix, dy]
+
+    def mixed_axes(self, x: Array, matrix: Array, bias: Array | None) -> Axes:
+        return x.type.axes[-1:]
+
+    def emit(self, graph: Graph, y: Value, x: Value, matrix: Value, bias: Value | None) -> None:
+        shape = {"rows": x.rows, "columns": y.columns, "depth": x.columns}
+        options = {"transpose_a": False, "transpose_b": self.transposed, "fast": graph.fast}
+        graph.emit("matmul", a=x, b=matrix, bias=bias, c=y, **shape, **options)
+
+
+def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
+    """weight @ x + bias, along the last axis."""
+    return Product(transposed=True)(unpadded(x, -1), weight, bias)
+
+
+class OuterSum(Primitive):
+    """aᵀ b, over every row of every sample."""
+
+    def type(self, a: Array, b: Array) -> Type:
+        return Type((a.type.axes[-1], b.type.axes[-1]), a.dtype)
+
+    def gradient(self, dy: Array, y: Array, a: Array, b: Array) -> list[Any]:
+        return [lambda: Product(True)(b, dy, None), lambda: Product(False)(a, dy, None)]
+
+    def emit(self, graph: Graph, y: Value, a: Value, b: Value) -> None:
+        shape = {"rows": a.columns, "columns": b.columns, "depth": a.rows}
+        options = {"transpose_a": True, "transpose_b": False, "fast": graph.fast}
+        graph.emit("matmul", a=a, b=b, c=y, **shape, **options)

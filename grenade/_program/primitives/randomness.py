@@ -1,0 +1,28 @@
+"""Random numbers are a hash of the seed, the step, a `number` for each use, and their own place."""
+
+from grenade._base.sizes import volume
+from grenade._plan import Graph, Value
+from grenade._program.trace import Array, Primitive
+from grenade._program.types import Axes, Type
+
+
+class Dropout(Primitive):
+    rate: float
+    number: int
+
+    is_random = True
+
+    def type(self, x: Array, counters: Array) -> Type:
+        return x.type
+
+    def gradient(self, dy: Array, y: Array, x: Array, counters: Array) -> list[Array]:
+        return [self(dy, counters)]
+
+    def mixed_axes(self, x: Array, counters: Array) -> Axes:
+        return ()
+
+    def emit(self, graph: Graph, y: Value, x: Value, counters: Value) -> None:
+        shape = {"batch": volume(x.batch[:1]), "repeats": 1, "size": volume(x.batch[1:] + x.shape)}
+        graph.emit(
+            "dropout", x=x, counters=counters, y=y, layer=self.number, rate=self.rate, **shape
+        )

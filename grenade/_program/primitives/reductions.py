@@ -1,0 +1,76 @@
+"""Sums along axes, and their use in undoing a broadcast."""
+
+import itertools
+
+from grenade._base.sizes import volume
+from grenade._plan import Graph, Value
+from grenade._program.primitives.movement import broadcast_to
+from grenade._program.primitives.views import view, with_axes, with_batch
+from grenade._program.trace import Array, Primitive
+from grenade._program.types import Axes, Type, sizes
+
+
+class Reduction(Primitive):
+    """Leaves a size of 1 for each of the axes from `start` up to `stop`."""
+
+    start: int
+    stop: int
+
+    def type(self, x: Array) -> Type:
+        axes = x.type.axes
+        return x.type.with_axes(
+            *axes[: self.start], *(1,) * (self.stop - self.start), *axes[self.stop :]
+        )
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return x.type.axes[self.start : self.stop]
+
+    def _extents(self, x: Value) -> dict[str, object]:
+        return {
+            "outer": volume(x.batch + x.shape[: self.start]),
+            "count": volume(x.shape[self.start : self.stop]),
+            "inner": volume(x.shape[self.stop :]),
+            "integers": x.dtype.kind == "i",
+            "dtype": x.dtype,
+        }
+
+
+class Sum(Reduction):
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return [dy]
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        given = self._extents(x)
+        if given["outer"] == 1 != given["inner"] and x.dtype.kind == "f":
+            matrix = {"rows": given["count"], "columns": given["inner"]}
+            graph.emit("sum_rows", x=x, total=y, dtype=x.dtype, **matrix)
+        else:
+            graph.emit("reduce", function="sum", x=x, y=y, **given)
+
+
+def runs_of(chosen: list[bool]) -> list[tuple[int, int]]:
+    """The start and stop of each run of chosen axes."""
+    runs = [[*run] for _, run in itertools.groupby(range(len(chosen)), chosen.__getitem__)]
+    return [(run[0], run[-1] + 1) for run in runs if chosen[run[0]]]
+
+
+def summed(x: Array, chosen: list[bool]) -> Array:
+    """The sum along the chosen axes, which stay as ones."""
+    for start, stop in runs_of(chosen):
+        if volume(x.shape[start:stop]) != 1:
+            x = Sum(start, stop)(x)
+    return x
+
+
+def fitted(dx: Array, target: Type) -> Array:
+    """A gradient as the array of type `target` needs it: summed wherever that was broadcast, and
+    broadcast wherever that was summed."""
+    if sizes(dx.type.all_axes) == sizes(target.all_axes):
+        return view(dx, target)
+    depth, rank = max(len(dx.type.batch), len(target.batch)), max(dx.ndim, len(target.axes))
+    widest = Type((1,) * rank, dx.dtype, (1,) * depth)
+    wanted = target.aligned(widest)
+    dx = with_axes(with_batch(dx, 0), *dx.type.aligned(widest))
+    dx = summed(dx, [axis == 1 for axis in wanted])
+    kept = dx.type.axes[: len(target.batch)], dx.type.axes[depth + rank - len(target.axes) :]
+    return broadcast_to(view(dx, Type(kept[1], dx.dtype, kept[0])), target)

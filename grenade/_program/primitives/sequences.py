@@ -1,0 +1,110 @@
+"""Primitives that rearrange the real steps of (steps, ...)."""
+
+from grenade._base.sizes import Extent, volume
+from grenade._base.window import Slider
+from grenade._plan import Graph, Value
+from grenade._program.primitives.movement import Concatenate
+from grenade._program.primitives.padding import lengths_of
+from grenade._program.primitives.views import with_axes
+from grenade._program.trace import Array, Primitive
+from grenade._program.types import Axes, Axis, Type
+
+
+def _steps(x: Value) -> dict[str, object]:
+    return {"batch": x.samples, "steps": x.shape[0], "size": volume(x.shape[1:]), "dtype": x.dtype}
+
+
+class Reverse(Primitive):
+    only_moves = True
+
+    def type(self, x: Array, lengths: Array | None) -> Type:
+        return x.type
+
+    def gradient(self, dy: Array, y: Array, x: Array, lengths: Array | None) -> list[Array]:
+        return [self(dy, lengths)]
+
+    def why_not_streaming(self, x: Array, lengths: Array | None) -> str | None:
+        return super().why_not_streaming(x) and "it needs the end of the sequence first"
+
+    def emit(self, graph: Graph, y: Value, x: Value, lengths: Value | None) -> None:
+        graph.emit("reverse_steps", x=x, lengths=lengths, y=y, **_steps(x))
+
+
+def reverse(x: Array) -> Array:
+    return Reverse()(x, lengths_of(x.type.axes[0]))
+
+
+class LastSteps(Primitive):
+    """The last `count` real steps, of a sequence whose lengths leave out its first `lead`."""
+
+    count: int
+    lead: int
+
+    only_moves = True
+
+    def type(self, x: Array, lengths: Array | None) -> Type:
+        return x.type.with_axis(0, self.count)
+
+    def gradient(self, dy: Array, y: Array, x: Array, lengths: Array | None) -> list[Array]:
+        if (self.count, self.lead) != (1, 0):
+            return super().gradient()  # type: ignore[no-any-return]
+        return [_AtLastStep(x.type.axes[0])(dy, lengths)]
+
+    def why_not_streaming(self, x: Array, lengths: Array | None) -> None:
+        """Each step is the last, so far."""
+
+    def emit(self, graph: Graph, y: Value, x: Value, lengths: Value | None) -> None:
+        given = _steps(x) | {"steps": x.shape[0] - self.lead}
+        graph.emit(
+            "last_steps", x=x, lengths=lengths, y=y, count=self.count, lead=self.lead, **given
+        )
+
+
+class _AtLastStep(Primitive):
+    """Zeros, but for x at the last real step."""
+
+    steps: Axis
+
+    def type(self, x: Array, lengths: Array | None) -> Type:
+        return x.type.with_axis(0, self.steps)
+
+    def gradient(self, dy: Array, y: Array, x: Array, lengths: Array | None) -> list[Array]:
+        return [LastSteps(1, 0)(dy, lengths)]
+
+    def emit(self, graph: Graph, y: Value, x: Value, lengths: Value | None) -> None:
+        graph.emit("last_step_backward", dy=x, lengths=lengths, dx=y, **_steps(y))
+
+
+def last_step(x: Array) -> Array:
+    """An empty sequence gives zeros."""
+    return with_axes(LastSteps(1, 0)(x, lengths_of(x.type.axes[0])), *x.type.axes[1:])
+
+
+class AfterHistory(Concatenate):
+    """The steps that an earlier call ended with, and then this call's."""
+
+    def mixed_axes(self, *parts: Array) -> Axes:
+        return ()
+
+
+class SlideLengths(Primitive):
+    """The lengths after a window has slid along each sequence."""
+
+    offset: int
+    stride: int
+
+    def type(self, lengths: Array) -> Type:
+        return lengths.type
+
+    def slid(self, length: Extent) -> Extent:
+        return (length + self.offset) // self.stride
+
+    def emit(self, graph: Graph, y: Value, lengths: Value) -> None:
+        given = {"batch": y.count, "offset": self.offset, "stride": self.stride}
+        graph.emit("slide_lengths", lengths=lengths, result=y, **given)
+
+
+def slide_lengths(lengths: Array | None, slider: Slider) -> Array | None:
+    if lengths is None or (slider.offset, slider.stride) == (0, 1):
+        return lengths
+    return SlideLengths(slider.offset, slider.stride)(lengths)

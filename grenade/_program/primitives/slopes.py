@@ -1,0 +1,74 @@
+"""Every elementwise function, by its name in NumPy and in the engine, with its slopes.
+
+A slope is a function of the result and the operands, and there is one for each operand. A function
+with none is flat wherever it is continuous.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from grenade._program.operators import OPERATIONS
+
+
+class _ByName:
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return OPERATIONS[name]
+
+
+f = _ByName()
+
+
+def _share(wins: Any, a: Any, b: Any) -> Any:
+    return f.where(f.equal(a, b), 0.5, wins)
+
+
+SLOPES: dict[str, tuple[Callable[..., Any], ...]] = {
+    "negative": (lambda y, x: -1,),
+    "add": (lambda y, a, b: 1, lambda y, a, b: 1),
+    "subtract": (lambda y, a, b: 1, lambda y, a, b: -1),
+    "multiply": (lambda y, a, b: b, lambda y, a, b: a),
+    "divide": (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
+    # `times` is the product in which zero times anything is zero, as in 0 · 0⁻¹ and 0 · ln 0 here.
+    "power": (lambda y, a, b: f.times(b, a ** (b - 1)), lambda y, a, b: f.times(y, f.log(a))),
+    "remainder": (lambda y, a, b: 1, lambda y, a, b: -f.floor_divide(a, b)),
+    "maximum": (lambda y, a, b: _share(a > b, a, b), lambda y, a, b: _share(b > a, a, b)),
+    "minimum": (lambda y, a, b: _share(a < b, a, b), lambda y, a, b: _share(b < a, a, b)),
+    "logaddexp": (lambda y, a, b: f.expit(a - b), lambda y, a, b: f.expit(b - a)),
+    "arctan2": (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
+    "absolute": (lambda y, x: f.sign(x),),
+    "square": (lambda y, x: 2 * x,),
+    "sqrt": (lambda y, x: 0.5 / y,),
+    "exp": (lambda y, x: y,),
+    "expm1": (lambda y, x: f.exp(x),),
+    "log": (lambda y, x: 1 / x,),
+    "log1p": (lambda y, x: 1 / (1 + x),),
+    "sin": (lambda y, x: f.cos(x),),
+    "cos": (lambda y, x: -f.sin(x),),
+    "tan": (lambda y, x: 1 + y * y,),
+    "arcsin": (lambda y, x: 1 / f.sqrt(1 - x * x),),
+    "arccos": (lambda y, x: -1 / f.sqrt(1 - x * x),),
+    "arctan": (lambda y, x: 1 / (1 + x * x),),
+    "sinh": (lambda y, x: f.cosh(x),),
+    "cosh": (lambda y, x: f.sinh(x),),
+    "tanh": (lambda y, x: 1 - f.square(y),),
+    "arcsinh": (lambda y, x: 1 / f.sqrt(1 + x * x),),
+    "arctanh": (lambda y, x: 1 / (1 - x * x),),
+    "expit": (lambda y, x: y * (1 - y),),
+    "erf": (lambda y, x: f.exp(-x * x) * (2 / math.sqrt(math.pi)),),
+    "gammaln": (lambda y, x: f.polygamma(0, x),),
+    **dict.fromkeys(["floor_divide", "sign", "floor", "ceil", "trunc", "rint"], ()),
+}
+
+TESTS = frozenset(
+    {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+    | {"isnan", "isinf", "isfinite"}
+)
+LOGIC = frozenset({"logical_and", "logical_or", "logical_xor", "logical_not"})
+"""These and the tests give booleans."""
+
+EXACT = frozenset(
+    {"negative", "add", "subtract", "multiply", "power", "floor_divide", "remainder", "square"}
+    | {"maximum", "minimum", "absolute", "sign", "where"}
+)
+"""These keep integers as integers. The rest make them floats."""

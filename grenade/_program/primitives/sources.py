@@ -1,0 +1,152 @@
+"""Where a program's arrays come from and go to: ports and constants."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grenade._base.sizes import Extent, Size
+from grenade._base.types import INT64
+from grenade._plan import Graph, Value
+from grenade._program.primitives.memory import emit_strided_copy, stored_as
+from grenade._program.trace import Array, Primitive, current
+from grenade._program.types import Axes, Type
+
+
+class Place(NamedTuple):
+    """A stretch of a port that has `size` elements in all."""
+
+    port: str
+    size: Extent
+    offset: Extent = 0
+
+    def memory(self, graph: Graph, dtype: np.dtype[Any]) -> Value:
+        return graph.port(self.port, self.size, stored_as(dtype)).shifted(self.offset)
+
+
+class Load(Primitive):
+    place: Place
+    result: Type
+
+    def type(self) -> Type:
+        return self.result
+
+    def emit(self, graph: Graph, y: Value) -> Value:
+        return self.place.memory(graph, self.result.dtype)
+
+
+class Store(Primitive):
+    place: Place
+
+    is_essential = True
+
+    def type(self, x: Array) -> tuple[()]:
+        return ()
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return ()
+
+    def emit(self, graph: Graph, y: tuple[()], x: Value) -> None:
+        if (memory := self.place.memory(graph, x.dtype)).address != x.address:
+            graph.copy(x, memory)
+
+
+def load(port: str, type: Type) -> Array:
+    """The whole of a port."""
+    return Load(Place(port, type.elements), type)()
+
+
+def store(place: Place | str, x: Array) -> None:
+    """Into a place, or as the whole of a port."""
+    Store(Place(place, x.type.elements) if isinstance(place, str) else place).outputs(x)
+
+
+def counters() -> Array:
+    """The engine's Counters, which random numbers follow."""
+    return load("counters", Type((4,), INT64))
+
+
+class Literal(Primitive):
+    """One number, which may be a size."""
+
+    value: float | Extent
+    dtype: np.dtype[Any]
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return Literal, repr(self.value), self.dtype  # which tells 0.0 from -0.0, and NaN from none
+
+    def type(self) -> Type:
+        return Type((), self.dtype)
+
+    def emit(self, graph: Graph, y: Value) -> Value | None:
+        if isinstance(self.value, Size):
+            emit_strided_copy(graph, y, self.value)
+            return None
+        with np.errstate(over="ignore"):
+            return graph.constant(np.array([self.value], y.dtype))
+
+
+class Constant(Primitive):
+    contents: NDArray[Any]
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return Constant, id(self.contents)
+
+    def type(self) -> Type:
+        return Type(self.contents.shape, self.contents.dtype)
+
+    def emit(self, graph: Graph, y: Value) -> Value:
+        return graph.constant(np.require(self.contents, y.dtype, ["C", "A"]))
+
+
+class CountUp(Primitive):
+    """0, 1, 2, ..."""
+
+    count: Extent
+
+    def type(self) -> Type:
+        return Type((self.count,), INT64)
+
+    def emit(self, graph: Graph, y: Value) -> None:
+        graph.emit("count_up", y=y, count=self.count)
+
+
+def literal(value: float | Extent, dtype: np.dtype[Any] | None = None) -> Array:
+    dtype = current().dtype if dtype is None else dtype
+    if not isinstance(value, Size):
+        value = float(value) if dtype.kind == "f" else int(value)
+    return Literal(value, dtype)()
+
+
+def literal_value(x: Array) -> float | Extent | None:
+    primitive = current().producer(x).primitive
+    return primitive.value if isinstance(primitive, Literal) else None
+
+
+class Copy(Primitive):
+    """x in memory of the plan's own, which outlasts the caller's array."""
+
+    only_moves = True
+
+    def type(self, x: Array) -> Type:
+        return x.type
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return [dy]
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return ()
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> Value | None:
+        graph.copy(x, y)
+        return None
+
+
+class StopGradient(Copy):
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return []
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> Value:
+        return x

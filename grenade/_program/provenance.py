@@ -1,0 +1,105 @@
+"""Questions about how an array was made."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from grenade._base.types import BOOL
+from grenade._program.primitives.activations import Activate, Softmax
+from grenade._program.primitives.elementwise import Cast
+from grenade._program.primitives.movement import Transpose
+from grenade._program.primitives.padding import Mask
+from grenade._program.primitives.randomness import Dropout
+from grenade._program.primitives.sources import Load
+from grenade._program.trace import Array, Equation, current, present
+
+
+def _elements_of(equation: Equation) -> list[Array]:
+    """The inputs that its output is made of, as against lengths and the like."""
+    dtype = equation.outputs[0].dtype  # type: ignore[union-attr]
+    return [x for x in equation.inputs if x is not None and x.dtype == dtype]
+
+
+def ancestry(x: Array, passes: Callable[[Equation], bool]) -> Iterator[tuple[Equation, bool]]:
+    """The equations behind x, as far back as they `pass`, each after its own sources and with
+    whether it passes."""
+    trace, seen = current(), set[Array]()
+    waiting = [(x, False)]
+    while waiting:
+        array, is_opened = waiting.pop()
+        equation = trace.producer(array)
+        if is_opened:
+            yield equation, True
+        elif array not in seen:
+            seen.add(array)
+            if passes(equation):
+                waiting += [(array, True), *((each, False) for each in _elements_of(equation))]
+            else:
+                yield equation, False
+
+
+def _replayed(steps: list[tuple[Equation, bool]]) -> Array:
+    """The last array of an ancestry, had each equation that ends it given its own input."""
+    twins: dict[Array | None, Array | None] = {}
+    for (primitive, inputs, outputs, *_), passes in steps:
+        y = twins[outputs[0]] = (
+            primitive(*(twins.get(x, x) for x in inputs)) if passes else inputs[0]
+        )
+    assert y is not None
+    return y
+
+
+def _selection(x: Array) -> list[tuple[Equation, bool]]:
+    return list(ancestry(x, lambda e: e.primitive.only_moves or isinstance(e.primitive, Mask)))
+
+
+def is_selected_input(x: Array) -> bool:
+    """Whether it holds nothing but elements of the caller's arrays."""
+    return all(passes or isinstance(e.primitive, Load) for e, passes in _selection(x))
+
+
+def exact(x: Array) -> Array:
+    """x as the caller gave it, if it has only been moved since it was rounded to floats."""
+    steps = _selection(x) if x.dtype.kind == "f" else []
+    ends = [equation for equation, passes in steps if not passes]
+    if not all(isinstance(end.primitive, Cast) for end in ends):
+        return x
+    dtypes = {source.dtype for end in ends for source in present(end.inputs)}
+    return _replayed(steps) if len(dtypes) == 1 and BOOL not in dtypes else x
+
+
+class Squashing(NamedTuple):
+    """How an array came to hold probabilities."""
+
+    function: Literal["softmax", "sigmoid"]
+    logits: Array | None
+    """What they are that function of, unless they have been mixed or cut up since."""
+
+
+def squashing_of(y: Array) -> Squashing | None:
+    def selects(equation: Equation) -> bool:
+        # Dropout is moved onto the logits, since what it makes of probabilities is none.
+        return equation.primitive.only_moves or isinstance(equation.primitive, Dropout)
+
+    def function(equation: Equation) -> Literal["softmax", "sigmoid"] | None:
+        primitive = equation.primitive
+        is_sigmoid = isinstance(primitive, Activate) and primitive.settings[0] == "sigmoid"
+        return "sigmoid" if is_sigmoid else "softmax" if isinstance(primitive, Softmax) else None
+
+    steps = list(ancestry(y, lambda equation: selects(equation) or equation.primitive.keeps_range))
+    functions = {function(equation) for equation, passes in steps if not passes}
+    if None in functions:
+        return None
+    passed = [equation for equation, passes in steps if passes]
+    if functions == {"sigmoid"}:
+        return Squashing("sigmoid", _replayed(steps) if all(map(selects, passed)) else None)
+    is_whole = len(functions) == 1 and all(selects(e) and _keeps_rows(e) for e in passed)
+    return Squashing("softmax", _replayed(steps) if is_whole else None)
+
+
+def _keeps_rows(equation: Equation) -> bool:
+    """Whether the last axis comes through whole, and is still the last."""
+    primitive, _, (y,), *_ = equation
+    assert y is not None
+    if isinstance(primitive, Transpose):
+        return primitive.order[-1] == y.ndim - 1
+    return all(x.shape[-1:] == y.shape[-1:] for x in _elements_of(equation))

@@ -1,0 +1,179 @@
+"""Arrays that stand for values to come, the primitives on them, and the trace that records both."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+
+import numpy as np
+
+from grenade._base.sizes import Extent, Size
+from grenade._base.types import FloatType
+from grenade._program.operators import Operators
+from grenade._program.types import Axis, Type, sizes
+
+
+class Array(Operators):
+    """One sample of an array that exists only when the program runs."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, type: Type) -> None:
+        self.type = type
+
+    @property
+    def shape(self) -> tuple[Extent, ...]:
+        return self.type.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.axes)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.type.dtype
+
+    def __repr__(self) -> str:
+        return f"Array({self.shape}, {self.dtype})"
+
+
+@dataclass_transform(frozen_default=True)
+class Primitive:
+    """All that is known of one operation. A subclass annotates its settings, as a dataclass does.
+
+    Calling it on arrays records an equation. An input or output that it does without is None.
+    Where it has several outputs, `y` and `dy` below are tuples.
+    """
+
+    only_moves: ClassVar[bool] = False
+    """Each element of its one output is an element of an input."""
+    keeps_range: ClassVar[bool] = False
+    """Each element of its first output is zero, or lies between elements of its input."""
+    is_random: ClassVar[bool] = False
+    is_essential: ClassVar[bool] = False
+    """It runs even if nothing reads its outputs."""
+
+    _settings: ClassVar[tuple[str, ...]] = ()
+
+    def type(self, *inputs: Any, **_: Any) -> Any:
+        """The `Type` of its output, or a tuple of them."""
+        raise NotImplementedError
+
+    def emit(self, *graph_y_and_inputs: Any, **_: Any) -> Any:
+        """`emit(graph, y, *inputs)` fills the value y, or returns another that holds the result."""
+        raise NotImplementedError
+
+    def gradient(self, *dy_y_and_inputs: Any, **_: Any) -> Any:
+        """`gradient(dy, y, *inputs)` gives a gradient for each of its first inputs, or None.
+
+        Each may be left to be broadcast or summed, or be a function that computes it on demand.
+        """
+        raise TypeError(f"{current().place or 'it'} has no derivative of this order")
+
+    def expansion(self, *inputs: Any, **_: Any) -> Any:
+        """The same in simpler primitives, if its gradient is a kernel that has none of its own."""
+        return None
+
+    def mixed_axes(self, *inputs: Any, **_: Any) -> Iterable[Axis]:
+        """The axes of a sample along which it does not keep elements apart: by default, all."""
+        return (axis for x in inputs if x is not None for axis in x.type.axes)
+
+    def why_not_streaming(self, *inputs: Any, **_: Any) -> str | None:
+        """Why it would give something else if each call had one step of the free axis."""
+        mixes_steps = any(isinstance(size, Size) for size in sizes(self.mixed_axes(*inputs)))
+        return "it needs the whole sequence at once" if mixes_steps else None
+
+    def __init_subclass__(cls) -> None:
+        own = inspect.get_annotations(cls).items()
+        cls._settings += tuple(name for name, hint in own if "ClassVar" not in str(hint)[:16])
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        vars(self).update(zip(self._settings, values, strict=False), **named)
+
+    def __call__(self, *inputs: Array | None) -> Array:
+        """Its first output."""
+        first: Array = self.outputs(*inputs)[0]
+        return first
+
+    def outputs(self, *inputs: Array | None) -> tuple[Any, ...]:
+        trace = current()
+        if (expanded := self.expansion(*inputs) if trace.expands else None) is None:
+            return trace.record(self, inputs)
+        return expanded if isinstance(expanded, tuple) else (expanded,)
+
+    def but(self, **changes: Any) -> Self:
+        return type(self)(**vars(self) | changes)
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        """Equal for primitives that give the same outputs from the same inputs."""
+        return type(self), *[getattr(self, name) for name in self._settings]
+
+
+class Equation(NamedTuple):
+    primitive: Primitive
+    inputs: tuple[Array | None, ...]
+    outputs: tuple[Array | None, ...]
+    is_single: bool
+    place: str
+    phase: str
+
+    def packed(self, items: Iterable[Any]) -> Any:
+        """One item for each output, in the form that the primitive takes them."""
+        return next(iter(items)) if self.is_single else tuple(items)
+
+
+class Trace:
+    """The equations so far. Inside `with trace:`, calling a primitive adds one."""
+
+    def __init__(self, dtype: FloatType, *, is_survey: bool = False) -> None:
+        """A survey finds out shapes and mistakes, and is never run."""
+        self.dtype, self.is_survey = dtype, is_survey
+        self.equations: list[Equation] = []
+        self.place, self.phase = "", "forward"
+        self.expands = False
+        """Whether primitives give way to their expansions, as a gradient will be differentiated."""
+        self._producers: dict[Array, Equation] = {}
+        self._known: dict[Hashable, Equation] = {}
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _current.reset(self._token)
+
+    @contextlib.contextmanager
+    def set(self, **settings: object) -> Iterator[None]:
+        """Changes `place`, `phase` or `expands` for a while."""
+        before = {name: getattr(self, name) for name in settings}
+        vars(self).update(settings)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
+
+    def record(self, primitive: Primitive, inputs: tuple[Array | None, ...]) -> tuple[Any, ...]:
+        """The outputs. An equation that has been recorded before is not recorded again."""
+        key = primitive.identity, *map(id, inputs)
+        if (equation := self._known.get(key)) is None:
+            found = primitive.type(*inputs)
+            is_single = isinstance(found, Type)
+            outputs = tuple([each and Array(each) for each in ([found] if is_single else found)])
+            equation = Equation(primitive, inputs, outputs, is_single, self.place, self.phase)
+            self.equations.append(equation)
+            self._known[key] = equation
+            self._producers.update(dict.fromkeys(present(outputs), equation))
+        return equation.outputs
+
+    def producer(self, x: Array) -> Equation:
+        return self._producers[x]
+
+
+def present(arrays: Iterable[Array | None]) -> list[Array]:
+    return [array for array in arrays if array is not None]
+
+
+_current: ContextVar[Trace] = ContextVar("trace")
+current: Callable[[], Trace] = _current.get
