@@ -20,20 +20,22 @@ from grenade._losses import (
 from grenade._model.layer import Layer
 from grenade._model.spellings import descendMatrix, descendVector
 from grenade._network import Network
-from grenade._optim.descend import descend_matrix, descend_vector
-from grenade._optim import Optimizer
 from grenade._optim import (
     FTML,
     FTRL,
     SGD,
     Adam,
     AdamW,
+    CosineDecay,
+    ExponentialDecay,
     LearningParameters,
+    Optimizer,
     RMSProp,
     SignSGD,
     Signum,
+    StepDecay,
 )
-from grenade._optim import CosineDecay, ExponentialDecay, StepDecay
+from grenade._optim.descend import descend_matrix, descend_vector
 from grenade._running.execution import Tape
 from grenade._saving import load, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark

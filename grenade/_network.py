@@ -4,14 +4,13 @@ from typing import Any, Literal, Self, overload
 
 import numpy as np
 from jaxtyping import Float
-from grenade._base.types import ArrayLike, DTypeLike
 
 from grenade._base.arrays import aligned_zeros, as_float_type, as_numbers
 from grenade._base.checking import checked, require_sizes
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, ShapeLike, as_shape, has_time, restarted, show
 from grenade._base.tensors import Tensors
-from grenade._base.types import Floats
+from grenade._base.types import ArrayLike, DTypeLike, Floats
 from grenade._losses.native import DIFFERENCE, LossFunction
 from grenade._model.built_in import registered
 from grenade._model.layer import Layer

@@ -14,12 +14,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_floats, as_numbers, float_type_for, plain
 from grenade._base.errors import ShapeError
 from grenade._base.runtime import native
-from grenade._base.types import FLOAT32, FLOAT64, INT64, Floats, FloatType
+from grenade._base.types import FLOAT32, FLOAT64, INT64, ArrayLike, Floats, FloatType
 from grenade._base.window import Pair, Window, sliders
 from grenade._plan.operations import NO_ACTIVATION, call
 

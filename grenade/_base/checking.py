@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, dataclass_transform
 
 import numpy as np
-from grenade._base.types import ArrayLike, DTypeLike
 
 from grenade._base.keywords import meant_by
+from grenade._base.types import ArrayLike, DTypeLike
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -5,11 +5,10 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_integers, as_numbers
 from grenade._base.errors import RangeError, ShapeError
-from grenade._base.types import Integers
+from grenade._base.types import ArrayLike, Integers
 
 
 @runtime_checkable

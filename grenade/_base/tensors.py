@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_numbers, copy_into, frozen
 from grenade._base.errors import ShapeError
-from grenade._base.types import Floats, FloatType, Integers
+from grenade._base.types import ArrayLike, Floats, FloatType, Integers
 
 
 class Entry(NamedTuple):

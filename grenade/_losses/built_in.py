@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_integers, as_numbers, plain
 from grenade._base.checking import require_between, require_positive, require_sizes, value_class
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import MOST_AXES
+from grenade._base.types import ArrayLike
 from grenade._base.warnings import warn
 from grenade._losses.loss import Loss
 from grenade._losses.native import Outputs

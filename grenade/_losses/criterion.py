@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_numbers, plain
 from grenade._base.errors import ShapeError
-from grenade._base.types import INT64, FloatType
+from grenade._base.types import INT64, ArrayLike, FloatType
 from grenade._losses.called import call_loss, prepare_call
 from grenade._losses.native import LossFunction, NativeLoss, Outputs
 from grenade._plan import Ports

@@ -4,12 +4,11 @@ import functools
 
 import numpy as np
 from jaxtyping import Float
-from grenade._base.types import ArrayLike
 
 from grenade._base import runtime
 from grenade._base.arrays import as_numbers, plain
 from grenade._base.sizes import BATCH
-from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
+from grenade._base.types import FLOAT32, FLOAT64, ArrayLike, Floats, FloatType
 from grenade._losses.criterion import Criterion, read_targets
 from grenade._losses.native import NativeLoss, Outputs
 from grenade._plan import Compiled, Graph, Plan

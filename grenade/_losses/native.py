@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import plain
 from grenade._base.errors import ShapeError
-from grenade._base.types import FloatType
+from grenade._base.types import ArrayLike, FloatType
 from grenade._program import Array
 from grenade._program.primitives.losses import Penalty
 from grenade._program.primitives.padding import masked

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
+
 from grenade._base.types import ArrayLike
 
 Draw: TypeAlias = Callable[[tuple[int, ...], "np.random.Generator"], ArrayLike]

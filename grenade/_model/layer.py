@@ -5,7 +5,6 @@ from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from jaxtyping import Float
-from grenade._base.types import ArrayLike, DTypeLike
 
 from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.checking import checked
@@ -13,7 +12,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.runtime import native
 from grenade._base.shapes import Shape, ShapeLike, as_shape, restarted
 from grenade._base.tensors import Tensors
-from grenade._base.types import FLOAT32, Floats, FloatType
+from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Floats, FloatType
 from grenade._base.warnings import warn
 from grenade._model.blueprint import Blueprint, survey
 from grenade._model.spellings import Spellings

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from grenade._base.types import ArrayLike
 
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, as_shape, spelled
+from grenade._base.types import ArrayLike
 from grenade._model.declarations import Declaration
 from grenade._program import Array, Equation, Type, current
 from grenade._program.primitives.movement import zeros

@@ -15,16 +15,16 @@ from grenade._optim.optimizers import (
 from grenade._optim.schedules import CosineDecay, ExponentialDecay, StepDecay
 
 __all__ = [
+    "FTML",
+    "FTRL",
+    "SGD",
     "Adam",
     "AdamW",
     "CosineDecay",
     "ExponentialDecay",
-    "FTML",
-    "FTRL",
     "LearningParameters",
     "Optimizer",
     "RMSProp",
-    "SGD",
     "SignSGD",
     "Signum",
     "StepDecay",

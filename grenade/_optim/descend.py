@@ -4,11 +4,10 @@ import functools
 
 import numpy as np
 from jaxtyping import Float
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_floats
 from grenade._base.errors import ShapeError
-from grenade._base.types import Floats
+from grenade._base.types import ArrayLike, Floats
 from grenade._optim.optimizers import LearningParameters
 from grenade._plan.operations import call
 

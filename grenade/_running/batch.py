@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 from grenade._base import runtime
 from grenade._base.arrays import as_integers, as_numbers, plain
@@ -15,7 +14,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, fixed_size, is_image, resolve, show
 from grenade._base.sparse import SciPySparse, Sparse, as_sparse
 from grenade._base.tensors import Tensors
-from grenade._base.types import FLOAT64, Floats, FloatType, Integers
+from grenade._base.types import FLOAT64, ArrayLike, Floats, FloatType, Integers
 from grenade._base.warnings import warn
 from grenade._losses.native import Outputs
 from grenade._plan import Ports, Regime, regime_for

@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from grenade._base.types import ArrayLike
 
 from grenade._base import runtime
 from grenade._base.arrays import aligned_copy, as_numbers, plain
 from grenade._base.errors import ShapeError
 from grenade._base.tensors import Layout, Rows, Tensors
-from grenade._base.types import Floats
+from grenade._base.types import ArrayLike, Floats
 from grenade._losses.criterion import Criterion, read_targets
 from grenade._losses.native import LossFunction
 from grenade._plan import Compiled, Plan, Ports

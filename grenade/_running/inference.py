@@ -3,12 +3,11 @@
 from typing import Any
 
 import numpy as np
-from grenade._base.types import ArrayLike
 
 from grenade._base import runtime
 from grenade._base.shapes import resolve
 from grenade._base.tensors import Tensors
-from grenade._base.types import Floats
+from grenade._base.types import ArrayLike, Floats
 from grenade._plan import Compiled
 from grenade._running import programs
 from grenade._running.batch import (

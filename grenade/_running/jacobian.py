@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 import numpy as np
-from grenade._base.types import ArrayLike
 
 from grenade._base.shapes import resolve
-from grenade._base.types import Floats
+from grenade._base.types import ArrayLike, Floats
 from grenade._running import execution, inference
 from grenade._running.batch import as_samples, read_batch, read_lengths
 from grenade._running.weights import Weights

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from grenade._base.tensors import Tensors
 from grenade import _losses, _optim
+from grenade._base.tensors import Tensors
 from grenade._losses.native import LossFunction
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer

@@ -5,12 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_numbers
 from grenade._base.checking import checked
 from grenade._base.shapes import ShapeLike
-from grenade._base.types import FLOAT64, Floats
+from grenade._base.types import FLOAT64, ArrayLike, Floats
 from grenade._model.layer import Layer
 from grenade._tools.random_input import random_input
 

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_integers, as_numbers
 from grenade._base.errors import ShapeError
 from grenade._base.runtime import native
 from grenade._base.sparse import Sparse
 from grenade._base.tensors import Tensors
-from grenade._base.types import FLOAT64, INT64, Integers
+from grenade._base.types import FLOAT64, INT64, ArrayLike, Integers
 from grenade._losses import CrossEntropy
 from grenade._losses.criterion import check_weights
 from grenade._losses.native import NativeLoss

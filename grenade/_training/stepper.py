@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
+from grenade._base.types import ArrayLike
 from grenade._losses.criterion import Criterion
 from grenade._losses.native import LossFunction
 from grenade._model.blueprint import Blueprint

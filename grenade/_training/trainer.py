@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
-from grenade._base.types import ArrayLike
 
 from grenade._base.checking import checked, require_positive, require_sizes
 from grenade._base.errors import DivergenceError
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
-from grenade._base.types import Floats
+from grenade._base.types import ArrayLike, Floats
 from grenade._base.warnings import warn
 from grenade._losses.native import LossFunction
 from grenade._network import Network

@@ -5,6 +5,7 @@ from typing import SupportsFloat
 
 import numpy as np
 from jaxtyping import Float64, Int64, Real
+
 from grenade._base.types import ArrayLike
 
 

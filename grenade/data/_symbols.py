@@ -7,6 +7,7 @@ from typing import Generic, SupportsIndex, TypeVar
 
 import numpy as np
 from jaxtyping import Int64, Integer, Shaped
+
 from grenade._base.types import ArrayLike, DTypeLike
 
 Symbol = TypeVar("Symbol", bound=Hashable)

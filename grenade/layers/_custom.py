@@ -9,12 +9,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 from grenade._base.arrays import as_numbers, frozen, plain
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, as_shape, has_time, sizes_of
-from grenade._base.types import Floats, Integers
+from grenade._base.types import ArrayLike, Floats, Integers
 from grenade._model.declarations import Declaration
 from grenade._model.layer import Layer
 from grenade._model.tree import Site

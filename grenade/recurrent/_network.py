@@ -2,12 +2,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-from grenade._base.types import ArrayLike, DTypeLike
 
 from grenade._base.arrays import as_numbers
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, ShapeLike, as_shape, same_shape, show
 from grenade._base.tensors import Tensors
+from grenade._base.types import ArrayLike, DTypeLike
 from grenade._model.built_in import registered
 from grenade._model.layer import Layer
 from grenade._network import Network

@@ -4,7 +4,6 @@ from typing import Any, Literal, Self
 import numpy as np
 from jaxtyping import Float, Shaped
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike, DTypeLike
 from scipy.sparse import issparse
 from scipy.special import log_expit, log_softmax
 from sklearn.base import ClassifierMixin
@@ -12,7 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel, unique_labels
 from sklearn.utils.validation import column_or_1d, validate_data
 
-from grenade._base.types import ArrayOf, Floats
+from grenade._base.types import ArrayLike, ArrayOf, DTypeLike, Floats
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._losses.native import LossFunction
 from grenade._optim.optimizer import Optimizer

@@ -6,13 +6,12 @@ from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike, DTypeLike
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from grenade._base.types import Floats
+from grenade._base.types import ArrayLike, DTypeLike, Floats
 from grenade._base.warnings import warn
 from grenade._losses.native import LossFunction
 from grenade._model.layer import Layer

@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 from scipy.special import xlogy
+
+from grenade._base.types import ArrayLike
 
 AnyLoss: TypeAlias = Callable[..., tuple[float, ArrayLike]]
 

@@ -2,14 +2,13 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float
-from grenade._base.types import ArrayLike
 from scipy.sparse import issparse
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import validate_data
 
 from grenade import Huber, MeanAbsoluteError, MeanSquaredError
-from grenade._base.types import Floats
+from grenade._base.types import ArrayLike, Floats
 from grenade._running.batch import Data
 from grenade.sklearn._estimator import Estimator, Task, refuse_masked, weighted
 from grenade.sklearn._losses import AnyLoss, chosen_loss, poisson

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from grenade._base.types import ArrayLike
 
 import grenade as g
+from grenade._base.types import ArrayLike
 from grenade.sklearn._losses import AnyLoss
 
 

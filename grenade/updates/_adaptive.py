@@ -1,8 +1,8 @@
 """The operators that give each weight a step size of its own."""
 
 import numpy as np
-from grenade._base.types import ArrayLike
 
+from grenade._base.types import ArrayLike
 from grenade.updates._operator import Operator, Tensor, require_number
 
 _RMSPROP_SETTINGS = "gamma1", "gamma2", "epsilon", "clip_weights"

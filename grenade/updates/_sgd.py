@@ -1,7 +1,6 @@
 """The operators that step along the gradient, or along its sign."""
 
 from grenade._base.types import ArrayLike
-
 from grenade.updates._operator import Halves, Operator, Singles, Tensor
 
 SGD = Operator("mxnet_sgd")

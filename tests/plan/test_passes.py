@@ -98,4 +98,4 @@ def test_a_plan_refuses_a_port_that_is_too_small(plans):
     network = g.Network(3, g.Tanh())
     network(np.ones((2, 3)))
     with pytest.raises((ValueError, TypeError, RuntimeError), match="x"):
-        plans[0].run({"x": np.ones(5, np.float32), "y": np.ones(6, np.float32)}, 2, 0, 0)
+        plans[0].run({"x": np.ones(5, np.float32), "y": np.ones(6, np.float32), "batch": 2})

@@ -1,12 +1,12 @@
 """The training step on several ranks, each with a shard of the batch."""
 
 import numpy as np
-from grenade._base.types import ArrayLike
 
 from grenade._base import runtime
 from grenade._base.arrays import aligned_zeros
 from grenade._base.errors import DivergenceError
 from grenade._base.tensors import Rows, Tensors
+from grenade._base.types import ArrayLike
 from grenade._losses.criterion import Criterion
 from grenade._losses.native import LossFunction
 from grenade._model.blueprint import Blueprint

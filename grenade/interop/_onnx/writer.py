@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-from grenade._base.types import ArrayLike
 from onnx import helper, numpy_helper
 
-from grenade._base.types import Floats
+from grenade._base.types import ArrayLike, Floats
 from grenade._model.layer import Layer
 from grenade._model.tree import Node
 

@@ -13,7 +13,7 @@ import pytest
 
 import grenade as g
 from grenade._model.built_in import BUILT_IN
-from tests.static.random_programs import random_program, with_unknowns
+from tests.mypy_plugin.random_programs import random_program, with_unknowns
 
 PACKAGE = Path(g.__file__).parent
 PROGRAMS = Path(__file__).parent / "programs"
@@ -145,11 +145,14 @@ def test_a_program_with_no_file(project):
 NEW_LAYER = """
 __all__ += ["Repeat"]
 from grenade._model.built_in import built_in
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives.movement import Spread
 @built_in
 class Repeat(Layer):
     times: int
-    def _output_shape(self, shape: tuple[int | str, ...]) -> tuple[int | str, ...]:
-        return (int(shape[0]) * self.times,)
+    def _forward(self, x: Array, site: Site) -> Array:
+        return Spread(0, 0, x.shape[0] * self.times)(x)
 """
 
 

@@ -61,6 +61,6 @@ def test_a_missing_mpi4py_gives_the_command_that_installs_it(monkeypatch):
 def test_the_benchmark_prints_its_table():
     find_mpiexec()
     command = [sys.executable, "-m", "bench.ranks", "--only", "circles", "--rounds", "1"]
-    table = subprocess.check_output(command, cwd=SCENARIOS.parents[2], text=True)
+    table = subprocess.check_output(command, cwd=SCENARIOS.parents[3], text=True)
     name, parameters, *figures = table.splitlines()[-1].strip("| ").replace(",", "").split(" | ")
     assert (name, parameters, len(figures)) == ("circles", "541", 4)

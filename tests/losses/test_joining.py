@@ -1,0 +1,110 @@
+"""An entropy on a network that ends in probabilities, and targets that do not suit one."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import grenade as g
+from tests.checks import noise
+from tests.engine import assert_close
+
+X, Y = np.array([[-6.0, 6, -6, 6]]), np.array([[0.0, 1, 0, 1]])
+RIGHT = np.log1p(np.exp(-6))
+
+
+def trainer_of(loss, shape, *layers):
+    return g.Trainer(g.Network(shape, *layers, seed=0, dtype="float64"), g.SGD(0.1), loss)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        [g.Reshape(1, 2, 2)],
+        [g.Trivial(), g.Flatten()],
+        [g.Slice(1, 3)],
+        [g.Reshape(2, 2), g.LastStep()],
+        [g.Concat(g.Slice(0, 1), g.Slice(1, 4))],
+        [g.Dropout(0)],
+        [g.Reshape(1, 2, 2), g.Pooling((2, 1))],
+        [g.Reshape(1, 2, 2), g.AveragePooling((2, 1))],
+        [g.Reshape(1, 2, 2), g.Crop(0, 1, 0, 0)],
+    ],
+    ids=repr,
+)
+def test_probabilities_are_never_squashed_again(after):
+    trainer = trainer_of(g.BinaryCrossEntropy(), 4, g.Sigmoid(), *after)
+    y = g.Network(4, *after)(Y)
+    assert trainer.score(X, y) == 1
+    assert trainer.network.back_propagate(X, y, trainer.loss).loss == pytest.approx(RIGHT)
+    assert trainer.step(X, y) == pytest.approx(RIGHT)
+
+
+def test_each_branch_may_end_in_its_own_sigmoid():
+    heads = (g.Sequential(g.Slice(start, start + 2), g.Sigmoid()) for start in (0, 2))
+    trainer = trainer_of(g.BinaryCrossEntropy(), 4, g.Concat(*heads))
+    assert trainer.step(X * 100, 1 - Y) == pytest.approx(600)  # which only logits can give
+
+
+def test_dropout_after_a_sigmoid_drops_the_logits():
+    trainer = trainer_of(g.BinaryCrossEntropy(), 4, g.Sigmoid(), g.Dropout(1))
+    assert trainer.score(X, Y) == 1
+    assert trainer.step(X, Y) == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize("after", [g.LastStep(), g.Flatten(), g.Slice(0, 2), g.Reshape(1, 2, 3)])
+def test_a_softmax_is_never_taken_again(after):
+    trainer, x = trainer_of(g.CrossEntropy(axis=-1), (2, 3), g.Softmax(), after), noise((5, 2, 3))
+    p = trainer.predict(x)
+    assert trainer.step(x, np.ones(p.shape[:-1], int)) == pytest.approx(-np.log(p[..., 1]).mean())
+
+
+def test_a_sigmoid_under_cross_entropy_is_warned_of():
+    trainer = trainer_of(g.CrossEntropy(), 4, g.Sigmoid())
+    with pytest.warns(UserWarning, match="will not add up to 1.*Softmax") as caught:
+        assert trainer.step(X, [1]) == pytest.approx(g.CrossEntropy()(X, [1])[0])
+    assert caught[0].filename == __file__
+
+
+def test_one_output_is_no_set_of_classes():
+    with pytest.raises(g.ShapeError, match="BinaryCrossEntropy"):
+        trainer_of(g.CrossEntropy(), 4, g.FullyConnected(4, 1)).fit(X, [[1]])
+
+
+def test_targets_that_are_no_distribution():
+    loss, output = g.CrossEntropy(), np.zeros((1, 2))
+    loss(output, np.array([[0.5, 0.5]]))  # so that the next takes the shortcut
+    with pytest.raises(ValueError, match="probability must be from 0 to 1, not -1"):
+        loss(output, np.array([[-1.0, 2]]))
+    with pytest.warns(UserWarning, match="do not add up to 1"):
+        loss(np.zeros((1, 3)), [[1, 1, 0]])
+
+
+def test_classes_on_the_channels():
+    x, masks = noise((2, 3, 4, 5)), np.random.default_rng(0).integers(3, size=(2, 4, 5))
+    one_hot = np.moveaxis(np.eye(3)[masks], -1, 1)
+    value, slope = g.CrossEntropy()(np.moveaxis(x, 1, -1), masks, np.ones((2, 4, 5)))
+    with warnings.catch_warnings(action="error"):
+        for axis, y in [(None, masks), (0, masks), (0, one_hot), (-3, one_hot)]:
+            found = (loss := g.CrossEntropy(axis=axis))(x, y)
+            assert found[0] == pytest.approx(value)
+            assert_close(found[1], np.moveaxis(slope, -1, 1))
+            trainer = trainer_of(loss, (3, 4, 5))
+            assert trainer.score(x, y) == (x.argmax(1) == masks).mean()
+            assert trainer.fit(x, y, validation=(x, y))["loss"] == pytest.approx([value])
+    with pytest.warns(UserWarning, match="pass axis=0"):
+        g.CrossEntropy()(x, one_hot)
+    with pytest.warns(UserWarning, match="pass axis=0"):
+        g.CrossEntropy()(np.zeros((2, 3, 3, 3)), np.zeros((2, 3, 3), int))
+    with pytest.raises(g.ShapeError, match="batch does not count"):
+        g.CrossEntropy(axis=3)(x, masks)
+
+
+def test_the_axis_is_saved(tmp_path):
+    trainer_of(g.CrossEntropy(axis=0), (3, 4)).save(tmp_path / "t")
+    assert g.Trainer.load(tmp_path / "t").loss == g.CrossEntropy(axis=0)
+
+
+def test_an_impossible_ignore_index_is_refused_by_name():
+    with pytest.raises(ValueError, match="ignore_index must be at most"):
+        g.CrossEntropy(ignore_index=2**70)

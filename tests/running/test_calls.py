@@ -1,0 +1,162 @@
+"""Shortcuts, tapes and memory: what lies between a call and its plan."""
+
+import copy
+import gc
+import pickle
+import pydoc
+import weakref
+
+import numpy as np
+import pytest
+
+import grenade as g
+from tests.checks import noise
+from tests.engine import ISAS, bits, using_isa
+from tests.networks import random_case
+
+FC = g.FullyConnected
+
+
+def watched(*layers, shape=("time", 3), loss=None):
+    """A trainer, and a list that grows with each step that takes the long way."""
+    trainer = g.Trainer(g.Network(shape, *layers, seed=0), g.Adam(0.01), loss or g.Huber())
+    slow, step = [], trainer._stepper.step
+    trainer._stepper.step = lambda *batch: slow.append(1) or step(*batch)
+    return trainer, slow
+
+
+def test_weights_lengths_and_state_take_the_shortcut():
+    (fast, slow_steps), (slow, _) = watched(g.LSTM(3, 2)), watched(g.LSTM(3, 2))
+    for trainer in fast, slow:
+        state = trainer.network.initial_state(4)
+        for step in range(6):
+            x, y = noise((4, 5, 3), step), noise((4, 5, 2), step)
+            lengths, weights = np.array([step, 5, 2, 0], np.int32), np.arange(4.0) + step
+            x = x if trainer is fast else x.tolist()
+            trainer.step(x, y, sample_weight=weights, lengths=lengths, state=state)
+            state = trainer.state
+    assert len(slow_steps) == 1
+    assert bits(fast.state, fast.network.parameters) == bits(slow.state, slow.network.parameters)
+
+
+def test_a_shortcut_accepts_nothing_that_the_long_way_refuses():
+    trainer, _ = watched(g.GRU(3, 2))
+    x, y = noise((2, 4, 3)), noise((2, 4, 2))
+    good = {"sample_weight": np.ones(2), "lengths": np.array([4, 1])}
+    trainer.step(x, y, **good)
+    before = bits(trainer.state, trainer.network.parameters)
+    for name, values in [("lengths", [5, 1]), ("lengths", [-1, 1]), ("lengths", [1.5, 1])] + [
+        ("sample_weight", [weight, 1]) for weight in (-1, np.nan, np.inf)
+    ]:
+        with pytest.raises(ValueError, match=r"length|weights"):
+            trainer.step(x, y, **good | {name: np.array(values)})
+    with pytest.raises(ValueError, match="masked"):
+        trainer.step(np.ma.masked_greater(x, 0), y, **good)
+    with pytest.raises(g.DivergenceError, match="x has NaN at row 0"):
+        trainer.step(x * np.float32("nan"), y, **good)
+    assert bits(trainer.state, trainer.network.parameters) == before
+
+
+def test_alternating_batches_keep_their_shortcuts():
+    trainer, slow_steps = watched(FC(3, 2), shape=3, loss=g.CrossEntropy(weight=[1, 2]))
+    for size in [8, 7] * 5:
+        trainer.step(noise((size, 3)), np.zeros(size, np.int64))
+    assert len(slow_steps) == 2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tapes_pickle(seed):
+    network, x, *_ = case = random_case(seed)
+    for _ in range(2):  # the second may come by a shortcut
+        tape, y = network.run_forwards(x, **case.options)
+        expected = bits(tape.state, *network.run_backwards(tape, y))
+        for twin in pickle.loads(pickle.dumps(tape)), copy.deepcopy(tape):
+            assert bits(twin.state, *network.run_backwards(twin, y)) == expected
+
+
+@pytest.mark.skipif(len(ISAS) < 2, reason="needs two instruction sets")
+def test_a_tape_from_another_engine_is_refused():
+    data = pickle.dumps(g.Network(2, FC(2, 2)).run_forwards(np.ones(2))[0])
+    with using_isa(ISAS[-1]), pytest.raises(ValueError, match="call run_forwards again"):
+        pickle.loads(data)
+
+
+def test_no_cycle_holds_weights():
+    gc.disable()
+    try:
+        network = g.Network(("time", 3), g.LSTM(3, 2), g.Residual(FC(2, 2)))
+        trainer = g.Trainer(network, g.Adam(g.StepDecay(0.1, 2)), g.Huber())
+        x = noise((4, 5, 3))
+        trainer.fit(x, network(x), epochs=2, validation=(x, network(x)))
+        tape, y = network.run_forwards(x)
+        network.run_recurrent(network.initial_state(), x[0, 0]), network[1].block
+        arrays = network._ready.parameters, trainer._stepper.weights.parameters, tape._memory, y
+        watchers = [*map(weakref.ref, arrays)]
+        del network, trainer, tape, y, arrays
+        assert [watcher() is None for watcher in watchers] == [True] * 4
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("shape", "given", "hint"),
+    [
+        ((72, 3), (100, 3, 72), "swapaxes"),
+        (("time", 3), (100, 3, 72), "swapaxes"),
+        ((2, 3, 4), (9, 4, 3, 2), "another order"),
+        ((72, 3), (100, 216), r"reshape\(-1, 72, 3\)"),
+    ],
+)
+def test_a_hint_never_scrambles_the_data(shape, given, hint):
+    with pytest.raises(g.ShapeError, match=hint):
+        g.Network(shape, g.Tanh())(np.zeros(given))
+
+
+@pytest.mark.parametrize("steps", ["time", 6])
+def test_a_sequence_shorter_than_its_windows_is_warned_of(steps):
+    layers = g.Convolution1D(3, 3, 2), g.Convolution1D(3, 2, 2), g.LastStep()
+    trainer, _ = watched(*layers, shape=(steps, 3))
+    x, y = noise((2, 6, 3)), noise((2, 2))
+    trainer.step(x, y, lengths=np.array([6, 3]))
+    with pytest.warns(UserWarning, match="need 3 or more steps"):
+        trainer.step(x, y, lengths=np.array([6, 2]))
+    with pytest.warns(UserWarning, match="need 3 or more steps"):
+        trainer.predict(x, lengths=[6, 2])
+
+
+def test_unsigned_padding_may_hold_anything():
+    network = g.Network(("time",), g.Embedding(4, 4), seed=0)
+    tokens = np.array([[1, 2, 2**64 - 1]], np.uint64)
+    found = network.back_propagate(tokens, tokens, g.CrossEntropy(), lengths=[2])
+    assert found == network.back_propagate([[1, 2]], [[1, 2]], g.CrossEntropy())
+    g.Trainer(network, g.SGD(0.1), g.CrossEntropy()).fit(tokens, tokens, lengths=[2])
+    with pytest.raises(g.RangeError):
+        network(tokens, lengths=[3])
+
+
+def test_a_mask_over_padding_hides_nothing():
+    network, x = g.Network(("time", 1), FC(1, 1)), np.ma.masked_invalid([[[1.0], [np.nan]]])
+    assert bits(network(x, lengths=[1])) == bits(network(x.filled(0), lengths=[1]))
+    assert np.isfinite(network.back_propagate(x, x, lengths=[1]).loss)
+    with pytest.raises(ValueError, match="masked"):
+        network(x, lengths=[2])
+
+
+def test_gradients_rebuilt_as_a_dict_are_warned_of():
+    network = g.Network(2, g.BatchNorm(2))
+    gradients = network.back_propagate(noise((4, 2)), noise((4, 2), 1))
+    with pytest.warns(UserWarning, match="from_vector"):
+        network.apply_update(g.SGD(0.1), {name: d.clip(-1, 1) for name, d in gradients.items()})
+    clipped = gradients.from_vector(gradients.to_vector().clip(-1, 1))
+    assert network.apply_update(g.SGD(0.1), clipped).buffers["0.running_mean"].any()
+
+
+def test_an_impossible_network_says_how_large_it_is():
+    with pytest.raises(MemoryError, match=r"1,208,925,.* parameters"):
+        g.Network(2**40, FC(2**40, 2**40))
+
+
+def test_help_names_array_types_briefly():
+    text = pydoc.render_doc(g.Network.run_forwards)
+    assert "ArrayLike" in text
+    assert "_SupportsArray" not in text
