@@ -31,10 +31,11 @@ lowest:  ## the tests on Python 3.11, with each dependency at its declared lower
 
 peers: $(VENV)/.has-peers  ## install PyTorch, JAX, ONNX and MPI, without which some tests skip
 
-lint: build peers $(VENV)/.has-test $(VENV)/.has-lint  ## ruff, clang-format and mypy
+lint: build peers $(VENV)/.has-test $(VENV)/.has-lint  ## ruff, clang-format, import-linter and mypy
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run -Werror $(CPP_SOURCES)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 format: $(VENV)/.has-lint  ## lay out the Python and the C++

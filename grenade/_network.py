@@ -206,11 +206,11 @@ class Network(Series):
         style = "max-height: 50em; overflow: auto"
         return f'<div class="tex2jax_ignore" style="{style}">{draw(self._ready.blueprint)}</div>'
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         shape, own = site.shape, self._shape
         if shape != own and not (has_time(own) and shape[1:] == own[1:]):
             raise self._mismatch(f"expects {show(own)}, gets {show(shape)}")
-        return super()._forward(x, site)
+        return super()._trace_forward(x, site)
 
     def _over(self, shape: Shape) -> Self:
         return (

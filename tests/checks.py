@@ -1,5 +1,7 @@
 """The properties that every network has. Each takes a `Case` from tests/networks.py."""
 
+import itertools
+
 import numpy as np
 
 import grenade as g
@@ -88,11 +90,13 @@ def check_step(case, optimizer, seed=0):
     network, rng = case.network, np.random.default_rng(seed)
     expected = oracle.run(network, case.x, **case.options)
     y, (tolerance, gradient_tolerance) = expected.output, _tolerance(case, expected)
-    last = network
-    while getattr(last, "_ends_with_last_part", False) and last._members:
-        last = last._members[-1]
+    nodes = reversed(network._ready.blueprint.nodes)
+    tail = itertools.takewhile(lambda node: node.children or not node.declarations, nodes)
+    has_branches = any(isinstance(n.layer, g.Concat) for n in network._ready.blueprint.nodes)
+    tail = network._ready.blueprint.nodes if has_branches else tail
+    may_be_squashed = any(isinstance(node.layer, g.Softmax | g.Sigmoid) for node in tail)
     has_classes = y.ndim > 2 or expected.lengths is None
-    if seed % 2 and has_classes and not isinstance(last, g.Softmax | g.Logit):
+    if seed % 2 and has_classes and not may_be_squashed:
         loss, target = g.CrossEntropy(), rng.integers(y.shape[-1], size=y.shape[:-1])
     else:
         loss, target = g.Huber(), noise(y.shape)

@@ -141,7 +141,7 @@ class CrossEntropy(Loss):
                 " of predict will not add up to 1: end in Softmax(), or use BinaryCrossEntropy()"
             )
         if squashing.logits is None:
-            return replace(self, from_logits=False), y
+            return replace(self, from_logits=False) if squashing.function == "softmax" else self, y
         return replace(self, from_logits=True), squashing.logits
 
     def _class_axis(self, target: NDArray[Any], outputs: Outputs) -> int:

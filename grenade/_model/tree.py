@@ -17,11 +17,11 @@ from grenade._running.run import Run, Tracked
 
 
 class Description:
-    """What a kind of layer defines. Only `_forward` has no default."""
+    """What a kind of layer defines. Only `_trace_forward` has no default."""
 
     _freezes: ClassVar[bool] = False
 
-    def _forward(self, x: Array, site: "Site") -> Array:
+    def _trace_forward(self, x: Array, site: "Site") -> Array:
         """Its output for one sample, in primitives. Raises `ShapeError` if x is unfit."""
         raise NotImplementedError(f"{type(self).__name__} must derive from CustomLayer")
 
@@ -107,8 +107,10 @@ class Node:
 
 
 class Site:
-    """One call of a layer, as its `_forward` sees it. A layer's weights are the same at every site;
-    its random numbers, statistics and state belong to the one."""
+    """One call of a layer, as that layer sees it.
+
+    Its weights are the same at every site. Random numbers, statistics and state belong to one.
+    """
 
     def __init__(self, node: Node, run: Run, shape: Shape) -> None:
         self.node, self.run, self.shape = node, run, shape
@@ -189,7 +191,7 @@ def call(node: Node, run: Run, x: Array) -> Array:
         node.shape = site.shape
     trace.place = node.place
     try:
-        y = node.layer._forward(x, site)
+        y = node.layer._trace_forward(x, site)
     finally:
         trace.place = outer
     if is_first:

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from grenade._base.types import BOOL
+from grenade._base.errors import ShapeError
+from grenade._base.sizes import Extent
+from grenade._base.types import BOOL, FLOAT32
 from grenade._program.primitives.activations import Activate, Softmax
 from grenade._program.primitives.elementwise import Cast
 from grenade._program.primitives.movement import Transpose
-from grenade._program.primitives.padding import Mask
+from grenade._program.primitives.padding import Mask, leading_lengths
 from grenade._program.primitives.randomness import Dropout
 from grenade._program.primitives.sources import Load
+from grenade._program.primitives.tables import CheckIndices
 from grenade._program.trace import Array, Equation, current, present
 
 
@@ -52,7 +55,7 @@ def _selection(x: Array) -> list[tuple[Equation, bool]]:
     return list(ancestry(x, lambda e: e.primitive.only_moves or isinstance(e.primitive, Mask)))
 
 
-def is_selected_input(x: Array) -> bool:
+def _is_selected_input(x: Array) -> bool:
     """Whether it holds nothing but elements of the caller's arrays."""
     return all(passes or isinstance(e.primitive, Load) for e, passes in _selection(x))
 
@@ -65,6 +68,18 @@ def exact(x: Array) -> Array:
         return x
     dtypes = {source.dtype for end in ends for source in present(end.inputs)}
     return _replayed(steps) if len(dtypes) == 1 and BOOL not in dtypes else x
+
+
+def as_indices(x: Array, rows: Extent) -> Array:
+    """x as checked indices of that many rows."""
+    source = exact(x)
+    is_too_many = source.dtype == FLOAT32 and isinstance(rows, int) and rows > 2**24
+    if is_too_many and not current().is_survey and not _is_selected_input(source):
+        raise ShapeError(
+            "gets indices computed in float32, which is exact only up to 2**24",
+            fix="pass them through layers that only select, or use dtype=np.float64",
+        )
+    return CheckIndices(rows)(source, leading_lengths(x))
 
 
 class Squashing(NamedTuple):

@@ -17,7 +17,7 @@ class _Activation(Layer):
 
     _kernel: ClassVar[str]
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         return activate(x, self._kernel)
 
 
@@ -70,7 +70,7 @@ class LeakyRelu(_Activation):
     def __post_init__(self) -> None:
         require_between(self, -math.inf, math.inf, negative_slope=self.negative_slope)
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         return activate(x, "leaky_relu", self.negative_slope)
 
 
@@ -84,7 +84,7 @@ class Elu(_Activation):
     def __post_init__(self) -> None:
         require_between(self, -math.inf, math.inf, alpha=self.alpha)
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         return activate(x, "elu", self.alpha)
 
 
@@ -95,7 +95,7 @@ class Gelu(_Activation):
     _: KW_ONLY
     approximate: Literal["none", "tanh"] = "none"
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         return activate(x, "gelu_tanh" if self.approximate == "tanh" else "gelu")
 
 
@@ -110,7 +110,7 @@ class Softplus(_Activation):
     def __post_init__(self) -> None:
         require_positive(self, beta=self.beta, threshold=self.threshold)
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         return activate(x, "softplus", self.beta, self.threshold)
 
 
@@ -118,7 +118,7 @@ class Softplus(_Activation):
 class Softmax(Layer):
     """y = e^x / Σ e^x along the last axis."""
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         if isinstance(site.shape[-1], str):
             raise self._mismatch("expects features, gets only a time axis")
         return activations.Softmax()(unpadded(x, -1))

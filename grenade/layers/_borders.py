@@ -22,7 +22,7 @@ class _Border(Layer):
         sides = {"left": self.left, "top": self.top, "right": self.right, "bottom": self.bottom}
         require_sizes(self, least=0, most=2**31, **sides)
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         x = image_of(self, x, site)
         rows, columns = map(int, site.shape[-2:])
         tall, wide = self.top + self.bottom, self.left + self.right

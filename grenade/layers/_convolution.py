@@ -72,7 +72,7 @@ class Convolution(_Convolution):
         """Of shape (filters, channels / groups, kernel rows, kernel columns)."""
         return self.parameters["weight"]
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         x = self._image(x, site)
         require_fit(self, self._sliders, site.shape)
         site.remark(dropped_by(self._sliders, site.shape))
@@ -110,7 +110,7 @@ class Deconvolution(_Convolution):
         """Of shape (channels, filters / groups, kernel rows, kernel columns)."""
         return self.parameters["weight"]
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         x, image = self._image(x, site), as_image(self, site.shape)
         axes = zip(self._sliders, image[1:], pair(self.output_padding), strict=True)
         rows, columns = (slider.inputs(size) + extra for slider, size, extra in axes)

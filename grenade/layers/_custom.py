@@ -109,7 +109,7 @@ class CustomLayer(Layer):
             )
         return {name: Declaration(np.shape(array)) for name, array in drawn.items()}
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         shape, lengths = self._checked_shape(site.shape), lengths_of(x.type.axes[0])
         steps, *rest = sizes_of(shape)
         keeps_steps = steps == x.shape[0] and len(shape) >= min(x.ndim, 2)

@@ -37,6 +37,6 @@ class FullyConnected(Layer):
         biases = self.outputs if vars(self)["bias"] else None
         return weight_and_bias(self.init, (self.outputs, self.inputs), biases)
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         require_features(self, site.shape, "inputs")
         return linear(x, site.parameter("weight"), site.optional("bias"))

@@ -19,7 +19,7 @@ class Dropout(Layer):
     def __post_init__(self) -> None:
         require_between(self, 0, 1, rate=self.rate)
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         if not site.training or self.rate == 0:
             return x
         return randomness.Dropout(self.rate, site.number)(x, counters())

@@ -54,7 +54,7 @@ class BatchNorm(Layer):
             "running_var": Declaration(size, ones, "buffer"),
         }
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         axis, running = feature_axis(site.shape), ("running_mean", "running_var")
         require_features(self, site.shape, "features", axis)
         x, affine = unpadded(x, axis), map(site.optional, ("weight", "bias"))
@@ -93,7 +93,7 @@ class LayerNorm(Layer):
         declared = {name: Declaration((self.features,), draw) for name, draw in draws.items()}
         return declared if self.elementwise_affine else {}
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         require_features(self, site.shape, "features")
         affine = map(site.optional, ("weight", "bias"))
         return normalization.LayerNorm(self.eps)(unpadded(x, -1), *affine)

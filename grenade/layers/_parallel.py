@@ -39,7 +39,7 @@ def _sum(*terms: Array) -> Array:
 class Concat(_Branches):
     """Every branch's output, joined along the feature axis. Their other axes must agree."""
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         outputs, shapes = self._outputs(x, site)
         for index, found in enumerate(shapes):
             if found == ("time",):
@@ -56,7 +56,7 @@ class Concat(_Branches):
 class Merge(_Branches):
     """The sum of every branch's output. Their shapes must be equal."""
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         outputs, shapes = self._outputs(x, site)
         for index, found in enumerate(shapes):
             if not same_shape(found, shapes[0]):
@@ -71,7 +71,7 @@ class Merge(_Branches):
 class Residual(Wrapper):
     """y = x + block(x), for a block that keeps its input's shape."""
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         y = self._apply(0, x, site)
         if y.shape != x.shape:
             raise self._mismatch(

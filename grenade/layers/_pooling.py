@@ -19,7 +19,7 @@ class _Pool(Layer):
     def _pool(self, x: Array, sliders: tuple[Slider, Slider]) -> Array:
         return PoolAverage(sliders, getattr(self, "count_include_pad", True))(x)
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         sliders = self._sliders(as_image(self, site.shape))
         require_fit(self, sliders, site.shape)
         site.remark(dropped_by(sliders, site.shape))

@@ -22,7 +22,7 @@ from grenade._program.primitives.padding import reshape, unpadded
 class Trivial(Layer):
     """y = x, for any shape."""
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         return x
 
 
@@ -30,7 +30,7 @@ class Trivial(Layer):
 class Flatten(Layer):
     """All of a sample's axes as one, row by row."""
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         if has_time(shape := site.shape):
             raise self._mismatch(
                 f"expects a fixed size, gets {show(shape)}",
@@ -56,7 +56,7 @@ class Reshape(Sealed, Layer):
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self.shape, {}
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         if has_time(shape := site.shape) != has_time(self.shape):
             wanted = "a time axis" if has_time(self.shape) else "a fixed size"
             fix = 'begin its shape with "time"' if has_time(shape) else ""
@@ -86,6 +86,6 @@ class Slice(Layer):
             raise self._mismatch(f"expects features {self.start} to {self.stop}, gets {features}")
         return span
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         span, axis = self._span(site.shape), feature_axis(site.shape)
         return movement.Slice(axis, span.start, len(span))(unpadded(x, axis))

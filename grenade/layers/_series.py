@@ -36,7 +36,7 @@ class Series(Block):
             raise IndexError(f"there is no layer {index} among {len(self)}")
         return self._part(index % len(self))
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         arrays = [x]
         for index, layer in enumerate(self._members):
             if index and (problem := layer._why_not_after(self._members[index - 1])):
@@ -71,5 +71,5 @@ class Frozen(Wrapper):
     _freezes = True
     _ends_with_last_part = True
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         return self._apply(0, x, site)

@@ -15,7 +15,8 @@ from grenade._model.initializers import Initializer
 from grenade._model.layer import Layer
 from grenade._model.tree import Site
 from grenade._program import Array
-from grenade._program.primitives.tables import LookUp, as_indices, sparse_product
+from grenade._program.primitives.tables import LookUp, sparse_product
+from grenade._program.provenance import as_indices
 from grenade.layers._rules import require_features
 
 
@@ -66,7 +67,7 @@ class Embedding(Layer):
 
         return {"weight": replace(declared, draw=draw, table="lazy" if self.sparse else "eager")}
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         skipped = -1 if self.padding_index is None else self.padding_index
         look_up = LookUp(self.max_norm or 0.0, skipped, self.scale_by_frequency)
         return look_up(site.parameter("weight"), as_indices(x, self.count))
@@ -112,6 +113,6 @@ class SparseLinear(Layer):
             declared["bias"] = Declaration((self.outputs,), initializers.uniform(bound * 1e-6))
         return declared
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         require_features(self, site.shape, "inputs")
         return sparse_product(x, site.parameter("weight"), site.optional("bias"))

@@ -35,7 +35,7 @@ def _give_up(layer: Layer) -> NoReturn:
 class _Unknown(Layer):
     """Any value that does not fold. It passes for a layer, so that those before it are checked."""
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         raise _CannotKnow
 
     def __bool__(self) -> bool:

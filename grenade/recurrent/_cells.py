@@ -65,7 +65,7 @@ class _Cell(Layer):
             declared[name] = initializers.bias(self.init, rows, units)
         return declared
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         require_sequence(self, site.shape)
         require_features(self, site.shape, "inputs")
         state = x.type.with_axes(self.outputs)

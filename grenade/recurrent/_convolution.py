@@ -62,7 +62,7 @@ class Convolution1D(Layer):
         weight = (self.filters, self.channels // self.groups, self.kernel)
         return weight_and_bias(self.init, weight, self.filters if vars(self)["bias"] else None)
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         self._check(site)
         slider, lengths, x = self._slider, lengths_of(x.type.axes[0]), unpadded(x, 0)
         if lead := self._history:

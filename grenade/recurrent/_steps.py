@@ -30,7 +30,7 @@ def _require_steps(layer: Layer, shape: Shape) -> None:
 class LastStep(Layer):
     """Each sequence's last real step: (steps, ...) to (...). An empty sequence gives zeros."""
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         _require_steps(self, site.shape)
         if (signers := site.signers(x)) and all(isinstance(s, Bidirectional) for s in signers):
             site.warn("; ".join(_AFTER_BIDIRECTIONAL))
@@ -53,7 +53,7 @@ class EachStep(Wrapper):
 
     _ends_with_last_part = True
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         _require_steps(self, site.shape)
         depth = len(x.type.batch)
         return with_batch(self._apply(0, with_batch(x, depth + 1), site), depth)
@@ -81,7 +81,7 @@ class Bidirectional(Block):
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self._members[:1], {"last": True} if self.last else {}
 
-    def _forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Array, site: Site) -> Array:
         require_sequence(self, site.shape)
         ahead = self._apply(0, x, site)
         if ahead.ndim != 2 or ahead.shape[0] != x.shape[0]:

@@ -7,8 +7,8 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import validate_data
 
-from grenade import Huber, MeanAbsoluteError, MeanSquaredError
 from grenade._base.types import ArrayLike, Floats
+from grenade._losses import Huber, MeanAbsoluteError, MeanSquaredError
 from grenade._running.batch import Data
 from grenade.sklearn._estimator import Estimator, Task, refuse_masked, weighted
 from grenade.sklearn._losses import AnyLoss, chosen_loss, poisson

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-import grenade as g
 from grenade._base.types import ArrayLike
+from grenade._losses import BinaryCrossEntropy, CrossEntropy
+from grenade._model.layer import Layer
+from grenade.layers import Sigmoid
 from grenade.sklearn._losses import AnyLoss
 
 
@@ -30,7 +32,7 @@ def divisors(
     loss: AnyLoss, target: NDArray[Any], weight: NDArray[Any] | None
 ) -> NDArray[Any] | None:
     """Each sample's part in the total that the loss divides by; None if each has 1."""
-    if not isinstance(loss, g.CrossEntropy) or loss.weight is None or target.ndim > 1:
+    if not isinstance(loss, CrossEntropy) or loss.weight is None or target.ndim > 1:
         return weight
     by_class = np.take(loss.weight, target, mode="clip")  # too few are for the loss to refuse
     return by_class if weight is None else by_class * weight
@@ -50,9 +52,9 @@ class Rescaled:
         return value, np.multiply(gradient, share / self.mean_weight)
 
 
-def after(loss: AnyLoss, last_layers: tuple[g.Layer, ...]) -> tuple[AnyLoss, bool]:
+def after(loss: AnyLoss, last_layers: tuple[Layer, ...]) -> tuple[AnyLoss, bool]:
     """The loss as a `Trainer` would join it to those layers, and whether it does their work."""
-    if not last_layers or not isinstance(loss, g.CrossEntropy | g.BinaryCrossEntropy):
+    if not last_layers or not isinstance(loss, CrossEntropy | BinaryCrossEntropy):
         return loss, False
-    takes_logits = isinstance(loss, g.CrossEntropy) or isinstance(last_layers[0], g.Logit)
+    takes_logits = isinstance(loss, CrossEntropy) or isinstance(last_layers[0], Sigmoid)
     return replace(loss, from_logits=takes_logits), takes_logits

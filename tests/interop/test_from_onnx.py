@@ -27,8 +27,10 @@ def reverses_within_steps(net):
     """The one thing that to_onnx writes and from_onnx refuses."""
     native = g.LSTM | g.GRU | g.BasicRecurrent
     return any(
-        node.each_step and not isinstance(node.children[0].layer, native)
-        for node in net._ready.blueprint.nodes
+        not isinstance(node.children[0].layer, native)
+        for outer in net._ready.blueprint.nodes
+        if isinstance(outer.layer, g.EachStep)
+        for node in outer.walk()
         if isinstance(node.layer, g.Bidirectional)
     )
 

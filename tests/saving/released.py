@@ -1,6 +1,6 @@
 """Trainers that a release stopped half way, and what they went on to do there.
 
-Run under a release, `python tests/saving/released.py FOLDER` writes them. It uses public names only.
+Run under a release, `python tests/saving/released.py FOLDER` writes them. It uses public names.
 """
 
 import pickle

@@ -97,8 +97,8 @@ def test_version_1_still_means_the_same():
 def test_every_built_in_layer_is_in_a_kept_file():
     """For a new layer, add a small file tests/data/version-1-NAME.safetensors."""
     networks = map(g.load, DATA.glob("version-*.safetensors"))
-    kept = {type(node.layer).__name__ for n in networks for node in n._ready.blueprint.nodes}
-    assert set(BUILT_IN) - kept == set()
+    kept = {type(node.layer) for n in networks for node in n._ready.blueprint.nodes}
+    assert set(BUILT_IN.values()) - kept == set()
 
 
 def test_a_function_as_init_blocks_neither_saving_nor_pickling(path):

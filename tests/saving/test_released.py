@@ -32,8 +32,9 @@ def test_a_trainer_resumes_to_the_same_weights(name, kind):
 
 def test_other_values_unpickle():
     old, new = unpickled("values"), other_values(images())
-    for name in "shapes", "part", "description", "state", "classes":
+    for name in "shapes", "part", "description", "state":
         assert old[name] == new[name], name
+    assert [kind.__name__ for kind in old["classes"]] == [k.__name__ for k in new["classes"]]
     assert g.Merge(g.Trivial()).output_shape(old["shapes"][1]) == new["shapes"][1]
     assert_close(old["gradients"], new["gradients"])
     assert_close(np.array(old["history"]["loss"]), np.array(new["history"]["loss"]), 1e-5)

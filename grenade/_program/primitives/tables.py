@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, lesser, volume
-from grenade._base.types import FLOAT32, INT64
+from grenade._base.types import INT64
 from grenade._plan import Graph, Value
 from grenade._program.primitives.elementwise import Elementwise, elementwise, where
 from grenade._program.primitives.movement import Concatenate
-from grenade._program.primitives.padding import leading_lengths, masked, unpadded
+from grenade._program.primitives.padding import masked, unpadded
 from grenade._program.primitives.products import Product
 from grenade._program.primitives.reductions import summed
 from grenade._program.primitives.sources import CountUp, StopGradient
 from grenade._program.primitives.views import view, with_axes
-from grenade._program.provenance import exact, is_selected_input
 from grenade._program.trace import Array, Primitive, current
 from grenade._program.types import Axes, Type
 
@@ -40,17 +38,6 @@ class CheckIndices(Primitive):
         }
         source = {"integers" if x.dtype == INT64 else "reals": x, "dtype": x.dtype}
         graph.emit("check_indices", lengths=lengths, indices=y, rows=self.rows, **source, **shape)
-
-
-def as_indices(x: Array, rows: Extent) -> Array:
-    source = exact(x)
-    is_too_many = source.dtype == FLOAT32 and isinstance(rows, int) and rows > 2**24
-    if is_too_many and not current().is_survey and not is_selected_input(source):
-        raise ShapeError(
-            "gets indices computed in float32, which is exact only up to 2**24",
-            fix="pass them through layers that only select, or use dtype=np.float64",
-        )
-    return CheckIndices(rows)(source, leading_lengths(x))
 
 
 class Gather(Primitive):

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import grenade as g
 from grenade._base.shapes import Shape, as_shape
+from grenade._model.tree import Site
+from grenade._program import Array
 from grenade.interop._layers import both_ways, in_series, reshaping
 
 MOST_BRANCHES = 1000
@@ -44,8 +46,8 @@ class Reversal(g.Layer):
 
     subject: str
 
-    def _output_shape(self, shape: Shape) -> Shape:
-        return shape
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        return x
 
 
 class _Path(NamedTuple):
