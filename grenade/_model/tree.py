@@ -1,5 +1,6 @@
 """A tree of layers, and the walk that traces it."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -13,6 +14,7 @@ from grenade._model.declarations import Declaration
 from grenade._program import Array, Equation, Type, current
 from grenade._program.primitives.movement import zeros
 from grenade._program.provenance import ancestry
+from grenade._program.scope import Scope
 from grenade._running.run import Run, Tracked
 
 
@@ -106,17 +108,19 @@ class Node:
             waiting += reversed(node.children)
 
 
-class Site:
+class Site(Scope):
     """One call of a layer, as that layer sees it.
 
     Its weights are the same at every site. Random numbers, statistics and state belong to one.
     """
 
-    def __init__(self, node: Node, run: Run, shape: Shape) -> None:
-        self.node, self.run, self.shape = node, run, shape
+    def __init__(self, node: Node, run: Run, x: Array) -> None:
+        self.node, self.run = node, run
+        self.shape, self.batch = spelled(x.shape), x.type.batch
         self.training = run.training and not node.frozen
         self._use = run.uses[node]
         run.uses[node] += 1
+        self._numbers = itertools.count(node.number + (self._use << 20), 1 << 40)
 
     def part(self, index: int, x: Array) -> Array:
         return call(self.node.children[index], self.run, x)
@@ -138,11 +142,6 @@ class Site:
         features, key = self.node.declarations[mean].shape[0], self.node.key
         tracked = Tracked(self.node.place, key(mean), key(variance), features, momentum)
         self.run.statistics.append((tracked, statistics))
-
-    @property
-    def number(self) -> int:
-        """What its random numbers follow, beside the seed and the step."""
-        return self.node.number + (self._use << 32)
 
     def _state_key(self, name: str, type: Type) -> str | None:
         """Steps that count as samples carry no state from call to call."""
@@ -185,15 +184,15 @@ class Site:
 
 def call(node: Node, run: Run, x: Array) -> Array:
     trace = current()
-    site, outer = Site(node, run, spelled(x.shape)), trace.place
+    site, outer = Site(node, run, x), (trace.place, trace.scope)
     is_first = trace.is_survey and not node.shape
     if is_first:
         node.shape = site.shape
-    trace.place = node.place
+    trace.place, trace.scope = node.place, site
     try:
         y = node.layer._trace_forward(x, site)
     finally:
-        trace.place = outer
+        trace.place, trace.scope = outer
     if is_first:
         node.output_shape = as_shape(spelled(y.shape))
     return y

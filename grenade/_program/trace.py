@@ -11,6 +11,7 @@ import numpy as np
 from grenade._base.sizes import Extent, Size
 from grenade._base.types import FloatType
 from grenade._program.operators import Operators
+from grenade._program.scope import Scope
 from grenade._program.types import Axis, Type, sizes
 
 
@@ -132,6 +133,7 @@ class Trace:
         self.dtype, self.is_survey = dtype, is_survey
         self.equations: list[Equation] = []
         self.place, self.phase = "", "forward"
+        self.scope = Scope()
         self.expands = False
         """Whether primitives give way to their expansions, as a gradient will be differentiated."""
         self._producers: dict[Array, Equation] = {}
@@ -146,7 +148,7 @@ class Trace:
 
     @contextlib.contextmanager
     def set(self, **settings: object) -> Iterator[None]:
-        """Changes `place`, `phase` or `expands` for a while."""
+        """Changes `place`, `phase`, `scope` or `expands` for a while."""
         before = {name: getattr(self, name) for name in settings}
         vars(self).update(settings)
         try:

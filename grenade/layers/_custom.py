@@ -116,7 +116,9 @@ class CustomLayer(Layer):
         result = x.type.with_axes(padded(steps, lengths if keeps_steps else None), *rest)
         # Declaring its parameters draws them, which a check of shapes must not.
         names = () if current().is_survey else tuple(site.node.declarations)
-        use = _Use(self, site.node.place, site.number, site.training, names, site.shape, shape)
+        use = _Use(
+            self, site.node.place, site.new_number(), site.training, names, site.shape, shape
+        )
         call = Call(use.forward, use.backward, result, 1 + len(names), use.why_not_streaming)
         return masked(call(masked(x), *map(site.parameter, names), counters(), lengths))
 

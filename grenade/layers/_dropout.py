@@ -22,4 +22,4 @@ class Dropout(Layer):
     def _trace_forward(self, x: Array, site: Site) -> Array:
         if not site.training or self.rate == 0:
             return x
-        return randomness.Dropout(self.rate, site.number)(x, counters())
+        return randomness.Dropout(self.rate, site.new_number())(x, counters())
