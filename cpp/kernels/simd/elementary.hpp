@@ -69,7 +69,7 @@ INLINE V log_of_positive(V x) {
 template <class V, int terms = by_precision<Scalar<V>>(4, 10)>
 INLINE V log(V x) {
     const V otherwise = x == 0 ? splat(-infinity<V>) : x < 0 ? splat(not_a_number<V>) : x;
-    return (x > 0) & (x < infinity<V>) ? log_of_positive<V, terms>(x) : otherwise;
+    return ((x > 0) & (x < infinity<V>)) ? log_of_positive<V, terms>(x) : otherwise;
 }
 
 template <class V>

@@ -27,7 +27,7 @@ void add_own_rows(const T* x, const Size* indices, T* y, Size entries, Length le
     }
 }
 
-// The transpose of look_up. Each row sums its entries in the order they came.
+// The transpose of look_up. Each row sums its entries in the order they came, piece by piece.
 template <class T>
 void scatter_rows(const T* x, const Size* indices, T* y, Size entries, Size rows, Size size) {
     if (rows == 0 || size == 0) return;
@@ -44,7 +44,7 @@ void scatter_rows(const T* x, const Size* indices, T* y, Size entries, Size rows
             size <= 4 ? with_constant<4>(size, add) : add(size);
         });
     };
-    sum_in_pieces<T>({0, entries}, std::max(longest_sum, 32 * rows),
+    sum_in_pieces<T>({0, entries}, std::max(2 * longest_sum, 32 * rows),
                      {y, 1, rows * size, rows * size}, sum);
 }
 
