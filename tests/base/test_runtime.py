@@ -275,19 +275,20 @@ def test_a_worker_that_has_room_only_for_its_stack_is_done_without():
     source = """
     import os, resource, numpy as np, grenade as g
     g.set_threads(1)
-    network, x = g.Network(256, g.FullyConnected(256, 256), seed=0), np.ones((128, 256), np.float32)
+    network, x = g.Network(999, g.FullyConnected(999, 8), seed=0), np.ones((512, 999), np.float32)
     expected = network(x).tobytes()
     stack = resource.getrlimit(resource.RLIMIT_STACK)[0]
     stack = 2**21 if stack == resource.RLIM_INFINITY else stack
     endings = set()
-    for spare in range(0, 400 * 1024, 4096):
+    for spare in range(0, 100 * 1024, 4096):
         if not (child := os.fork()):
             g.set_threads(2)
             with open("/proc/self/statm") as file:
                 used = int(file.read().split()[0]) * os.sysconf("SC_PAGE_SIZE")
             resource.setrlimit(resource.RLIMIT_AS, (used + stack + spare,) * 2)
             try:
-                os._exit(network(x).tobytes() != expected)
+                # Many times, as the caller takes back what the worker is slow to start on.
+                os._exit(any(network(x).tobytes() != expected for _ in range(50)))
             except MemoryError:
                 os._exit(0)
         endings.add(os.waitpid(child, 0)[1])

@@ -66,7 +66,7 @@ READ = [
 ]
 REFUSED = [
     ("N, 3", "y = Dropout(x, r, t)", RATE | {"t": True}, r"\(Dropout\): it is in training mode"),
-    ("N, 3", 'y = Dropout(x, "", t)', {"t": True}, "in training mode"),
+    ("N, 3", "y = Dropout(x, , t)", {"t": True}, "in training mode"),
     ("N, 3", "y = BatchNormalization<training_mode = 1>(x, s, b, m, v)", NORM, "training mode"),
     ("N, 3", "y, c, d, e, f = BatchNormalization(x, s, b, m, v)", NORM | {"opset": 12}, "training"),
     ("N, 3", "y = Relu(x)", {"opset": 99}, "its opset is 99"),
@@ -101,7 +101,7 @@ REFUSED = [
     ("N, T, 3", f"{STEPS} y = GRU<hidden_size = 4>(t, w, r)", CELL, "linear_before_reset=0"),
     ("N, T, 3", f"{STEPS} a, h, y = LSTM(t, w, r)", CELL | {"r": (1, 12, 3)}, "output 2"),
     ("N, T, 3", f"{STEPS} y = LSTM<clip = 1.0>(t, w, r)", CELL | {"r": (1, 12, 3)}, "'clip'"),
-    ("1, T, 3", f'{STEPS} y = GRU(t, w, r, "", "", h)', CELL | {"h": (1, 1, 4)}, "must be zeros"),
+    ("1, T, 3", f"{STEPS} y = GRU(t, w, r, , , h)", CELL | {"h": (1, 1, 4)}, "must be zeros"),
 ]
 # fmt: on
 
