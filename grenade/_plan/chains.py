@@ -3,6 +3,7 @@
 cpp/kernels/chain/code.hpp reads what is written here.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -43,6 +44,18 @@ _QUICK = frozenset(
     "positive negative add subtract multiply square times absolute minimum maximum where less "  # noqa: SIM905
     "less_equal greater greater_equal equal not_equal logical_and logical_or logical_not".split()
 )
+# Two steps that run as one: by the first's function, the second's, and which operand joins them.
+_PAIRS = {
+    ("multiply", "add"): ("a * b + c", "a * b + c"),
+    ("multiply", "subtract"): ("a * b - c", "c - a * b"),
+    ("multiply", "multiply"): ("a * b * c", "a * b * c"),
+    ("multiply", "times"): (None, "times(c, a * b)"),
+    ("add", "add"): ("a + b + c", "a + b + c"),
+    ("add", "multiply"): ("(a + b) * c", "(a + b) * c"),
+    ("subtract", "multiply"): ("(a - b) * c", "(a - b) * c"),
+    ("subtract", "times"): (None, "times(c, a - b)"),
+    ("times", "add"): ("times(a, b) + c", "times(a, b) + c"),
+}
 _NEED_BLOCKS = frozenset({"activate", "activate_backward"})  # these cannot read a constant
 
 
@@ -68,7 +81,11 @@ def chain_code(
         if isinstance(given, Strided) and not _is_constant(given, sizes)
     }
     constants = [value for value in range(len(inputs)) if value not in arrays]
-    allocator = _Allocator(constants, list(arrays), steps, [value for value, _ in outputs])
+    kept = [value for value, _ in outputs]
+    computed = dict(enumerate(steps, len(inputs)))
+    if np.dtype(dtype).kind == "f":
+        computed = _paired(computed, kept)
+    allocator = _Allocator(constants, list(arrays), computed, kept)
     placed = [("r", allocator.registers[value], array) for value, array in arrays.items()]
     placed += [("w", allocator.in_block(value), array) for value, array in outputs]
     axes = _merged_axes(sizes, [array for *_, array in placed])
@@ -89,6 +106,26 @@ def chain_code(
 
 def _is_constant(array: Strided, sizes: Sequence[Extent]) -> bool:
     return all(stride == 0 or size == 1 for stride, size in zip(array.strides, sizes, strict=True))
+
+
+def _paired(steps: dict[int, Step], kept: list[int]) -> dict[int, Step]:
+    """The steps by their values, with some that are used only once joined to their users."""
+    uses = Counter(kept + [value for step in steps.values() for value in step.operands])
+    paired: dict[int, Step] = {}
+    for result, step in steps.items():
+        paired[result] = step
+        for place, value in enumerate(step.operands):
+            if value not in paired or uses[value] > 1:
+                continue
+            first = paired[value]
+            if first.function == "square":
+                first = Step("multiply", first.operands * 2)
+            names = _PAIRS.get((first.function, step.function))
+            if names and (name := names[place]):
+                paired[result] = Step(name, (*first.operands, step.operands[1 - place]))
+                del paired[value]
+                break
+    return paired
 
 
 class _Axis(NamedTuple):
@@ -115,24 +152,24 @@ class _Allocator:
     """Gives each value a register: the constants, then the arrays, then what the steps share."""
 
     def __init__(
-        self, constants: list[int], arrays: list[int], steps: Sequence[Step], kept: list[int]
+        self, constants: list[int], arrays: list[int], steps: dict[int, Step], kept: list[int]
     ) -> None:
         self.registers = {value: number for number, value in enumerate(constants + arrays)}
-        self.count = first_step = len(self.registers)
+        self.count = len(self.registers)
         self.steps: list[tuple[int, Step]] = []
         """Each with its result's register, and registers for operands."""
         self._constants = len(constants)
         self._spread: dict[int, int] = {}
 
-        last_use = {value: at for at, step in enumerate(steps) for value in step.operands}
+        last_use = {value: at for at, step in steps.items() for value in step.operands}
         free: list[int] = []
-        for at, step in enumerate(steps):
+        for at, step in steps.items():
             find = self.in_block if step.function in _NEED_BLOCKS else self.registers.__getitem__
             operands = tuple(map(find, step.operands))
             for value in dict.fromkeys(step.operands):
-                if value >= first_step and last_use[value] == at and value not in kept:
+                if value in steps and last_use[value] == at and value not in kept:
                     free.append(self.registers[value])
-            result = self.registers[first_step + at] = free.pop() if free else self._new_register()
+            result = self.registers[at] = free.pop() if free else self._new_register()
             self.steps.append((result, step._replace(operands=operands)))
 
     def in_block(self, value: int) -> int:

@@ -1,5 +1,7 @@
 """Chains against NumPy and SciPy: each function alone, then random programs on random layouts."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -189,6 +191,18 @@ def test_the_largest_chain_runs_and_a_larger_one_is_refused(isa):
     assert bits(y) == bits(-sum(inputs[i % first] for i in [half - 1, *range(half)]))
     with pytest.raises(ValueError, match="at most"):
         run("float64", y.shape, inputs, [*steps, steps[0]], [(0, y)])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_steps_that_run_as_one_give_the_same_bits(isa, dtype):
+    a, b, c = np.random.default_rng(0).normal(size=(3, 100)).astype(dtype)
+    a[:10], b[5:15], c[::3] = 0, np.inf, 0
+    names = ["add", "subtract", "multiply", "times"]
+    for first, second, way in itertools.product([*names, "square"], names, [1, -1]):
+        function, operands = reference(first)
+        steps, y = [Step(first, (0, 1)[:operands]), Step(second, (3, 2)[::way])], np.empty_like(a)
+        run(dtype, y.shape, [a, b, c], steps, [(4, y)])
+        assert_within(y, reference(second)[0](*(function(*(a, b)[:operands]), c)[::way]), 0)
 
 
 def test_symbolic_axes_merge():

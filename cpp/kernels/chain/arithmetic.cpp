@@ -66,6 +66,11 @@ INLINE V multiply(V a, V b) {
     return bits_as<V>(wrapping(a) * wrapping(b));
 }
 
+template <class V>
+INLINE V times(V dy, V slope) {
+    return dy == 0 ? V{} : multiply(dy, slope);
+}
+
 template <class T>
 INLINE Vec<T> truth(Vec<Int<T>> mask) {
     return bits_as<Vec<T>>(mask & bits_as<Int<T>>(T(1)));
@@ -107,6 +112,36 @@ Function<T> comparison(Name name) {
     }
 }
 
+// Two steps in one, which spares a store and a load. Each still rounds, so no bit changes.
+template <class T>
+Function<T> pair(Name name) {
+    using V = Vec<T>;
+    switch (name) {
+        case "a * b + c"_name:
+            return short_formula<T>([](V a, V b, V c) { return a * b + c; });
+        case "a * b - c"_name:
+            return short_formula<T>([](V a, V b, V c) { return a * b - c; });
+        case "c - a * b"_name:
+            return short_formula<T>([](V a, V b, V c) { return c - a * b; });
+        case "a * b * c"_name:
+            return short_formula<T>([](V a, V b, V c) { return a * b * c; });
+        case "a + b + c"_name:
+            return short_formula<T>([](V a, V b, V c) { return a + b + c; });
+        case "(a + b) * c"_name:
+            return short_formula<T>([](V a, V b, V c) { return (a + b) * c; });
+        case "(a - b) * c"_name:
+            return short_formula<T>([](V a, V b, V c) { return (a - b) * c; });
+        case "times(a, b) + c"_name:
+            return short_formula<T>([](V a, V b, V c) { return times(a, b) + c; });
+        case "times(c, a - b)"_name:
+            return short_formula<T>([](V a, V b, V c) { return times(c, a - b); });
+        case "times(c, a * b)"_name:
+            return short_formula<T>([](V a, V b, V c) { return times(c, a * b); });
+        default:
+            return nullptr;
+    }
+}
+
 Function<Size> integer_function(Name name) {
     using V = Vec<Size>;
     switch (name) {
@@ -143,8 +178,7 @@ Function<T> function_named(Name name) {
         case "square"_name:
             return short_formula<T>([](V x) { return multiply(x, x); });
         case "times"_name:
-            return short_formula<T>(
-                [](V dy, V slope) { return dy == 0 ? V{} : multiply(dy, slope); });
+            return short_formula<T>([](V dy, V slope) { return times(dy, slope); });
         case "floor_divide"_name:
             return by_lane<T>([](T a, T b) { return divide_down(a, b).quotient; });
         case "remainder"_name:
@@ -162,7 +196,8 @@ Function<T> function_named(Name name) {
             if constexpr (std::is_integral_v<T>) {
                 return integer_function(name);
             } else {
-                return real_function<T>(name);
+                const Function<T> joined = pair<T>(name);
+                return joined ? joined : real_function<T>(name);
             }
     }
 }

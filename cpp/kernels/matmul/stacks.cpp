@@ -1,5 +1,5 @@
-// Many independent products of one shape. A tiny product cannot fill a register tile, so a vector
-// holds one element of several products, or of several dot products.
+// Many independent products of one shape. A tiny product cannot fill a register tile, so there are
+// several methods, and a cost estimate picks one from the shapes.
 #include "kernels/matmul/matmul.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -14,6 +14,43 @@ Product<T> later(Product<T> p, Size index) {
     p.b.data += index * p.depth * p.columns;
     p.c += index * p.rows * p.columns;
     return p;
+}
+
+constexpr int tiny_side = 4;
+
+// All of b waits in scalar registers while a's rows pass by.
+template <class T, int columns, int depth>
+[[gnu::noinline]] void multiply_held(const Product<T> first, Size count) {
+    T* c = first.c;
+    for (Size index = 0; index < count; ++index) {
+        const T* b = first.b.data + index * depth * columns;
+        T held[depth * columns];
+        unroll<depth * columns>([&](auto i) INLINED {
+            held[i] = first.b.column_stride == 1 ? b[i] : b[i % columns * depth + i / columns];
+        });
+        const T* a = first.a.data + index * first.rows * depth;
+        for (Size row = 0; row < first.rows; ++row, c += columns) {
+            T factors[depth];
+            unroll<depth>([&](auto k) INLINED {
+                factors[k] = a[row * first.a.row_stride + k * first.a.column_stride];
+            });
+            unroll<columns>([&](auto j) INLINED {
+                T sum = factors[0] * held[j];
+                unroll<depth - 1>(
+                    [&](auto k) INLINED { sum += factors[k + 1] * held[(k + 1) * columns + j]; });
+                c[j] = sum;
+            });
+        }
+    }
+}
+
+template <class T>
+void multiply_tiny(const Product<T>& first, Size count) {
+    with_constant<tiny_side>(first.columns, [&](auto columns) {
+        with_constant<tiny_side>(first.depth, [&](auto depth) {
+            multiply_held<T, decltype(columns)::value, depth>(first, count);
+        });
+    });
 }
 
 // Each lane works on a product of its own.
@@ -53,17 +90,21 @@ void multiply_as_dots(const Product<T>& first, Size count) {
     Size row = 0, column = 0;
     for (Size done = 0, total = count * rows * columns; done < total; done += lanes) {
         const Size present = std::min(lanes, total - done);
-        Vec<T> sums[lanes] = {};
-        for (Size i = 0; i < present; ++i) {
-            Vec<T> sum{};
-            for_vectors<T>(depth, [&](Size k, auto n) INLINED {
-                sum = fma(load(a + k, n), load(b + column * depth + k, n), sum);
-            });
-            sums[i] = sum;
-            if (++column < columns) continue;
+        const T *left[lanes], *right[lanes];
+        Vec<T> sums[lanes];
+        unroll<lanes>([&](auto i) INLINED {
+            sums[i] = Vec<T>{};
+            left[i] = i < present ? a : first.a.data;
+            right[i] = i < present ? b + column * depth : first.b.data;
+            if (i >= present || ++column < columns) return;
             column = 0, a += depth;
             if (++row == rows) row = 0, b += columns * depth;
-        }
+        });
+        for_vectors<T>(depth, [&](Size k, auto n) INLINED {
+            unroll<lanes>([&](auto i) INLINED {
+                sums[i] = fma(load(left[i] + k, n), load(right[i] + k, n), sums[i]);
+            });
+        });
         store(first.c + done, sum_each<lanes>(sums), present);
     }
 }
@@ -71,6 +112,12 @@ void multiply_as_dots(const Product<T>& first, Size count) {
 template <class T>
 void multiply_each(const Product<T>& first, Size count) {
     for (Size i = 0; i < count; ++i) multiply(later(first, i));
+}
+
+// Straight to the tiles, for a b that is small and lies in whole vectors.
+template <class T>
+void multiply_each_in_place(const Product<T>& first, Size count) {
+    for (Size i = 0; i < count; ++i) multiply_in_place(later(first, i));
 }
 
 template <class T>
@@ -87,12 +134,19 @@ Method<T> quickest_method(const Product<T>& p, Size count) {
     const auto consider = [&](Method<T> method) {
         if (method.cycles < best.cycles) best = method;
     };
+    if (p.b.column_stride == 1 && p.columns % width<T> == 0 &&
+        elements * Size(sizeof(T)) <= tuning.panel_bytes) {
+        consider({multiply_each_in_place<T>, 60 + p.cycles() + elements / width<T>});
+    }
+    if (p.columns <= tiny_side && p.depth <= tiny_side) {
+        consider({multiply_tiny<T>, 2 + p.rows + results * p.depth / 2});
+    }
     if (p.a.column_stride == 1 && p.b.row_stride == 1) {
         consider({multiply_as_dots<T>, results * (5 + 3 * p.depth / (2 * width<T>))});
     }
     if (elements <= most_interleaved_elements && 2 * count >= width<T>) {
         consider(
-            {multiply_interleaved<T>, 8 + elements / 2 + results * (3 + 2 * p.depth) / width<T>});
+            {multiply_interleaved<T>, 30 + elements / 2 + results * (3 + 2 * p.depth) / width<T>});
     }
     return best;
 }

@@ -133,6 +133,21 @@ INLINE void reduce_rows(const T* x, T* y, Size rows, Size columns, Size stride) 
     });
 }
 
+// The same for rows so far apart that a column of them would not fit in the cache's few ways.
+template <class Rule, class T>
+void reduce_distant_rows(const T* x, T* y, Size rows, Size columns, Size stride) {
+    constexpr Size band = 8;
+    fill(y, columns, Rule::identity);
+    for (Size first = 0; first < rows; first += band) {
+        for_vectors<T>(columns, [&](Size column, auto n) INLINED {
+            const auto row = [&](Size i)
+                                 INLINED { return load(x + (first + i) * stride + column, n); };
+            const Vec<T> total = join_terms<Rule>(std::min(band, rows - first), row);
+            store(y + column, Rule::join(load(y + column, n), total), n);
+        });
+    }
+}
+
 // Makes [outer][pieces][inner], from pieces of `piece` along the middle axis.
 template <class Rule, class T>
 void reduce_pieces(const T* x, T* y, Size outer, Size count, Size inner, Size piece) {
@@ -150,6 +165,8 @@ void reduce_pieces(const T* x, T* y, Size outer, Size count, Size inner, Size pi
             const T* source = x + (item * count + first) * inner + column;
             if (inner == 1) {
                 *target = reduce_run<Rule>(source, rows);
+            } else if (rows > 16 && inner >= 16 * width<T>) {
+                reduce_distant_rows<Rule>(source, target, rows, columns, inner);
             } else {
                 reduce_rows<Rule>(source, target, rows, columns, inner);
             }
@@ -173,6 +190,14 @@ void reduce_by(const T* x, T* y, Size outer, Size count, Size inner) {
             const Size first = begin * width<T>, last = std::min(end * width<T>, outer);
             method(x + first * count, y + first, last - first, count);
         });
+    }
+    if (inner > 1 && count <= 16 && inner <= 16 * width<T>) {
+        return parallel_polling(
+            outer, 4 + count * ceil_divide(inner, width<T>), [=](Size begin, Size end) {
+                for (Size i = begin; i < end; ++i) {
+                    reduce_rows<Rule>(x + i * count * inner, y + i * inner, count, inner, inner);
+                }
+            });
     }
     const Size piece = inner == 1 ? reduced_run : reduced_rows;
     if (count <= piece) return reduce_pieces<Rule>(x, y, outer, count, inner, count);

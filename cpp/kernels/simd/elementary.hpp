@@ -158,18 +158,37 @@ INLINE V erf(V x) {
     return flip_bits(size < 1 ? size * polynomial<Fit::near>(square) : far, sign_bit(x));
 }
 
-// e^(y ln |x|), worked in double since the product's absolute error becomes a relative one.
+// As many floats as a vector has doubles.
+using Narrow = VectorOf<float, vector_bytes / 2>::Type;
+
+template <int half>
+INLINE Vec<double> widened_half(Vec<float> x) {
+    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        return __builtin_convertvector(__builtin_shufflevector(x, x, (half * width<double> + i)...),
+                                       Vec<double>);
+    }(std::make_integer_sequence<int, width<double>>{});
+}
+
+INLINE Vec<float> joined(Narrow low, Narrow high) {
+    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        return __builtin_shufflevector(low, high, i...);
+    }(std::make_integer_sequence<int, width<float>>{});
+}
+
+// e^(y ln |x|). The product's absolute error becomes a relative one, so it is worked in double.
 INLINE Vec<float> power(Vec<float> x, Vec<float> y) {
     using V = Vec<float>;
-    using Wide = VectorOf<double, 2 * vector_bytes>::Type;
-    using Halves = std::array<Vec<double>, 2>;
     const V base = abs(x), one = splat(1.f);
-    const auto bases = bits_as<Halves>(__builtin_convertvector(base, Wide));
-    auto powers = bits_as<Halves>(__builtin_convertvector(y, Wide));
+    Narrow rounded[2], rest[2];
     unroll<2>([&](auto i) INLINED {
-        powers[i] = GRENADE_ISA::exp(powers[i] * log<Vec<double>, 5>(bases[i]));
+        const Vec<double> product = widened_half<i>(y) * log<Vec<double>, 5>(widened_half<i>(base));
+        rounded[i] = __builtin_convertvector(product, Narrow);
+        rest[i] = __builtin_convertvector(
+            product - __builtin_convertvector(rounded[i], Vec<double>), Narrow);
     });
-    V result = __builtin_convertvector(bits_as<Wide>(powers), V);
+    const V exponent = joined(rounded[0], rounded[1]);
+    const V correction = abs(exponent) < 100 ? 1 + joined(rest[0], rest[1]) : one;
+    V result = y == 1 ? base : elementary::exp(exponent) * correction;
     result = (y == 0) | (x == 1) | ((base == 1) & (y == y)) ? one : result;
     const auto whole = rint(y) == y;
     result = flip_bits(result, sign_bit(x) & whole & (rint(y / 2) != y / 2));
