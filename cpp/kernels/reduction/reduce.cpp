@@ -192,7 +192,7 @@ void reduce_by(const T* x, T* y, Size outer, Size count, Size inner) {
         });
     }
     if (inner > 1 && count <= 16 && inner <= 16 * width<T>) {
-        return parallel_polling(
+        return parallel_for(
             outer, 4 + count * ceil_divide(inner, width<T>), [=](Size begin, Size end) {
                 for (Size i = begin; i < end; ++i) {
                     reduce_rows<Rule>(x + i * count * inner, y + i * inner, count, inner, inner);
