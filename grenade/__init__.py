@@ -18,6 +18,8 @@ from grenade._losses import (
     MeanSquaredError,
 )
 from grenade._model.layer import Layer
+from grenade._model.module import Lambda, Module
+from grenade._model.parameter import Parameter
 from grenade._model.spellings import descendMatrix, descendVector
 from grenade._network import Network
 from grenade._optim import (
@@ -36,6 +38,7 @@ from grenade._optim import (
     StepDecay,
 )
 from grenade._optim.descend import descend_matrix, descend_vector
+from grenade._program import Array
 from grenade._running.execution import Tape
 from grenade._saving import load, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark
@@ -106,6 +109,7 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "Array",
     "AveragePooling",
     "BasicRecurrent",
     "BatchNorm",
@@ -138,6 +142,7 @@ __all__ = [
     "Huber",
     "Inception",
     "InceptionMini",
+    "Lambda",
     "LastStep",
     "Layer",
     "LayerNorm",
@@ -150,9 +155,11 @@ __all__ = [
     "MeanAbsoluteError",
     "MeanSquaredError",
     "Merge",
+    "Module",
     "Network",
     "Optimizer",
     "Pad",
+    "Parameter",
     "PeepholeLSTM",
     "Pooling",
     "Profile",

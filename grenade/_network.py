@@ -24,7 +24,7 @@ from grenade._running.jacobian import jacobian
 from grenade._tools.profile import Profile, profile
 from grenade._tools.summary import summarize
 from grenade.layers._printing import written_out
-from grenade.layers._series import Series
+from grenade.layers._series import Sequential, Series
 
 
 @registered
@@ -91,6 +91,8 @@ class Network(Series):
         if stride != 1:
             raise ValueError("a slice of a network takes neighbouring layers, with no step")
         layers = map(self._part, range(start, stop))
+        if self._binding:
+            return Sequential(*layers)
         return Network(
             self.shapes[start], *layers, seed=self._seed, dtype=self.dtype, precision=self.precision
         )
@@ -99,6 +101,11 @@ class Network(Series):
         self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None
     ) -> Float[Floats, "*batch_and_output"]:
         """The output in inference mode, for one sample or any number, in bounded memory."""
+        is_plain = type(x) is np.ndarray and self._weights
+        if not is_plain and (binding := self._traced((x,), {})):
+            if lengths is not None or state is not None:
+                raise TypeError("traced arrays know their own lengths; for state, use run_sequence")
+            return binding.call(x)  # type: ignore[no-any-return]
         return inference.predict(self._weights or self._ready, x, lengths, state)
 
     __call__ = predict

@@ -17,6 +17,7 @@ class ShapeError(ValueError):
     kind: str
     position: str
     fix: str
+    _line = ""  # of the user's traced code
 
     def __init__(self, problem: str, *, kind: str = "", fix: str = "") -> None:
         super().__init__(problem)
@@ -24,11 +25,17 @@ class ShapeError(ValueError):
         self.position = ""
         self._path: tuple[int, ...] = ()  # unlike `position`, it counts wrappers such as Frozen
         self._trail: list[str] = []
+        self._is_placed = False
 
-    def _within(self, index: int, key: str, trail: list[str]) -> Self:
+    def _at(self, position: str, kind: str) -> Self:
+        """Records the layer at fault, unless one inside it has been."""
+        if not self._is_placed:
+            self.position, self.kind, self._is_placed = position, self.kind or kind, True
+        return self
+
+    def _within(self, index: int, trail: list[str]) -> Self:
         """Records that the fault is in part `index` of a block, after the shapes in `trail`."""
         self._path = (index, *self._path)
-        self.position = ".".join(filter(None, (key, self.position)))
         self._trail = trail + [f"  {line}" for line in self._trail]
         return self
 
@@ -39,7 +46,7 @@ class ShapeError(ValueError):
 
     def __str__(self) -> str:
         first = f"{self._headline}; {self.fix}" if self.fix else self._headline
-        return "\n  ".join([first, *self._trail])
+        return "\n  ".join([first, *filter(None, [self._line]), *self._trail])
 
 
 class RangeError(IndexError, ValueError):

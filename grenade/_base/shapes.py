@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self, TypeAlias
 
 from grenade._base.checking import LARGEST_SIZE
@@ -38,9 +38,10 @@ def spelled(sizes: tuple[Extent, ...]) -> Shape:
     return tuple(s if isinstance(s, int) else "time" if s == TIME else Time(s) for s in sizes)
 
 
-def resolve(shape: Shape, steps: int) -> tuple[int, ...]:
-    """The shape as it is in a call whose input has this many steps."""
-    return tuple(evaluate(size, {"time": steps}) for size in sizes_of(shape))
+def resolve(shape: Shape, steps: int | Mapping[str, int]) -> tuple[int, ...]:
+    """The shape as it is in a call whose input has this many steps, or these free sizes."""
+    known = steps if isinstance(steps, Mapping) else {"time": steps}
+    return tuple(evaluate(size, known) for size in sizes_of(shape))
 
 
 def as_shape(given: ShapeLike) -> Shape:
@@ -67,13 +68,22 @@ def as_shape(given: ShapeLike) -> Shape:
     return tuple(shape)
 
 
+def as_inputs(given: "ShapeLike | Mapping[str, ShapeLike]") -> "Shape | dict[str, Shape]":
+    """The shape of a network's input, or of each by name. Each time axis has its own length."""
+    if not isinstance(given, Mapping):
+        return restarted(as_shape(given))
+    if not given or not all(isinstance(name, str) and name.isidentifier() for name in given):
+        raise ShapeError(f"inputs are named by one or more identifiers, not by {list(given)!r:.80}")
+    return {name: restarted(as_shape(shape)) for name, shape in given.items()}
+
+
 def restarted(shape: Shape) -> Shape:
     """The shape as a network's input, whose time axis is whatever length it is given."""
     return ("time", *shape[1:]) if has_time(shape) else shape
 
 
 def has_time(shape: Shape) -> bool:
-    return isinstance(shape[0], str)
+    return bool(shape) and isinstance(shape[0], str)
 
 
 def fixed_size(shape: Shape) -> int:
@@ -97,6 +107,11 @@ def with_features(shape: Shape, features: int) -> Shape:
 def same_shape(first: Shape, second: Shape) -> bool:
     """Equal, and of equal length in every call."""
     return sizes_of(first) == sizes_of(second)
+
+
+def show_all(shapes: Mapping[str, Shape]) -> str:
+    """Shapes by their tags."""
+    return ", ".join(f"{tag[1:-1]} {show(shape)}".lstrip() for tag, shape in shapes.items())
 
 
 def show(shape: Shape) -> str:

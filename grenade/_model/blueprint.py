@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, has_time, restarted
 from grenade._base.tensors import Entry, Layout
 from grenade._base.types import FLOAT32, FloatType
-from grenade._model.tree import Description, Node, call
-from grenade._program import Array, Equation, Trace
+from grenade._model.tree import Description, Node, as_output
+from grenade._program import Equation, Trace
 from grenade._program.primitives.callbacks import Call
 from grenade._program.primitives.sources import load
 from grenade._running.run import Run
@@ -29,7 +29,7 @@ def survey(description: Description, shape: Shape, dtype: FloatType = FLOAT32) -
     for number, node in enumerate(root.walk()):
         node.number = number
     with Trace(dtype, is_survey=True) as trace:
-        call(root, run, load("x", input_type(shape, dtype, has_lengths=has_time(shape))))
+        as_output(root, run, load("x", input_type(shape, dtype, has_lengths=has_time(shape))))
     return Survey(root, run, trace.equations)
 
 
@@ -64,8 +64,8 @@ class Blueprint(Signature):
     def __reduce__(self) -> tuple[type["Blueprint"], tuple[object, ...]]:
         return Blueprint, self.settings
 
-    def apply(self, run: Run, x: Array) -> Array:
-        return call(self.root, run, x)
+    def apply(self, run: Run, x: Any) -> Any:
+        return as_output(self.root, run, x)
 
     @property
     def settings(self) -> tuple[Description, Shape, FloatType, str]:

@@ -33,7 +33,7 @@ class Shadowed(Generic[_Given, _Shown]):
         vars(layer)[self.name] = value
 
     def __get__(self, layer: Layer | None, owner: type | None = None) -> _Shown:
-        if layer is not None and layer._weights is not None:
+        if layer is not None and (layer._weights is not None or layer._binding):
             return self.read(layer)
         # Dataclasses ask the class for the default, and `replace` asks a description for its own.
         return self.default if layer is None else vars(layer)[self.name]  # type: ignore[return-value]

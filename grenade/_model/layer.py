@@ -14,11 +14,14 @@ from grenade._base.shapes import Shape, ShapeLike, as_shape, restarted
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Floats, FloatType
 from grenade._base.warnings import warn
+from grenade._model.binding import Binding, made_on_the_spot
 from grenade._model.blueprint import Blueprint, survey
 from grenade._model.spellings import Spellings
 from grenade._model.tree import Description, Node
 from grenade._optim.optimizer import Optimizer
-from grenade._running import applying, execution
+from grenade._program import current
+from grenade._program.trees import as_array, is_traced
+from grenade._running import applying, execution, inference
 from grenade._running.batch import Data, State, read_batch
 from grenade._running.execution import Tape
 from grenade._running.weights import SEED, STEPS, Weights, as_seed
@@ -48,6 +51,44 @@ class Layer(Description, Spellings):
         chosen = as_float_type(dtype) if dtype is not None else own.dtype if own else FLOAT32
         precision = own.precision if own else "strict"
         return self._holding(self._new_weights(as_shape(shape), seed, chosen, precision))
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """In traced code, its output. Anywhere else, that of a layer with weights in inference."""
+        if binding := self._traced(inputs, named):
+            return binding.call(*inputs, **named)
+        if len(inputs) + bool(named) != 1:
+            raise TypeError(f"outside traced code, {type(self).__name__} takes one x")
+        return inference.predict(self._ready, inputs[0] if inputs else named, None, None)  # type: ignore[arg-type]
+
+    def run_sequence(self, x: Any, state: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
+        """In traced code: the last state and the output, from `state` or else afresh.
+
+        A state is a dict, by the names that `initial_state` uses. Gradients flow through it.
+        """
+        if binding := self._traced((x,), {}):
+            return binding.run_sequence(x, state)
+        tape, y = Layer.run_forwards(self, x, training=False, state=state)
+        return tape.state, y
+
+    def _traced(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> Binding | None:
+        """Its place in the trace, if this is a call in one."""
+        if self._binding or not is_traced((inputs, named)):
+            return self._binding  # type: ignore[no-any-return]
+        if self._weights is None:
+            return made_on_the_spot(self)
+        arrays = {key: as_array(array, current().dtype) for key, array in self._stored().items()}
+        run = self._weights.blueprint.new_run(training=False).from_state(arrays)
+        return Binding(self._weights.blueprint.root, run)
+
+    def _stored(self) -> dict[str, Floats]:
+        """Its parameters and buffers, laid out as the engine reads them."""
+        weights, blueprint = self._ready, self._ready.blueprint
+        pairs = (blueprint.parameters, weights.parameters), (blueprint.buffers, weights.buffers)
+        return {
+            key: layout.view(flat, key).T if entry.transposed else layout.view(flat, key)
+            for layout, flat in pairs
+            for key, entry in layout.entries.items()
+        }
 
     def run_forwards(
         self,
@@ -98,16 +139,22 @@ class Layer(Description, Spellings):
 
         It keeps the optimizer state. A PyTorch `state_dict` has the right names and layouts.
         """
+        if self._binding:
+            return self._binding.with_parameters(parameters).layer  # type: ignore[no-any-return]
         return self._holding(self._ready.replaced(parameters))
 
     @property
     def parameters(self) -> Tensors:
         """The learned arrays, by names such as "weight", "0.weight" and "3.1.bias"."""
+        if self._binding:
+            return self._binding.arrays("parameter")  # type: ignore[no-any-return]
         return Tensors(self._ready.blueprint.parameters, self._ready.parameters)
 
     @property
     def buffers(self) -> Tensors:
         """The running statistics."""
+        if self._binding:
+            return self._binding.arrays("buffer")  # type: ignore[no-any-return]
         return Tensors(self._ready.blueprint.buffers, self._ready.buffers)
 
     @property
@@ -120,7 +167,7 @@ class Layer(Description, Spellings):
     def momentum(self) -> Tensors:
         """The first slot of `optimizer_state`, or zeros until there is one."""
         weights = self._ready
-        slots = [*weights.slots.values()] or [np.zeros(weights.parameters.size, self.dtype)]
+        slots = [*weights.slots.values()] or [np.zeros_like(weights.parameters)]
         return Tensors(weights.blueprint.parameters, slots[0])
 
     @property
@@ -167,9 +214,9 @@ class Layer(Description, Spellings):
         layer.__dict__.update(weights.blueprint.description.__dict__, _weights=weights)
         return layer
 
-    def _description(self) -> "Layer":
+    def _description(self) -> Self:
         """This layer with no weights, in itself or in any part."""
-        return description_of(self._weights) if self._weights else self._altered()
+        return description_of(self._weights) if self._weights else self._altered()  # type: ignore[return-value]
 
     def _new_weights(
         self, shape: Shape, seed: int | None, dtype: FloatType, precision: str
@@ -205,7 +252,12 @@ def _first_arrays(
 ) -> Iterator[tuple[Node, str, ArrayLike]]:
     """For each layer of the tree as the user built it: the weights that it has, or new ones."""
     if isinstance(layer, Layer) and layer._weights is not None:
-        yield from ((node, *pair) for pair in {**layer.parameters, **layer.buffers}.items())
+        own, blueprint = layer._weights, layer._weights.blueprint
+        arrays = {
+            **Tensors(blueprint.parameters, own.parameters),
+            **Tensors(blueprint.buffers, own.buffers),
+        }
+        yield from ((node, *pair) for pair in arrays.items())
         return
     yield from ((node, *pair) for pair in layer._draw(node.shape, rng).items())
     for part, child in zip(layer._parts().values(), node.children, strict=True):

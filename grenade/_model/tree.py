@@ -7,21 +7,30 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from grenade._base.checking import LARGEST_SIZE
 from grenade._base.errors import ShapeError
-from grenade._base.shapes import Shape, as_shape, spelled
+from grenade._base.naming import listed, tagged, untagged
+from grenade._base.shapes import MOST_AXES, Shape, as_shape, fixed_size, spelled
 from grenade._base.types import ArrayLike
 from grenade._model.declarations import Declaration
 from grenade._program import Array, Equation, Type, current
-from grenade._program.primitives.movement import zeros
+from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.provenance import ancestry
 from grenade._program.scope import Scope
+from grenade._program.trees import as_array, leaves
 from grenade._running.run import Run, Tracked
+
+_LONGEST_PATH = 128
 
 
 class Description:
     """What a kind of layer defines. Only `_trace_forward` has no default."""
 
     _freezes: ClassVar[bool] = False
+    _takes_dicts: ClassVar[bool] = False
+    """Whether x may be a dict of arrays."""
+    _binding: Any = None
+    """In traced code: its `Binding`."""
 
     def _trace_forward(self, x: Array, site: "Site") -> Array:
         """Its output for one sample, in primitives. Raises `ShapeError` if x is unfit."""
@@ -61,11 +70,14 @@ class Description:
         altered.__dict__.update(self.__dict__, **attributes)
         return altered
 
+    def _bound(self, binding: Any) -> Self:
+        return self._altered(_binding=binding)
+
     def _portable(self) -> Self:
         """This description without any function given as `init`, for once it has been called."""
         return self
 
-    def _over(self, shape: Shape) -> Self:
+    def _over(self, shape: Any) -> Self:
         """This description, for inputs of `shape`. Only a network fixes its own."""
         return self
 
@@ -86,12 +98,31 @@ class Node:
         self.layer, self.position, self.frozen = layer, position, frozen
         kind = type(layer).__name__
         self.place = f"layer {position} ({kind})" if position else kind
-        self.number = 0
-        self.shape: Shape = ()
-        self.output_shape: Shape = ()
+        self.number: int | None = None
+        """Among all the nodes of a network, if it is in one."""
+        self.inputs: dict[str, Shape] = {}
+        self.outputs: dict[str, Shape] = {}
+        """These two are by tag, from its first call. Inputs that no network could take are none."""
         self.remark = self.warning = ""
+        if position.count(".") > _LONGEST_PATH:
+            raise ValueError(f"{kind} is part of itself, or its parts nest too deeply")
+        parts = {} if layer._binding else layer._parts()
         frozen = frozen or layer._freezes
-        self.children = [Node(part, self.key(key), frozen) for key, part in layer._parts().items()]
+        self.children = [Node(part, self.key(key), frozen) for key, part in parts.items()]
+
+    @property
+    def shape(self) -> Shape:
+        return self.inputs.get("", ())
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.outputs.get("", ())
+
+    def array(self, name: str, run: Run) -> Array:
+        """One of its parameters or buffers, as it is stored."""
+        declared = self.declarations[name]
+        shape = declared.shape[::-1] if declared.transposed else declared.shape
+        return run.weight(declared.role + "s", self.key(name), shape)
 
     @cached_property
     def declarations(self) -> dict[str, Declaration]:
@@ -114,28 +145,29 @@ class Site(Scope):
     Its weights are the same at every site. Random numbers, statistics and state belong to one.
     """
 
-    def __init__(self, node: Node, run: Run, x: Array) -> None:
+    def __init__(self, node: Node, run: Run, x: Any, outer: Scope) -> None:
         self.node, self.run = node, run
-        self.shape, self.batch = spelled(x.shape), x.type.batch
+        self.shape = spelled(x.shape) if isinstance(x, Array) else ()
+        batches = (each.type.batch for each in leaves(x) if isinstance(each, Array))
+        self.batch = max([*batches, outer.batch], key=len)
         self.training = run.training and not node.frozen
-        self._use = run.uses[node]
-        run.uses[node] += 1
-        self._numbers = itertools.count(node.number + (self._use << 20), 1 << 40)
+        use, run.uses[node] = run.uses[node], run.uses[node] + 1
+        self._numbers = outer._numbers
+        if node.number is not None:
+            self._numbers = itertools.count(node.number + (use << 20), 1 << 40)
 
-    def part(self, index: int, x: Array) -> Array:
-        return call(self.node.children[index], self.run, x)
+    def part(self, index: int, x: Any) -> Any:
+        """The output of one of its parts, as a network's would be."""
+        return as_output(self.node.children[index], self.run, x)
 
     def parameter(self, name: str) -> Array:
-        declared = self.node.declarations[name]
-        shape = declared.shape[::-1] if declared.transposed else declared.shape
-        return self.run.parameter(self.node.key(name), shape)
+        return self.node.array(name, self.run)
+
+    buffer = parameter
 
     def optional(self, name: str) -> Array | None:
         """A parameter that the layer may not have."""
         return self.parameter(name) if name in self.node.declarations else None
-
-    def buffer(self, name: str) -> Array:
-        return self.run.buffer(self.node.key(name), self.node.declarations[name].shape)
 
     def track(self, statistics: Array, mean: str, variance: str, momentum: float) -> None:
         """Has each update move those two buffers towards the batch's statistics."""
@@ -144,9 +176,11 @@ class Site(Scope):
         self.run.statistics.append((tracked, statistics))
 
     def _state_key(self, name: str, type: Type) -> str | None:
-        """Steps that count as samples carry no state from call to call."""
-        key = self.node.key(f"{name}.{self._use}" if self._use else name)
-        return key if len(type.batch) == 1 else None
+        """Each use has its own. Steps that count as samples carry none from call to call."""
+        key, kept = self.node.key(name), self.run.final_state
+        keys = itertools.chain([key], (f"{key}.{use}" for use in itertools.count(1)))
+        is_kept = len(type.batch) == 1 or not self.run.carries_state
+        return next(each for each in keys if each not in kept) if is_kept else None
 
     def first_state(self, name: str, type: Type) -> Array:
         key = self._state_key(name, type)
@@ -182,17 +216,64 @@ class Site(Scope):
         return [made_by[y] for e, _ in found if (y := e.outputs[0]) is not None and y in made_by]
 
 
-def call(node: Node, run: Run, x: Array) -> Array:
-    trace = current()
-    site, outer = Site(node, run, x), (trace.place, trace.scope)
-    is_first = trace.is_survey and not node.shape
-    if is_first:
-        node.shape = site.shape
-    trace.place, trace.scope = node.place, site
+def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
+    """Traces one layer. Only a module takes more than x, or returns anything but an array."""
+    trace, layer = current(), node.layer
+    if layer._binding:  # a part, inside a block that was made on the spot
+        return call(*layer._binding, x, *more, **named)
+    outer, is_first = (trace.place, trace.scope), trace.is_survey and not run.uses[node]
     try:
-        y = node.layer._trace_forward(x, site)
+        x = x if layer._takes_dicts else _one_array(x, more, named)
+        site = Site(node, run, x, trace.scope)
+        if is_first and not more and not named:
+            node.inputs = _shapes(x)
+        trace.place, trace.scope = node.place, site
+        y = layer._trace_forward(x, site, *more, **named)
+        if is_first:
+            node.outputs = _shapes(y)
+    except ShapeError as error:
+        error._at(node.position, type(layer).__name__)
+        raise
     finally:
         trace.place, trace.scope = outer
-    if is_first:
-        node.output_shape = as_shape(spelled(y.shape))
     return y
+
+
+def _one_array(x: Any, more: tuple[Any, ...], named: dict[str, Any]) -> Array:
+    if isinstance(x, Mapping):
+        problem = f"expects one array, gets {listed(tagged(x))}"
+        raise ShapeError(problem, fix="a Module or Lambda takes those by name, and can join them")
+    if more or named:
+        raise ShapeError("takes one array, and nothing else")
+    return as_array(x, current().dtype)
+
+
+def _shapes(arrays: Any) -> dict[str, Shape]:
+    found = tagged(arrays)
+    if not all(isinstance(x, Array) for x in found.values()):
+        return {}
+    for x in found.values():
+        if x.ndim > MOST_AXES or fixed_size(spelled(x.shape)) > LARGEST_SIZE:
+            as_shape(spelled(x.shape))  # which says what is wrong with it
+    return {tag: spelled(x.shape) for tag, x in found.items()}
+
+
+def as_output(node: Node, run: Run, x: Any) -> Any:
+    """Traces a layer whose output goes to the next, or to the caller: floats, for every sample."""
+    y, trace = call(node, run, x), current()
+    batch = max([*(each.type.batch for each in leaves(x)), trace.scope.batch], key=len)
+    if isinstance(y, Array) and y.dtype == trace.dtype and len(y.type.batch) == len(batch):
+        return y
+    arrays = tagged(y)
+    if not arrays or not all(isinstance(each, Array | np.ndarray) for each in arrays.values()):
+        error = ShapeError(
+            f"returns {y!r:.80}, where a network needs an array or a dict of arrays",
+            fix="is its return statement missing?" if y is None else "",
+        )
+        raise error._at(node.position, type(node.layer).__name__)
+    with trace.set(place=node.place):
+        arrays = {tag: as_array(each, trace.dtype) for tag, each in arrays.items()}
+        arrays = {tag: broadcast_to(a, a.type._replace(batch=batch)) for tag, a in arrays.items()}
+    if trace.is_survey and not node.outputs:
+        node.outputs = {tag: spelled(each.shape) for tag, each in arrays.items()}
+    return untagged(arrays)

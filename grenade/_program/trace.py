@@ -25,14 +25,17 @@ class Array(Operators):
 
     @property
     def shape(self) -> tuple[Extent, ...]:
+        """Of one sample. A size that is known only at run time is a symbol."""
         return self.type.shape
 
     @property
     def ndim(self) -> int:
+        """How many axes one sample has."""
         return len(self.type.axes)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The network's floats, int64 or bool."""
         return self.type.dtype
 
     def __repr__(self) -> str:

@@ -60,7 +60,7 @@ def _differentiate(
     """Stores the gradients of the parameters, and returns those of the `others`."""
     layout = signature.gradients
     entries = {key: e for key, e in layout.entries.items() if key not in signature.frozen}
-    sources = [run.parameter(key, entry.stored_shape) for key, entry in entries.items()]
+    sources = [run.weight("parameters", key, entry.stored_shape) for key, entry in entries.items()]
     found = gradients([(y, dy)], [*sources, *others])
     for (key, entry), source, gradient in zip(entries.items(), sources, found, strict=False):
         gradient = zeros(source.type) if gradient is None else gradient

@@ -1,13 +1,17 @@
 """One application of a network inside a trace: where its arrays come from, and what it leaves."""
 
+import copy
 from collections import Counter
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+from grenade._base.errors import ShapeError
 from grenade._base.sizes import BATCH
 from grenade._base.tensors import Layout
+from grenade._base.types import FloatType
 from grenade._program import Array, Type, current
-from grenade._program.primitives.movement import zeros
+from grenade._program.primitives.elementwise import cast
+from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.primitives.sources import Load, Place
 
 
@@ -32,30 +36,54 @@ class Run:
         """How often each layer has been called."""
         self.made_by: dict[Array, object] = {}
         """The layer behind some arrays, for a later one to judge whether it makes sense."""
-        self.parameters: dict[str, Array] = {}
+        self.replaced: Mapping[str, Array] = {}
+        """Arrays that stand in for parameters, buffers or state."""
+        self.prefix = ""
+        """Of its ports, where a program has several networks."""
+        self.dtype: FloatType | None = None
+        """Of its weights, if it is not the trace's."""
+        self.carries_state = True
+        """Whether its state is the caller's, and so has one axis of batch."""
         self.first_state: dict[str, Array] = {}
         self.final_state: dict[str, Array] = {}
         self.statistics: list[tuple[Tracked, Array]] = []
+
+    def but(self, **changes: Any) -> Self:
+        """A run that goes on counting uses and statistics with this one."""
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+    def from_state(self, state: Mapping[str, Array] | None) -> Self:
+        """The same with a state of its own, which starts as given or afresh."""
+        replaced = {**self.replaced, **(state or {})}
+        own = {"first_state": {}, "final_state": {}, "_has_state": False, "carries_state": False}
+        return self.but(replaced=replaced, **own)
 
     def place(self, port: str, key: str, layout: str) -> Place:
         """Where a port that has the named layout keeps one array."""
         if self._layouts is None:
             return Place(f"{port}:{key}", 0)
         samples, own = BATCH if layout == "state" else 1, self._layouts[layout]
-        return Place(port, samples * own.size, samples * (own.entries[key].offset or 0))
+        return Place(
+            self.prefix + port, samples * own.size, samples * (own.entries[key].offset or 0)
+        )
 
     def _load(self, port: str, key: str, type: Type) -> Array:
-        return Load(self.place(port, key, port), type)()
+        if key in self.replaced:
+            return self.replaced[key]
+        stored = type.with_dtype(self.dtype or type.dtype)
+        return cast(Load(self.place(port, key, port), stored)(), type.dtype)
 
-    def parameter(self, key: str, shape: tuple[int, ...]) -> Array:
-        self.parameters[key] = self._load("parameters", key, Type(shape, current().dtype))
-        return self.parameters[key]
-
-    def buffer(self, key: str, shape: tuple[int, ...]) -> Array:
-        return self._load("buffers", key, Type(shape, current().dtype))
+    def weight(self, port: str, key: str, shape: tuple[int, ...]) -> Array:
+        return self._load(port, key, Type(shape, current().dtype))
 
     def state(self, key: str, type: Type) -> Array:
         """What the caller gave, or else zeros."""
+        if (given := self.replaced.get(key)) is not None:
+            if given.shape != type.shape:
+                raise ShapeError(f"needs a state of shape {type.shape}, gets {given.shape}")
+            return broadcast_to(given, type)
         if not self._has_state:
             return zeros(type)
         self.first_state[key] = self._load("state", key, type)

@@ -108,7 +108,7 @@ class Trainer(GuardedSettings):
         with self._lock:
             if self._lock.is_stepping:
                 raise RuntimeError("a trainer cannot be changed in the middle of a step")
-            self._description = network._altered(_weights=None, _bound={})
+            self._description = network._altered(_weights=None, _held_parts={})
             self._network_seed, self._stepper, self._clip_norm = network_seed, stepper, clip_norm
             self._loaded_state: Tensors | None = None
 

@@ -3,10 +3,10 @@
 from typing import Any, ClassVar, Self
 
 from grenade._base.errors import ShapeError
+from grenade._base.naming import name_in, tagged
 from grenade._model.built_in import Sealed
 from grenade._model.layer import Layer
 from grenade._model.tree import Description, Site
-from grenade._program import Array
 from grenade.layers._printing import written_out
 
 MOST_NESTING = 64
@@ -48,9 +48,11 @@ class Block(Sealed, Layer):
     def _part(self, index: int) -> Layer:
         """A part, with its share of the weights if this block has any."""
         member = self._members[index]
+        if self._binding:
+            return self._binding.part(index)  # type: ignore[no-any-return]
         if self._weights is None:
             return member
-        bound: dict[int, Layer] = vars(self).setdefault("_bound", {})
+        bound: dict[int, Layer] = vars(self).setdefault("_held_parts", {})
         if index not in bound:
             bound[index] = member._holding(self._weights.blueprint.part(self._weights, index))
         return bound[index]
@@ -64,20 +66,19 @@ class Block(Sealed, Layer):
     def _parts(self) -> dict[str, Layer]:
         return {self._key(index): part for index, part in enumerate(self._members)}
 
-    def _apply(self, index: int, x: Array, site: Site, earlier: list[Array] | None = None) -> Array:
+    def _apply(self, index: int, x: Any, site: Site, earlier: list[Any] | None = None) -> Any:
         """Applies a part, and says where any error was and which arrays led there."""
         try:
             return site.part(index, x)
         except ShapeError as error:
-            error.kind = error.kind or type(self._members[index]).__name__
             trail = self._trail(index, x, earlier or [])
-            raise error._within(index, self._key(index), trail) from None
+            raise error._within(index, trail) from None
 
-    def _trail(self, index: int, x: Array, earlier: list[Array]) -> list[str]:
+    def _trail(self, index: int, x: Any, earlier: list[Any]) -> list[str]:
         names = ["input", *(f"{i} {brief(part)}" for i, part in enumerate(self._members[:index]))]
-        steps = [(name, str(array.shape)) for name, array in zip(names, earlier, strict=False)]
+        steps = [(name, _shown(array)) for name, array in zip(names, earlier, strict=False)]
         steps.append(
-            (f"{self._key(index)} {brief(self._members[index])}".lstrip(), f"gets {x.shape}")
+            (f"{self._key(index)} {brief(self._members[index])}".lstrip(), f"gets {_shown(x)}")
         )
         steps = steps if len(steps) <= _LONGEST_TRAIL else [("...", ""), *steps[-_LONGEST_TRAIL:]]
         width = max(len(name) for name, _ in steps)
@@ -86,7 +87,7 @@ class Block(Sealed, Layer):
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self._members, {}
 
-    def _description(self) -> Layer:
+    def _description(self) -> Self:
         if self._weights is not None:
             return super()._description()
         return self._altered(_members=tuple(part._description() for part in self._members))
@@ -107,6 +108,10 @@ class Wrapper(Block):
     def block(self) -> Layer:
         """The layer inside, with its weights."""
         return self._part(0)
+
+
+def _shown(x: Any) -> str:
+    return ", ".join(f"{name_in(tag)} {each.shape}".lstrip() for tag, each in tagged(x).items())
 
 
 def brief(layer: Description) -> str:

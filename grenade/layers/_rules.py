@@ -12,6 +12,8 @@ from grenade._program.primitives.views import with_axes
 
 def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -> None:
     """That axis of `shape` has as many features as the layer's `setting` says."""
+    if not shape:
+        raise layer._mismatch("expects an array with axes, gets one number", "x[None] has one axis")
     expected, found = getattr(layer, setting), shape[axis]
     noun = "channels" if setting == "channels" else "features"
     if isinstance(found, str):

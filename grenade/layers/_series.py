@@ -1,7 +1,7 @@
 """Layers one after another."""
 
 from collections.abc import Iterator
-from typing import overload
+from typing import Any, overload
 
 from grenade._model.built_in import registered
 from grenade._model.layer import Layer
@@ -11,7 +11,7 @@ from grenade.layers._block import Block, Wrapper
 
 
 class Series(Block):
-    _ends_with_last_part = True
+    _ends_with_last_part = _takes_dicts = True
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -40,7 +40,7 @@ class Series(Block):
         arrays = [x]
         for index, layer in enumerate(self._members):
             if index and (problem := layer._why_not_after(self._members[index - 1])):
-                raise problem._within(index, self._key(index), [])
+                raise problem._at(site.node.key(self._key(index)), "")._within(index, [])
             arrays.append(self._apply(index, arrays[-1], site, arrays))
         return arrays[-1]
 
@@ -68,8 +68,8 @@ class Frozen(Wrapper):
     Its parameters keep their keys, and their gradients are zeros. `.block` thaws it.
     """
 
-    _freezes = True
+    _freezes = _takes_dicts = True
     _ends_with_last_part = True
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def _trace_forward(self, x: Any, site: Site) -> Any:
         return self._apply(0, x, site)

@@ -144,6 +144,25 @@ class Copy(Primitive):
         return None
 
 
+class Fresh(Copy):
+    """x as a variable of its own, so that a gradient by it is not one by x's other uses."""
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return (self,)
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> Value:
+        return x
+
+
+class Restart(Fresh):
+    """A sequence that recurrent layers begin from a state which no call carries on."""
+
+    def why_not_streaming(self, x: Array) -> str | None:
+        is_free = any(isinstance(size, Size) for size in x.shape)
+        return "run_sequence starts again at every call" if is_free else None
+
+
 class StopGradient(Copy):
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
         return []

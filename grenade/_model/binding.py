@@ -1,0 +1,129 @@
+"""Layers as traced code sees them: each bound to its place in a network, and to one run of that."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from grenade._base.errors import ShapeError
+from grenade._model.tree import Description, Node, Site, call
+from grenade._program import Array, current
+from grenade._program.primitives.movement import broadcast_to, transpose
+from grenade._program.primitives.sources import Restart
+from grenade._program.primitives.views import view, with_batch
+from grenade._program.trees import as_array, leaves, mapped
+from grenade._running.run import Run
+
+
+class Binding(NamedTuple):
+    node: Node
+    run: Run
+
+    @property
+    def layer(self) -> Any:
+        """A copy of the node's description, whose parts and parameters are traced."""
+        return self.node.layer._bound(self)
+
+    def part(self, index: int) -> Any:
+        return self._replace(node=self.node.children[index]).layer
+
+    def arrays(self, role: str) -> dict[str, Array]:
+        """Its parameters or buffers, under the keys and in the layouts that users see."""
+        found = {}
+        for node in self.node.walk():
+            for name, declared in node.declarations.items():
+                if declared.role == role:
+                    array = node.array(name, self.run)
+                    key = self._own_key(node.key(name))
+                    found[key] = transpose(array, 1, 0) if declared.transposed else array
+        return found
+
+    def with_parameters(self, given: Mapping[str, Any]) -> "Binding":
+        own = self.arrays("parameter")
+        shapes = {key: as_array(array).shape for key, array in given.items()}
+        if shapes != {key: array.shape for key, array in own.items()}:
+            raise ShapeError(f"the parameters do not fit: they must be like {own}")
+        replaced = dict(self.run.replaced)
+        for node in self.node.walk():
+            for name, declared in node.declarations.items():
+                if (key := self._own_key(node.key(name))) in given:
+                    array = as_array(given[key], current().dtype)
+                    replaced[node.key(name)] = (
+                        transpose(array, 1, 0) if declared.transposed else array
+                    )
+        return self._replace(run=self.run.but(replaced=replaced))
+
+    def _own_key(self, key: str) -> str:
+        return key.removeprefix(f"{self.node.position}.") if self.node.position else key
+
+    def call(self, *arguments: Any, **named: Any) -> Any:
+        if not arguments:
+            arguments, named = (named,), {}
+        if isinstance(current().scope, Site):
+            return call(self.node, self.run, *arguments, **named)
+        return self._call_on_batch(arguments, named)
+
+    def _call_on_batch(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """From outside any layer, where a batch is an axis like any other."""
+        x, *more = arguments
+        x = mapped(as_array, x) if isinstance(x, Mapping) else as_array(x)
+        if self._is_one_sample(x):
+            y = call(
+                self.node, self.run, *mapped(_as_batch, [x, *more]), **mapped(_as_batch, named)
+            )
+            return mapped(_only_sample, y)
+        y = call(self.node, self.run, *mapped(_hidden, [x, *more]), **mapped(_hidden, named))
+        batch = _hidden(leaves(x)[0]).type.batch
+        return mapped(lambda each: _shown(each, batch), y)
+
+    def _is_one_sample(self, x: Any) -> bool:
+        tag, array = (f"[{next(iter(x))}]", leaves(x)[0]) if isinstance(x, Mapping) else ("", x)
+        shape = self.node.inputs.get(tag)
+        return not array.ndim or (shape is not None and array.ndim == len(shape))
+
+    def run_sequence(self, x: Any, state: Mapping[str, Any] | None) -> tuple[dict[str, Array], Any]:
+        if not isinstance(state, Mapping | None):
+            raise TypeError(f"state must be a dict, as run_sequence returns, not {state!r:.80}")
+        x, is_inside = Restart()(as_array(x)), isinstance(current().scope, Site)
+        is_single = not is_inside and self._is_one_sample(x)
+        hide = as_array if is_inside else _as_batch if is_single else _hidden
+        first = state and {self.node.key(k): hide(as_array(v, x.dtype)) for k, v in state.items()}
+        run = self.run.from_state(first)
+        y = call(self.node, run, x := hide(x))
+        last = {self._own_key(key): array for key, array in run.final_state.items()}
+        if state is not None and state.keys() != last.keys():
+            raise ShapeError(f"the state of {self.node.place} has {[*last]}, not {[*state]}")
+        if is_inside:
+            return last, y
+        return mapped(_only_sample if is_single else lambda a: _shown(a, x.type.batch), (last, y))  # type: ignore[no-any-return]
+
+
+def _hidden(x: Any) -> Any:
+    return with_batch(x, 1) if isinstance(x, Array) and x.ndim else x
+
+
+def _shown(y: Any, batch: Any) -> Any:
+    return (
+        with_batch(broadcast_to(y, y.type._replace(batch=batch)), 0) if isinstance(y, Array) else y
+    )
+
+
+def _as_batch(x: Any) -> Any:
+    return view(x, x.type._replace(batch=(1,))) if isinstance(x, Array) else x
+
+
+def _only_sample(y: Any) -> Any:
+    return view(y, y.type._replace(batch=())) if isinstance(y, Array) else y
+
+
+def made_on_the_spot(layer: Description) -> Binding:
+    """For a layer that is no part of the network, and so can have no weights."""
+    scope = current().scope
+    outer = scope.node if isinstance(scope, Site) else None
+    root = Node(layer, outer.position if outer else "", frozen=bool(outer and outer.frozen))
+    for node in root.walk():
+        if node.layer._binding is None and node.layer._declare(()):
+            raise TypeError(
+                f"{node.layer!r:.80} has weights, so it must be a part of the module: assign it to"
+                " an attribute in __init__, alone or in a list, tuple or dict"
+            )
+    run = scope.run if isinstance(scope, Site) else Run(None, training=scope.training)
+    return Binding(root, run)

@@ -1,0 +1,228 @@
+"""Layers that users write as a forward pass in NumPy."""
+
+import inspect
+import numbers
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from types import MemberDescriptorType
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from grenade._base.arrays import frozen
+from grenade._base.blame import blaming_users_line
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import Shape
+from grenade._model.annotations import call_as_annotated
+from grenade._model.binding import Binding
+from grenade._model.blueprint import Blueprint
+from grenade._model.declarations import Declaration
+from grenade._model.layer import Layer, holding
+from grenade._model.parameter import Parameter
+from grenade._model.tree import Site
+from grenade._running.weights import Weights
+
+_OURS = "_weights", "_binding"
+
+
+class _Yielding:
+    """One of `Layer`'s properties, which gives way to a module's own attribute of that name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, module: Layer | None, owner: type | None = None) -> Any:
+        if module is None:  # a dataclass would take it for a field's default
+            raise AttributeError(self.name)
+        return vars(Layer)[self.name].fget(module)
+
+
+class Module(Layer):
+    """A layer of your own: define `forward`, in NumPy, for one sample. It is traced, not run.
+
+    Its parts are the attributes that hold layers or `Parameter`s, alone or in lists, tuples and
+    dicts, and their keys follow those attributes. A part that is called twice shares its weights.
+    """
+
+    _takes_dicts = True
+
+    if TYPE_CHECKING:
+        forward: Callable[..., Any]
+        parameters: Any
+        buffers: Any
+        optimizer_state: Any
+        momentum: Any
+        steps: Any
+        dtype: Any
+    else:
+        parameters, buffers, optimizer_state = _Yielding(), _Yielding(), _Yielding()
+        momentum, steps, dtype = _Yielding(), _Yielding(), _Yielding()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name, member in [*vars(cls).items()]:
+            if isinstance(member, MemberDescriptorType):  # layers are copied by their __dict__
+                delattr(cls, name)
+        for name in "__eq__", "__hash__", "__repr__":  # a dataclass's would ignore the weights
+            if name not in vars(cls):
+                setattr(cls, name, getattr(cls, name))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in _OURS:
+            raise AttributeError(f"{type(self).__name__}: grenade needs the name {name} for itself")
+        if self._weights is not None:
+            raise AttributeError(
+                f"a {type(self).__name__} that has weights is immutable: use with_parameters"
+            )
+        super().__setattr__(name, value)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Module) or type(other) is not type(self):
+            return NotImplemented
+        if self._weights is not None or other._weights is not None:
+            return super().__eq__(other)
+        return self._structure() == other._structure() and self._parts() == other._parts()
+
+    __hash__ = Layer.__hash__
+
+    def _trace_forward(self, x: Any, site: Site, *more: Any, **named: Any) -> Any:
+        forward = Binding(site.node, site.run).layer._function
+        arguments = x, *more
+        if isinstance(x, Mapping) and not more and not named and _takes_by_name(forward, x):
+            arguments, named = (), dict(x)
+        with blaming_users_line():
+            return call_as_annotated(forward, *arguments, **named)
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        if not hasattr(self, "forward"):
+            raise NotImplementedError(f"{type(self).__name__} must define forward(self, x)")
+        return self.forward
+
+    def _declare(self, shape: Shape) -> dict[str, Declaration]:
+        return {
+            key: item._declaration for key, item in self._items() if isinstance(item, Parameter)
+        }
+
+    def _parts(self) -> dict[str, Layer]:
+        return {key: item for key, item in self._items() if isinstance(item, Layer)}
+
+    def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Its settings, to be shown. Its constructor may take anything."""
+        shown = numbers.Number | str
+        attributes = self._attributes.items()
+        return (), {k: v for k, v in attributes if isinstance(v, shown) and not k.startswith("_")}
+
+    def _structure(self) -> tuple[Any, ...]:
+        own = self._description() if self._weights is not None else self
+        return type(self), *((key, _fingerprint(item)) for key, item in own._items())
+
+    def _description(self) -> Self:
+        """It also copies the arrays among its attributes, which the user may go on to change."""
+
+        def described(key: str, item: Any) -> Any:
+            if isinstance(item, Layer):
+                return item._description()
+            return frozen(item.copy()) if isinstance(item, np.ndarray) else item
+
+        return super()._description() if self._weights is not None else self._replacing(described)
+
+    def _portable(self) -> Self:
+        return self._replacing(
+            lambda _, it: it._portable() if isinstance(it, Layer | Parameter) else it
+        )
+
+    def _holding(self, weights: Weights[Blueprint]) -> Self:
+        blueprint, description = weights.blueprint, super()._holding(weights)
+        parts = {key: index for index, key in enumerate(description._parts())}
+
+        def held(key: str, item: Any) -> Any:
+            if isinstance(item, Parameter):
+                return frozen(blueprint.parameters.view(weights.parameters, key))
+            return holding(blueprint.part(weights, parts[key])) if key in parts else item
+
+        return description._replacing(held)
+
+    def _bound(self, binding: Binding) -> Self:
+        parts = {key: index for index, key in enumerate(self._parts())}
+
+        def bound(key: str, item: Any) -> Any:
+            if isinstance(item, Parameter):
+                return binding.node.array(key, binding.run)
+            return binding.part(parts[key]) if key in parts else item
+
+        return self._replacing(bound)._altered(_binding=binding)
+
+    @property
+    def _attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _OURS}
+
+    def _items(self) -> Iterator[tuple[str, Any]]:
+        """All that its attributes hold, by key."""
+        found: list[tuple[str, Any]] = []
+        _replaced("", self._attributes, lambda key, item: found.append((key, item)))
+        return iter(found)
+
+    def _replacing(self, function: Callable[[str, Any], Any]) -> Self:
+        return self._altered(**_replaced("", self._attributes, function))
+
+
+class Lambda(Module):
+    """y = function(x), for a function of one sample in NumPy: a module with no parts."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if isinstance(function, Layer) or not callable(function):
+            raise TypeError(f"Lambda takes a function of arrays, not {function!r:.80}")
+        self.function = function
+
+    def __repr__(self) -> str:
+        return f"Lambda({getattr(self.function, '__name__', type(self.function).__name__)})"
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        return self.function
+
+
+_DEEPEST_CONTAINERS = 32
+
+
+def _replaced(key: str, value: Any, function: Callable[[str, Any], Any], depth: int = 0) -> Any:
+    def inner(name: object, item: Any) -> Any:
+        return _replaced(f"{key}.{name}" if key else str(name), item, function, depth + 1)
+
+    if depth > _DEEPEST_CONTAINERS:
+        raise ValueError(f"the attribute {key:.40} nests more than {_DEEPEST_CONTAINERS} deep")
+    if isinstance(value, dict):
+        return {name: inner(name, item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        items = [inner(index, item) for index, item in enumerate(value)]
+        return getattr(type(value), "_make", type(value))(items)
+    return function(key, value)
+
+
+def _fingerprint(item: Any) -> object:
+    """Equal for attributes that mean the same, and hashable."""
+    if isinstance(item, Layer):
+        return item._structure()
+    if isinstance(item, Parameter):
+        return Parameter, item.shape
+    if isinstance(item, np.ndarray):
+        return item.shape, item.dtype, item.tobytes()
+    return item if isinstance(item, Hashable) else repr(item)
+
+
+def _takes_by_name(forward: Callable[..., Any], inputs: Mapping[str, Any]) -> bool:
+    """Otherwise it takes the dict itself, as its one argument."""
+    try:
+        signature = inspect.signature(forward)
+    except ValueError:  # some compiled functions have none
+        return False
+    for arguments, named in ((), inputs), ((inputs,), {}):
+        try:
+            signature.bind(*arguments, **named)
+        except TypeError:
+            continue
+        return not arguments
+    raise ShapeError(
+        f"takes {', '.join(signature.parameters)}, but its inputs are {', '.join(inputs)}",
+        fix="name the arguments of forward as the inputs are named",
+    )

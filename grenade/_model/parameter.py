@@ -1,0 +1,72 @@
+"""A module's own learned array."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from grenade._base.arrays import as_numbers, frozen
+from grenade._base.errors import ShapeError
+from grenade._base.shapes import as_shape
+from grenade._base.types import ArrayLike
+from grenade._model import initializers
+from grenade._model.declarations import Declaration
+
+if TYPE_CHECKING:  # it is a traced array wherever a user's code computes with it
+    from grenade._program import Array as _Base
+else:
+    _Base = object
+
+_SCHEMES = "glorot", "he", "orthogonal", "grenade"
+
+
+class Parameter(_Base):
+    """An array that a `Module` learns. In `forward` it is traced, and in a built module an array.
+
+    `init` is a number, an array that broadcasts to `shape`, a function `f(shape, rng)`, or one of
+    "glorot", "he", "orthogonal" and "grenade", which count the first axis as the outputs.
+    """
+
+    def __init__(
+        self, shape: int | Sequence[int], *, init: ArrayLike | str | Callable[..., object] = 0.0
+    ) -> None:
+        if isinstance(shape, np.ndarray):
+            raise TypeError("Parameter takes a shape: did you mean Parameter(a.shape, init=a)?")
+        checked: Any = () if isinstance(shape, Sequence) and not shape else as_shape(shape)
+        if "time" in checked:
+            raise ShapeError("a Parameter has a fixed shape, with no time axis")
+        if isinstance(init, str) and (init not in _SCHEMES or not checked):
+            raise ValueError(
+                f"Parameter: an array's schemes are {', '.join(_SCHEMES)}, not {init!r}"
+            )
+        self._shape: tuple[int, ...] = checked
+        self._init: Any = init
+        if not isinstance(init, str) and not callable(init):
+            self._init = frozen(as_numbers(init, "init").copy())
+            if self._init.ndim > len(checked) or any(
+                size not in (1, own)
+                for size, own in zip(self._init.shape[::-1], checked[::-1], strict=False)
+            ):
+                raise ShapeError(
+                    f"a Parameter of shape {checked} has an init of {self._init.shape}"
+                )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """As it was given."""
+        return self._shape
+
+    def __repr__(self) -> str:
+        return f"Parameter({self._shape})"
+
+    @property
+    def _declaration(self) -> Declaration:
+        if isinstance(init := self._init, np.ndarray):
+            return Declaration(self._shape, lambda shape, rng: np.broadcast_to(init, shape))
+        if callable(init):
+            return Declaration(self._shape, init)
+        return initializers.weight(init, self._shape)
+
+    def _portable(self) -> Self:
+        """Without its `init`, for once it has been drawn."""
+        return type(self)(self._shape)
