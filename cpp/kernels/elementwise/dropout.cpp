@@ -8,18 +8,17 @@
 namespace grenade::GRENADE_ISA {
 namespace {
 
-// The batch holds `repeats` rows for each of the caller's samples.
 template <class T>
-void dropout(const T* x, const Counters* counters, T* y, Size batch, Size repeats, Size size,
-             Size layer, double rate) {
+void dropout(const T* x, const Counters* counters, T* y, Size batch, Size size, Size layer,
+             double rate) {
     using Bits = typename VectorOf<std::uint32_t, 4 * width<T>>::Type;
     const std::uint64_t key = layer_key(*counters, layer);
     const auto threshold = std::uint32_t(rate * (1u << 31));
     const Vec<T> gain = splat(rate < 1 ? T(1 / (1 - rate)) : T(0));
     const Bits offsets = __builtin_convertvector(lane_numbers<T>(), Bits);
-    const Size length = repeats * size, first_sample = counters->first_sample;
-    with_length(length, [=](auto length) {
-        parallel_for(batch / repeats, 10 + 6 * length / width<T>, [=](Size begin, Size end) {
+    const Size first_sample = counters->first_sample;
+    with_length(size, [=](auto length) {
+        parallel_for(batch, 10 + 6 * length / width<T>, [=](Size begin, Size end) {
             for (Size sample = begin; sample < end; ++sample) {
                 const std::uint64_t sample_key = mix(key, first_sample + sample);
                 const Size at = sample * length;
@@ -39,7 +38,7 @@ void dropout(const T* x, const Counters* counters, T* y, Size batch, Size repeat
 
 void define_dropout(OperationTable& table) {
     define<dropout<float>, dropout<double>>(table, "dropout",
-                                            "x counters y batch repeats size layer rate");
+                                            "x counters y batch size layer rate");
 }
 
 }  // namespace grenade::GRENADE_ISA

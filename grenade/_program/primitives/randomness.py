@@ -22,7 +22,7 @@ class Dropout(Primitive):
         return ()
 
     def emit(self, graph: Graph, y: Value, x: Value, counters: Value) -> None:
-        shape = {"batch": volume(x.batch[:1]), "repeats": 1, "size": volume(x.batch[1:] + x.shape)}
+        shape = {"batch": volume(x.batch[:1]), "size": volume(x.batch[1:] + x.shape)}
         graph.emit(
             "dropout", x=x, counters=counters, y=y, layer=self.number, rate=self.rate, **shape
         )
