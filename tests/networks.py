@@ -137,6 +137,16 @@ class _Drawer(random.Random):
         options = self._weighted(stride=2, dilation=2) | {"padding": padding, "groups": groups}
         return g.Convolution1D(shape[-1], filters, self.randint(1, 3), **options)
 
+    def pooling_1d(self, shape, depth):
+        kernel, options = self.randint(1, 3), self._some(stride=self.randint(1, 3), padding=1)
+        if self.random() < 0.3:
+            return self.choice([g.GlobalAveragePooling1D, g.GlobalMaxPooling1D])()
+        if self.random() < 0.4:
+            return g.AveragePooling1D(kernel, **options, **self._some(count_include_pad=False))
+        # With both, a window may straddle a short sequence, and its maximum is then -inf.
+        options |= {} if "padding" in options else self._some(dilation=2)
+        return g.Pooling1D(kernel, **options, **self._some(ceil_mode=True))
+
     def bidirectional(self, shape, depth):
         cell = self.cell(shape, depth)
         more = g.Sequential(cell, self.regularizer(cell.output_shape(shape), depth))
@@ -186,7 +196,9 @@ class _Drawer(random.Random):
         if is_image(shape) or (len(shape) == 2 and not has_time(shape) and self.random() < 0.3):
             makers += 3 * [self.convolution, self.pooling] + [self.border, self.inception]
         if len(shape) == 2:
-            makers += 3 * [self.cell] + 2 * [self.convolution_1d] + [self.bidirectional]
+            makers += (
+                3 * [self.cell] + 2 * [self.convolution_1d, self.pooling_1d] + [self.bidirectional]
+            )
         if len(shape) > 1:
             makers += [self.last_step] + (depth < 2) * (1 if len(shape) < 4 else 6) * [
                 self.each_step

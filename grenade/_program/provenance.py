@@ -12,6 +12,7 @@ from grenade._program.primitives.movement import Transpose
 from grenade._program.primitives.padding import Mask, leading_lengths
 from grenade._program.primitives.randomness import Dropout
 from grenade._program.primitives.sources import Load
+from grenade._program.primitives.summaries import InRangeOf
 from grenade._program.primitives.tables import CheckIndices
 from grenade._program.trace import Array, Equation, current, present
 
@@ -19,7 +20,8 @@ from grenade._program.trace import Array, Equation, current, present
 def _elements_of(equation: Equation) -> list[Array]:
     """The inputs that its output is made of, as against lengths and the like."""
     dtype = equation.outputs[0].dtype  # type: ignore[union-attr]
-    return [x for x in equation.inputs if x is not None and x.dtype == dtype]
+    inputs = equation.inputs[1:] if isinstance(equation.primitive, InRangeOf) else equation.inputs
+    return [x for x in inputs if x is not None and x.dtype == dtype]
 
 
 def ancestry(x: Array, passes: Callable[[Equation], bool]) -> Iterator[tuple[Equation, bool]]:

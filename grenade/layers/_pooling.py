@@ -1,4 +1,5 @@
 from dataclasses import KW_ONLY
+from typing import ClassVar
 
 from grenade._base.window import Pair, Slider, pair, require_window, sliders
 from grenade._model.built_in import built_in
@@ -13,6 +14,9 @@ _WIDEST_REACH = 2**31
 
 
 class _Pool(Layer):
+    _for_sequences: ClassVar[str]
+    """The hint for one who gives it a sequence."""
+
     def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
         raise NotImplementedError
 
@@ -20,18 +24,18 @@ class _Pool(Layer):
         return PoolAverage(sliders, getattr(self, "count_include_pad", True))(x)
 
     def _trace_forward(self, x: Array, site: Site) -> Array:
-        sliders = self._sliders(as_image(self, site.shape))
+        sliders = self._sliders(as_image(self, site.shape, self._for_sequences))
         require_fit(self, sliders, site.shape)
         site.remark(dropped_by(sliders, site.shape))
         if x.ndim == 2 and site.signers(x):
             site.warn(
                 f"takes the sequence {x.shape} as an image of one channel, and so mixes its"
-                f" features: did you mean {type(self).__name__}1D?"
+                f" features: {self._for_sequences}"
             )
         return self._pool(image_of(self, x, site), sliders)
 
 
-def _require_pool(
+def require_pool(
     layer: Layer, kernel: Pair, stride: Pair | None, dilation: Pair, padding: Pair
 ) -> None:
     require_window(layer, kernel, kernel if stride is None else stride, dilation, padding)
@@ -39,6 +43,17 @@ def _require_pool(
         raise ValueError(
             f"{type(layer).__name__}: padding {padding} must be at most half of kernel {kernel}"
         )
+
+
+def require_reach(layer: Layer, reach: int, noun: str) -> None:
+    if reach >= _WIDEST_REACH:
+        raise layer._mismatch(f"cannot span {_WIDEST_REACH} {noun} with one window")
+
+
+def rounded_up(slider: Slider) -> Slider:
+    """Its last window may overhang, provided that it starts inside the input."""
+    extra = min(slider.stride - 1, slider.span - 1 - slider.after)
+    return slider._replace(after=slider.after + max(extra, 0))
 
 
 @built_in
@@ -56,22 +71,21 @@ class Pooling(_Pool):
     dilation: Pair = 1
     ceil_mode: bool = False
 
+    _for_sequences = "did you mean Pooling1D, or GlobalMaxPooling1D?"
+
     def __post_init__(self) -> None:
-        _require_pool(self, self.kernel, self.stride, self.dilation, self.padding)
+        require_pool(self, self.kernel, self.stride, self.dilation, self.padding)
 
     def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
         def extended(slider: Slider, size: int) -> Slider:
-            # The last window may overhang, provided that it starts inside the image.
-            extra = min(slider.stride - 1, slider.span - 1 - slider.after) if self.ceil_mode else 0
             if slider.before and slider.taps > 1 and slider.dilation > size:
                 raise self._mismatch(f"has windows that miss an image of {image[1]}×{image[2]}")
-            return slider._replace(after=slider.after + max(extra, 0))
+            return rounded_up(slider) if self.ceil_mode else slider
 
         rows, columns = sliders(
             self.kernel, self.stride or self.kernel, self.dilation, self.padding
         )
-        if min(rows.span, image[1]) * image[2] >= _WIDEST_REACH:
-            raise self._mismatch(f"cannot span {_WIDEST_REACH} pixels with one window")
+        require_reach(self, min(rows.span, image[1]) * image[2], "pixels")
         return extended(rows, image[1]), extended(columns, image[2])
 
     def _pool(self, x: Array, sliders: tuple[Slider, Slider]) -> Array:
@@ -91,8 +105,10 @@ class AveragePooling(_Pool):
     padding: Pair = 0
     count_include_pad: bool = True
 
+    _for_sequences = "did you mean AveragePooling1D?"
+
     def __post_init__(self) -> None:
-        _require_pool(self, self.kernel, self.stride, 1, self.padding)
+        require_pool(self, self.kernel, self.stride, 1, self.padding)
 
     def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
         return sliders(self.kernel, self.stride or self.kernel, 1, self.padding)
@@ -101,6 +117,8 @@ class AveragePooling(_Pool):
 @built_in
 class GlobalAveragePooling(_Pool):
     """The mean of each channel: (channels, rows, columns) to (channels, 1, 1)."""
+
+    _for_sequences = "did you mean GlobalAveragePooling1D?"
 
     def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
         return Slider(image[1]), Slider(image[2])

@@ -9,6 +9,8 @@ from grenade._program import Array
 from grenade._program.primitives.padding import unpadded
 from grenade._program.primitives.views import with_axes
 
+_FOR_SEQUENCES = "a sequence takes Convolution1D, or LastStep to end it"
+
 
 def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -> None:
     """That axis of `shape` has as many features as the layer's `setting` says."""
@@ -38,12 +40,26 @@ def require_sequence(layer: Layer, shape: Shape) -> None:
         raise layer._mismatch(f"expects a sequence (steps, features), gets {show(shape)}", fix)
 
 
-def as_image(layer: Layer, shape: Shape) -> tuple[int, int, int]:
+def slide_over_steps(layer: Layer, slider: Slider, site: Site) -> None:
+    """Checks that a window fits a fixed number of steps, and remarks on any that it leaves out."""
+    if isinstance(steps := site.shape[0], str):
+        return
+    if not slider.fits(steps):
+        raise layer._mismatch(
+            f"expects a sequence that holds its window of {slider.span} steps, gets {steps}",
+            "use a smaller kernel, or more padding",
+        )
+    if dropped := slider.dropped(steps):
+        site.remark(f"drops the last {dropped} of {steps} steps")
+
+
+def as_image(
+    layer: Layer, shape: Shape, for_sequences: str = _FOR_SEQUENCES
+) -> tuple[int, int, int]:
     """Channels, rows and columns. Two axes are one channel."""
     if len(shape) not in (2, 3) or has_time(shape):
-        fix = "to apply it to each step, wrap it in EachStep" if len(shape) in (3, 4) else ""
-        fix = fix if has_time(shape) else ""
-        fix = "a sequence takes Convolution1D, or LastStep to end it" if len(shape) == 2 else fix
+        fix = "to apply it to each step, wrap it in EachStep" if has_time(shape) else ""
+        fix = for_sequences if len(shape) == 2 else fix
         fix = "did you mean to put a Reshape before it?" if len(shape) == 1 else fix
         raise layer._mismatch(
             f"expects an image (channels, rows, columns), gets {show(shape)}", fix

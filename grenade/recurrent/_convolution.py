@@ -18,7 +18,7 @@ from grenade._program.primitives.sequences import AfterHistory, LastSteps, slide
 from grenade._program.primitives.views import with_axes
 from grenade._program.primitives.windows import convolve
 from grenade.layers._convolution import require_groups
-from grenade.layers._rules import require_features, require_sequence
+from grenade.layers._rules import require_features, require_sequence, slide_over_steps
 
 
 @built_in
@@ -63,7 +63,9 @@ class Convolution1D(Layer):
         return weight_and_bias(self.init, weight, self.filters if vars(self)["bias"] else None)
 
     def _trace_forward(self, x: Array, site: Site) -> Array:
-        self._check(site)
+        require_sequence(self, site.shape)
+        require_features(self, site.shape, "channels")
+        slide_over_steps(self, self._slider, site)
         slider, lengths, x = self._slider, lengths_of(x.type.axes[0]), unpadded(x, 0)
         if lead := self._history:
             x = AfterHistory(0)(site.first_state("history", x.type.with_axis(0, lead)), x)
@@ -74,17 +76,3 @@ class Convolution1D(Layer):
         y = convolve(image, site.parameter("weight"), site.optional("bias"), sliders, self.groups)
         steps = padded(y.shape[2], slide_lengths(lengths, slider))
         return site.sign(transpose(with_axes(y, self.filters, steps), 1, 0))
-
-    def _check(self, site: Site) -> None:
-        require_sequence(self, site.shape)
-        require_features(self, site.shape, "channels")
-        if isinstance(steps := site.shape[0], str):
-            return
-        if not self._slider.fits(steps):
-            raise self._mismatch(
-                f"expects a sequence that holds its window of {self._slider.span} steps,"
-                f" gets {steps}",
-                "use a smaller kernel, or more padding",
-            )
-        if dropped := self._slider.dropped(steps):
-            site.remark(f"drops the last {dropped} of {steps} steps")

@@ -63,6 +63,11 @@ READ = [
     ("N, 6, 2", """t = Transpose<perm = [0, 2, 1]>(x) p = MaxPool<kernel_shape = [3]>(t)
                    y = Transpose<perm = [0, 2, 1]>(p)""", {}),
     ("N, T, 3", "y = Slice(x, s, e, a)", {"s": [-1], "e": [2**63 - 1], "a": [1]}),
+    ("N, T, 3", "y = ReduceMean(x, a)", {"a": [1]}),
+    ("N, T, 2, 3", "y = ReduceMax<keepdims = 0>(x, a)", {"a": [1]}),
+    ("N, T, 3", "t = Transpose<perm = [0, 2, 1]>(x) y = GlobalAveragePool(t)", {}),
+    ("N, T, 2", """t = Transpose<perm = [0, 2, 1]>(x) p = AveragePool<kernel_shape = [3]>(t)
+                   y = Transpose<perm = [0, 2, 1]>(p)""", {}),
 ]
 REFUSED = [
     ("N, 3", "y = Dropout(x, r, t)", RATE | {"t": True}, r"\(Dropout\): it is in training mode"),
@@ -96,7 +101,7 @@ REFUSED = [
     (IMAGE, "y = AveragePool<kernel_shape = [2, 2], ceil_mode = 1>(x)", {}, "ceil_mode=1"),
     (IMAGE, "y = MaxPool<kernel_shape = [2, 2], ceil_mode = 2>(x)", {}, "ceil_mode=2"),
     ("N, 2, H, W", "y = Relu(x)", {}, r"axis 2 of the input is free.*shape="),
-    ("N, T, 3", "y = ReduceMean(x, a)", {"a": [1]}, "needs fixed axes"),
+    ("N, T, 3", "y = ReduceMean(x, a)", {"a": [1, 2]}, "needs fixed axes"),
     ("N, T, 3", "y = Slice(x, k, e, a, k)", {"k": [-1], "e": [-(2**63)], "a": [1]}, "in reverse"),
     ("N, T, 3", f"{STEPS} y = GRU<hidden_size = 4>(t, w, r)", CELL, "linear_before_reset=0"),
     ("N, T, 3", f"{STEPS} a, h, y = LSTM(t, w, r)", CELL | {"r": (1, 12, 3)}, "output 2"),

@@ -95,6 +95,15 @@ TABLE = [
     Row(g.Convolution1D(4, 6, 3, stride=2, padding=1, groups=2), STEPS, (3, 6), (6, 3),
         lambda nn: nn.Conv1d(4, 6, 3, stride=2, padding=1, groups=2)),
     Row(g.Convolution1D(4, 2, 3, padding="causal", dilation=2), STEPS, (6, 2), FLAT),
+    Row(g.Pooling1D(2), STEPS, (3, 4), (1, 4), lambda nn: nn.MaxPool1d(2)),
+    Row(g.Pooling1D(3, stride=2, padding=1, dilation=2, ceil_mode=True), STEPS, (3, 4), IMAGE,
+        lambda nn: nn.MaxPool1d(3, 2, 1, 2, ceil_mode=True)),
+    Row(g.AveragePooling1D(3, padding=1), STEPS, (2, 4), FLAT,
+        lambda nn: nn.AvgPool1d(3, padding=1)),
+    Row(g.AveragePooling1D(3, stride=1, padding=1, count_include_pad=False), STEPS, STEPS, IMAGE,
+        lambda nn: nn.AvgPool1d(3, 1, 1, count_include_pad=False)),
+    Row(g.GlobalAveragePooling1D(), STEPS, (4,), ("time",)),
+    Row(g.GlobalMaxPooling1D(), STEPS, (4,), IMAGE),
 ]  # fmt: skip
 
 
@@ -192,7 +201,7 @@ def test_pytorch(row, training):
 
     layer = network[0].with_parameters(renamed(module.state_dict()))
     given = torch.tensor(x, requires_grad=x.dtype.kind == "f")
-    time_last = x.ndim == 3 and isinstance(module, torch.nn.Conv1d | torch.nn.BatchNorm1d)
+    time_last = x.ndim == 3 and type(module).__name__.endswith("1d")
     expected = module(given.mT).mT if time_last else module(given)
     expected = expected[0] if isinstance(expected, tuple) else expected
     dy = checks.noise(expected.shape)

@@ -131,3 +131,62 @@ def convolution(layer, at, x):
         return dx[:, lead:]
 
     return y[:, :, 0].mT, backward
+
+
+def pool_each_alone(at, x, windows_of, pool):
+    """`windows_of(steps)` lists the steps that each window reads, some of them beyond the ends.
+
+    `pool(window, count)` gives each step's share in the output, of `count` steps with those beyond.
+    """
+    lengths = np.full(len(x), x.shape[1]) if at.lengths is None else at.lengths
+    each = [windows_of(length) if length else [] for length in lengths]
+    shares = np.zeros((len(x), len(windows_of(x.shape[1])), *x.shape[1:]))
+    for sample, (length, windows) in enumerate(zip(lengths, each, strict=True)):
+        for output, window in enumerate(windows):
+            steps = [step for step in window if 0 <= step < length]
+            shares[sample, output, steps] = pool(x[sample, steps], len(window))
+    if at.lengths is not None:
+        at.lengths = np.array([*map(len, each)], int)
+    return (shares * x[:, None]).sum(2), lambda dy: (shares * dy[:, :, None]).sum(1)
+
+
+def sliding(layer, dilation=1, ceil_mode=False):
+    stride, span = layer.stride or layer.kernel, (layer.kernel - 1) * dilation + 1
+
+    def windows_of(steps):
+        last = steps + layer.padding - span
+        if ceil_mode:
+            last = min(last + stride - 1, steps - 1)
+        starts = range(-layer.padding, last + 1, stride)
+        return [range(start, start + span, dilation) for start in starts]
+
+    return windows_of
+
+
+def first_maximum(at, window):
+    at.near_kink(window - window.max(0))
+    return np.arange(len(window))[:, None] == window.argmax(0)
+
+
+@rule(g.Pooling1D)
+def maximum(layer, at, x):
+    windows_of = sliding(layer, layer.dilation, layer.ceil_mode)
+    return pool_each_alone(at, x, windows_of, lambda window, _: first_maximum(at, window))
+
+
+@rule(g.AveragePooling1D)
+def average(layer, at, x):
+    def share(window, count):
+        return 1 / (count if layer.count_include_pad else len(window))
+
+    return pool_each_alone(at, x, sliding(layer), share)
+
+
+@rule(g.GlobalAveragePooling1D, g.GlobalMaxPooling1D)
+def summary(layer, at, x):
+    def share(window, count):
+        return first_maximum(at, window) if type(layer) is g.GlobalMaxPooling1D else 1 / count
+
+    y, backward = pool_each_alone(at, x, lambda steps: [range(steps)], share)
+    at.lengths, at.timed = None, False
+    return y[:, 0], lambda dy: backward(dy[:, None])

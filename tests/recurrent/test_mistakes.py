@@ -54,9 +54,10 @@ def test_a_sequence_pooled_as_an_image_is_warned_of(before, pool):
         g.Network((36, 8), before, g.Relu(), pool)
 
 
-def test_pooling_over_time_does_not_recommend_each_step():
-    with pytest.raises(g.ShapeError, match="1D") as caught:
-        g.Network(("time", 4), g.Pooling(2))
+@pytest.mark.parametrize("pool", [g.GlobalAveragePooling(), g.Pooling(2), g.AveragePooling(2)])
+def test_pooling_over_time_does_not_recommend_each_step(pool):
+    with pytest.raises(g.ShapeError, match=f"did you mean {type(pool).__name__}1D") as caught:
+        g.Network(("time", 4), pool)
     assert "EachStep" not in str(caught.value)
 
 

@@ -96,7 +96,8 @@ def _export(graph: Writer, node: Node, x: str) -> str:
         case g.Convolution() | g.Deconvolution():
             return _convolution(graph, node, layer, _as_image(graph, node, x))
         case g.Pooling() | g.AveragePooling():
-            return _pooling(graph, node, layer, _as_image(graph, node, x))
+            sliders = layer._sliders(as_image(layer, node.shape))
+            return _pooling(graph, layer, sliders, _as_image(graph, node, x))
         case g.GlobalAveragePooling():
             return graph.emit("GlobalAveragePool", _as_image(graph, node, x))
         case g.Pad():
@@ -109,6 +110,12 @@ def _export(graph: Writer, node: Node, x: str) -> str:
         case g.Convolution1D():
             y = _convolution(graph, node, layer, graph.transpose(x, 0, 2, 1))
             return graph.transpose(y, 0, 2, 1)
+        case g.Pooling1D() | g.AveragePooling1D():
+            y = _pooling(graph, layer, (layer._slider,), graph.transpose(x, 0, 2, 1))
+            return graph.transpose(y, 0, 2, 1)
+        case g.GlobalAveragePooling1D() | g.GlobalMaxPooling1D():
+            operator = "ReduceMax" if isinstance(layer, g.GlobalMaxPooling1D) else "ReduceMean"
+            return graph.emit(operator, x, graph.integers([1]), keepdims=0)
         case _Cell():
             return recurrent.cell(graph, node, x)
         case g.LastStep():
@@ -205,9 +212,13 @@ def _convolution(
     )
 
 
-def _pooling(graph: Writer, node: Node, layer: g.Pooling | g.AveragePooling, x: str) -> str:
-    sliders = layer._sliders(as_image(layer, node.shape))
+def _pooling(
+    graph: Writer,
+    layer: g.Pooling | g.Pooling1D | g.AveragePooling | g.AveragePooling1D,
+    sliders: tuple[Slider, ...],
+    x: str,
+) -> str:
     window = _window(tuple(slider._replace(after=slider.before) for slider in sliders))
-    if isinstance(layer, g.Pooling):
+    if isinstance(layer, g.Pooling | g.Pooling1D):
         return graph.emit("MaxPool", x, ceil_mode=int(layer.ceil_mode), **window)
     return graph.emit("AveragePool", x, count_include_pad=int(layer.count_include_pad), **window)

@@ -15,7 +15,9 @@ from grenade.layers._series import Series
 PLAIN: dict[type, type[nn.Module]] = {
     g.Relu: nn.ReLU,
     g.Tanh: nn.Tanh,
-    g.Logit: nn.Sigmoid,
+    g.Sigmoid: nn.Sigmoid,
+    g.GlobalAveragePooling1D: modules.GlobalAveragePooling1D,
+    g.GlobalMaxPooling1D: modules.GlobalMaxPooling1D,
     g.Silu: nn.SiLU,
     g.Sinusoid: modules.Sinusoid,
     g.Trivial: nn.Identity,
@@ -155,6 +157,12 @@ def _on_sequences(node: Node) -> nn.Module:
             module = modules.Convolution1D(*sizes, 0, layer.dilation, layer.groups, bias)
             module.margins = layer._slider.before, layer._slider.after
             return module
+        case g.Pooling1D():
+            window = layer.kernel, layer.stride or layer.kernel, layer.padding
+            return modules.Pooling1D(*window, layer.dilation, ceil_mode=layer.ceil_mode)
+        case g.AveragePooling1D():
+            window = layer.kernel, layer.stride or layer.kernel, layer.padding
+            return modules.AveragePooling1D(*window, count_include_pad=layer.count_include_pad)
         case g.PeepholeLSTM():
             return modules.PeepholeLSTM(layer.inputs, layer.outputs, layer.bias)
         case g.BasicRecurrent(activation=None):

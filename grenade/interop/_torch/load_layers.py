@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from torch import nn
 
 import grenade as g
@@ -67,6 +68,8 @@ def translate(module: Any, shape: Shape) -> Translation:
         return Translation(_embedding(module))
     if kind is modules.Convolution1D:
         return Translation(_convolution_1d(module))
+    if kind in (modules.Pooling1D, modules.AveragePooling1D):
+        return Translation(_pooling_1d(module))
     if kind is nn.Softmax:
         _require(module, dim=[-1, len(shape), *([None] if len(shape) == 1 else [])])
         return Translation(g.Softmax())
@@ -158,6 +161,19 @@ def _adaptive(module: nn.Module, output: Any, image: Shape) -> g.Layer:
         raise UnsupportedError(f"output_size {output} does not divide {rows}×{columns}")
     kernel = rows // (down or rows), columns // (across or columns)
     return g.AveragePooling(kernel) if averages else g.Pooling(kernel)
+
+
+def _pooling_1d(module: modules.Pooling1D | modules.AveragePooling1D) -> g.Layer:
+    def single(name: str) -> int:
+        return int(np.ravel(getattr(module, name))[0])
+
+    kernel, stride, padding = map(single, ("kernel_size", "stride", "padding"))
+    window: dict[str, Any] = {"stride": None if stride == kernel else stride, "padding": padding}
+    if isinstance(module, modules.AveragePooling1D):
+        _require(module, ceil_mode=[False])
+        return g.AveragePooling1D(kernel, count_include_pad=module.count_include_pad, **window)
+    _require(module, return_indices=[False])
+    return g.Pooling1D(kernel, dilation=single("dilation"), ceil_mode=module.ceil_mode, **window)
 
 
 def _convolution_1d(module: modules.Convolution1D) -> g.Layer:

@@ -114,6 +114,27 @@ class Convolution1D(nn.Conv1d):
         return super().forward(padded).transpose(1, 2)
 
 
+class Pooling1D(nn.MaxPool1d):
+    def forward(self, input: Tensor) -> Tensor:
+        pooled: Tensor = super().forward(input.transpose(1, 2))
+        return pooled.transpose(1, 2)
+
+
+class AveragePooling1D(nn.AvgPool1d):
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.transpose(1, 2)).transpose(1, 2)
+
+
+class GlobalAveragePooling1D(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.mean(1)
+
+
+class GlobalMaxPooling1D(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.max(1).values  # amax would share the gradient among ties
+
+
 class LinearRecurrent(nn.RNNCell):
     """`BasicRecurrent` with no activation, over (batch, steps, inputs)."""
 

@@ -1,12 +1,13 @@
 """Operators over images and signals: convolutions, pooling and padding."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
 import grenade as g
-from grenade._base.shapes import Shape
+from grenade._base.shapes import Shape, has_time
 from grenade._base.window import Slider
 from grenade.interop._onnx.load.sizes import Free, fixed, size_of
 from grenade.interop._onnx.load.step import Operator, Step
@@ -120,22 +121,26 @@ def _pooling(step: Step) -> Tensor:
     sliders = _sliders(step, x, step.integers("kernel_shape"))
     if not _is_even(sliders):
         raise ValueError("its pads must be the same before and after each axis")
-    if _are_channels_last(x) and not x.is_ordered((0, 1, 2)):  # Then the signal is a column.
-        column = x.transposed([0, 2, 1]).reshaped([x.shape[0], 1, x.shape[2], x.shape[1]])
-        y = _over_image(column, _pooling_layer(step, [*sliders, Slider()]))
-        return y.reshaped([y.shape[0], *y.shape[2:]]).transposed([0, 2, 1])
-    return _over_image(x, _pooling_layer(step, sliders))
+    if _are_channels_last(x) and (isinstance(x.shape[2], Free) or not x.is_ordered((0, 1, 2))):
+        x, shape = x.ordered(0, 2, 1), x.as_shape([x.shape[2], x.shape[1]])
+        layer = _pooling_layer(step, _window(sliders * 2), g.Pooling1D, g.AveragePooling1D)
+        return x.becomes(x.fed(layer, shape), {2: size_of(layer.output_shape(shape)[0])})
+    return _over_image(x, _pooling_layer(step, _window(sliders), g.Pooling, g.AveragePooling))
 
 
-def _pooling_layer(step: Step, sliders: list[Slider]) -> g.Layer:
-    window = _window(sliders)
+def _pooling_layer(
+    step: Step,
+    window: dict[str, Any],
+    maximum: Callable[..., g.Layer],
+    average: Callable[..., g.Layer],
+) -> g.Layer:
     if step.node.op_type == "MaxPool":
         step.setting("storage_order", 0)  # It is for the indices, which are refused.
-        return g.Pooling(ceil_mode=step.flag("ceil_mode"), **window)
+        return maximum(ceil_mode=step.flag("ceil_mode"), **window)
     step.choice("ceil_mode", 0)
     if window.pop("dilation") != 1:
         raise ValueError("dilations are not supported")
-    return g.AveragePooling(count_include_pad=step.flag("count_include_pad"), **window)
+    return average(count_include_pad=step.flag("count_include_pad"), **window)
 
 
 def _reduction(step: Step) -> Tensor:
@@ -145,8 +150,24 @@ def _reduction(step: Step) -> Tensor:
         step.choice("noop_with_empty_axes", 0)
         axes = normalize_axis_tuple(step.integers("axes", 1) or range(len(x.shape)), len(x.shape))
         keeps = step.flag("keepdims", default=True)
+    is_over_time = len(axes) == 1 and _is_time(x, axes[0])
+    x = _over_time(x, axes[0], name) if is_over_time else _over_fixed_axes(x, axes, name)
+    return x if keeps else x.reshaped([s for axis, s in enumerate(x.shape) if axis not in axes])
+
+
+def _is_time(x: Tensor, axis: int) -> bool:
+    return has_time(x.vertex.shape) and x.shape[axis] == size_of(x.vertex.shape[0])
+
+
+def _over_time(x: Tensor, axis: int, name: str) -> Tensor:
+    layer = g.GlobalMaxPooling1D() if "Max" in name else g.GlobalAveragePooling1D()
+    shape = x.as_shape([x.shape[axis], math.prod(x.inside(axis))])
+    return x.becomes(x.fed(layer, shape), {axis: 1})
+
+
+def _over_fixed_axes(x: Tensor, axes: tuple[int, ...], name: str) -> Tensor:
     if not axes or any(isinstance(x.shape[axis], Free) for axis in axes):
-        raise ValueError(f"it needs fixed axes of {x} to reduce")
+        raise ValueError(f"it needs fixed axes of {x} to reduce, or the steps alone")
     inward = [axis for axis in x.order if axis in axes]
     place = x.order.index(next((axis for axis in inward if x.shape[axis] != 1), inward[0]))
     outer = [axis for axis in x.order[:place] if axis not in axes]
@@ -160,8 +181,7 @@ def _reduction(step: Step) -> Tensor:
         layer = g.GlobalAveragePooling() if width == 1 else g.AveragePooling((plane[0], 1))
     rest = x.steps_around(plane)
     channels = rest[-1] if rest and isinstance(rest[-1], int) else 1
-    x = x.becomes(x.fed(layer, (channels, *plane)), dict.fromkeys(axes, 1))
-    return x if keeps else x.reshaped([s for axis, s in enumerate(x.shape) if axis not in axes])
+    return x.becomes(x.fed(layer, (channels, *plane)), dict.fromkeys(axes, 1))
 
 
 def _pad(step: Step) -> Tensor:

@@ -1,0 +1,143 @@
+"""Pooling over the real steps of (steps, features). None of it can run a step at a time."""
+
+from dataclasses import KW_ONLY
+
+import numpy as np
+
+from grenade._base.shapes import fixed_size, spelled
+from grenade._base.window import Slider
+from grenade._model.built_in import built_in
+from grenade._model.layer import Layer
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives.elementwise import where
+from grenade._program.primitives.movement import Spread, broadcast_to
+from grenade._program.primitives.padding import lengths_of, masked, padded, unpadded
+from grenade._program.primitives.sequences import slide_lengths
+from grenade._program.primitives.sources import literal
+from grenade._program.primitives.summaries import (
+    InRangeOf,
+    lowest_in_padding,
+    maximum_of_steps,
+    mean_of_steps,
+)
+from grenade._program.primitives.views import with_axes
+from grenade._program.primitives.windows import PoolAverage, PoolMaximum
+from grenade.layers._pooling import require_pool, require_reach, rounded_up
+from grenade.layers._rules import require_sequence, slide_over_steps
+
+
+class _SlidingPool(Layer):
+    @property
+    def _slider(self) -> Slider:
+        raise NotImplementedError
+
+    def _pool(self, x: Array) -> Array:
+        """Every window of x, those that lie in its padding too."""
+        raise NotImplementedError
+
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        require_sequence(self, site.shape)
+        slide_over_steps(self, self._slider, site)
+        y, lengths = self._pool(x), slide_lengths(lengths_of(x.type.axes[0]), self._slider)
+        y = with_axes(y, padded(y.shape[0], lengths), y.shape[1])
+        return site.sign(InRangeOf()(masked(y), x))
+
+
+def _down_the_rows(pool: PoolAverage | PoolMaximum, x: Array) -> Array:
+    """A sequence is an image of one channel, which puts its features in the vectors' lanes."""
+    y = pool(with_axes(x, 1, *x.shape))
+    return with_axes(y, *y.shape[1:])
+
+
+def _real_steps(x: Array) -> Array:
+    """A column with 1 for each real step, and 0 for each of padding."""
+    return unpadded(broadcast_to(literal(1, x.dtype), x.type.with_axis(1, 1)), 0)
+
+
+@built_in
+class Pooling1D(_SlidingPool):
+    """The maximum of each window of steps: PyTorch's MaxPool1d, with time as the first axis.
+
+    `stride` defaults to `kernel`. Of tied maxima the first takes the gradient, and a NaN wins.
+    With `ceil_mode`, a last window that overhangs the sequence is kept.
+    """
+
+    kernel: int
+    _: KW_ONLY
+    stride: int | None = None
+    padding: int = 0
+    dilation: int = 1
+    ceil_mode: bool = False
+
+    def __post_init__(self) -> None:
+        require_pool(self, self.kernel, self.stride, self.dilation, self.padding)
+
+    @property
+    def _slider(self) -> Slider:
+        slider = Slider(self.kernel, self.stride or self.kernel, self.dilation).padded(self.padding)
+        return rounded_up(slider) if self.ceil_mode else slider
+
+    def _pool(self, x: Array) -> Array:
+        slider, steps = self._slider, lowest_in_padding(x)
+        require_reach(self, slider.span * fixed_size(spelled(x.shape[1:])), "elements")
+        if self.padding and self.dilation > 1:
+            # Such a window can straddle a short sequence, and the kernel needs a step in each.
+            widen = Spread(0, slider.before, x.shape[0] + slider.before + slider.after)
+            steps = where(widen(_real_steps(steps)), widen(steps), -np.inf)
+            slider = slider.padded(0)
+        return _down_the_rows(PoolMaximum((slider, Slider())), steps)
+
+
+@built_in
+class AveragePooling1D(_SlidingPool):
+    """The mean of each window of steps: PyTorch's AvgPool1d, with time as the first axis.
+
+    `stride` defaults to `kernel`. `padding` counts as zeros, unless `count_include_pad` is False.
+    """
+
+    kernel: int
+    _: KW_ONLY
+    stride: int | None = None
+    padding: int = 0
+    count_include_pad: bool = True
+
+    def __post_init__(self) -> None:
+        require_pool(self, self.kernel, self.stride, 1, self.padding)
+
+    @property
+    def _slider(self) -> Slider:
+        return Slider(self.kernel, self.stride or self.kernel).padded(self.padding)
+
+    def _pool(self, x: Array) -> Array:
+        pool = PoolAverage((self._slider, Slider()), self.count_include_pad)
+        y = _down_the_rows(pool, unpadded(x, 0))
+        if self.count_include_pad or not self.padding or lengths_of(x.type.axes[0]) is None:
+            return y
+        # The kernel has counted the steps beyond each sequence's length.
+        share = _down_the_rows(pool, _real_steps(x))
+        return y / where(share > 0, share, 1)
+
+
+@built_in
+class GlobalAveragePooling1D(Layer):
+    """The mean of the real steps: (steps, features) to (features,).
+
+    An empty sequence gives zeros.
+    """
+
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        require_sequence(self, site.shape)
+        return mean_of_steps(x)
+
+
+@built_in
+class GlobalMaxPooling1D(Layer):
+    """The maximum of the real steps: (steps, features) to (features,).
+
+    An empty sequence gives zeros. Of tied maxima the first takes the gradient, and a NaN wins.
+    """
+
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        require_sequence(self, site.shape)
+        return maximum_of_steps(x)
