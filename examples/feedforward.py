@@ -34,7 +34,7 @@ def main() -> None:
         2,
         g.FullyConnected(2, 40), g.Tanh(),
         g.FullyConnected(40, 10), g.Relu(),
-        g.FullyConnected(10, 1), g.Logit(),
+        g.FullyConnected(10, 1), g.Sigmoid(),
         seed=0,
     )  # fmt: skip
     rule = g.LearningParameters(0.01, 0.9, 0.0005)

@@ -27,7 +27,7 @@ def new_generator() -> g.Network:
         NOISE,
         g.FullyConnected(NOISE, 32 * 7 * 7), g.Reshape(32, 7, 7), g.BatchNorm(32), g.Relu(),
         g.Deconvolution(32, 16, 4, stride=2, padding=1), g.BatchNorm(16), g.Relu(),
-        g.Deconvolution(16, 1, 4, stride=2, padding=1), g.Logit(),
+        g.Deconvolution(16, 1, 4, stride=2, padding=1), g.Sigmoid(),
         seed=1,
     )  # fmt: skip
 

@@ -13,7 +13,7 @@ def lenet(outputs: int) -> g.Network:
         (1, 28, 28),
         g.Convolution(1, 10, 5), g.Pooling(2), g.Relu(),
         g.Convolution(10, 16, 5), g.Pooling(2), g.Relu(),
-        g.Reshape(256), g.FullyConnected(256, 80), g.Logit(), g.FullyConnected(80, outputs),
+        g.Reshape(256), g.FullyConnected(256, 80), g.Sigmoid(), g.FullyConnected(80, outputs),
         seed=0,
     )  # fmt: skip
 

@@ -74,9 +74,9 @@ def _class_weights(weights: Any, name: str, y: Array) -> Array | None:
 class BinaryCrossEntropy(Loss):
     """The mean of -(pos_weight t ln p + (1 - t) ln(1 - p)), for targets t from 0 to 1.
 
-    p is the sigmoid of the output, or with `from_logits=False` the output itself. A final `Logit`
-    layer is joined to the loss, not applied twice. `pos_weight` is one number, or one for each
-    element of the last axis.
+    p is the sigmoid of the output, or with `from_logits=False` the output itself. A final `Sigmoid`
+    is joined to the loss, not applied twice. `pos_weight` is one number, or one for each element of
+    the last axis.
     """
 
     _: KW_ONLY

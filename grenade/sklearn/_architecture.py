@@ -19,7 +19,7 @@ Layers: TypeAlias = Layer | Sequence[Layer] | Callable[[int], Sequence[Layer]]
 
 _ACTIVATIONS = {
     "identity": layers.Trivial,
-    "logistic": layers.Logit,
+    "logistic": layers.Sigmoid,
     "tanh": layers.Tanh,
     "relu": layers.Relu,
 }

@@ -16,7 +16,7 @@ from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._losses.native import LossFunction
 from grenade._optim.optimizer import Optimizer
 from grenade._running.batch import Data
-from grenade.layers import Logit, Softmax
+from grenade.layers import Sigmoid, Softmax
 from grenade.sklearn._architecture import Activation, Layers
 from grenade.sklearn._estimator import Estimator, RandomState, Task, refuse_masked, weighted
 from grenade.sklearn._losses import chosen_loss
@@ -182,7 +182,7 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
                 " pass loss=BinaryCrossEntropy(pos_weight=...)"
             )
         loss = chosen_loss(self.loss, {"log_loss": BinaryCrossEntropy()})
-        return Task(x, indicators > 0, None, len(self.classes_), loss, (Logit(),))
+        return Task(x, indicators > 0, None, len(self.classes_), loss, (Sigmoid(),))
 
     def _one_label_task(self, x: Any, labels: NDArray[Any]) -> Task:
         if len(unknown := np.setdiff1d(labels, self.classes_)):

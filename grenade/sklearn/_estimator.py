@@ -211,7 +211,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             is_even = mean.value == 1
         else:
             is_even = convergence is not None and (size == samples or np.ptp(weights) == 0)
-        # Only a built-in loss is joined to a last Softmax or Logit. Any other must start from the
+        # Only a built-in loss is joined to a last squashing layer. Any other must start from the
         # logits to be exact, so then a network without that layer holds the optimizer's state.
         logits = self._logits[1] if self._logits and self._logits[0] is network else None
         loss, is_cut = task.loss, False

@@ -12,7 +12,7 @@ from grenade._base.types import FLOAT32, Floats, FloatType
 PLAIN_ACTIVATIONS: dict[str, type[g.Layer]] = {
     "Relu": g.Relu,
     "Tanh": g.Tanh,
-    "Sigmoid": g.Logit,
+    "Sigmoid": g.Sigmoid,
     "Sin": g.Sinusoid,
 }
 
