@@ -39,6 +39,19 @@ from grenade._optim import (
 )
 from grenade._optim.descend import descend_matrix, descend_vector
 from grenade._program import Array
+from grenade._program.functions import (
+    constant,
+    log_softmax,
+    logsumexp,
+    one_hot,
+    positions,
+    random_normal,
+    random_uniform,
+    segment_sum,
+    softmax,
+    stop_gradient,
+    training,
+)
 from grenade._running.execution import Tape
 from grenade._saving import load, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark
@@ -197,14 +210,25 @@ __all__ = [
     "Trivial",
     "benchmark",
     "check_gradients",
+    "constant",
     "descendMatrix",
     "descendVector",
     "descend_matrix",
     "descend_vector",
     "load",
+    "log_softmax",
+    "logsumexp",
+    "one_hot",
+    "positions",
+    "random_normal",
+    "random_uniform",
     "runtime_info",
     "save",
+    "segment_sum",
     "set_threads",
+    "softmax",
+    "stop_gradient",
+    "training",
 ]
 
 # These load on first use, so that importing grenade stays quick.

@@ -25,7 +25,8 @@ Size derive(char rule, Size left, Size right) {
             return left / right - (left % right < 0);  // rounds down, as Python does
         case '<':
             return std::min(left, right);
-        case '@':
+        case '@':  // nothing of a negative size is touched: see require_steps
+            right = std::max<Size>(right, 0);
             return derive('+', derive('+', left, right), cache_line - 1) & -cache_line;
         default:
             fail_unknown("rule of size arithmetic");

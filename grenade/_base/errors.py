@@ -49,6 +49,18 @@ class ShapeError(ValueError):
         return "\n  ".join([first, *filter(None, [self._line]), *self._trail])
 
 
+class FreeSizeError(ShapeError):
+    """Traced code needs the value of a size that is a symbol. An objective is then traced again."""
+
+    def __init__(self, size: object, need: str = "") -> None:
+        need = need or "len(), range(), a comparison, or a NumPy function that gets no traced array"
+        super().__init__(
+            f"the size {size} is known only when the program runs, but {need} needs it now",
+            fix="use g.positions(x) for np.arange, np.zeros_like(x) for np.zeros, g.scan for a"
+            " loop and np.sqrt for math.sqrt, or give the input a fixed size",
+        )
+
+
 class RangeError(IndexError, ValueError):
     """An index or a label that is out of range. Negative ones never wrap around."""
 

@@ -3,8 +3,13 @@
 import functools
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
+
+import numpy as np
+
+from grenade._base.errors import FreeSizeError
 
 
 class Derived(NamedTuple):
@@ -27,10 +32,13 @@ Factors: TypeAlias = tuple[str | Derived, ...]
 class Size:
     """A sum of terms, each a product of factors with a coefficient. Equal sums are equal objects.
 
-    Arithmetic that leaves no symbol gives an int.
+    Arithmetic that leaves no symbol gives an int, and with floats or arrays, a traced array.
     """
 
     __slots__ = ("_hash", "terms")
+
+    apply: ClassVar[Callable[..., Any]]
+    """Traces a NumPy function, given its name. The package that knows how fills it in."""
 
     def __init__(self, terms: tuple[tuple[Factors, int], ...]) -> None:
         self.terms, self._hash = terms, hash(terms)
@@ -44,34 +52,84 @@ class Size:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Size) and self.terms == other.terms
 
-    def __add__(self, other: "Extent") -> "Extent":
+    def __add__(self, other: Any) -> "Extent":
         if not isinstance(other, int | Size):
-            return NotImplemented
+            return self._as_number("add", other)  # type: ignore[no-any-return]
         return _sum((*self.terms, *_terms(other))) if other != 0 else self
 
     __radd__ = __add__
 
-    def __mul__(self, other: "Extent") -> "Extent":
-        return _product(self, other) if isinstance(other, int | Size) else NotImplemented
+    def __mul__(self, other: Any) -> "Extent":
+        is_whole = isinstance(other, int | Size)
+        return _product(self, other) if is_whole else self._as_number("multiply", other)
 
     __rmul__ = __mul__
 
     def __neg__(self) -> "Extent":
         return self * -1
 
-    def __sub__(self, other: "Extent") -> "Extent":
-        return self + -other if isinstance(other, int | Size) else NotImplemented
+    def __sub__(self, other: Any) -> "Extent":
+        return self + -other  # type: ignore[no-any-return]
 
-    def __rsub__(self, other: "Extent") -> "Extent":
-        return -self + other
+    def __rsub__(self, other: Any) -> "Extent":
+        return -self + other  # type: ignore[no-any-return]
 
-    def __floordiv__(self, divisor: int) -> "Extent":
+    def __floordiv__(self, divisor: Any) -> "Extent":
+        if not isinstance(divisor, int) or divisor < 0:
+            exact = quotient(self, divisor) if isinstance(divisor, Size) else None
+            return self._as_number("floor_divide", divisor) if exact is None else exact
         if all(coefficient % divisor == 0 for _, coefficient in self.terms):
             return _sum((factors, coefficient // divisor) for factors, coefficient in self.terms)
         match self.terms:
             case [([Derived("/", left, int(earlier))], 1)]:
                 return left // (earlier * divisor)
         return _factor(Derived("/", self, divisor))
+
+    def __mod__(self, divisor: Any) -> "Extent":
+        return self - self // divisor * divisor  # type: ignore[no-any-return]
+
+    def __pow__(self, power: Any) -> Any:
+        is_whole = isinstance(power, int) and 0 <= power <= 4
+        return volume([self] * power) if is_whole else Size.apply("power", self, power)
+
+    def __truediv__(self, other: Any) -> Any:
+        return Size.apply("divide", self, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return Size.apply("divide", other, self)
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return Size.apply("floor_divide", other, self)
+
+    def __rmod__(self, other: Any) -> Any:
+        return Size.apply("remainder", other, self)
+
+    def __rpow__(self, other: Any) -> Any:
+        return Size.apply("power", other, self)
+
+    def _as_number(self, name: str, other: Any) -> Any:
+        if isinstance(other, np.integer):
+            return _WHOLE[name](self, int(other))
+        is_sequence = isinstance(other, list | tuple | str)  # which Python repeats
+        return NotImplemented if is_sequence else Size.apply(name, self, other)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        if name in _WHOLE and all(isinstance(x, int | np.integer | Size) for x in inputs):
+            return _WHOLE[name](*(x if isinstance(x, Size) else int(x) for x in inputs))
+        return Size.apply(name, *inputs, **kwargs)
+
+    def __lt__(self, other: object) -> Any:
+        """Only an array can be compared with it, and answers for itself."""
+        return self._unknown() if isinstance(other, int | float | Size) else NotImplemented
+
+    __le__ = __gt__ = __ge__ = __lt__
+
+    def _unknown(self, *args: object, **kwargs: object) -> NoReturn:
+        raise FreeSizeError(self)
+
+    # NumPy swallows an error from __index__, and then tries __array__.
+    __index__ = __int__ = __float__ = __array__ = _unknown
 
     def __repr__(self) -> str:
         text = ""
@@ -82,6 +140,13 @@ class Size:
 
 
 Extent: TypeAlias = int | Size
+
+_WHOLE: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": operator.floordiv,
+}
 
 
 def _terms(size: Extent) -> tuple[tuple[Factors, int], ...]:
@@ -130,6 +195,34 @@ def lesser(left: Extent, right: Extent) -> Extent:
     if isinstance(left, int) and isinstance(right, int):
         return min(left, right)
     return _factor(Derived("<", left, right))
+
+
+def quotient(size: Extent, divisor: Extent) -> Extent | None:
+    """What the divisor must be multiplied by to give the size, if that is a size."""
+    (top, above), (bottom, below) = _leading(size), _leading(divisor)
+    if size == 0 != divisor:
+        return 0
+    if below == 0 or above % below:
+        return None
+    found = _sum([(tuple((Counter(top) - Counter(bottom)).elements()), above // below)])
+    rest = size - found * divisor
+    if rest == 0:
+        return found
+    # Long division, which ends as each turn leaves fewer factors.
+    more = quotient(rest, divisor) if len(_leading(rest)[0]) < len(top) else None
+    return None if more is None else found + more
+
+
+def _leading(size: Extent) -> tuple[Factors, int]:
+    return max(_terms(size), key=lambda term: len(term[0]))
+
+
+def is_never_negative(size: Extent) -> bool:
+    """As far as can be seen from its signs."""
+    derived = (f for factors, _ in _terms(size) for f in factors if isinstance(f, Derived))
+    return all(coefficient >= 0 for _, coefficient in _terms(size)) and all(
+        is_never_negative(factor.left) and is_never_negative(factor.right) for factor in derived
+    )
 
 
 def rounded_up(size: Extent, multiple: int) -> Extent:

@@ -2,9 +2,11 @@
 
     trace → differentiate → simplify → fuse → emit
 
-Nothing here knows layers. `primitives/` holds all that is known of each operation.
+Nothing here knows layers. `primitives/` holds all that is known of each operation, and `numpy/`
+what NumPy's functions mean in primitives.
 """
 
+from grenade._program import numpy as numpy
 from grenade._program.emit import emit
 from grenade._program.gradient import gradients
 from grenade._program.trace import Array, Equation, Primitive, Trace, current

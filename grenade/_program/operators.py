@@ -1,33 +1,48 @@
-"""Python's operators on traced arrays. Each finds its meaning by name, in `OPERATIONS`.
+"""The one way in for every operation that traced code asks for, by its name in `OPERATIONS`.
 
-The meanings are written in primitives, whose gradients use these operators in turn.
+The meanings are in `numpy/`. They are written in primitives, whose gradients use Python's operators
+and so come back here.
 """
 
+import inspect
 from collections.abc import Callable
-from typing import Any, Self, TypeVar
+from contextvars import ContextVar
+from typing import Any
+
+from grenade._program import refusals
 
 OPERATIONS: dict[str, Callable[..., Any]] = {}
+"""Saved modules hold these names and their arguments, so each meaning checks all that it gets."""
 
-_Array = TypeVar("_Array")
+Recorder = Callable[[str, tuple[Any, ...], dict[str, Any], Any], None]
+"""Is told the name, arguments, keywords and result of each operation but those inside another."""
 
-
-def _operator(name: str, *, reflected: bool = False) -> Callable[[_Array, Any], _Array]:
-    def apply(self: _Array, other: Any) -> Any:
-        return OPERATIONS[name](other, self) if reflected else OPERATIONS[name](self, other)
-
-    return apply
+ACTIVE_TRACE: ContextVar[Any] = ContextVar("trace", default=None)
 
 
-class Operators:
-    __slots__ = ()
+def apply(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if (trace := ACTIVE_TRACE.get()) is None:
+        raise refusals.escaped()
+    if (meaning := OPERATIONS.get(name)) is None:
+        raise refusals.unsupported(name)
+    if "out" in kwargs and kwargs.pop("out") is not None:
+        raise refusals.written_out(name)
+    recorder, trace.recorder = trace.recorder, None
+    try:
+        result = meaning(*args, **kwargs)
+    except TypeError:
+        _check_arguments(name, inspect.signature(meaning), args, kwargs)
+        raise
+    finally:
+        trace.recorder = recorder
+    if recorder is not None:
+        recorder(name, args, kwargs, result)
+    return result
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
-    __lt__, __le__ = _operator("less"), _operator("less_equal")
-    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
 
-    def __neg__(self) -> Self:
-        return OPERATIONS["negative"](self)  # type: ignore[no-any-return]
+def _check_arguments(name: str, signature: inspect.Signature, args: Any, kwargs: Any) -> None:
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        taken = ", ".join(each for each in signature.parameters if not each.startswith("_"))
+        raise TypeError(f"{name}: {error}; on traced arrays it takes {taken}") from None

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent
-from grenade._base.types import BOOL, FLOAT32
+from grenade._base.types import BOOL, FLOAT32, INT64
 from grenade._program.primitives.activations import Activate, Softmax
 from grenade._program.primitives.elementwise import Cast
 from grenade._program.primitives.movement import Transpose
@@ -70,6 +70,13 @@ def exact(x: Array) -> Array:
         return x
     dtypes = {source.dtype for end in ends for source in present(end.inputs)}
     return _replayed(steps) if len(dtypes) == 1 and BOOL not in dtypes else x
+
+
+def reads_exactly(equation: Equation) -> bool:
+    """Whether it makes integers of what may be the caller's values."""
+    primitive, inputs, *_ = equation
+    is_cast = primitive.identity == (Cast, INT64) and present(inputs)[0].dtype.kind == "f"
+    return is_cast or isinstance(primitive, CheckIndices)
 
 
 def as_indices(x: Array, rows: Extent) -> Array:

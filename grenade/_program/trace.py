@@ -2,20 +2,22 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextvars import ContextVar
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
-from grenade._base.sizes import Extent, Size
+from grenade._base.errors import FreeSizeError, ShapeError
+from grenade._base.sizes import Extent, Size, symbol, symbols_in, volume
 from grenade._base.types import FloatType
-from grenade._program.operators import Operators
+from grenade._program import refusals
+from grenade._program.methods import Methods
+from grenade._program.operators import ACTIVE_TRACE, Recorder, apply
 from grenade._program.scope import Scope
-from grenade._program.types import Axis, Type, sizes
+from grenade._program.types import Axis, Padded, Type, sizes
 
 
-class Array(Operators):
+class Array(Methods):
     """One sample of an array that exists only when the program runs."""
 
     __slots__ = ("type",)
@@ -38,8 +40,23 @@ class Array(Operators):
         """The network's floats, int64 or bool."""
         return self.type.dtype
 
+    @property
+    def size(self) -> Extent:
+        """How many elements one sample has."""
+        return volume(self.shape)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a single number has no len()")
+        if isinstance(size := self.shape[0], Size):
+            raise FreeSizeError(size, "len()")
+        return size
+
     def __repr__(self) -> str:
         return f"Array({self.shape}, {self.dtype})"
+
+    def __format__(self, style: str) -> str:
+        return repr(self)
 
 
 @dataclass_transform(frozen_default=True)
@@ -139,15 +156,18 @@ class Trace:
         self.scope = Scope()
         self.expands = False
         """Whether primitives give way to their expansions, as a gradient will be differentiated."""
+        self.recorder: Recorder | None = None
+        self.axes: dict[Size, Axis] = {}
+        """Every free size so far, with the lengths that it was first padded to, if any."""
         self._producers: dict[Array, Equation] = {}
         self._known: dict[Hashable, Equation] = {}
 
     def __enter__(self) -> Self:
-        self._token = _current.set(self)
+        self._token = ACTIVE_TRACE.set(self)
         return self
 
     def __exit__(self, *error: object) -> None:
-        _current.reset(self._token)
+        ACTIVE_TRACE.reset(self._token)
 
     @contextlib.contextmanager
     def set(self, **settings: object) -> Iterator[None]:
@@ -163,22 +183,44 @@ class Trace:
         """The outputs. An equation that has been recorded before is not recorded again."""
         key = primitive.identity, *map(id, inputs)
         if (equation := self._known.get(key)) is None:
+            if not all(x is None or x in self._producers for x in inputs):
+                raise refusals.escaped()
             found = primitive.type(*inputs)
             is_single = isinstance(found, Type)
             outputs = tuple([each and Array(each) for each in ([found] if is_single else found)])
             equation = Equation(primitive, inputs, outputs, is_single, self.place, self.phase)
             self.equations.append(equation)
             self._known[key] = equation
-            self._producers.update(dict.fromkeys(present(outputs), equation))
+            for y in present(outputs):
+                self._producers[y] = equation
+                self._note_axes(y.type)
         return equation.outputs
 
     def producer(self, x: Array) -> Equation:
+        if x not in self._producers:
+            raise refusals.escaped()
         return self._producers[x]
+
+    def _note_axes(self, type: Type) -> None:
+        for axis in type.batch + type.axes:
+            size = axis.size if isinstance(axis, Padded) else axis
+            if isinstance(size, Size) and not isinstance(self.axes.get(size), Padded):
+                self.axes[size] = axis
+
+    def require_known(self, size: Size) -> None:
+        if not all(symbol(name) in self.axes for name in symbols_in(size)):
+            raise ShapeError(f"the size {size} is not that of any array here")
 
 
 def present(arrays: Iterable[Array | None]) -> list[Array]:
     return [array for array in arrays if array is not None]
 
 
-_current: ContextVar[Trace] = ContextVar("trace")
-current: Callable[[], Trace] = _current.get
+def current() -> Trace:
+    trace: Trace | None = ACTIVE_TRACE.get()
+    if trace is None:
+        raise refusals.escaped()
+    return trace
+
+
+Size.apply = staticmethod(apply)

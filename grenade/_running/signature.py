@@ -15,7 +15,7 @@ from grenade._program import Array, Equation, Trace, Type
 from grenade._program.primitives.padding import padded
 from grenade._program.primitives.sequences import SlideLengths
 from grenade._program.primitives.sources import load
-from grenade._program.primitives.tables import CheckIndices
+from grenade._program.provenance import reads_exactly
 from grenade._program.types import sizes
 from grenade._running.run import Run, Tracked
 
@@ -48,7 +48,7 @@ class Signature:
         self.has_time = has_time(self.input_shape)
         self.gradients = Layout(self.parameters.entries.items(), self.frozen.union(self.tables))
         self.statistics_size = sum(3 * tracked.features for tracked in self.statistics)
-        self.takes_indices = any(isinstance(e.primitive, CheckIndices) for e in survey)
+        self.takes_indices = any(map(reads_exactly, survey))
         self.is_random = any(equation.primitive.is_random for equation in survey)
         results = (equation.outputs[0] for equation in survey if equation.outputs)
         types = {y.type for y in results if y is not None and y.type.batch}

@@ -63,6 +63,12 @@ void slide_lengths(const Size* lengths, Size* result, Size batch, Size offset, S
     }
 }
 
+void require_steps(Size size) {
+    if (size >= 0) return;
+    fail(Failure::Cause::bad_value, "the input is too short: an axis would have size %lld",
+         static_cast<long long>(size));
+}
+
 // `per_step` weights for each step: zero on padding, and elsewhere 1 or the caller's, of which each
 // sample has `given`.
 template <class T>
@@ -92,6 +98,7 @@ void define_sequence(OperationTable& table) {
     define<last_step_backward<float>, last_step_backward<double>>(
         table, "last_step_backward", "dy lengths? dx batch steps size");
     define<slide_lengths>(table, "slide_lengths", "lengths result batch offset stride");
+    define<require_steps>(table, "require_steps", "size");
     define<weigh_steps<float>, weigh_steps<double>>(
         table, "weigh_steps", "weights? lengths result batch steps per_step given");
 }

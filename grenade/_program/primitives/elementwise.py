@@ -8,9 +8,8 @@ import numpy as np
 from grenade._base.sizes import Extent
 from grenade._base.types import BOOL, INT64
 from grenade._plan import Graph, Value
-from grenade._program.operators import OPERATIONS
-from grenade._program.primitives.slopes import EXACT, LOGIC, SLOPES, TESTS
-from grenade._program.primitives.sources import literal, literal_value
+from grenade._program.primitives.slopes import EXACT, FUNCTIONS, LOGIC, SLOPES, TESTS
+from grenade._program.primitives.sources import StopGradient, literal, literal_value
 from grenade._program.trace import Array, Primitive, current
 from grenade._program.types import Axes, Type, broadcast, sizes
 
@@ -134,5 +133,9 @@ def polygamma(order: int, x: Array) -> Array:
     return Elementwise("polygamma", (order,))(x)
 
 
-OPERATIONS.update({name: partial(elementwise, name) for name in (*SLOPES, *TESTS, *LOGIC)})
-OPERATIONS.update(where=where, times=times, polygamma=polygamma)
+def stop_gradient(x: Array) -> Array:
+    return StopGradient()(x) if x.dtype.kind == "f" else x
+
+
+FUNCTIONS.update({name: partial(elementwise, name) for name in (*SLOPES, *TESTS, *LOGIC)})
+FUNCTIONS.update(where=where, times=times, polygamma=polygamma)

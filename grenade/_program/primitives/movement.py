@@ -7,9 +7,10 @@ from typing import Any
 
 from grenade._base.sizes import Extent, volume
 from grenade._plan import Graph, Value
+from grenade._program.primitives.elementwise import elementwise, where
 from grenade._program.primitives.memory import Access, Rearrangement, emit_chain, type_of, whole
-from grenade._program.primitives.sources import literal
-from grenade._program.primitives.views import view
+from grenade._program.primitives.sources import CountUp, literal
+from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array, Primitive
 from grenade._program.types import Axes, Type, broadcast, sizes
 
@@ -89,6 +90,24 @@ def move_axis(x: Array, source: int, destination: int) -> Array:
     order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
     order.insert(destination % x.ndim, source % x.ndim)
     return transpose(x, *order)
+
+
+class Diagonal(Rearrangement):
+    """Of each square matrix in the last two axes."""
+
+    def type(self, x: Array) -> Type:
+        return x.type.with_axis(-1)
+
+    def access(self, x: Type) -> Access:
+        *leading, down, across = whole(x).strides
+        return Access((*leading, down + across))
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        places, column = CountUp(x.shape[-1])(), with_axes(dy, *dy.type.axes, 1)
+        return [where(elementwise("equal", with_axes(places, *places.shape, 1), places), column, 0)]
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return x.type.axes[-2:]
 
 
 def _emit_shifted(graph: Graph, y: Value, x: Value, axis: int, shift: Extent, keep: bool) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from grenade._base.sizes import volume
 from grenade._plan import Graph, Value
 from grenade._program.primitives.padding import unpadded
 from grenade._program.trace import Array, Primitive
@@ -47,3 +48,30 @@ class OuterSum(Primitive):
         shape = {"rows": a.columns, "columns": b.columns, "depth": a.rows}
         options = {"transpose_a": True, "transpose_b": False, "fast": graph.fast}
         graph.emit("matmul", a=a, b=b, c=y, **shape, **options)
+
+
+class Stacks(Primitive):
+    """a @ b for each sample and each place along the leading axes, which the two share."""
+
+    transposes_a: bool
+    transposes_b: bool
+
+    def type(self, a: Array, b: Array) -> Type:
+        rows, columns = a.shape[-1 if self.transposes_a else -2], b.shape[-1 - self.transposes_b]
+        return a.type.with_axes(*a.type.axes[:-2], rows, columns)
+
+    def gradient(self, dy: Array, y: Array, a: Array, b: Array) -> list[Any]:
+        left, right = self.transposes_a, self.transposes_b
+        return [
+            lambda: Stacks(right, True)(b, dy) if left else Stacks(False, not right)(dy, b),
+            lambda: Stacks(True, left)(dy, a) if right else Stacks(not left, False)(a, dy),
+        ]
+
+    def mixed_axes(self, a: Array, b: Array) -> Axes:
+        return a.type.axes[-2:] + b.type.axes[-2:]
+
+    def emit(self, graph: Graph, y: Value, a: Value, b: Value) -> None:
+        depth, count = a.shape[-1 - self.transposes_a], volume(y.batch + y.shape[:-2])
+        shape = {"count": count, "rows": y.shape[-2], "columns": y.columns, "depth": depth}
+        options = {"transpose_a": self.transposes_a, "transpose_b": self.transposes_b}
+        graph.emit("matmul_stacks", a=a, b=b, c=y, **shape, **options)

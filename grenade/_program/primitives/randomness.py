@@ -26,3 +26,21 @@ class Dropout(Primitive):
         graph.emit(
             "dropout", x=x, counters=counters, y=y, layer=self.number, rate=self.rate, **shape
         )
+
+
+class Draw(Primitive):
+    """Uniform or normal numbers. The first of all the axes is that of the samples."""
+
+    result: Type
+    number: int
+    normal: bool
+
+    is_random = True
+
+    def type(self, counters: Array) -> Type:
+        return self.result
+
+    def emit(self, graph: Graph, y: Value, counters: Value) -> None:
+        axes = y.batch + y.shape
+        shape = {"batch": volume(axes[:1]), "size": volume(axes[1:])}
+        graph.emit("draw", counters=counters, y=y, layer=self.number, normal=self.normal, **shape)

@@ -1,9 +1,11 @@
-"""Sums along axes, and their use in undoing a broadcast."""
+"""Sums and other reductions along axes, and the use of sums in undoing a broadcast."""
 
 import itertools
 
 from grenade._base.sizes import volume
+from grenade._base.types import INT64
 from grenade._plan import Graph, Value
+from grenade._program.primitives.elementwise import cast, elementwise, times, where
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.views import view, with_axes, with_batch
 from grenade._program.trace import Array, Primitive
@@ -46,6 +48,54 @@ class Sum(Reduction):
             graph.emit("sum_rows", x=x, total=y, dtype=x.dtype, **matrix)
         else:
             graph.emit("reduce", function="sum", x=x, y=y, **given)
+
+
+class Extreme(Reduction):
+    function: str
+    """Either "max" or "min". Ties share the gradient."""
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        wins = elementwise("equal", x, y)
+        return [where(wins, dy / Sum(self.start, self.stop)(cast(wins, x.dtype)), 0)]
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        graph.emit("reduce", function=self.function, x=x, y=y, **self._extents(x))
+
+
+class ArgExtreme(Extreme):
+    def type(self, x: Array) -> Type:
+        return super().type(x).with_dtype(INT64)
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        graph.emit("arg_reduce", function=self.function, x=x, y=y, **self._extents(x))
+
+
+class Prod(Reduction):
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        total, is_zero = Sum(self.start, self.stop), elementwise("equal", x, 0)
+        factors, zeros, ones = where(is_zero, 1, x), where(is_zero, x, 0), cast(is_zero, x.dtype)
+        # The product of one other zero is that zero, which keeps the next derivative right.
+        others = total(ones) - ones
+        rest = where(others < 1, 1, where(others < 2, total(zeros) - zeros, 0))
+        return [times(dy, self(factors) / factors * rest)]
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        graph.emit("reduce", function="prod", x=x, y=y, **self._extents(x))
+
+
+class Cumulate(Reduction):
+    """Running sums."""
+
+    reverse: bool
+
+    def type(self, x: Array) -> Type:
+        return x.type
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        return [self.but(reverse=not self.reverse)(dy)]
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        graph.emit("cumulate", x=x, y=y, reverse=self.reverse, **self._extents(x))
 
 
 def runs_of(chosen: list[bool]) -> list[tuple[int, int]]:

@@ -104,6 +104,20 @@ class SlideLengths(Primitive):
         graph.emit("slide_lengths", lengths=lengths, result=y, **given)
 
 
+class RequireSteps(Primitive):
+    """Stops a run in which a size is negative, before anything of that size is touched."""
+
+    size: Extent
+
+    is_essential = True
+
+    def type(self) -> tuple[()]:
+        return ()
+
+    def emit(self, graph: Graph, y: tuple[()]) -> None:
+        graph.emit("require_steps", size=self.size, essential=True)
+
+
 def slide_lengths(lengths: Array | None, slider: Slider) -> Array | None:
     if lengths is None or (slider.offset, slider.stride) == (0, 1):
         return lengths

@@ -8,12 +8,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from grenade._program.operators import OPERATIONS
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""Filled in by `elementwise`, which needs these tables first."""
 
 
 class _ByName:
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        return OPERATIONS[name]
+        return FUNCTIONS[name]
 
 
 f = _ByName()

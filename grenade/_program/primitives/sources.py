@@ -92,7 +92,7 @@ class Constant(Primitive):
 
     @property
     def identity(self) -> tuple[Any, ...]:
-        return Constant, id(self.contents)
+        return Constant, self.type(), self.contents.tobytes()
 
     def type(self) -> Type:
         return Type(self.contents.shape, self.contents.dtype)
@@ -123,6 +123,21 @@ def literal(value: float | Extent, dtype: np.dtype[Any] | None = None) -> Array:
 def literal_value(x: Array) -> float | Extent | None:
     primitive = current().producer(x).primitive
     return primitive.value if isinstance(primitive, Literal) else None
+
+
+def constant(contents: NDArray[Any]) -> Array:
+    """The array as it is now."""
+    if contents.ndim == 0:
+        return literal(contents.item(), contents.dtype)
+    return Constant(contents.copy())()
+
+
+def known_value(x: Array) -> Any:
+    """A number or a NumPy array, if x is the same in every run."""
+    primitive = current().producer(x).primitive
+    if isinstance(primitive, Literal):
+        return None if isinstance(primitive.value, Size) else primitive.value
+    return primitive.contents if isinstance(primitive, Constant) else None
 
 
 class Copy(Primitive):

@@ -43,6 +43,8 @@ class CheckIndices(Primitive):
 class Gather(Primitive):
     """table[indices], for a matrix. An index of -1 gives zeros."""
 
+    only_moves = True
+
     def type(self, table: Array, indices: Array) -> Type:
         return indices.type.with_axes(*indices.type.axes, table.shape[1]).with_dtype(table.dtype)
 
@@ -83,6 +85,8 @@ class LookUp(Gather):
     max_norm: float
     skipped_row: int
     averages: bool
+
+    only_moves = False
 
     def gradient(self, dy: Array, y: Array, table: Array, indices: Array) -> list[Array]:
         by_row = _SumByRow(table.shape[0], self.skipped_row, self.averages)

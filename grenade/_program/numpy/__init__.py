@@ -1,0 +1,12 @@
+"""What NumPy's functions mean on traced arrays. Importing a family enters it in `OPERATIONS`."""
+
+from grenade._program.numpy import (  # noqa: F401
+    building,
+    elementwise,
+    indexing,
+    joining,
+    ours,
+    products,
+    reductions,
+    shapes,
+)

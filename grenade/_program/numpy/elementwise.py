@@ -1,0 +1,253 @@
+"""Functions of each element: NumPy's and SciPy's ufuncs, `where`, `clip` and `astype`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from grenade._base.types import BOOL, INT64
+from grenade._program.numpy.arguments import (
+    as_array,
+    as_dtype,
+    as_floats,
+    as_int,
+    as_operand,
+    listed,
+    operation,
+)
+from grenade._program.numpy.steps import any_padded, keep_batch_first
+from grenade._program.primitives import elementwise as primitive
+from grenade._program.primitives.elementwise import Operand, cast, common_dtype
+from grenade._program.primitives.padding import is_real, padded_alike
+from grenade._program.primitives.slopes import LOGIC, SLOPES, TESTS
+from grenade._program.primitives.sources import known_value
+from grenade._program.provenance import exact
+from grenade._program.trace import Array
+from grenade._program.types import Padded
+
+# From padding as small as a real step, these make nothing that is not finite.
+_TAME = frozenset(
+    {"negative", "add", "subtract", "multiply", "square", "absolute", "maximum", "minimum"}
+    | {"sin", "cos", "tanh", "expit", "erf", "arctan", "logaddexp", "where"}
+    | {"sign", "floor", "ceil", "trunc", "rint"}
+)
+_ON_BOOLEANS = {
+    **dict.fromkeys(["add", "maximum"], "logical_or"),
+    **dict.fromkeys(["multiply", "minimum"], "logical_and"),
+}
+_ROUNDINGS = "floor", "ceil", "trunc", "rint"
+
+
+def computed(function: str, *given: Any) -> Array:
+    operands = [*map(as_operand, given)]
+    arrays = [x for x in operands if isinstance(x, Array)]
+    is_padded = any(any_padded(x.type.all_axes) for x in arrays)
+    if is_padded:
+        alike = iter(padded_alike(*arrays))
+        operands = [next(alike) if isinstance(x, Array) else x for x in operands]
+    if function == "where":
+        y = primitive.where(*operands)
+    else:
+        y = primitive.elementwise(function, *operands)
+    if not is_padded:
+        return y
+    for x in arrays:
+        keep_batch_first(x, "broadcasting", unless=x.ndim == len(y.type.all_axes))
+    if y.dtype.kind != "f" or _keeps_padding_finite(function, operands):
+        return y
+    for position, axis in enumerate(y.type.all_axes):
+        if isinstance(axis, Padded):
+            y = primitive.where(is_real(y, position), y, 0)
+    return y
+
+
+def _keeps_padding_finite(function: str, operands: list[Operand]) -> bool:
+    values = [known_value(x) if isinstance(x, Array) else x for x in operands]
+    if not all(value is None or np.isfinite(value).all() for value in values):
+        return False
+    if function == "where":  # which can pick for padding what no real step sees
+        pairs = zip(values[1:], operands[1:], strict=True)
+        return all(v is not None or any_padded(as_array(x).type.all_axes) for v, x in pairs)
+    last = values[-1] if isinstance(values[-1], int | float) else math.nan
+    if function == "divide":
+        return abs(last) > 1e-6
+    return last in (1, 2, 3) if function == "power" else function in _TAME
+
+
+def _ufunc(name: str, function: str) -> None:
+    def unary(x: Any, /) -> Array:
+        x = as_array(x)
+        if x.dtype == BOOL and function == "negative":
+            raise TypeError("booleans have no negative; use ~x, or x.astype(float)")
+        is_whole = x.dtype.kind != "f" and function in _ROUNDINGS[:3]
+        return x if is_whole or (x.dtype, function) == (BOOL, "absolute") else computed(function, x)
+
+    def binary(x1: Any, x2: Any, /) -> Array:
+        a, b = as_operand(x1), as_operand(x2)
+        if common_dtype(a, b) != BOOL:
+            return computed(function, a, b)
+        if function == "subtract":
+            raise TypeError("booleans cannot be subtracted; use a ^ b, or a.astype(float) - b")
+        return computed(_ON_BOOLEANS.get(function, function), a, b)
+
+    is_unary = not hasattr(np, function) or getattr(np, function).nin == 1
+    operation(name)(unary if is_unary else binary)
+
+
+for _name in (*SLOPES, *TESTS, *LOGIC):
+    _ufunc(_name, _name)
+_ufunc("fix", "trunc")
+
+
+def _bitwise(name: str, function: str) -> None:
+    def on_booleans(x: Any, /, *other: Any) -> Array:
+        operands = [*map(as_operand, (x, *other))]
+        if common_dtype(*operands) != BOOL or len(other) != (name != "invert"):
+            raise TypeError(
+                "& | ^ and ~ take traced booleans only; put brackets around comparisons, as in"
+                " (x > 0) & (x < 1), and write a power as x ** 2"
+            )
+        return computed(function, *operands)
+
+    operation(name)(on_booleans)
+
+
+for _name in ("and", "or", "xor"):
+    _bitwise(f"bitwise_{_name}", f"logical_{_name}")
+_bitwise("invert", "logical_not")
+
+
+@operation("where")
+def where(condition: Any, x: Any = None, y: Any = None, /) -> Array:
+    if x is None or y is None:
+        raise TypeError(
+            "np.where(condition) gives as many places as the values decide, which cannot be"
+            " traced; use np.where(condition, a, b)"
+        )
+    return computed("where", condition, x, y)
+
+
+@operation("select")
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    y = as_array(default)
+    for condition, choice in zip(listed(condlist)[::-1], listed(choicelist)[::-1], strict=True):
+        y = where(condition, choice, y)
+    return y
+
+
+@operation("clip")
+def clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Array:
+    x, low, high = as_array(a), min if a_min is None else a_min, max if a_max is None else a_max
+    for bound, is_beyond in (low, "less"), (high, "greater"):
+        if bound is not None:
+            x = where(computed(is_beyond, x, bound), bound, x)
+    return x
+
+
+@operation("astype")
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Array:
+    x, dtype = as_array(x), as_dtype(dtype)
+    return cast(exact(x) if dtype == INT64 else x, dtype)
+
+
+@operation("round", "around")
+def _round(a: Any, decimals: Any = 0) -> Any:
+    x, places = as_array(a), as_int(decimals, "decimals", -30, 30)
+    if x.dtype.kind != "f" and places >= 0:
+        return x
+    if places < 0:
+        return cast(computed("rint", x / 10.0**-places) * 10.0**-places, x.dtype)
+    return computed("rint", x * 10.0**places) / 10.0**places if places else computed("rint", x)
+
+
+@operation("nan_to_num")
+def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if (x := as_array(x)).dtype.kind != "f":
+        return x
+    most = float(np.finfo(x.dtype).max)
+    y = where(x == math.inf, most if posinf is None else posinf, x)
+    y = where(x == -math.inf, -most if neginf is None else neginf, y)
+    return where(computed("isnan", x), nan, y)
+
+
+@operation("isclose")
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    a, b = as_floats(a), as_floats(b)
+    return ((abs(a - b) <= abs(b) * rtol + atol) & computed("isfinite", b)) | (a == b)
+
+
+def _hypot(a: Array, b: Array) -> Array:
+    """Scaled, so that the squares do not overflow. The result does not depend on the scale."""
+    scale = primitive.stop_gradient(computed("maximum", abs(a), abs(b)))
+    scale = where((scale > 0) & (scale < math.inf), scale, 1)
+    return computed("sqrt", computed("square", a / scale) + computed("square", b / scale)) * scale
+
+
+def _polygamma(x: Array) -> Array:
+    return where(True, primitive.polygamma(0, x), math.nan)
+
+
+_LN2 = math.log(2)
+
+# Ufuncs of floats that are written in the others.
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "fabs": lambda x: abs(x),
+    "reciprocal": lambda x: 1 / x,
+    "float_power": lambda a, b: a**b,
+    "exp2": lambda x: 2.0**x,
+    "log2": lambda x: computed("log", x) / _LN2,
+    "log10": lambda x: computed("log", x) / math.log(10),
+    "logaddexp2": lambda a, b: computed("logaddexp", a * _LN2, b * _LN2) / _LN2,
+    "cbrt": lambda x: computed("sign", x) * abs(x) ** (1 / 3),
+    "hypot": _hypot,
+    "arccosh": lambda x: where(x < 1, math.nan, computed("arcsinh", ((x - 1) * (x + 1)) ** 0.5)),
+    "sinc": lambda x: where(
+        x == 0, 1 - (math.pi * x) ** 2 / 6, computed("sin", math.pi * x) / (math.pi * x)
+    ),
+    "heaviside": lambda x, at_zero: where(x == 0, at_zero, 0.5 + 0.5 * computed("sign", x)),
+    "copysign": lambda a, b: where((b < 0) | (1 / b < 0), -abs(a), abs(a)),
+    "fmax": lambda a, b: computed("maximum", where(a != a, b, a), where(b != b, a, b)),
+    "fmin": lambda a, b: computed("minimum", where(a != a, b, a), where(b != b, a, b)),
+    **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(["rad2deg", "degrees"], lambda x: x * (180 / math.pi)),
+    # SciPy's
+    "logit": lambda x: computed("log", x / (1 - x)),
+    "log_expit": lambda x: -computed("logaddexp", -x, 0),
+    "xlogy": lambda a, b: where((a == 0) & (b == 0), 0, a * computed("log", b)),
+    "betaln": lambda a, b: (
+        computed("gammaln", a) + computed("gammaln", b) - computed("gammaln", a + b)
+    ),
+    "psi": _polygamma,
+}
+
+
+def _formula(name: str, formula: Callable[..., Any]) -> None:
+    def unary(x: Any, /) -> Any:
+        return formula(as_floats(x))
+
+    def binary(x1: Any, x2: Any, /) -> Any:
+        return formula(as_floats(x1), as_floats(x2))
+
+    operation(name)(unary if formula.__code__.co_argcount == 1 else binary)
+
+
+for _name, _function in _FORMULAS.items():
+    _formula(_name, _function)
+
+
+@operation("positive", "copy", "real", "conjugate", "constant")
+def _same(a: Any, /) -> Array:
+    return as_array(a)
+
+
+@operation("divmod")
+def _divmod(x1: Any, x2: Any, /) -> tuple[Array, Array]:
+    return computed("floor_divide", x1, x2), computed("remainder", x1, x2)
+
+
+@operation("result_type")
+def _result_type(*given: Any) -> np.dtype[Any]:
+    return np.result_type(*(x.dtype if isinstance(x, Array) else x for x in given))

@@ -1,0 +1,132 @@
+"""Reads the elements that arrays of indices name, as rows of one table."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from grenade._base.errors import ShapeError
+from grenade._base.sizes import Extent, volume
+from grenade._base.types import BOOL, INT64
+from grenade._program.numpy.steps import (
+    any_padded,
+    bare,
+    keep_batch_first,
+    parts_from_lengths,
+    shows_batch,
+)
+from grenade._program.primitives.elementwise import cast, elementwise, where
+from grenade._program.primitives.movement import broadcast_to, transpose
+from grenade._program.primitives.padding import along, is_real
+from grenade._program.primitives.sources import CountUp, known_value
+from grenade._program.primitives.tables import CheckIndices, Gather
+from grenade._program.primitives.views import view, with_axes
+from grenade._program.provenance import as_indices, exact
+from grenade._program.trace import Array
+from grenade._program.types import Axis, Padded, Type, broadcast, sizes
+
+
+def counting(x: Array, axis: int) -> Array:
+    """0, 1, 2, ... along an axis, to be broadcast against x."""
+    size = x.shape[axis]
+    return with_axes(CountUp(size)(), size, *(1,) * (x.ndim - 1 - axis))
+
+
+def checked(indices: Array, rows: Extent) -> Array:
+    """Integers that are each a row, or else -1 in padding."""
+    if indices.dtype == BOOL:
+        raise TypeError("expected indices, not booleans; use x.astype(int)")
+    known = np.atleast_1d(known_value(indices))
+    if known.dtype.kind == "i" and isinstance(rows, int):
+        if not (outside := (known < 0) | (known >= rows)).any():
+            return indices
+        raise IndexError(f"index {known[outside][0]} is out of range for an axis of size {rows}")
+    if not any_padded(indices.type.all_axes[2:]):
+        return as_indices(indices, rows)
+    places = [i for i, axis in enumerate(indices.type.all_axes) if isinstance(axis, Padded)]
+    real = is_real(indices, places[0])
+    for place in places[1:]:
+        real &= is_real(indices, place)
+    return where(real, CheckIndices(rows)(where(real, exact(indices), 0), None), -1)
+
+
+def checked_along(indices: Array, steps: Axis, is_shown: bool) -> Array:
+    """`is_shown` says that their first axis is the batch."""
+    if not isinstance(steps, Padded):
+        return checked(indices, steps)
+    indices = checked(indices, steps.size)
+    batch = () if is_shown else steps.lengths.type.batch
+    ones = (1,) * (indices.ndim - is_shown)
+    lengths = view(
+        steps.lengths, Type((steps.lengths.type.elements,)[:is_shown] + ones, INT64, batch)
+    )
+    # An index into the padding is as wrong as one past its end.
+    return checked(where(indices < lengths, indices, steps.size), steps.size)
+
+
+def rows_at(table: Array, places: Array) -> Array:
+    """table[places] for a matrix, which each sample may have of its own. A place of -1 gives 0."""
+    rows, size = table.shape
+    if not table.type.batch:
+        return Gather()(table, places)
+    samples = volume(sizes(table.type.batch))
+    first = view(CountUp(samples)() * rows, Type((), INT64, table.type.batch))
+    places = where(places < 0, -1, places + first)
+    return Gather()(view(table, Type((samples * rows, size), table.dtype)), places)
+
+
+def gathered(
+    x: Array, indices: Mapping[int, Array], place: int | None = None, *, by_sample: bool = False
+) -> Array:
+    """The indices for some axes broadcast together, and their shape goes at `place` among the rest.
+
+    With `by_sample`, the first axis of x is a batch, and the indices have a row for each sample.
+    """
+    place = min(indices) if place is None else place
+    is_shown = shows_batch(x)
+    if is_shown and not by_sample:
+        keep_batch_first(x, "indexing the batch", unless=0 not in indices and place > 0)
+        by_sample = any(isinstance(x.type.axes[axis], Padded) for axis in indices)
+        rank = max(each.ndim for each in indices.values())
+        if by_sample:
+            indices = {axis: _for_each_sample(each, x, rank) for axis, each in indices.items()}
+    found = {a: checked_along(each, x.type.axes[a], is_shown) for a, each in indices.items()}
+    if by_sample:
+        found[0] = along(next(iter(found.values())), 0, CountUp(x.shape[0])())
+    y = picked(x, found)
+    rank = y.ndim - (x.ndim - len(found))
+    chosen, rest = [*range(rank)], [*range(rank, y.ndim)]
+    if by_sample:
+        rest.insert(0, chosen.pop(0))
+    elif is_shown and (y.type.batch or any(map(shows_batch, indices.values()))):
+        raise parts_from_lengths("indexing one batch by another")
+    elif any(map(shows_batch, indices.values())) and (place or y.type.batch):
+        raise parts_from_lengths("an axis before the indices' batch")
+    return transpose(y, *rest[:place], *chosen, *rest[place:])
+
+
+def _for_each_sample(indices: Array, x: Array, rank: int) -> Array:
+    if indices.type.batch or shows_batch(indices):
+        raise parts_from_lengths("indexing one batch by another")
+    shape = x.shape[0], *(1,) * (rank - indices.ndim), *indices.shape
+    return broadcast_to(indices, Type(shape, indices.dtype))
+
+
+def picked(x: Array, indices: Mapping[int, Array]) -> Array:
+    """The elements at indices that are in range or -1, with the axes that have none last."""
+    try:
+        joined = broadcast([each.type for each in indices.values()], INT64)
+    except ShapeError:
+        shapes = " and ".join(str(each.shape) for each in indices.values())
+        raise ShapeError(f"cannot broadcast indices of the shapes {shapes} together") from None
+    for each in indices.values():
+        keep_batch_first(each, "broadcasting", unless=each.ndim == len(joined.all_axes))
+    axes, rest = sorted(indices), [axis for axis in range(x.ndim) if axis not in indices]
+    places = least = indices[axes[0]]
+    for axis in axes[1:]:
+        places = elementwise("add", elementwise("multiply", places, x.shape[axis]), indices[axis])
+        least = elementwise("minimum", least, indices[axis])
+    if len(axes) > 1 and any_padded(joined.all_axes):
+        places = where(least < 0, -1, places)
+    rows, size = (volume(x.shape[axis] for axis in group) for group in (axes, rest))
+    y = rows_at(with_axes(transpose(bare(x), *axes, *rest), rows, size), cast(places, INT64))
+    return with_axes(y, *joined.axes, *(x.type.axes[axis] for axis in rest))

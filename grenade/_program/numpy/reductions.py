@@ -1,0 +1,268 @@
+"""Reductions and running totals. Along a padded axis they count real steps only.
+
+A sequence with no steps has a mean, variance, maximum and minimum of zero.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from grenade._base.errors import ShapeError
+from grenade._base.sizes import volume
+from grenade._base.types import BOOL, INT64
+from grenade._program.numpy.arguments import (
+    as_array,
+    as_axes,
+    as_axis,
+    as_flag,
+    as_floats,
+    as_int,
+    as_operand,
+    operation,
+)
+from grenade._program.numpy.elementwise import astype, computed, where
+from grenade._program.numpy.shapes import ravel, without_axes
+from grenade._program.numpy.steps import (
+    any_padded,
+    bare,
+    filled,
+    keep_batch_first,
+    real_steps,
+    shows_batch,
+)
+from grenade._program.primitives.elementwise import cast, elementwise
+from grenade._program.primitives.movement import broadcast_to, transpose
+from grenade._program.primitives.padding import unpadded
+from grenade._program.primitives.reductions import ArgExtreme, Cumulate, Extreme, Prod, summed
+from grenade._program.primitives.views import view, with_axes
+from grenade._program.trace import Array
+from grenade._program.types import Padded
+
+
+def reduced_axes(x: Array, axis: Any) -> list[int]:
+    axes = sorted(as_axes(axis, x))
+    kept = (each for i, each in enumerate(x.type.axes) if i not in axes)
+    keep_batch_first(
+        x, "reducing the batch but not the steps", unless=0 not in axes or not any_padded(kept)
+    )
+    return axes
+
+
+def finished(y: Array, axes: list[int], keepdims: Any) -> Array:
+    return y if as_flag(keepdims, "keepdims") else without_axes(y, axes)
+
+
+def _counted(a: Any, dtype: Any) -> Array:
+    x = as_array(a) if dtype is None else astype(a, dtype)
+    return cast(x, INT64) if x.dtype == BOOL else x
+
+
+def total(x: Array, axes: list[int]) -> Array:
+    for axis in axes:
+        x = unpadded(x, axis)
+    return summed(x, [axis in axes for axis in range(x.ndim)])
+
+
+def _count(x: Array, axes: list[int]) -> Any:
+    """How many real elements each result is of."""
+    if not any_padded(x.type.axes[axis] for axis in axes):
+        return volume(x.shape[axis] for axis in axes)
+    across = shows_batch(x) and 0 in axes
+    steps = (real_steps(x, axis) for axis in axes[across:])
+    count: Any = functools.reduce(functools.partial(elementwise, "multiply"), steps)
+    return total(count, [0]) if across else count
+
+
+def _share(y: Array, count: Any, ddof: Any = 0) -> Array:
+    if isinstance(count, Array):
+        return elementwise("divide", y, elementwise("maximum", count - ddof, 1))
+    if ddof != 0:
+        count = (
+            max(count - ddof, 0) if isinstance(count, int) else elementwise("subtract", count, ddof)
+        )
+    return elementwise("divide", y, count)
+
+
+def _along_one_run(x: Array, axes: list[int], primitive: Any, *settings: Any) -> Array:
+    """A reduction that cannot be done in stages, since ties share a gradient."""
+    result = x.type.with_axes(*(1 if i in axes else a for i, a in enumerate(x.type.axes)))
+    wide = [axis for axis in axes if x.type.axes[axis] != 1] or axes[:1]
+    x, first = bare(x, axes), wide[0]
+    if wide[-1] - first >= len(wide):
+        first = x.ndim - len(wide)
+        x = transpose(x, *(axis for axis in range(x.ndim) if axis not in wide), *wide)
+    return view(primitive(first, first + len(wide), *settings)(x), result)
+
+
+@operation("sum")
+def sum(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None
+) -> Array:
+    x = _counted(a, dtype)
+    axes = reduced_axes(x, axis)
+    if where is not None:
+        x = _chosen(x, where)
+    return finished(total(x, axes), axes, keepdims)
+
+
+def _chosen(x: Array, mask: Any) -> Array:
+    if (y := where(mask, x, 0)).shape != x.shape:
+        raise ShapeError(f"where= does not fit an array of shape {x.shape}")
+    return y
+
+
+@operation("mean")
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None
+) -> Array:
+    x = as_floats(_counted(a, dtype) if dtype else a)
+    if where is not None:
+        weights = _chosen(broadcast_to(cast(1, x.dtype), x.type), where)
+        return sum(x, axis, keepdims=keepdims, where=where) / sum(weights, axis, keepdims=keepdims)
+    axes = reduced_axes(x, axis)
+    return finished(_share(total(x, axes), _count(x, axes)), axes, keepdims)
+
+
+@operation("average")
+def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Array:
+    if weights is None:
+        return mean(a, axis, keepdims=keepdims)
+    x, w = as_floats(a), as_floats(weights)
+    if w.shape != x.shape:
+        if axis is None or w.shape != (x.shape[as_axis(axis, x)],):
+            raise ShapeError(f"weights of shape {w.shape} do not fit an array of shape {x.shape}")
+        w = with_axes(w, *w.type.axes, *(1,) * (x.ndim - 1 - as_axis(axis, x)))
+    w = w * broadcast_to(cast(1, x.dtype), x.type)
+    return sum(x * w, axis, keepdims=keepdims) / sum(w, axis, keepdims=keepdims)
+
+
+@operation("nansum")
+def _nansum(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return sum(a, axis, keepdims=keepdims, where=~computed("isnan", a))
+
+
+@operation("nanmean")
+def _nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return mean(a, axis, keepdims=keepdims, where=~computed("isnan", a))
+
+
+@operation("count_nonzero")
+def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return sum(astype(a, BOOL), axis, keepdims=keepdims)
+
+
+@operation("var")
+def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Array:
+    x = as_floats(a)
+    axes = reduced_axes(x, axis)
+    squares = total(computed("square", x - mean(x, axes, keepdims=True)), axes)
+    return finished(_share(squares, _count(x, axes), as_int(ddof, "ddof")), axes, keepdims)
+
+
+def _root(x: Array, power: float = 0.5) -> Array:
+    """Its slope at zero is zero, as that of PyTorch's norms is."""
+    return where(x == 0, 0, computed("sqrt", x) if power == 0.5 else x**power)
+
+
+@operation("std")
+def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Array:
+    return _root(var(a, axis, ddof=ddof, keepdims=keepdims))
+
+
+@operation("prod")
+def _prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Array:
+    x = _counted(a, dtype)
+    if not (axes := reduced_axes(x, axis)):
+        return x
+    return finished(_along_one_run(filled(x, axes, 1), axes, Prod), axes, keepdims)
+
+
+def _beaten(x: Array, axes: list[int], function: str) -> Array:
+    """x with padding that loses to every real step."""
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise ShapeError(f"an empty axis of the shape {x.shape} has no {function}imum")
+    low, high = {"f": (-math.inf, math.inf), "i": (-(2**63), 2**63 - 1), "b": (False, True)}[
+        x.dtype.kind
+    ]
+    return filled(x, axes, low if function == "max" else high)
+
+
+def extreme(function: str, x: Array, axes: list[int]) -> Array:
+    if not axes:
+        return x
+    y = _along_one_run(_beaten(x, axes, function), axes, Extreme, function)
+    return where(count > 0, y, False) if isinstance(count := _count(x, axes), Array) else y
+
+
+def _extremes(function: str) -> None:
+    def value(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+        axes = reduced_axes(x := as_array(a), axis)
+        return finished(extreme(function, x, axes), axes, keepdims)
+
+    def place(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+        x = as_array(a)
+        axes = reduced_axes(x, None if axis is None else as_axis(axis, x))
+        if any_padded(x.type.axes[each] for each in axes[1:]):
+            ravel(x)  # which says why there is no such place
+        if not axes:
+            return cast(0, INT64)
+        y = ArgExtreme(axes[0], axes[-1] + 1, function)(bare(_beaten(x, axes, function), axes))
+        return finished(y, axes, keepdims)
+
+    operation(function, f"a{function}")(value)
+    operation(f"arg{function}")(place)
+
+
+_extremes("max")
+_extremes("min")
+
+
+@operation("ptp")
+def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    axes = reduced_axes(x := as_array(a), axis)
+    return finished(extreme("max", x, axes) - extreme("min", x, axes), axes, keepdims)
+
+
+@operation("any")
+def _any(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return sum(as_floats(astype(a, BOOL)), axis, keepdims=keepdims) > 0
+
+
+@operation("all")
+def _all(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
+    return ~_any(computed("logical_not", a), axis, keepdims=keepdims)
+
+
+@operation("linalg.norm")
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
+    axes = reduced_axes(x := as_floats(x), axis)
+    if ord is None or (isinstance(ord, str) and (ord, len(axes)) == ("fro", 2)):
+        ord = 2
+    elif len(axes) != 1:
+        raise TypeError("of a matrix's norms, only Frobenius's can be traced; give an axis")
+    elif not isinstance(ord := as_operand(ord), int | float):
+        raise TypeError("ord must be a number")
+    if abs(ord) == np.inf:
+        y = extreme("max" if ord > 0 else "min", abs(x), axes)
+    elif ord in (0, 1):
+        y = total(abs(x) if ord else as_floats(x != 0), axes)
+    else:
+        y = _root(total(computed("square", x) if ord == 2 else abs(x) ** ord, axes), 1 / ord)
+    return finished(y, axes, keepdims)
+
+
+@operation("linalg.vector_norm")
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Array:
+    return _norm(x, None if ord == 2 else ord, axis, keepdims)
+
+
+@operation("cumsum")
+def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
+    x = _counted(ravel(a) if axis is None else a, dtype)
+    axis = as_axis(axis or 0, x)
+    keep_batch_first(x, "a running sum along the batch", unless=axis != 0)
+    is_padded = isinstance(x.type.axes[axis], Padded)
+    y = Cumulate(axis, axis + 1, reverse=False)(unpadded(x, axis))
+    return view(y, x.type) if is_padded else y

@@ -1,0 +1,142 @@
+"""What cannot be traced, each with its way out."""
+
+import sys
+from types import FrameType
+
+_WHY = "a traced array has no values yet"
+_CUSTOM = "write it with other NumPy functions, or put it in a CustomLayer"
+
+_INSTEAD = {
+    **dict.fromkeys(
+        ["nonzero", "flatnonzero", "argwhere", "unique", "compress", "extract", "trim_zeros"],
+        "the size of its result depends on the values; keep every element, and choose between"
+        " them with np.where(condition, x, 0)",
+    ),
+    **dict.fromkeys(
+        ["put", "place", "putmask", "copyto", "fill_diagonal", "put_along_axis"],
+        "a traced array cannot be changed; make a new one with np.where(condition, new, x)",
+    ),
+    **dict.fromkeys(
+        ["add.at", "bincount", "add.reduceat"], "use g.segment_sum(values, ids, count)"
+    ),
+    **dict.fromkeys(
+        ["allclose", "array_equal", "array_equiv"], f"{_WHY}; compare the results of predict"
+    ),
+    **dict.fromkeys(["convolve", "correlate"], "use a Convolution1D layer as a part"),
+    **dict.fromkeys(
+        ["apply_along_axis", "apply_over_axes"], "use axis=, or a loop and then np.stack"
+    ),
+    "piecewise": "use np.where or np.select",
+    "insert": "use slices and np.concatenate",
+}
+
+_OTHER_LIBRARIES = {
+    "torch": "PyTorch's functions cannot be traced; use NumPy's, such as np.tanh for torch.tanh",
+    "jax": "JAX's functions cannot be traced; use NumPy's, such as np.tanh for jnp.tanh",
+    "scipy": "this function of SciPy's cannot be traced; grenade has g.softmax, g.log_softmax and"
+    f" g.logsumexp, and for any other, {_CUSTOM}",
+    "sklearn": f"scikit-learn's functions cannot be traced; {_CUSTOM}",
+    "pandas": f"pandas cannot hold a traced array; {_CUSTOM}",
+    "matplotlib": f"{_WHY}, so it cannot be plotted; plot the result of predict",
+}
+
+# Names that arrays have in other libraries.
+_SPELLINGS = {
+    "view": "x.reshape(shape)",
+    "permute": "x.transpose(axes)",
+    "unsqueeze": "np.expand_dims(x, axis)",
+    "expand": "np.broadcast_to(x, shape)",
+    "chunk": "np.split(x, count, axis)",
+    "dim": "x.ndim",
+    "numel": "x.size",
+    "clamp": "np.clip(x, low, high)",
+    "pow": "x ** power",
+    "detach": "g.stop_gradient(x)",
+    "float": "x.astype(float)",
+    "long": "x.astype(int)",
+    "relu": "np.maximum(x, 0)",
+    "sigmoid": "g.Sigmoid()(x)",
+    "softmax": "g.softmax(x)",
+    "log_softmax": "g.log_softmax(x)",
+    "masked_fill": "np.where(mask, value, x)",
+    "gather": "np.take_along_axis(x, indices, axis)",
+    "at": "np.where(condition, new, x)",
+    "backward": "g.grad(f), or leave gradients to the Trainer",
+    "fill": "np.full_like(x, value)",
+    "sort": "np.sort(x)",
+    **{name: f"np.{name}(x)" for name in ("abs", "exp", "log", "sqrt", "tanh", "sin", "cos")},
+}
+
+
+def escaped() -> TypeError:
+    return TypeError(
+        "this traced array was kept after the function that made it had been traced, and it holds"
+        " no values; return it from that function instead of storing it"
+    )
+
+
+def unsupported(name: str) -> TypeError:
+    return TypeError(f"np.{name!s:.80} cannot be traced: {_INSTEAD.get(name, _CUSTOM)}")
+
+
+def written_out(name: str) -> TypeError:
+    return TypeError(
+        f"np.{name} cannot write a traced result into an array, as out= and `array += x` ask;"
+        " make a new one, as in `array = array + x`"
+    )
+
+
+def assigned() -> TypeError:
+    return TypeError(
+        "a traced array cannot be changed, as in `x[i] = ...`; make a new one with"
+        " np.where(condition, new, x), np.concatenate or np.stack"
+    )
+
+
+def branched() -> TypeError:
+    return TypeError(
+        f"{_WHY}, so `if`, `while`, `and`, `or`, `not`, max() and min() cannot look at it; use"
+        " np.where(condition, a, b), the operators & | ~, or np.maximum and np.minimum"
+    )
+
+
+def made_float() -> TypeError:
+    return TypeError(
+        f"{_WHY}, so it cannot become a Python number, as float(), .item(), the math module and"
+        " `array[i] = x` need; keep it an array, and use NumPy: np.sin for math.sin, and np.stack"
+        " to collect results"
+    )
+
+
+def made_int() -> TypeError:
+    return TypeError(
+        f"{_WHY}, so it cannot become a Python int, as int(), range(), a size or a list's index"
+        " need; use x.astype(int), and index an array with it, as in np.stack(items)[i]"
+    )
+
+
+def made_array() -> TypeError:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _library(frame) in ("grenade", "numpy"):
+        frame = frame.f_back
+    if frame and _library(frame) in _OTHER_LIBRARIES:
+        return foreign(_library(frame))
+    return TypeError(
+        f"{_WHY}, so it cannot become a NumPy array; for np.array([a, b]) write np.stack([a, b]),"
+        " for table[x] write g.constant(table)[x], and leave out np.asarray(x)"
+    )
+
+
+def _library(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def foreign(library: str) -> TypeError:
+    return TypeError(_OTHER_LIBRARIES[library])
+
+
+def no_attribute(name: str) -> AttributeError:
+    if name in ("item", "tolist", "numpy"):
+        return AttributeError(*made_float().args)
+    instead = f"; write {_SPELLINGS[name]}" if name in _SPELLINGS else ""
+    return AttributeError(f"a traced array has no attribute {name!r}{instead}")
