@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from grenade._base.arrays import as_integers, as_numbers, plain
 from grenade._base.checking import require_between, require_positive, require_sizes, value_class
-from grenade._base.errors import ShapeError
+from grenade._base.errors import RangeError, ShapeError
 from grenade._base.shapes import MOST_AXES
 from grenade._base.types import ArrayLike
 from grenade._base.warnings import warn
@@ -20,6 +20,8 @@ from grenade._program.primitives.losses import Entropy, Penalty
 from grenade._program.primitives.sources import Constant
 from grenade._program.primitives.views import with_axes
 from grenade._program.provenance import Squashing
+
+_YES_OR_NO = "for a yes or no, use BinaryCrossEntropy()"
 
 
 @value_class
@@ -177,6 +179,8 @@ class CrossEntropy(Loss):
                 f" {shape}; the target has {target.shape}",
                 fix="did you mean target[..., 0]?" if target.shape == (*rows, 1) else "",
             )
+        if shape[axis] == 1 and not outputs.is_padded and self.ignore_index != 1 and 1 in target:
+            raise RangeError(f"label 1 is out of range for 1 classes; {_YES_OR_NO}")
         # Padding may hold anything. Anywhere else, -1 is refused.
         if outputs.is_padded and target.dtype.kind == "f":
             target = np.where(np.isfinite(target) & (target == np.floor(target)), target, -1)
@@ -189,7 +193,7 @@ class CrossEntropy(Loss):
         if outputs.shape[axis] == 1:
             raise ShapeError(
                 "CrossEntropy needs an output for each of two or more classes, and there is one",
-                fix="for a yes or no, use BinaryCrossEntropy()",
+                fix=_YES_OR_NO,
             )
         is_warned_of = outputs.is_image and self.axis is None and _add_up(target, -3)
         if not (outputs.is_padded or _add_up(target, axis) or is_warned_of):

@@ -104,12 +104,17 @@ def squashing_of(y: Array) -> Squashing | None:
         # Dropout is moved onto the logits, since what it makes of probabilities is none.
         return equation.primitive.only_moves or isinstance(equation.primitive, Dropout)
 
-    def function(equation: Equation) -> Literal["softmax", "sigmoid"] | None:
-        primitive = equation.primitive
-        is_sigmoid = isinstance(primitive, Activate) and primitive.settings[0] == "sigmoid"
-        return "sigmoid" if is_sigmoid else "softmax" if isinstance(primitive, Softmax) else None
+    def keeps_probabilities(equation: Equation) -> bool:
+        is_rectifier = _activation(equation) in ("relu", "leaky_relu", "elu")
+        return selects(equation) or equation.primitive.keeps_range or is_rectifier
 
-    steps = list(ancestry(y, lambda equation: selects(equation) or equation.primitive.keeps_range))
+    def function(equation: Equation) -> Literal["softmax", "sigmoid"] | None:
+        is_softmax = isinstance(equation.primitive, Softmax)
+        return (
+            "softmax" if is_softmax else "sigmoid" if _activation(equation) == "sigmoid" else None
+        )
+
+    steps = list(ancestry(y, keeps_probabilities))
     functions = {function(equation) for equation, passes in steps if not passes}
     if None in functions:
         return None
@@ -118,6 +123,10 @@ def squashing_of(y: Array) -> Squashing | None:
         return Squashing("sigmoid", _replayed(steps) if all(map(selects, passed)) else None)
     is_whole = len(functions) == 1 and all(selects(e) and _keeps_rows(e) for e in passed)
     return Squashing("softmax", _replayed(steps) if is_whole else None)
+
+
+def _activation(equation: Equation) -> str | None:
+    return equation.primitive.settings[0] if isinstance(equation.primitive, Activate) else None
 
 
 def _keeps_rows(equation: Equation) -> bool:

@@ -8,6 +8,7 @@ from typing import Generic, SupportsIndex, TypeVar
 import numpy as np
 from jaxtyping import Int64, Integer, Shaped
 
+from grenade._base.checking import LARGEST_SIZE
 from grenade._base.types import ArrayLike, DTypeLike
 
 Symbol = TypeVar("Symbol", bound=Hashable)
@@ -24,8 +25,8 @@ def one_hot(
     Raises `ValueError` for an index that is not a whole number from 0 to `count - 1`.
     """
     count = operator.index(count)
-    if count < 1:
-        raise ValueError(f"count must be 1 or more, not {count}")
+    if not 1 <= count <= LARGEST_SIZE:
+        raise ValueError(f"count must be from 1 to {LARGEST_SIZE}, not {count}")
     checked = _check_indices(indices, count)
     vectors = np.zeros((*checked.shape, count), dtype)
     np.put_along_axis(vectors, checked[..., np.newaxis], 1, axis=-1)
@@ -61,7 +62,7 @@ class Vocabulary(Generic[Symbol]):
     def encode(self, symbols: Iterable[Symbol]) -> Int64[np.ndarray, " length"]:
         """The index of each symbol, `(length,)`. An unknown one is a `ValueError`."""
         if isinstance(symbols, str) and not self._is_text:
-            words = [symbols] if symbols in self else symbols.split()
+            words = [str(symbols)] if symbols in self else symbols.split()
             if any(len(word) > 1 and word in self for word in words):
                 shown = f"pass a list, such as {words[:8]!r}, to encode words"
                 warnings.warn(f"a string is encoded letter by letter; {shown}", stacklevel=2)

@@ -70,7 +70,8 @@ class Embedding(Layer):
     def _trace_forward(self, x: Array, site: Site) -> Array:
         skipped = -1 if self.padding_index is None else self.padding_index
         look_up = LookUp(self.max_norm or 0.0, skipped, self.scale_by_frequency)
-        return look_up(site.parameter("weight"), as_indices(x, self.count))
+        y = look_up(site.parameter("weight"), as_indices(x, self.count))
+        return site.sign(y) if x.ndim == 1 else y
 
 
 LookupTable = Embedding

@@ -30,8 +30,9 @@ def test_a_bad_index_is_named(use, index):
 def test_one_hot_refuses_text_and_no_classes():
     with pytest.raises(TypeError, match="whole numbers"):
         one_hot(["1"], 3)
-    with pytest.raises(ValueError, match="count"):
-        one_hot([], 0)
+    for count in 0, 2**70:
+        with pytest.raises(ValueError, match="count"):
+            one_hot([], count)
 
 
 def test_symbols_are_sorted_and_numbered_from_zero():

@@ -26,6 +26,7 @@ def trainer_of(loss, shape, *layers):
         [g.Reshape(2, 2), g.LastStep()],
         [g.Concat(g.Slice(0, 1), g.Slice(1, 4))],
         [g.Dropout(0)],
+        [g.Relu(), g.Elu()],
         [g.Reshape(1, 2, 2), g.Pooling((2, 1))],
         [g.Reshape(1, 2, 2), g.AveragePooling((2, 1))],
         [g.Reshape(1, 2, 2), g.Crop(0, 1, 0, 0)],
@@ -69,6 +70,8 @@ def test_a_sigmoid_under_cross_entropy_is_warned_of():
 def test_one_output_is_no_set_of_classes():
     with pytest.raises(g.ShapeError, match="BinaryCrossEntropy"):
         trainer_of(g.CrossEntropy(), 4, g.FullyConnected(4, 1)).fit(X, [[1]])
+    with pytest.raises(g.RangeError, match="BinaryCrossEntropy"):
+        trainer_of(g.CrossEntropy(), 4, g.FullyConnected(4, 1)).fit(X, [1])
 
 
 def test_targets_that_are_no_distribution():

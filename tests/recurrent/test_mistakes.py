@@ -54,6 +54,11 @@ def test_a_sequence_pooled_as_an_image_is_warned_of(before, pool):
         g.Network((36, 8), before, g.Relu(), pool)
 
 
+def test_embedded_tokens_are_a_sequence_too():
+    with pytest.warns(UserWarning, match="did you mean GlobalAveragePooling1D"):
+        g.Network(36, g.Embedding(9, 8), g.GlobalAveragePooling())
+
+
 @pytest.mark.parametrize("pool", [g.GlobalAveragePooling(), g.Pooling(2), g.AveragePooling(2)])
 def test_pooling_over_time_does_not_recommend_each_step(pool):
     with pytest.raises(g.ShapeError, match=f"did you mean {type(pool).__name__}1D") as caught:
