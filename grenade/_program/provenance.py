@@ -75,8 +75,8 @@ def exact(x: Array) -> Array:
 def reads_exactly(equation: Equation) -> bool:
     """Whether it makes integers of what may be the caller's values."""
     primitive, inputs, *_ = equation
-    is_cast = primitive.identity == (Cast, INT64) and present(inputs)[0].dtype.kind == "f"
-    return is_cast or isinstance(primitive, CheckIndices)
+    is_cast = isinstance(primitive, Cast) and primitive.dtype == INT64
+    return (is_cast or isinstance(primitive, CheckIndices)) and present(inputs)[0].dtype.kind == "f"
 
 
 def as_indices(x: Array, rows: Extent) -> Array:

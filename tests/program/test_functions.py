@@ -81,6 +81,8 @@ t[:, n[:, None], j] ; a[[2, 0, -1]] ; a[[]] ; a[C > 1] ; a[:, [True, False, True
 t[1, ..., i] ; t[:, k, None, i] ; a[np.arange(3), n] ; v[k + np.arange(2)] ; g.constant(C)[n] * s
 np.take(a, i) ; a.take(j, 1) ; np.take(a, -1, 0) ; np.take_along_axis(a, j, 1) ; a[np.argmax(u)]
 np.take_along_axis(a[:1], j, 1) ; np.take_along_axis(a, j[:1], -1) ; np.take_along_axis(a, i, None)
+np.sort(a) ; np.sort(t, None) ; a.argsort(0) ; np.sort(i) ; np.median(t, 1) ; np.sort(a > 0)
+np.median(a, keepdims=True) ; np.median(s) ; m.cumprod(1) ; np.cumprod(a) ; np.cumprod(i + 1)
 g.logsumexp(a) ; g.logsumexp(t, (0, 2), keepdims=True) ; g.log_softmax(a) ; g.log_softmax(a, 0)
 g.softmax(a) ; g.softmax(t, 1) ; g.softmax(t, None) ; g.one_hot(j, 4) * v ; g.logsumexp(e, 1)
 g.segment_sum(a, n, 4) ; g.segment_sum(u, [0, 0, 1], 2) ; g.segment_sum(a[:, :2], j, 3)

@@ -1,5 +1,6 @@
 // Walks along the middle axis of [outer][count][inner], in order: running sums, and the places of
-// extremes.
+// extremes. Also sorts rows.
+#include <algorithm>
 #include <functional>
 
 #include "kernels/simd/vector.hpp"
@@ -59,6 +60,31 @@ void arg_reduce(Name function, const void* x, Size* y, Size outer, Size count, S
     arg_reduce_as(function, static_cast<const T*>(x), y, outer, count, inner);
 }
 
+// Equals keep their order, and NaN comes last.
+template <class T>
+void arg_sort_as(const T* x, Size* y, Size rows, Size count) {
+    parallel_for(rows, 4 + 50 * count, [=](Size begin, Size end) {
+        Pacer pace;
+        for (Size row = begin; row < end; ++row) {
+            const T* line = x + row * count;
+            Size* places = y + row * count;
+            for (Size i = 0; i < count; ++i) places[i] = i;
+            std::sort(places, places + count, [&](Size i, Size j) {
+                pace(10);
+                const T a = line[i], b = line[j];
+                if (a < b || b < a) return a < b;
+                return (a != a) == (b != b) ? i < j : b != b;
+            });
+        }
+    });
+}
+
+template <class T>
+void arg_sort(const void* x, Size* y, Size rows, Size count, Size integers) {
+    if (integers) return arg_sort_as(static_cast<const Size*>(x), y, rows, count);
+    arg_sort_as(static_cast<const T*>(x), y, rows, count);
+}
+
 template <class T>
 void cumulate_as(const void* source, void* target, Size outer, Size count, Size inner,
                  bool reverse) {
@@ -100,6 +126,7 @@ void count_up(Size* y, Size count) {
 void define_running(OperationTable& table) {
     define<arg_reduce<float>, arg_reduce<double>>(table, "arg_reduce",
                                                   "function x y outer count inner integers");
+    define<arg_sort<float>, arg_sort<double>>(table, "arg_sort", "x y rows count integers");
     define<cumulate<float>, cumulate<double>>(table, "cumulate",
                                               "x y outer count inner reverse integers");
     define<count_up>(table, "count_up", "y count");

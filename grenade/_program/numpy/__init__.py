@@ -5,6 +5,7 @@ from grenade._program.numpy import (  # noqa: F401
     elementwise,
     indexing,
     joining,
+    ordering,
     ours,
     products,
     reductions,

@@ -54,8 +54,11 @@ def computed(function: str, *given: Any) -> Array:
         return y
     for x in arrays:
         keep_batch_first(x, "broadcasting", unless=x.ndim == len(y.type.all_axes))
-    if y.dtype.kind != "f" or _keeps_padding_finite(function, operands):
-        return y
+    is_finite = y.dtype.kind != "f" or _keeps_padding_finite(function, operands)
+    return y if is_finite else _with_zero_padding(y)
+
+
+def _with_zero_padding(y: Array) -> Array:
     for position, axis in enumerate(y.type.all_axes):
         if isinstance(axis, Padded):
             y = primitive.where(is_real(y, position), y, 0)
@@ -186,10 +189,6 @@ def _hypot(a: Array, b: Array) -> Array:
     return computed("sqrt", computed("square", a / scale) + computed("square", b / scale)) * scale
 
 
-def _polygamma(x: Array) -> Array:
-    return where(True, primitive.polygamma(0, x), math.nan)
-
-
 _LN2 = math.log(2)
 
 # Ufuncs of floats that are written in the others.
@@ -220,7 +219,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "betaln": lambda a, b: (
         computed("gammaln", a) + computed("gammaln", b) - computed("gammaln", a + b)
     ),
-    "psi": _polygamma,
+    "psi": lambda x: _with_zero_padding(primitive.polygamma(0, x)),
 }
 
 

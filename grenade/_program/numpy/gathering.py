@@ -22,7 +22,7 @@ from grenade._program.primitives.tables import CheckIndices, Gather
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.provenance import as_indices, exact
 from grenade._program.trace import Array
-from grenade._program.types import Axis, Padded, Type, broadcast, sizes
+from grenade._program.types import Axes, Axis, Padded, Type, broadcast, sizes
 
 
 def counting(x: Array, axis: int) -> Array:
@@ -68,10 +68,15 @@ def rows_at(table: Array, places: Array) -> Array:
     rows, size = table.shape
     if not table.type.batch:
         return Gather()(table, places)
-    samples = volume(sizes(table.type.batch))
-    first = view(CountUp(samples)() * rows, Type((), INT64, table.type.batch))
-    places = where(places < 0, -1, places + first)
-    return Gather()(view(table, Type((samples * rows, size), table.dtype)), places)
+    whole = Type((volume(sizes(table.type.batch)) * rows, size), table.dtype)
+    return Gather()(view(table, whole), among_all(places, table.type.batch, rows))
+
+
+def among_all(places: Array, batch: Axes, rows: Extent) -> Array:
+    """Places among one sample's rows, as places among those of every sample end to end."""
+    samples = view(CountUp(volume(sizes(batch)))(), Type((), INT64, batch))
+    moved = places + elementwise("multiply", samples, rows)
+    return where(places < 0, -1, moved) if any_padded(places.type.all_axes) else moved
 
 
 def gathered(

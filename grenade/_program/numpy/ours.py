@@ -16,7 +16,7 @@ from grenade._program.numpy.arguments import (
     operation,
 )
 from grenade._program.numpy.elementwise import computed, where
-from grenade._program.numpy.gathering import checked, checked_along
+from grenade._program.numpy.gathering import among_all, checked, checked_along
 from grenade._program.numpy.reductions import extreme, finished, reduced_axes, total
 from grenade._program.numpy.steps import (
     any_padded,
@@ -97,9 +97,7 @@ def _segment_sum(x: Any, ids: Any, count: Any) -> Array:
     ids = broadcast_to(ids, broadcast([leading, ids.type], ids.dtype))
     x, places = in_one_batch([x, checked_along(ids, segments, False)])
     batch, samples = x.type.batch, volume(sizes(x.type.batch))
-    if batch:
-        first = view(CountUp(samples)() * rows, Type((), INT64, batch))
-        places = elementwise.where(places < 0, -1, places + first)
+    places = among_all(places, batch, rows) if batch else places
     dtype = x.dtype if x.dtype.kind == "f" else FLOAT64
     values = with_axes(elementwise.cast(x, dtype), *places.type.axes, volume(sizes(rest)))
     y = view(Scatter(samples * rows)(values, places), Type((segments, *rest), dtype, batch))

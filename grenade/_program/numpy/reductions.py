@@ -1,4 +1,4 @@
-"""Reductions and running totals. Along a padded axis they count real steps only.
+"""Reductions. Along a padded axis they count real steps only.
 
 A sequence with no steps has a mean, variance, maximum and minimum of zero.
 """
@@ -35,10 +35,9 @@ from grenade._program.numpy.steps import (
 from grenade._program.primitives.elementwise import cast, elementwise
 from grenade._program.primitives.movement import broadcast_to, transpose
 from grenade._program.primitives.padding import unpadded
-from grenade._program.primitives.reductions import ArgExtreme, Cumulate, Extreme, Prod, summed
+from grenade._program.primitives.reductions import ArgExtreme, Extreme, Prod, summed
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array
-from grenade._program.types import Padded
 
 
 def reduced_axes(x: Array, axis: Any) -> list[int]:
@@ -54,7 +53,7 @@ def finished(y: Array, axes: list[int], keepdims: Any) -> Array:
     return y if as_flag(keepdims, "keepdims") else without_axes(y, axes)
 
 
-def _counted(a: Any, dtype: Any) -> Array:
+def counted(a: Any, dtype: Any) -> Array:
     x = as_array(a) if dtype is None else astype(a, dtype)
     return cast(x, INT64) if x.dtype == BOOL else x
 
@@ -100,7 +99,7 @@ def _along_one_run(x: Array, axes: list[int], primitive: Any, *settings: Any) ->
 def sum(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None
 ) -> Array:
-    x = _counted(a, dtype)
+    x = counted(a, dtype)
     axes = reduced_axes(x, axis)
     if where is not None:
         x = _chosen(x, where)
@@ -117,7 +116,7 @@ def _chosen(x: Array, mask: Any) -> Array:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None
 ) -> Array:
-    x = as_floats(_counted(a, dtype) if dtype else a)
+    x = as_floats(counted(a, dtype) if dtype else a)
     if where is not None:
         weights = _chosen(broadcast_to(cast(1, x.dtype), x.type), where)
         return sum(x, axis, keepdims=keepdims, where=where) / sum(weights, axis, keepdims=keepdims)
@@ -173,7 +172,7 @@ def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> A
 
 @operation("prod")
 def _prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Array:
-    x = _counted(a, dtype)
+    x = counted(a, dtype)
     if not (axes := reduced_axes(x, axis)):
         return x
     return finished(_along_one_run(filled(x, axes, 1), axes, Prod), axes, keepdims)
@@ -256,13 +255,3 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> A
 @operation("linalg.vector_norm")
 def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Array:
     return _norm(x, None if ord == 2 else ord, axis, keepdims)
-
-
-@operation("cumsum")
-def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
-    x = _counted(ravel(a) if axis is None else a, dtype)
-    axis = as_axis(axis or 0, x)
-    keep_batch_first(x, "a running sum along the batch", unless=axis != 0)
-    is_padded = isinstance(x.type.axes[axis], Padded)
-    y = Cumulate(axis, axis + 1, reverse=False)(unpadded(x, axis))
-    return view(y, x.type) if is_padded else y

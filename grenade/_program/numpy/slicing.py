@@ -81,7 +81,7 @@ def _of_steps(x: Array, axis: int, start: int, stop: int | None, step: int) -> A
         steps = slid(x.type.axes[axis], (stop or 0) - start + step - 1, step)
         y = Slice(axis, start, sizes([steps])[0], step)(bare(x, [axis]))
         return view(y, y.type.with_axis(axis, steps))
-    if not (x.type.batch or shows_batch(x)):
+    if axis == 0 and not x.type.batch:
         raise FreeSizeError(x.shape[axis], "this slice")
     if start < 0 and stop is not None and stop >= 0:
         raise lets_padding_in("a slice from the end to a place counted from the start")
@@ -109,7 +109,8 @@ def one_step(x: Array, axis: int, place: int) -> Array:
     if place == -1 and isinstance(x.type.axes[axis], Padded):
         x, place = flipped(x, axis), 0
     if place == 0:
-        x = unpadded(x, axis)
+        require_not_negative(x.shape[axis] - 1)
+        return Slice(axis, 0, 1)(unpadded(x, axis))
     return steps_at(x, axis, CountUp(1)() + place, from_end=place < 0)
 
 

@@ -98,6 +98,20 @@ class Cumulate(Reduction):
         graph.emit("cumulate", x=x, y=y, reverse=self.reverse, **self._extents(x))
 
 
+class ArgSort(Primitive):
+    """Along the last axis. Equals keep their order, and NaN comes last."""
+
+    def type(self, x: Array) -> Type:
+        return x.type.with_dtype(INT64)
+
+    def mixed_axes(self, x: Array) -> Axes:
+        return x.type.axes[-1:]
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        shape = {"rows": x.rows, "count": x.columns, "integers": x.dtype.kind == "i"}
+        graph.emit("arg_sort", x=x, y=y, dtype=x.dtype, **shape)
+
+
 def runs_of(chosen: list[bool]) -> list[tuple[int, int]]:
     """The start and stop of each run of chosen axes."""
     runs = [[*run] for _, run in itertools.groupby(range(len(chosen)), chosen.__getitem__)]
