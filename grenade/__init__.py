@@ -52,6 +52,7 @@ from grenade._program.functions import (
     stop_gradient,
     training,
 )
+from grenade._program.loops import scan
 from grenade._running.execution import Tape
 from grenade._saving import load, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark
@@ -224,6 +225,7 @@ __all__ = [
     "random_uniform",
     "runtime_info",
     "save",
+    "scan",
     "segment_sum",
     "set_threads",
     "softmax",

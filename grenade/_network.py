@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, overload
 import numpy as np
 from jaxtyping import Float
 
-from grenade._base.arrays import aligned_zeros, as_float_type, as_numbers
+from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.checking import checked, require_sizes
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, ShapeLike, as_shape, has_time, restarted, show
@@ -162,12 +162,11 @@ class Network(Series):
         return jacobian(self._ready, x, lengths)
 
     def initial_state(self, batch: int | None = None) -> Tensors:
-        """The zero state of every recurrent layer, for one sequence or a `batch` of them."""
+        """How every recurrent layer and scan starts, for one sequence or a `batch` of them."""
         if batch is not None:
             batch = batch.item() if isinstance(batch, np.integer) else batch
             require_sizes(self, least=0, batch=batch)
-        layout = self._ready.blueprint.state_layout(batch)
-        return Tensors(layout, aligned_zeros(layout.size, self.dtype))
+        return inference.initial_state(self._ready, batch)
 
     def run_recurrent(self, state: State, x: ArrayLike) -> tuple[Tensors, Float[Floats, "*output"]]:
         """The next state and the output, in inference mode, for one step of one sequence or more.

@@ -69,16 +69,13 @@ void call_kernel(const InstructionSet& set, std::string_view name, bool wide,
 }
 
 std::vector<double> time_plan(const Plan& plan, const py::dict& arrays) {
-    std::vector<std::chrono::steady_clock::time_point> clock;
-    clock.reserve(256);
+    Stopwatch stopwatch;
     Frame frame = plan.bind(arrays);
-    frame.clock = &clock;
+    frame.progress.stopwatch = &stopwatch;
     plan.execute(frame, arrays);
-    std::vector<double> seconds;
-    for (std::size_t i = 1; i < clock.size(); ++i) {
-        seconds.push_back(std::chrono::duration<double>(clock[i] - clock[i - 1]).count());
-    }
-    return seconds;
+    stopwatch.turn_to(plan.length());
+    stopwatch.seconds.pop_back();
+    return stopwatch.seconds;
 }
 
 }  // namespace

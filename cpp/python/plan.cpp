@@ -4,38 +4,48 @@
 
 namespace grenade {
 
+using std::tuple, std::vector, std::string;
+
 Plan::Plan(const InstructionSet& instruction_set, const py::dict& listing) {
-    using std::tuple, std::vector, std::string;
     for (py::handle given : listing["given"]) {
         const bool is_symbol = py::isinstance<py::str>(given);
         if (is_symbol) symbols_.emplace_back(given_.size(), py::str(given));
         given_.push_back(is_symbol ? 0 : given.cast<Size>());
-    }
-    program_.scratch_bytes = listing["scratch_bytes"].cast<int>();
-    for (auto [rule, left, right] : listing["derivations"].cast<vector<tuple<char, int, int>>>()) {
-        program_.derivations.push_back({rule, left, right});
     }
     for (py::handle row : listing["ports"]) {
         auto [name, dtype, count, written, contents] =
             row.cast<tuple<py::str, py::dtype, int, bool, py::object>>();
         ports_.push_back({name, dtype, count, written, contents});
     }
-    program_.reserve_ports(ports_.size());
+    program_ = read_program(instruction_set, listing);
+}
+
+Program Plan::read_program(const InstructionSet& instruction_set, const py::dict& listing) {
+    Program program;
+    program.scratch_bytes = listing["scratch_bytes"].cast<int>();
+    for (auto [rule, left, right] : listing["derivations"].cast<vector<tuple<char, int, int>>>()) {
+        program.derivations.push_back({rule, left, right});
+    }
+    program.reserve_ports(py::len(listing["ports"]));
     for (py::handle row : listing["instructions"]) {
         auto [action, wide, pairs, place] =
             row.cast<tuple<py::object, bool, vector<std::pair<int, int>>, string>>();
         vector<Operand> operands;
         for (auto [base, offset] : pairs) operands.push_back({base, offset});
+        Instruction instruction{places_.size()};
+        places_.push_back(place);
         if (py::isinstance<py::str>(action)) {
-            program_.add(instruction_set.operations.at(action.cast<string>()).run[wide], operands);
+            instruction.kernel = instruction_set.operations.at(action.cast<string>()).run[wide];
+        } else if (py::isinstance<py::dict>(action)) {
+            instruction.body = std::make_unique<Program>(read_program(instruction_set, action));
         } else {
             auto [function, dtypes, inputs] =
                 action.cast<tuple<py::object, vector<py::dtype>, std::size_t>>();
-            callbacks_[places_.size()] = {function, dtypes, inputs};
-            program_.add(nullptr, operands);
+            callbacks_[instruction.position] = {function, dtypes, inputs};
         }
-        places_.push_back(place);
+        program.add(std::move(instruction), operands);
     }
+    return program;
 }
 
 Frame Plan::bind(const py::dict& arrays) const {
@@ -76,7 +86,7 @@ void Plan::execute(Frame& frame, const py::dict& arrays) const {
         ToPython callbacks(*this, arrays);
         program_.run(frame, callbacks);
     } catch (const Failure& failure) {
-        raise_failure(failure, places_[frame.position]);
+        raise_failure(failure, places_[frame.progress.position]);
     }
 }
 

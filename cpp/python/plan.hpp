@@ -39,7 +39,11 @@ class Plan {
     // The place of a port's address in a frame, or none if the plan does not use the port.
     std::optional<std::size_t> base_of(const py::str& name) const;
 
+    // Its instructions, with those inside loops.
+    std::size_t length() const { return places_.size(); }
+
   private:
+    Program read_program(const InstructionSet& instruction_set, const py::dict& listing);
     void call_back(std::size_t position, const Word* operands, const py::dict& arrays) const;
 
     Program program_;

@@ -97,8 +97,8 @@ struct Shortcut {
             return PyObject_Vectorcall(otherwise.ptr(), arguments, count, nullptr);
         } catch (py::error_already_set& error) {
             error.restore();
-        } catch (const std::bad_alloc&) {
-            PyErr_NoMemory();
+        } catch (const std::bad_alloc& error) {
+            PyErr_SetString(PyExc_MemoryError, error.what());
         } catch (const std::exception& error) {
             PyErr_SetString(PyExc_RuntimeError, error.what());
         }

@@ -1,8 +1,10 @@
-// The plan executor: a flat list of kernel calls whose sizes and addresses are worked out from a
-// few run-time numbers. It knows nothing of layers, and owns none of the memory it addresses.
+// The plan executor: a list of kernel calls whose sizes and addresses are worked out from a few
+// run-time numbers. A loop is a call of another program, once for each turn. The executor knows
+// nothing of layers, and owns none of the memory it addresses.
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <vector>
 
 #include "runtime/operation.hpp"
@@ -21,9 +23,26 @@ struct Operand {
     int base, offset;
 };
 
-struct Instruction {
-    void (*kernel)(const Word*);  // null for a step that calls back into Python
-    std::size_t first_operand;
+// The seconds that each instruction has taken, over all the turns of any loop.
+class Stopwatch {
+  public:
+    std::vector<double> seconds;
+
+    // The time from now until the next call is that of `position`.
+    void turn_to(std::size_t position);
+
+  private:
+    std::size_t running_ = 0;
+    std::chrono::steady_clock::time_point since_;
+};
+
+// How far one thread has come.
+struct Progress {
+    std::size_t position = 0;  // of the latest instruction to start
+    Stopwatch* stopwatch = nullptr;
+    unsigned started = 0;  // instructions and turns, for pacing the polls
+
+    void start(std::size_t next);
 };
 
 // The numbers of one run. A frame that is run again redoes only the addresses that have moved.
@@ -31,9 +50,7 @@ class Frame {
   public:
     std::vector<Size> registers;
     std::vector<Word> words;  // one for each of the program's operands
-    std::size_t position = 0;
-    // If given, gets the time before each instruction and after the last.
-    std::vector<std::chrono::steady_clock::time_point>* clock = nullptr;
+    Progress progress;
 
     void place(std::size_t base, const void* data) {
         const Word address = reinterpret_cast<Word>(data), shift = address - bases_[base];
@@ -57,6 +74,16 @@ class Callbacks {
     ~Callbacks() = default;
 };
 
+class Program;
+
+struct Instruction {
+    std::size_t position;  // in the whole plan, where each loop is followed by its body
+    // A step with neither a kernel nor a body calls back into Python.
+    void (*kernel)(const Word*) = nullptr;
+    std::unique_ptr<const Program> body = nullptr;
+    std::size_t first_operand = 0;
+};
+
 class Program {
   public:
     static constexpr int scratch_base = 1, first_port_base = 2;
@@ -66,15 +93,18 @@ class Program {
     int scratch_bytes;  // a register
 
     void reserve_ports(std::size_t count) { operands_by_base_.resize(first_port_base + count); }
-    void add(void (*kernel)(const Word*), const std::vector<Operand>& operands);
+    void add(Instruction instruction, const std::vector<Operand>& operands);
 
-    // Throws std::bad_alloc for sizes that overflow, as no memory could hold them.
+    // Throws OutOfMemory for sizes that overflow, as no memory could hold them.
     Frame frame_for(std::vector<Size> given) const;
 
-    // After an exception, frame.position is the instruction that threw.
+    // After an exception, frame.progress has the instruction that threw.
     void run(Frame& frame, Callbacks& callbacks) const;
 
   private:
+    void run_once(const Frame& frame, Progress& progress, Callbacks& callbacks) const;
+    void run_as_body(const Word* operands, Progress& progress, Callbacks& callbacks) const;
+
     std::vector<Instruction> instructions_;
     std::vector<int> offsets_;  // of every operand
     std::vector<std::vector<int>> operands_by_base_;

@@ -57,6 +57,7 @@ class Blueprint(Signature):
         self.frozen = frozenset(key for key, _, node in declared if node.frozen)
         self.tables = {key: d.table for key, d, node in declared if d.table and not node.frozen}
         self.state = Layout((key, Entry(x.shape, None)) for key, x in run.final_state.items())  # type: ignore[arg-type]
+        self.computes_first_state = bool(run.fresh_state)
         self.statistics = [tracked for tracked, _ in run.statistics]
         self._calls_back = any(isinstance(equation.primitive, Call) for equation in equations)
         super().__init__(equations)

@@ -1,8 +1,8 @@
 """A tree of layers, and the walk that traces it."""
 
 import itertools
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from grenade._base.checking import LARGEST_SIZE
 from grenade._base.errors import ShapeError
 from grenade._base.naming import listed, tagged, untagged
 from grenade._base.shapes import MOST_AXES, Shape, as_shape, fixed_size, spelled
+from grenade._base.sizes import Size
 from grenade._base.types import ArrayLike
 from grenade._model.declarations import Declaration
 from grenade._program import Array, Equation, Type, current
@@ -18,6 +19,7 @@ from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.provenance import ancestry
 from grenade._program.scope import Scope
 from grenade._program.trees import as_array, leaves
+from grenade._program.types import Axis, sizes
 from grenade._running.run import Run, Tracked
 
 _LONGEST_PATH = 128
@@ -180,7 +182,20 @@ class Site(Scope):
         key, kept = self.node.key(name), self.run.final_state
         keys = itertools.chain([key], (f"{key}.{use}" for use in itertools.count(1)))
         is_kept = len(type.batch) == 1 or not self.run.carries_state
+        is_kept &= self.run.turn is current().turn  # in a step, each turn would have its own
         return next(each for each in keys if each not in kept) if is_kept else None
+
+    def is_time(self, axis: Axis) -> bool:
+        (size,) = sizes([axis])
+        return isinstance(size, Size) or (size,) == self.shape[:1]
+
+    def carry(self, name: str, fresh: Array) -> tuple[Array, Callable[[Array], None]] | None:
+        if not (key := self._state_key(name, fresh.type)):
+            return None
+        self.run.fresh_state[key] = self.run.final_state[key] = fresh
+        return self.run.state(key, fresh.type, fresh), partial(
+            self.run.final_state.__setitem__, key
+        )
 
     def first_state(self, name: str, type: Type) -> Array:
         key = self._state_key(name, type)
@@ -261,6 +276,9 @@ def _shapes(arrays: Any) -> dict[str, Shape]:
 def as_output(node: Node, run: Run, x: Any) -> Any:
     """Traces a layer whose output goes to the next, or to the caller: floats, for every sample."""
     y, trace = call(node, run, x), current()
+    for each in leaves(y):
+        if isinstance(each, Array):
+            trace.producer(each)  # which has none if it has escaped
     batch = max([*(each.type.batch for each in leaves(x)), trace.scope.batch], key=len)
     if isinstance(y, Array) and y.dtype == trace.dtype and len(y.type.batch) == len(batch):
         return y

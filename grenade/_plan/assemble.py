@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from grenade._base import runtime
-from grenade._base.sizes import Extent, Factors
+from grenade._base.sizes import Extent, Factors, symbol
 from grenade._plan.allocation import Slot, scratch_slots
-from grenade._plan.instructions import Buffer, Instruction, Value
+from grenade._plan.instructions import OWN_SAMPLES, Buffer, Callback, Instruction, Loop, Value
 from grenade._plan.listing import describe
 
 _ZERO, _SCRATCH, _FIRST_PORT = 0, 1, 2  # an operand's base
@@ -24,8 +24,9 @@ class Plan:
         self.instructions = instructions
         listing = _Assembler(instructions, tape or {}).listing
         self.ports = frozenset(name for name, *_, contents in listing["ports"] if contents is None)
+        self.sizes = frozenset(given for given in listing["given"] if isinstance(given, str))
         self.native = runtime.native.Plan(runtime.kernels, listing)
-        self.calls_back = not all(isinstance(step.operation, str) for step in instructions)
+        self.calls_back = any(isinstance(step.operation, Callback) for step in instructions)
         self.run = self.native.run
 
     def __str__(self) -> str:
@@ -82,22 +83,26 @@ class _Registers:
 
 
 class _Assembler:
-    def __init__(self, instructions: list[Instruction], tape: dict[Buffer, Slot]) -> None:
+    def __init__(
+        self, instructions: list[Instruction], tape: dict[Buffer, Slot], *, is_body: bool = False
+    ) -> None:
         self.registers = registers = _Registers()
+        if is_body:
+            registers.of(OWN_SAMPLES)  # the engine looks for it in the first register
         self.places: dict[Buffer, tuple[int, int]] = {}
         written = {value.buffer for step in instructions for value in step.writes}
         touched = dict.fromkeys(v.buffer for step in instructions for v in step.reads + step.writes)
         ports: list[Any] = []
-        for buffer in touched:
-            if buffer.port:
-                self.places[buffer] = _FIRST_PORT + len(ports), registers.of(0)
-                count = registers.of(buffer.count)
-                ports.append((buffer.port, buffer.dtype, count, buffer in written, buffer.contents))
+        self.ports = [buffer for buffer in touched if buffer.port]
+        for buffer in self.ports:
+            self.places[buffer] = _FIRST_PORT + len(ports), registers.of(0)
+            count = registers.of(buffer.count)
+            ports.append((buffer.port, buffer.dtype, count, buffer in written, buffer.contents))
         if tape:
             size = self._lay_out(tape, _FIRST_PORT + len(ports))
             ports.append(("tape", np.dtype(np.uint8), size, not written.isdisjoint(tape), None))
         scratch_bytes = self._lay_out(scratch_slots(instructions, tape), _SCRATCH)
-        steps = [(step, self._operands(step)) for step in instructions]
+        steps = [(step, *self._call(step)) for step in instructions]
 
         final = registers.final
         self.listing: dict[str, Any] = {
@@ -107,12 +112,12 @@ class _Assembler:
             "ports": [(name, dtype, final(count), *rest) for name, dtype, count, *rest in ports],
             "instructions": [
                 (
-                    _action(step),
+                    action,
                     step.dtype.itemsize == 8,
                     [(base, final(offset)) for base, offset in operands],
                     f"{step.place}: " if step.place else "",
                 )
-                for step, operands in steps
+                for step, action, operands in steps
             ],
         }
 
@@ -127,18 +132,46 @@ class _Assembler:
             self.places[buffer] = base, starts[slot]
         return end
 
-    def _operands(self, step: Instruction) -> list[tuple[int, int]]:
+    def _call(self, step: Instruction) -> tuple[object, list[tuple[int, int]]]:
+        """What runs, and its operands."""
+        if isinstance(step.operation, Loop):
+            return self._loop(step.operation)
         operands = []
         for kind, word in step.words:
             if isinstance(word, Value):
-                base, start = self.places[word.buffer]
-                offset = self.registers.of(word.offset * word.buffer.dtype.itemsize)
-                operands.append((base, self.registers.derive("+", start, offset)))
-                if not isinstance(step.operation, str):
-                    operands.append((_ZERO, self.registers.of(word.count)))
+                operands.append(self._address(word))
+                if isinstance(step.operation, Callback):
+                    operands.append(self._number(word.count))
             else:
-                operands.append((_ZERO, self.registers.of(_as_integer(kind, word))))
-        return operands
+                operands.append(self._number(_as_integer(kind, word)))
+        if isinstance(step.operation, str):
+            return step.operation, operands
+        dtypes = [value.buffer.dtype for value in step.reads + step.writes]
+        return (step.operation.function, dtypes, len(step.reads)), operands
+
+    def _loop(self, loop: Loop) -> tuple[object, list[tuple[int, int]]]:
+        """The operands are as cpp/runtime/program.cpp reads them."""
+        body = _Assembler(loop.body, {}, is_body=True)
+        sizes = [symbol(n) if isinstance(n, str) else n for n in body.registers.given[1:]]
+        header = loop.turns, loop.samples, loop.least_share, loop.cycles, 1 + len(sizes)
+        operands = [*map(self._number, (*header, loop.samples, *sizes))]
+        for buffer in body.ports:
+            cursor, width = loop.cursors[buffer], buffer.dtype.itemsize
+            operands += [
+                self._address(cursor.stack.shifted(cursor.first * buffer.count)),
+                self._number(cursor.direction * buffer.count * width),
+                self._number(1 if cursor.alternates else -1),
+                self._number(cursor.per_sample * width),
+            ]
+        return body.listing, operands
+
+    def _address(self, value: Value) -> tuple[int, int]:
+        base, start = self.places[value.buffer]
+        offset = self.registers.of(value.offset * value.buffer.dtype.itemsize)
+        return base, self.registers.derive("+", start, offset)
+
+    def _number(self, value: Extent) -> tuple[int, int]:
+        return _ZERO, self.registers.of(value)
 
 
 def _as_integer(kind: str, word: Any) -> Extent:
@@ -147,10 +180,3 @@ def _as_integer(kind: str, word: Any) -> Extent:
     if kind == "f":
         return int(struct.unpack("q", struct.pack("d", word))[0])
     return 0 if word is None else word
-
-
-def _action(step: Instruction) -> object:
-    if isinstance(step.operation, str):
-        return step.operation
-    dtypes = [value.buffer.dtype for value in step.reads + step.writes]
-    return step.operation.function, dtypes, len(step.reads)

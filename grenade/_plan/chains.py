@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from grenade._base.sizes import Extent
+from grenade._base.sizes import Extent, volume
 
 MOST_AXES = 16
 MOST_STEPS = 128
@@ -102,6 +102,36 @@ def chain_code(
     for result, step in allocator.steps:
         code += _step_words(result, step)
     return code
+
+
+class Outline(NamedTuple):
+    """What some code does along its first axis."""
+
+    size: Extent
+    strides: list[tuple[Any, Extent]]
+    """Each array that it reads or writes, with its stride."""
+    cycles: Extent
+    """Those of a vector, times all its elements."""
+
+
+_HEADER = 8
+
+
+def outline(code: Words) -> Outline:
+    _, cycles, rank, _, constants, *_ = (word for _, word in code[:_HEADER])
+    sizes = [size for _, size in code[_HEADER : _HEADER + rank]]
+    # Each constant has three words. Then an array's register and strides follow its address.
+    arrays = _HEADER + rank + 3 * constants
+    strides = [
+        (word, code[at + 2][1] if at > arrays else 0)
+        for at, (kind, word) in enumerate(code)
+        if kind in "rw"
+    ]
+    return Outline(sizes[0], strides, cycles * volume(sizes))
+
+
+def with_first_size(code: Words, size: Extent) -> Words:
+    return [*code[:_HEADER], ("i", size), *code[_HEADER + 1 :]]
 
 
 def _is_constant(array: Strided, sizes: Sequence[Extent]) -> bool:

@@ -17,10 +17,19 @@ class Facts(NamedTuple):
     """Calls on neighbouring stretches of memory can become one."""
     is_dense_update: bool = False
     multiplications: Callable[[Arguments], Extent] = lambda given: 0
+    rows: str = ""
+    """The argument that counts rows, if a call on only some of them gives those the same bits."""
+    shared: tuple[str, ...] = ()
+    """The arrays that are not in such rows, but serve them all."""
 
 
 def _of_product(given: Arguments) -> Any:
     return given.get("count", 1) * given["rows"] * given["columns"] * given["depth"]
+
+
+def _of_repeated(given: Arguments) -> Any:
+    depth, columns, *_ = given["repeated"]
+    return given["rows"] * columns * depth
 
 
 def _of_convolution(given: Arguments) -> Any:
@@ -38,11 +47,23 @@ def _of_bags(given: Arguments) -> Any:
 
 
 _FACTS: dict[object, Facts] = {
-    "activate": Facts(is_in_place=True),
-    "activate_backward": Facts(is_in_place=True),
-    "add": Facts(is_in_place=True),
+    "activate": Facts(is_in_place=True, rows="batch"),
+    "activate_backward": Facts(is_in_place=True, rows="batch"),
+    "add": Facts(is_in_place=True, rows="batch"),
+    "copy": Facts(rows="count"),
+    "zero": Facts(rows="count"),
+    "reframe": Facts(rows="batch"),
+    "transpose": Facts(rows="batch"),
+    "hold_rows": Facts(rows="rows"),
+    "softmax": Facts(rows="rows"),
+    "softmax_backward": Facts(rows="rows"),
+    "layer_norm": Facts(rows="rows", shared=("weight", "bias")),
+    "layer_norm_backward": Facts(rows="rows", shared=("weight",)),
     "dropout": Facts(is_in_place=True),
     "matmul": Facts(activates="c", multiplications=_of_product),
+    "matmul_repeated": Facts(
+        multiplications=_of_repeated, rows="rows", shared=("b", "packed", "bias")
+    ),
     "matmul_stacks": Facts(multiplications=_of_product),
     "convolve": Facts(activates="y", multiplications=_of_convolution),
     "convolve_transposed": Facts(activates="x", multiplications=_of_convolution),

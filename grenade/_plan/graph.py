@@ -1,5 +1,6 @@
 """Records instructions, and hands out the memory that they name."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import NDArray
 
 from grenade._base.sizes import Extent
 from grenade._base.types import FloatType
-from grenade._plan.instructions import Buffer, Callback, Instruction, Value
+from grenade._plan.instructions import Buffer, Callback, Cursor, Instruction, Loop, Value
 from grenade._plan.operations import complete
 
 
@@ -21,7 +22,7 @@ class Graph:
         self._unseen = unseen
         self._ports: dict[str, Buffer] = {}
 
-    def emit(self, operation: str | Callback, **arguments: Any) -> None:
+    def emit(self, operation: str | Callback | Loop, **arguments: Any) -> None:
         """Appends an instruction. Beside its own arguments, each takes `dtype` and `essential`."""
         dtype, essential = arguments.pop("dtype", self.dtype), arguments.pop("essential", False)
         if isinstance(operation, str):
@@ -29,6 +30,19 @@ class Graph:
         self.instructions.append(
             Instruction(operation, arguments, dtype, self.place, self.phase, essential=essential)
         )
+
+    def loop(
+        self, turns: Extent, body: "Graph", cursors: Mapping[str, Cursor], samples: Extent
+    ) -> None:
+        """Has a cursor for each port of the body. Threads may try to share `samples` out."""
+        buffers = (value.buffer for step in body.instructions for value in step.reads + step.writes)
+        found = {
+            b: cursors[b.port] if b.contents is None else Cursor(Value(b, (b.count,)))
+            for b in buffers
+            if b.port
+        }
+        loop = Loop(turns, body.instructions, found, samples)
+        self.emit(loop, **loop.arguments)
 
     def buffer(self, count: Extent, dtype: np.dtype[Any] | None = None) -> Value:
         return Value(Buffer(count, self.dtype if dtype is None else dtype), (count,))

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._base.sizes import Extent, volume
+from grenade._base.sizes import Extent, symbol, volume
 from grenade._plan.facts import Facts, facts_of
 from grenade._plan.operations import complete, words
 
@@ -79,11 +79,52 @@ class Callback:
     function: Callable[[Ports, list[NDArray[Any]]], list[NDArray[Any]]]
 
 
+class Cursor(NamedTuple):
+    """Where a port of a loop's body is: another slice of `stack` in each turn."""
+
+    stack: Value
+    first: Extent = 0
+    """The number of the slice in the first turn."""
+    direction: int = 0
+    alternates: bool = False
+    """It goes back to the first slice after the second."""
+    per_sample: Extent = 0
+    """Elements, if each thread has only its own samples of it."""
+
+
+OWN_SAMPLES = symbol("own samples")
+"""In the body of a loop: one thread's share of its `samples`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """An operation that runs another plan, its body, `turns` times."""
+
+    turns: Extent
+    body: list["Instruction"]
+    cursors: dict[Buffer, Cursor]
+    samples: Extent = 1
+    """Threads share these out, and each runs every turn on its own."""
+    least_share: int = 1
+    cycles: Extent = 0
+    """Of one sample in one turn."""
+
+    @property
+    def arguments(self) -> dict[str, list[Value]]:
+        """What it reads and writes, for the passes that see it as one instruction."""
+        read = (value.buffer for step in self.body for value in step.reads)
+        written = (value.buffer for step in self.body for value in step.writes)
+        return {
+            name: [self.cursors[buffer].stack for buffer in dict.fromkeys(buffers) if buffer.port]
+            for name, buffers in (("inputs", read), ("outputs", written))
+        }
+
+
 @dataclass(frozen=True, eq=False)
 class Instruction:
-    """One call. A callback's arguments are "inputs" and "outputs"."""
+    """One call. The arguments of a callback or a loop are "inputs" and "outputs"."""
 
-    operation: str | Callback
+    operation: str | Callback | Loop
     arguments: dict[str, Any]
     dtype: np.dtype[Any]
     place: str = ""

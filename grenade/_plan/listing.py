@@ -1,6 +1,6 @@
 """Prints instructions, one a line."""
 
-from grenade._plan.instructions import Buffer, Instruction, Value
+from grenade._plan.instructions import Buffer, Instruction, Loop, Value
 from grenade._plan.operations import NO_ACTIVATION
 
 
@@ -16,7 +16,14 @@ def describe(instructions: list[Instruction]) -> str:
             return f"({', '.join(map(show, argument))})"
         return str(argument)
 
+    def lines_of(loop: Loop) -> str:
+        ports = (f"{show(Value(b, ()))} in {show(c.stack)}" for b, c in loop.cursors.items())
+        heading = f"loop turns={loop.turns} samples={loop.samples}: {', '.join(ports)}"
+        return "\n".join([heading, *map(line, loop.body)]).replace("\n", "\n  ")
+
     def line(step: Instruction) -> str:
+        if isinstance(step.operation, Loop):
+            return lines_of(step.operation)
         name = step.operation if isinstance(step.operation, str) else step.operation.name
         arguments = (
             f"{key}={show(value)}"

@@ -11,9 +11,13 @@ from grenade._program.simplify import live, simplify
 from grenade._program.trace import Array, Equation, present
 
 
-def emit(equations: list[Equation], graph: Graph) -> None:
+def emit(equations: list[Equation], graph: Graph, *, rereads: bool = False) -> None:
+    """With `rereads`, what is stored stays as it is, so the program may go on to read it there."""
     equations = live(fuse(simplify(equations), graph.dtype))
-    values: dict[Array | None, Value | None] = {None: None, **_destinations(equations, graph)}
+    values: dict[Array | None, Value | None] = {
+        None: None,
+        **_destinations(equations, graph, rereads),
+    }
     for equation in equations:
         graph.place, graph.phase = equation.place, equation.phase
         for y in present(equation.outputs):
@@ -22,12 +26,15 @@ def emit(equations: list[Equation], graph: Graph) -> None:
         outputs = equation.packed(values[y] for y in equation.outputs)
         inputs = (values[x] for x in equation.inputs)
         if elsewhere := equation.primitive.emit(graph, outputs, *inputs):
-            (y,) = present(equation.outputs)
-            values[y] = value_of(y.type, elsewhere)
+            found = (elsewhere,) if equation.is_single else elsewhere
+            for result, held in zip(equation.outputs, found, strict=True):
+                values[result] = None if result is None else value_of(result.type, held)
     graph.place = ""
 
 
-def _destinations(equations: list[Equation], graph: Graph) -> dict[Array | None, Value]:
+def _destinations(
+    equations: list[Equation], graph: Graph, rereads: bool
+) -> dict[Array | None, Value]:
     """An array that is only stored is computed where it is to go."""
     sources: dict[Array | None, Array | None] = {}
     readers: Counter[Array | None] = Counter()
@@ -40,4 +47,4 @@ def _destinations(equations: list[Equation], graph: Graph) -> dict[Array | None,
             stores.setdefault(inputs[0], primitive.place.memory(graph, inputs[0].dtype))
         else:
             readers.update(inputs)
-    return {x: memory for x, memory in stores.items() if not readers[x]}
+    return {x: memory for x, memory in stores.items() if rereads or not readers[x]}

@@ -11,6 +11,7 @@ from grenade._plan import Graph, Value
 from grenade._plan.chains import MOST_OPERANDS, MOST_STEPS, Step
 from grenade._program.primitives.elementwise import Cast, Elementwise
 from grenade._program.primitives.memory import Access, Rearrangement, emit_chain, whole
+from grenade._program.primitives.movement import Slice
 from grenade._program.primitives.products import Product
 from grenade._program.primitives.sources import Literal
 from grenade._program.trace import Array, Equation, Primitive, present
@@ -91,6 +92,8 @@ class _Fuser:
 
         if not has_kernel(equation) or any(x in self.holder for x in equation.inputs):
             return False
+        if any(isinstance(self.producers[x].primitive, Slice) for x in equation.inputs):
+            return False  # a chain reads a slice where it lies
         source = self.producers[equation.inputs[0]]
         if len(equation.inputs) == 1 and isinstance(source.primitive, Product):
             return True

@@ -5,7 +5,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from grenade._program.primitives.movement import zeros
+from grenade._program.primitives.movement import with_spreads_joined, zeros
 from grenade._program.primitives.reductions import fitted
 from grenade._program.primitives.sources import literal
 from grenade._program.trace import Array, Equation, current, present
@@ -21,13 +21,21 @@ def gradients(
 
     No equation before number `start` may read a source.
     """
+    return gradients_through(current().equations[start:], seeds, sources)
+
+
+def gradients_through(
+    equations: list[Equation], seeds: Iterable[tuple[Array, Array]], sources: Sequence[Array]
+) -> list[Array | None]:
     trace, active = current(), set(sources)
-    path = _depending_on(active, trace.equations[start:])
+    path = _depending_on(active, equations)
     waiting: defaultdict[Array, list[Array]] = defaultdict(list)
 
     def total(x: Array | None) -> Array | None:
         parts = None if x is None else waiting.pop(x, None)
-        return functools.reduce(operator.add, reversed(parts)) if parts else None
+        return (
+            functools.reduce(operator.add, reversed(with_spreads_joined(parts))) if parts else None
+        )
 
     def add(x: Array, part: Array) -> None:
         if len(waiting[x]) == _MOST_WAITING:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import Extent
+from grenade._base.sizes import Extent, volume
 from grenade._base.types import BOOL, FLOAT32, INT64
 from grenade._program.primitives.activations import Activate, Softmax
-from grenade._program.primitives.elementwise import Cast
+from grenade._program.primitives.elementwise import Cast, where
 from grenade._program.primitives.movement import Transpose
 from grenade._program.primitives.padding import Mask, leading_lengths
 from grenade._program.primitives.randomness import Dropout
@@ -15,6 +15,7 @@ from grenade._program.primitives.sources import Load
 from grenade._program.primitives.summaries import InRangeOf
 from grenade._program.primitives.tables import CheckIndices
 from grenade._program.trace import Array, Equation, current, present
+from grenade._program.types import sizes
 
 
 def _elements_of(equation: Equation) -> list[Array]:
@@ -88,7 +89,11 @@ def as_indices(x: Array, rows: Extent) -> Array:
             "gets indices computed in float32, which is exact only up to 2**24",
             fix="pass them through layers that only select, or use dtype=np.float64",
         )
-    return CheckIndices(rows)(source, leading_lengths(x))
+    lengths, turn = leading_lengths(x), current().turn
+    if turn and turn.has_padding(x):
+        steps = volume(sizes(x.type.all_axes[1:2]))
+        lengths = where(turn.is_real, steps if lengths is None else lengths, 0)
+    return CheckIndices(rows)(source, lengths)
 
 
 class Squashing(NamedTuple):

@@ -71,7 +71,7 @@ _SPELLINGS = {
 def escaped() -> TypeError:
     return TypeError(
         "this traced array was kept after the function that made it had been traced, and it holds"
-        " no values; return it from that function instead of storing it"
+        " no values; return it from that function, or as y from a scan's step, and do not store it"
     )
 
 

@@ -1,6 +1,7 @@
 """Rewrites of a whole program that leave it less to do."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from grenade._program.primitives.elementwise import Elementwise
 from grenade._program.primitives.products import Product
@@ -11,14 +12,14 @@ def simplify(equations: list[Equation]) -> list[Equation]:
     return live(_with_biases_joined(live(equations)))
 
 
-def live(equations: list[Equation]) -> list[Equation]:
-    """Those that lead to an essential one."""
-    needed: set[Array | None] = set()
+def live(equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[Equation]:
+    """Those that lead to an essential one, or to one of the `results`."""
+    needed: set[Array | None] = set(results)
     kept = []
     for equation in reversed(equations):
         if equation.primitive.is_essential or not needed.isdisjoint(equation.outputs):
-            needed.update(present(equation.inputs))
-            kept.append(equation)
+            kept.append(equation.primitive.narrowed(equation, needed))
+            needed.update(present(kept[-1].inputs))
     return kept[::-1]
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
@@ -71,6 +71,8 @@ class Primitive:
     """Each element of its one output is an element of an input."""
     keeps_range: ClassVar[bool] = False
     """Each element of its first output is zero, or lies between elements of its input."""
+    sums_rows: ClassVar[bool] = False
+    """It adds up a term for each row of its inputs, of which there may be any number."""
     is_random: ClassVar[bool] = False
     is_essential: ClassVar[bool] = False
     """It runs even if nothing reads its outputs."""
@@ -104,6 +106,14 @@ class Primitive:
         """Why it would give something else if each call had one step of the free axis."""
         mixes_steps = any(isinstance(size, Size) for size in sizes(self.mixed_axes(*inputs)))
         return "it needs the whole sequence at once" if mixes_steps else None
+
+    def inner_equations(self) -> Iterable["Equation"]:
+        """Those that it runs, if it is a loop."""
+        return ()
+
+    def narrowed(self, equation: "Equation", needed: Container["Array | None"]) -> "Equation":
+        """Its equation, less any work that leads only to outputs which are not needed."""
+        return equation
 
     def __init_subclass__(cls) -> None:
         own = inspect.get_annotations(cls).items()
@@ -159,6 +169,8 @@ class Trace:
         self.recorder: Recorder | None = None
         self.axes: dict[Size, Axis] = {}
         """Every free size so far, with the lengths that it was first padded to, if any."""
+        self.turn: Any = None
+        """The `Turn` of the innermost loop that is being traced."""
         self._producers: dict[Array, Equation] = {}
         self._known: dict[Hashable, Equation] = {}
 
@@ -171,7 +183,7 @@ class Trace:
 
     @contextlib.contextmanager
     def set(self, **settings: object) -> Iterator[None]:
-        """Changes `place`, `phase`, `scope` or `expands` for a while."""
+        """Changes `place`, `phase`, `scope` or the like for a while."""
         before = {name: getattr(self, name) for name in settings}
         vars(self).update(settings)
         try:
@@ -210,6 +222,23 @@ class Trace:
     def require_known(self, size: Size) -> None:
         if not all(symbol(name) in self.axes for name in symbols_in(size)):
             raise ShapeError(f"the size {size} is not that of any array here")
+
+    def cut(self, equations: list[Equation], start: int) -> None:
+        """Forgets some of those from number `start` on. Their outputs can no longer be used."""
+        gone = {id(equation) for equation in equations}
+        self.equations[start:] = [e for e in self.equations[start:] if id(e) not in gone]
+        for primitive, inputs, outputs, *_ in equations:
+            del self._known[primitive.identity, *map(id, inputs)]
+            for y in present(outputs):
+                del self._producers[y]
+
+
+def flattened(equations: Iterable[Equation]) -> Iterator[Equation]:
+    """With the equations inside each loop after it."""
+    for equation in equations:
+        yield equation
+        if not equation.is_single:
+            yield from flattened(equation.primitive.inner_equations())
 
 
 def present(arrays: Iterable[Array | None]) -> list[Array]:

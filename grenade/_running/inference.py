@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from grenade._base import runtime
+from grenade._base.arrays import aligned_zeros
 from grenade._base.shapes import resolve
 from grenade._base.tensors import Tensors
 from grenade._base.types import ArrayLike, Floats
@@ -45,6 +46,16 @@ def infer(
 
 def _call(signature: Signature) -> Compiled:
     return Compiled(("x", "parameters", "buffers"), ("y",))
+
+
+def initial_state(weights: Weights[Any], batch: int | None) -> Tensors:
+    signature = weights.blueprint
+    layout = signature.state_layout(batch)
+    flat = aligned_zeros(layout.size, signature.dtype)
+    if signature.computes_first_state:
+        plan = signature.cached(("fresh state", runtime.kernels), programs.fresh_state)
+        plan.run({**weights.ports, "batch": 1 if batch is None else batch, "final_state": flat})
+    return Tensors(layout, flat)
 
 
 def chunk_size(signature: Signature, steps: int) -> int:

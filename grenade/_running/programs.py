@@ -3,11 +3,12 @@
 from functools import cached_property
 from itertools import takewhile
 
+from grenade._base.errors import ShapeError
 from grenade._base.sizes import BATCH, symbol
 from grenade._base.types import INT64
 from grenade._losses.criterion import Criterion
 from grenade._optim.rule import Rule
-from grenade._plan import Graph, Instruction, Plan, optimize
+from grenade._plan import Graph, Instruction, Plan, optimize, regime_for
 from grenade._plan.allocation import tape_slots
 from grenade._plan.fusion import merge_neighbours
 from grenade._plan.pruning import prune
@@ -90,6 +91,23 @@ def prediction(signature: Signature, form: Form, with_state: bool) -> Plan:
         if with_state:
             _store_state(run)
     return Plan(_instructions(signature, trace, form))
+
+
+def fresh_state(signature: Signature) -> Plan:
+    """Puts in "final_state" each array of state that does not start as zeros."""
+    with Trace(signature.dtype) as trace:
+        form = Form(regime_for(1, signature.dtype), signature.dtype, False, False)
+        run, _ = _forward(signature, form, training=False)
+        trace.equations = [each for each in trace.equations if not each.primitive.is_essential]
+        for key, array in run.fresh_state.items():
+            store(run.place("final_state", key, "state"), array)
+    plan = Plan(_instructions(signature, trace, form))
+    if not plan.ports <= {"parameters", "buffers", "final_state"} or plan.sizes - {"batch"}:
+        raise ShapeError(
+            "the network has no initial state: a scan's first state depends on the input",
+            fix="run the first steps without state=, and go on from tape.state",
+        )
+    return plan
 
 
 class Passes:

@@ -44,6 +44,10 @@ class Run:
         """Of its weights, if it is not the trace's."""
         self.carries_state = True
         """Whether its state is the caller's, and so has one axis of batch."""
+        self.turn: object = None
+        """Of the loop in whose step it is."""
+        self.fresh_state: dict[str, Array] = {}
+        """How state starts if the caller gives none, where that may not be zeros."""
         self.first_state: dict[str, Array] = {}
         self.final_state: dict[str, Array] = {}
         self.statistics: list[tuple[Tracked, Array]] = []
@@ -57,7 +61,8 @@ class Run:
     def from_state(self, state: Mapping[str, Array] | None) -> Self:
         """The same with a state of its own, which starts as given or afresh."""
         replaced = {**self.replaced, **(state or {})}
-        own = {"first_state": {}, "final_state": {}, "_has_state": False, "carries_state": False}
+        own: dict[str, Any] = {"fresh_state": {}, "first_state": {}, "final_state": {}}
+        own |= {"_has_state": False, "carries_state": False, "turn": current().turn}
         return self.but(replaced=replaced, **own)
 
     def place(self, port: str, key: str, layout: str) -> Place:
@@ -78,13 +83,13 @@ class Run:
     def weight(self, port: str, key: str, shape: tuple[int, ...]) -> Array:
         return self._load(port, key, Type(shape, current().dtype))
 
-    def state(self, key: str, type: Type) -> Array:
-        """What the caller gave, or else zeros."""
+    def state(self, key: str, type: Type, fresh: Array | None = None) -> Array:
+        """What the caller gave, or else `fresh`, or else zeros."""
         if (given := self.replaced.get(key)) is not None:
             if given.shape != type.shape:
                 raise ShapeError(f"needs a state of shape {type.shape}, gets {given.shape}")
             return broadcast_to(given, type)
         if not self._has_state:
-            return zeros(type)
+            return zeros(type) if fresh is None else fresh
         self.first_state[key] = self._load("state", key, type)
         return self.first_state[key]

@@ -16,6 +16,7 @@ from grenade._program.primitives.padding import padded
 from grenade._program.primitives.sequences import SlideLengths
 from grenade._program.primitives.sources import load
 from grenade._program.provenance import reads_exactly
+from grenade._program.trace import flattened
 from grenade._program.types import sizes
 from grenade._running.run import Run, Tracked
 
@@ -39,6 +40,8 @@ class Signature:
     parameters: Layout
     buffers: Layout
     state: Layout
+    computes_first_state = False
+    """Whether some of it starts as other than zeros."""
     frozen: frozenset[str]
     tables: dict[str, Literal["eager", "lazy"]]
     statistics: list[Tracked]
@@ -48,6 +51,7 @@ class Signature:
         self.has_time = has_time(self.input_shape)
         self.gradients = Layout(self.parameters.entries.items(), self.frozen.union(self.tables))
         self.statistics_size = sum(3 * tracked.features for tracked in self.statistics)
+        survey = [*flattened(survey)]
         self.takes_indices = any(map(reads_exactly, survey))
         self.is_random = any(equation.primitive.is_random for equation in survey)
         results = (equation.outputs[0] for equation in survey if equation.outputs)

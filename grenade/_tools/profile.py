@@ -10,7 +10,8 @@ import numpy as np
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import evaluate
 from grenade._model.blueprint import Blueprint
-from grenade._plan import Plan, Ports
+from grenade._plan import Instruction, Plan, Ports
+from grenade._plan.instructions import OWN_SAMPLES, Loop
 from grenade._plan.operations import NO_ACTIVATION
 from grenade._running import execution
 from grenade._running.batch import Data, as_samples, read_batch
@@ -121,12 +122,19 @@ def _measure(
     work: list[Counter[str]] = [Counter() for _ in plans]
     for index, plan in enumerate(plans):
         medians = np.median([run[index] for run in runs], axis=0).tolist()
-        for step, median in zip(plan.instructions, medians, strict=True):
-            seconds[index][step.place] = seconds[index].get(step.place, 0.0) + median
-            work[index][step.place] += 2 * evaluate(
-                step.facts.multiplications(step.arguments), ports
-            )
+        for (place, count), median in zip(_work(plan.instructions, ports), medians, strict=True):
+            seconds[index][place] = seconds[index].get(place, 0.0) + median
+            work[index][place] += count
     return seconds, work
+
+
+def _work(steps: list[Instruction], sizes: Ports, calls: int = 1) -> Iterator[tuple[str, int]]:
+    """The place and operations of each instruction, with the body of each loop after it."""
+    for step in steps:
+        yield step.place, 2 * calls * evaluate(step.facts.multiplications(step.arguments), sizes)
+        if isinstance(loop := step.operation, Loop):
+            inner = sizes | {str(OWN_SAMPLES): evaluate(loop.samples, sizes)}
+            yield from _work(loop.body, inner, calls * evaluate(loop.turns, sizes))
 
 
 def _fusions(blueprint: Blueprint, forward: Plan) -> dict[str, str]:

@@ -11,6 +11,10 @@ ENDLESS = {  # the layer, and the shape of a batch
     "interleaved pooling": ("g.AveragePooling(800, stride=1)", (8, 1, 1600, 1600)),
     "a large kernel": ("g.Convolution(1, 8, 1000)", (1, 1, 2000, 2000)),
     "recurrence": ("g.LSTM(1, 4096)", (1, 10_000, 1)),
+    "scan": (
+        "g.Lambda(lambda x: g.scan(lambda c, _: (np.sin(c), None), x, None, length=10**9)[0])",
+        (8, 100),
+    ),
 }
 
 

@@ -56,6 +56,15 @@ void last_step_backward(const T* dy, const Size* lengths, T* dx, Size batch, Siz
     });
 }
 
+// In a turn of a loop: where a sample's step is padding, its row becomes `instead`, or zeros. `y`
+// is `x` itself.
+template <class T>
+void hold_rows(const float* is_real, const T*, const T* instead, T* y, Size rows, Size size) {
+    for (Size row = 0; row < rows; ++row, y += size) {
+        if (is_real[row] == 0) instead ? copy(instead + row * size, y, size) : fill(y, size);
+    }
+}
+
 // The lengths after a window has slid along each sequence.
 void slide_lengths(const Size* lengths, Size* result, Size batch, Size offset, Size stride) {
     for (Size i = 0; i < batch; ++i) {
@@ -97,6 +106,8 @@ void define_sequence(OperationTable& table) {
                                                   "x lengths? y batch steps size count lead");
     define<last_step_backward<float>, last_step_backward<double>>(
         table, "last_step_backward", "dy lengths? dx batch steps size");
+    define<hold_rows<float>, hold_rows<double>>(table, "hold_rows",
+                                                "is_real x instead? y rows size");
     define<slide_lengths>(table, "slide_lengths", "lengths result batch offset stride");
     define<require_steps>(table, "require_steps", "size");
     define<weigh_steps<float>, weigh_steps<double>>(

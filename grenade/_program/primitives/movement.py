@@ -11,7 +11,7 @@ from grenade._program.primitives.elementwise import elementwise, where
 from grenade._program.primitives.memory import Access, Rearrangement, emit_chain, type_of, whole
 from grenade._program.primitives.sources import CountUp, literal
 from grenade._program.primitives.views import view, with_axes
-from grenade._program.trace import Array, Primitive
+from grenade._program.trace import Array, Primitive, current, present
 from grenade._program.types import Axes, Type, broadcast, sizes
 
 
@@ -209,6 +209,25 @@ class Concatenate(Primitive):
     def emit(self, graph: Graph, y: Value, *parts: Value) -> None:
         for index, (start, x) in enumerate(zip(self._starts(parts), parts, strict=False)):
             _emit_shifted(graph, y, x, self.axis, start, keep=index > 0)
+
+
+def with_spreads_joined(terms: list[Array]) -> list[Array]:
+    """Terms with the same sum. Pieces that fill an axis, as after a split, are concatenated."""
+    by_start: dict[tuple[int, Extent], tuple[int, Array]] = {}
+    for index, term in enumerate(terms):
+        spread, inputs, *_ = current().producer(term)
+        if isinstance(spread, Spread) and spread.step == 1:
+            by_start[spread.axis, spread.start] = index, present(inputs)[0]
+    for axis in [axis for axis, start in by_start if start == 0]:
+        pieces: dict[int, Array] = {}
+        end: Extent = 0
+        while found := by_start.pop((axis, end), None):
+            index, pieces[index] = found
+            end += pieces[index].shape[axis]
+        if len(pieces) > 1 and end == terms[0].shape[axis]:
+            joined = view(Concatenate(axis)(*pieces.values()), terms[0].type)
+            return [joined, *(term for index, term in enumerate(terms) if index not in pieces)]
+    return terms
 
 
 class Reframe(Primitive):

@@ -138,6 +138,8 @@ class _LayerNormBackward(Primitive):
 class _SumProducts(Primitive):
     """The sum of a × b over every row of every sample."""
 
+    sums_rows = True
+
     def type(self, a: Array, b: Array) -> Type:
         return Type(a.shape[-1:], a.dtype)
 

@@ -38,6 +38,8 @@ def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
 class OuterSum(Primitive):
     """aᵀ b, over every row of every sample."""
 
+    sums_rows = True
+
     def type(self, a: Array, b: Array) -> Type:
         return Type((a.type.axes[-1], b.type.axes[-1]), a.dtype)
 

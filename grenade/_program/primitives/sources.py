@@ -63,7 +63,8 @@ def store(place: Place | str, x: Array) -> None:
 
 def counters() -> Array:
     """The engine's Counters, which random numbers follow."""
-    return load("counters", Type((4,), INT64))
+    turn = current().turn
+    return load("counters", Type((4,), INT64)) if turn is None else turn.counters
 
 
 class Literal(Primitive):

@@ -1,5 +1,6 @@
 """Reading a few rows of a table, and the gradient that holds only those rows."""
 
+from collections.abc import Callable
 from typing import Any
 
 from grenade._base.sizes import Extent, lesser, volume
@@ -12,7 +13,7 @@ from grenade._program.primitives.products import Product
 from grenade._program.primitives.reductions import summed
 from grenade._program.primitives.sources import CountUp, StopGradient
 from grenade._program.primitives.views import view, with_axes
-from grenade._program.trace import Array, Primitive, current
+from grenade._program.trace import Array, Primitive, current, present
 from grenade._program.types import Axes, Type
 
 Optional = Array | None
@@ -67,6 +68,8 @@ class Scatter(Primitive):
     """A matrix of zeros, to which each row of x is added at its index."""
 
     rows: Extent
+
+    sums_rows = True
 
     def type(self, x: Array, indices: Array) -> Type:
         return Type((self.rows, x.shape[-1]), x.dtype)
@@ -158,6 +161,17 @@ def touched_rows(gradient: Array) -> tuple[Array, Array]:
     is_touched = summed(where(elementwise("equal", gradient, 0), 0.0, 1.0), [False, True])
     indices = where(is_touched, with_axes(CountUp(rows)(), rows, 1), -1)
     return _SumByRow(rows).outputs(gradient, indices, None, None)
+
+
+def rows_behind(gradient: Array) -> tuple[list[Array], Callable[..., Array]] | None:
+    """If it is a table's gradient and a plain sum: its dy and indices, and its function of them."""
+    spread, inputs, *_ = current().producer(gradient)
+    if not isinstance(spread, _SpreadRows):
+        return None
+    by_row, (dy, indices, offsets, _), *_ = current().producer(present(inputs)[0])
+    if not isinstance(by_row, _SumByRow) or by_row.averages or offsets is not None:
+        return None
+    return present([dy, indices]), lambda *rows: spread(*by_row.outputs(*rows, None, None))
 
 
 def _as_rows(x: Any, width: Any) -> Array:

@@ -1,0 +1,71 @@
+"""Checks what `scan` is given and what its step returns, whether they are traced or not."""
+
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from grenade._base.errors import ShapeError
+from grenade._base.sizes import Extent, Size
+from grenade._program.trees import mapped
+
+MOST_TURNS = 2**31 - 1
+
+
+def named(tree: Any, name: str) -> dict[str, Any]:
+    """The arrays in a tree, by the code that would pick each out. None stands for no array."""
+    if isinstance(tree, Mapping | tuple | list):
+        items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+        return {k: x for key, item in items for k, x in named(item, f"{name}[{key!r}]").items()}
+    return {} if tree is None else {name: tree}
+
+
+def filled(tree: Any, arrays: Iterable[Any]) -> Any:
+    """The tree with other arrays, in the order of `named`."""
+    remaining = iter(arrays)
+    return mapped(lambda leaf: None if leaf is None else next(remaining), tree)
+
+
+def count_turns(xs: Mapping[str, Any], length: object) -> Extent:
+    counts = {}
+    for name, x in xs.items():
+        if not x.ndim:
+            raise ShapeError(
+                f"scan goes along the first axis of {name}, which has none",
+                fix="a list of numbers must be made one array, by np.array" * name.endswith("]"),
+            )
+        counts[name] = x.shape[0]
+    if length is not None:
+        if isinstance(length, bool) or not isinstance(length, numbers.Integral | Size):
+            raise TypeError(f"scan: length must be a whole number or a size, not {length!r:.80}")
+        counts["length"] = length if isinstance(length, Size) else int(length)
+    if not counts:
+        raise TypeError("scan needs length= when there are no xs")
+    (first, turns), *others = counts.items()
+    for name, count in others:
+        if count != turns:
+            raise ShapeError(f"scan needs one number of steps: {first} has {turns}, {name} {count}")
+    if isinstance(turns, int) and not 0 <= turns <= MOST_TURNS:
+        raise ValueError(f"scan takes from 0 to {MOST_TURNS:,} steps, not {turns:,}")
+    return turns  # type: ignore[no-any-return]
+
+
+def as_pair(returned: Any) -> tuple[Any, Any]:
+    if not isinstance(returned, tuple | list) or len(returned) != 2:
+        raise TypeError(
+            f"the step of a scan must return (state, y), where y may be None, not {returned!r:.80}"
+        )
+    return returned[0], returned[1]
+
+
+def alike(before: Mapping[str, Any], after: Mapping[str, Any], what: str) -> list[Any]:
+    """The arrays of `after` in the order of `before`, whose names and shapes they must have."""
+    if before.keys() != after.keys():
+        old, new = (", ".join(each) or "nothing" for each in (before, after))
+        raise ShapeError(f"the {what} of a scan must keep its structure: {old} becomes {new}")
+    for name, x in before.items():
+        if (shape := after[name].shape) != x.shape:
+            raise ShapeError(
+                f"the {what} of a scan must keep its shape: {name} {x.shape} becomes {shape}",
+                fix=f"did you mean to start from np.zeros({shape})?" if what == "state" else "",
+            )
+    return [after[name] for name in before]

@@ -1,0 +1,169 @@
+"""The equations of one turn of a loop, and how they become a loop in a plan."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from grenade._base.sizes import Extent, volume
+from grenade._plan import Cursor, Graph, Value
+from grenade._program.emit import emit
+from grenade._program.primitives.memory import stored_as
+from grenade._program.primitives.sources import Load, Place, Store
+from grenade._program.primitives.views import View
+from grenade._program.simplify import live
+from grenade._program.trace import Array, Equation, present
+from grenade._program.types import Type, sizes
+
+
+def stack_type(turns: Extent, each: Type) -> Type:
+    """Every turn's array, batch and all, one after another."""
+    return Type((turns, *sizes(each.all_axes)), each.dtype)
+
+
+class Body(NamedTuple):
+    """A loop takes each first state, a stack for each slice, and the arrays that it captures.
+
+    It gives each last state, and a stack for each array that is `stacked`.
+    """
+
+    equations: tuple[Equation, ...]
+    states: tuple[Array, ...]
+    slices: tuple[Array, ...]
+    captured: tuple[Array, ...]
+    nexts: tuple[Array, ...]
+    """What each state is in the next turn."""
+    stacked: tuple[Array, ...]
+    """All that it computes, since a gradient may want any of it. Few of the stacks are made."""
+    is_real: Array | None
+    """The slice that says for which samples the turn is not padding. For the others the state
+    stays as it is, and what is stacked is finite and has no gradient."""
+
+    @property
+    def variables(self) -> tuple[Array, ...]:
+        """One for each of the loop's inputs."""
+        return self.states + self.slices + self.captured
+
+    def needed(self, is_wanted: Sequence[bool]) -> tuple[list[Equation], set[Array]]:
+        """The equations and the arrays that lead to some of the loop's outputs."""
+        outputs = zip(self.states + self.stacked, is_wanted, strict=True)
+        needed = {*present([self.is_real]), *(x for x, wanted in outputs if wanted)}
+        nexts = dict(zip(self.states, self.nexts, strict=True))
+        while True:
+            equations = live(self.equations, needed)
+            needed.update(x for equation in equations for x in present(equation.inputs))
+            if not (more := {nexts[x] for x in needed & nexts.keys()} - needed):
+                return equations, needed
+            needed |= more
+
+    def has_padding(self, x: Array) -> bool:
+        return has_padding(x, self.is_real)
+
+
+def has_padding(x: Array, is_real: Array | None) -> bool:
+    """Whether it has a part for each sample that a turn may be padding for."""
+    return is_real is not None and x.type.batch[:1] == is_real.type.batch
+
+
+class Emitter:
+    """Gives the body a port for each array that goes in or out, and each port its cursor."""
+
+    def __init__(self, graph: Graph, body: Body, turns: Extent, *, backwards: bool) -> None:
+        self.graph, self.body, self.turns, self.backwards = graph, body, turns, backwards
+        self.cursors: dict[str, Cursor] = {}
+        self.loads: dict[Array, Place] = {}
+        self.stores: list[tuple[Array, Place, Place | None]] = []
+        """Each with where it comes from instead in a turn that is padding."""
+
+    def emit(
+        self, outputs: Sequence[Value | None], inputs: Iterable[Value | None]
+    ) -> list[Value | None]:
+        """Returns where the outputs are."""
+        body, count = self.body, len(self.body.states)
+        given = dict(zip(body.variables, inputs, strict=True))
+        equations, _ = body.needed([y is not None for y in outputs])
+        viewed: dict[Any, Any] = {
+            e.outputs[0]: e.inputs[0] for e in equations if isinstance(e.primitive, View)
+        }
+        unmade = {x: y for x, y in zip(body.stacked, outputs[count:], strict=True) if y}
+        lasts: list[Value | None] = []
+        stacks: dict[Array, Value] = {}
+        for state, after in zip(body.states, body.nexts, strict=True):
+            if (first := given[state]) is None:
+                lasts.append(None)
+                continue
+            source = viewed.get(after, after)
+            shares = source in unmade and source not in {*body.states}
+            last, *made = self._carry(state, after, first, is_stacked=shares or state in unmade)
+            lasts.append(last)
+            for x, stack in zip((state, source), made[: 1 + shares], strict=False):
+                if unmade.pop(x, None):
+                    stacks[x] = stack
+        for x, stack in unmade.items():
+            stacks[x] = stack
+            self.stores.append((x, self._port(x, self._along(stack)), None))
+        for x in body.slices:
+            if value := given[x]:
+                self.loads[x] = self._port(x, self._along(value))
+        for x in body.captured:
+            if value := given[x]:
+                self.loads[x] = self._port(x, Cursor(value))
+        self._emit_loop(equations)
+        return [*lasts, *map(stacks.get, body.stacked)]
+
+    def _port(self, x: Array, cursor: Cursor) -> Place:
+        self.cursors[name := f"turn{len(self.cursors)}"] = cursor
+        return Place(name, x.type.elements)
+
+    def _along(self, stack: Value, skipped: int = 0) -> Cursor:
+        if self.backwards:
+            return Cursor(stack, self.turns - 1 + skipped, -1)
+        return Cursor(stack, skipped, 1)
+
+    def _carry(self, state: Array, after: Array, first: Value, *, is_stacked: bool) -> list[Value]:
+        """The last state and then, if it is stacked, the stacks from before and after each turn.
+
+        Those are one buffer. Otherwise the state goes to and fro between two slices.
+        """
+        size, turns = state.type.elements, self.turns
+        memory = self.graph.buffer((turns + 1 if is_stacked else 2) * size, first.dtype)
+        if is_stacked:
+            lead = int(self.backwards)
+            start, end = lead * turns, (1 - lead) * turns
+            cursors = self._along(memory, lead), self._along(memory, 1 - lead)
+            stacks = [memory.shifted(lead * size), memory.shifted((1 - lead) * size)]
+        else:
+            start, end, stacks = 0, turns - turns // 2 * 2, []
+            cursors = Cursor(memory, 0, 1, alternates=True), Cursor(memory, 1, -1, alternates=True)
+        self.graph.copy(first, memory.shifted(start * size))
+        self.loads[state] = self._port(state, cursors[0])
+        self.stores.append((after, self._port(state, cursors[1]), self.loads[state]))
+        return [memory.shifted(end * size), *stacks]
+
+    def _emit_loop(self, equations: list[Equation]) -> None:
+        graph, inner = self.graph, Graph(self.graph.dtype, fast=self.graph.fast)
+        where = graph.place, "forward"
+        loads = [Equation(Load(at, x.type), (), (x,), True, *where) for x, at in self.loads.items()]
+        stores = [Equation(Store(at), (x,), (), False, *where) for x, at, _ in self.stores]
+        # A turn is all of one phase, whatever gradients its step takes.
+        emit(
+            [*loads, *(e._replace(phase="forward") for e in equations), *stores],
+            inner,
+            rereads=True,
+        )
+        inner.place = graph.place
+        if (is_real := self.body.is_real) is not None:
+            mask = self.loads[is_real].memory(inner, is_real.dtype)
+            for x, place, instead in self.stores:
+                if self.body.has_padding(x):
+                    y, rest = place.memory(inner, x.dtype), sizes(x.type.all_axes[1:])
+                    inner.emit(
+                        "hold_rows",
+                        is_real=mask,
+                        x=y,
+                        instead=instead and instead.memory(inner, x.dtype),
+                        y=y,
+                        rows=mask.count,
+                        size=volume(rest),
+                        dtype=stored_as(x.dtype),
+                    )
+        leading = [size for x, *_ in self.stores for size in sizes(x.type.all_axes[:1])]
+        graph.loop(self.turns, inner, self.cursors, leading[0] if leading else 1)

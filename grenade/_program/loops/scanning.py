@@ -1,0 +1,167 @@
+"""`scan`, as users call it."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from grenade._base.errors import ShapeError
+from grenade._base.sizes import Extent, Size
+from grenade._base.types import BOOL
+from grenade._program.loops.arguments import alike, as_pair, count_turns, filled, named
+from grenade._program.loops.eager import scan_now
+from grenade._program.loops.scan import loop
+from grenade._program.loops.turn import Turn
+from grenade._program.numpy.arguments import as_array, as_size
+from grenade._program.numpy.steps import keep_batch_first, type_for
+from grenade._program.operators import ACTIVE_TRACE
+from grenade._program.primitives.callbacks import Call
+from grenade._program.primitives.elementwise import cast, common_dtype
+from grenade._program.primitives.movement import broadcast_to, move_axis
+from grenade._program.primitives.normalization import BatchNorm
+from grenade._program.primitives.padding import unpadded
+from grenade._program.primitives.sources import CountUp
+from grenade._program.primitives.views import view, with_axes, with_batch
+from grenade._program.trace import Array, Equation, current
+from grenade._program.types import Axis, Padded, Type, broadcast, sizes
+
+_MOST_DEPTH = 8
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]], state: Any, xs: Any, *, length: Any = None
+) -> tuple[Any, Any]:
+    """Runs `state, y = step(state, x)` for each x along the first axis of `xs`, as a native loop.
+
+    Returns the last state and the stacked ys. Each of `state`, `xs` and `y` may be None, or a tuple
+    or dict of arrays. With no `xs`, `length` says how many steps there are.
+
+    Over a "time" axis it stops at each sequence's last real step, and its state is the layer's.
+    Outside traced code it is an ordinary Python loop.
+    """
+    if not callable(step):
+        raise TypeError(f"scan takes a function step(state, x) first, not {step!r:.80}")
+    if (trace := ACTIVE_TRACE.get()) is None:
+        return scan_now(step, state, xs, length)
+    recorder = trace.recorder
+
+    def take(turn: Turn, *arguments: Any) -> tuple[Any, Any]:
+        with trace.set(turn=turn, recorder=recorder):
+            return as_pair(step(*arguments))
+
+    with trace.set(recorder=None):  # of all that follows, only the step is the user's
+        return _traced(take, state, xs, length)
+
+
+def _traced(take: Callable[..., Any], state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
+    sequences, firsts = _arrays(xs, "xs"), _arrays(state, "state")
+    steps = _axis(sequences, count_turns(sequences, length))
+    # Whatever a batch of samples starts from, each sample soon has a state of its own.
+    batches = [x.type.with_axes() for x in (*sequences.values(), *firsts.values())]
+    batch = broadcast([Type((), BOOL, _samples(steps)), *batches], BOOL).batch
+    types = {name: x.type._replace(batch=batch) for name, x in firsts.items()}
+    while True:
+        turn = _turn(steps)
+        states = {name: turn.state(type) for name, type in types.items()}
+        slices = [turn.slice(_time_first(x), x.type.with_axis(0)) for x in sequences.values()]
+        after, y = take(turn, filled(state, states.values()), filled(xs, slices))
+        nexts, ys = alike(states, _arrays(after, "state"), "state"), [*_arrays(y, "y").values()]
+        wider = {name: _wider(states[name], x) for name, x in zip(states, nexts, strict=True)}
+        if wider == types:
+            break
+        turn.cut()
+        types = wider
+
+    nexts = [_as_type(x, type) for x, type in zip(nexts, types.values(), strict=True)]
+    equations = _checked(turn.cut())
+    firsts = {name: _as_type(x, types[name]) for name, x in firsts.items()}
+    is_time = any(x.type.batch for x in sequences.values()) and current().scope.is_time(steps)
+    carried = _carried(firsts) if is_time else None
+    starts = [cast(first, types[name].dtype) for name, (first, _) in (carried or {}).items()]
+    loop(turn, equations, starts or [*firsts.values()], nexts, ys, is_carried=carried is not None)
+    lasts = [*map(turn.last, states.values())]
+    for (_, keep), last in zip((carried or {}).values(), lasts, strict=False):
+        keep(cast(last, current().dtype))
+    return filled(state, lasts), filled(y, (_as_sequence(turn.stack(x), x.type, steps) for x in ys))
+
+
+def _arrays(tree: Any, name: str) -> dict[str, Array]:
+    return {key: as_array(leaf) for key, leaf in named(tree, name).items()}
+
+
+def _wider(state: Array, after: Array) -> Type:
+    is_same = state.dtype == after.dtype
+    return broadcast(
+        [state.type, after.type], state.dtype if is_same else common_dtype(state, after)
+    )
+
+
+def _as_type(x: Array, type: Type) -> Array:
+    return broadcast_to(cast(x, type.dtype), type)
+
+
+def _axis(sequences: Mapping[str, Array], turns: Extent) -> Axis:
+    """The axis that it goes along. Where lengths differ, the first's hold."""
+    if not sequences:
+        return type_for([as_size(turns)], BOOL).axes[0]
+    padded = [x for x in sequences.values() if isinstance(x.type.axes[0], Padded)]
+    for x in sequences.values():
+        keep_batch_first(x, "a scan along the batch", unless=False)
+    return padded[0].type.axes[0] if padded else turns
+
+
+def _samples(steps: Axis) -> tuple[Extent, ...]:
+    """The batch that has a length for each sample, if there is one."""
+    return sizes(steps.lengths.type.all_axes) if isinstance(steps, Padded) else ()
+
+
+def _turn(steps: Axis) -> Turn:
+    if isinstance(steps, Padded):
+        numbers = with_axes(CountUp(steps.size)(), steps.size, 1)
+        turn = Turn(steps.size, numbers < with_batch(steps.lengths, 0))
+    else:
+        turn = Turn(steps)
+    if turn.depth > _MOST_DEPTH:
+        raise ValueError(f"scans nest at most {_MOST_DEPTH} deep")
+    return turn
+
+
+def _time_first(x: Array) -> Array:
+    whole = view(unpadded(x, 0), Type(sizes(x.type.all_axes), x.dtype))
+    return move_axis(whole, len(x.type.batch), 0)
+
+
+def _as_sequence(stack: Array, each: Type, steps: Axis) -> Array:
+    sequence = view(move_axis(stack, 0, len(each.batch)), each.with_axes(steps, *each.axes))
+    return broadcast_to(sequence, sequence.type._replace(batch=each.batch or _samples(steps)))
+
+
+def _checked(equations: list[Equation]) -> list[Equation]:
+    for primitive, _, outputs, _, place, _ in equations:
+        if isinstance(primitive, BatchNorm) and outputs[2] is not None:
+            problem, fix = "a BatchNorm in training", "use LayerNorm, or put it in Frozen"
+        elif isinstance(primitive, Call):
+            problem, fix = "a CustomLayer", "write it as a Module"
+        elif primitive.is_essential:
+            problem, fix = "report", "return the number as y, and report that after the scan"
+        else:
+            continue
+        raise ShapeError(
+            f"cannot have {problem} in the step of a scan: {place}".strip(": "), fix=fix
+        )
+    return equations
+
+
+def _carried(
+    firsts: Mapping[str, Array],
+) -> dict[str, tuple[Array, Callable[[Array], None]]] | None:
+    """Where each array of the state starts and what keeps it, if it can be the layer's."""
+    trace, found = current(), {}
+    if any(isinstance(size, Size) for x in firsts.values() for size in x.shape):
+        return None
+    for name, first in firsts.items():
+        # state[0] is "state_0" in the layer's state, and state["hidden"] is "hidden".
+        key = re.sub(r"\W+", "_", name.removeprefix("state['")).strip("_")
+        if not (pair := trace.scope.carry(key, cast(first, trace.dtype))):
+            return None
+        found[name] = pair
+    return found

@@ -1,0 +1,161 @@
+"""Traces one turn of a loop in the midst of a program, and then cuts it out."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from grenade._base.sizes import Extent
+from grenade._base.types import BOOL, INT64
+from grenade._program.loops.body import Body, has_padding, stack_type
+from grenade._program.primitives.movement import broadcast_to
+from grenade._program.primitives.products import Product
+from grenade._program.primitives.sources import Constant, CountUp, Literal, counters
+from grenade._program.primitives.views import View, view, with_axes
+from grenade._program.trace import Array, Equation, Primitive, current, present
+from grenade._program.types import Type
+
+# In each turn the seed takes another step of Knuth's generator, with the turn in its increment.
+_SEED_FACTOR = np.array([1, 1, 6364136223846793005, 1])
+_SEED_INCREMENT = np.array([0, 0, 1442695040888963407, 0])
+# A shallower product is made in less time than its result could be read back from a stack.
+_LEAST_HOISTED_DEPTH = 48
+
+
+class _Variable(Primitive):
+    """An array that is another in each turn."""
+
+    result: Type
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return (self,)
+
+    def type(self) -> Type:
+        return self.result
+
+
+class Turn:
+    """What depends on its states and slices is the body. All else stays outside the loop."""
+
+    def __init__(self, turns: Extent, real_steps: Array | None = None) -> None:
+        """`real_steps` is (turns, samples): the stack for `Body.is_real`."""
+        trace = current()
+        self.turns, self._outer, self._start = turns, trace.turn, len(trace.equations)
+        self._states: list[Array] = []
+        self._stacks: dict[Array, Array] = {}
+        self._lasts: dict[Array, Array] = {}
+        self._sources: dict[Array, Array] = {}
+        self.depth: int = 1 if self._outer is None else self._outer.depth + 1
+        self.is_real: Array | None = None
+        if real_steps is not None:
+            self.is_real = self.slice(real_steps, Type((), BOOL, real_steps.shape[1:]))
+
+    def state(self, type: Type) -> Array:
+        self._states.append(x := _Variable(type)())
+        return x
+
+    def slice(self, stack: Array, type: Type) -> Array:
+        self._stacks[x := _Variable(type)()] = view(stack, stack_type(self.turns, type))
+        return x
+
+    def has_padding(self, x: Array) -> bool:
+        return has_padding(x, self.is_real)
+
+    @cached_property
+    def counters(self) -> Array:
+        """What the step's random numbers follow."""
+        with current().set(turn=self._outer):
+            outer = counters()
+        numbers = with_axes(CountUp(self.turns)() + 1, self.turns, 1)
+        stack = outer * Constant(_SEED_FACTOR)() + numbers * Constant(_SEED_INCREMENT)()
+        return self.slice(stack, Type((4,), INT64))
+
+    def cut(self) -> list[Equation]:
+        """Takes all that varies out of the trace."""
+        varying: set[Array | None] = {*self._states, *self._stacks}
+        found = []
+        for equation in current().equations[self._start :]:
+            if not varying.isdisjoint(equation.inputs + equation.outputs):
+                varying.update(present(equation.outputs))
+                found.append(equation)
+        current().cut(found, self._start)
+        return [equation for equation in found if not isinstance(equation.primitive, _Variable)]
+
+    def body(
+        self, equations: list[Equation], nexts: list[Array], kept: list[Array]
+    ) -> tuple[Body, list[Array]]:
+        """Of equations that have been cut out. With it come the loop's inputs after the states."""
+        equations = self._without_hoisted(_leading_to([*nexts, *kept], equations))
+        made = [y for e in equations if not isinstance(e.primitive, View) for y in e.outputs]
+        own = {*self._states, *self._stacks, *(y for e in equations for y in e.outputs)}
+        read = dict.fromkeys(
+            present([*(x for e in equations for x in e.inputs), *nexts, self.is_real])
+        )
+        outer = [current().producer(x) for x in read if x not in own]
+        literals = [equation for equation in outer if isinstance(equation.primitive, Literal)]
+        own.update(equation.outputs[0] for equation in literals)
+        slices = tuple(x for x in self._stacks if x in read)
+        captured = tuple(x for x in read if x not in own)
+        stacked = *self._states, *present(made)
+        body = Body(
+            (*literals, *equations),
+            (*self._states,),
+            slices,
+            captured,
+            (*nexts,),
+            stacked,
+            self.is_real,
+        )
+        return body, [*(self._stacks[x] for x in slices), *captured]
+
+    def _without_hoisted(self, equations: list[Equation]) -> list[Equation]:
+        """A product of a slice becomes a slice of one large product."""
+        varying = {
+            *self._states,
+            *self._stacks,
+            *(y for e in equations for y in present(e.outputs)),
+        }
+        kept = []
+        for equation in equations:
+            primitive, inputs, outputs, _, place, _ = equation
+            if isinstance(primitive, View | Product):
+                (x, *_), (y,) = present(inputs), present(outputs)
+                if isinstance(primitive, View):
+                    self._sources[y] = self._sources.get(x, x)
+                elif self._is_deep_slice(x) and varying.isdisjoint(inputs[1:]):
+                    with current().set(place=place):
+                        self._stacks[y] = primitive(self.stack(x), *inputs[1:])
+                    continue
+            kept.append(equation)
+        return kept
+
+    def _is_deep_slice(self, x: Array) -> bool:
+        is_deep = not isinstance(depth := x.shape[-1], int) or depth >= _LEAST_HOISTED_DEPTH
+        return is_deep and self._sources.get(x, x) in self._stacks
+
+    def close(self, body: Body, outputs: tuple[Array, ...]) -> None:
+        """Takes the outputs of the loop that was made of the body."""
+        self._lasts = dict(zip(body.states, outputs, strict=False))
+        self._stacks.update(zip(body.stacked, outputs[len(body.states) :], strict=True))
+
+    def last(self, state: Array) -> Array:
+        return self._lasts[state]
+
+    def stack(self, x: Array) -> Array:
+        """Of an array that was kept."""
+        wanted, x = stack_type(self.turns, x.type), self._sources.get(x, x)
+        if x in self._stacks:
+            return view(self._stacks[x], wanted)
+        once = view(x, Type((1, *wanted.axes[1:]), x.dtype))
+        return broadcast_to(once, wanted)
+
+
+def _leading_to(results: list[Array], equations: list[Equation]) -> list[Equation]:
+    """Unlike `live`, this leaves inner loops all the stacks that a gradient may want."""
+    needed, kept = set(results), []
+    for equation in reversed(equations):
+        if not needed.isdisjoint(equation.outputs):
+            needed.update(present(equation.inputs))
+            kept.append(equation)
+    return kept[::-1]
