@@ -17,6 +17,10 @@ from grenade._losses import (
     MeanAbsoluteError,
     MeanSquaredError,
 )
+from grenade._losses.loss import loss
+from grenade._losses.objective import objective
+from grenade._losses.reports import report
+from grenade._model.derivatives import grad, jvp, value_and_grad
 from grenade._model.layer import Layer
 from grenade._model.module import Lambda, Module
 from grenade._model.parameter import Parameter
@@ -216,13 +220,18 @@ __all__ = [
     "descendVector",
     "descend_matrix",
     "descend_vector",
+    "grad",
+    "jvp",
     "load",
     "log_softmax",
     "logsumexp",
+    "loss",
+    "objective",
     "one_hot",
     "positions",
     "random_normal",
     "random_uniform",
+    "report",
     "runtime_info",
     "save",
     "scan",
@@ -231,6 +240,7 @@ __all__ = [
     "softmax",
     "stop_gradient",
     "training",
+    "value_and_grad",
 ]
 
 # These load on first use, so that importing grenade stays quick.

@@ -8,19 +8,30 @@ from jaxtyping import Float
 from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.checking import checked, require_sizes
 from grenade._base.errors import ShapeError
-from grenade._base.shapes import Shape, ShapeLike, as_shape, has_time, restarted, show
+from grenade._base.naming import tagged, untagged
+from grenade._base.shapes import (
+    Inputs,
+    InputsLike,
+    Shape,
+    as_inputs,
+    has_time,
+    show_all,
+    spelled,
+)
 from grenade._base.tensors import Tensors
 from grenade._base.types import ArrayLike, DTypeLike, Floats
-from grenade._losses.native import DIFFERENCE, LossFunction
+from grenade._losses.native import DIFFERENCE, Losses
 from grenade._model.built_in import registered
 from grenade._model.layer import Layer
 from grenade._model.tree import Site
 from grenade._optim.optimizer import Optimizer
-from grenade._program import Array
+from grenade._program import current
+from grenade._program.trees import as_array, mapped
 from grenade._running import execution, inference
-from grenade._running.batch import Data, State, read_batch
+from grenade._running.batch import State, read_batch
 from grenade._running.execution import Tape
 from grenade._running.jacobian import jacobian
+from grenade._running.samples import Arrays, Data
 from grenade._tools.profile import Profile, profile
 from grenade._tools.summary import summarize
 from grenade.layers._printing import written_out
@@ -36,11 +47,11 @@ class Network(Series):
     their operands to bfloat16, where the processor can. A network is itself a layer.
     """
 
-    _shape: Shape
+    _shape: Any
 
     def __init__(
         self,
-        shape: ShapeLike,
+        shape: InputsLike,
         *layers: Layer,
         seed: int | None = None,
         dtype: DTypeLike = np.float32,
@@ -57,22 +68,22 @@ class Network(Series):
         vars(self).update(vars(weights.blueprint.description), _weights=weights)
 
     @staticmethod
-    def _input_shape(given: ShapeLike) -> Shape:
+    def _input_shape(given: Any) -> Inputs:
         """The shape of one sample, from the constructor's first argument."""
-        return restarted(as_shape(given))
+        return as_inputs(given)
 
     @classmethod
-    def _described(cls, shape: Shape, *layers: Layer) -> Self:
+    def _described(cls, shape: Inputs, *layers: Layer) -> Self:
         """A network with no weights, whose shapes have not been checked."""
         description = cls.__new__(cls)
         description._assemble(*layers, _shape=shape)
         return description
 
     @property
-    def shapes(self) -> tuple[Shape, ...]:
-        """The shape of one sample at the input, and then after each layer."""
-        blueprint = self._ready.blueprint
-        return (*(node.shape for node in blueprint.root.children), blueprint.output_shape)
+    def shapes(self) -> tuple[Any, ...]:
+        """The shape of one sample at the input, and then after each layer. Some may be dicts."""
+        root = self._binding.node if self._binding else self._ready.blueprint.root
+        return tuple(map(untagged, [*(node.inputs for node in root.children), root.outputs]))
 
     @property
     def precision(self) -> Literal["strict", "fast"]:
@@ -98,7 +109,7 @@ class Network(Series):
         )
 
     def predict(
-        self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None
+        self, x: Data, *, lengths: Arrays | None = None, state: State | None = None
     ) -> Float[Floats, "*batch_and_output"]:
         """The output in inference mode, for one sample or any number, in bounded memory."""
         is_plain = type(x) is np.ndarray and self._weights
@@ -106,12 +117,12 @@ class Network(Series):
             if lengths is not None or state is not None:
                 raise TypeError("traced arrays know their own lengths; for state, use run_sequence")
             return binding.call(x)  # type: ignore[no-any-return]
-        return inference.predict(self._weights or self._ready, x, lengths, state)
+        return inference.predict(self._weights or self._ready, x, lengths, state)  # type: ignore[no-any-return]
 
     __call__ = predict
 
     def run_gradient(
-        self, tape: Tape, output_gradient: ArrayLike, *, parameters: bool = True
+        self, tape: Tape, output_gradient: Arrays, *, parameters: bool = True
     ) -> tuple[Tensors, Float[Floats, "*batch_and_input"]]:
         """`run_backwards`, under the name that Grenade's networks use."""
         return self.run_backwards(tape, output_gradient, parameters=parameters)
@@ -119,34 +130,31 @@ class Network(Series):
     def back_propagate(
         self,
         x: Data,
-        target: ArrayLike,
-        loss: LossFunction | None = None,
+        target: Arrays | None,
+        loss: Losses | None = None,
         *,
-        sample_weight: ArrayLike | None = None,
-        lengths: ArrayLike | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
         state: State | None = None,
     ) -> Tensors:
         """The gradients of `loss` in training mode, with its value as `.loss`.
 
         With no loss, `output - target` is sent back, averaged over the batch.
         """
-        weights = self._ready
-        batch = read_batch(weights.blueprint, x, lengths, state)
-        chosen: Any = DIFFERENCE if loss is None else loss
-        criterion = execution.read_criterion(
-            weights.blueprint, batch, chosen, target, sample_weight
+        chosen = DIFFERENCE if loss is None else loss
+        return execution.back_propagate(
+            self._ready, chosen, x, target, sample_weight, lengths, state
         )
-        return execution.loss_gradients(weights, batch, criterion)
 
     def train(
         self,
         optimizer: Optimizer,
         x: Data,
-        target: ArrayLike,
-        loss: LossFunction | None = None,
+        target: Arrays | None,
+        loss: Losses | None = None,
         *,
-        sample_weight: ArrayLike | None = None,
-        lengths: ArrayLike | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
         state: State | None = None,
     ) -> Self:
         """A new network after one step: `back_propagate`, then `apply_update`."""
@@ -212,18 +220,24 @@ class Network(Series):
         style = "max-height: 50em; overflow: auto"
         return f'<div class="tex2jax_ignore" style="{style}">{draw(self._ready.blueprint)}</div>'
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        shape, own = site.shape, self._shape
-        if shape != own and not (has_time(own) and shape[1:] == own[1:]):
-            raise self._mismatch(f"expects {show(own)}, gets {show(shape)}")
-        return super()._trace_forward(x, site)
-
-    def _over(self, shape: Shape) -> Self:
-        return (
-            self._altered(_shape=shape)
-            if shape[1:] == self._shape[1:] and has_time(shape)
-            else self
+    def _trace_forward(self, x: Any, site: Site) -> Any:
+        given, own = (
+            {tag: spelled(each.shape) for tag, each in tagged(x).items()},
+            tagged(self._shape),
         )
+        if given.keys() != own.keys() or not all(_suits(given[tag], own[tag]) for tag in own):
+            raise self._mismatch(f"expects {show_all(own)}, gets {show_all(given)}")
+        return super()._trace_forward(mapped(lambda each: as_array(each, current().dtype), x), site)
+
+    def _over(self, shape: Inputs) -> Self:
+        is_plain = isinstance(shape, tuple) and isinstance(self._shape, tuple)
+        return self._altered(_shape=shape) if is_plain and _suits(self._shape, shape) else self  # type: ignore[arg-type]
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self._shape, *self._members), {}
+
+
+def _suits(given: Shape, expected: Shape) -> bool:
+    return given == expected or (
+        has_time(expected) and len(given) > 0 and given[1:] == expected[1:]
+    )

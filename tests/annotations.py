@@ -14,10 +14,21 @@ import numpy as np
 from beartype.door import is_bearable
 from jaxtyping import AbstractArray, jaxtyped
 
+from grenade import Array
+
 
 def _names_an_array(hint):
     is_array = isinstance(hint, type) and issubclass(hint, AbstractArray)
     return is_array or any(map(_names_an_array, typing.get_args(hint)))
+
+
+def _as_plain(result):
+    """A traced array stands for a real one, and a dict of inputs or outputs for each of its own."""
+    if isinstance(result, Array):
+        return np.empty([n if isinstance(n, int) else 1 for n in result.shape], result.dtype)
+    if type(result) is dict:
+        return _as_plain(next(iter(result.values())))
+    return tuple(map(_as_plain, result)) if type(result) is tuple else result
 
 
 @functools.cache
@@ -33,7 +44,7 @@ def _enforced(function):
         given = signature.bind(*args, **kwargs).arguments
         arrays = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
         with jaxtyped("context"):
-            for name, value in (arrays | {"return": result}).items():
+            for name, value in (arrays | {"return": _as_plain(result)}).items():
                 if name in hints and not is_bearable(value, hints[name]):
                     found = f"{value.dtype}{value.shape}" if hasattr(value, "dtype") else value
                     problem = f"{function.__qualname__}: {name} is {found}, not {hints[name]}"

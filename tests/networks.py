@@ -257,7 +257,10 @@ def random_case(seed, *, dtype=np.float32, batch=None):
         network = g.RecurrentNetwork(shape[1:], *layers, seed=seed, dtype=dtype)
     else:
         network = g.Network(shape, *layers, seed=seed, dtype=dtype)
-    batch, fewest = batch or drawer.choice(BATCH_SIZES), network._ready.blueprint.fewest_steps
+    batch, fewest = (
+        batch or drawer.choice(BATCH_SIZES),
+        network._ready.blueprint.fewest_steps.get("", 1),
+    )
     steps = max(fewest, 1) + drawer.randint(0, 5) if has_time(shape) else shape[0]
     size = (batch, steps, *shape[1:])
     x = rng.integers(_TOKENS, size=size) if has_indices else rng.normal(size=size).astype(dtype)

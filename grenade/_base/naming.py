@@ -6,13 +6,18 @@ A tag follows the name of a port or a size, as in "x[series]" and "time[series]"
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import numpy as np
+
 _Item = TypeVar("_Item")
 
 
 def tagged(given: _Item | Mapping[str, _Item]) -> dict[str, _Item]:
-    if isinstance(given, Mapping):
-        return {f"[{name}]": item for name, item in given.items()}
-    return {"": given}
+    if type(given) is np.ndarray or not isinstance(given, Mapping):
+        return {"": given}
+    for name in given:
+        if not isinstance(name, str):
+            raise TypeError(f"the arrays in a dict are named by strings, not by {name!r:.80}")
+    return {f"[{name}]": item for name, item in given.items()}
 
 
 def untagged(items: Mapping[str, Any]) -> Any:
@@ -26,3 +31,32 @@ def name_in(tag: str) -> str:
 
 def listed(tags: Mapping[str, object]) -> str:
     return "one array" if "" in tags else f"a dict of {', '.join(map(name_in, tags)) or 'nothing'}"
+
+
+def flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Each array of each argument that is not None, by the argument's name and its own tag."""
+    given = ((name, each) for name, each in arguments.items() if each is not None)
+    return {name + tag: item for name, each in given for tag, item in tagged(each).items()}
+
+
+def grouped(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Undoes `flattened`."""
+    arguments: dict[str, Any] = {}
+    for key, item in flat.items():
+        name, _, rest = key.partition("[")
+        if rest:
+            arguments.setdefault(name, {})[rest[:-1]] = item
+        else:
+            arguments[name] = item
+    return arguments
+
+
+def gathered(ports: Mapping[str, Any], name: str) -> Any:
+    """What has that name, alone or with tags."""
+    if name in ports:
+        return ports[name]
+    return {name_in(key[len(name) :]): ports[key] for key in tagged_keys(ports, name)}
+
+
+def tagged_keys(ports: Mapping[str, Any], name: str) -> list[str]:
+    return [key for key in ports if key.startswith(f"{name}[") and key.endswith("]")]

@@ -12,6 +12,8 @@ from grenade._base.sizes import TIME, Extent, Size, evaluate
 Axis: TypeAlias = int | str
 Shape: TypeAlias = tuple[Axis, ...]
 ShapeLike: TypeAlias = int | Sequence[Axis]
+Inputs: TypeAlias = Shape | dict[str, Shape]
+InputsLike: TypeAlias = ShapeLike | Mapping[str, ShapeLike]
 
 MOST_AXES = 8
 
@@ -38,9 +40,8 @@ def spelled(sizes: tuple[Extent, ...]) -> Shape:
     return tuple(s if isinstance(s, int) else "time" if s == TIME else Time(s) for s in sizes)
 
 
-def resolve(shape: Shape, steps: int | Mapping[str, int]) -> tuple[int, ...]:
-    """The shape as it is in a call whose input has this many steps, or these free sizes."""
-    known = steps if isinstance(steps, Mapping) else {"time": steps}
+def resolve(shape: Shape, known: Mapping[str, int]) -> tuple[int, ...]:
+    """The shape as it is in a call that has these free sizes."""
     return tuple(evaluate(size, known) for size in sizes_of(shape))
 
 
@@ -68,7 +69,7 @@ def as_shape(given: ShapeLike) -> Shape:
     return tuple(shape)
 
 
-def as_inputs(given: "ShapeLike | Mapping[str, ShapeLike]") -> "Shape | dict[str, Shape]":
+def as_inputs(given: InputsLike) -> Inputs:
     """The shape of a network's input, or of each by name. Each time axis has its own length."""
     if not isinstance(given, Mapping):
         return restarted(as_shape(given))

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from grenade._base.arrays import as_numbers, copy_into, frozen
 from grenade._base.errors import ShapeError
+from grenade._base.statistics import Statistics, pooled
 from grenade._base.types import ArrayLike, Floats, FloatType, Integers
 
 
@@ -109,17 +110,22 @@ class Tensors(Mapping[str, Floats]):
         layout: Layout,
         flat: Floats,
         rows: dict[str, Rows] | None = None,
-        statistics: Floats | None = None,
+        statistics: Statistics | None = None,
         loss: float | None = None,
     ) -> None:
         self._layout, self._flat, self._rows = layout, flat, rows or {}
         self._statistics, self._loss = statistics, loss
 
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for name, value in state[1].items():
+            is_bare = name == "_statistics" and isinstance(value, np.ndarray)  # as 0.1.0 kept them
+            setattr(self, name, Statistics(value) if is_bare else value)
+
     @property
     def loss(self) -> float:
         """The loss of which these are the gradients."""
         if self._loss is None:
-            raise AttributeError("only the gradients from back_propagate have a loss")
+            raise AttributeError("only the gradients from back_propagate and grad have a loss")
         return self._loss
 
     def __len__(self) -> int:
@@ -208,7 +214,7 @@ class Tensors(Mapping[str, Floats]):
         if not isinstance(other, Tensors):
             return NotImplemented
         dtype = self._flat.dtype
-        statistics = _pool(self._statistics, other._statistics)
+        statistics = pooled(self._statistics, other._statistics)
         if self._layout.matches(other._layout):
             rows = {name: self._combine_rows(other, name, operation) for name in self._rows}
             flat = operation(self._flat, other._flat, dtype=dtype)
@@ -236,16 +242,3 @@ class Tensors(Mapping[str, Floats]):
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name!r}: {e.shape}" for name, e in self._layout.entries.items())
         return f"Tensors({{{shapes}}}, dtype={self._flat.dtype})"
-
-
-def _pool(first: Floats | None, second: Floats | None) -> Floats | None:
-    """Joins two batches' (count, mean, sum of squared deviations) of each feature."""
-    if first is None or second is None:
-        return second if first is None else first
-    (count_a, mean_a, squares_a), (count_b, mean_b, squares_b) = (
-        statistics.reshape(-1, 3).T for statistics in (first, second)
-    )
-    count, gap = count_a + count_b, mean_b - mean_a
-    share = count_b / np.maximum(count, 1)
-    squares = squares_a + squares_b + gap * gap * count_a * share
-    return np.stack([count, mean_a + gap * share, squares], axis=1).ravel()

@@ -13,10 +13,14 @@ from grenade._base.errors import RangeError, ShapeError
 from grenade._base.shapes import MOST_AXES
 from grenade._base.types import ArrayLike
 from grenade._base.warnings import warn
+from grenade._losses.averaging import leading, weighted_mean
 from grenade._losses.loss import Loss
 from grenade._losses.native import Outputs
 from grenade._program import Array
+from grenade._program.functions import log_softmax, one_hot
+from grenade._program.primitives.elementwise import times
 from grenade._program.primitives.losses import Entropy, Penalty
+from grenade._program.primitives.movement import move_axis
 from grenade._program.primitives.sources import Constant
 from grenade._program.primitives.views import with_axes
 from grenade._program.provenance import Squashing
@@ -31,6 +35,9 @@ class MeanSquaredError(Loss):
     def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
         return Penalty("squared").outputs(y, target, weights, None)
 
+    def _formula(self, y: Any, target: Any, weights: Array | None) -> Array:
+        return weighted_mean(np.square(y - _like(y, target)), weights)[0]
+
 
 @value_class
 class MeanAbsoluteError(Loss):
@@ -38,6 +45,9 @@ class MeanAbsoluteError(Loss):
 
     def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
         return Penalty("absolute").outputs(y, target, weights, None)
+
+    def _formula(self, y: Any, target: Any, weights: Array | None) -> Array:
+        return weighted_mean(np.abs(y - _like(y, target)), weights)[0]
 
 
 @value_class
@@ -52,6 +62,18 @@ class Huber(Loss):
 
     def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
         return Penalty("huber", self.delta).outputs(y, target, weights, None)
+
+    def _formula(self, y: Any, target: Any, weights: Array | None) -> Array:
+        error, delta = y - _like(y, target), self.delta
+        far = delta * (np.abs(error) - delta / 2)
+        return weighted_mean(np.where(np.abs(error) <= delta, error * error / 2, far), weights)[0]
+
+
+def _like(y: Array, target: Any) -> Any:
+    """A traced target in the output's shape. Only a single number may broadcast."""
+    if target.ndim and y.shape not in (target.shape, (*target.shape, 1)):
+        raise ShapeError(f"the target has shape {target.shape}; the output has {y.shape}")
+    return target[..., None] if 0 < target.ndim < y.ndim else target
 
 
 def _hold_class_weights(loss: Loss, name: str) -> None:
@@ -99,6 +121,21 @@ class BinaryCrossEntropy(Loss):
             y, target, positive = _with_classes(y, target, positive)
         penalty = Penalty("binary_logits" if self.from_logits else "binary_probabilities")
         return penalty.outputs(y, target, weights, _class_weights(positive, "pos_weight", y))
+
+    def _formula(self, y: Any, target: Any, weights: Array | None) -> Array:
+        target, positive = _like(y, target) + 0.0, self.pos_weight
+        if self.from_logits:
+            yes, no = np.logaddexp(0.0, -y), np.logaddexp(0.0, y)
+        else:
+            yes, no = -_logarithm(y), -_logarithm(1 - y)
+        if isinstance(positive, tuple):
+            yes *= positive[0] if len(positive) == 1 else _class_weights(positive, "pos_weight", y)
+        return weighted_mean(target * yes + (1 - target) * no, weights)[0]
+
+
+def _logarithm(probability: Any) -> Any:
+    """No less than -100, as in PyTorch."""
+    return np.maximum(np.log(probability), -100.0)
 
 
 def _with_classes(y: Array, target: Array, weight: tuple[float]) -> tuple[Array, Array, Any]:
@@ -205,6 +242,42 @@ class CrossEntropy(Loss):
     def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
         entropy = Entropy(self.from_logits, self.ignore_index, self.label_smoothing)
         return entropy.outputs(y, target, weights, _class_weights(self.weight, "weight", y))
+
+    def _formula(self, y: Any, target: Any, weights: Array | None) -> Array:
+        has_labels, axis = target.shape != y.shape, self._traced_class_axis(y, target)
+        y, target = move_axis(y, axis, -1), target if has_labels else move_axis(target, axis, -1)
+        if has_labels and target.shape != y.shape[:-1]:
+            raise ShapeError(
+                f"CrossEntropy takes labels of shape {y.shape[:-1]} or probabilities of shape"
+                f" {y.shape}; the target has {target.shape}"
+            )
+        classes = y.shape[-1]
+        counts: Any = None
+        each: Any = 1.0 if self.weight is None else _class_weights(self.weight, "weight", y)
+        if has_labels:
+            counts = target != self.ignore_index
+            if weights is not None:
+                counts &= leading(weights, target) > 0
+            target = one_hot(np.where(counts, target, 0), classes)
+        smoothed = target * (1 - self.label_smoothing) + self.label_smoothing / classes
+        logarithms = log_softmax(y) if self.from_logits else _logarithm(y)
+        products: Any = times(smoothed * each, logarithms)
+        terms = -np.sum(products, axis=-1)
+        if has_labels:
+            terms, counts = np.where(counts, terms, 0.0), counts * np.sum(target * each, axis=-1)
+        return weighted_mean(terms, weights, counts)[0]
+
+    def _traced_class_axis(self, y: Array, target: Array) -> int:
+        hidden = int(y.ndim > 1 and not y.type.batch)
+        sample = y.shape[hidden:]
+        if not sample or not -len(sample) <= (self.axis or 0) < len(sample):
+            raise ShapeError(
+                f"CrossEntropy finds no axis of classes in an output of shape {sample}"
+            )
+        if self.axis is not None:
+            return hidden + self.axis % len(sample)
+        is_mask = len(sample) == 3 and target.shape[hidden:] == sample[1:] != sample[:-1]
+        return hidden if is_mask else y.ndim - 1
 
 
 def _add_up(target: NDArray[Any], axis: int) -> bool:

@@ -12,23 +12,22 @@ from grenade._losses.native import Outputs
 from grenade._plan import Ports
 
 
-def prepare_call(loss: object, target: NDArray[Any], outputs: Outputs, ports: Ports) -> None:
-    if isinstance(loss, type):
-        raise TypeError(f"loss must be a loss; did you mean {loss.__name__}()?")
-    if not callable(loss):
-        raise TypeError(f"a loss is a function of (output, target, weight), not {loss!r}")
+def prepare_call(
+    loss: object, tag: str, target: NDArray[Any], weight: object, outputs: Outputs, ports: Ports
+) -> None:
     shape, single = outputs.shape, not outputs.batch
     if not single and target.shape[:1] != shape[:1]:
         raise ShapeError(f"the target has shape {target.shape}; the output has {shape}")
     # A copy, which NumPy will not broadcast across samples.
     own = np.array(target[..., None] if (*target.shape, 1) == shape else target)
-    ports["loss:call"] = loss, own, shape, single
+    ports[f"loss{tag}:call"] = loss, own, weight, shape, single
 
 
-def call_loss(ports: Ports, output: Floats, lengths: Integers | None) -> list[NDArray[Any]]:
+def call_loss(
+    tag: str, ports: Ports, output: Floats, lengths: Integers | None
+) -> list[NDArray[Any]]:
     """Runs a user's loss on a batch or, if it is padded, on its real steps as one batch."""
-    function, target, shape, single = ports["loss:call"]
-    weight = ports.get("weights")
+    function, target, weight, shape, single = ports[f"loss{tag}:call"]
     if single:
         shape, target = (1, *shape), target[None]
         weight = None if weight is None else weight[None]

@@ -1,97 +1,129 @@
-"""A loss together with the form of its targets: checking them, and tracing the loss."""
+"""A loss together with the form of its targets: all that a plan depends on in them."""
 
+import functools
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from grenade._base.arrays import as_numbers, plain
-from grenade._base.errors import ShapeError
-from grenade._base.types import INT64, ArrayLike, FloatType
-from grenade._losses.called import call_loss, prepare_call
-from grenade._losses.native import LossFunction, NativeLoss, Outputs
-from grenade._plan import Ports
-from grenade._program import Array
+from grenade._base.naming import name_in, tagged, untagged
+from grenade._base.sizes import BATCH, Extent
+from grenade._base.types import FLOAT64, INT64
+from grenade._losses.called import call_loss
+from grenade._losses.native import NativeLoss
+from grenade._losses.reports import Reports
+from grenade._losses.traced import SampleLoss
+from grenade._program import Array, Type
+from grenade._program.arguments import Argument
+from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.losses import CalledLoss, WeighSteps
 from grenade._program.primitives.movement import move_axis
 from grenade._program.primitives.padding import leading_lengths
-from grenade._program.primitives.sources import Place, load, store
+from grenade._program.primitives.sources import Load, Place, literal, load, store
+from grenade._program.primitives.views import with_batch
 from grenade._program.provenance import squashing_of
+from grenade._program.types import Axes, sizes
 
 
-class Criterion(NamedTuple):
-    """All that a plan depends on in a loss and its targets."""
+class Term(NamedTuple):
+    """One loss, of the output with this `tag` or else of the whole output."""
 
-    loss: NativeLoss | None
-    """None for a user's function, which each run is handed."""
-    has_labels: bool = False
+    loss: NativeLoss | SampleLoss | None
+    """None for a function that gives its own gradient, which each run is handed."""
+    tag: str = ""
+    factor: float = 1.0
+    weights: str = ""
+    """Their port, if there are any."""
     weight_axes: int = 0
-    """How many leading axes of the output the weights have, the batch included; 0 for none."""
+    """How many leading axes of the output the weights have, the batch included."""
+    has_labels: bool = False
     class_axis: int = -1
+    targets: tuple[Argument, ...] = ()
+    """Those of a traced loss, each with the shape of one sample."""
 
-    def joined_to(self, y: Array) -> tuple["Criterion", Array]:
-        """The criterion and what it is to see, where it does the work of a final squashing."""
-        if self.loss is None or (squashing := squashing_of(y)) is None:
+    def joined_to(self, y: Any) -> tuple["Term", Any]:
+        """The term and what it is to see, where it does the work of a final squashing."""
+        if not isinstance(self.loss, NativeLoss) or (squashing := squashing_of(y)) is None:
             return self, y
         if squashing.function == "softmax" and self.class_axis != -1:
             squashing = squashing._replace(logits=None)
         loss, seen = self.loss._after(squashing, y)
         return self._replace(loss=loss), seen
 
-    def trace(self, y: Array) -> Array:
-        """The loss, which also goes to the port "loss", followed by its total weight."""
+    def trace(self, y: Any) -> tuple[Array, Array]:
+        """Its value, and the total weight of which that is the mean."""
         if self.loss is None:
-            mean, total, _ = CalledLoss(call_loss).outputs(y, leading_lengths(y))
+            call = functools.update_wrapper(functools.partial(call_loss, self.tag), call_loss)
+            mean, total, _ = CalledLoss(call).outputs(y, leading_lengths(y))
+        elif isinstance(self.loss, SampleLoss):
+            mean, total = self._trace_users(self.loss, tagged(y))
         else:
-            target = move_axis(load("target", y.type), self.class_axis, -1)
+            target = move_axis(load("target" + self.tag, y.type), self.class_axis, -1)
             y = move_axis(y, self.class_axis, -1)
             if self.has_labels:
-                target = load("target", y.type.with_axis(-1).with_dtype(INT64))
-            mean, total, _ = self.loss._trace(y, target, self._weights(y))
-        store(Place("loss", 2), mean)
-        store(Place("loss", 2, 1), total)
-        return mean  # type: ignore[no-any-return]
+                target = load("target" + self.tag, y.type.with_axis(-1).with_dtype(INT64))
+            mean, total, _ = self.loss._trace(y, target, self._weights_of_steps(self.loss, y))
+        return mean if self.factor == 1 else mean * self.factor, total
 
-    def _weights(self, y: Array) -> Array | None:
-        axes, weights = y.type.axes[: max(self.weight_axes - 1, 0)], None
-        if self.weight_axes:
-            weights = load("weights", y.type.with_axes(*axes))
-        lengths = leading_lengths(y)
-        if lengths is None or not (self.loss and self.loss._averages_steps):
-            return weights
-        return WeighSteps(y.type.with_axes(*axes or y.type.axes[:1]))(weights, lengths)
-
-
-def read_targets(
-    loss: LossFunction, target: ArrayLike, weight: ArrayLike | None, outputs: Outputs, ports: Ports
-) -> Criterion:
-    """Checks the targets of those outputs and adds them to `ports`."""
-    targets, single = as_numbers(target, "the target"), not outputs.batch
-    axis = loss._class_axis(targets, outputs) if isinstance(loss, NativeLoss) else -1
-    if weight is not None:
-        ports["weights"] = _read_weights(weight, outputs.with_last(axis), single, outputs.dtype)
-        outputs = outputs._replace(weight_axes=ports["weights"].ndim, is_padded=True)
-    if not isinstance(loss, NativeLoss):
-        prepare_call(loss, targets, outputs, ports)
-        return Criterion(None)
-    ports["target"] = loss._read(targets, outputs, axis)
-    weight_axes = 0 if weight is None else outputs.weight_axes + single
-    return Criterion(loss, ports["target"].dtype == INT64, weight_axes, axis)
-
-
-def _read_weights(
-    given: ArrayLike, shape: tuple[int, ...], single: bool, dtype: FloatType
-) -> NDArray[Any]:
-    weights = plain(as_numbers(given, "the weights"), dtype)
-    if weights.shape != shape[: max(weights.ndim, not single)]:
-        raise ShapeError(
-            f"the weights have shape {weights.shape}, which is not how the output's {shape} begins"
+    def _trace_users(self, loss: SampleLoss, outputs: dict[str, Array]) -> tuple[Array, Array]:
+        first, targets = next(iter(outputs.values())), {}
+        for target in self.targets:
+            tag = target.port.removeprefix("target" + self.tag)
+            axes: Axes = target.shape
+            for y in [outputs[tag]] if tag in outputs else outputs.values():
+                if axes and y.shape[:1] == sizes(axes[:1]):  # and so padded alike
+                    axes = y.type.axes[0], *axes[1:]
+            targets[tag] = target.traced_as(axes, first.type.batch)
+        weights = self._given_weights(first)
+        output, target = (
+            untagged({tag: with_batch(x, 0) for tag, x in arrays.items()})
+            for arrays in (outputs, targets)
         )
-    check_weights(weights)
-    return weights
+        return loss._of_batch(output, target, None if weights is None else with_batch(weights, 0))
+
+    def _given_weights(self, y: Array) -> Array | None:
+        axes = y.type.axes[: self.weight_axes - 1]
+        return load(self.weights, y.type.with_axes(*axes)) if self.weights else None
+
+    def _weights_of_steps(self, loss: NativeLoss, y: Array) -> Array | None:
+        weights, lengths = self._given_weights(y), leading_lengths(y)
+        if lengths is None or not loss._averages_steps:
+            return weights
+        axes = y.type.axes[: max(self.weight_axes - 1, 1)]
+        return WeighSteps(y.type.with_axes(*axes))(weights, lengths)
 
 
-def check_weights(weights: NDArray[Any]) -> None:
-    wrong = weights[~(weights >= 0) | np.isinf(weights)]
-    if wrong.size:
-        raise ValueError(f"weights must be finite and not negative; one is {wrong[0]}")
+class Criterion(NamedTuple):
+    """The sum of some terms. With none, a plan only gives the outputs that a score needs."""
+
+    terms: tuple[Term, ...]
+    has_shares: bool = False
+    """Whether each term is multiplied by its entry in the port "shares"."""
+
+    def joined_to(self, y: Any) -> tuple["Criterion", dict[str, Any]]:
+        """With the outputs by tag, each as its loss is to see it."""
+        outputs, terms = tagged(y), []
+        for term in self.terms:
+            if term.tag in outputs:
+                term, outputs[term.tag] = term.joined_to(outputs[term.tag])
+            terms.append(term)
+        return self._replace(terms=tuple(terms)), outputs
+
+    def trace(self, outputs: dict[str, Array], reports: Reports) -> tuple[Array, Array]:
+        """The loss, and its total weight."""
+        if not (self.terms and self.terms[0].tag):
+            return self.terms[0].trace(untagged(outputs)) if self.terms else (literal(0),) * 2
+        parts: list[Any] = []
+        for index, term in enumerate(self.terms):
+            mean, _ = reports.means[name_of(term.tag)] = term.trace(outputs[term.tag])
+            place = Place("shares", len(self.terms), index)
+            parts.append(mean * Load(place, Type((), FLOAT64))() if self.has_shares else mean)
+        return sum(parts[1:], parts[0]), literal(BATCH)
+
+
+def name_of(tag: str, figure: str = "loss") -> str:
+    """In the history."""
+    return f"{figure}/{name_in(tag)}" if tag else figure
+
+
+def store_loss(mean: Array, total: Array, reports: Reports, samples: Extent = BATCH) -> None:
+    for offset, figure in enumerate((mean, total)):
+        store(Place("loss", 2, offset), cast(figure, FLOAT64))
+    reports.store(literal(samples, FLOAT64))

@@ -1,29 +1,42 @@
-"""A built-in loss, called on bare arrays."""
+"""Losses as users call them: on real arrays, or on traced ones."""
 
 import functools
+from collections.abc import Callable
+from typing import Any, overload
 
 import numpy as np
 from jaxtyping import Float
 
 from grenade._base import runtime
 from grenade._base.arrays import as_numbers, plain
+from grenade._base.errors import ShapeError
+from grenade._base.naming import gathered, tagged, untagged
 from grenade._base.sizes import BATCH
 from grenade._base.types import FLOAT32, FLOAT64, ArrayLike, Floats, FloatType
-from grenade._losses.criterion import Criterion, read_targets
+from grenade._losses.criterion import Criterion, store_loss
 from grenade._losses.native import NativeLoss, Outputs
-from grenade._plan import Compiled, Graph, Plan
-from grenade._program import Trace, Type, emit
+from grenade._losses.reports import Reports
+from grenade._losses.targets import Scalable, read_targets
+from grenade._losses.traced import SampleLoss
+from grenade._plan import Compiled, Graph, Plan, Ports
+from grenade._program import Array, Trace, Type, current, emit
 from grenade._program.gradient import gradients_of
 from grenade._program.primitives.sources import load, store
+from grenade._program.provenance import squashing_of
+from grenade._program.trees import as_array, is_traced, leaves
 
 
-class Loss(NativeLoss):
-    """The base of the built-in losses. Any function of the same form is a loss too."""
-
+class _Callable(Scalable):
+    @overload
+    def __call__(self, output: Array, target: Any, weight: Any = None) -> Array: ...
+    @overload
     def __call__(
         self, output: ArrayLike, target: ArrayLike, weight: ArrayLike | None = None
-    ) -> tuple[float, Float[Floats, "*shape"]]:
-        """The loss, and its gradient with respect to `output`.
+    ) -> tuple[float, Float[Floats, "*shape"]]: ...
+    @overload
+    def __call__(self, output: Any, target: Any, weight: Any = None) -> Any: ...
+    def __call__(self, output: Any, target: Any, weight: Any = None) -> Any:
+        """The loss, and its gradient with respect to `output`. In traced code, the loss alone.
 
         `weight` has the shape of one or more of the output's leading axes. What has a weight of
         zero is not looked at.
@@ -31,28 +44,80 @@ class Loss(NativeLoss):
         compiled = _compiled(self, runtime.kernels)
         if weight is None and (found := compiled.shortcut(output, target)):
             return found[1].item(0), found[0]
-        y = as_numbers(output, "the output")
-        dtype = FLOAT32 if y.dtype.kind == "f" and y.itemsize <= 4 else FLOAT64
-        batch = y.shape[: y.ndim > 1]
-        outputs = Outputs(batch, y.shape[len(batch) :], dtype, is_image=y.ndim == 4)
-        gradient = np.empty(y.shape, dtype)
-        ports = {"y": plain(y, dtype), "dy": gradient, "batch": len(y) if batch else 1}
-        criterion = read_targets(self, target, weight, outputs, ports)
-        if not y.size:
-            return 0.0, gradient
-        compiled.run(_plan_for(criterion, outputs.sample or (1,), dtype, runtime.kernels), ports)
-        return float(ports["loss"][0]), gradient  # type: ignore[index]
+        if not is_traced((output, target, weight)):
+            return _on_real_arrays(self, compiled, output, target, weight)
+        floats = functools.partial(as_array, dtype=current().dtype)
+        y = untagged({tag: floats(each) for tag, each in tagged(output).items()})
+        target = untagged({tag: as_array(each) for tag, each in tagged(target).items()})
+        return self._on_traced(y, target, None if weight is None else floats(weight))
+
+    def _on_traced(self, y: Any, target: Any, weights: Array | None) -> Array:
+        raise NotImplementedError
+
+
+class Loss(_Callable, NativeLoss):
+    """The base of the built-in losses. Any function of the same form is a loss too."""
+
+    def _on_traced(self, y: Array, target: Array, weights: Array | None) -> Array:
+        squashing = squashing_of(y)
+        loss, seen = (self, y) if squashing is None else self._after(squashing, y)
+        return loss._formula(seen, target, weights)
+
+
+class TracedLoss(_Callable, SampleLoss):
+    def __repr__(self) -> str:
+        return f"loss({self.__name__})"
+
+    def _on_traced(self, y: Any, target: Any, weights: Any) -> Any:
+        if any(each.ndim > 1 for each in leaves(y)) and not current().scope.batch:
+            return self._of_batch(y, target, weights)[0]
+        value: Any = self._of_one(y, target)
+        return value if weights is None else np.where(weights > 0, value, 0.0)
+
+
+def loss(function: Callable[[Any, Any], Any]) -> TracedLoss:
+    """Makes a loss of `f(output, target)`, which gives one number for one sample, in NumPy.
+
+    Where the output is a sequence, f sees each real step as a sample. The library takes the
+    weighted mean and the gradient. The target has any shape, or is a dict.
+    """
+    return TracedLoss(function)
+
+
+def _on_real_arrays(
+    loss: _Callable, compiled: Compiled, output: Any, target: Any, weight: Any
+) -> tuple[float, Any]:
+    arrays = {tag: as_numbers(y, f"the output{tag}") for tag, y in tagged(output).items()}
+    first = max(arrays.values(), key=np.ndim)
+    dtype = FLOAT32 if first.dtype.kind == "f" and first.itemsize <= 4 else FLOAT64
+    batch, outputs = first.shape[: first.ndim > 1], {}
+    ports: Ports = {"batch": len(first) if batch else 1}
+    for tag, y in arrays.items():
+        if y.shape[: len(batch)] != batch:
+            raise ShapeError(f"the output{tag} has shape {y.shape}, in a batch of {batch[0]}")
+        outputs[tag] = Outputs(batch, y.shape[len(batch) :], dtype, is_image=y.ndim == 4)
+        ports["y" + tag], ports["dy" + tag] = plain(y, dtype), np.empty(y.shape, dtype)
+    criterion = read_targets(loss, target, weight, outputs, ports)
+    if not first.size:
+        return 0.0, gathered(ports, "dy")
+    least = (1,) if isinstance(loss, NativeLoss) else ()
+    shapes = tuple((tag, each.sample or least) for tag, each in outputs.items())
+    compiled.run(_plan_for(criterion, shapes, dtype, runtime.kernels), ports)
+    return float(ports["loss"][0]), gathered(ports, "dy")
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(loss: Loss, isa: object) -> Compiled:
+def _compiled(loss: _Callable, isa: object) -> Compiled:
     return Compiled(("y", "target"), ("dy", "loss"))
 
 
 @functools.lru_cache(maxsize=64)
-def _plan_for(criterion: Criterion, shape: tuple[int, ...], dtype: FloatType, isa: object) -> Plan:
+def _plan_for(criterion: Criterion, shapes: Any, dtype: FloatType, isa: object) -> Plan:
     with Trace(dtype) as trace:
-        y = load("y", Type(shape, dtype, (BATCH,)))
-        store("dy", *gradients_of(criterion.trace(y), [y]))
+        outputs = {tag: load("y" + tag, Type(shape, dtype, (BATCH,))) for tag, shape in shapes}
+        mean, total = criterion.trace(outputs, Reports())
+        store_loss(mean, total, Reports())
+        for tag, dy in zip(outputs, gradients_of(mean, [*outputs.values()]), strict=True):
+            store("dy" + tag, dy)
     emit(trace.equations, graph := Graph(dtype))
     return Plan(graph.instructions)

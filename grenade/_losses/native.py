@@ -1,20 +1,25 @@
 """How a built-in loss reads its targets, and says which primitives it is made of."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
 
 from grenade._base.arrays import plain
 from grenade._base.errors import ShapeError
-from grenade._base.types import ArrayLike, FloatType
+from grenade._base.sizes import Size
+from grenade._base.types import FloatType
 from grenade._program import Array
 from grenade._program.primitives.losses import Penalty
 from grenade._program.primitives.padding import masked
 from grenade._program.provenance import Squashing
 
-LossFunction: TypeAlias = Callable[..., tuple[float, ArrayLike]]
-"""`loss(output, target, weight=None) -> (value, gradient)`."""
+LossFunction: TypeAlias = Callable[..., Any]
+"""One of ours, or `loss(output, target, weight=None) -> (value, gradient)`."""
+if TYPE_CHECKING:
+    Losses: TypeAlias = LossFunction | Mapping[str, LossFunction]
+else:
+    Losses = object  # `check_loss` says more than an annotation could
 
 
 class Outputs(NamedTuple):
@@ -27,6 +32,8 @@ class Outputs(NamedTuple):
     is_image: bool
     is_padded: bool = False
     """Whether some targets may count for nothing, and so hold anything."""
+    steps: Size | None = None
+    """The free size that the first axis of a sample has, if any."""
     weight_axes: int = 0
 
     @property
@@ -65,6 +72,10 @@ class NativeLoss:
 
     def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
         """The outputs of one of the primitives in `losses`."""
+        raise NotImplementedError
+
+    def _formula(self, y: Any, target: Any, weights: Array | None) -> Array:
+        """The same in NumPy, for traced code: it has every derivative, by the target too."""
         raise NotImplementedError
 
 

@@ -57,7 +57,7 @@ class Binding(NamedTuple):
     def call(self, *arguments: Any, **named: Any) -> Any:
         if not arguments:
             arguments, named = (named,), {}
-        if isinstance(current().scope, Site):
+        if current().scope.batch:
             return call(self.node, self.run, *arguments, **named)
         return self._call_on_batch(arguments, named)
 
@@ -76,13 +76,12 @@ class Binding(NamedTuple):
 
     def _is_one_sample(self, x: Any) -> bool:
         tag, array = (f"[{next(iter(x))}]", leaves(x)[0]) if isinstance(x, Mapping) else ("", x)
-        shape = self.node.inputs.get(tag)
-        return not array.ndim or (shape is not None and array.ndim == len(shape))
+        return array.ndim in (0, len(self.node.inputs.get(tag, ("of unknown size",))))
 
     def run_sequence(self, x: Any, state: Mapping[str, Any] | None) -> tuple[dict[str, Array], Any]:
         if not isinstance(state, Mapping | None):
             raise TypeError(f"state must be a dict, as run_sequence returns, not {state!r:.80}")
-        x, is_inside = Restart()(as_array(x)), isinstance(current().scope, Site)
+        x, is_inside = Restart()(as_array(x)), bool(current().scope.batch)
         is_single = not is_inside and self._is_one_sample(x)
         hide = as_array if is_inside else _as_batch if is_single else _hidden
         first = state and {self.node.key(k): hide(as_array(v, x.dtype)) for k, v in state.items()}

@@ -5,15 +5,17 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from grenade._base.errors import ShapeError
-from grenade._base.shapes import Shape, has_time, restarted
+from grenade._base.naming import tagged, untagged
+from grenade._base.shapes import Inputs, Shape, as_inputs, has_time
 from grenade._base.tensors import Entry, Layout
 from grenade._base.types import FLOAT32, FloatType
+from grenade._losses.reports import Reports
+from grenade._model.binding import Binding
 from grenade._model.tree import Description, Node, as_output
 from grenade._program import Equation, Trace
 from grenade._program.primitives.callbacks import Call
-from grenade._program.primitives.sources import load
 from grenade._running.run import Run
-from grenade._running.signature import Signature, input_type
+from grenade._running.signature import Signature, traced_inputs
 from grenade._running.weights import Weights
 
 
@@ -21,28 +23,50 @@ class Survey(NamedTuple):
     root: Node
     run: Run
     equations: list[Equation]
+    reports: tuple[str, ...]
 
 
-def survey(description: Description, shape: Shape, dtype: FloatType = FLOAT32) -> Survey:
+def survey(description: Description, shape: Inputs, dtype: FloatType = FLOAT32) -> Survey:
     """Traces a layer to learn its shapes, or its mistakes. It allocates no weights."""
     root, run = Node(description), Run(None, training=True)
     for number, node in enumerate(root.walk()):
         node.number = number
-    with Trace(dtype, is_survey=True) as trace:
-        as_output(root, run, load("x", input_type(shape, dtype, has_lengths=has_time(shape))))
-    return Survey(root, run, trace.equations)
+    with Trace(dtype, is_survey=True) as trace, Reports().collecting() as reports:
+        inputs: dict[str, Shape] = tagged(shape)
+        padded = [tag for tag, each in inputs.items() if has_time(each)]
+        as_output(root, run, traced_inputs(inputs, dtype, padded))
+    return Survey(root, run, trace.equations, tuple(reports.numbers))
+
+
+class Unplaced(NamedTuple):
+    """In place of a shape, for a part that cannot run alone: what each of its nodes was given."""
+
+    inputs: tuple[dict[str, Shape], ...]
+
+    def survey(self, description: Description) -> Survey:
+        root = Node(description)
+        for node, inputs in zip(root.walk(), self.inputs, strict=True):
+            node.inputs = inputs
+        return Survey(root, Run(None, training=True), [], ())
 
 
 class Blueprint(Signature):
     """A layer without its weights."""
 
     def __init__(
-        self, description: Description, shape: Shape, dtype: FloatType, precision: str
+        self, description: Description, shape: Inputs | Unplaced, dtype: FloatType, precision: str
     ) -> None:
         self.description, self.dtype, self.precision = description, dtype, precision
-        self.input_shape = restarted(shape)
-        self.root, run, equations = survey(description, self.input_shape, dtype)
-        self.output_shape, self.nodes = self.root.output_shape, list(self.root.walk())
+        self.shape: Any = shape
+        """As `initialized` takes it."""
+        if isinstance(shape, Unplaced):
+            self.root, run, equations, self.reports = shape.survey(description)
+            self.inputs = {}
+        else:
+            self.root, run, equations, self.reports = survey(description, shape, dtype)
+            self.inputs = self.root.inputs
+        self.outputs, self.nodes = self.root.outputs, list(self.root.walk())
+        self._parts: dict[int, tuple[Blueprint, slice, slice]] = {}
         declared = [
             (node.key(name), declaration, node)
             for node in self.nodes
@@ -58,7 +82,7 @@ class Blueprint(Signature):
         self.tables = {key: d.table for key, d, node in declared if d.table and not node.frozen}
         self.state = Layout((key, Entry(x.shape, None)) for key, x in run.final_state.items())  # type: ignore[arg-type]
         self.computes_first_state = bool(run.fresh_state)
-        self.statistics = [tracked for tracked, _ in run.statistics]
+        self.statistics = tuple(tracked for tracked, _ in run.statistics)
         self._calls_back = any(isinstance(equation.primitive, Call) for equation in equations)
         super().__init__(equations)
 
@@ -68,14 +92,17 @@ class Blueprint(Signature):
     def apply(self, run: Run, x: Any) -> Any:
         return as_output(self.root, run, x)
 
+    def bound(self, run: Run) -> Any:
+        return Binding(self.root, run).layer
+
     @property
-    def settings(self) -> tuple[Description, Shape, FloatType, str]:
-        return self.description._portable(), self.input_shape, self.dtype, self.precision
+    def settings(self) -> tuple[Description, Any, FloatType, str]:
+        return self.description._portable(), self.shape, self.dtype, self.precision
 
     @cached_property
     def structure(self) -> Hashable:
         """Equal for blueprints that compute the same function of their weights."""
-        return self.description._structure(), self.input_shape, self.dtype
+        return self.description._structure(), tuple(self.inputs.items()), self.dtype
 
     @cached_property
     def _over_time(self) -> "Blueprint | None":
@@ -95,7 +122,7 @@ class Blueprint(Signature):
         """The equations that need more than a step at a time, and what to say of each."""
         return [
             (equation, f"{equation.place} cannot run a step at a time: {reason}")
-            for equation in self.inference(has_lengths=False)
+            for equation in self.inference()
             if (reason := equation.primitive.why_not_streaming(*equation.inputs))
         ]
 
@@ -125,17 +152,28 @@ class Blueprint(Signature):
 
     def part(self, weights: "Weights[Blueprint]", index: int) -> "Weights[Blueprint]":
         """Views of the arrays of one part of a block."""
-        node = self.root.children[index]
-        own = Blueprint(node.layer, node.shape, self.dtype, self.precision)
+        if index not in self._parts:
+            self._parts[index] = self._part(self.root.children[index])
+        own, parameters, buffers = self._parts[index]
+        return weights._replace(
+            blueprint=own,
+            parameters=weights.parameters[parameters],
+            buffers=weights.buffers[buffers],
+            slots={name: slot[parameters] for name, slot in weights.slots.items()},
+        )
+
+    def _part(self, node: Node) -> tuple["Blueprint", slice, slice]:
+        """With where its parameters and buffers are."""
+        try:
+            own = Blueprint(
+                node.layer, as_inputs(untagged(node.inputs)), self.dtype, self.precision
+            )
+        except (TypeError, ValueError, IndexError):  # it was given, or gives, more than samples
+            shapes = Unplaced(tuple(each.inputs for each in node.walk()))
+            own = Blueprint(node.layer, shapes, self.dtype, self.precision)
 
         def span(ours: Layout, theirs: Layout) -> slice:
             start = ours.entries[node.key(next(iter(theirs.entries)))].offset if theirs.size else 0
             return slice(start, (start or 0) + theirs.size)
 
-        parameters = span(self.parameters, own.parameters)
-        return weights._replace(
-            blueprint=own,
-            parameters=weights.parameters[parameters],
-            buffers=weights.buffers[span(self.buffers, own.buffers)],
-            slots={name: slot[parameters] for name, slot in weights.slots.items()},
-        )
+        return own, span(self.parameters, own.parameters), span(self.buffers, own.buffers)

@@ -9,8 +9,14 @@ from jaxtyping import Float
 from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.checking import checked
 from grenade._base.errors import ShapeError
+from grenade._base.naming import untagged
 from grenade._base.runtime import native
-from grenade._base.shapes import Shape, ShapeLike, as_shape, restarted
+from grenade._base.shapes import (
+    Inputs,
+    InputsLike,
+    Shape,
+    as_inputs,
+)
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Floats, FloatType
 from grenade._base.warnings import warn
@@ -22,8 +28,9 @@ from grenade._optim.optimizer import Optimizer
 from grenade._program import current
 from grenade._program.trees import as_array, is_traced
 from grenade._running import applying, execution, inference
-from grenade._running.batch import Data, State, read_batch
+from grenade._running.batch import State, read_batch
 from grenade._running.execution import Tape
+from grenade._running.samples import Arrays, Data
 from grenade._running.weights import SEED, STEPS, Weights, as_seed
 
 
@@ -38,10 +45,10 @@ class Layer(Description, Spellings):
 
     def output_shape(self, shape: Any) -> Shape:  # a ShapeLike, which a CustomLayer may narrow
         """The shape of the output for one sample of `shape`. Raises `ShapeError` if it is unfit."""
-        return survey(self, as_shape(shape)).root.output_shape
+        return untagged(survey(self, as_inputs(shape)).root.outputs)  # type: ignore[no-any-return]
 
     def initialized(
-        self, shape: ShapeLike, *, seed: int | None = None, dtype: DTypeLike | None = None
+        self, shape: InputsLike, *, seed: int | None = None, dtype: DTypeLike | None = None
     ) -> Self:
         """This layer, ready to run on samples of `shape`. It keeps any weights that it has.
 
@@ -50,7 +57,7 @@ class Layer(Description, Spellings):
         own = self._weights and self._weights.blueprint
         chosen = as_float_type(dtype) if dtype is not None else own.dtype if own else FLOAT32
         precision = own.precision if own else "strict"
-        return self._holding(self._new_weights(as_shape(shape), seed, chosen, precision))
+        return self._holding(self._new_weights(as_inputs(shape), seed, chosen, precision))
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """In traced code, its output. Anywhere else, that of a layer with weights in inference."""
@@ -58,7 +65,7 @@ class Layer(Description, Spellings):
             return binding.call(*inputs, **named)
         if len(inputs) + bool(named) != 1:
             raise TypeError(f"outside traced code, {type(self).__name__} takes one x")
-        return inference.predict(self._ready, inputs[0] if inputs else named, None, None)  # type: ignore[arg-type]
+        return inference.predict(self._ready, inputs[0] if inputs else named, None, None)
 
     def run_sequence(self, x: Any, state: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
         """In traced code: the last state and the output, from `state` or else afresh.
@@ -72,7 +79,11 @@ class Layer(Description, Spellings):
 
     def _traced(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> Binding | None:
         """Its place in the trace, if this is a call in one."""
-        if self._binding or not is_traced((inputs, named)):
+        return self._traced_anyway() if self._binding or is_traced((inputs, named)) else None
+
+    def _traced_anyway(self) -> Binding:
+        """Any weights of its own are constants."""
+        if self._binding:
             return self._binding  # type: ignore[no-any-return]
         if self._weights is None:
             return made_on_the_spot(self)
@@ -97,7 +108,7 @@ class Layer(Description, Spellings):
         training: bool = True,
         seed: int | None = None,
         state: State | None = None,
-        lengths: ArrayLike | None = None,
+        lengths: Arrays | None = None,
     ) -> tuple[Tape, Float[Floats, "*batch_and_output"]]:
         """The tape for `run_backwards`, and the output, of one sample or a batch.
 
@@ -111,7 +122,7 @@ class Layer(Description, Spellings):
         return execution.forwards(weights, batch, bool(training), seed)
 
     def run_backwards(
-        self, tape: Tape, output_gradient: ArrayLike, *, parameters: bool = True
+        self, tape: Tape, output_gradient: Arrays, *, parameters: bool = True
     ) -> tuple[Tensors, Float[Floats, "*batch_and_input"]]:
         """The gradients of the parameters, summed over the batch, and the gradient of the input.
 
@@ -219,9 +230,9 @@ class Layer(Description, Spellings):
         return description_of(self._weights) if self._weights else self._altered()  # type: ignore[return-value]
 
     def _new_weights(
-        self, shape: Shape, seed: int | None, dtype: FloatType, precision: str
+        self, shape: Inputs, seed: int | None, dtype: FloatType, precision: str
     ) -> Weights[Blueprint]:
-        blueprint = Blueprint(self._description()._over(restarted(shape)), shape, dtype, precision)
+        blueprint = Blueprint(self._description()._over(shape), shape, dtype, precision)
         for node in blueprint.nodes:
             if node.warning:
                 warn(f"{node.place} {node.warning}")

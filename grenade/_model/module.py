@@ -12,13 +12,13 @@ from grenade._base.arrays import frozen
 from grenade._base.blame import blaming_users_line
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape
-from grenade._model.annotations import call_as_annotated
 from grenade._model.binding import Binding
 from grenade._model.blueprint import Blueprint
 from grenade._model.declarations import Declaration
 from grenade._model.layer import Layer, holding
 from grenade._model.parameter import Parameter
 from grenade._model.tree import Site
+from grenade._program.annotations import call_as_annotated
 from grenade._running.weights import Weights
 
 _OURS = "_weights", "_binding"

@@ -12,6 +12,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import listed, tagged, untagged
 from grenade._base.shapes import MOST_AXES, Shape, as_shape, fixed_size, spelled
 from grenade._base.sizes import Size
+from grenade._base.statistics import Tracked
 from grenade._base.types import ArrayLike
 from grenade._model.declarations import Declaration
 from grenade._program import Array, Equation, Type, current
@@ -20,7 +21,7 @@ from grenade._program.provenance import ancestry
 from grenade._program.scope import Scope
 from grenade._program.trees import as_array, leaves
 from grenade._program.types import Axis, sizes
-from grenade._running.run import Run, Tracked
+from grenade._running.run import Run
 
 _LONGEST_PATH = 128
 
@@ -86,6 +87,7 @@ class Description:
     def _structure(self) -> tuple[Any, ...]:
         positional, keywords = self._arguments()
         keywords.pop("init", None)
+        positional = tuple(tuple(a.items()) if isinstance(a, dict) else a for a in positional)
         parts = (a._structure() if isinstance(a, Description) else a for a in positional)
         return type(self), *parts, *keywords.items()
 

@@ -252,4 +252,8 @@ def current() -> Trace:
     return trace
 
 
+def is_tracing() -> bool:
+    return ACTIVE_TRACE.get() is not None
+
+
 Size.apply = staticmethod(apply)

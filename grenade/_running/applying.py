@@ -5,6 +5,7 @@ from typing import Any
 from grenade._base import runtime
 from grenade._base.arrays import plain
 from grenade._base.errors import ShapeError
+from grenade._base.statistics import Calls, Statistics, size_of
 from grenade._base.tensors import Rows, Tensors
 from grenade._base.warnings import warn
 from grenade._optim.optimizer import Optimizer
@@ -23,8 +24,11 @@ def update_ports(weights: Weights[Any], optimizer: Optimizer) -> Ports:
     return {**weights.ports, "settings": settings, **weights.slots}
 
 
-def add_gradient_ports(signature: Signature, gradients: Any, ports: Ports) -> None:
-    """Takes any mapping with the parameters' names and shapes."""
+def add_gradient_ports(signature: Signature, gradients: Any, ports: Ports) -> Calls:
+    """Takes any mapping with the parameters' names and shapes.
+
+    Returns the calls whose statistics came with it.
+    """
     layout, dtype = signature.gradients, signature.dtype
     is_ours = type(gradients) is Tensors and gradients._layout.matches(layout)
     if is_ours and gradients._rows.keys() == signature.tables.keys():
@@ -43,14 +47,27 @@ def add_gradient_ports(signature: Signature, gradients: Any, ports: Ports) -> No
         ports[f"gradients:touched:{key}"] = touched
         ports[f"gradients:sums:{key}"] = plain(sums, dtype)
     statistics = getattr(gradients, "_statistics", None)
-    if statistics is not None and statistics.size == signature.statistics_size:
-        ports["statistics"] = statistics
-    elif signature.statistics and not isinstance(gradients, Tensors):
+    if statistics is not None and _fit(statistics, signature):
+        ports["statistics"] = statistics.values
+        return statistics.calls or signature.statistics
+    if signature.statistics and not isinstance(gradients, Tensors):
         warn(
             f"a {type(gradients).__name__} of gradients has no batch statistics, so BatchNorm's"
             " running ones do not move: change gradients by arithmetic, or as"
             " gradients.from_vector(f(gradients.to_vector()))"
         )
+    return ()
+
+
+def _fit(statistics: Statistics, signature: Signature) -> bool:
+    if statistics.calls is None:
+        return statistics.values.size == size_of(signature.statistics)
+    shapes = {key: entry.shape for key, entry in signature.buffers.entries.items()}
+    return all(
+        shapes.get(key) == (tracked.features,)
+        for tracked in statistics.calls
+        for key in (tracked.mean, tracked.variance)
+    )
 
 
 def _call(signature: Signature, rule: Rule) -> Compiled:
@@ -72,10 +89,8 @@ def updated(weights: Weights[Kind], optimizer: Optimizer, gradients: Any) -> Wei
         parameters, counters, *new_slots = found
         state = dict(zip(weights.slots, new_slots, strict=True))
         return Weights(signature, parameters, weights.buffers, counters, weights.optimizer, state)
-    add_gradient_ports(signature, gradients, ports)
-    tracks = "statistics" in ports
-    key = rule, tracks, runtime.kernels
-    call.run(signature.cached(key, programs.update, rule, tracks), ports)
+    key = rule, add_gradient_ports(signature, gradients, ports)
+    call.run(signature.cached((key, runtime.kernels), programs.update, *key), ports)
     slots = weights.slots.copy()
     for name in slots if signature.parameters.size else ():
         slots[name] = ports["new:" + name]

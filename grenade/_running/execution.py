@@ -1,25 +1,35 @@
 """Runs plans on weights: the pure calls, without the classes that offer them."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from grenade._base import runtime
 from grenade._base.arrays import aligned_copy, as_numbers, plain
 from grenade._base.errors import ShapeError
+from grenade._base.naming import gathered, listed, tagged
+from grenade._base.statistics import Calls, Statistics
 from grenade._base.tensors import Layout, Rows, Tensors
-from grenade._base.types import ArrayLike, Floats
-from grenade._losses.criterion import Criterion, read_targets
-from grenade._losses.native import LossFunction
+from grenade._losses.criterion import Criterion
+from grenade._losses.native import NativeLoss
+from grenade._losses.objective import Objective
+from grenade._losses.targets import read_targets
 from grenade._plan import Compiled, Plan, Ports
 from grenade._running import programs
-from grenade._running.batch import Batch, Data, read_batch
+from grenade._running.batch import Batch, State, read_batch
+from grenade._running.free_sizes import Alternatives
 from grenade._running.masks import unmasked
+from grenade._running.objectives import Aim, read_for_objective
+from grenade._running.programs import Goal
+from grenade._running.samples import Arrays, Data
 from grenade._running.signature import Signature
 from grenade._running.weights import PORTS, SEED, Weights, as_seed
 
 _NO_ARRAYS = Layout(())
+
+_Made = TypeVar("_Made")
 
 
 def _backward_call() -> Compiled:
@@ -91,7 +101,7 @@ def _forward_call(signature: Signature) -> Compiled:
     return Compiled(("x", *PORTS), ("y", "tape"))
 
 
-def run_forwards(weights: Weights[Any], x: Data, training: bool) -> tuple[Tape, Floats]:
+def run_forwards(weights: Weights[Any], x: Data, training: bool) -> tuple[Tape, Any]:
     """`forwards` with no options, by a shortcut if x is just like an earlier input."""
     signature = weights.blueprint
     call = signature.cached((training, runtime.kernels), _forward_call)
@@ -107,24 +117,25 @@ def forwards(
     training: bool,
     seed: int | None,
     call: Compiled | None = None,
-) -> tuple[Tape, Floats]:
+) -> tuple[Tape, Any]:
     signature, passes = weights.blueprint, _passes(weights.blueprint, batch, training)
     if seed is not None:
         counters = batch.ports["counters"] = np.zeros_like(weights.counters)
         counters[SEED] = as_seed(seed)
-    y = np.empty(batch.shape_of(signature, signature.output_shape), signature.dtype)
-    ports = weights.ports | batch.ports | {"y": y}
+    outputs = batch.new_outputs(signature)
+    ports = weights.ports | batch.ports | outputs
     if call:
-        shared = Route(replace(batch, ports=batch.sizes), passes, _backward_call())
+        shared = Route(replace(batch, ports=dict(batch.sizes)), passes, _backward_call())
         call.run(passes.forward, ports, tag=shared)
     else:
         passes.forward.run(ports)
-    callers = {"x", "y", "tape", *PORTS} - ({"counters"} & batch.ports.keys())
+    callers = {*("x" + tag for tag in signature.inputs), *outputs, "tape", *PORTS}
+    callers -= {"counters"} & batch.ports.keys()
     kept = replace(batch, ports={name: ports[name] for name in ports.keys() - callers})
-    return Tape(weights, Route(kept, passes), ports.get("tape")), y
+    return Tape(weights, Route(kept, passes), ports.get("tape")), gathered(outputs, "y")
 
 
-def run_backwards(tape: Tape, output_gradient: ArrayLike) -> tuple[Tensors, Floats]:
+def run_backwards(tape: Tape, output_gradient: Arrays) -> tuple[Tensors, Any]:
     call, weights = tape._route.backward, tape._weights
     arrays = tape._memory, weights.parameters, weights.buffers, weights.counters
     if call and (found := call.shortcut(output_gradient, *arrays)):
@@ -134,62 +145,115 @@ def run_backwards(tape: Tape, output_gradient: ArrayLike) -> tuple[Tensors, Floa
 
 
 def backwards(
-    tape: Tape, plan: Plan, output_gradient: ArrayLike, call: Compiled | None = None
-) -> tuple[Ports, Floats]:
+    tape: Tape, plan: Plan, output_gradient: Arrays, call: Compiled | None = None
+) -> tuple[Ports, Any]:
     """The ports after a backward plan has run, and the input's gradient."""
     signature, batch = tape._weights.blueprint, tape._route.batch
-    dy = as_numbers(output_gradient, "the output gradient")
-    if dy.shape != (expected := batch.shape_of(signature, signature.output_shape)):
-        raise ShapeError(f"the output gradient has shape {dy.shape}; the output had {expected}")
-    sample = (0,) if batch.form.dtype is None else signature.input_shape
-    dx = np.empty(batch.shape_of(signature, sample), signature.dtype)
-    ports = tape._ports | {"dy": plain(dy, signature.dtype), "dx": dx}
+    ports, given = tape._ports, tagged(output_gradient)
+    if given.keys() != signature.outputs.keys():
+        problem = f"the output gradient is {listed(given)}"
+        raise ShapeError(f"{problem}; the output was {listed(signature.outputs)}")
+    for tag, shape in signature.outputs.items():
+        dy = as_numbers(given[tag], what := f"the output gradient{tag}")
+        if dy.shape != (expected := batch.shape_of(shape)):
+            raise ShapeError(f"{what} has shape {dy.shape}; the output had {expected}")
+        ports["dy" + tag] = plain(dy, signature.dtype)
+    for (tag, shape), dtype in zip(signature.inputs.items(), batch.form.dtypes, strict=True):
+        sample = (0,) if dtype is None else shape
+        ports["dx" + tag] = np.empty(batch.shape_of(sample), signature.dtype)
+    dx = gathered(ports, "dx")
     call.run(plan, ports) if call else plan.run(ports)
     return ports, dx
 
 
-def gradients_in(signature: Signature, ports: Ports, loss: float | None = None) -> Tensors:
+def gradients_in(
+    signature: Signature,
+    ports: Ports,
+    loss: float | None = None,
+    calls: Calls | None = None,
+) -> Tensors:
     flat = ports["gradients"] if signature.gradients.size else np.empty(0, signature.dtype)
     rows = {
         key: Rows(ports[f"gradients:touched:{key}"], ports[f"gradients:sums:{key}"])
         for key in signature.tables
     }
-    return Tensors(signature.gradients, flat, rows, ports.get("statistics"), loss)
+    calls = None if calls == signature.statistics else calls
+    statistics = Statistics(ports["statistics"], calls) if "statistics" in ports else None
+    return Tensors(signature.gradients, flat, rows, statistics, loss)
 
 
 def no_gradients(signature: Signature) -> Tensors:
     return Tensors(_NO_ARRAYS, np.empty(0, signature.dtype))
 
 
-def read_criterion(
+def read_examples(
     signature: Signature,
-    batch: Batch,
-    loss: LossFunction,
-    target: ArrayLike,
-    weight: ArrayLike | None,
-) -> Criterion:
-    if type(target) is not np.ndarray:
-        given = {"y": target, "sample_weight": weight, "lengths": batch.ports.get("lengths")}
-        target = unmasked(signature, loss, given, "y")
-    return read_targets(loss, target, weight, batch.outputs(signature), batch.ports)
+    loss: object,
+    x: Data,
+    y: Arrays | None = None,
+    sample_weight: Arrays | None = None,
+    lengths: Arrays | None = None,
+    state: State | None = None,
+) -> tuple[Batch, Goal]:
+    if type(y) is not np.ndarray:
+        given = {"y": y, "sample_weight": sample_weight, "lengths": lengths}
+        y = unmasked(signature, loss, given, "y")
+    if isinstance(loss, Objective):
+        if sample_weight is not None or state is not None:
+            raise TypeError(
+                "an objective takes no sample_weight or state: put them in x or y, as a dict, and"
+                " use them in its function"
+            )
+        return read_for_objective(signature, loss, x, y, lengths)
+    batch = read_batch(signature, x, lengths, state)
+    return batch, read_targets(loss, y, sample_weight, batch.outputs(signature), batch.ports)
 
 
-def run(plan: Plan, weights: Weights[Any], batch: Batch) -> None:
-    """What the plan writes is left in the batch's ports."""
+def compiled(
+    signature: Signature, make: Callable[..., _Made], batch: Batch, goal: Goal, *settings: Hashable
+) -> _Made:
+    """One of `programs`, made once."""
+    if isinstance(goal, Criterion):
+        return signature.cached(
+            (make, batch.form, goal, settings), make, batch.form, goal, *settings
+        )
+
+    def made_for(signature: Signature, arguments: Any) -> _Made:
+        return make(signature, batch.form, Aim(goal.objective, arguments), *settings)
+
+    key = make, batch.form, goal.objective, settings
+    alternatives: Alternatives = goal.arguments
+    return alternatives.compiled(signature, key, made_for)
+
+
+def _gradient_call(signature: Signature) -> Compiled:
+    return Compiled(("x", "target", *PORTS), ("gradients", "loss"))
+
+
+def back_propagate(weights: Weights[Any], loss: Any, x: Data, y: Any, *options: Any) -> Tensors:
+    """The `options` are the rest of `read_examples`' arguments."""
+    signature = weights.blueprint
+    if not isinstance(loss, NativeLoss) or any(option is not None for option in options):
+        return loss_gradients(weights, *read_examples(signature, loss, x, y, *options))
+    call = signature.cached((loss, runtime.kernels), _gradient_call)
+    if found := call.shortcut(x, y, weights.parameters, weights.buffers, weights.counters):
+        return Tensors(signature.gradients, found[0], loss=found[1].item(0))
+    return loss_gradients(weights, *read_examples(signature, loss, x, y), call)
+
+
+def loss_gradients(
+    weights: Weights[Any], batch: Batch, goal: Goal, call: Compiled | None = None
+) -> Tensors:
+    """Also leaves the loss with its total weight, and the final state, in the batch's ports."""
+    plan, calls = compiled(weights.blueprint, programs.loss_gradients, batch, goal)
+    ports = batch.ports = weights.ports | batch.ports
+    call.run(plan, ports) if call else plan.run(ports)
+    return gradients_in(weights.blueprint, ports, ports["loss"].item(0), calls)
+
+
+def evaluate(weights: Weights[Any], batch: Batch, goal: Goal) -> Goal:
+    """Leaves the loss in inference mode in the batch's ports: see `programs.evaluation`."""
+    plan, joined = compiled(weights.blueprint, programs.evaluation, batch, goal)
     batch.ports = weights.ports | batch.ports
     plan.run(batch.ports)
-
-
-def loss_gradients(weights: Weights[Any], batch: Batch, criterion: Criterion) -> Tensors:
-    """Also leaves the loss with its total weight, and the final state, in the batch's ports."""
-    signature, key = weights.blueprint, ("gradients", batch.form, criterion)
-    run(signature.cached(key, programs.loss_gradients, *key[1:]), weights, batch)
-    return gradients_in(signature, batch.ports, batch.ports["loss"].item(0))
-
-
-def evaluate(weights: Weights[Any], batch: Batch, criterion: Criterion) -> Criterion:
-    """Leaves the loss in inference mode in the batch's ports: see `programs.evaluation`."""
-    key = "evaluation", batch.form, criterion
-    plan, joined = weights.blueprint.cached(key, programs.evaluation, *key[1:])
-    run(plan, weights, batch)
-    return joined  # type: ignore[no-any-return]
+    return joined

@@ -6,27 +6,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grenade._base.arrays import as_numbers, has_masked_values
+from grenade._base.naming import tagged, untagged
+from grenade._losses.targets import unscaled
 from grenade._running.signature import Signature
 
 Arguments: TypeAlias = dict[str, Any]
 """Those of `Trainer.step`, by name."""
 
 
-def counted(signature: Signature, loss: object, batch: Arguments, name: str) -> NDArray[np.bool_]:
-    """For each element of the batch's "x" or "y". Where shapes do not fit, everything counts."""
-    shape, lengths, weights = batch[name].shape, batch.get("lengths"), batch.get("sample_weight")
-    parts = []
-    has_steps = name == "x" or signature.output_shape[0] == signature.input_shape[0]
-    if (
-        has_steps
-        and lengths is not None
-        and (lengths := as_numbers(lengths, "lengths")).ndim < len(shape)
-    ):
+def counted(
+    signature: Signature, loss: object, batch: Arguments, name: str, tag: str = ""
+) -> NDArray[np.bool_]:
+    """For each element of an array in "x" or "y". Where shapes do not fit, everything counts."""
+    array, source = tagged(batch[name])[tag], tag
+    if name == "y":
+        output = tag if tag in signature.outputs else next(iter(signature.outputs), "")
+        source = signature.source_of_steps(output)  # type: ignore[assignment]
+    shape, lengths, parts = array.shape, tagged(batch.get("lengths")).get(source), []
+    if lengths is not None and (lengths := as_numbers(lengths, "lengths")).ndim < len(shape):
         parts.append(np.arange(shape[lengths.ndim]) < lengths[..., None])
-    if name == "y" and weights is not None:
+    if name == "y" and (weights := _own(batch.get("sample_weight"), tag)) is not None:
         parts.append(as_numbers(weights, "sample_weight") != 0)
-    if name == "y" and hasattr(loss, "ignore_index"):
-        parts.append(np.asarray(batch["y"]) != loss.ignore_index)
+    if name == "y" and hasattr(own := unscaled(_own(loss, tag)).loss, "ignore_index"):
+        parts.append(np.asarray(array) != own.ignore_index)
     counts = np.ones(shape, bool)
     for part in parts:
         if part.shape == shape[: part.ndim]:
@@ -34,13 +36,20 @@ def counted(signature: Signature, loss: object, batch: Arguments, name: str) -> 
     return counts
 
 
+def _own(given: Any, tag: str) -> Any:
+    """What is given for one output, or for all."""
+    parts = tagged(given)
+    return parts.get(tag, parts.get(""))
+
+
 def unmasked(signature: Signature, loss: object, batch: Arguments, name: str) -> Any:
-    """The batch's "x" or "y", without a mask that hides only what does not count anyway."""
-    given = batch[name]
-    is_masked = isinstance(given, np.ndarray) and has_masked_values(given)
-    if is_masked and not (given.mask & counted(signature, loss, batch, name)).any():
-        return given.data
-    return given
+    """The batch's "x" or "y", without masks that hide only what does not count anyway."""
+    arrays = tagged(batch[name])
+    for tag, given in arrays.items():
+        is_masked = isinstance(given, np.ndarray) and has_masked_values(given)
+        if is_masked and not (given.mask & counted(signature, loss, batch, name, tag)).any():
+            arrays[tag] = given.data
+    return untagged(arrays)
 
 
 def without_mask(given: Any) -> Any:

@@ -1,46 +1,65 @@
 """The programs of a network, as plans: predicting, the two pure passes, gradients and updates."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import takewhile
+from typing import Any, TypeAlias
 
 from grenade._base.errors import ShapeError
+from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import BATCH, symbol
+from grenade._base.statistics import Calls, size_of
 from grenade._base.types import INT64
-from grenade._losses.criterion import Criterion
+from grenade._losses.criterion import Criterion, store_loss
+from grenade._losses.reports import Reports
 from grenade._optim.rule import Rule
 from grenade._plan import Graph, Instruction, Plan, optimize, regime_for
 from grenade._plan.allocation import tape_slots
 from grenade._plan.fusion import merge_neighbours
 from grenade._plan.pruning import prune
-from grenade._program import Array, Trace, Type, emit, gradients
+from grenade._program import Array, Trace, Type, current, emit, gradients
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.movement import zeros
-from grenade._program.primitives.padding import leading_lengths, masked
-from grenade._program.primitives.sources import Copy, Place, literal, load, store
+from grenade._program.primitives.padding import lengths_of, masked
+from grenade._program.primitives.sources import Copy, Load, Place, literal, load, store
 from grenade._program.primitives.tables import FromBags, touched_rows
 from grenade._running.batch import Form
+from grenade._running.objectives import Aim
 from grenade._running.run import Run
 from grenade._running.signature import Signature, input_type
 from grenade._running.updating import Updating
 
-_ENTRIES = symbol("entries")
+Goal: TypeAlias = Criterion | Aim
+"""All that a plan depends on in what is to be made smaller."""
 
 
-def _input(signature: Signature, form: Form) -> Array:
-    """As the caller gave it, but in the network's dtype."""
-    type = input_type(signature.input_shape, signature.dtype, has_lengths=form.has_lengths)
-    if form.dtype is not None:
-        return cast(load("x", type.with_dtype(form.dtype)), signature.dtype)
-    return FromBags(type)(
-        load("x:offsets", Type((BATCH + 1,), INT64)),
-        load("x:indices", Type((_ENTRIES,), INT64)),
-        load("x:values", Type((_ENTRIES,), signature.dtype)),
-    )
+def _inputs(signature: Signature, form: Form) -> dict[str, Array]:
+    """By tag, as the caller gave them, but in the network's dtype."""
+    inputs = {}
+    for (tag, shape), dtype in zip(signature.inputs.items(), form.dtypes, strict=True):
+        type = input_type(shape, signature.dtype, tag, has_lengths=tag in form.padded)
+        if dtype is not None:
+            inputs[tag] = cast(load("x" + tag, type.with_dtype(dtype)), signature.dtype)
+            continue
+        entries = symbol("entries" + tag)
+        inputs[tag] = FromBags(type)(
+            load(f"x{tag}:offsets", Type((BATCH + 1,), INT64)),
+            load(f"x{tag}:indices", Type((entries,), INT64)),
+            load(f"x{tag}:values", Type((entries,), signature.dtype)),
+        )
+    return inputs
 
 
-def _forward(signature: Signature, form: Form, *, training: bool) -> tuple[Run, Array]:
-    run = signature.new_run(training=training, has_state=form.has_state)
-    return run, signature.apply(run, masked(_input(signature, form)))
+def _forward(signature: Signature, form: Form, run: Run) -> Any:
+    inputs = {tag: masked(x) for tag, x in _inputs(signature, form).items()}
+    return signature.apply(run, untagged(inputs))
+
+
+def _store_outputs(y: Any) -> dict[str, Array]:
+    outputs = {tag: masked(each) for tag, each in tagged(y).items()}
+    for tag, each in outputs.items():
+        store("y" + tag, each)
+    return outputs
 
 
 def _store_state(run: Run) -> None:
@@ -48,21 +67,23 @@ def _store_state(run: Run) -> None:
         store(run.place("final_state", key, "state"), array)
 
 
-def _store_statistics(signature: Signature, run: Run) -> None:
-    offset = 0
+def store_statistics(run: Run) -> Calls:
+    """Returns the calls that they are from."""
+    calls, offset = tuple(tracked for tracked, _ in run.statistics), 0
     for tracked, array in run.statistics:
-        store(Place("statistics", signature.statistics_size, offset), array)
-        offset += 3 * tracked.features
+        store(Place("statistics", size_of(calls), offset), array)
+        offset += size_of((tracked,))
+    return calls
 
 
-def _differentiate(
-    signature: Signature, run: Run, y: Array, dy: Array, *others: Array
+def differentiate(
+    signature: Signature, run: Run, seeds: Iterable[tuple[Array, Array]], *others: Array
 ) -> list[Array | None]:
     """Stores the gradients of the parameters, and returns those of the `others`."""
     layout = signature.gradients
     entries = {key: e for key, e in layout.entries.items() if key not in signature.frozen}
     sources = [run.weight("parameters", key, entry.stored_shape) for key, entry in entries.items()]
-    found = gradients([(y, dy)], [*sources, *others])
+    found = gradients(seeds, [*sources, *others])
     for (key, entry), source, gradient in zip(entries.items(), sources, found, strict=False):
         gradient = zeros(source.type) if gradient is None else gradient
         if entry.offset is not None:
@@ -86,8 +107,8 @@ def _instructions(signature: Signature, trace: Trace, form: Form) -> list[Instru
 
 def prediction(signature: Signature, form: Form, with_state: bool) -> Plan:
     with Trace(signature.dtype) as trace:
-        run, y = _forward(signature, form, training=False)
-        store("y", masked(y))
+        run = signature.new_run(training=False, has_state=form.has_state)
+        _store_outputs(_forward(signature, form, run))
         if with_state:
             _store_state(run)
     return Plan(_instructions(signature, trace, form))
@@ -96,8 +117,8 @@ def prediction(signature: Signature, form: Form, with_state: bool) -> Plan:
 def fresh_state(signature: Signature) -> Plan:
     """Puts in "final_state" each array of state that does not start as zeros."""
     with Trace(signature.dtype) as trace:
-        form = Form(regime_for(1, signature.dtype), signature.dtype, False, False)
-        run, _ = _forward(signature, form, training=False)
+        form = Form(regime_for(1, signature.dtype), (signature.dtype,) * len(signature.inputs))
+        _forward(signature, form, run := signature.new_run(training=False))
         trace.equations = [each for each in trace.equations if not each.primitive.is_essential]
         for key, array in run.fresh_state.items():
             store(run.place("final_state", key, "state"), array)
@@ -110,24 +131,34 @@ def fresh_state(signature: Signature) -> Plan:
     return plan
 
 
+def _is_callers(x: Array) -> bool:
+    return isinstance(current().producer(x).primitive, Load)
+
+
 class Passes:
     """A forward plan that leaves a tape, and the backward plans that read it."""
 
     def __init__(self, signature: Signature, form: Form, training: bool) -> None:
-        self.training = training
+        self.training, self._to_inputs = training, ["dx" + tag for tag in signature.inputs]
         with Trace(signature.dtype) as trace:
             run = signature.new_run(training=training, has_state=form.has_state)
-            x = _input(signature, form)
-            is_callers = form.dtype == signature.dtype and not form.has_lengths
-            y = masked(signature.apply(run, Copy()(x) if is_callers else masked(x)))
-            store("y", y)
+            inputs = _inputs(signature, form)
+            dtypes = dict(zip(inputs, form.dtypes, strict=True))
+            # The tape must not depend on the caller's arrays, which may change.
+            own = {
+                tag: Copy()(x) if _is_callers(x) and tag not in form.padded else masked(x)
+                for tag, x in inputs.items()
+            }
+            outputs = _store_outputs(signature.apply(run, untagged(own)))
             _store_state(run)
-            _store_statistics(signature, run)
-            trace.phase = "backward"
-            first = run.first_state
-            dx, *dfirst = _differentiate(signature, run, y, load("dy", y.type), x, *first.values())
-            if form.dtype is not None:
-                store("dx", zeros(x.type) if dx is None else dx)
+            store_statistics(run)
+            trace.phase, first = "backward", run.first_state
+            seeds = [(y, load("dy" + tag, y.type)) for tag, y in outputs.items()]
+            found = differentiate(signature, run, seeds, *inputs.values(), *first.values())
+            for (tag, x), dx in zip(inputs.items(), found, strict=False):
+                if dtypes[tag] is not None:
+                    store("dx" + tag, zeros(x.type) if dx is None else dx)
+            dfirst = found[len(inputs) :]
             for (key, state), gradient in zip(first.items(), dfirst, strict=True):
                 gradient = zeros(state.type) if gradient is None else gradient
                 store(run.place("state_gradient", key, "state"), gradient)
@@ -150,55 +181,74 @@ class Passes:
 
     @cached_property
     def backward_to_state(self) -> Plan:
-        return self._without("dx")
+        return self._without(*self._to_inputs)
 
 
-def evaluation(signature: Signature, form: Form, criterion: Criterion) -> tuple[Plan, Criterion]:
-    """The loss in inference mode, and the criterion as it is once joined to the network.
+def _trace_loss(
+    signature: Signature, form: Form, goal: Goal, *, training: bool
+) -> tuple[Run, Array, Goal, dict[str, Array]]:
+    """Stores it. Also gives the goal as it is once joined to the network, and what it then saw."""
+    run = signature.new_run(training=training, has_state=form.has_state)
+    outputs: dict[str, Array] = {}
+    current().scope.training = training
+    with Reports().collecting() as reports:
+        if isinstance(goal, Aim):
+            loss = goal.trace(signature.bound(run.from_state(None)), reports)
+            store_loss(loss, literal(goal.samples), reports, goal.samples)
+        else:
+            goal, outputs = goal.joined_to(_forward(signature, form, run))
+            loss, total = goal.trace(outputs, reports)
+            store_loss(loss, total, reports)
+    return run, loss, goal, outputs
+
+
+def evaluation(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, Goal]:
+    """The loss in inference mode, and the goal as it is once joined to the network.
 
     What the loss was given goes to "y", and "y:lengths".
     """
     with Trace(signature.dtype) as trace:
-        criterion, y = criterion.joined_to(_forward(signature, form, training=False)[1])
-        store("y", masked(y))
-        if (lengths := leading_lengths(y)) is not None:
-            store("y:lengths", lengths)
-        criterion.trace(y)
-    return Plan(_instructions(signature, trace, form)), criterion
+        *_, goal, outputs = _trace_loss(signature, form, goal, training=False)
+        for tag, y in outputs.items():
+            store("y" + tag, masked(y))
+            if y.ndim and (lengths := lengths_of(y.type.axes[0])) is not None:
+                store(f"y{tag}:lengths", lengths)
+    return Plan(_instructions(signature, trace, form)), goal
 
 
-def _through_loss(signature: Signature, form: Form, criterion: Criterion) -> Trace:
+def _through_loss(signature: Signature, form: Form, goal: Goal) -> tuple[Trace, Calls]:
     with Trace(signature.dtype) as trace:
-        run, y = _forward(signature, form, training=True)
+        run, loss, *_ = _trace_loss(signature, form, goal, training=True)
         _store_state(run)
-        _store_statistics(signature, run)
-        criterion, y = criterion.joined_to(y)
-        loss = criterion.trace(y)
-        _differentiate(signature, run, loss, literal(1, loss.dtype))
-    return trace
+        calls = store_statistics(run)
+        differentiate(signature, run, [(loss, literal(1, loss.dtype))])
+    return trace, calls
 
 
-def loss_gradients(signature: Signature, form: Form, criterion: Criterion) -> Plan:
-    return Plan(_instructions(signature, _through_loss(signature, form, criterion), form))
+def loss_gradients(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, Calls]:
+    trace, calls = _through_loss(signature, form, goal)
+    return Plan(_instructions(signature, trace, form)), calls
 
 
 def training_step(
-    signature: Signature, form: Form, criterion: Criterion, rule: Rule, clip_norm: float | None
+    signature: Signature, form: Form, goal: Goal, rule: Rule, clip_norm: float | None
 ) -> Plan:
     """Prepares everything in scratch memory, checks it, and only then writes to the weights."""
-    trace = _through_loss(signature, form, criterion)
+    trace, calls = _through_loss(signature, form, goal)
     graph = _emitted(signature, trace, unseen=("gradients", "statistics"))
-    Updating(graph, signature, rule).emit_step(clip_norm)
+    Updating(graph, signature, rule, calls).emit_step(clip_norm)
     return Plan(optimize(graph.instructions, form.regime))
 
 
-def step_from_gradients(signature: Signature, rule: Rule, clip_norm: float | None) -> Plan:
+def step_from_gradients(
+    signature: Signature, rule: Rule, calls: Calls, clip_norm: float | None
+) -> Plan:
     """The rest of `training_step` after `loss_gradients`, between which ranks add theirs up."""
-    Updating(graph := Graph(signature.dtype), signature, rule).emit_step(clip_norm)
+    Updating(graph := Graph(signature.dtype), signature, rule, calls).emit_step(clip_norm)
     return Plan(merge_neighbours(graph.instructions))
 
 
-def update(signature: Signature, rule: Rule, tracks: bool) -> Plan:
+def update(signature: Signature, rule: Rule, calls: Calls) -> Plan:
     """Applies gradients that already exist, unchecked and into new arrays."""
-    Updating(graph := Graph(signature.dtype), signature, rule).emit_copy(tracks=tracks)
+    Updating(graph := Graph(signature.dtype), signature, rule, calls).emit_copy()
     return Plan(merge_neighbours(graph.instructions))

@@ -3,11 +3,11 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import BATCH
-from grenade._base.tensors import Layout
+from grenade._base.statistics import Tracked
 from grenade._base.types import FloatType
 from grenade._program import Array, Type, current
 from grenade._program.primitives.elementwise import cast
@@ -15,23 +15,10 @@ from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.primitives.sources import Load, Place
 
 
-class Tracked(NamedTuple):
-    """Two buffers that each update moves towards a batch's statistics."""
-
-    place: str
-    mean: str
-    variance: str
-    features: int
-    momentum: float
-
-
 class Run:
-    def __init__(
-        self, layouts: Mapping[str, Layout] | None, *, training: bool, has_state: bool = False
-    ) -> None:
-        """`layouts` are those of the ports "parameters", "buffers" and "state". A survey, which
-        comes before them, has none."""
-        self.training, self._layouts, self._has_state = training, layouts, has_state
+    def __init__(self, owner: Any, *, training: bool, has_state: bool = False) -> None:
+        """`owner` is the `Signature` that lays out its ports. A survey comes before any."""
+        self.owner, self.training, self._has_state = owner, training, has_state
         self.uses: Counter[object] = Counter()
         """How often each layer has been called."""
         self.made_by: dict[Array, object] = {}
@@ -67,9 +54,9 @@ class Run:
 
     def place(self, port: str, key: str, layout: str) -> Place:
         """Where a port that has the named layout keeps one array."""
-        if self._layouts is None:
+        if self.owner is None:
             return Place(f"{port}:{key}", 0)
-        samples, own = BATCH if layout == "state" else 1, self._layouts[layout]
+        samples, own = BATCH if layout == "state" else 1, getattr(self.owner, layout)
         return Place(
             self.prefix + port, samples * own.size, samples * (own.entries[key].offset or 0)
         )

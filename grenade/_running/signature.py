@@ -1,42 +1,50 @@
 """What a traced function takes, gives and keeps: all that running it needs to know."""
 
 import bisect
-import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
+from grenade._base.caching import Caching
+from grenade._base.naming import listed, untagged
 from grenade._base.shapes import Shape, has_time, sizes_of
-from grenade._base.sizes import BATCH, TIME, Extent, Size, evaluate, volume
+from grenade._base.sizes import BATCH, Extent, Size, evaluate, symbol, symbols_in, volume
+from grenade._base.statistics import Calls
 from grenade._base.tensors import Entry, Layout
 from grenade._base.types import INT64, FloatType
 from grenade._program import Array, Equation, Trace, Type
 from grenade._program.primitives.padding import padded
 from grenade._program.primitives.sequences import SlideLengths
-from grenade._program.primitives.sources import load
+from grenade._program.primitives.sources import Load, load
 from grenade._program.provenance import reads_exactly
 from grenade._program.trace import flattened
 from grenade._program.types import sizes
-from grenade._running.run import Run, Tracked
-
-_Cached = TypeVar("_Cached")
-_MOST_CACHED = 128
+from grenade._running.run import Run
 
 
-def input_type(shape: Shape, dtype: FloatType, *, has_lengths: bool) -> Type:
+def input_type(shape: Shape, dtype: FloatType, tag: str, *, has_lengths: bool) -> Type:
+    """Each input has steps and lengths of its own."""
     steps, *rest = sizes_of(shape)
-    lengths = load("lengths", Type((), INT64, (BATCH,))) if has_lengths else None
+    steps = symbol("time" + tag) if has_time(shape) else steps
+    lengths = load("lengths" + tag, Type((), INT64, (BATCH,))) if has_lengths else None
     return Type((padded(steps, lengths), *rest), dtype, (BATCH,))
 
 
-class Signature:
+def traced_inputs(inputs: Mapping[str, Shape], dtype: FloatType, padded: Iterable[str]) -> Any:
+    """One array or a dict, for a trace that is only looked at."""
+    types = {tag: input_type(s, dtype, tag, has_lengths=tag in padded) for tag, s in inputs.items()}
+    return untagged({tag: load("x" + tag, type) for tag, type in types.items()})
+
+
+class Signature(Caching):
     """Every update of a network shares one, and so its plans. A subclass fills it in."""
 
     dtype: FloatType
     precision: str
-    input_shape: Shape
-    output_shape: Shape
+    inputs: dict[str, Shape]
+    outputs: dict[str, Shape]
+    """These two are by tag. A part of a module that cannot run alone has none."""
     parameters: Layout
     buffers: Layout
     state: Layout
@@ -44,23 +52,26 @@ class Signature:
     """Whether some of it starts as other than zeros."""
     frozen: frozenset[str]
     tables: dict[str, Literal["eager", "lazy"]]
-    statistics: list[Tracked]
+    statistics: Calls
 
     def __init__(self, survey: list[Equation]) -> None:
         """`survey` is a trace of it in training mode."""
-        self.has_time = has_time(self.input_shape)
+        super().__init__()
+        self.has_time = any(map(has_time, self.inputs.values()))
         self.gradients = Layout(self.parameters.entries.items(), self.frozen.union(self.tables))
-        self.statistics_size = sum(3 * tracked.features for tracked in self.statistics)
         survey = [*flattened(survey)]
         self.takes_indices = any(map(reads_exactly, survey))
         self.is_random = any(equation.primitive.is_random for equation in survey)
         results = (equation.outputs[0] for equation in survey if equation.outputs)
         types = {y.type for y in results if y is not None and y.type.batch}
         self._shapes = {sizes(each.all_axes[1:]) for each in types}
-        self._cache: dict[Hashable, Any] = {}
 
-    def apply(self, run: Run, x: Array) -> Array:
+    def apply(self, run: Run, x: Any) -> Any:
         """Traces the function."""
+        raise NotImplementedError
+
+    def bound(self, run: Run) -> Any:
+        """The network, as an objective gets it."""
         raise NotImplementedError
 
     @property
@@ -72,61 +83,77 @@ class Signature:
         """Raises if a call that goes on from an earlier one's state would be wrong."""
         raise NotImplementedError
 
-    def new_run(self, *, training: bool, has_state: bool = False) -> Run:
-        layouts = {"parameters": self.parameters, "buffers": self.buffers, "state": self.state}
-        return Run(layouts, training=training, has_state=has_state)
+    @property
+    def input_shape(self) -> Shape:
+        """For what can be done only with one input."""
+        return _only(self.inputs, "input")
 
-    def inference(self, *, has_lengths: bool) -> list[Equation]:
-        """A trace to ask questions of."""
+    @property
+    def output_shape(self) -> Shape:
+        return _only(self.outputs, "output")
+
+    def new_run(self, *, training: bool, has_state: bool = False) -> Run:
+        return Run(self, training=training, has_state=has_state)
+
+    def inference(self, *, padded: Iterable[str] = ()) -> list[Equation]:
+        """A trace to ask questions of, in which the inputs with those tags have lengths."""
         with Trace(self.dtype) as trace:
-            x = load("x", input_type(self.input_shape, self.dtype, has_lengths=has_lengths))
-            self.apply(self.new_run(training=False), x)
+            self.apply(self.new_run(training=False), traced_inputs(self.inputs, self.dtype, padded))
         return trace.equations
 
-    def cached(self, key: Hashable, make: Callable[..., _Cached], *arguments: Any) -> _Cached:
-        """make(self, *arguments), remembered under `key`. Only the latest keys are kept."""
-        found: _Cached | None = self._cache.get(key)
-        if found is None:
-            found = self._cache[key] = make(self, *arguments)
-            if len(self._cache) > _MOST_CACHED:
-                with contextlib.suppress(KeyError, RuntimeError):  # another thread got there first
-                    del self._cache[next(iter(self._cache))]
-        return found
-
     @cached_property
-    def fewest_steps(self) -> int:
-        """The shortest input in which every window over time fits."""
-        return _least_steps(size for shape in self._shapes for size in shape)
+    def fewest_steps(self) -> dict[str, int]:
+        """For each input with a time axis, the shortest in which every window over it fits."""
+        free = {size for shape in self._shapes for size in shape}
+        return {tag: _least_steps(free, tag) for tag, s in self.inputs.items() if has_time(s)}
 
-    @cached_property
-    def shortest_length(self) -> int:
-        """The fewest real steps of which every window over them leaves one."""
+    def shortest_length(self, tag: str) -> int:
+        """The fewest real steps of an input of which every window over them leaves one."""
+        return self.cached(("shortest", tag), Signature._shortest_length, tag)
+
+    def _shortest_length(self, tag: str) -> int:
         lengths: dict[Array | None, Extent] = {}
-        for primitive, inputs, outputs, *_ in self.inference(has_lengths=True):
-            if isinstance(primitive, SlideLengths):
-                lengths[outputs[0]] = primitive.slid(lengths.get(inputs[0], TIME))
-        return _least_steps(lengths.values())
+        for primitive, inputs, outputs, *_ in self.inference(padded=[tag]):
+            if isinstance(primitive, Load) and primitive.place.port == "lengths" + tag:
+                lengths[outputs[0]] = symbol("time" + tag)
+            elif isinstance(primitive, SlideLengths) and inputs[0] in lengths:
+                lengths[outputs[0]] = primitive.slid(lengths[inputs[0]])
+        return _least_steps(lengths.values(), tag)
+
+    def source_of_steps(self, output: str) -> str | None:
+        """The tag of the input whose steps an output has, if any."""
+        first = sizes_of(self.outputs.get(output, ()))[:1]
+        for tag, shape in self.inputs.items():
+            if first == (symbol("time" + tag) if has_time(shape) else shape[0],):
+                return tag
+        return None
 
     @cached_property
     def _widths(self) -> set[Extent]:
         widths = {volume(shape) for shape in self._shapes}
-        fixed = max((width for width in widths if isinstance(width, int)), default=1)
+        fixed = max([1, *(width for width in widths if isinstance(width, int))])
         return {fixed, *(width for width in widths if isinstance(width, Size))}
 
-    def widest(self, steps: int) -> int:
-        """The most elements that any array holds of one sample."""
-        return max(evaluate(width, {"time": steps}) for width in self._widths)
+    def widest(self, known: Mapping[str, int]) -> int:
+        """The most elements that any array holds of one sample, given the free sizes."""
+        return max(evaluate(width, known) for width in self._widths)
 
     def state_layout(self, batch: int | None) -> Layout:
         """Each layer's state for the whole batch, or for one sample with no batch axis."""
         return self.state if batch is None else _batched(self.state, batch)
 
 
-def _least_steps(extents: Iterable[Extent]) -> int:
-    free = {size for size in extents if isinstance(size, Size)}
+def _only(shapes: dict[str, Shape], noun: str) -> Shape:
+    if "" not in shapes:
+        raise TypeError(f"this needs a network with one {noun}, not {listed(shapes)}")
+    return shapes[""]
+
+
+def _least_steps(extents: Iterable[Extent], tag: str) -> int:
+    free = {size for size in extents if symbols_in(size) == {"time" + tag}}
 
     def suffices(steps: int) -> bool:
-        return all(evaluate(size, {"time": steps}) > 0 for size in free)
+        return all(evaluate(size, {"time" + tag: steps}) > 0 for size in free)
 
     return 1 if suffices(1) else bisect.bisect_left(range(2**62), True, key=suffices)
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from grenade._base.statistics import Calls, Tracked, size_of
 from grenade._base.tensors import Layout
 from grenade._base.types import FLOAT64, INT64, Floats
 from grenade._optim.rule import MOST_SLOTS, SETTINGS, Rule
 from grenade._plan import Graph, Value
-from grenade._running.run import Tracked
 from grenade._running.signature import Signature
 
 _RECORD = 2 + MOST_SLOTS  # as in cpp/kernels/training/update_bounds.cpp
@@ -43,8 +43,9 @@ def _is_lazy(signature: Signature, key: str) -> bool:
 class Updating:
     """It reads the ports "gradients", "statistics" and "loss"."""
 
-    def __init__(self, graph: Graph, signature: Signature, rule: Rule) -> None:
-        self.graph, self.signature, self.rule = graph, signature, rule
+    def __init__(self, graph: Graph, signature: Signature, rule: Rule, calls: Calls) -> None:
+        """`calls` are those whose statistics it has."""
+        self.graph, self.signature, self.rule, self.calls = graph, signature, rule, calls
         self.counters = graph.port("counters", 4, INT64)
         self.scale: Value | None = None
         graph.phase = "update"
@@ -60,11 +61,10 @@ class Updating:
             graph.emit("clip", squares=squares, scale=self.scale, most_norm=clip_norm)
         self._check_updates(squares)
         graph.emit("commit", essential=True)
-        self._update("", tracks=True)
+        self._update("")
 
-    def emit_copy(self, *, tracks: bool) -> None:
-        """Each result goes to a port named as its source, after "new:". The running statistics move
-        only if it `tracks` them."""
+    def emit_copy(self) -> None:
+        """Each result goes to a port named as its source, after "new:"."""
         graph, signature = self.graph, self.signature
         for key in signature.parameters.entries:
             if _is_lazy(signature, key) or key in signature.frozen:
@@ -73,16 +73,16 @@ class Updating:
                 ):
                     if source and target:
                         graph.copy(source, target)
-        if tracks and (size := signature.buffers.size):
+        if self.calls and (size := signature.buffers.size):
             graph.copy(graph.port("buffers", size), graph.port("new:buffers", size))
         graph.copy(self.counters, graph.port("new:counters", 4, INT64))
-        self._update("new:", tracks=tracks)
+        self._update("new:")
 
-    def _update(self, new: str, *, tracks: bool) -> None:
+    def _update(self, new: str) -> None:
         for key in self.signature.parameters.entries:
             arrays = self._arrays(key) + self._arrays(key, new)
             self._emit_for_gradient("update", key, arrays=arrays)
-        for tracked, statistics in self._each_tracked() if tracks else ():
+        for tracked, statistics in self._each_tracked():
             mean, variance = (
                 self._array(new + "buffers", self.signature.buffers, key)
                 for key in (tracked.mean, tracked.variance)
@@ -164,9 +164,9 @@ class Updating:
 
     def _each_tracked(self) -> Iterator[tuple[Tracked, dict[str, Any]]]:
         """With the arguments that say where its batch's statistics are."""
-        statistics = self.graph.port("statistics", self.signature.statistics_size, FLOAT64)
-        for tracked in self.signature.statistics:
+        statistics = self.graph.port("statistics", size_of(self.calls), FLOAT64)
+        for tracked in self.calls:
             self.graph.place = tracked.place
             yield tracked, {"statistics": statistics, "features": tracked.features}
-            statistics = statistics.shifted(3 * tracked.features)
+            statistics = statistics.shifted(size_of((tracked,)))
         self.graph.place = ""

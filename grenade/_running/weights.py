@@ -33,6 +33,12 @@ class Weights(NamedTuple, Generic[Kind]):
     def ports(self) -> Ports:
         return {"parameters": self.parameters, "buffers": self.buffers, "counters": self.counters}
 
+    def starting_at(self, sample: int) -> Self:
+        """For a part of a batch, whose random numbers follow each sample's place in the whole."""
+        counters = self.counters.copy()
+        counters[FIRST_SAMPLE] = sample
+        return self._replace(counters=counters)
+
     def copy(self) -> Self:
         return self._replace(
             parameters=aligned_copy(self.parameters),

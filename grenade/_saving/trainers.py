@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from grenade import _losses, _optim
 from grenade._base.tensors import Tensors
-from grenade._losses.native import LossFunction
+from grenade._losses.native import Losses
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
 from grenade._saving import container, networks
@@ -26,7 +26,7 @@ class Snapshot(NamedTuple):
 
     network: Network
     optimizer: Optimizer
-    loss: LossFunction
+    loss: Losses
     clip_norm: float | None
     seed: int
     state: Tensors | None
@@ -47,7 +47,7 @@ def save_trainer(snapshot: Snapshot, path: FilePath) -> None:
 
 
 def load_trainer(
-    path: FilePath, optimizer: Optimizer | None, loss: LossFunction | None, layers: UserLayers
+    path: FilePath, optimizer: Optimizer | None, loss: Losses | None, layers: UserLayers
 ) -> Snapshot:
     with container.reading(path) as contents:
         if "trainer" not in contents.description and (optimizer is None or loss is None):

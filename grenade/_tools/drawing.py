@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from grenade._base.shapes import show
+from grenade._base.shapes import show_all
 from grenade._model.blueprint import Blueprint
+from grenade._model.module import Module
 from grenade._model.tree import Node
 from grenade._tools import figures
 from grenade._tools.figures import Figure
-from grenade._tools.summary import parameter_count
-from grenade.layers._block import Block, Wrapper, brief
+from grenade._tools.summary import own_parameter_count
+from grenade.layers._block import Wrapper, brief
 from grenade.layers._parallel import Residual
 from grenade.layers._series import Sequential, Series
 
@@ -25,17 +26,16 @@ class _Part:
 
     def __init__(self, node: Node) -> None:
         self.node, self.parts = node, [_Part(child) for child in node.children]
-        self.output = show(node.output_shape)
+        self.output = show_all(node.outputs)
         self.layers: int = sum(part.layers for part in self.parts) or 1
-        self.parameters: int = (
-            sum(part.parameters for part in self.parts) if self.parts else parameter_count(node)
-        )
+        self.parameters: int = own_parameter_count(node) + sum(p.parameters for p in self.parts)
+        self.nesting: int = max((part.nesting + 1 for part in self.parts), default=0)
 
     @cached_property
     def look(self) -> object:
         """Equal for parts that differ only in their weights."""
-        layer, shape = self.node.layer, show(self.node.shape)
-        if not self.parts:
+        layer, shape = self.node.layer, show_all(self.node.inputs)
+        if not self.parts or isinstance(layer, Module):
             return layer._structure(), shape
         return type(layer), shape, self.output, [part.look for part in self.parts]
 
@@ -48,28 +48,32 @@ class _Part:
         return f"{self.node.position} {brief(self.node.layer)}"
 
     @cached_property
-    def box(self) -> Figure:
-        node, facts = self.node, [self.output]
+    def facts(self) -> str:
+        facts = [self.output or "not called"]
         facts += [_counted(self.layers, "layer")] if self.parts else []
         facts += [_counted(self.parameters, "parameter")] if self.parameters else []
+        return " · ".join(facts)
+
+    @cached_property
+    def box(self) -> Figure:
+        node = self.node
         tint = figures.LEARNING if self.parameters and not node.frozen else figures.PLAIN
-        return figures.box(self.title, " · ".join(facts), node.remark, tint=tint)
+        return figures.box(self.title, self.facts, node.remark, tint=tint)
 
 
 def draw(blueprint: Blueprint) -> str:
     """SVG. Blocks are opened to the greatest depth at which the picture stays a sensible size."""
     whole = _Part(blueprint.root)
     body = _series(whole, depth=0)
-    root = blueprint.description
-    for depth in range(1, root._nesting if isinstance(root, Block) else 0):
+    for depth in range(1, whole.nesting):
         deeper = _series(whole, depth)
         if deeper.boxes > _MOST_BOXES:
             break
         body = deeper
     total = f"{_counted(blueprint.parameters.size, 'parameter')}, {blueprint.dtype}"
     ends = (
-        figures.box(f"input {show(blueprint.input_shape)}"),
-        figures.box(f"output {show(blueprint.output_shape)}", total),
+        figures.box(f"input {show_all(blueprint.inputs)}"),
+        figures.box(f"output {show_all(blueprint.outputs)}", total),
     )
     return figures.svg(figures.column([ends[0], body, ends[1]]), f"A network of {total}")
 
@@ -88,6 +92,8 @@ def _figure(part: _Part, depth: int) -> Figure:
     if hidden := part.parts[len(shown) :]:
         count = sum(branch.parameters for branch in hidden)
         branches.append(figures.box(f"{len(hidden):,} more branches", _counted(count, "parameter")))
+    if isinstance(layer, Module):  # only its forward knows how its parts are joined
+        return figures.frame(figures.row(branches), f"{part.title}: {part.facts}")
     shortcut = [figures.WIRE] if isinstance(layer, Residual) else []
     join = figures.box(part.title, part.output, tint=figures.JOINING)
     return figures.column([figures.row(branches + shortcut), join])

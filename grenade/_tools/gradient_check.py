@@ -9,6 +9,7 @@ import numpy as np
 from grenade._base.arrays import as_numbers
 from grenade._base.checking import checked
 from grenade._base.shapes import ShapeLike
+from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT64, ArrayLike, Floats
 from grenade._model.layer import Layer
 from grenade._tools.random_input import random_input
@@ -71,10 +72,11 @@ class _Check(NamedTuple):
         if given is None:
             samples = _SAMPLES if lengths is None else int(np.size(lengths))
             longest = 0 if lengths is None else int(np.max(lengths, initial=0))
-            steps = max(blueprint.fewest_steps + _SPARE_STEPS, longest)
+            steps = max(blueprint.fewest_steps.get("", 1) + _SPARE_STEPS, longest)
             given = random_input(blueprint, samples, steps, rng)
         x = as_numbers(given, "x")
-        parameters = {name: _nudged(array, rng) for name, array in layer.parameters.items()}
+        own = Tensors(blueprint.parameters, layer._ready.parameters)
+        parameters = {name: _nudged(array, rng) for name, array in own.items()}
         layer = layer.with_parameters(parameters)
         options = {"training": self.training, "seed": self.seed, "lengths": lengths}
 

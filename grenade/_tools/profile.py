@@ -8,13 +8,15 @@ from time import perf_counter
 import numpy as np
 
 from grenade._base.errors import ShapeError
+from grenade._base.naming import tagged
 from grenade._base.sizes import evaluate
 from grenade._model.blueprint import Blueprint
 from grenade._plan import Instruction, Plan, Ports
 from grenade._plan.instructions import OWN_SAMPLES, Loop
 from grenade._plan.operations import NO_ACTIVATION
 from grenade._running import execution
-from grenade._running.batch import Data, as_samples, read_batch
+from grenade._running.batch import as_batch
+from grenade._running.samples import Data, read_samples
 from grenade._running.weights import Weights
 from grenade._tools.random_input import random_input
 from grenade._tools.summary import tabulate
@@ -85,12 +87,17 @@ def profile(weights: Weights[Blueprint], batch_size: int, steps: int, x: Data | 
     blueprint, rng = weights.blueprint, np.random.default_rng(0)
     if x is None:
         x = random_input(blueprint, batch_size, steps, rng)
-    samples, single = as_samples(blueprint, x)
-    if single or len(samples) < batch_size:
+    samples = read_samples(blueprint, x)
+    if samples.single or samples.count < batch_size:
         raise ShapeError(f"profile: x must be a batch of at least {batch_size} samples")
-    batch = read_batch(blueprint, samples[:batch_size], None, None)
+    batch = as_batch(blueprint, samples[:batch_size], None)
     tape, y = execution.forwards(weights, batch, True, None)
-    ports = tape._ports | batch.ports | {"y": y, "dy": rng.standard_normal(y.shape).astype(y.dtype)}
+    ports = tape._ports | batch.ports
+    for tag, each in tagged(y).items():
+        ports["y" + tag], ports["dy" + tag] = (
+            each,
+            rng.standard_normal(each.shape).astype(each.dtype),
+        )
     # Like a training step, this backward pass leaves out the gradient of the input.
     plans = tape._passes.forward, tape._passes.backward_to_state
     seconds, work = _measure(plans, ports)

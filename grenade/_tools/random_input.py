@@ -5,18 +5,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._base.shapes import resolve
+from grenade._base.naming import untagged
 from grenade._model.blueprint import Blueprint
 from grenade.layers import Embedding
 
 
-def random_input(
-    blueprint: Blueprint, samples: int, steps: int, rng: "np.random.Generator"
+def random_input(blueprint: Blueprint, samples: int, steps: int, rng: "np.random.Generator") -> Any:
+    """An array for each input, with `steps` along any time axis."""
+    shapes = {
+        tag: [steps if axis == "time" else axis for axis in shape]
+        for tag, shape in blueprint.inputs.items()
+    }
+    return untagged(
+        {tag: _drawn(blueprint, (samples, *shape), rng) for tag, shape in shapes.items()}
+    )
+
+
+def _drawn(
+    blueprint: Blueprint, shape: tuple[Any, ...], rng: "np.random.Generator"
 ) -> NDArray[Any]:
     """Standard normal numbers or, if any are indices, rows that every table has and learns."""
-    shape = samples, *resolve(blueprint.input_shape, steps)
     tables = [node.layer for node in blueprint.nodes if isinstance(node.layer, Embedding)]
     if not tables:
+        if blueprint.takes_indices:  # of arrays that say nothing of their size
+            return np.zeros(shape, np.int64)
         return rng.standard_normal(shape).astype(blueprint.dtype)
     count = min(table.count for table in tables)
     indices = rng.integers(count, size=shape)

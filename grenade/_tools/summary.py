@@ -3,25 +3,26 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from grenade._base.shapes import show
+from grenade._base.shapes import show_all
 from grenade._model.blueprint import Blueprint
 from grenade._model.tree import Node
 from grenade.layers._block import brief
 
 
-def parameter_count(node: Node) -> int:
-    declared = (d for below in node.walk() for d in below.declarations.values())
+def own_parameter_count(node: Node) -> int:
+    """Not counting those of its parts."""
+    declared = node.declarations.values()
     return sum(math.prod(d.shape) for d in declared if d.role == "parameter")
 
 
 def _rows(parent: Node, depth: int) -> Iterator[tuple[str, ...]]:
     for node in parent.children:
-        layer, count = node.layer, parameter_count(node)
+        layer, count = node.layer, own_parameter_count(node)
         yield (
             node.position,
             "  " * depth + brief(layer),
-            show(node.output_shape),
-            f"{count:,}" if count and not node.children else "",
+            show_all(node.outputs),
+            f"{count:,}" if count else "",
             node.remark,
         )
         yield from _rows(node, depth + 1)
@@ -33,7 +34,7 @@ def summarize(blueprint: Blueprint) -> str:
     total = f"{blueprint.parameters.size:,}", f"{frozen:,} frozen" if frozen else ""
     rows = [
         ("", "layer", "output", "parameters", ""),
-        ("", "input", show(blueprint.input_shape), "", ""),
+        ("", "input", show_all(blueprint.inputs), "", ""),
         *_rows(blueprint.root, 0),
         ("", "total", str(blueprint.dtype), *total),
     ]

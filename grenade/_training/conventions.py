@@ -1,11 +1,13 @@
 """What the training data has shown about itself, which later data should agree with."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from grenade._base.arrays import as_numbers, column_names
+from grenade._base.naming import flattened, tagged
 from grenade._base.warnings import warn
 from grenade._running.masks import Arguments, without_mask
 from grenade._training.examples import Examples
@@ -23,22 +25,26 @@ class Conventions:
 
     def forget_padding(self) -> None:
         self._has_warned = False
+        self._padded = ""
         self._padding: NDArray[Any] | None = None
-        """One step of the training data that lay beyond its sequence's length."""
+        """One step of the training data that lay beyond its sequence's length, and its tag."""
 
     def learn_columns(self, batch: Arguments) -> None:
         self.check_columns(batch)
         self.adopt_columns(batch)
 
     def adopt_columns(self, batch: Arguments) -> None:
-        for name in "x", "y":
-            if (names := column_names(batch[name])) and not _are_numbered(names):
+        for name, given in flattened({"x": batch["x"], "y": batch.get("y")}).items():
+            if (names := column_names(given)) and not _are_numbered(names):
                 self.columns[name] = names
             elif names:
                 self.columns.setdefault(name, names)
 
     def learn_padding(self, x: Any, lengths: Any) -> None:
         """From a batch whose shapes have been checked."""
+        if isinstance(lengths, Mapping):
+            name = next(iter(lengths), None)
+            x, lengths, self._padded = x.get(name), lengths.get(name), f"[{name}]"
         if self._padding is None and lengths is not None and np.ndim(lengths) and len(lengths):
             x, lengths = as_numbers(without_mask(x), "x"), as_numbers(lengths, "lengths")
             if lengths.min() < x.shape[1]:
@@ -50,7 +56,7 @@ class Conventions:
         `whose` goes before "x" or "y" in the message.
         """
         for name, known in self.columns.items():
-            given = batch.get(name)
+            given = flattened(batch).get(name)
             names = column_names(given) or _row_labels(given, known)
             if not names or names == known:
                 continue
@@ -78,7 +84,9 @@ class Conventions:
 
     def looks_padded(self, examples: Examples) -> bool:
         """Whether some sequence ends as a padded one did in training."""
-        if self._padding is None or not isinstance(x := examples[:]["x"], np.ndarray):
+        if self._padding is None or not isinstance(
+            x := tagged(examples[:]["x"]).get(self._padded), np.ndarray
+        ):
             return False
         last = x[:, -1:]
         is_same = (last == self._padding) | (np.isnan(last) & np.isnan(self._padding))

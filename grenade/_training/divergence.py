@@ -1,13 +1,17 @@
 """Finds the number in the caller's data that made a loss or gradient not finite."""
 
+from typing import Any
+
 import numpy as np
 
 from grenade._base.arrays import as_numbers, describe_place
 from grenade._base.errors import DivergenceError
-from grenade._base.sparse import Sparse
+from grenade._base.naming import flattened, grouped
+from grenade._base.sparse import Sparse, as_sparse
 from grenade._base.types import Integers
-from grenade._running.batch import as_samples
+from grenade._losses.objective import Objective
 from grenade._running.masks import Arguments, without_mask
+from grenade._running.samples import read_samples
 from grenade._training.stepper import Stepper
 
 _CAUSE = ". The likely cause: "
@@ -21,25 +25,29 @@ def blame_data(
         error.args = (str(error).partition(_CAUSE)[0] + _CAUSE + culprit,)
 
 
+def _as_array(given: object, name: str) -> Any:
+    sparse = as_sparse(given)
+    return as_numbers(without_mask(given), name) if sparse is None else sparse
+
+
 def find_not_finite(stepper: Stepper, given: Arguments, rows: Integers | None = None) -> str | None:
     """Describes the first such number that counts, among those `rows` of x and y or all."""
     blueprint = stepper.weights.blueprint
     largest = np.float64(np.finfo(blueprint.dtype).max)
-    batch: Arguments = {
-        name: as_numbers(without_mask(given[name]), name)
-        for name in ("y", "sample_weight", "lengths")
-        if given.get(name) is not None
-    }
-    batch["x"], single = as_samples(blueprint, without_mask(given["x"]))
+    callers = flattened({name: given.get(name) for name in ("x", "y", "sample_weight", "lengths")})
+    arrays = {name: _as_array(x, name) for name, x in callers.items()}
+    inputs = grouped(arrays)["x"]
+    single = not isinstance(stepper.loss, Objective) and read_samples(blueprint, inputs).single
     rows = None if single or rows is None else np.sort(rows)
     if rows is not None:
-        batch = {name: column[rows] for name, column in batch.items()}
-    for name in "x", "y":
-        array = batch[name]
+        arrays = {name: column[rows] for name, column in arrays.items()}
+    for name, array in arrays.items():
+        if name[0] not in "xy":
+            continue
         values = array._values if isinstance(array, Sparse) else array
         is_wrong = ~(np.abs(values) <= largest)
         if not isinstance(array, Sparse):
-            is_wrong &= stepper.counted(batch, name)
+            is_wrong &= stepper.counted(grouped(arrays), name[0], name[1:])
         if not is_wrong.any():
             continue
         place = list(np.unravel_index(is_wrong.argmax(), is_wrong.shape))
@@ -49,9 +57,9 @@ def find_not_finite(stepper: Stepper, given: Arguments, rows: Integers | None = 
             place = [row, array._indices[place[0]]][single:]
         if rows is not None:
             place[0] = rows[place[0]]
-        if single and len(place) < 2:
+        if (single and len(place) < 2) or not place:
             place = [np.intp(0), *place]
         shown = f"{value:g}, too large for {blueprint.dtype}," if np.isfinite(value) else value
         shown = "NaN" if np.isnan(value) else shown
-        return f"{name} has {shown} at {describe_place(given[name], place)}"
+        return f"{name} has {shown} at {describe_place(callers[name], place)}"
     return None

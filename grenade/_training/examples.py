@@ -8,17 +8,20 @@ from numpy.typing import NDArray
 
 from grenade._base.arrays import as_integers, as_numbers
 from grenade._base.errors import ShapeError
+from grenade._base.naming import flattened, grouped, tagged
 from grenade._base.runtime import native
 from grenade._base.sparse import Sparse
 from grenade._base.tensors import Tensors
-from grenade._base.types import FLOAT64, INT64, ArrayLike, Integers
+from grenade._base.types import FLOAT32, FLOAT64, INT64, Integers
 from grenade._losses import CrossEntropy
-from grenade._losses.criterion import check_weights
 from grenade._losses.native import NativeLoss
-from grenade._model.blueprint import Blueprint
+from grenade._losses.objective import Objective
+from grenade._losses.targets import check_weights, unscaled
+from grenade._losses.traced import UsersFunction
 from grenade._plan import operations
-from grenade._running.batch import Data, State, as_samples, read_lengths, read_state
+from grenade._running.batch import State, read_state
 from grenade._running.masks import Arguments
+from grenade._running.samples import Arrays, Data, read_samples
 from grenade._training.stepper import Stepper
 
 # Small batches are gathered several at a time, up to what stays in a core's cache.
@@ -26,63 +29,106 @@ _GATHERED_BYTES = 2**17
 
 
 class Examples:
-    """All of `step`'s arguments for any number of samples, checked to be of one length."""
+    """All of `step`'s arguments for any number of samples, checked to be of one length.
+
+    Its columns are their arrays, each under the argument's name and its own tag.
+    """
 
     def __init__(
         self,
         stepper: Stepper,
         x: Data,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        lengths: ArrayLike | None = None,
+        y: Arrays | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
         state: State | None = None,
     ) -> None:
-        blueprint = stepper.weights.blueprint
+        blueprint, loss = stepper.weights.blueprint, stepper.loss
         self.given: Arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
         """As the caller passed them, for messages."""
         given = self.given | {name: stepper.unmasked(self.given, name) for name in ("x", "y")}
-        samples, single = as_samples(blueprint, given.pop("x"))
-        arrays = {name: as_numbers(a, name) for name, a in given.items() if a is not None}
-        if single:
-            samples = samples[:] if isinstance(samples, Sparse) else samples[None]
-            arrays = {name: array[None] for name, array in arrays.items()}
-        self.count = len(samples)
-        self.steps = 1 if isinstance(samples, Sparse) else samples.shape[1]
-        for name, array in arrays.items():
-            if array.shape[:1] != (self.count,):
-                raise ShapeError(f"x has {self.count} samples, but {name} has shape {array.shape}")
-        if sample_weight is not None:
-            check_weights(arrays["sample_weight"])
-        if lengths is not None:
-            arrays["lengths"] = read_lengths(blueprint, arrays["lengths"], self.count, self.steps)
-        self._state = None
-        if state is not None:
+        self._state, self._columns = None, dict[str, Any]()
+        if isinstance(loss, Objective):
+            loss._check_y(y)
+            single = False
+            given["state"] = state  # for the step to refuse
+        elif y is None:
+            raise TypeError("y is missing: only an objective does without it")
+        else:
+            samples = read_samples(blueprint, given.pop("x"), given.pop("lengths"))
+            single, samples = samples.single, samples[:] if samples.single else samples
+            self._columns |= {"x" + tag: array for tag, array in samples.arrays.items()}
+            self._columns |= {"lengths" + tag: array for tag, array in samples.lengths.items()}
+        for name, column in flattened(given).items():
+            array = as_numbers(column, name)
+            self._columns[name] = array[None] if single else array
+        self._count(allows_any=isinstance(loss, Objective))
+        for name, column in self._columns.items():
+            if name.startswith("sample_weight"):
+                check_weights(column)
+        if state is not None and not isinstance(loss, Objective):
             flat = read_state(blueprint, state, None if single else self.count)
             self._state = Tensors(blueprint.state_layout(self.count), flat)
-        self._columns: dict[str, Any] = {"x": samples, **arrays}
-        # What the engine reads, so that a step need convert nothing.
-        self._dtypes = {name: array.dtype for name, array in arrays.items()}
-        if not isinstance(samples, Sparse):
-            self._dtypes["x"] = _input_dtype(blueprint, samples)
-        self._choose_target_dtype(stepper)
-        # A user's loss is handed the targets themselves, and may keep them.
-        is_dense = not isinstance(samples, Sparse) and state is None
-        self._reuses_buffers = is_dense and isinstance(stepper.loss, NativeLoss)
+        self._has_dicts = "[" in "".join(self._columns)
+        # A function that gives its own gradient is handed the targets, and may keep them.
+        losses = [unscaled(each).loss for each in tagged(loss).values()]
+        self._reuses_buffers = (
+            state is None
+            and not any(isinstance(column, Sparse) for column in self._columns.values())
+            and all(isinstance(each, NativeLoss | UsersFunction) for each in losses)
+        )
+        self._dtypes = {name: self._dtype_of(stepper, name) for name in self._columns}
+        """What the engine reads, so that a step need convert nothing."""
 
-    def _choose_target_dtype(self, stepper: Stepper) -> None:
-        blueprint, y = stepper.weights.blueprint, self._columns["y"]
-        if not isinstance(stepper.loss, CrossEntropy) or y.ndim > len(blueprint.output_shape):
-            self._dtypes["y"] = blueprint.dtype
-        elif np.can_cast(y.dtype, INT64):
-            self._dtypes["y"] = INT64
-        elif len(self._columns) == 2:  # where there is padding, it may hold any number
-            self._columns["y"], self._dtypes["y"] = as_integers(y, "labels"), INT64
+    def _count(self, *, allows_any: bool) -> None:
+        lengths = {name: len(a) for name, a in self._columns.items() if getattr(a, "ndim", 1)}
+        self.count, first = next(((count, name) for name, count in lengths.items()), (1, "x"))
+        self._misfit = ""
+        for name in self._columns:
+            if lengths.get(name) != self.count:
+                shape = self._columns[name].shape
+                self._misfit = f"{first} has {self.count} samples, but {name} has shape {shape}"
+        if not allows_any:
+            self.require_aligned()
+
+    @property
+    def is_aligned(self) -> bool:
+        """Otherwise it is one batch for an objective, and cannot be cut."""
+        return not self._misfit
+
+    def require_aligned(self, fix: str = "") -> None:
+        if self._misfit:
+            raise ShapeError(self._misfit, fix=fix)
+
+    def _dtype_of(self, stepper: Stepper, name: str) -> Any:
+        blueprint, column = stepper.weights.blueprint, self._columns[name]
+        if isinstance(column, Sparse):
+            return None
+        tag = name.removeprefix("y")
+        loss = unscaled(tagged(stepper.loss).get(tag, stepper.loss)).loss
+        if name[0] == "x" and not isinstance(loss, Objective):
+            return _exact_dtype(column) if blueprint.takes_indices else blueprint.dtype
+        if name[0] not in "xy":
+            return column.dtype
+        if not isinstance(loss, NativeLoss):
+            return column.dtype if column.dtype.kind in "bf" else _exact_dtype(column)
+        if not isinstance(loss, CrossEntropy) or column.ndim > len(blueprint.outputs[tag]):
+            return blueprint.dtype
+        is_padded = any(each[0] not in "xy" for each in self._columns)  # with any numbers
+        if not (is_padded or np.can_cast(column.dtype, INT64)):
+            column = self._columns[name] = as_integers(column, "labels")
+        return INT64 if np.can_cast(column.dtype, INT64) else column.dtype
 
     def __getitem__(self, rows: slice | Integers) -> Arguments:
-        batch = {name: column[rows] for name, column in self._columns.items()}
+        batch = self._grouped(
+            {k: a[rows] if self.is_aligned else a for k, a in self._columns.items()}
+        )
         if self._state is not None:
             batch["state"] = {name: array[rows] for name, array in self._state.items()}
         return batch
+
+    def _grouped(self, columns: dict[str, Any]) -> Arguments:
+        return grouped(columns) if self._has_dicts else columns
 
     def batches(self, table: Integers) -> Iterator[Arguments]:
         """A batch for each row of sample numbers. It may be overwritten by those after it."""
@@ -92,7 +138,7 @@ class Examples:
 
     def _gathered(self, size: int, order: Integers) -> Iterator[Arguments]:
         sample_bytes = sum(a[:1].size * self._dtypes[n].itemsize for n, a in self._columns.items())
-        count = min(max(_GATHERED_BYTES // (size * sample_bytes), 1) * size, len(order))
+        count = min(max(_GATHERED_BYTES // (size * sample_bytes or 1), 1) * size, len(order))
         buffers = {
             name: native.empty(count * column[:1].size, self._dtypes[name]).reshape(
                 count, *column.shape[1:]
@@ -100,7 +146,7 @@ class Examples:
             for name, column in self._columns.items()
         }
         batches = [
-            {name: buffer[start : start + size] for name, buffer in buffers.items()}
+            self._grouped({name: buffer[start : start + size] for name, buffer in buffers.items()})
             for start in range(0, count, size)
         ]
         for start in range(0, len(order), count):
@@ -110,16 +156,14 @@ class Examples:
             yield from batches[: len(rows) // size]
 
 
-def _input_dtype(blueprint: Blueprint, x: NDArray[Any]) -> np.dtype[Any]:
-    if not blueprint.takes_indices:
-        return blueprint.dtype
+def _exact_dtype(x: NDArray[Any]) -> np.dtype[Any]:
     return FLOAT64 if x.dtype.kind == "f" else INT64 if np.can_cast(x.dtype, INT64) else x.dtype
 
 
 def _gather(source: NDArray[Any], rows: Integers, target: NDArray[Any]) -> None:
     # `take` spares a temporary, but would first copy the whole of a source that is not plain.
     is_plain = source.dtype == target.dtype and source.flags.c_contiguous and source.flags.aligned
-    if is_plain and source.dtype.kind == "f":
+    if is_plain and source.dtype in (FLOAT32, FLOAT64):
         # The engine's look-up prefetches, on every thread. It trusts its indices.
         indices, size = rows.clip(0, len(source) - 1).astype(np.int64), source[:1].size
         operations.call("look_up", source.dtype, source, indices, target, len(rows), size, 0.0)

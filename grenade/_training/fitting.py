@@ -1,5 +1,6 @@
 """The loop over epochs."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
@@ -7,8 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from grenade._base.errors import DivergenceError
+from grenade._base.naming import tagged
 from grenade._base.tensors import Tensors
 from grenade._base.types import Integers
+from grenade._losses.criterion import name_of
+from grenade._losses.objective import Objective
+from grenade._losses.targets import unscaled
+from grenade._losses.traced import UsersFunction
 from grenade._running.masks import Arguments
 from grenade._training.conventions import Conventions
 from grenade._training.distributed.team import Team
@@ -16,10 +22,11 @@ from grenade._training.divergence import blame_data
 from grenade._training.examples import Examples
 from grenade._training.history import History
 from grenade._training.hooks import Callbacks
+from grenade._training.means import Mean, Reported
 from grenade._training.progress import Progress, is_watched
-from grenade._training.scoring import Mean, Tally
 from grenade._training.sources import Source, Stream
 from grenade._training.stepper import Stepper
+from grenade._training.tally import Tally
 
 
 class Trainee(Protocol):
@@ -50,10 +57,10 @@ def run_epochs(
     progress: bool | None,
 ) -> History:
     team = trainer._team
-    names = ("loss", "validation_loss", "validation_score") if validation else ("loss",)
-    history = History({name: [] for name in names})
+    history, is_complete = _expected_history(trainer._stepper, validates=validation is not None)
     if epochs:
-        callbacks.check(history)
+        callbacks.check(list(history) if is_complete else None)
+    recorded = list(history)
     team.require_same(
         "the start of fit", length_of_x=training.count, batch_size=batch_size, shuffle=shuffle
     )
@@ -66,16 +73,14 @@ def run_epochs(
         for epoch in range(epochs):
             if bar:
                 bar.start_epoch(epoch)
-            if isinstance(training, Examples):
-                figures = [_train_on_examples(trainer, training, batch_size, shuffle, bar)]
-            else:
-                figures = [_train_on_stream(trainer, training, bar)]
-            figures += _validate(trainer, validation) if validation else ()
-            for name, figure in zip(names, figures, strict=True):
-                history[name].append(figure)
+            figures = _Epoch(trainer, bar).train(training, batch_size, shuffle)
+            figures |= _validate(trainer, validation) if validation else {}
+            recorded += (name for name in figures if name not in recorded)
+            for name in recorded:
+                history.setdefault(name, [math.nan] * epoch).append(figures.get(name, math.nan))
             if bar:
-                bar.show(dict(zip(names, figures, strict=True)))
-            if any(team.gather("the end of an epoch", callbacks.stop_after_epoch(history))):
+                bar.show(figures)
+            if any(team.gather("the callbacks", callbacks.stop_after_epoch(history))):
                 break
         callbacks.conclude(history)
     finally:
@@ -85,23 +90,63 @@ def run_epochs(
     return history
 
 
-def _train_on_examples(
-    trainer: Trainee, examples: Examples, size: int, shuffle: bool, bar: Progress | None
-) -> float:
-    order = np.arange(examples.count)
-    if shuffle:
-        # The seed and the step count are all that a saved trainer needs to shuffle alike.
-        np.random.default_rng([trainer._seed, trainer.steps]).shuffle(order)
-    loss, step = Mean(), trainer.step
-    for number, batch in enumerate(_own_batches(trainer._team, examples, order, size)):
-        try:
-            loss.add(step(**batch), trainer._stepper.result.item(1))
-        except DivergenceError as error:
-            blame_data(error, trainer._stepper, examples.given, order[number * size :][:size])
-            raise
-        if bar:
-            bar.advance(loss.value)
-    return loss.value
+def _expected_history(stepper: Stepper, *, validates: bool) -> tuple[History, bool]:
+    """With no figures yet, and whether it has all its names. Traced code may report more."""
+    losses = tagged(stepper.loss)
+    is_traced = any(isinstance(unscaled(each).loss, UsersFunction) for each in losses.values())
+    names = ["loss", *(name_of(tag) for tag in losses if tag), *stepper.weights.blueprint.reports]
+    if validates:
+        is_scored = losses.keys() <= stepper.weights.blueprint.outputs.keys()
+        is_scored = is_scored and not isinstance(stepper.loss, Objective)
+        scores = [name_of(tag, "score") for tag in losses if is_scored]
+        names += [f"validation_{name}" for name in (*names, *scores)]
+    return History({name: [] for name in names}), not is_traced
+
+
+class _Epoch:
+    def __init__(self, trainer: Trainee, bar: Progress | None) -> None:
+        self._trainer, self._bar = trainer, bar
+        self._loss, self._reported = Mean(), Reported()
+        trainer._stepper.reports[0] = 0
+
+    def train(self, source: Source, batch_size: int, shuffle: bool) -> dict[str, float]:
+        if isinstance(source, Examples):
+            self._on_examples(source, batch_size, shuffle)
+        else:
+            self._on_stream(source)
+        first, *others = self._trainer._team.gather("the end of an epoch", self._reported)
+        return first.merged(others).beside(self._loss.value)
+
+    def _step(self, batch: Arguments) -> None:
+        loss, stepper = self._trainer.step(**batch), self._trainer._stepper
+        self._loss.add(loss, stepper.result.item(1))
+        if stepper.reports.item(0):
+            self._reported.take(stepper.reports)
+        if self._bar:
+            self._bar.advance(self._loss.value)
+
+    def _on_examples(self, examples: Examples, size: int, shuffle: bool) -> None:
+        trainer, order = self._trainer, np.arange(examples.count)
+        if shuffle:
+            # The seed and the step count are all that a saved trainer needs to shuffle alike.
+            np.random.default_rng([trainer._seed, trainer.steps]).shuffle(order)
+        for number, batch in enumerate(_own_batches(trainer._team, examples, order, size)):
+            try:
+                self._step(batch)
+            except DivergenceError as error:
+                blame_data(error, trainer._stepper, examples.given, order[number * size :][:size])
+                raise
+
+    def _on_stream(self, stream: Stream) -> None:
+        trainer = self._trainer
+        for number, batch in enumerate(stream):
+            try:
+                self._step(batch if trainer._team.size == 1 else _shard(trainer, batch))
+            except DivergenceError as error:
+                blame_data(error, trainer._stepper, batch)
+                error.add_note(f"This is about batch {number} of the epoch, counting from 0.")
+                raise
+            trainer._conventions.learn_padding(batch["x"], batch.get("lengths"))
 
 
 def _own_batches(team: Team, examples: Examples, order: Integers, size: int) -> Iterator[Arguments]:
@@ -112,38 +157,25 @@ def _own_batches(team: Team, examples: Examples, order: Integers, size: int) -> 
             yield from examples.batches(table[:, team.share(table.shape[1])])
 
 
-def _train_on_stream(trainer: Trainee, stream: Stream, bar: Progress | None) -> float:
-    loss, step = Mean(), trainer.step
-    for number, batch in enumerate(stream):
-        own = batch if trainer._team.size == 1 else _shard(trainer, batch)
-        try:
-            loss.add(step(**own), trainer._stepper.result.item(1))
-        except DivergenceError as error:
-            blame_data(error, trainer._stepper, batch)
-            error.add_note(f"This is about batch {number} of the epoch, counting from 0.")
-            raise
-        trainer._conventions.learn_padding(batch["x"], batch.get("lengths"))
-        if bar:
-            bar.advance(loss.value)
-    return loss.value
-
-
 def _shard(trainer: Trainee, batch: Arguments) -> Arguments:
     kept, own = {}, trainer.state
     if own is not None and getattr(batch.get("state"), "_flat", None) is own._flat:
         kept["state"] = batch.pop("state")  # `trainer.state` is of this rank's shard already
     examples = Examples(trainer._stepper, **batch)
+    examples.require_aligned("hand each rank its own shard, through step")
     return examples[trainer._team.share(examples.count)] | kept
 
 
-def _validate(trainer: Trainee, source: Source) -> tuple[float, float]:
+def _validate(trainer: Trainee, source: Source) -> dict[str, float]:
     stepper, team, own = trainer._stepper, trainer._team, Tally()
     parts = [source] if isinstance(source, Examples) else (Examples(stepper, **b) for b in source)
     for examples in parts:
         # A stream of training batches has only now shown whether it is padded.
         trainer._conventions.check_validation_lengths(examples.given)
-        own.add(stepper, trainer._lock, examples, team.share(examples.count))
+        whole = slice(0, 0 if team.rank else examples.count)
+        rows = team.share(examples.count) if examples.is_aligned else whole
+        own.add(stepper, trainer._lock, examples, rows)
     tally, *others = team.gather("validation", own)
     for other in others:
         tally.merge(other)
-    return tally.loss.value, tally.score
+    return {f"validation_{name}": figure for name, figure in tally.figures.items()}

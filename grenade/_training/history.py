@@ -11,6 +11,7 @@ class History(dict[str, list[float]]):
 
     "loss" is the mean over the epoch's samples, each as it was at its own step. With validation
     data there are also "validation_loss" and "validation_score", taken at the end of the epoch.
+    The parts of a loss add "loss/NAME", and `report` its own names.
     A callback may add figures of its own.
     """
 
@@ -22,7 +23,7 @@ class History(dict[str, list[float]]):
             raise ImportError(
                 "History.plot needs matplotlib: pip install 'grenade[plot]'"
             ) from error
-        losses = [name for name in self if str(name).endswith("loss")]
+        losses = [name for name in self if str(name).partition("/")[0].endswith("loss")]
         panels = {"loss": losses} | {name: [name] for name in self if name not in losses}
         figure = pyplot.figure(figsize=(5 * len(panels), 3.5), layout="constrained")
         as_typed: dict[str, Any] = {"parse_math": False, "usetex": False}

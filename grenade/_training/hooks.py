@@ -38,8 +38,8 @@ class Callbacks:
                     f"fit: a callback is called as f(trainer, history); {callback!r} cannot be"
                 ) from None
 
-    def check(self, history: History) -> None:
-        names: list[str] | None = list(history)
+    def check(self, names: list[str] | None) -> None:
+        """Given the names that the history will have, if they are known."""
         for callback in self._callbacks:
             if isinstance(callback, Hooks) and _is_unchanged(type(callback)):
                 callback._before_epochs(self._trainer, names)

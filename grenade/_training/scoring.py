@@ -1,7 +1,6 @@
-"""The loss and the score of a network in inference mode, on any amount of data."""
+"""How well one output meets its targets: its accuracy, or R²."""
 
 import math
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -12,25 +11,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, feature_axis
 from grenade._base.types import Floats
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
-from grenade._running import execution, inference
-from grenade._running.masks import Arguments
-from grenade._training.examples import Examples
-from grenade._training.stepper import Stepper
-
-
-class Mean:
-    """A weighted mean, taken a part at a time."""
-
-    def __init__(self) -> None:
-        self.sum = self.weight = 0.0
-
-    def add(self, mean: float, weight: float) -> None:
-        self.sum += mean * weight
-        self.weight += weight
-
-    @property
-    def value(self) -> float:
-        return self.sum / self.weight if self.weight else 0.0
+from grenade._training.means import Mean
 
 
 class _Determination:
@@ -62,17 +43,16 @@ class _Determination:
         return float(1 - unexplained.mean())
 
 
-class Tally:
-    """Adds up the loss and the score, with one forward pass for both."""
+class Score:
+    """It is taken a part at a time."""
 
     def __init__(self) -> None:
-        self.loss = Mean()
         self._accuracy = Mean()
         self._determination: _Determination | None = None
         self._misfit = ""
 
     @property
-    def score(self) -> float:
+    def value(self) -> float:
         """NaN if there was nothing to compare, or the targets allow no score."""
         if self._misfit:
             return math.nan
@@ -80,47 +60,21 @@ class Tally:
             return self._determination.value
         return self._accuracy.value if self._accuracy.weight else math.nan
 
-    def required_score(self) -> float:
+    def required(self) -> float:
         if self._misfit:
             raise ShapeError(self._misfit)
         if not (self._determination or self._accuracy.weight):
             raise ValueError("there is nothing to score: no sample or step has any weight")
-        return self.score
+        return self.value
 
-    def merge(self, other: "Tally") -> None:
-        for ours, theirs in (self.loss, other.loss), (self._accuracy, other._accuracy):
-            ours.add(theirs.value, theirs.weight)
+    def merge(self, other: "Score") -> None:
+        self._accuracy.add(other._accuracy.value, other._accuracy.weight)
         if self._determination and other._determination:
             self._determination.merge(other._determination)
         self._determination = self._determination or other._determination
         self._misfit = self._misfit or other._misfit
 
-    def add(
-        self, stepper: Stepper, lock: AbstractContextManager[Any], examples: Examples, rows: slice
-    ) -> None:
-        """`lock` keeps the weights still."""
-        size = inference.chunk_size(stepper.weights.blueprint, examples.steps)
-        for start in range(rows.start, rows.stop, size):
-            with lock:
-                self._add_batch(stepper, examples[start : min(start + size, rows.stop)])
-
-    def _add_batch(self, stepper: Stepper, given: Arguments) -> None:
-        blueprint = stepper.weights.blueprint
-        y, sample_weight = given["y"], given.get("sample_weight")
-        batch, criterion = stepper.read(
-            given["x"], y, sample_weight, given.get("lengths"), given.get("state")
-        )
-        criterion = execution.evaluate(stepper.weights, batch, criterion)
-        self.loss.add(*batch.ports["loss"].tolist())
-        output = batch.ports["y"].reshape(batch.shape_of(blueprint, blueprint.output_shape))
-        if (axis := criterion.class_axis) != -1:
-            y = y if criterion.has_labels else np.moveaxis(y, axis, -1)
-            output = np.moveaxis(output, axis, -1)
-        importance = _importance(output, sample_weight, batch.ports.get("y:lengths"))
-        with np.errstate(all="ignore"):  # padding may hold anything
-            self._compare(criterion.loss, output, y, importance, blueprint.output_shape)
-
-    def _compare(
+    def compare(
         self, loss: object, output: Floats, target: NDArray[Any], weights: Floats, sample: Shape
     ) -> None:
         """`output` is what the loss sees: before any final layer that the loss has absorbed."""
@@ -156,6 +110,13 @@ class Tally:
         self._accuracy.weight += float(weights.sum())
 
     def _add_values(self, output: Floats, target: Floats, weights: Floats, sample: Shape) -> None:
+        if not sample:
+            output, target, weights, sample = (
+                output[:, None],
+                target[:, None],
+                weights[:, None],
+                (1,),
+            )
         axis = feature_axis(sample)
         features = 1 if isinstance(sample[axis], str) else output.shape[1 + axis]
         output, target, weights = (
@@ -169,7 +130,7 @@ class Tally:
             self._determination.add(output, target, weights)
 
 
-def _importance(output: Floats, sample_weight: Any, lengths: Any) -> Floats:
+def importance(output: Floats, sample_weight: Any, lengths: Any) -> Floats:
     """The weight of each element of the output, which is zero on padding."""
 
     def leading(array: Any) -> Any:

@@ -15,6 +15,9 @@ from grenade._base.sparse import Sparse
 from grenade._base.warnings import warn
 from grenade._losses.built_in import BinaryCrossEntropy, CrossEntropy
 from grenade._losses.native import NativeLoss
+from grenade._losses.objective import Objective
+from grenade._losses.targets import unscaled
+from grenade._losses.traced import UsersFunction
 from grenade._running import execution, inference
 from grenade._running.masks import Arguments
 from grenade._training.divergence import find_not_finite
@@ -22,20 +25,26 @@ from grenade._training.examples import Examples
 from grenade._training.stepper import Stepper
 from grenade.layers import Embedding
 
-_OPTIONS: Arguments = dict.fromkeys(("sample_weight", "lengths", "state"))
-
 
 def screen(stepper: Stepper, examples: Examples) -> None:
-    size, has_warned = inference.chunk_size(stepper.weights.blueprint, examples.steps), False
-    axis = stepper.read(**_OPTIONS | examples[:1])[1].class_axis
+    blueprint, has_warned = stepper.weights.blueprint, False
+    # What a quick look cannot judge is all run: several inputs or outputs, or traced losses.
+    is_plain = "" in blueprint.inputs.keys() & blueprint.outputs.keys()
+    is_plain = is_plain and not isinstance(unscaled(stepper.loss).loss, UsersFunction)
+    size, axis = max(examples.count, 1), -1
+    if not isinstance(stepper.loss, Objective):
+        batch, criterion = stepper.read(**examples[:1])
+        size, axis = inference.chunk_size(blueprint, batch.sizes), criterion.terms[0].class_axis  # type: ignore[union-attr]
     for start in range(0, examples.count, size):
         part = examples[start : start + size]
-        if not (_doubts_inputs(stepper, part["x"]) or _doubts_targets(stepper, part, axis)):
+        if is_plain and not (
+            _doubts_inputs(stepper, part["x"]) or _doubts_targets(stepper, part, axis)
+        ):
             continue
-        batch, criterion = stepper.read(**_OPTIONS | part)
-        execution.evaluate(stepper.weights, batch, criterion)
+        batch, goal = stepper.read(**part)
+        execution.evaluate(stepper.weights, batch, goal)
         if not (math.isfinite(batch.ports["loss"][0]) or has_warned):
-            rows = np.arange(start, start + len(part["y"]))
+            rows = np.arange(start, start + batch.size) if examples.is_aligned else None
             if culprit := find_not_finite(stepper, examples.given, rows):
                 warn(f"the validation loss will not be finite: its {culprit}")
                 has_warned = True
@@ -47,13 +56,13 @@ def _doubts_inputs(stepper: Stepper, x: NDArray[Any] | Sparse) -> bool:
         x._checked_indices(int(blueprint.input_shape[0]))
         return not np.isfinite(x._values).all()
     counts = [node.layer.count for node in blueprint.nodes if isinstance(node.layer, Embedding)]
-    if counts:
-        return not are_indices(x, min(counts)).all()
+    if blueprint.takes_indices:
+        return not counts or not are_indices(x, min(counts)).all()
     return x.dtype.kind == "f" and not np.isfinite(x).all()
 
 
 def _doubts_targets(stepper: Stepper, part: Arguments, axis: int) -> bool:
-    loss, y, shape = stepper.loss, part["y"], stepper.weights.blueprint.output_shape
+    loss, y, shape = unscaled(stepper.loss).loss, part["y"], stepper.weights.blueprint.output_shape
     if isinstance(loss, CrossEntropy) and y.ndim <= len(shape):
         classes = size if isinstance(size := shape[axis], int) else 0
         return not (are_indices(y, classes) | (y == loss.ignore_index)).all()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import TypeAlias
 
+from grenade._losses.objective import Objective
 from grenade._running.masks import Arguments
 from grenade._training.conventions import Conventions
 from grenade._training.examples import Examples
@@ -16,7 +17,12 @@ class Stream:
     """The caller's own batches. None is asked for early, so one may use `trainer.state`."""
 
     def __init__(
-        self, batches: Iterable[object], what: str, epochs: int, look: Callable[[Arguments], None]
+        self,
+        batches: Iterable[object],
+        what: str,
+        epochs: int,
+        look: Callable[[Arguments], None],
+        needs_y: bool,
     ) -> None:
         """`look` sees each batch before it is converted."""
         if epochs > 1 and isinstance(batches, Iterator):
@@ -24,7 +30,7 @@ class Stream:
                 f"fit: {what} is a {type(batches).__name__}, which can be read only once, and there"
                 f" are {epochs} epochs; pass a list, or an object whose __iter__ starts again"
             )
-        self._batches, self._what, self._look = batches, what, look
+        self._batches, self._what, self._look, self._needs_y = batches, what, look, needs_y
 
     @property
     def count(self) -> int | None:
@@ -38,7 +44,7 @@ class Stream:
         is_empty = True
         for batch in self._batches:
             is_empty = False
-            arguments = _as_arguments(batch, f"with no y, each item of {self._what}")
+            arguments = _as_arguments(batch, f"with no y, each item of {self._what}", self._needs_y)
             self._look(arguments)
             yield arguments
         if is_empty:
@@ -52,20 +58,26 @@ def training_source(
     stepper: Stepper, conventions: Conventions, arguments: Arguments, epochs: int
 ) -> Source:
     conventions.forget_padding()
-    if arguments["y"] is not None:
+    x, needs_y = arguments["x"], _needs_y(stepper)
+    is_data = hasattr(x, "shape") or isinstance(x, Mapping) or not isinstance(x, Iterable)
+    if arguments["y"] is not None or (is_data and not needs_y):
         conventions.check_columns(arguments)
         examples = _examples(stepper, arguments, "x")
+        examples.require_aligned("pass a list of batches, or call step, where they may differ")
         conventions.adopt_columns(arguments)
         if arguments["lengths"] is not None:
             conventions.learn_padding(examples[:]["x"], examples[:]["lengths"])
         return examples
-    x = arguments["x"]
-    if hasattr(x, "shape") or isinstance(x, Mapping) or not isinstance(x, Iterable):
+    if is_data:
         raise TypeError(f"fit needs y, unless x is an iterable of batches; x is {type(x).__name__}")
     for name in ("sample_weight", "lengths"):
         if arguments[name] is not None:
             raise TypeError(f"fit: x is an iterable of batches, so give {name} in each, as a dict")
-    return Stream(x, "x", epochs, conventions.learn_columns)
+    return Stream(x, "x", epochs, conventions.learn_columns, needs_y)
+
+
+def _needs_y(stepper: Stepper) -> bool:
+    return not (isinstance(stepper.loss, Objective) and stepper.loss._does_without_y)
 
 
 def validation_source(
@@ -73,16 +85,16 @@ def validation_source(
 ) -> Source | None:
     if given is None:
         return None
-    look = conventions.check_validation
-    is_list_of_arrays = isinstance(given, list) and given and hasattr(given[0], "shape")
+    look, needs_y = conventions.check_validation, _needs_y(stepper)
+    is_list_of_arrays = needs_y and isinstance(given, list) and given and hasattr(given[0], "shape")
     is_one = isinstance(given, tuple | Mapping) or is_list_of_arrays or hasattr(given, "shape")
     try:
         if isinstance(given, Iterable) and not is_one:
-            stream = Stream(given, "validation", epochs, look)
+            stream = Stream(given, "validation", epochs, look, needs_y)
             for batch in stream if isinstance(given, list) else ():  # reading others may cost
                 screen(stepper, Examples(stepper, **batch))
             return stream
-        look(batch := _as_arguments(given, "validation"))
+        look(batch := _as_arguments(given, "validation", needs_y))
         screen(stepper, examples := _examples(stepper, batch, "validation"))
     except ValueError as error:
         error.add_note("This is about the validation data.")
@@ -97,13 +109,18 @@ def _examples(stepper: Stepper, arguments: Arguments, what: str) -> Examples:
     return examples
 
 
-def _as_arguments(batch: object, what: str) -> Arguments:
+def _as_arguments(batch: object, what: str, needs_y: bool) -> Arguments:
+    if not needs_y and hasattr(batch, "shape"):
+        return {"x": batch}
+    if not needs_y and isinstance(batch, tuple | list) and len(batch) == 1:
+        return {"x": batch[0]}
     if isinstance(batch, tuple | list) and len(batch) == 2:
         return {"x": batch[0], "y": batch[1]}
     if isinstance(batch, Mapping):
-        if not {"x", "y"} <= batch.keys() <= set(_NAMES):
+        if not {*_NAMES[: 1 + needs_y]} <= batch.keys() <= set(_NAMES):
             raise TypeError(
-                f"fit: a dict of data has the keys x and y, and perhaps {', '.join(_NAMES[2:])};"
+                f"fit: a dict of data has the {'keys x and y' if needs_y else 'key x'}, and"
+                f" perhaps {', '.join(_NAMES[1 + needs_y :])};"
                 f" this one has {', '.join(map(str, batch)) or 'none'}"
             )
         return dict(batch)

@@ -6,17 +6,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grenade._base.naming import name_in, tagged_keys
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
-from grenade._base.types import ArrayLike
-from grenade._losses.criterion import Criterion
-from grenade._losses.native import LossFunction
+from grenade._losses import reports
+from grenade._losses.native import Losses
+from grenade._losses.objective import Objective
+from grenade._losses.targets import check_loss
 from grenade._model.blueprint import Blueprint
 from grenade._optim.optimizer import Optimizer
 from grenade._plan import Compiled, Plan, Ports
 from grenade._running import execution, masks, programs
-from grenade._running.batch import Batch, Data, State, length_bounds, read_batch
+from grenade._running.batch import Batch, State
 from grenade._running.masks import Arguments
+from grenade._running.programs import Goal
+from grenade._running.samples import Arrays, Data
 from grenade._running.updating import new_bounds
 from grenade._running.weights import SEED, STEPS, Weights
 
@@ -44,22 +48,26 @@ class Stepper:
         self,
         weights: Weights[Blueprint],
         optimizer: Optimizer,
-        loss: LossFunction,
+        loss: Losses,
         clip_norm: float | None,
         seed: int,
     ) -> None:
+        check_loss(loss, weights.blueprint.outputs)
         self.weights = weights.copy().ready_for(*optimizer._state)
         self.weights.counters[SEED] = seed
         self.optimizer, self.loss, self.clip_norm = optimizer, loss, clip_norm
         self.result = np.zeros(2)
         """The last loss, and the total weight of which it is the mean."""
+        self.reports = reports.new_port()
         self._states = _States()
+        self._keeps_state = weights.blueprint.state.size and not isinstance(loss, Objective)
         self._ports: Ports = {
             **self.weights.ports,
             **self.weights.slots,
             "settings": optimizer._fixed_settings.copy(),
             "bounds": new_bounds(weights.blueprint),
             "loss": self.result,
+            "reports": self.reports,
         }
         self._call = Compiled(_CHANGING, fixed=[*self._ports])
         self.repeat: Repeat = self._call.shortcut
@@ -75,45 +83,40 @@ class Stepper:
         return self._states.get(self.steps)
 
     def read(
-        self,
-        x: Data,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        lengths: ArrayLike | None,
-        state: State | None,
-    ) -> tuple[Batch, Criterion]:
-        blueprint = self.weights.blueprint
-        batch = read_batch(blueprint, x, lengths, state)
-        return batch, execution.read_criterion(blueprint, batch, self.loss, y, sample_weight)
+        self, x: Data, y: Arrays | None = None, *options: Any, **named: Any
+    ) -> tuple[Batch, Goal]:
+        """Takes `step`'s arguments."""
+        return execution.read_examples(self.weights.blueprint, self.loss, x, y, *options, **named)
 
-    def counted(self, batch: Arguments, name: str) -> NDArray[np.bool_]:
-        return masks.counted(self.weights.blueprint, self.loss, batch, name)
+    def counted(self, batch: Arguments, name: str, tag: str) -> NDArray[np.bool_]:
+        return masks.counted(self.weights.blueprint, self.loss, batch, name, tag)
 
     def unmasked(self, batch: Arguments, name: str) -> Any:
         return masks.unmasked(self.weights.blueprint, self.loss, batch, name)
 
-    def plan_for(self, batch: Batch, criterion: Criterion) -> Plan:
-        key = batch.form, criterion, self.optimizer._rule, self.clip_norm
-        return self.weights.blueprint.cached(key, programs.training_step, *key)
+    def plan_for(self, batch: Batch, goal: Goal) -> Plan:
+        blueprint, rule = self.weights.blueprint, self.optimizer._rule
+        return execution.compiled(
+            blueprint, programs.training_step, batch, goal, rule, self.clip_norm
+        )
 
     def step(
         self,
         x: Data,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        lengths: ArrayLike | None,
+        y: Arrays | None,
+        sample_weight: Arrays | None,
+        lengths: Arrays | None,
         state: State | None,
     ) -> float:
         """Returns the loss."""
-        batch, criterion = self.read(x, y, sample_weight, lengths, state)
+        batch, goal = self.read(x, y, sample_weight, lengths, state)
         if not batch.size:
             raise ValueError("a step needs at least one sample, and x has none")
-        blueprint, plan = self.weights.blueprint, self.plan_for(batch, criterion)
+        plan, ports = self.plan_for(batch, goal), batch.ports
         self._prepare(batch)
-        bounds = {"weights": (0.0, float(np.finfo(blueprint.dtype).max))}
-        if lengths is not None:
-            bounds["lengths"] = length_bounds(blueprint, batch.steps)
-        self._call.run(plan, batch.ports | self._ports, bounds)
+        allowed = 0.0, float(np.finfo(self.weights.blueprint.dtype).max)
+        bounds = batch.bounds | dict.fromkeys(["weights", *tagged_keys(ports, "weights")], allowed)
+        self._call.run(plan, ports | self._ports, bounds)
         self.repeat = self._on_schedule(self._with_state(self._call.shortcut))
         return float(self.result[0])
 
@@ -121,7 +124,7 @@ class Stepper:
         """Sets the coming step's rate, and gives it a place for its final state."""
         blueprint = self.weights.blueprint
         self._ports["settings"][0] = self.optimizer._rate_at(self.steps)
-        if blueprint.state.size:
+        if self._keeps_state:
             final = native.empty(batch.size * blueprint.state.size, blueprint.dtype)
             batch.ports["final_state"] = final
             self._states.expect(self.steps, batch.state_in(blueprint, "final_state"))
@@ -141,14 +144,15 @@ class Stepper:
 
     def _with_state(self, repeat: Repeat) -> Repeat:
         blueprint, counters, states = self.weights.blueprint, self.weights.counters, self._states
-        rank = len(blueprint.input_shape)
+        tag, shape = next(iter(blueprint.inputs.items()))
 
         def with_state(
             x: Any, y: Any, weight: Any = None, lengths: Any = None, state: Any = None
         ) -> float | None:
-            if type(x) is not np.ndarray:
+            first = x.get(name_in(tag)) if type(x) is dict else x
+            if type(first) is not np.ndarray:
                 return None
-            layout = blueprint.state_layout(len(x) if x.ndim > rank else None)
+            layout = blueprint.state_layout(len(first) if first.ndim > len(shape) else None)
             if state is not None:
                 if type(state) is not Tensors or not state._layout.matches(layout):
                     return None
@@ -157,4 +161,4 @@ class Stepper:
             states.expect(counters.item(STEPS), Tensors(layout, final))
             return repeat(x, y, weight, lengths, state, final)
 
-        return with_state if blueprint.state.size else repeat
+        return with_state if self._keeps_state else repeat

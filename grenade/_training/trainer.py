@@ -1,7 +1,7 @@
 """Trainer: the one mutable object."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
@@ -11,13 +11,14 @@ from grenade._base.checking import checked, require_positive, require_sizes
 from grenade._base.errors import DivergenceError
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
-from grenade._base.types import ArrayLike, Floats
+from grenade._base.types import Floats
 from grenade._base.warnings import warn
-from grenade._losses.native import LossFunction
+from grenade._losses.native import Losses
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
 from grenade._running import inference
-from grenade._running.batch import Data, State
+from grenade._running.batch import State
+from grenade._running.samples import Arrays, Data
 from grenade._running.weights import SEED, as_seed
 from grenade._saving import Snapshot, UserLayers, load_trainer, save_trainer
 from grenade._training.conventions import Conventions
@@ -27,9 +28,9 @@ from grenade._training.examples import Examples
 from grenade._training.fitting import run_epochs
 from grenade._training.history import History
 from grenade._training.hooks import Callbacks
-from grenade._training.scoring import Tally
 from grenade._training.settings import GuardedSettings
 from grenade._training.sources import training_source, validation_source
+from grenade._training.tally import Tally
 
 if TYPE_CHECKING:
     Callback: TypeAlias = Callable[["Trainer", History], object]
@@ -69,7 +70,7 @@ class Trainer(GuardedSettings):
         self,
         network: Network,
         optimizer: Optimizer,
-        loss: LossFunction,
+        loss: Losses,
         *,
         clip_norm: float | None = None,
         seed: int | None = None,
@@ -82,13 +83,12 @@ class Trainer(GuardedSettings):
         self,
         network: Network,
         optimizer: Optimizer,
-        loss: LossFunction,
+        loss: Losses,
         clip_norm: float | None,
         seed: int | None,
         communicator: Communicator | None,
     ) -> None:
-        if isinstance(loss, type):
-            raise TypeError(f"Trainer: loss must be a loss; did you mean {loss.__name__}()?")
+        loss = dict(loss) if isinstance(loss, Mapping) else loss
         self._lock = native.StepLock()  # held while the weights are read or written
         self._at_once, self._in_turn = self._lock.guard(waits=False), self._lock.guard(waits=True)
         self._optimizer, self._loss, self._conventions = optimizer, loss, Conventions()
@@ -153,7 +153,7 @@ class Trainer(GuardedSettings):
         return self._optimizer
 
     @property
-    def loss(self) -> LossFunction:
+    def loss(self) -> Any:
         """The loss that it was given."""
         return self._loss
 
@@ -170,10 +170,10 @@ class Trainer(GuardedSettings):
     def step(
         self,
         x: Data,
-        y: ArrayLike,
+        y: Arrays | None = None,
         *,
-        sample_weight: ArrayLike | None = None,
-        lengths: ArrayLike | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
         state: State | None = None,
     ) -> float:
         """One update from one sample or a batch. Returns the loss before the update.
@@ -213,22 +213,22 @@ class Trainer(GuardedSettings):
     def fit(
         self,
         x: Data,
-        y: ArrayLike | None = None,
+        y: Arrays | None = None,
         *,
         epochs: int = 1,
         batch_size: int = 32,
         shuffle: bool = True,
         validation: object = None,
-        sample_weight: ArrayLike | None = None,
-        lengths: ArrayLike | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
         callbacks: Iterable[Callback] = (),
         progress: bool | None = None,
     ) -> History:
         """Takes a step for each batch, `epochs` times over. Each call goes on from the last.
 
         `x` is (samples, *input). With no `y` it is an iterable of batches, which are taken as they
-        come. A batch, like `validation`, is a tuple `(x, y)` or a dict of `step`'s arguments;
-        `validation` may be an iterable of them too.
+        come, unless it is the data of an objective that takes none. A batch, like `validation`, is
+        a tuple `(x, y)` or a dict of `step`'s arguments; `validation` may be an iterable of them.
 
         Each callback is called as `f(trainer, history)` after each epoch, and stops training by
         returning True. `progress` shows a bar: by default, on a terminal or in a notebook.
@@ -248,33 +248,34 @@ class Trainer(GuardedSettings):
     def score(
         self,
         x: Data,
-        y: ArrayLike,
+        y: Arrays,
         *,
-        sample_weight: ArrayLike | None = None,
-        lengths: ArrayLike | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
         state: State | None = None,
-    ) -> float:
+    ) -> Any:
         """The accuracy if the loss is an entropy or `y` is class labels, and otherwise R².
 
-        R² is 1 - Σ(output - y)² / Σ(y - mean y)², averaged over the output's features.
+        R² is 1 - Σ(output - y)² / Σ(y - mean y)², averaged over the output's features. Where
+        the output is a dict, so is the score.
         """
         self._conventions.check_columns({"x": x, "y": y})
         examples = Examples(self._stepper, x, y, sample_weight, lengths, state)
         if lengths is None and self._conventions.looks_padded(examples):
             warn("x seems padded as the training data was, so its padding is scored: pass lengths=")
         tally = Tally()
-        tally.add(self._stepper, self._lock, examples, slice(0, examples.count))
-        return tally.required_score()
+        tally.add_scores(self._stepper, self._lock, examples, slice(0, examples.count))
+        return tally.required_scores()
 
     def predict(
-        self, x: Data, *, lengths: ArrayLike | None = None, state: State | None = None
+        self, x: Data, *, lengths: Arrays | None = None, state: State | None = None
     ) -> Float[Floats, "*batch_and_output"]:
         """`network.predict`, without the copy that a snapshot takes."""
         if type(x) is not np.ndarray:
             self._conventions.check_columns(given := {"x": x, "lengths": lengths})
             x = self._stepper.unmasked(given, "x")
         with self._lock:
-            return inference.predict(self._stepper.weights, x, lengths, state)
+            return inference.predict(self._stepper.weights, x, lengths, state)  # type: ignore[no-any-return]
 
     @checked
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -291,7 +292,7 @@ class Trainer(GuardedSettings):
         path: str | os.PathLike[str],
         *,
         optimizer: Optimizer | None = None,
-        loss: LossFunction | None = None,
+        loss: Losses | None = None,
         layers: UserLayers = (),
         communicator: Communicator | None = None,
     ) -> Self:

@@ -45,7 +45,7 @@ def load(net: _Net, path: str | os.PathLike[str]) -> _Net:
         if file.read(1):
             last = f"{blocks[-1].owner}, the last with weights" if blocks else "its last layer"
             raise ValueError(f"{os.fspath(path)} does not fit the network: it goes on after {last}")
-    fresh = net.initialized(net._ready.blueprint.input_shape, seed=net._seed)
+    fresh = net.initialized(net._ready.blueprint.shape, seed=net._seed)
     return fresh.with_parameters(parameters)
 
 

@@ -1,6 +1,6 @@
 """A block as its constructor call, laid out as a formatter would."""
 
-from grenade._base.shapes import show
+from grenade._base.shapes import show_all
 from grenade._model.layer import Layer
 from grenade._model.tree import Node
 
@@ -45,4 +45,4 @@ def _part(layer: Layer, node: Node | None) -> list[_Line]:
         *leading, (last, _) = _lines(layer, node, {})
     else:
         *leading, (last, _) = [(code, "") for code in repr(layer).split("\n")]
-    return [*leading, (last, show(node.output_shape) if node else "")]
+    return [*leading, (last, show_all(node.outputs) if node else "")]

@@ -15,7 +15,7 @@ from grenade._base.types import ArrayLike, ArrayOf, DTypeLike, Floats
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._losses.native import LossFunction
 from grenade._optim.optimizer import Optimizer
-from grenade._running.batch import Data
+from grenade._running.samples import Data
 from grenade.layers import Sigmoid, Softmax
 from grenade.sklearn._architecture import Activation, Layers
 from grenade.sklearn._estimator import Estimator, RandomState, Task, refuse_masked, weighted

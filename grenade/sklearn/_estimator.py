@@ -18,7 +18,7 @@ from grenade._model.layer import Layer
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.optimizers import Adam
-from grenade._running.batch import Data
+from grenade._running.samples import Data
 from grenade._training.trainer import Trainer
 from grenade.sklearn._architecture import (
     Activation,

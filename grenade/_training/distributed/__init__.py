@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, TypeAlias
 
-from grenade._losses.native import LossFunction
+from grenade._losses.native import Losses
 from grenade._model.blueprint import Blueprint
 from grenade._optim.optimizer import Optimizer
 from grenade._running.weights import Weights
@@ -32,7 +32,7 @@ def stepper_for(
     team: Team,
     weights: Weights[Blueprint],
     optimizer: Optimizer,
-    loss: LossFunction,
+    loss: Losses,
     clip_norm: float | None,
     seed: int,
 ) -> Stepper:

@@ -1,20 +1,25 @@
 """The training step on several ranks, each with a shard of the batch."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from grenade._base import runtime
 from grenade._base.arrays import aligned_zeros
 from grenade._base.errors import DivergenceError
 from grenade._base.tensors import Rows, Tensors
-from grenade._base.types import ArrayLike
-from grenade._losses.criterion import Criterion
-from grenade._losses.native import LossFunction
+from grenade._base.types import Floats
+from grenade._losses import reports
+from grenade._losses.criterion import Criterion, name_of
+from grenade._losses.native import Losses, NativeLoss
 from grenade._model.blueprint import Blueprint
 from grenade._optim.optimizer import Optimizer
 from grenade._plan import Ports
 from grenade._running import applying, execution, programs
-from grenade._running.batch import Batch, Data, State
-from grenade._running.weights import FIRST_SAMPLE, Weights
+from grenade._running.batch import Batch, State
+from grenade._running.programs import Goal
+from grenade._running.samples import Arrays, Data
+from grenade._running.weights import Weights
 from grenade._training.distributed.ranks import Ranks
 from grenade._training.stepper import Stepper
 from grenade.layers import Embedding
@@ -28,7 +33,7 @@ class ShardStepper(Stepper):
         ranks: Ranks,
         weights: Weights[Blueprint],
         optimizer: Optimizer,
-        loss: LossFunction,
+        loss: Losses,
         clip_norm: float | None,
         seed: int,
     ) -> None:
@@ -60,16 +65,16 @@ class ShardStepper(Stepper):
     def step(
         self,
         x: Data,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None,
-        lengths: ArrayLike | None,
+        y: Arrays | None,
+        sample_weight: Arrays | None,
+        lengths: Arrays | None,
         state: State | None,
     ) -> float:
         ranks = self._ranks
         with ranks.together():
-            batch, criterion = self.read(x, y, sample_weight, lengths, state)
+            batch, goal = self.read(x, y, sample_weight, lengths, state)
             self._prepare(batch)
-            gradients, ports = self._own_gradients(batch, criterion), dict(self._ports)
+            gradients, ports = self._own_gradients(batch, goal), dict(self._ports)
             own = batch.size, *batch.ports["loss"].tolist(), ports["settings"].item(0)
             with ranks.meeting("a step", *own) as figures:
                 sizes, losses, weights, rates = figures.tolist()
@@ -82,20 +87,36 @@ class ShardStepper(Stepper):
                 self._commit(self._sum(gradients, shares[ranks.rank]), ports, losses)
         return float(self.result[0])
 
-    def _own_gradients(self, batch: Batch, criterion: Criterion) -> Tensors:
+    def _own_gradients(self, batch: Batch, goal: Goal) -> Tensors:
         blueprint, ports = self.weights.blueprint, batch.ports
-        if blueprint.is_random:  # dropout depends on each sample's place in the whole batch
+        if blueprint.is_random or not isinstance(self.loss, NativeLoss):
+            # Random numbers depend on each sample's place in the whole batch.
             with self._ranks.meeting("a step's sizes", batch.size) as (sizes,):
-                ports["counters"] = self.weights.counters.copy()
-                ports["counters"][FIRST_SAMPLE] = sizes[: self._ranks.rank].sum()
+                ports["counters"] = self.weights.starting_at(
+                    sizes[: self._ranks.rank].sum()
+                ).counters
+        if isinstance(self.loss, dict) and isinstance(goal, Criterion):
+            ports["shares"], goal = self._shares(batch, goal), goal._replace(has_shares=True)
         if batch.size:
-            ports["gradients"] = self._gradients
-            return execution.loss_gradients(self.weights, batch, criterion)
+            ports.update(gradients=self._gradients, reports=self.reports)
+            return execution.loss_gradients(self.weights, batch, goal)
         self._gradients.fill(0)
         nothing = self._gradients[:0]
         ports["loss"] = np.zeros(2)
         rows = dict.fromkeys(blueprint.tables, Rows(np.zeros(1, np.int64), nothing))
         return Tensors(blueprint.gradients, self._gradients, rows)
+
+    def _shares(self, batch: Batch, criterion: Criterion) -> Floats:
+        """Ranks are weighed by their samples. These make up for terms that count something else."""
+        trial, own = replace(batch, ports=batch.ports | {"reports": reports.new_port()}), {}
+        if batch.size:
+            execution.evaluate(self.weights, trial, criterion)
+            own = reports.taken_from(trial.ports["reports"])
+        weights = [own.get(name_of(term.tag), (0, 0))[1] for term in criterion.terms]
+        table = np.array(self._ranks.gather("the weights of the losses", [batch.size, *weights]))
+        with np.errstate(all="ignore"):
+            shares = table[self._ranks.rank] / table.sum(axis=0)
+            return np.nan_to_num(shares[1:] / shares[0])  # type: ignore[no-any-return]
 
     def _sum(self, own: Tensors, share: float) -> Tensors:
         """The whole batch's gradients, with its touched rows and its pooled statistics."""
@@ -103,7 +124,7 @@ class ShardStepper(Stepper):
         with np.errstate(all="ignore"):  # the update reports what is not finite, on every rank
             flat *= share
             self._ranks.sum_in_meeting(flat)
-            if not (blueprint.tables or blueprint.statistics):
+            if not (blueprint.tables or blueprint.buffers.size):
                 return own
             rest = Tensors(own._layout, flat[:0], own._rows, own._statistics) * share
             parts = self._ranks.gather_in_meeting((rest._rows, rest._statistics))
@@ -113,8 +134,8 @@ class ShardStepper(Stepper):
 
     def _commit(self, gradients: Tensors, ports: Ports, losses: list[float]) -> None:
         blueprint = self.weights.blueprint
-        applying.add_gradient_ports(blueprint, gradients, ports)
-        key = self.optimizer._rule, self.clip_norm
+        calls = applying.add_gradient_ports(blueprint, gradients, ports)
+        key = self.optimizer._rule, calls, self.clip_norm
         plan = blueprint.cached(
             ("shards", key, runtime.kernels), programs.step_from_gradients, *key
         )

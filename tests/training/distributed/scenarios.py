@@ -87,6 +87,36 @@ def scenario_tables_and_padded_sequences():
     assert_fit_alike(pair(4, [g.SparseLinear(4, 3, bias=False)]), sparse, Y, batch_size=2)
 
 
+class TwoHeads(g.Module):
+    def __init__(self):
+        self.gru, self.kind = g.GRU(3, 3), g.FullyConnected(4, 3)
+
+    def forward(self, series, shop):
+        return {"next": self.gru(series), "kind": self.kind(shop + g.random_normal(4))}
+
+
+def scenario_modules_and_losses_that_count_different_things():
+    losses = {"next": g.MeanSquaredError(), "kind": 0.3 * g.CrossEntropy(weight=[1, 2, 5])}
+    x, y = {"series": SEQUENCES, "shop": X}, {"next": -SEQUENCES, "kind": LABELS}
+    for size in 1, 7:
+        trainers = pair({"series": ("time", 3), "shop": 4}, [TwoHeads()], loss=losses)
+        assert_fit_alike(trainers, x, y, lengths={"series": LENGTHS}, batch_size=size)
+
+
+def scenario_traced_losses_and_objectives():
+    @g.objective
+    def noisy(net, x):
+        g.report("size", np.mean(np.abs(x)))
+        return {"fit": np.mean((net(x + g.random_normal(x.shape)) - x[:, :3]) ** 2)}
+
+    cubes = g.loss(lambda output, target: np.sum(np.abs(output - target) ** 3))
+    for size in 1, 7:
+        assert_fit_alike(pair(loss=noisy), X, batch_size=size)
+        assert_fit_alike(
+            pair(loss=cubes), X, Y, batch_size=size, sample_weight=WEIGHTS, validation=(X, Y)
+        )
+
+
 def scenario_steps_on_own_shards():
     shared, alone = pair()
     for cuts in [0, 20, 23, 23], [0, 0, 23, 23], [0, 1, 5, 23]:

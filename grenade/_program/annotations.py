@@ -9,7 +9,7 @@ from typing import Any
 
 from grenade._base.blame import blame
 from grenade._base.errors import ShapeError
-from grenade._program import Array
+from grenade._program.trace import Array
 
 
 def call_as_annotated(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:

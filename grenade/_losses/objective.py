@@ -1,0 +1,57 @@
+"""A loss that sees the network and the whole batch."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from grenade._losses.reports import one_number
+from grenade._losses.traced import UsersFunction
+from grenade._program import Array
+from grenade._program.trees import is_traced
+
+
+class Objective(UsersFunction):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._takes_y, self._does_without_y = _accepts(function, 3), _accepts(function, 2)
+
+    def __repr__(self) -> str:
+        return f"objective({self.__name__})"
+
+    def __call__(self, *arguments: Any) -> Any:
+        """The total of what the function returns."""
+        result = self._call(*arguments)
+        parts = [*self._terms(result).values()] if is_traced(result) else result
+        parts = [*parts.values()] if isinstance(parts, Mapping) else parts
+        return sum(parts[1:], parts[0]) if isinstance(parts, list) else parts
+
+    def _terms(self, result: Any) -> dict[str, Array]:
+        """By their names in the history."""
+        what = f"the result of the objective {self.__name__}"
+        if not isinstance(result, Mapping) or not result:
+            return {"loss": one_number(result, what)}
+        return {f"loss/{key}": one_number(x, f"{key!r:.80} in {what}") for key, x in result.items()}
+
+    def _check_y(self, y: object) -> None:
+        if not (self._takes_y or self._does_without_y):
+            raise TypeError(f"to train, {self!r} must take (net, x, y) or (net, x)")
+        if not (self._does_without_y if y is None else self._takes_y):
+            raise TypeError(f"{self!r} {'needs a y' if y is None else 'takes no y, but got one'}")
+
+
+def _accepts(function: Callable[..., Any], count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
+
+
+def objective(function: Callable[..., Any]) -> Objective:
+    """Makes a loss of `f(net, x, y)` or `f(net, x)`, which is written in NumPy for a whole batch.
+
+    f returns a number, or a dict of numbers that are summed and reported apart. It may call `net`,
+    its layers and their parts as often as it likes, and read their parameters. x and y are arrays
+    or dicts of arrays, of any shape.
+    """
+    return Objective(function)

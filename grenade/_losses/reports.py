@@ -1,0 +1,100 @@
+"""Numbers that a step works out for the history, beside its loss."""
+
+import contextlib
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from grenade._base.errors import ShapeError
+from grenade._base.types import FLOAT64, Floats
+from grenade._losses.averaging import weighted_mean
+from grenade._program import Array
+from grenade._program.primitives.elementwise import cast
+from grenade._program.primitives.sources import Place, literal, store
+from grenade._program.primitives.views import with_axes, with_batch
+from grenade._program.trees import as_array
+
+_MOST_REPORTS = 256
+_SIZE = 1 + 2 * _MOST_REPORTS
+
+_collected: ContextVar["Reports | None"] = ContextVar("reports", default=None)
+
+# A shortcut does not say which plan it ran, so each plan writes its place in this list.
+_NAMES: list[tuple[str, ...]] = [()]
+_NAMES_LOCK = threading.Lock()
+
+
+def report(name: str, number: Any) -> None:
+    """In an objective, loss or module: adds a number's mean to the history, and not to the loss."""
+    if not isinstance(name, str):
+        raise TypeError(f"report takes a name and then a number; the name is {name!r:.80}")
+    if name.partition("/")[0] in ("loss", "score") or name.startswith("validation_"):
+        raise ValueError(
+            f"report: the history uses the name {name!r:.80} itself, so choose another"
+        )
+    if (reports := _collected.get()) is not None:
+        reports.numbers[name].append(one_number(number, f"the report {name!r:.80}"))
+
+
+def one_number(given: Any, what: str) -> Array:
+    if not isinstance(given, Array | float | int | np.ndarray | np.number):
+        is_missing = ": is its return statement missing?" if given is None else ""
+        raise TypeError(f"{what} must be one number, not {given!r:.80}{is_missing}")
+    number = as_array(given)
+    if any(size != 1 for size in number.shape):
+        problem = f"{what} must be one number, and has shape {number.shape}"
+        raise ShapeError(problem, fix="np.mean or np.sum makes it one")
+    return with_axes(number if number.dtype.kind == "f" else number + 0.0)
+
+
+class Reports:
+    """Those of one program."""
+
+    def __init__(self) -> None:
+        self.numbers: defaultdict[str, list[Array]] = defaultdict(list)
+        self.means: dict[str, tuple[Array, Array]] = {}
+        """Each with the total weight of which it is the mean."""
+
+    @contextlib.contextmanager
+    def collecting(self) -> Iterator["Reports"]:
+        token = _collected.set(self)
+        try:
+            yield self
+        finally:
+            _collected.reset(token)
+
+    def store(self, samples: Array) -> None:
+        """Into the port "reports". Numbers that have no batch weigh as much as the `samples`."""
+        means = dict(self.means)
+        for name, numbers in self.numbers.items():
+            mean: Any = sum(numbers[1:], numbers[0]) / len(numbers)
+            has_batch = bool(mean.type.batch)
+            means[name] = weighted_mean(with_batch(mean, 0), None) if has_batch else (mean, samples)
+        if len(means) > _MOST_REPORTS:
+            raise ValueError(f"a step reports {len(means):,} numbers; the limit is {_MOST_REPORTS}")
+        if means:
+            figures = [literal(_number_of(tuple(means))), *(x for xs in means.values() for x in xs)]
+            for offset, figure in enumerate(figures):
+                store(Place("reports", _SIZE, offset), cast(figure, FLOAT64))
+
+
+def _number_of(names: tuple[str, ...]) -> int:
+    with _NAMES_LOCK:
+        if names not in _NAMES:
+            _NAMES.append(names)
+        return _NAMES.index(names)
+
+
+def new_port() -> Floats:
+    return np.zeros(_SIZE)
+
+
+def taken_from(port: Floats) -> dict[str, tuple[float, float]]:
+    """The mean and weight of each, which are then gone from the port."""
+    names, port[0] = _NAMES[int(port.item(0))], 0
+    figures = port[1 : 1 + 2 * len(names)].tolist()
+    return dict(zip(names, zip(figures[::2], figures[1::2], strict=True), strict=True))

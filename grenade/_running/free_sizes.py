@@ -1,0 +1,68 @@
+"""Traces a function of any arrays once for all their sizes, unless its Python needs the numbers."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from grenade._base.caching import Caching
+from grenade._base.shapes import has_time
+from grenade._base.sizes import Size, symbol
+from grenade._plan import Ports
+from grenade._program.arguments import Argument
+from grenade._running.signature import Signature
+
+_Made = TypeVar("_Made")
+
+Given: TypeAlias = tuple[Argument, ...]
+
+
+class Alternatives(NamedTuple):
+    """The same arrays, with symbols for their sizes where those may vary, and with none."""
+
+    free: Given
+    fixed: Given
+
+    def compiled(self, cache: Caching, key: Hashable, make: Callable[[Any, Given], _Made]) -> _Made:
+        def attempt(owner: Caching) -> list[_Made]:
+            try:
+                return [make(owner, self.free)]
+            except Exception:  # a true mistake is raised again below, with numbers in its message
+                return []
+
+        if self.free != self.fixed and (found := cache.cached((key, self.free), attempt)):
+            return found[0]
+        return cache.cached((key, self.fixed), make, self.fixed)
+
+
+def with_free_sizes(arguments: Given, ports: Ports, network: Signature | None) -> Alternatives:
+    """First axes are free, and so are the steps of what the network takes or gives as a sequence.
+
+    Axes of one kind that are equally long share a symbol. Its value goes into `ports`.
+    """
+    known: dict[str, dict[Any, Size]] = {"batch": {}, "time": {}}
+
+    def free(kind: str, size: Any) -> Size:
+        if size not in known[kind]:
+            ports[name := f"{kind}{len(known[kind]) or ''}"] = size
+            known[kind][size] = symbol(name)
+        return known[kind][size]
+
+    sequences = {each.shape[:2] for each in arguments if network and is_sequence(each, network)}
+    gives_steps = network and any(map(has_time, network.outputs.values()))
+
+    def freed(argument: Argument) -> Argument:
+        shape = argument.shape
+        has_steps = argument.lengths or (network and is_sequence(argument, network))
+        kinds = (
+            ["batch", "time"]
+            if has_steps or (gives_steps and shape[:2] in sequences)
+            else ["batch"]
+        )
+        return argument._replace(shape=(*map(free, kinds, shape), *shape[len(kinds) :]))
+
+    return Alternatives(tuple(map(freed, arguments)), arguments)
+
+
+def is_sequence(argument: Argument, network: Signature) -> bool:
+    """Whether it is shaped as a batch for one of the inputs that have a time axis."""
+    steps = [shape[1:] for shape in network.inputs.values() if has_time(shape)]
+    return len(argument.shape) > 1 and argument.shape[2:] in steps

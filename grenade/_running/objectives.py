@@ -1,0 +1,75 @@
+"""An objective together with the form of its data."""
+
+from typing import Any, NamedTuple
+
+from grenade._base.errors import ShapeError
+from grenade._base.naming import grouped, listed, tagged
+from grenade._base.shapes import has_time
+from grenade._losses.objective import Objective
+from grenade._losses.reports import Reports
+from grenade._plan import Ports, regime_for
+from grenade._program import Array
+from grenade._program.arguments import Argument, read_argument
+from grenade._program.primitives.sources import literal
+from grenade._running.batch import Batch, Form
+from grenade._running.free_sizes import with_free_sizes
+from grenade._running.masks import unmasked
+from grenade._running.samples import checked_lengths
+from grenade._running.signature import Signature
+
+
+class Aim(NamedTuple):
+    objective: Objective
+    arguments: Any
+    """`Alternatives` as they are read, and one of the two while they are traced."""
+
+    @property
+    def samples(self) -> Any:
+        return _count(self.arguments)
+
+    def trace(self, net: Any, reports: Reports) -> Array:
+        given = grouped({argument.port: argument.traced() for argument in self.arguments})
+        terms = self.objective._terms(self.objective._call(net, *given.values()))
+        if "loss" not in terms:
+            reports.means.update({name: (x, literal(self.samples)) for name, x in terms.items()})
+        first, *others = terms.values()
+        return sum(others, first)
+
+
+def _count(arguments: Any) -> Any:
+    """What a step weighs, in an epoch or among ranks: the length of its first array."""
+    return next((argument.shape[0] for argument in arguments if argument.shape), 1)
+
+
+def read_for_objective(
+    signature: Signature, objective: Objective, x: Any, y: Any, lengths: Any
+) -> tuple[Batch, Aim]:
+    objective._check_y(y)
+    ports: Ports = {}
+    bounds: dict[str, tuple[float, float]] = {}
+    x = unmasked(signature, None, {"x": x, "lengths": lengths}, "x")
+    inputs, targets = _read("x", "x", x, ports), {} if y is None else _read("target", "y", y, ports)
+    for tag, given in () if lengths is None else tagged(lengths).items():
+        if tag not in inputs:
+            raise ShapeError(f"lengths is {listed(tagged(lengths))}, and x is {listed(inputs)}")
+        if len(shape := inputs[tag].shape) < 2:
+            raise ShapeError(f"lengths are for a batch of sequences; x{tag} has shape {shape}")
+        samples, steps = ports["x" + tag].shape[:2]
+        port = "lengths" + tag
+        ports[port], bounds[port] = checked_lengths(given, samples, steps, tag), (0, steps)
+        inputs[tag] = inputs[tag]._replace(lengths=port)
+    if any(map(has_time, signature.outputs.values())):  # a target for each step is padded alike
+        for tag, target in targets.items():
+            alike = {each.lengths for each in inputs.values() if each.shape[:2] == target.shape[:2]}
+            if len(alike) == 1 and len(target.shape) > 1:
+                targets[tag] = target._replace(lengths=alike.pop())
+    arguments = (*inputs.values(), *targets.values())
+    form, size = Form(regime_for(_count(arguments), signature.dtype)), _count(arguments)
+    aim = Aim(objective, with_free_sizes(arguments, ports, signature))
+    return Batch(ports, form, size, {}, bounds=bounds), aim
+
+
+def _read(port: str, name: str, given: Any, ports: Ports) -> dict[str, Argument]:
+    if not (arrays := tagged(given)):
+        raise ValueError(f"{name} is an empty dict")
+    return {tag: read_argument(port + tag, x, ports, name + tag) for tag, x in arrays.items()}

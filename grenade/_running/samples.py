@@ -1,0 +1,160 @@
+"""Checks a call's inputs and their lengths against a signature."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from grenade._base.arrays import as_integers, as_numbers
+from grenade._base.errors import ShapeError
+from grenade._base.naming import listed, name_in, tagged
+from grenade._base.shapes import Shape, fixed_size, has_time, show
+from grenade._base.sparse import SciPySparse, Sparse, as_sparse
+from grenade._base.types import ArrayLike, Integers
+from grenade._base.warnings import warn
+from grenade._running.masks import unmasked
+from grenade._running.signature import Signature
+
+Data: TypeAlias = ArrayLike | Sparse | SciPySparse | Mapping[str, Any]
+"""Anything that NumPy converts to real numbers, or sparse samples, or a dict of those."""
+Arrays: TypeAlias = ArrayLike | Mapping[str, Any]
+"""An array, or one for each of some inputs or outputs."""
+
+
+@dataclass(slots=True)
+class Samples:
+    """Checked, but not converted. Both dicts are by tag."""
+
+    arrays: dict[str, NDArray[Any] | Sparse]
+    lengths: dict[str, Integers]
+    single: bool
+    """The caller gave one sample, and gets answers with no batch axis."""
+    sizes: dict[str, int]
+    """The value of each free size."""
+
+    @property
+    def count(self) -> int:
+        return self.sizes["batch"]
+
+    def __getitem__(self, rows: slice | Integers) -> "Samples":
+        """A batch of some of them."""
+        arrays = {tag: self._batched(x)[rows] for tag, x in self.arrays.items()}
+        lengths = {tag: each[rows] for tag, each in self.lengths.items()}
+        count = len(next(iter(arrays.values())))
+        return Samples(arrays, lengths, False, self.sizes | {"batch": count})
+
+    def _batched(self, x: NDArray[Any] | Sparse) -> NDArray[Any] | Sparse:
+        return x if not self.single else x[:] if isinstance(x, Sparse) else x[None]
+
+
+def read_samples(signature: Signature, x: Data, lengths: Arrays | None = None) -> Samples:
+    if type(x) is not np.ndarray and lengths is not None:
+        x = unmasked(signature, None, {"x": x, "lengths": lengths}, "x")
+    given = tagged(x)
+    if given.keys() != signature.inputs.keys():
+        raise _misnamed(signature, given)
+    arrays, sizes, counts = {}, {}, {}
+    for tag, expected in signature.inputs.items():
+        array, single = _read_input(signature, tag, expected, given[tag])
+        arrays[tag], counts[tag] = array, (count := None if single else len(array))
+        sizes["time" + tag] = 0 if isinstance(array, Sparse) else array.shape[not single]
+    if len(counts) > 1 and len({*counts.values()}) > 1:
+        each = (
+            f"{name_in(t)} has {'no batch axis' if n is None else n}" for t, n in counts.items()
+        )
+        raise ShapeError(f"the inputs differ in their number of samples: {', '.join(each)}")
+    sizes["batch"] = 1 if count is None else count
+    samples = Samples(arrays, {}, count is None, sizes)
+    for tag, own in () if lengths is None else tagged(lengths).items():
+        if tag not in arrays:
+            raise ShapeError(f"lengths is {listed(tagged(lengths))}, and x is {listed(arrays)}")
+        if own is not None:
+            samples.lengths[tag] = _read_lengths(signature, tag, own, count, sizes["time" + tag])
+    return samples
+
+
+def _misnamed(signature: Signature, given: Mapping[str, object]) -> Exception:
+    if not signature.inputs:
+        return ShapeError(
+            "this part cannot run alone, as its module does not call it on one array of samples",
+            fix="call its initialized(shape), which keeps its weights, or call it in traced code",
+        )
+    kind = ShapeError if "" not in given and "" not in signature.inputs else _WrongKind
+    return kind(f"the network takes {listed(signature.inputs)}; x is {listed(given)}")
+
+
+class _WrongKind(ShapeError, TypeError):
+    """A dict for an array, or an array for a dict."""
+
+
+def _read_input(
+    signature: Signature, tag: str, expected: Shape, x: Any
+) -> tuple[NDArray[Any] | Sparse, bool]:
+    if type(x) is not np.ndarray and (sparse := as_sparse(x)) is not None:
+        if len(expected) != 1 or has_time(expected):
+            raise ShapeError(f"sparse samples are vectors; the network takes {show(expected)}")
+        return sparse, sparse._single
+    array = as_numbers(x, "x" + tag)
+    single = array.ndim == len(expected)
+    sample = array.shape if single else array.shape[1:]
+    if sample != expected:
+        if not _fits(sample, expected):
+            raise _misfit(expected, array.shape, "x" + tag)
+        if sample[0] < (fewest := signature.fewest_steps[tag]):
+            raise ShapeError(f"the network needs {fewest} or more steps; x{tag} has {sample[0]}")
+    return array, single
+
+
+def _fits(sample: tuple[int, ...], expected: Shape) -> bool:
+    is_free = has_time(expected)
+    return len(sample) == len(expected) and sample[is_free:] == expected[is_free:]
+
+
+def _misfit(expected: Shape, shape: tuple[int, ...], x: str) -> ShapeError:
+    batch, fix = f"(batch, {show(expected)[1:].replace(',)', ')')}", ""
+    swapped = (*shape[:-2], *shape[:-3:-1])[-len(expected) :]
+    is_fixed = not has_time(expected)
+    if len(expected) == 3 and shape[-3:] == (*expected[1:], expected[0]):
+        fix = f"channels come first: did you mean np.moveaxis({x}, -1, -3)?"
+    elif len(shape) == 2 and shape[:1] == expected:
+        fix = f"samples are rows: did you mean {x}.T?"
+    elif len(expected) > 1 and shape[-len(expected) :] != expected and _fits(swapped, expected):
+        fix = f"did you mean {x}.swapaxes(-1, -2)?"
+    elif is_fixed and sorted(shape[-len(expected) :]) == sorted(map(int, expected)):
+        fix = "its axes are in another order, which np.transpose changes and reshape does not"
+    elif is_fixed and fixed_size(expected) in map(fixed_size, (shape, shape[1:])):
+        fix = f"did you mean {x}.reshape{(-1, *expected)}?"
+    return ShapeError(
+        f"the network takes one sample of shape {show(expected)} or a batch {batch};"
+        f" {x} has shape {shape}",
+        fix=fix,
+    )
+
+
+def _read_lengths(
+    signature: Signature, tag: str, given: Any, batch: int | None, steps: int
+) -> Integers:
+    shape = signature.inputs[tag]
+    if len(shape) == 1 and not (has_time(shape) or signature.takes_indices):
+        raise ShapeError(f"lengths are for sequences; the network takes {show(shape)}")
+    lengths = checked_lengths(given, batch, steps, tag)
+    if (shortest := signature.shortest_length(tag)) > 1 and (lengths[lengths < shortest] > 0).any():
+        warn(
+            f"the network's windows need {shortest} or more steps, so a shorter sequence counts as"
+            ' empty and gives a constant: use padding="same" or "causal", or leave it out'
+        )
+    return lengths
+
+
+def checked_lengths(given: ArrayLike, batch: int | None, steps: int, tag: str) -> Integers:
+    """A copy, which no other thread can change."""
+    lengths, expected = as_integers(given, "lengths" + tag), () if batch is None else (batch,)
+    if lengths.shape != expected:
+        problem = f"lengths{tag} has shape {lengths.shape}, not {expected}: one for each sample"
+        raise ShapeError(problem)
+    lengths = lengths.flatten()
+    if (wrong := lengths[(lengths < 0) | (lengths > steps)]).size:
+        raise ShapeError(f"a length of {wrong[0]} is not from 0 to {steps}, the steps in x{tag}")
+    return lengths
