@@ -40,9 +40,10 @@ class Step(NamedTuple):
     settings: tuple[Any, ...] = ()
 
 
-_QUICK = frozenset(
+QUICK = frozenset(
     "positive negative add subtract multiply square times absolute minimum maximum where less "  # noqa: SIM905
-    "less_equal greater greater_equal equal not_equal logical_and logical_or logical_not".split()
+    "less_equal greater greater_equal equal not_equal logical_and logical_or logical_not "
+    "share".split()
 )
 # Two steps that run as one: by the first's function, the second's, and which operand joins them.
 _PAIRS = {
@@ -54,6 +55,7 @@ _PAIRS = {
     ("add", "multiply"): ("(a + b) * c", "(a + b) * c"),
     ("subtract", "multiply"): ("(a - b) * c", "(a - b) * c"),
     ("subtract", "times"): (None, "times(c, a - b)"),
+    ("share", "times"): (None, "times(c, share(a, b))"),
     ("times", "add"): ("times(a, b) + c", "times(a, b) + c"),
 }
 _NEED_BLOCKS = frozenset({"activate", "activate_backward"})  # these cannot read a constant
@@ -90,7 +92,7 @@ def chain_code(
     placed += [("w", allocator.in_block(value), array) for value, array in outputs]
     axes = _merged_axes(sizes, [array for *_, array in placed])
 
-    cycles = 2 * len(placed) + sum(1 if step.function in _QUICK else 10 for step in steps)
+    cycles = 2 * len(placed) + sum(1 if step.function in QUICK else 10 for step in steps)
     counts = len(axes), allocator.count, len(constants), len(arrays), len(outputs)
     code: Words = [("n", np.dtype(dtype).name)]
     code += _integers(cycles, *counts, len(allocator.steps), *(axis.size for axis in axes))

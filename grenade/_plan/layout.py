@@ -32,7 +32,7 @@ class _Chooser:
         self.instructions: list[Instruction] = []
         self.twins: dict[tuple[object, Extent], Value] = {}  # by address and samples
         self.born_interleaved: dict[object, Value] = {}  # by address
-        self.restored: set[object] = set()
+        self.unrestored: dict[Buffer, list[Value]] = {}
         self.results: list[tuple[Value, Instruction]] = []
 
     def add(self, step: Instruction) -> None:
@@ -82,14 +82,14 @@ class _Chooser:
                 self._convert("to_lanes", value, twin, step)
             else:
                 self.born_interleaved[value.address] = value
+                self.unrestored.setdefault(value.buffer, []).append(value)
                 if value.buffer.port:
                     self.results.append((value, step))
         return self.twins[key]
 
     def _restore(self, value: Value, step: Instruction) -> None:
-        born = self.born_interleaved.get(value.address)
-        if born and value.address not in self.restored:
-            self.restored.add(value.address)
+        """By its buffer, since a chain reads a slice from the middle of an array."""
+        for born in self.unrestored.pop(value.buffer, ()):
             self._convert("from_lanes", self.twins[born.address, born.samples], born, step)
 
     def _convert(self, operation: str, x: Value, y: Value, step: Instruction) -> None:

@@ -1,39 +1,19 @@
 """Joins elementwise equations into chains, each of which passes over memory once."""
 
 from collections import defaultdict
-from collections.abc import Hashable
 from itertools import groupby
-from typing import Any
 
-from grenade._base.sizes import Extent
-from grenade._base.types import FloatType
-from grenade._plan import Graph, Value
-from grenade._plan.chains import MOST_OPERANDS, MOST_STEPS, Step
+from grenade._base.types import BOOL, FloatType
+from grenade._plan.chains import QUICK
+from grenade._program.chaining import Kind, OpenChain
 from grenade._program.primitives.elementwise import Cast, Elementwise
-from grenade._program.primitives.memory import Access, Rearrangement, emit_chain, whole
-from grenade._program.primitives.movement import Slice
+from grenade._program.primitives.memory import Rearrangement, whole
+from grenade._program.primitives.movement import Concatenate, Slice
 from grenade._program.primitives.products import Product
-from grenade._program.primitives.sources import Literal
-from grenade._program.trace import Array, Equation, Primitive, present
-from grenade._program.types import Type, sizes
+from grenade._program.readings import Reading, Readings, domain_of, squeezed
+from grenade._program.trace import Array, Equation, present
 
-
-class Chain(Primitive):
-    """Steps on numbered values: its operands, and then the result of each step."""
-
-    domain: Type
-    operands: tuple[Access | float | Extent, ...]
-    """How each input is read, with the numbers that need no memory among them."""
-    steps: tuple[Step, ...]
-    results: tuple[int, ...]
-
-    def emit(self, graph: Graph, ys: tuple[Value, ...], *inputs: Value) -> None:
-        values = iter(inputs)
-        operands = [(next(values), o) if isinstance(o, Access) else o for o in self.operands]
-        results = zip(self.results, ys, strict=True)
-        outputs = [(number, y, whole(self.domain)) for number, y in results]
-        shape = sizes(self.domain.all_axes)
-        emit_chain(graph, self.domain.dtype, shape, operands, self.steps, outputs)
+_MOST_REPEATED_STEPS = 3
 
 
 def fuse(equations: list[Equation], dtype: FloatType) -> list[Equation]:
@@ -42,46 +22,151 @@ def fuse(equations: list[Equation], dtype: FloatType) -> list[Equation]:
 
 
 class _Fuser:
-    """A chain stays open to equations of its shape until something else needs one of its values."""
+    """A chain stays open to equations of its kind until something else needs one of its values."""
 
     def __init__(self, equations: list[Equation], dtype: FloatType) -> None:
-        self.dtype = dtype
-        self.fused: list[Equation] = []
-        self.open: dict[Hashable, list[Equation]] = {}
-        self.holder: dict[Array | None, Hashable] = {}
-        self.producers = {y: equation for equation in equations for y in equation.outputs}
+        self.dtype, self.readings = dtype, Readings(equations)
+        self.products = {e.outputs[0] for e in equations if isinstance(e.primitive, Product)}
+        self.kinds = {id(e): self._kind(e) for e in equations}
         self.readers: defaultdict[Array | None, list[Equation]] = defaultdict(list)
+        """Of each array that is in memory, whatever they see it through."""
         for equation in equations:
-            for x in equation.inputs:
-                self.readers[x].append(equation)
+            if not self._is_passive(equation):
+                for x in present(equation.inputs):
+                    self.readers[self.readings.source(x)].append(equation)
+        self.repeated: dict[Array | None, list[Equation]] = {}
+        """Arrays that each chain computes for itself, with the equations that do so."""
+        self._find_repeated(equations)
+
+        self.fused: list[Equation] = []
+        self.open: dict[Kind, OpenChain] = {}
+        self.holder: dict[Array | None, Kind] = {}
+        self.waiting: defaultdict[Kind, list[Equation]] = defaultdict(list)
         for _, phase in groupby(equations, lambda equation: equation.phase):
             for equation in phase:
                 self._add(equation)
             for kind in [*self.open]:
                 self._close(kind)
 
-    def _kind(self, equation: Equation) -> tuple[Any, ...] | None:
-        """What equations must share to be in one chain."""
+    def _is_passive(self, equation: Equation) -> bool:
+        return equation.is_single and self.readings.is_indirect(equation.outputs[0])
+
+    def _kind_of(self, x: Array, dtype: FloatType) -> Kind:
+        return Kind(self.dtype if dtype == BOOL else dtype, domain_of(x.type))
+
+    def _kind(self, equation: Equation) -> Kind | None:
         if not isinstance(equation.primitive, Elementwise | Cast):
             return None
         (y,) = present(equation.outputs)
-        dtype = equation.primitive.computes_in(y, *present(equation.inputs))
-        return self.dtype if dtype.kind == "b" else dtype, sizes(y.type.all_axes)
+        return self._kind_of(y, equation.primitive.computes_in(y, *present(equation.inputs)))
+
+    def _operands(self, equation: Equation) -> list[Reading]:
+        (y,) = present(equation.outputs)
+        return [self.readings.within(x, y.type) for x in present(equation.inputs)]
+
+    def _find_repeated(self, equations: list[Equation]) -> None:
+        """A few quick steps on one large array cost less than a pass that stores their result."""
+        large: dict[Array | None, set[Array | None]] = {}
+        for equation in equations:
+            primitive, kind = equation.primitive, self.kinds[id(equation)]
+            if not (kind and isinstance(primitive, Elementwise) and primitive.function in QUICK):
+                continue
+            y, steps, own = equation.outputs[0], self._steps_to(equation), set[Array | None]()
+            for source, how in self._operands(equation):
+                if source in large or (source is not None and 0 not in how.strides):
+                    own |= large.get(source, {source})
+            is_cheap = len(own) < 2 and len(steps) <= _MOST_REPEATED_STEPS
+            if is_cheap and all(self._could_repeat(equation, each) for each in self.readers[y]):
+                self.repeated[y], large[y] = steps, own
+
+    def _could_repeat(self, equation: Equation, reader: Equation) -> bool:
+        kind = self.kinds[id(equation)]
+        if not kind or (self.kinds[id(reader)], reader.phase) != (kind, equation.phase):
+            return False
+        uses = (how for source, how in self._operands(reader) if source is equation.outputs[0])
+        return all(how == kind.in_order for how in uses)
+
+    def _steps_to(self, equation: Equation) -> list[Equation]:
+        earlier = (self.repeated.get(self.readings.source(x), ()) for x in equation.inputs)
+        return [*{id(each): each for steps in earlier for each in steps}.values(), equation]
+
+    def _is_needed_beyond(self, y: Array, inside: set[int]) -> bool:
+        return y not in self.repeated and self._is_read_beyond(y, inside)
+
+    def _is_read_beyond(self, y: Array | None, inside: set[int]) -> bool:
+        return any(
+            self._is_read_beyond(reader.outputs[0], inside)
+            if reader.is_single and reader.outputs[0] in self.repeated
+            else id(reader) not in inside
+            for reader in self.readers[y]
+        )
 
     def _add(self, equation: Equation) -> None:
-        kind = self._kind(equation)
-        for x in equation.inputs:
-            if x in self.holder and self.holder[x] != kind:
-                self._close(self.holder[x])
-        if kind is None or self._stays_alone(equation):
+        primitive, inputs, outputs, *_ = equation
+        kind = self.kinds[id(equation)]
+        if self._is_passive(equation):
+            self._add_passive(equation)
+        elif kind and outputs[0] in self.repeated:
+            pass
+        elif kind and not self._stays_alone(equation):
+            steps = [(each, self._operands(each)) for each in self._steps_to(equation)]
+            chain = self._chain_for(kind, [r for _, own in steps for r in own], len(steps))
+            for each, readings in steps:
+                if each.outputs[0] not in chain.values:
+                    chain.compute(each, readings)
+            self.holder[outputs[0]] = kind
+        elif isinstance(primitive, Concatenate) and self._is_worth_chaining(present(inputs)):
+            self._add_parts(equation, primitive)
+        else:
+            for x in inputs:
+                if x in self.holder:
+                    self._close(self.holder[x])
             self.fused.append(equation)
-            return
-        members = self.open.setdefault(kind, [])
-        members.append(equation)
-        self.holder[equation.outputs[0]] = kind
-        # Each step may read three new operands and keep its result.
-        if len(members) == MOST_STEPS or self._operand_count(members) + 4 > MOST_OPERANDS:
+
+    def _add_passive(self, equation: Equation) -> None:
+        """It is likely to be dropped, so it waits for a chain rather than close it."""
+        (y,), x = present(equation.outputs), next(iter(equation.inputs), None)
+        if isinstance(equation.primitive, Rearrangement) and self.readings.is_strided(x):
+            chain = OpenChain(kind := self._kind_of(y, y.dtype), self._is_needed_beyond)
+            chain.copy(equation, self.readings.within(y, y.type), kind.in_order)
+            equation = chain.closed()
+        if x in self.holder:
+            self.holder[y] = self.holder[x]
+            self.waiting[self.holder[x]].append(equation)
+        else:
+            self.fused.append(equation)
+
+    def _chain_for(self, kind: Kind, readings: list[Reading], equations: int) -> OpenChain:
+        if kind in self.open and not self.open[kind].has_room(equations):
             self._close(kind)
+        for reading in readings:
+            other = self.holder.get(reading.source)
+            if other and not (other == kind and self.open[kind].holds(reading)):
+                self._close(other)
+        if kind not in self.open:
+            self.open[kind] = OpenChain(kind, self._is_needed_beyond)
+        return self.open[kind]
+
+    def _is_worth_chaining(self, parts: list[Array]) -> bool:
+        """Otherwise the parts are in memory, and may be interleaved."""
+        return any(
+            x in self.holder or self.readings.is_strided(x) or not x.type.batch for x in parts
+        )
+
+    def _add_parts(self, equation: Equation, primitive: Concatenate) -> None:
+        """Each part is computed where it is to go."""
+        (y,), parts = present(equation.outputs), present(equation.inputs)
+        kinds = [self._kind_of(x, x.dtype) for x in parts]
+        for kind, x, start in zip(kinds, parts, primitive.starts(parts), strict=False):
+            place = Slice(primitive.axis, start, x.shape[primitive.axis])
+            reading, target = self.readings.within(x, x.type), place.access(y.type, whole(y.type))
+            # Each part is a reader of its own, since they may not all be in one chain.
+            part, readers = equation._replace(inputs=(x,)), self.readers[reading.source]
+            readers[[*map(id, readers)].index(id(equation))] = part
+            self._chain_for(kind, [reading], 1).copy(part, reading, squeezed(target, x.type))
+        for kind in dict.fromkeys(kinds):
+            if kind in self.open:
+                self._close(kind)
 
     def _stays_alone(self, equation: Equation) -> bool:
         """A kernel of its own can join a product, and can work on interleaved samples."""
@@ -90,64 +175,22 @@ class _Fuser:
             primitive = each.primitive
             return isinstance(primitive, Elementwise) and primitive.has_kernel(*each.inputs)
 
-        if not has_kernel(equation) or any(x in self.holder for x in equation.inputs):
+        def is_in_memory(x: Array | None) -> bool:
+            is_pending = x in self.holder or self.readings.source(x) in self.repeated
+            return not is_pending and not self.readings.is_strided(x)
+
+        if not has_kernel(equation) or not all(map(is_in_memory, equation.inputs)):
             return False
-        if any(isinstance(self.producers[x].primitive, Slice) for x in equation.inputs):
-            return False  # a chain reads a slice where it lies
-        source = self.producers[equation.inputs[0]]
-        if len(equation.inputs) == 1 and isinstance(source.primitive, Product):
+        (y,), source = present(equation.outputs), self.readings.source(equation.inputs[0])
+        if len(equation.inputs) == 1 and source in self.products:
             return True
-        readers = self.readers[equation.outputs[0]]
-        return all(has_kernel(reader) or self._kind(reader) is None for reader in readers)
-
-    def _operand_count(self, members: list[Equation]) -> int:
-        made = {equation.outputs[0] for equation in members}
-        read = {x for equation in members for x in equation.inputs} - made
-        return len(read) + len(self._kept(members))
-
-    def _kept(self, members: list[Equation]) -> list[Array]:
-        inside = {id(equation) for equation in members}
-        made = present(equation.outputs[0] for equation in members)
-        return [y for y in made if any(id(reader) not in inside for reader in self.readers[y])]
-
-    def _close(self, kind: Any) -> None:
-        members = self.open.pop(kind)
-        made = {equation.outputs[0] for equation in members}
-        for y in made:
-            del self.holder[y]
-        kept = self._kept(members)
-        domain = kept[0].type.with_dtype(kind[0])
-        # Each operand is aligned as the equation that reads it has it.
-        read = {
-            (x, len(y.type.batch)): self._operand(x, y.type)
-            for equation in members
-            for y in present(equation.outputs)
-            for x in present(equation.inputs)
-            if x not in made
-        }
-        numbers: dict[object, int] = {key: number for number, key in enumerate(read)}
-        steps: list[Step] = []
-        for primitive, inputs, (y,), *_ in members:
-            assert y is not None
-            operands = tuple(numbers[x if x in made else (x, len(y.type.batch))] for x in inputs)
-            if isinstance(primitive, Elementwise):
-                steps.append(Step(primitive.function, operands, primitive.settings))
-            numbers[y] = operands[0] if isinstance(primitive, Cast) else len(read) + len(steps) - 1
-        accesses = tuple(how for _, how in read.values())
-        chain = Chain(domain, accesses, tuple(steps), tuple(numbers[y] for y in kept))
-        inputs = tuple(present(source for source, _ in read.values()))
-        self.fused.append(
-            members[-1]._replace(primitive=chain, inputs=inputs, outputs=(*kept,), is_single=False)
+        is_batched = bool(y.type.batch)
+        return all(
+            (is_batched and has_kernel(r)) or not self.kinds.get(id(r)) for r in self.readers[y]
         )
 
-    def _operand(self, x: Array, domain: Type) -> tuple[Array | None, Access | float | Extent]:
-        """The array that holds x's elements and where they are in it, or else a number."""
-        primitive, inputs, *_ = self.producers[x]
-        if isinstance(primitive, Literal):
-            return None, primitive.value
-        if isinstance(primitive, Rearrangement) and (source := inputs[0]) is not None:
-            literal = self.producers[source].primitive
-            if isinstance(literal, Literal):
-                return None, literal.value
-            return source, primitive.access(source.type).spread(x.type, domain)
-        return x, whole(x.type).spread(x.type, domain)
+    def _close(self, kind: Kind) -> None:
+        chain, waiting = self.open.pop(kind), self.waiting.pop(kind, [])
+        for y in (*chain.values, *(equation.outputs[0] for equation in waiting)):
+            self.holder.pop(y, None)
+        self.fused += [chain.closed(), *waiting]

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from grenade._program.primitives.movement import with_spreads_joined, zeros
 from grenade._program.primitives.reductions import fitted
-from grenade._program.primitives.sources import literal
+from grenade._program.primitives.sources import Fresh, literal
+from grenade._program.simplify import merged
 from grenade._program.trace import Array, Equation, current, present
 
 # An array's gradients are added in the order of its uses, but no more than these wait in memory.
@@ -28,6 +29,10 @@ def gradients_through(
     equations: list[Equation], seeds: Iterable[tuple[Array, Array]], sources: Sequence[Array]
 ) -> list[Array | None]:
     trace, active = current(), set(sources)
+    # What inner gradients computed from variables of their own is walked only once.
+    equations, twins = merged(
+        equations, lambda e: type(e.primitive) is Fresh and e.outputs[0] not in active
+    )
     path = _depending_on(active, equations)
     waiting: defaultdict[Array, list[Array]] = defaultdict(list)
 
@@ -43,7 +48,7 @@ def gradients_through(
         waiting[x].append(fitted(part, x.type))
 
     for result, seed in seeds:
-        add(result, seed)
+        add(twins.get(result, result), seed)
     for equation in reversed(path):
         primitive, inputs, outputs = equation[:3]
         with trace.set(place=equation.place):

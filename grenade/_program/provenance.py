@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, volume
 from grenade._base.types import BOOL, FLOAT32, INT64
-from grenade._program.primitives.activations import Activate, Softmax
-from grenade._program.primitives.elementwise import Cast, where
+from grenade._program.primitives.activations import Softmax
+from grenade._program.primitives.elementwise import Cast, Elementwise, where
 from grenade._program.primitives.movement import Transpose
 from grenade._program.primitives.padding import Mask, leading_lengths
 from grenade._program.primitives.randomness import Dropout
@@ -131,7 +131,8 @@ def squashing_of(y: Array) -> Squashing | None:
 
 
 def _activation(equation: Equation) -> str | None:
-    return equation.primitive.settings[0] if isinstance(equation.primitive, Activate) else None
+    formula = equation.primitive.formula if isinstance(equation.primitive, Elementwise) else ()
+    return formula[0] if formula else None
 
 
 def _keeps_rows(equation: Equation) -> bool:

@@ -1,15 +1,61 @@
 """Rewrites of a whole program that leave it less to do."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
 from grenade._program.primitives.elementwise import Elementwise
 from grenade._program.primitives.products import Product
+from grenade._program.primitives.sources import Fresh, StopGradient
+from grenade._program.primitives.views import View
 from grenade._program.trace import Array, Equation, present
+from grenade._program.types import sizes
 
 
 def simplify(equations: list[Equation]) -> list[Equation]:
-    return live(_with_biases_joined(live(equations)))
+    return live(_with_biases_joined(live(merged(live(equations), _changes_nothing)[0])))
+
+
+def _changes_nothing(equation: Equation) -> bool:
+    """Gradients have been taken and padding dealt with, so only sizes matter now."""
+    if isinstance(equation.primitive, View):
+        x, y = present(equation.inputs + equation.outputs)
+        return (sizes(x.type.batch), x.shape) == (sizes(y.type.batch), y.shape)
+    return isinstance(equation.primitive, Fresh | StopGradient)
+
+
+def merged(
+    equations: Sequence[Equation], is_same: Callable[[Equation], bool]
+) -> tuple[list[Equation], dict[Any, Any]]:
+    """Less those whose output `is_same` as their input, and those that then repeat another.
+
+    With them comes the array that stands for each which has gone.
+    """
+    if not any(map(is_same, equations)):
+        return list(equations), {}
+    twins: dict[Any, Any] = {}
+    known: dict[Hashable, Equation] = {}
+    kept = []
+    for equation in equations:
+        primitive, given, outputs, *_ = equation
+        inputs = tuple([twins.get(x, x) for x in given])
+        if is_same(equation):
+            twins[outputs[0]] = inputs[0]
+            continue
+        first = equation
+        if inputs and not primitive.is_essential:
+            key = (
+                primitive.identity,
+                equation.phase,
+                *map(id, inputs),
+                *(y is None for y in outputs),
+            )
+            first = known.setdefault(key, equation)
+        if first is equation:
+            kept.append(equation._replace(inputs=inputs))
+        else:
+            twins.update(zip(present(outputs), present(first.outputs), strict=True))
+    return kept, twins
 
 
 def live(equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[Equation]:

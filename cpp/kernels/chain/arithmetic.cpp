@@ -71,6 +71,12 @@ INLINE V times(V dy, V slope) {
     return dy == 0 ? V{} : multiply(dy, slope);
 }
 
+// The slope of maximum(a, b) by a. Ties share it.
+template <class T>
+INLINE Vec<T> share(Vec<T> a, Vec<T> b) {
+    return a > b ? splat(T(1)) : a == b ? splat(T(0.5)) : Vec<T>{};
+}
+
 template <class T>
 INLINE Vec<T> truth(Vec<Int<T>> mask) {
     return bits_as<Vec<T>>(mask & bits_as<Int<T>>(T(1)));
@@ -135,6 +141,8 @@ Function<T> pair(Name name) {
             return short_formula<T>([](V a, V b, V c) { return times(a, b) + c; });
         case "times(c, a - b)"_name:
             return short_formula<T>([](V a, V b, V c) { return times(c, a - b); });
+        case "times(c, share(a, b))"_name:
+            return short_formula<T>([](V a, V b, V c) { return times(c, share<T>(a, b)); });
         case "times(c, a * b)"_name:
             return short_formula<T>([](V a, V b, V c) { return times(c, a * b); });
         default:
@@ -189,6 +197,8 @@ Function<T> function_named(Name name) {
             return short_formula<T>([](V a, V b) { return a != a ? a : at_most(b, a); });
         case "maximum"_name:
             return short_formula<T>([](V a, V b) { return a != a ? a : at_least(b, a); });
+        case "share"_name:
+            return long_formula<T>([](V a, V b) { return share<T>(a, b); });
         case "where"_name:
             return short_formula<T>([](V condition, V a, V b) { return condition != 0 ? a : b; });
         default:

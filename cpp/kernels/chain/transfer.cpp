@@ -63,6 +63,10 @@ template <class From, class To>
         for (Size row = 0; row < rows.size; ++row) {
             const From* from = x + row * rows.from;
             To* to = y + row * rows.to;
+            if (columns.from == 1 && columns.to == 1) {  // which the compiler can vectorize
+                for (Size i = 0; i < columns.size; ++i) to[i] = convert<To>(from[i]);
+                continue;
+            }
 #pragma GCC unroll 4
             for (Size i = 0; i < columns.size; ++i) {
                 to[i * columns.to] = convert<To>(from[i * columns.from]);

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from grenade._plan import Graph, Value
-from grenade._program.primitives.elementwise import Elementwise, Formula, where
+from grenade._program.primitives.elementwise import Elementwise, Formula, times, where
 from grenade._program.primitives.reductions import summed
 from grenade._program.primitives.slopes import f
 from grenade._program.trace import Array, Primitive, current
@@ -13,19 +13,34 @@ from grenade._program.types import Axes, Type
 
 _SLOPE_FROM_OUTPUT = ("relu", "tanh", "sigmoid")
 
-_EXPANSIONS: dict[str, Callable[[Any, float, float], Any]] = {
-    "relu": lambda x, *_: where(x <= 0, 0, x),
-    "tanh": lambda x, *_: Elementwise("tanh")(x),
-    "sigmoid": lambda x, *_: Elementwise("expit")(x),
-    "sine": lambda x, *_: f.sin(x),
-    "silu": lambda x, *_: x * Elementwise("expit")(x),
-    "leaky_relu": lambda x, slope, _: where(x > 0, x, x * slope),
-    "elu": lambda x, alpha, _: where(x > 0, x, f.expm1(x) * alpha),
-    "gelu": lambda x, *_: x * (0.5 + 0.5 * f.erf(x * math.sqrt(0.5))),
-    "gelu_tanh": lambda x, *_: (
-        x * Elementwise("expit")(x * math.sqrt(8 / math.pi) * (1 + 0.044715 * x * x))
-    ),
-    "softplus": lambda x, beta, most: where(x * beta > most, x, f.logaddexp(x * beta, 0) / beta),
+
+def _silu_slope(x: Any) -> Any:
+    gate = f.expit(x)
+    return gate * (1 + x * (1 - gate))
+
+
+def _gelu_slope(x: Any) -> Any:
+    return 0.5 + 0.5 * f.erf(x * math.sqrt(0.5)) + x * f.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+def _gelu_tanh_slope(x: Any) -> Any:
+    scaled, bend = x * math.sqrt(8 / math.pi), 0.044715 * x * x
+    gate = f.expit(scaled * (1 + bend))
+    return gate + f.times(gate * (1 - gate), scaled * (1 + 3 * bend))
+
+
+# Of the output or the input, and the settings, for a gradient that is to be differentiated.
+_SLOPES: dict[str, Callable[[Any, float, float], Any]] = {
+    "relu": lambda y, *_: where(y > 0, 1.0, 0.0),
+    "tanh": lambda y, *_: 1 - f.square(y),
+    "sigmoid": lambda y, *_: y * (1 - y),
+    "sine": lambda x, *_: f.cos(x),
+    "silu": lambda x, *_: _silu_slope(x),
+    "leaky_relu": lambda x, slope, _: where(x > 0, 1.0, slope),
+    "elu": lambda x, alpha, _: where(x > 0, 1, f.exp(x) * alpha),
+    "gelu": lambda x, *_: _gelu_slope(x),
+    "gelu_tanh": lambda x, *_: _gelu_tanh_slope(x),
+    "softplus": lambda x, beta, most: where(x * beta > most, 1, f.expit(x * beta)),
 }
 
 
@@ -33,12 +48,11 @@ class Activate(Elementwise):
     """Its formulas are in cpp/kernels/elementwise/activation.cpp."""
 
     def gradient(self, dy: Array, y: Array, *operands: Array) -> list[Any]:
-        saved = y if self.settings[0] in _SLOPE_FROM_OUTPUT else operands[0]
-        return [Elementwise("activate_backward", self.settings)(saved, dy)]
-
-    def expansion(self, x: Array) -> Array:
         name, first, second = self.settings
-        return _EXPANSIONS[name](x, first, second)  # type: ignore[no-any-return]
+        saved = y if name in _SLOPE_FROM_OUTPUT else operands[0]
+        if current().expands:
+            return [times(dy, _SLOPES[name](saved, first, second))]
+        return [Elementwise("activate_backward", self.settings)(saved, dy)]
 
 
 def activate(x: Array, name: str, first: float = 0.0, second: float = 0.0) -> Array:

@@ -17,6 +17,8 @@ Operand = Array | float | Extent
 Formula = tuple[str, float, float]
 """An activation's name in the engine, and its two settings."""
 
+_FOLDED = "negative", "add", "subtract", "multiply", "divide"
+
 AS_ACTIVATIONS = {"tanh": ("tanh", 0.0, 0.0), "expit": ("sigmoid", 0.0, 0.0)}
 
 
@@ -25,6 +27,13 @@ class Elementwise(Primitive):
 
     function: str
     settings: tuple[Any, ...] = ()
+
+    @property
+    def formula(self) -> tuple[Any, ...]:
+        """As an activation, if it is one."""
+        return (
+            self.settings if self.function == "activate" else AS_ACTIVATIONS.get(self.function, ())
+        )
 
     def type(self, *operands: Array) -> Type:
         is_test = self.function in TESTS or self.function in LOGIC
@@ -42,6 +51,8 @@ class Elementwise(Primitive):
             return [lambda: times(dy, slope), lambda: times(factor, dy)]
         if self.function == "polygamma":
             return [times(dy, polygamma(self.settings[0] + 1, *operands))]
+        if self.function == "share":
+            return []
         if self.function not in SLOPES:
             return super().gradient()  # type: ignore[no-any-return]
         return [lambda f=f: times(dy, f(y, *operands)) for f in SLOPES[self.function]]
@@ -65,8 +76,7 @@ class Elementwise(Primitive):
             saved, dy = operands
             graph.emit(self.function, saved=saved, dy=dy, dx=y, activation=self.settings, **common)
         else:
-            formula = AS_ACTIVATIONS.get(self.function, self.settings)
-            graph.emit("activate", x=operands[0], y=y, activation=formula, **common)
+            graph.emit("activate", x=operands[0], y=y, activation=self.formula, **common)
 
 
 class Cast(Primitive):
@@ -113,7 +123,17 @@ def elementwise(function: str, *operands: Operand) -> Array:
         dtype = current().dtype
     elif dtype == BOOL and function in EXACT:
         dtype = INT64
-    return Elementwise(function)(*(cast(x, dtype) for x in operands))
+    arrays = [cast(x, dtype) for x in operands]
+    if isinstance(last := literal_value(arrays[-1]), float):
+        values: list[Any] = [*map(literal_value, arrays)]
+        if function in _FOLDED and all(isinstance(value, float) for value in values):
+            with np.errstate(all="ignore"):
+                return literal(float(getattr(np, function)(*map(dtype.type, values))), dtype)
+        if function in ("multiply", "divide", "power") and last == 1:
+            return arrays[0]
+        if function == "power" and last == 2:
+            return Elementwise("square")(arrays[0])
+    return Elementwise(function)(*arrays)
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Array:
@@ -125,7 +145,10 @@ def times(dy: Array, slope: Operand) -> Array:
     """dy × slope, and zero wherever dy is, so that a branch not taken adds nothing."""
     value = literal_value(slope) if isinstance(slope, Array) else slope
     if value is None:
-        return elementwise("times", dy, slope)
+        is_never_zero = isinstance(factor := literal_value(dy), float) and factor != 0
+        return (
+            elementwise("multiply", slope, dy) if is_never_zero else elementwise("times", dy, slope)
+        )
     return dy if value == 1 else -dy if value == -1 else dy * slope
 
 
@@ -137,5 +160,5 @@ def stop_gradient(x: Array) -> Array:
     return StopGradient()(x) if x.dtype.kind == "f" else x
 
 
-FUNCTIONS.update({name: partial(elementwise, name) for name in (*SLOPES, *TESTS, *LOGIC)})
+FUNCTIONS.update({name: partial(elementwise, name) for name in (*SLOPES, *TESTS, *LOGIC, "share")})
 FUNCTIONS.update(where=where, times=times, polygamma=polygamma)

@@ -72,8 +72,9 @@ class Rearrangement(Primitive):
 
     only_moves = True
 
-    def access(self, x: Type) -> Access:
+    def access(self, x: Type, within: Access) -> Access:
+        """Where its output is in an array, given where x is."""
         raise NotImplementedError
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
-        emit_strided_copy(graph, y, (x, self.access(type_of(x))))
+        emit_strided_copy(graph, y, (x, self.access(type_of(x), whole(type_of(x)))))

@@ -7,9 +7,8 @@ from typing import Any
 
 from grenade._base.sizes import Extent, volume
 from grenade._plan import Graph, Value
-from grenade._program.primitives.elementwise import elementwise, where
 from grenade._program.primitives.memory import Access, Rearrangement, emit_chain, type_of, whole
-from grenade._program.primitives.sources import CountUp, literal
+from grenade._program.primitives.sources import literal
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array, Primitive, current, present
 from grenade._program.types import Axes, Type, broadcast, sizes
@@ -21,8 +20,8 @@ class Broadcast(Rearrangement):
     def type(self, x: Array) -> Type:
         return self.target.with_dtype(x.dtype)
 
-    def access(self, x: Type) -> Access:
-        return whole(x).spread(x, self.target)
+    def access(self, x: Type, within: Access) -> Access:
+        return within.spread(x, self.target)
 
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
         return [dy]
@@ -59,9 +58,9 @@ class Transpose(Rearrangement):
     def type(self, x: Array) -> Type:
         return x.type.with_axes(*(x.type.axes[axis] for axis in self.order))
 
-    def access(self, x: Type) -> Access:
-        strides, hidden = whole(x).strides, len(x.batch)
-        return Access((*strides[:hidden], *(strides[hidden + axis] for axis in self.order)))
+    def access(self, x: Type, within: Access) -> Access:
+        order = *range(len(x.batch)), *(len(x.batch) + axis for axis in self.order)
+        return Access(tuple(within.strides[axis] for axis in order), within.offset)
 
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
         return [transpose(dy, *map(self.order.index, range(x.ndim)))]
@@ -98,16 +97,23 @@ class Diagonal(Rearrangement):
     def type(self, x: Array) -> Type:
         return x.type.with_axis(-1)
 
-    def access(self, x: Type) -> Access:
-        *leading, down, across = whole(x).strides
-        return Access((*leading, down + across))
+    def access(self, x: Type, within: Access) -> Access:
+        *leading, down, across = within.strides
+        return Access((*leading, down + across), within.offset)
 
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
-        places, column = CountUp(x.shape[-1])(), with_axes(dy, *dy.type.axes, 1)
-        return [where(elementwise("equal", with_axes(places, *places.shape, 1), places), column, 0)]
+        *leading, size = y.shape
+        flat = Spread(y.ndim - 1, 0, size * size, size + 1)(with_axes(dy, *leading, size))
+        return [view(flat, x.type)]
 
     def mixed_axes(self, x: Array) -> Axes:
         return x.type.axes[-2:]
+
+
+def _has_short_runs(part: Value, axis: int) -> bool:
+    """A chain copies those faster than "reframe" does, but cannot copy interleaved images."""
+    run = volume(part.shape[axis:])
+    return isinstance(run, int) and run < 4 and not (part.batch and len(part.shape) > 2)
 
 
 def _emit_shifted(graph: Graph, y: Value, x: Value, axis: int, shift: Extent, keep: bool) -> None:
@@ -136,15 +142,15 @@ class Slice(Rearrangement):
     axis: int
     start: Extent
     count: Extent
-    step: int = 1
+    step: Extent = 1
 
     def type(self, x: Array) -> Type:
         return x.type.with_axis(self.axis, self.count)
 
-    def access(self, x: Type) -> Access:
-        strides, axis = list(whole(x).strides), len(x.batch) + self.axis
+    def access(self, x: Type, within: Access) -> Access:
+        strides, axis = list(within.strides), len(x.batch) + self.axis
         offset, strides[axis] = strides[axis] * self.start, strides[axis] * self.step
-        return Access(tuple(strides), offset)
+        return Access(tuple(strides), within.offset + offset)
 
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
         return [Spread(self.axis, self.start, x.shape[self.axis], self.step)(dy)]
@@ -153,7 +159,7 @@ class Slice(Rearrangement):
         return (x.type.axes[self.axis],)
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
-        if self.step != 1:
+        if self.step != 1 or _has_short_runs(y, self.axis):
             return super().emit(graph, y, x)
         _emit_shifted(graph, y, x, self.axis, -self.start, keep=False)
 
@@ -164,7 +170,7 @@ class Spread(Primitive):
     axis: int
     start: Extent
     size: Extent
-    step: int = 1
+    step: Extent = 1
 
     keeps_range = True
 
@@ -178,10 +184,11 @@ class Spread(Primitive):
         return (x.type.axes[self.axis],)
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
-        if self.step == 1:
+        if self.step == 1 and not _has_short_runs(x, self.axis):
             return _emit_shifted(graph, y, x, self.axis, self.start, keep=False)
         graph.emit("zero", y=y, count=y.count, dtype=y.dtype)
-        target = Slice(self.axis, self.start, x.shape[self.axis], self.step).access(type_of(y))
+        place = Slice(self.axis, self.start, x.shape[self.axis], self.step)
+        target = place.access(type_of(y), whole(type_of(y)))
         emit_chain(
             graph, y.dtype, x.batch + x.shape, [(x, whole(type_of(x)))], [], [(0, y, target)]
         )
@@ -192,22 +199,22 @@ class Concatenate(Primitive):
 
     only_moves = True
 
-    def _starts(self, parts: Sequence[Array | Value]) -> list[Extent]:
+    def starts(self, parts: Sequence[Array | Value]) -> list[Extent]:
         return [*itertools.accumulate((x.shape[self.axis] for x in parts), initial=0)]
 
     def type(self, *parts: Array) -> Type:
         alike = broadcast([x.type.with_axis(self.axis, 1) for x in parts], parts[0].dtype)
-        return alike.with_axis(self.axis, self._starts(parts)[-1])
+        return alike.with_axis(self.axis, self.starts(parts)[-1])
 
     def gradient(self, dy: Array, y: Array, *parts: Array) -> list[Any]:
-        pairs = zip(self._starts(parts), parts, strict=False)
+        pairs = zip(self.starts(parts), parts, strict=False)
         return [partial(Slice(self.axis, start, x.shape[self.axis]), dy) for start, x in pairs]
 
     def mixed_axes(self, *parts: Array) -> Axes:
         return tuple(x.type.axes[self.axis] for x in parts)
 
     def emit(self, graph: Graph, y: Value, *parts: Value) -> None:
-        for index, (start, x) in enumerate(zip(self._starts(parts), parts, strict=False)):
+        for index, (start, x) in enumerate(zip(self.starts(parts), parts, strict=False)):
             _emit_shifted(graph, y, x, self.axis, start, keep=index > 0)
 
 

@@ -5,10 +5,10 @@ import itertools
 from grenade._base.sizes import volume
 from grenade._base.types import INT64
 from grenade._plan import Graph, Value
-from grenade._program.primitives.elementwise import cast, elementwise, times, where
+from grenade._program.primitives.elementwise import Elementwise, cast, elementwise, times, where
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.views import view, with_axes, with_batch
-from grenade._program.trace import Array, Primitive
+from grenade._program.trace import Array, Primitive, current, present
 from grenade._program.types import Axes, Type, sizes
 
 
@@ -131,6 +131,9 @@ def fitted(dx: Array, target: Type) -> Array:
     broadcast wherever that was summed."""
     if sizes(dx.type.all_axes) == sizes(target.all_axes):
         return view(dx, target)
+    primitive, inputs, *_ = current().producer(dx)
+    if primitive.identity == (Elementwise, "negative", ()):  # which costs less after a sum
+        return elementwise("negative", fitted(present(inputs)[0], target))
     depth, rank = max(len(dx.type.batch), len(target.batch)), max(dx.ndim, len(target.axes))
     widest = Type((1,) * rank, dx.dtype, (1,) * depth)
     wanted = target.aligned(widest)

@@ -20,21 +20,18 @@ class _ByName:
 f = _ByName()
 
 
-def _share(wins: Any, a: Any, b: Any) -> Any:
-    return f.where(f.equal(a, b), 0.5, wins)
-
-
 SLOPES: dict[str, tuple[Callable[..., Any], ...]] = {
     "negative": (lambda y, x: -1,),
     "add": (lambda y, a, b: 1, lambda y, a, b: 1),
     "subtract": (lambda y, a, b: 1, lambda y, a, b: -1),
     "multiply": (lambda y, a, b: b, lambda y, a, b: a),
-    "divide": (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
+    "divide": (lambda y, a, b: 1 / b, lambda y, a, b: y * -(1 / b)),
     # `times` is the product in which zero times anything is zero, as in 0 · 0⁻¹ and 0 · ln 0 here.
     "power": (lambda y, a, b: f.times(b, a ** (b - 1)), lambda y, a, b: f.times(y, f.log(a))),
     "remainder": (lambda y, a, b: 1, lambda y, a, b: -f.floor_divide(a, b)),
-    "maximum": (lambda y, a, b: _share(a > b, a, b), lambda y, a, b: _share(b > a, a, b)),
-    "minimum": (lambda y, a, b: _share(a < b, a, b), lambda y, a, b: _share(b < a, a, b)),
+    # `share` is 1 where the first is greater, and a half where they tie.
+    "maximum": (lambda y, a, b: f.share(a, b), lambda y, a, b: f.share(b, a)),
+    "minimum": (lambda y, a, b: f.share(b, a), lambda y, a, b: f.share(a, b)),
     "logaddexp": (lambda y, a, b: f.expit(a - b), lambda y, a, b: f.expit(b - a)),
     "arctan2": (lambda y, a, b: b / (a * a + b * b), lambda y, a, b: -a / (a * a + b * b)),
     "absolute": (lambda y, x: f.sign(x),),
