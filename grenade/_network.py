@@ -3,7 +3,6 @@
 from typing import Any, Literal, Self, overload
 
 import numpy as np
-from jaxtyping import Float
 
 from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.checking import checked, require_sizes
@@ -19,7 +18,7 @@ from grenade._base.shapes import (
     spelled,
 )
 from grenade._base.tensors import Tensors
-from grenade._base.types import ArrayLike, DTypeLike, Floats
+from grenade._base.types import ArrayLike, DTypeLike, Float, Floats
 from grenade._losses.native import DIFFERENCE, Losses
 from grenade._model.built_in import registered
 from grenade._model.layer import Layer
@@ -110,7 +109,7 @@ class Network(Series):
 
     def predict(
         self, x: Data, *, lengths: Arrays | None = None, state: State | None = None
-    ) -> Float[Floats, "*batch_and_output"]:
+    ) -> "Float[Floats, '*batch_and_output']":
         """The output in inference mode, for one sample or any number, in bounded memory."""
         is_plain = type(x) is np.ndarray and self._weights
         if not is_plain and (binding := self._traced((x,), {})):
@@ -123,7 +122,7 @@ class Network(Series):
 
     def run_gradient(
         self, tape: Tape, output_gradient: Arrays, *, parameters: bool = True
-    ) -> tuple[Tensors, Float[Floats, "*batch_and_input"]]:
+    ) -> "tuple[Tensors, Float[Floats, '*batch_and_input']]":
         """`run_backwards`, under the name that Grenade's networks use."""
         return self.run_backwards(tape, output_gradient, parameters=parameters)
 
@@ -165,7 +164,7 @@ class Network(Series):
 
     def jacobian(
         self, x: ArrayLike, *, lengths: ArrayLike | None = None
-    ) -> Float[Floats, "*batch_output_and_input"]:
+    ) -> "Float[Floats, '*batch_output_and_input']":
         """∂output/∂input in inference mode: (*output, *input), for one sample or for each."""
         return jacobian(self._ready, x, lengths)
 
@@ -176,7 +175,9 @@ class Network(Series):
             require_sizes(self, least=0, batch=batch)
         return inference.initial_state(self._ready, batch)
 
-    def run_recurrent(self, state: State, x: ArrayLike) -> tuple[Tensors, Float[Floats, "*output"]]:
+    def run_recurrent(
+        self, state: State, x: ArrayLike
+    ) -> "tuple[Tensors, Float[Floats, '*output']]":
         """The next state and the output, in inference mode, for one step of one sequence or more.
 
         It agrees with running the whole sequence. A layer that cannot stream raises `ShapeError`.

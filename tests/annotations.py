@@ -2,7 +2,7 @@
 
 jaxtyping's import hook would check before each call, and so replace the package's own errors, which
 the tests are about. This checks afterwards: whatever a call accepted and returned must be what its
-annotations say. Functions that name no array are left alone, so lowering keeps its speed.
+annotations say. Functions that name no array are left alone, so tracing keeps its speed.
 """
 
 import functools
@@ -31,9 +31,15 @@ def _as_plain(result):
     return tuple(map(_as_plain, result)) if type(result) is tuple else result
 
 
+def _hints(function):
+    for name, hint in function.__annotations__.items():
+        is_quoted = isinstance(hint, str) and "Float[" in hint
+        yield name, eval(hint, inspect.unwrap(function).__globals__) if is_quoted else hint
+
+
 @functools.cache
 def _enforced(function):
-    hints = {name: hint for name, hint in function.__annotations__.items() if _names_an_array(hint)}
+    hints = {name: hint for name, hint in _hints(function) if _names_an_array(hint)}
     if not hints:
         return function
     signature = inspect.signature(function)

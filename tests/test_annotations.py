@@ -1,3 +1,6 @@
+import typing
+
+import jaxtyping
 import numpy as np
 import pytest
 
@@ -9,6 +12,12 @@ def test_array_annotations_are_enforced_under_test(monkeypatch):
     monkeypatch.setattr(g.FullyConnected, "parameters", {"weight": np.ones(6)})
     with pytest.raises(AssertionError, match=r"FullyConnected\.weight: return is float64\(6,\)"):
         _ = layer.weight
+
+
+def test_quoted_annotations_resolve_to_jaxtyping_s():
+    hint = typing.get_type_hints(g.FullyConnected.weight.fget)["return"]
+    assert issubclass(hint, jaxtyping.AbstractArray)
+    assert hint.dim_str == "outputs inputs"
 
 
 def test_a_wrong_argument_is_told_in_public_names():

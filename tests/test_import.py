@@ -9,7 +9,7 @@ import grenade
 
 PACKAGE = Path(grenade.__file__).parent
 OPTIONAL = {"jax", "matplotlib", "mpi4py", "onnx", "pandas", "scipy", "sklearn", "torch"}
-NEEDED_LATER = {"safetensors", "tqdm"}
+NEEDED_LATER = {"jaxtyping", "safetensors", "tqdm"}  # for the first, see _base/types.py
 
 
 def run(code, directory):

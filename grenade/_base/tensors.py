@@ -7,12 +7,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
 
 from grenade._base.arrays import as_numbers, copy_into, frozen
 from grenade._base.errors import ShapeError
 from grenade._base.statistics import Statistics, pooled
-from grenade._base.types import ArrayLike, Floats, FloatType, Integers
+from grenade._base.types import ArrayLike, Float, Floats, FloatType, Int, Integers
 
 
 class Entry(NamedTuple):
@@ -147,7 +146,9 @@ class Tensors(Mapping[str, Floats]):
             stored[indices] = values
         return frozen(stored).T if entry.transposed else frozen(stored)
 
-    def touched_rows(self, name: str) -> tuple[Int[Integers, " rows"], Float[Floats, "rows size"]]:
+    def touched_rows(
+        self, name: str
+    ) -> "tuple[Int[Integers, ' rows'], Float[Floats, 'rows size']]":
         """The indices and values of the rows of a table's gradient, without the dense array.
 
         For `SparseLinear` a row is an input: a column of `weight`.
@@ -167,7 +168,7 @@ class Tensors(Mapping[str, Floats]):
         parts = [self._flat, *(self.touched_rows(name)[1].ravel() for name in self._rows)]
         return math.sqrt(sum(np.einsum("i,i", part, part, dtype=np.float64) for part in parts))
 
-    def to_vector(self) -> Float[Floats, " size"]:
+    def to_vector(self) -> "Float[Floats, ' size']":
         """A new vector of all the arrays in order, each flattened row by row."""
         return np.concatenate([self._flat[:0], *(array.ravel() for array in self.values())])
 

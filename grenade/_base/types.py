@@ -1,13 +1,29 @@
 """The array types that annotations share."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NewType, TypeAlias, TypeVar
 
 import numpy as np
 
+
+class _Deferred:
+    """One of jaxtyping's types, for quoted annotations: its import is a quarter of our start."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getitem__(self, array_and_shape: object) -> object:
+        return getattr(import_module("jaxtyping"), self._name)[array_and_shape]
+
+
 if TYPE_CHECKING:
+    from jaxtyping import Float as Float
+    from jaxtyping import Int as Int
     from numpy.typing import ArrayLike as ArrayLike
     from numpy.typing import DTypeLike as DTypeLike
-else:  # help() would spell out NumPy's unions, of a thousand characters
+else:
+    Float, Int = _Deferred("Float"), _Deferred("Int")
+    # help() would spell out NumPy's unions, of a thousand characters.
     ArrayLike, DTypeLike = NewType("ArrayLike", object), NewType("DTypeLike", object)
     ArrayLike.__module__ = DTypeLike.__module__ = "numpy.typing"
 

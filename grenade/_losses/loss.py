@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import Any, overload
 
 import numpy as np
-from jaxtyping import Float
 
 from grenade._base import runtime
 from grenade._base.arrays import as_numbers, plain
 from grenade._base.errors import ShapeError
 from grenade._base.naming import gathered, tagged, untagged
 from grenade._base.sizes import BATCH
-from grenade._base.types import FLOAT32, FLOAT64, ArrayLike, Floats, FloatType
+from grenade._base.types import FLOAT32, FLOAT64, ArrayLike, Float, Floats, FloatType
 from grenade._losses.criterion import Criterion, store_loss
 from grenade._losses.native import NativeLoss, Outputs
 from grenade._losses.reports import Reports
@@ -32,7 +31,7 @@ class _Callable(Scalable):
     @overload
     def __call__(
         self, output: ArrayLike, target: ArrayLike, weight: ArrayLike | None = None
-    ) -> tuple[float, Float[Floats, "*shape"]]: ...
+    ) -> "tuple[float, Float[Floats, '*shape']]": ...
     @overload
     def __call__(self, output: Any, target: Any, weight: Any = None) -> Any: ...
     def __call__(self, output: Any, target: Any, weight: Any = None) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
-from jaxtyping import Float
 
 from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.checking import checked
@@ -18,7 +17,7 @@ from grenade._base.shapes import (
     as_inputs,
 )
 from grenade._base.tensors import Tensors
-from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Floats, FloatType
+from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Float, Floats, FloatType
 from grenade._base.warnings import warn
 from grenade._model.binding import Binding, made_on_the_spot
 from grenade._model.blueprint import Blueprint, survey
@@ -109,7 +108,7 @@ class Layer(Description, Spellings):
         seed: int | None = None,
         state: State | None = None,
         lengths: Arrays | None = None,
-    ) -> tuple[Tape, Float[Floats, "*batch_and_output"]]:
+    ) -> "tuple[Tape, Float[Floats, '*batch_and_output']]":
         """The tape for `run_backwards`, and the output, of one sample or a batch.
 
         With no `seed`, dropout follows the network's seed and step count. `state` starts recurrent
@@ -123,7 +122,7 @@ class Layer(Description, Spellings):
 
     def run_backwards(
         self, tape: Tape, output_gradient: Arrays, *, parameters: bool = True
-    ) -> tuple[Tensors, Float[Floats, "*batch_and_input"]]:
+    ) -> "tuple[Tensors, Float[Floats, '*batch_and_input']]":
         """The gradients of the parameters, summed over the batch, and the gradient of the input.
 
         They are taken at the weights that recorded the tape. With `parameters=False` the first are

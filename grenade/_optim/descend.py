@@ -3,11 +3,10 @@
 import functools
 
 import numpy as np
-from jaxtyping import Float
 
 from grenade._base.arrays import as_floats
 from grenade._base.errors import ShapeError
-from grenade._base.types import ArrayLike, Floats
+from grenade._base.types import ArrayLike, Float, Floats
 from grenade._optim.optimizers import LearningParameters
 from grenade._plan.operations import call
 
@@ -19,7 +18,7 @@ def descend_vector(
     weights: ArrayLike,
     gradient: ArrayLike,
     last_update: ArrayLike,
-) -> tuple[Float[Floats, " size"], Float[Floats, " size"]]:
+) -> "tuple[Float[Floats, ' size'], Float[Floats, ' size']]":
     """New weights and momentum, from three vectors of one size, which are left as they are.
 
     m = momentum last_update - rate gradient, and w = weights + m - rate regulariser weights.
@@ -35,7 +34,7 @@ def descend_matrix(
     weights: ArrayLike,
     gradient: ArrayLike,
     last_update: ArrayLike,
-) -> tuple[Float[Floats, "rows columns"], Float[Floats, "rows columns"]]:
+) -> "tuple[Float[Floats, 'rows columns'], Float[Floats, 'rows columns']]":
     """`descend_vector` for three matrices of one shape."""
     return _descend(2, _settings(rate, momentum, regulariser), weights, gradient, last_update)
 

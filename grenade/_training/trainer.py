@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
-from jaxtyping import Float
 
 from grenade._base.checking import checked, require_positive, require_sizes
 from grenade._base.errors import DivergenceError
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
-from grenade._base.types import Floats
+from grenade._base.types import Float, Floats
 from grenade._base.warnings import warn
 from grenade._losses.native import Losses
 from grenade._network import Network
@@ -269,7 +268,7 @@ class Trainer(GuardedSettings):
 
     def predict(
         self, x: Data, *, lengths: Arrays | None = None, state: State | None = None
-    ) -> Float[Floats, "*batch_and_output"]:
+    ) -> "Float[Floats, '*batch_and_output']":
         """`network.predict`, without the copy that a snapshot takes."""
         if type(x) is not np.ndarray:
             self._conventions.check_columns(given := {"x": x, "lengths": lengths})

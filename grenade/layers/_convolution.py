@@ -1,11 +1,9 @@
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Literal
 
-from jaxtyping import Float
-
 from grenade._base.checking import require_sizes
 from grenade._base.shapes import Shape
-from grenade._base.types import Floats
+from grenade._base.types import Float, Floats
 from grenade._base.window import Pair, Slider, pair, require_window, sliders
 from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
@@ -68,7 +66,7 @@ class Convolution(_Convolution):
     init: Initializer = None
 
     @property
-    def weight(self) -> Float[Floats, "filters channels_in_group kernel_rows kernel_columns"]:
+    def weight(self) -> "Float[Floats, 'filters channels_in_group kernel_rows kernel_columns']":
         """Of shape (filters, channels / groups, kernel rows, kernel columns)."""
         return self.parameters["weight"]
 
@@ -106,7 +104,7 @@ class Deconvolution(_Convolution):
             require_sizes(self, least=0, most=most, output_padding=extra)
 
     @property
-    def weight(self) -> Float[Floats, "channels filters_in_group kernel_rows kernel_columns"]:
+    def weight(self) -> "Float[Floats, 'channels filters_in_group kernel_rows kernel_columns']":
         """Of shape (channels, filters / groups, kernel rows, kernel columns)."""
         return self.parameters["weight"]
 

@@ -1,10 +1,8 @@
 from dataclasses import KW_ONLY
 
-from jaxtyping import Float
-
 from grenade._base.checking import require_sizes
 from grenade._base.shapes import Shape
-from grenade._base.types import Floats
+from grenade._base.types import Float, Floats
 from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
@@ -29,7 +27,7 @@ class FullyConnected(Layer):
         require_sizes(self, inputs=self.inputs, outputs=self.outputs)
 
     @property
-    def weight(self) -> Float[Floats, "outputs inputs"]:
+    def weight(self) -> "Float[Floats, 'outputs inputs']":
         """Of shape (outputs, inputs)."""
         return self.parameters["weight"]
 

@@ -1,11 +1,9 @@
 from dataclasses import KW_ONLY
 
-from jaxtyping import Float
-
 from grenade._base.checking import require_between, require_positive, require_sizes
 from grenade._base.shapes import Shape, feature_axis
 from grenade._base.tensors import Tensors
-from grenade._base.types import Floats
+from grenade._base.types import Float, Floats
 from grenade._model.built_in import Bias, Shadowed, bias_setting, built_in
 from grenade._model.declarations import Declaration, ones, zeros
 from grenade._model.layer import Layer
@@ -37,12 +35,12 @@ class BatchNorm(Layer):
         require_between(self, 0, 1, momentum=vars(self)["momentum"])
 
     @property
-    def weight(self) -> Float[Floats, " features"] | None:
+    def weight(self) -> "Float[Floats, ' features'] | None":
         """Of shape (features,), if it is affine."""
         return self.parameters.get("weight")
 
     @property
-    def bias(self) -> Float[Floats, " features"] | None:
+    def bias(self) -> "Float[Floats, ' features'] | None":
         """Of shape (features,), if it is affine."""
         return self.parameters.get("bias")
 
@@ -84,7 +82,7 @@ class LayerNorm(Layer):
         require_positive(self, eps=self.eps)
 
     @property
-    def weight(self) -> Float[Floats, " features"] | None:
+    def weight(self) -> "Float[Floats, ' features'] | None":
         """Of shape (features,), if it is affine."""
         return self.parameters.get("weight")
 

@@ -3,11 +3,10 @@
 from dataclasses import KW_ONLY, replace
 
 import numpy as np
-from jaxtyping import Float
 
 from grenade._base.checking import require_positive, require_sizes
 from grenade._base.shapes import Shape
-from grenade._base.types import Floats
+from grenade._base.types import Float, Floats
 from grenade._model import initializers
 from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
@@ -47,7 +46,7 @@ class Embedding(Layer):
             require_positive(self, max_norm=self.max_norm)
 
     @property
-    def weight(self) -> Float[Floats, "count size"]:
+    def weight(self) -> "Float[Floats, 'count size']":
         """Of shape (count, size)."""
         return self.parameters["weight"]
 
@@ -95,7 +94,7 @@ class SparseLinear(Layer):
         require_sizes(self, inputs=self.inputs, outputs=self.outputs)
 
     @property
-    def weight(self) -> Float[Floats, "outputs inputs"]:
+    def weight(self) -> "Float[Floats, 'outputs inputs']":
         """Of shape (outputs, inputs)."""
         return self.parameters["weight"]
 

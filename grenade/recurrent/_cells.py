@@ -4,11 +4,10 @@ from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
 import numpy as np
-from jaxtyping import Float
 
 from grenade._base.checking import require_sizes
 from grenade._base.shapes import Shape
-from grenade._base.types import Floats
+from grenade._base.types import Float, Floats
 from grenade._model import initializers
 from grenade._model.built_in import built_in
 from grenade._model.declarations import Declaration
@@ -40,12 +39,12 @@ class _Cell(Layer):
         require_sizes(self, inputs=self.inputs, outputs=self.outputs)
 
     @property
-    def weight_ih(self) -> Float[Floats, "gates_by_outputs inputs"]:
+    def weight_ih(self) -> "Float[Floats, 'gates_by_outputs inputs']":
         """The weights of the input: each gate's (outputs, inputs), one under another."""
         return self.parameters["weight_ih"]
 
     @property
-    def weight_hh(self) -> Float[Floats, "gates_by_outputs outputs"]:
+    def weight_hh(self) -> "Float[Floats, 'gates_by_outputs outputs']":
         """The weights of the state: each gate's (outputs, outputs), one under another."""
         return self.parameters["weight_hh"]
 

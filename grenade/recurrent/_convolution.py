@@ -1,10 +1,8 @@
 from dataclasses import KW_ONLY
 from typing import Literal
 
-from jaxtyping import Float
-
 from grenade._base.shapes import Shape
-from grenade._base.types import Floats
+from grenade._base.types import Float, Floats
 from grenade._base.window import Slider, require_window
 from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
@@ -46,7 +44,7 @@ class Convolution1D(Layer):
         require_window(self, self.kernel, self.stride, self.dilation, self.padding)
 
     @property
-    def weight(self) -> Float[Floats, "filters channels_in_group kernel"]:
+    def weight(self) -> "Float[Floats, 'filters channels_in_group kernel']":
         """Of shape (filters, channels / groups, kernel)."""
         return self.parameters["weight"]
 
