@@ -70,6 +70,16 @@ def scenario_weights_of_samples_and_classes():
     )
 
 
+def scenario_entropies_on_pooled_probabilities_and_on_channels():
+    layers = g.FullyConnected(3, 1), g.Sigmoid(), g.Pooling1D(1), g.GlobalAveragePooling1D()
+    data = {"x": SEQUENCES, "y": LABELS > 0, "lengths": LENGTHS.clip(1)}
+    trainers = pair(("time", 3), layers, loss=g.BinaryCrossEntropy())
+    assert_fit_alike(trainers, **data, batch_size=11, validation=data)
+    data = SEQUENCES.reshape(23, 1, 6, 3), TOKENS[..., None].repeat(3, -1) % 4
+    trainers = pair((1, 6, 3), [g.Convolution(1, 4, 1)], loss=g.CrossEntropy())
+    assert_fit_alike(trainers, *data, batch_size=11, validation=data)
+
+
 def scenario_own_loss_and_own_batches():
     def squares(output, target):
         return np.mean((output - target) ** 2), 2 * (output - target) / output.size
