@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from grenade._base.naming import name_in, tagged, untagged
 from grenade._base.sizes import BATCH, Extent
 from grenade._base.types import FLOAT64, INT64
+from grenade._base.warnings import warn
 from grenade._losses.called import call_loss
 from grenade._losses.native import NativeLoss
 from grenade._losses.reports import Reports
@@ -43,6 +44,11 @@ class Term(NamedTuple):
         if not isinstance(self.loss, NativeLoss) or (squashing := squashing_of(y)) is None:
             return self, y
         if squashing.function == "softmax" and self.class_axis != -1:
+            if squashing.logits is not None:
+                warn(
+                    "the network ends in a softmax along its last axis, but the classes lie along"
+                    " another: leave it out, or use g.softmax(x, axis=...) in a Lambda"
+                )
             squashing = squashing._replace(logits=None)
         loss, seen = self.loss._after(squashing, y)
         return self._replace(loss=loss), seen

@@ -25,6 +25,8 @@ from grenade._running.run import Run
 
 _LONGEST_PATH = 128
 
+_FURTHEST_SIGNER = 100  # in equations, which keeps building linear however many layers ask
+
 
 class Description:
     """What a kind of layer defines. Only `_trace_forward` has no default."""
@@ -222,9 +224,11 @@ class Site(Scope):
 
     def signers(self, x: Array) -> list[object]:
         """The layers that signed what x is made of, if its steps are still those."""
-        made_by = self.run.made_by
+        made_by, asked = self.run.made_by, itertools.count()
 
         def passes(equation: Equation) -> bool:
+            if next(asked) > _FURTHEST_SIGNER:
+                return False
             y = equation.outputs[0]
             keeps_steps = y is not None and y.ndim > 1 and y.shape[0] == x.shape[0]
             return keeps_steps and y not in made_by and not equation.primitive.is_essential

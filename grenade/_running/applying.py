@@ -50,10 +50,11 @@ def add_gradient_ports(signature: Signature, gradients: Any, ports: Ports) -> Ca
     if statistics is not None and _fit(statistics, signature):
         ports["statistics"] = statistics.values
         return statistics.calls or signature.statistics
-    if signature.statistics and not isinstance(gradients, Tensors):
+    is_rebuilt = not isinstance(gradients, Tensors) or gradients._layout is signature.parameters
+    if signature.statistics and is_rebuilt:
         warn(
-            f"a {type(gradients).__name__} of gradients has no batch statistics, so BatchNorm's"
-            " running ones do not move: change gradients by arithmetic, or as"
+            "these gradients have no batch statistics, so BatchNorm's running ones do not move:"
+            " change gradients by arithmetic, or as"
             " gradients.from_vector(f(gradients.to_vector()))"
         )
     return ()

@@ -124,13 +124,21 @@ def _misfit(expected: Shape, shape: tuple[int, ...], x: str) -> ShapeError:
         fix = f"did you mean {x}.swapaxes(-1, -2)?"
     elif is_fixed and sorted(shape[-len(expected) :]) == sorted(map(int, expected)):
         fix = "its axes are in another order, which np.transpose changes and reshape does not"
-    elif is_fixed and fixed_size(expected) in map(fixed_size, (shape, shape[1:])):
+    elif is_fixed and (_regroups(shape, expected) or _regroups(shape[1:], expected)):
         fix = f"did you mean {x}.reshape{(-1, *expected)}?"
     return ShapeError(
         f"the network takes one sample of shape {show(expected)} or a batch {batch};"
         f" {x} has shape {shape}",
         fix=fix,
     )
+
+
+def _regroups(shape: Shape, other: Shape) -> bool:
+    """Whether one only merges neighbouring axes of the other, so that reshaping mixes none."""
+    ours, theirs = (
+        {fixed_size(s[: end + 1]) for end in range(len(s))} | {1} for s in (shape, other)
+    )
+    return max(ours) == max(theirs) and (ours <= theirs or theirs <= ours)
 
 
 def _read_lengths(

@@ -103,6 +103,15 @@ def test_classes_on_the_channels():
         g.CrossEntropy(axis=3)(x, masks)
 
 
+def test_a_softmax_across_the_classes_is_warned_of():
+    x, masks, loss = noise((2, 3, 4, 5)), np.zeros((2, 4, 5), int), g.CrossEntropy()
+    with pytest.warns(UserWarning, match="classes lie along another"):
+        trainer_of(loss, (3, 4, 5), g.Softmax()).step(x, masks)
+    with warnings.catch_warnings(action="error"):
+        trainer = trainer_of(loss, (3, 4, 5), g.Lambda(lambda x: g.softmax(x, axis=0)))
+        assert trainer.step(x, masks) == pytest.approx(loss(x, masks)[0])
+
+
 def test_the_axis_is_saved(tmp_path):
     trainer_of(g.CrossEntropy(axis=0), (3, 4)).save(tmp_path / "t")
     assert g.Trainer.load(tmp_path / "t").loss == g.CrossEntropy(axis=0)

@@ -105,6 +105,7 @@ def test_no_cycle_holds_weights():
         (("time", 3), (100, 3, 72), "swapaxes"),
         ((2, 3, 4), (9, 4, 3, 2), "another order"),
         ((72, 3), (100, 216), r"reshape\(-1, 72, 3\)"),
+        ((3, 8, 8), (10, 64, 3), r"\(10, 64, 3\)$"),
     ],
 )
 def test_a_hint_never_scrambles_the_data(shape, given, hint):
@@ -147,6 +148,8 @@ def test_gradients_rebuilt_as_a_dict_are_warned_of():
     gradients = network.back_propagate(noise((4, 2)), noise((4, 2), 1))
     with pytest.warns(UserWarning, match="from_vector"):
         network.apply_update(g.SGD(0.1), {name: d.clip(-1, 1) for name, d in gradients.items()})
+    with pytest.warns(UserWarning, match="from_vector"):
+        network.apply_update(g.SGD(0.1), network.parameters.from_vector(gradients.to_vector()))
     clipped = gradients.from_vector(gradients.to_vector().clip(-1, 1))
     assert network.apply_update(g.SGD(0.1), clipped).buffers["0.running_mean"].any()
 
