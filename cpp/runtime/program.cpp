@@ -124,12 +124,12 @@ void Program::run_as_body(const Word* operands, Progress& progress, Callbacks& c
     const auto* cursors = reinterpret_cast<const Cursor*>(given + loop.given);
     if (loop.turns == 0) return;
     const std::size_t position = progress.position;
-    const Size shares = ceil_divide(loop.samples, loop.least_share);
+    const Size shares = std::max<Size>(loop.samples / loop.least_share, 1);
     const double cycles = double(loop.turns) * double(loop.cycles) * double(loop.least_share);
     parallel_shares(shares, Size(std::min(cycles, 1e9)), [&](Size begin, Size end) {
         const Size first = begin * loop.least_share;
         std::vector<Size> registers(given, given + loop.given);
-        registers[0] = std::min(end * loop.least_share, loop.samples) - first;
+        registers[0] = (end == shares ? loop.samples : end * loop.least_share) - first;
         Frame frame = frame_for(std::move(registers));
         const Workspace<char> scratch(frame.registers[scratch_bytes]);
         frame.place(scratch_base, scratch);

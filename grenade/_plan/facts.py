@@ -19,6 +19,8 @@ class Facts(NamedTuple):
     multiplications: Callable[[Arguments], Extent] = lambda given: 0
     rows: str = ""
     """The argument that counts rows, if a call on only some of them gives those the same bits."""
+    least_rows: int = 1
+    """On fewer than these it may choose another method."""
     shared: tuple[str, ...] = ()
     """The arrays that are not in such rows, but serve them all."""
 
@@ -59,12 +61,15 @@ _FACTS: dict[object, Facts] = {
     "softmax_backward": Facts(rows="rows"),
     "layer_norm": Facts(rows="rows", shared=("weight", "bias")),
     "layer_norm_backward": Facts(rows="rows", shared=("weight",)),
-    "dropout": Facts(is_in_place=True),
+    "dropout": Facts(is_in_place=True, rows="batch"),
+    "draw": Facts(rows="batch"),
+    "reduce": Facts(rows="outer"),
+    "look_up": Facts(rows="entries", shared=("table",)),
     "matmul": Facts(activates="c", multiplications=_of_product),
     "matmul_repeated": Facts(
         multiplications=_of_repeated, rows="rows", shared=("b", "packed", "bias")
     ),
-    "matmul_stacks": Facts(multiplications=_of_product),
+    "matmul_stacks": Facts(multiplications=_of_product, rows="count", least_rows=8),
     "convolve": Facts(activates="y", multiplications=_of_convolution),
     "convolve_transposed": Facts(activates="x", multiplications=_of_convolution),
     "correlate": Facts(multiplications=_of_convolution),

@@ -64,13 +64,13 @@ def _shared_out(loop: Loop) -> Loop | None:
         whole.update(value.buffer for value in step.reads + step.writes if value not in values)
     written = {value.buffer for step in body for value in step.writes if value.buffer.port}
     per_sample = {buffer: quotient(buffer.count, loop.samples) for buffer in cut}
-    if loop.samples == 1 or whole & (cut | written) or None in per_sample.values():
+    if not cut or loop.samples == 1 or whole & (cut | written) or None in per_sample.values():
         return None
     cursors = {b: c._replace(per_sample=per_sample.get(b) or 0) for b, c in loop.cursors.items()}
     weights = sum(b.count * b.dtype.itemsize for b in whole if b.port == "packed")
     is_cached = isinstance(weights, int) and weights <= _CACHED_BYTES
     cycles = sum(quotient(_work(step), loop.samples) or 0 for step in loop.body)
-    least_share = 1 if is_cached else _FEW_SAMPLES
+    least_share = max(1 if is_cached else _FEW_SAMPLES, *(step.facts.least_rows for step in body))
     return Loop(loop.turns, body, cursors, loop.samples, least_share, cycles // (2 * _USUAL_LANES))
 
 
@@ -90,6 +90,8 @@ def _on_own_samples(step: Instruction, samples: Extent) -> tuple[Instruction, li
     values = [v for name, v in given.items() if isinstance(v, Value) and name not in facts.shared]
     fits = all(v.offset == 0 and v.count == v.buffer.count for v in values)
     fits &= not any(given[name] in values for name in facts.shared)
+    if "counters" in given:  # each row needs its own, which says what sample it is
+        fits &= given["counters"].batch == (given[facts.rows],)
     if not fits or not (rows := quotient(given[facts.rows], samples)):
         return None
     return step.with_arguments(**{facts.rows: rows * OWN_SAMPLES}), values

@@ -90,7 +90,7 @@ def as_indices(x: Array, rows: Extent) -> Array:
             fix="pass them through layers that only select, or use dtype=np.float64",
         )
     lengths, turn = leading_lengths(x), current().turn
-    if turn and turn.has_padding(x):
+    if turn and turn.has_padding(x.type):
         steps = volume(sizes(x.type.all_axes[1:2]))
         lengths = where(turn.is_real, steps if lengths is None else lengths, 0)
     return CheckIndices(rows)(source, lengths)

@@ -178,12 +178,13 @@ void reduce_pieces(const T* x, T* y, Size outer, Size count, Size inner, Size pi
     });
 }
 
+// No method is chosen by `outer`, so threads may share out the samples of a loop that has one.
 template <class Rule, class T>
 void reduce_by(const T* x, T* y, Size outer, Size count, Size inner) {
     if (outer == 0 || inner == 0) return;
     if (count == 0) return fill(y, outer * inner, Rule::identity);
     if (count == 1) outer *= std::exchange(inner, 1);
-    if (inner == 1 && (count <= tiny_run || (count <= 16 * width<T> && 2 * outer > width<T>))) {
+    if (inner == 1 && count <= 16 * width<T>) {
         const auto method =
             count <= tiny_run ? reduce_tiny_runs<Rule, T> : reduce_short_runs<Rule, T>;
         return parallel_for(ceil_divide(outer, width<T>), 12 + count, [=](Size begin, Size end) {

@@ -9,7 +9,6 @@ from grenade._program.emit import emit
 from grenade._program.primitives.memory import stored_as
 from grenade._program.primitives.sources import Load, Place, Store
 from grenade._program.primitives.views import View
-from grenade._program.simplify import live
 from grenade._program.trace import Array, Equation, present
 from grenade._program.types import Type, sizes
 
@@ -45,22 +44,27 @@ class Body(NamedTuple):
     def needed(self, is_wanted: Sequence[bool]) -> tuple[list[Equation], set[Array]]:
         """The equations and the arrays that lead to some of the loop's outputs."""
         outputs = zip(self.states + self.stacked, is_wanted, strict=True)
-        needed = {*present([self.is_real]), *(x for x, wanted in outputs if wanted)}
+        waiting = present([self.is_real, *(x for x, wanted in outputs if wanted)])
         nexts = dict(zip(self.states, self.nexts, strict=True))
-        while True:
-            equations = live(self.equations, needed)
-            needed.update(x for equation in equations for x in present(equation.inputs))
-            if not (more := {nexts[x] for x in needed & nexts.keys()} - needed):
-                return equations, needed
-            needed |= more
+        makers = {y: number for number, e in enumerate(self.equations) for y in present(e.outputs)}
+        needed: set[Array] = set()
+        unread: set[int] = set()
+        kept: dict[int, Equation] = {}
+        while waiting or unread:
+            if not waiting:  # only now, so that an inner loop is asked for many outputs at once
+                equation = self.equations[number := unread.pop()]
+                kept[number] = equation.primitive.narrowed(equation, needed)
+                waiting = present(kept[number].inputs)
+            elif (x := waiting.pop()) not in needed:
+                needed.add(x)
+                waiting += present([nexts.get(x)])
+                unread.update([makers[x]] if x in makers else [])
+        return [kept[number] for number in sorted(kept)], needed
 
-    def has_padding(self, x: Array) -> bool:
-        return has_padding(x, self.is_real)
 
-
-def has_padding(x: Array, is_real: Array | None) -> bool:
-    """Whether it has a part for each sample that a turn may be padding for."""
-    return is_real is not None and x.type.batch[:1] == is_real.type.batch
+def has_padding(type: Type, is_real: Array | None) -> bool:
+    """Whether an array has a part for each sample that a turn may be padding for."""
+    return is_real is not None and type.batch[:1] == is_real.type.batch
 
 
 class Emitter:
@@ -153,7 +157,7 @@ class Emitter:
         if (is_real := self.body.is_real) is not None:
             mask = self.loads[is_real].memory(inner, is_real.dtype)
             for x, place, instead in self.stores:
-                if self.body.has_padding(x):
+                if has_padding(x.type, is_real):
                     y, rest = place.memory(inner, x.dtype), sizes(x.type.all_axes[1:])
                     inner.emit(
                         "hold_rows",

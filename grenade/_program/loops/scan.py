@@ -162,4 +162,6 @@ def _where_real(seeds: list[tuple[Array, Array]], turn: Turn) -> list[tuple[Arra
         totals[x] = totals[x] + seed if x in totals else seed
     if (is_real := turn.is_real) is None:
         return [*totals.items()]
-    return [(x, where(is_real, dx, 0) if turn.has_padding(x) else dx) for x, dx in totals.items()]
+    return [
+        (x, where(is_real, dx, 0) if turn.has_padding(x.type) else dx) for x, dx in totals.items()
+    ]

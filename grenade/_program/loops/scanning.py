@@ -60,7 +60,7 @@ def _traced(take: Callable[..., Any], state: Any, xs: Any, length: Any) -> tuple
     batch = broadcast([Type((), BOOL, _samples(steps)), *batches], BOOL).batch
     types = {name: x.type._replace(batch=batch) for name, x in firsts.items()}
     while True:
-        turn = _turn(steps)
+        turn = _turn(steps, [*batches, *types.values()])
         states = {name: turn.state(type) for name, type in types.items()}
         slices = [turn.slice(_time_first(x), x.type.with_axis(0)) for x in sequences.values()]
         after, y = take(turn, filled(state, states.values()), filled(xs, slices))
@@ -114,12 +114,15 @@ def _samples(steps: Axis) -> tuple[Extent, ...]:
     return sizes(steps.lengths.type.all_axes) if isinstance(steps, Padded) else ()
 
 
-def _turn(steps: Axis) -> Turn:
+def _turn(steps: Axis, types: list[Type]) -> Turn:
+    (turns,), outer, real = sizes([steps]), current().turn, None
     if isinstance(steps, Padded):
-        numbers = with_axes(CountUp(steps.size)(), steps.size, 1)
-        turn = Turn(steps.size, numbers < with_batch(steps.lengths, 0))
-    else:
-        turn = Turn(steps)
+        real = with_axes(CountUp(turns)(), turns, 1) < with_batch(steps.lengths, 0)
+    if outer and any(map(outer.has_padding, types)):  # then so are all the turns of this one
+        inherited = with_batch(outer.is_real, 0)
+        real = inherited if real is None else real & inherited
+        real = broadcast_to(real, Type((turns, *inherited.shape), BOOL))
+    turn = Turn(turns, real)
     if turn.depth > _MOST_DEPTH:
         raise ValueError(f"scans nest at most {_MOST_DEPTH} deep")
     return turn

@@ -1,7 +1,7 @@
 """Traces one turn of a loop in the midst of a program, and then cuts it out."""
 
+import itertools
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from grenade._program.primitives.products import Product
 from grenade._program.primitives.sources import Constant, CountUp, Literal, counters
 from grenade._program.primitives.views import View, view, with_axes
 from grenade._program.trace import Array, Equation, Primitive, current, present
-from grenade._program.types import Type
+from grenade._program.types import Type, sizes
 
 # In each turn the seed takes another step of Knuth's generator, with the turn in its increment.
 _SEED_FACTOR = np.array([1, 1, 6364136223846793005, 1])
 _SEED_INCREMENT = np.array([0, 0, 1442695040888963407, 0])
+_FIRST_SAMPLE = np.array([0, 0, 0, 1])
 # A shallower product is made in less time than its result could be read back from a stack.
 _LEAST_HOISTED_DEPTH = 48
 
@@ -25,14 +26,21 @@ _LEAST_HOISTED_DEPTH = 48
 class _Variable(Primitive):
     """An array that is another in each turn."""
 
+    turn: "Turn"
+    number: int
     result: Type
 
-    @property
-    def identity(self) -> tuple[Any, ...]:
-        return (self,)
-
-    def type(self) -> Type:
+    def type(self, *inputs: Array) -> Type:
         return self.result
+
+
+class _Slice(_Variable):
+    """Of a stack, in whose place `exact` may put the caller's own integers."""
+
+    only_moves = True
+
+    def type(self, *inputs: Array) -> Type:
+        return self.result.with_dtype(inputs[0].dtype)
 
 
 class Turn:
@@ -42,6 +50,7 @@ class Turn:
         """`real_steps` is (turns, samples): the stack for `Body.is_real`."""
         trace = current()
         self.turns, self._outer, self._start = turns, trace.turn, len(trace.equations)
+        self._numbers = itertools.count()
         self._states: list[Array] = []
         self._stacks: dict[Array, Array] = {}
         self._lasts: dict[Array, Array] = {}
@@ -52,35 +61,47 @@ class Turn:
             self.is_real = self.slice(real_steps, Type((), BOOL, real_steps.shape[1:]))
 
     def state(self, type: Type) -> Array:
-        self._states.append(x := _Variable(type)())
+        self._states.append(x := _Variable(self, next(self._numbers), type)())
         return x
 
     def slice(self, stack: Array, type: Type) -> Array:
-        self._stacks[x := _Variable(type)()] = view(stack, stack_type(self.turns, type))
-        return x
+        return _Slice(self, next(self._numbers), type)(view(stack, stack_type(self.turns, type)))
 
-    def has_padding(self, x: Array) -> bool:
-        return has_padding(x, self.is_real)
+    def has_padding(self, type: Type) -> bool:
+        return has_padding(type, self.is_real)
+
+    @property
+    def counters(self) -> Array:
+        """What the step's random numbers follow. A thread's samples may start at any of a batch."""
+        if not (batch := sizes(current().scope.batch[:1])):
+            return self._counters
+        numbers = view(CountUp(*batch)(), Type((), INT64, batch))
+        return self._counters + numbers * Constant(_FIRST_SAMPLE)()
 
     @cached_property
-    def counters(self) -> Array:
-        """What the step's random numbers follow."""
-        with current().set(turn=self._outer):
-            outer = counters()
+    def _counters(self) -> Array:
+        with current().set(turn=None):
+            outer = counters() if self._outer is None else self._outer._counters
         numbers = with_axes(CountUp(self.turns)() + 1, self.turns, 1)
         stack = outer * Constant(_SEED_FACTOR)() + numbers * Constant(_SEED_INCREMENT)()
         return self.slice(stack, Type((4,), INT64))
 
     def cut(self) -> list[Equation]:
-        """Takes all that varies out of the trace."""
-        varying: set[Array | None] = {*self._states, *self._stacks}
-        found = []
+        """Takes all that varies out of the trace, and returns what is computed."""
+        varying: set[Array | None] = set()
+        variables, computed = [], []
         for equation in current().equations[self._start :]:
-            if not varying.isdisjoint(equation.inputs + equation.outputs):
-                varying.update(present(equation.outputs))
-                found.append(equation)
-        current().cut(found, self._start)
-        return [equation for equation in found if not isinstance(equation.primitive, _Variable)]
+            primitive, inputs, outputs, *_ = equation
+            if isinstance(primitive, _Variable) and primitive.turn is self:
+                variables.append(equation)
+                self._stacks.update(zip(present(outputs), present(inputs), strict=False))
+            elif not varying.isdisjoint(inputs):
+                computed.append(equation)
+            else:
+                continue
+            varying.update(present(outputs))
+        current().cut(variables + computed, self._start)
+        return computed
 
     def body(
         self, equations: list[Equation], nexts: list[Array], kept: list[Array]

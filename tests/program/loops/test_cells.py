@@ -189,6 +189,14 @@ def test_an_embedding_in_the_step_touches_only_the_rows_of_real_steps():
         net(tokens)
 
 
+def test_integers_reach_the_step_as_the_caller_gave_them():
+    def last_digits(x):
+        return g.scan(lambda c, e: (c, e.astype(int) % 10), None, x)[1]
+
+    net = g.Network(("time",), g.Lambda(last_digits))
+    assert net(np.array([[2**40 + 1, 2**24 + 1]]), lengths=[2]).tolist() == [[7, 7]]
+
+
 def test_random_numbers_are_new_in_each_turn_and_follow_the_seed():
     def draws(x):
         def outer(state, e):
@@ -213,8 +221,23 @@ def test_dropout_in_the_step_has_the_same_mask_going_back():
     close(net.run_backwards(tape, np.ones((6, 40)))[1], y)
 
 
-@pytest.mark.parametrize("batch", [3, 21])
-@pytest.mark.parametrize("layer", [Gru(3, 40), Gru(3, 150), Learned()])
+class Noisy(g.Module):
+    """Its step has random numbers, reductions and a product of each sample's own matrix."""
+
+    def __init__(self):
+        self.keys, self.drop = g.FullyConnected(3, 24), g.Dropout(0.3)
+
+    def forward(self, xs):
+        def step(h, x):
+            keys = self.keys(x).reshape(4, 6)
+            h = g.softmax(keys @ self.drop(h)) @ keys + g.random_normal(6)
+            return h / np.abs(h).max() + keys.sum(0), h * (h * h).sum()
+
+        return g.scan(step, np.ones(6), xs)[1]
+
+
+@pytest.mark.parametrize("batch", [3, 27])
+@pytest.mark.parametrize("layer", [Gru(3, 40), Gru(3, 150), Learned(), Noisy()])
 def test_the_bits_are_the_same_on_any_number_of_threads(threads, layer, batch):
     net = g.Network(("time", 3), layer, g.LastStep(), seed=0)
     x, lengths = noise((batch, 60, 3)), 60 - 2 * np.arange(batch)

@@ -176,8 +176,17 @@ def normalizing(m, xs, w, a):
     return m.scan(step, a, xs)[1]
 
 
+def normalizing_twice(m, xs, w, a):
+    def step(h, x):
+        h, _ = m.scan(lambda c, _: (m.tanh((c + x / (x * x).sum()) @ w), None), h, None, length=2)
+        return h, h
+
+    return m.scan(step, a, xs)[1]
+
+
 RAGGED = {name: CASES[name] for name in ("gated", "a deep input", "several states", "nested")}
 RAGGED |= {"attending": CASES["attending"], "NaN": (normalizing, 1, [(4, 2), (2, 2), (2,)])}
+RAGGED["NaN, nested"] = normalizing_twice, *RAGGED["NaN"][1:]
 
 
 @pytest.mark.parametrize("case", RAGGED)

@@ -172,6 +172,15 @@ def test_scans_nest_only_so_deep():
         value(lambda x: nest(9, x), 0.0)
 
 
+def test_a_long_line_of_states_is_followed_to_its_end():
+    def delayed(x):
+        return g.scan(lambda c, e: ((e, *(each + 1 for each in c[:-1])), None), (0.0,) * 300, x)[0][
+            -1
+        ]
+
+    assert value(delayed, np.arange(305.0)) == 304
+
+
 def test_weights_are_packed_before_a_loop_whose_samples_threads_share():
     program = Program()
     with program.trace:
