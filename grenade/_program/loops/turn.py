@@ -19,8 +19,8 @@ from grenade._program.types import Type, sizes
 _SEED_FACTOR = np.array([1, 1, 6364136223846793005, 1])
 _SEED_INCREMENT = np.array([0, 0, 1442695040888963407, 0])
 _FIRST_SAMPLE = np.array([0, 0, 0, 1])
-# A shallower product is made in less time than its result could be read back from a stack.
-_LEAST_HOISTED_DEPTH = 48
+# A smaller matrix stays in the cache, where a product costs no more in the loop than before it.
+_LEAST_HOISTED_ELEMENTS = 2**14
 
 
 class _Variable(Primitive):
@@ -131,7 +131,7 @@ class Turn:
         return body, [*(self._stacks[x] for x in slices), *captured]
 
     def _without_hoisted(self, equations: list[Equation]) -> list[Equation]:
-        """A product of a slice becomes a slice of one large product."""
+        """A slice's product with large weights becomes a slice of one product before the loop."""
         varying = {
             *self._states,
             *self._stacks,
@@ -144,16 +144,17 @@ class Turn:
                 (x, *_), (y,) = present(inputs), present(outputs)
                 if isinstance(primitive, View):
                     self._sources[y] = self._sources.get(x, x)
-                elif self._is_deep_slice(x) and varying.isdisjoint(inputs[1:]):
+                elif self._is_worth_hoisting(*present(inputs)[:2]) and varying.isdisjoint(inputs[1:]):
                     with current().set(place=place):
                         self._stacks[y] = primitive(self.stack(x), *inputs[1:])
                     continue
             kept.append(equation)
         return kept
 
-    def _is_deep_slice(self, x: Array) -> bool:
-        is_deep = not isinstance(depth := x.shape[-1], int) or depth >= _LEAST_HOISTED_DEPTH
-        return is_deep and self._sources.get(x, x) in self._stacks
+    def _is_worth_hoisting(self, x: Array, matrix: Array) -> bool:
+        size = matrix.type.elements
+        is_large = not isinstance(size, int) or size >= _LEAST_HOISTED_ELEMENTS
+        return is_large and self._sources.get(x, x) in self._stacks
 
     def close(self, body: Body, outputs: tuple[Array, ...]) -> None:
         """Takes the outputs of the loop that was made of the body."""

@@ -59,7 +59,7 @@ def twins(inputs=3, units=5):
 
 
 @pytest.mark.parametrize("lengths", [None, [6, 0, 3, 1]])
-@pytest.mark.parametrize(("inputs", "units"), [(3, 5), (64, 35)])
+@pytest.mark.parametrize(("inputs", "units"), [(3, 5), (160, 35)])
 def test_a_gru_equals_the_built_in_one(isa, inputs, units, lengths):
     built_in, own, keys = twins(inputs, units)
     x, first, dy = noise((4, 6, inputs)), noise((4, units), 1), noise((4, 6, units), 2)

@@ -103,7 +103,7 @@ def joined(m, xs, w):
 
 CASES = {  # with the shapes of the arguments, of which the first `own` are each sample's own
     "gated": (gated, 1, [(4, 2), (2, 6), (6, 3), (6,)]),
-    "a deep input": (gated, 1, [(3, 70), (70, 6), (6, 3), (6,)]),
+    "a deep input": (gated, 1, [(3, 3000), (3000, 6), (6, 3), (6,)]),
     "several states": (several_states, 1, [(5, 3), (3,), (3,)]),
     "state as y": (state_as_y, 1, [(4,), ()]),
     "state replaced": (state_replaced, 1, [(4, 2), (2,)]),
