@@ -16,6 +16,7 @@ from grenade._program import Array
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.sources import Place, literal, store
 from grenade._program.primitives.views import with_axes, with_batch
+from grenade._program.trace import current, is_tracing
 from grenade._program.trees import as_array
 
 _MOST_REPORTS = 256
@@ -36,6 +37,8 @@ def report(name: str, number: Any) -> None:
         raise ValueError(
             f"report: the history uses the name {name!r:.80} itself, so choose another"
         )
+    if is_tracing() and current().turn:
+        raise TypeError("report cannot be in the step of a scan: return the number as y instead")
     if (reports := _collected.get()) is not None:
         reports.numbers[name].append(one_number(number, f"the report {name!r:.80}"))
 

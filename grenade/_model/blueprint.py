@@ -122,7 +122,7 @@ class Blueprint(Signature):
         """The equations that need more than a step at a time, and what to say of each."""
         return [
             (equation, f"{equation.place} cannot run a step at a time: {reason}")
-            for equation in self.inference()
+            for equation in self.continued()
             if (reason := equation.primitive.why_not_streaming(*equation.inputs))
         ]
 

@@ -14,7 +14,7 @@ from grenade._program.primitives.elementwise import Cast, Elementwise, where
 from grenade._program.primitives.movement import Broadcast, zeros
 from grenade._program.primitives.recurrence import Recur
 from grenade._program.primitives.sequences import AfterHistory
-from grenade._program.primitives.sources import Literal
+from grenade._program.primitives.sources import Copy, Literal
 from grenade._program.primitives.views import View
 from grenade._program.trace import Array, Equation, Primitive, current, present
 from grenade._program.types import Type
@@ -152,7 +152,7 @@ def _is_recomputed(equation: Equation, fixed: Container[object]) -> bool:
     primitive = equation.primitive
     if isinstance(primitive, Elementwise) and primitive.function in _CHEAP:
         return sum(x not in fixed for x in {*present(equation.inputs)}) == 1
-    return isinstance(primitive, Literal | View | Broadcast | Cast)
+    return isinstance(primitive, Literal | View | Copy | Broadcast | Cast)
 
 
 def _where_real(seeds: list[tuple[Array, Array]], turn: Turn) -> list[tuple[Array, Array]]:

@@ -144,8 +144,6 @@ def _checked(equations: list[Equation]) -> list[Equation]:
             problem, fix = "a BatchNorm in training", "use LayerNorm, or put it in Frozen"
         elif isinstance(primitive, Call):
             problem, fix = "a CustomLayer", "write it as a Module"
-        elif primitive.is_essential:
-            problem, fix = "report", "return the number as y, and report that after the scan"
         else:
             continue
         raise ShapeError(

@@ -144,7 +144,9 @@ class Turn:
                 (x, *_), (y,) = present(inputs), present(outputs)
                 if isinstance(primitive, View):
                     self._sources[y] = self._sources.get(x, x)
-                elif self._is_worth_hoisting(*present(inputs)[:2]) and varying.isdisjoint(inputs[1:]):
+                elif self._is_worth_hoisting(*present(inputs)[:2]) and varying.isdisjoint(
+                    inputs[1:]
+                ):
                     with current().set(place=place):
                         self._stacks[y] = primitive(self.stack(x), *inputs[1:])
                     continue

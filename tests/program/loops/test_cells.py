@@ -143,8 +143,15 @@ def test_a_first_state_that_depends_on_the_input_is_carried_but_not_given():
     x = noise((5, 3))
     tape, _ = net.run_forwards(x[:2])
     close(net(x[2:], state=tape.state), net(x)[2:])
+    close(net.run_recurrent(tape.state, x[2])[1], net(x)[2])
     with pytest.raises(g.ShapeError, match="first state depends on the input"):
         net.initial_state()
+
+
+def test_a_first_state_may_take_its_shape_from_the_input():
+    net = network(g.Lambda(lambda x: g.scan(lambda c, e: (c + e, c), np.ones_like(x[0]), x)[1]))
+    state, y = net.run_recurrent(net.initial_state(), [1, 2, 3])
+    assert (y.tolist(), state["0.state"].tolist()) == ([1, 1, 1], [2, 3, 4])
 
 
 def test_what_sees_the_whole_sequence_does_not_stream():

@@ -155,7 +155,7 @@ def check(function, arrays, own, lengths=None):
 def drawn(shapes, own, batch):
     rng = np.random.default_rng(0)
     shapes = [(batch, *shape) if i < own else shape for i, shape in enumerate(shapes)]
-    return [np.array(0.5 * rng.normal(size=shape)) for shape in shapes]
+    return [np.array(rng.normal(size=shape) / max([4, *shape[-2:]]) ** 0.5) for shape in shapes]
 
 
 @pytest.mark.parametrize("batch", [None, 1, 19])
@@ -232,9 +232,40 @@ def test_a_constant_first_state_does_not_cut_off_a_captured_weight():
     def last(a):
         return g.scan(lambda c, x: (a * c + x, c), 0.0, np.array([1.0, 2.0, 3.0]))[0]
 
-    assert value(last, 0.5) == last(0.5) == 4.25
-    assert derivatives(last, [0.5], 1.0) == [3]
-    assert derivatives(last, [0.5], 1.0, [1.0]) == [2]
+    assert last(0.5) == 4.25
+    assert g.value_and_grad(last)(0.5) == (4.25, 3)
+    assert g.grad(g.grad(last))(0.5) == 2
+    assert g.jvp(last, 0.5, 1.0) == (4.25, 3)
+
+
+def test_derivatives_go_to_any_order():
+    function = lambda a: g.scan(lambda c, _: (c * a, None), 1.0, None, length=5)[0]  # noqa: E731
+    for expected in 5 * 2**4, 20 * 2**3, 60 * 2**2, 120 * 2:
+        function = g.grad(function)
+        assert function(2.0) == expected
+
+
+def test_a_step_may_take_gradients():
+    rng = np.random.default_rng(0)
+    w, start = rng.normal(size=(3, 4)), rng.normal(size=(5, 3))
+
+    def ours(w, start):
+        force = g.grad(lambda x: np.tanh(x @ w).sum())
+        return np.square(
+            g.scan(lambda x, _: (x - 0.1 * force(x), x), start, None, length=4)[1]
+        ).sum()
+
+    weights, x, total = (
+        torch.tensor(w, requires_grad=True),
+        torch.tensor(start, requires_grad=True),
+        0,
+    )
+    for _ in range(4):
+        total = total + x.square().sum()
+        x = x - 0.1 * torch.autograd.grad(torch.tanh(x @ weights).sum(), x, create_graph=True)[0]
+    np.testing.assert_allclose(
+        g.grad(ours)(w, start), torch.autograd.grad(total, weights)[0], rtol=1e-10
+    )
 
 
 def test_no_steps_leave_the_state_and_pass_its_gradient():

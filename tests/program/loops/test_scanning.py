@@ -88,6 +88,9 @@ MISTAKES = {
     "not True": lambda x: g.scan(keep, x, None, length=True),
     "steps, not -1": lambda x: g.scan(keep, x, None, length=-1),
     "steps, not 1,000,000,000,000": lambda x: g.scan(keep, x, None, length=10**12),
+    "report cannot be in the step": lambda x: g.grad(
+        lambda y: g.scan(lambda c, e: (c, g.report("e", e[0])), 0, y)[0]
+    )(x),
     "takes a function": lambda x: g.scan(x, x, x),
     "number": lambda x: g.scan(keep, "zero", x),
     "a list of numbers.*np.array": lambda x: g.scan(keep, x, [1, 2, 3]),
@@ -157,6 +160,35 @@ def test_layers_in_a_step_learn_as_they_do_unrolled(shape, part, batch):
         for kind in (Iterated, Unrolled)
     )
     np.testing.assert_allclose(looped(x), unrolled(x), rtol=1e-10, atol=1e-12)
+
+
+def test_an_objective_scans_over_calls_of_its_network():
+    def error(loop):
+        def objective(net, x, y):
+            def step(state, _):
+                t, h = state
+                return (t + 0.25, h + 0.25 * np.cos(t) * net(h)), h
+
+            (_, last), path = loop(step, (0.0, x), None, length=4)
+            return np.mean((last - y) ** 2) + np.mean(path)
+
+        return objective
+
+    def unrolled(step, state, _, length):
+        ys = []
+        for _ in range(length):
+            state, y = step(state, None)
+            ys.append(y)
+        return state, np.stack(ys)
+
+    layers = g.FullyConnected(2, 8), g.Tanh(), g.FullyConnected(8, 2)
+    net, (x, y) = (
+        g.Network(2, *layers, seed=0, dtype=np.float64),
+        np.random.default_rng(0).normal(size=(2, 9, 2)),
+    )
+    looped, expected = (g.Trainer(net, g.SGD(1), g.objective(error(f))) for f in (g.scan, unrolled))
+    assert looped.step(x, y) == pytest.approx(expected.step(x, y), rel=1e-12)
+    np.testing.assert_allclose(looped.network(x), expected.network(x), rtol=1e-10)
 
 
 def test_scans_nest_only_so_deep():
