@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from bench.case import CONTENDERS, Case, Suite
 from bench.harness import Job
-from bench.suites import estimators, kernels, lstm, networks, primitives, sparse, updates
+from bench.suites import estimators, kernels, lstm, networks, primitives, sparse, traced, updates
 
 # fmt: off
 SUITES = {suite.name: suite for suite in (
@@ -14,6 +14,8 @@ SUITES = {suite.name: suite for suite in (
           networks.training, columns=("GFLOP/s",), seconds=0.25),
     Suite("shapes", "training steps of awkward networks, to find cliffs",
           networks.shapes, columns=("GFLOP/s",), rounds=3, seconds=0.08),
+    Suite("traced", "seven models written in NumPy, and their start-up, against JAX",
+          traced.cases, seconds=0.25),
     Suite("pure", "run_forwards, run_gradient and apply_update, against a jitted JAX step",
           networks.pure, seconds=0.15),
     Suite("inference", "predict on a batch, against ONNX Runtime",

@@ -65,7 +65,11 @@ def _evidence(workload: spec.Workload, loss: float, net: g.Network) -> Evidence:
 def train(
     workload: spec.Workload, steps: int, *, precision: Literal["strict", "fast"] = "strict"
 ) -> Timed:
-    trainer = g.Trainer(network(workload, precision), *_optimizer_and_loss(workload))
+    return train_network(network(workload, precision), workload, steps)
+
+
+def train_network(net: g.Network, workload: spec.Workload, steps: int) -> Timed:
+    trainer = g.Trainer(net, *_optimizer_and_loss(workload))
     batches = list(zip(*workload.batches(steps), strict=True))
 
     def run() -> float:

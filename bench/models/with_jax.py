@@ -132,7 +132,7 @@ def _sgd(state: _State, gradients: list[Any]) -> _State:
     return {"weights": weights, "mean": mean}
 
 
-def _adam(state: _State, gradients: list[Any]) -> _State:
+def adam(state: _State, gradients: list[Any]) -> _State:
     count = state["count"] + 1
     mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, state["mean"], gradients)
     square = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, state["square"], gradients)
@@ -154,7 +154,7 @@ def train(
     if workload.optimizer == "adam":
         state |= {"square": zeros, "count": np.zeros((), workload.dtype)}
     state = jax.device_put(jax.tree.map(np.copy, state))
-    update = _adam if workload.optimizer == "adam" else _sgd
+    update = adam if workload.optimizer == "adam" else _sgd
     differentiate = jax.value_and_grad(partial(_loss, workload, reshape_pool))
 
     def step(state: _State, batch: Any) -> tuple[_State, Any]:

@@ -1,0 +1,96 @@
+"""The sizes, first weights and data that the contenders share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from bench.case import Array
+
+Batch = dict[str, Array]
+
+ODE_STEPS, MESSAGE_ROUNDS, TEMPERATURE, CLIP = 20, 3, 0.1, 0.2
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    stacks: Mapping[str, tuple[int, ...]]
+    """The widths of each stack of dense layers, by name."""
+    draw: Callable[[np.random.Generator], Batch]
+    steps: int = 20
+
+    def weights(self) -> dict[str, list[tuple[Array, Array]]]:
+        """Each layer's (inputs, outputs) matrix and its bias."""
+        rng = np.random.default_rng(0)
+        return {
+            name: [(_normal(rng, a, b) / a**0.5, _normal(rng, b) / 10) for a, b in pairwise(widths)]
+            for name, widths in self.stacks.items()
+        }
+
+    def batches(self, count: int) -> list[Batch]:
+        rng = np.random.default_rng(1)
+        return [self.draw(rng) for _ in range(count)]
+
+
+def flat(weights: Mapping[str, Any]) -> list[Any]:
+    return [array for name in sorted(weights) for layer in weights[name] for array in layer]
+
+
+def _normal(rng: np.random.Generator, *shape: int) -> Array:
+    return rng.standard_normal(shape, np.float32)
+
+
+def _points(rng: np.random.Generator) -> Batch:
+    return {
+        "inside": _normal(rng, 512, 2),
+        "source": _normal(rng, 512),
+        "edge": _normal(rng, 128, 2),
+    }
+
+
+def _pictures(rng: np.random.Generator) -> Batch:
+    # The noise is data, so that the contenders' results can be compared.
+    return {"pixels": rng.random((64, 784), np.float32), "noise": _normal(rng, 64, 16)}
+
+
+def _experience(rng: np.random.Generator) -> Batch:
+    numbers = {name: _normal(rng, 128) for name in ("advantage", "returns")}
+    taken = {"action": rng.integers(4, size=128), "before": _normal(rng, 128) / 10 - 1.4}
+    return {"seen": _normal(rng, 128, 8), **taken, **numbers}
+
+
+def _trajectories(rng: np.random.Generator) -> Batch:
+    return {"start": _normal(rng, 64, 4), "path": _normal(rng, 64, ODE_STEPS, 4)}
+
+
+def _pairs(rng: np.random.Generator) -> Batch:
+    return {"query": _normal(rng, 256, 64), "item": _normal(rng, 256, 96)}
+
+
+def _graph(rng: np.random.Generator) -> Batch:
+    senders, receivers = rng.integers(500, size=(2, 2000))
+    nodes = {"nodes": _normal(rng, 500, 32), "target": _normal(rng, 500, 1)}
+    return {**nodes, "senders": senders, "receivers": receivers}
+
+
+def _series(rng: np.random.Generator) -> Batch:
+    return {"series": _normal(rng, 32, 50, 16), "target": _normal(rng, 32, 50, 4)}
+
+
+_MESSAGES = {f"{kind}{i}": (64, 32, 32) for kind in ("send", "take") for i in range(MESSAGE_ROUNDS)}
+
+TASKS = {
+    task.name: task
+    for task in (
+        Task("physics", {"field": (2, 48, 48, 48, 1)}, _points),
+        Task("autoencoder", {"encode": (784, 256, 32), "decode": (16, 256, 784)}, _pictures),
+        Task("ppo", {"actor": (8, 64, 64, 4), "critic": (8, 64, 64, 1)}, _experience, steps=100),
+        Task("ode", {"slope": (4, 64, 4)}, _trajectories),
+        Task("towers", {"query": (64, 128, 32), "item": (96, 128, 32)}, _pairs),
+        Task("messages", {**_MESSAGES, "read": (32, 1)}, _graph),
+        Task("cell", {"given": (16, 192), "kept": (64, 192), "read": (64, 4)}, _series),
+    )
+}

@@ -1,0 +1,129 @@
+"""The tasks in JAX. Where two ways of writing one differ in speed, both are timed."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.nn import relu
+
+from bench.case import Evidence, Timed
+from bench.models import spec
+from bench.models.with_jax import adam
+from bench.traced.tasks import CLIP, MESSAGE_ROUNDS, ODE_STEPS, TEMPERATURE, Task, flat
+
+
+def stack(layers: Any, x: Any, activation: Any = jnp.tanh) -> Any:
+    for index, (weight, bias) in enumerate(layers):
+        x = (activation(x) if index else x) @ weight + bias
+    return x
+
+
+def physics(f: Any, batch: Any, *, forward_twice: bool = False) -> Any:
+    inside = batch["inside"]
+
+    def bend(axis: Any) -> Any:
+        along = (jnp.broadcast_to(axis, inside.shape),)
+        if forward_twice:
+            return jax.jvp(lambda p: jax.jvp(f["field"], (p,), along)[1], (inside,), along)[1][:, 0]
+        return jax.jvp(jax.grad(lambda p: f["field"](p).sum()), (inside,), along)[1] @ axis
+
+    bends = sum(map(bend, np.eye(2, dtype=np.float32)))
+    return jnp.mean((bends - batch["source"]) ** 2) + jnp.mean(f["field"](batch["edge"]) ** 2)
+
+
+def autoencoder(f: Any, batch: Any) -> Any:
+    mean, log_variance = jnp.split(f["encode"](batch["pixels"], relu), 2, axis=1)
+    logits = f["decode"](mean + jnp.exp(log_variance / 2) * batch["noise"], relu)
+    divergence = jnp.sum(mean**2 + jnp.exp(log_variance) - log_variance - 1, axis=1) / 2
+    return 784 * jnp.mean(jax.nn.softplus(logits) - logits * batch["pixels"]) + jnp.mean(divergence)
+
+
+def ppo(f: Any, batch: Any) -> Any:
+    logs, advantage = jax.nn.log_softmax(f["actor"](batch["seen"])), batch["advantage"]
+    advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    ratio = jnp.exp(jnp.take_along_axis(logs, batch["action"][:, None], 1)[:, 0] - batch["before"])
+    gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - CLIP, 1 + CLIP) * advantage)
+    errors = (f["critic"](batch["seen"])[:, 0] - batch["returns"]) ** 2
+    return jnp.mean(0.5 * errors - gain + 0.01 * jnp.sum(jnp.exp(logs) * logs, axis=1))
+
+
+def ode(f: Any, batch: Any) -> Any:
+    slope, h = f["slope"], 1 / ODE_STEPS
+
+    def step(y: Any, _: None) -> tuple[Any, Any]:
+        k1 = slope(y)
+        k2 = slope(y + h / 2 * k1)
+        k3 = slope(y + h / 2 * k2)
+        y = y + h / 6 * (k1 + 2 * k2 + 2 * k3 + slope(y + h * k3))
+        return y, y
+
+    _, path = lax.scan(step, batch["start"], None, length=ODE_STEPS)
+    return jnp.mean((path.swapaxes(0, 1) - batch["path"]) ** 2)
+
+
+def towers(f: Any, batch: Any) -> Any:
+    query, item = (f[name](batch[name], relu) for name in ("query", "item"))
+    query, item = (x / jnp.linalg.norm(x, axis=1, keepdims=True) for x in (query, item))
+    scores = query @ item.T / TEMPERATURE
+    both = (jax.nn.logsumexp(scores, 0) + jax.nn.logsumexp(scores, 1)) / 2
+    return jnp.mean(both - jnp.diagonal(scores))
+
+
+def messages(f: Any, batch: Any) -> Any:
+    nodes, senders, receivers = batch["nodes"], batch["senders"], batch["receivers"]
+    for i in range(MESSAGE_ROUNDS):
+        sent = f[f"send{i}"](jnp.concatenate([nodes[senders], nodes[receivers]], axis=1), relu)
+        taken = jax.ops.segment_sum(sent, receivers, len(nodes))
+        nodes = nodes + f[f"take{i}"](jnp.concatenate([nodes, taken], axis=1), relu)
+    return jnp.mean((f["read"](nodes) - batch["target"]) ** 2)
+
+
+def cell(f: Any, batch: Any, *, hoisted: bool = False) -> Any:
+    def step(h: Any, x: Any) -> tuple[Any, Any]:
+        given = jnp.split(x if hoisted else f["given"](x), 3, axis=1)
+        kept = jnp.split(f["kept"](h), 3, axis=1)
+        reset, update = (jax.nn.sigmoid(given[i] + kept[i]) for i in range(2))
+        h = h + update * (jnp.tanh(given[2] + reset * kept[2]) - h)
+        return h, h
+
+    series = batch["series"].swapaxes(0, 1)
+    first = jnp.zeros((series.shape[1], 64), series.dtype)
+    _, states = lax.scan(step, first, f["given"](series) if hoisted else series)
+    return jnp.mean((f["read"](states).swapaxes(0, 1) - batch["target"]) ** 2)
+
+
+_LOSSES: dict[str, Any] = {
+    f.__name__: f for f in (physics, autoencoder, ppo, ode, towers, messages, cell)
+}
+
+
+def train(task: Task, steps: int, *, scan: bool = False, **way: bool) -> Timed:
+    def loss_of(weights: Any, batch: Any) -> Any:
+        stacks = {name: partial(stack, layers) for name, layers in weights.items()}
+        return _LOSSES[task.name](stacks, batch, **way)
+
+    def step(state: Any, batch: Any) -> tuple[Any, Any]:
+        loss, gradients = jax.value_and_grad(loss_of)(state["weights"], batch)
+        return adam(state, gradients), loss
+
+    before, data = task.weights(), task.batches(steps)
+    moments = {name: jax.tree.map(np.zeros_like, before) for name in ("mean", "square")}
+    state = {"weights": jax.tree.map(np.copy, before), "count": np.zeros((), np.float32), **moments}
+    state = jax.device_put(state)
+    advance = jax.jit(partial(lax.scan, step) if scan else step, donate_argnums=0)
+    batches = jax.device_put([jax.tree.map(lambda *xs: np.stack(xs), *data)] if scan else data)
+
+    def run() -> Any:
+        nonlocal state
+        for batch in batches:
+            state, losses = advance(state, batch)
+        return losses.block_until_ready()
+
+    def evidence(losses: Any) -> Evidence:
+        after = [np.array(weight) for weight in flat(state["weights"])]
+        return spec.training_evidence(float(np.asarray(losses).flat[-1]), flat(before), after)
+
+    return Timed(run, steps, evidence)
