@@ -36,7 +36,10 @@ def clipped(net: Any, seen: Any, past: Any) -> dict[str, Any]:
     chosen = np.take_along_axis(answer["policy"], past["action"][:, None], axis=1)[:, 0]
     ratio = np.exp(chosen - past["log_probability"])
     gain = np.minimum(ratio * advantage, np.clip(ratio, 1 - CLIP, 1 + CLIP) * advantage)
-    return {"actor": -gain.mean(), "critic": 0.01 * np.mean((answer["value"] - past["return"]) ** 2)}
+    return {
+        "actor": -gain.mean(),
+        "critic": 0.01 * np.mean((answer["value"] - past["return"]) ** 2),
+    }
 
 
 def play(net: Any, games: list[Any], seen: Any, rng: np.random.Generator) -> tuple[Any, Any]:
@@ -82,9 +85,13 @@ def main() -> None:
     seen = np.array([game.reset(seed=seed)[0] for seed, game in enumerate(games)])
     trainer = g.Trainer(g.Network(4, Agent(), seed=0), g.Adam(1e-3), clipped, clip_norm=0.5)
     for done in range(1, rounds + 1):
-        trainer.fit(*play(trainer.network, games, seen, rng), epochs=10, batch_size=256, progress=False)
+        trainer.fit(
+            *play(trainer.network, games, seen, rng), epochs=10, batch_size=256, progress=False
+        )
         if done % 10 == 0:
-            print(f"{done * GAMES * HORIZON} steps: {mean_return(trainer.network, 5):.0f}", flush=True)
+            print(
+                f"{done * GAMES * HORIZON} steps: {mean_return(trainer.network, 5):.0f}", flush=True
+            )
     print(f"mean return of 100 episodes: {mean_return(trainer.network, 100):.1f}; 475 solves it")
 
 

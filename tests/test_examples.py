@@ -48,6 +48,25 @@ def write_idx_files(folder, *, gzipped):
     return folder
 
 
+def figure(output, name):
+    return float(re.search(rf"{name}: ([\d.]+)", output)[1])
+
+
+def test_heat():
+    assert figure(run("heat.py", "--steps", 4000), "relative error") < 1
+
+
+def test_cartpole():
+    pytest.importorskip("gymnasium")
+    assert figure(run("cartpole.py", "--rounds", 5), "100 episodes") > 60  # chance gives 22
+
+
+def test_forecast():
+    output = run("forecast.py", "--epochs", 4)
+    assert figure(output, "the median") < 0.8 * figure(output, "last week")
+    assert 70 < figure(output, "interval") < 90
+
+
 def test_demo():
     pytest.importorskip("sklearn")
     output = run("demo.py")

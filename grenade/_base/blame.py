@@ -8,6 +8,7 @@ from types import TracebackType
 from grenade._base.errors import ShapeError
 
 _LIBRARIES = "grenade", "numpy", "scipy", "contextlib", "functools"
+_SETTING_AN_ELEMENT = "setting an array element"  # NumPy's words, in the place of ours
 
 
 @contextlib.contextmanager
@@ -15,7 +16,9 @@ def blaming_users_line() -> Iterator[None]:
     """Names the innermost line of the user's in the message, and ends the traceback there."""
     try:
         yield
-    except (TypeError, ValueError, IndexError) as error:
+    except (TypeError, ValueError, IndexError, AttributeError) as error:
+        if isinstance(error.__cause__, TypeError) and str(error).startswith(_SETTING_AN_ELEMENT):
+            error.args = error.__cause__.args
         if "_is_blamed" not in vars(error) and (place := _users_place(error.__traceback__)):
             path, number = place.tb_frame.f_code.co_filename, place.tb_lineno
             source = linecache.getline(path, number, place.tb_frame.f_globals).strip()
@@ -28,9 +31,9 @@ def blame(error: Exception, line: str) -> None:
     vars(error)["_is_blamed"] = True
     if isinstance(error, ShapeError):
         error._line = line
-    elif len(error.args) == 1 and str(error) == error.args[0]:
+    elif error.args == (str(error),):
         error.args = (f"{error}\n  {line}",)
-    else:
+    if line not in str(error):
         error.add_note(line)
 
 

@@ -45,7 +45,10 @@ def call_loss(
     result = function(seen, target[real], *extra)
     name = f"the loss {getattr(function, '__name__', type(function).__name__)}"
     if not isinstance(result, tuple) or len(result) != 2 or np.ndim(result[0]) != 0:
-        raise TypeError(f"{name} must return a number and a gradient")
+        raise TypeError(
+            f"{name} must return a number and a gradient; for one that gives just the number, for"
+            " one sample, write g.loss(function)"
+        )
     slope = as_numbers(result[1], f"the gradient of {name}")
     if slope.shape != seen.shape:
         raise ShapeError(f"{name} returns a gradient of shape {slope.shape}, not {seen.shape}")

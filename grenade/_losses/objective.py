@@ -1,29 +1,30 @@
 """A loss that sees the network and the whole batch."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from grenade._losses.reports import one_number
 from grenade._losses.traced import UsersFunction
 from grenade._program import Array
-from grenade._program.trees import is_traced
+from grenade._program.trace import is_tracing
 
 
 class Objective(UsersFunction):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._takes_y, self._does_without_y = _accepts(function, 3), _accepts(function, 2)
+        self._takes_y, self._does_without_y = self._accepts(3), self._accepts(2)
 
     def __repr__(self) -> str:
         return f"objective({self.__name__})"
 
     def __call__(self, *arguments: Any) -> Any:
         """The total of what the function returns."""
-        result = self._call(*arguments)
-        parts = [*self._terms(result).values()] if is_traced(result) else result
-        parts = [*parts.values()] if isinstance(parts, Mapping) else parts
-        return sum(parts[1:], parts[0]) if isinstance(parts, list) else parts
+        if is_tracing():
+            parts: Any = self._terms(self._call(*arguments))
+        elif not isinstance(parts := self._function(*arguments), Mapping):
+            return parts
+        first, *others = parts.values()
+        return sum(others, first)
 
     def _terms(self, result: Any) -> dict[str, Array]:
         """By their names in the history."""
@@ -37,14 +38,6 @@ class Objective(UsersFunction):
             raise TypeError(f"to train, {self!r} must take (net, x, y) or (net, x)")
         if not (self._does_without_y if y is None else self._takes_y):
             raise TypeError(f"{self!r} {'needs a y' if y is None else 'takes no y, but got one'}")
-
-
-def _accepts(function: Callable[..., Any], count: int) -> bool:
-    try:
-        inspect.signature(function).bind(*range(count))
-    except TypeError:
-        return False
-    return True
 
 
 def objective(function: Callable[..., Any]) -> Objective:

@@ -1,6 +1,7 @@
 """A loss that the user writes for one sample, in NumPy."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from grenade._losses.averaging import leading, weighted_mean
 from grenade._losses.reports import one_number
 from grenade._program import Array, Padded, current
 from grenade._program.annotations import call_as_annotated
+from grenade._program.captures import watching_generators
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.views import view, with_batch
 from grenade._program.scope import Scope
@@ -39,12 +41,30 @@ class UsersFunction:
         is_decorated = "<" not in name and resolve_name(f"{self.__module__}:{name}") is self
         return name if is_decorated else (type(self), (self._function,))
 
+    def _accepts(self, count: int) -> bool:
+        """That many arguments."""
+        try:
+            inspect.signature(self._function).bind(*range(count))
+        except TypeError:
+            return False
+        except ValueError:  # some compiled functions have no signature
+            pass
+        return True
+
     def _call(self, *arguments: Any) -> Any:
-        with blaming_users_line():
+        with blaming_users_line(), watching_generators(self._function, repr(self)):
             return call_as_annotated(self._function, *arguments)
 
 
 class SampleLoss(UsersFunction):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        if not self._accepts(2):
+            raise TypeError(
+                f"a loss takes (output, target), and {self.__name__} cannot: for a function of"
+                " (net, x, y), use g.objective"
+            )
+
     def _of_one(self, output: Any, target: Any) -> Array:
         return one_number(self._call(output, target), f"the result of the loss {self.__name__}")
 

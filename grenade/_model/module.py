@@ -19,6 +19,7 @@ from grenade._model.layer import Layer, holding
 from grenade._model.parameter import Parameter
 from grenade._model.tree import Site
 from grenade._program.annotations import call_as_annotated
+from grenade._program.captures import watching_generators
 from grenade._running.weights import Weights
 
 _OURS = "_weights", "_binding"
@@ -57,6 +58,11 @@ class Module(Layer):
         parameters, buffers, optimizer_state = _Yielding(), _Yielding(), _Yielding()
         momentum, steps, dtype = _Yielding(), _Yielding(), _Yielding()
 
+        def __getattr__(self, name):
+            advice = ": call g.training()" if name == "training" else ""
+            problem = f"{type(self).__name__!r} object has no attribute {name!r}{advice}"
+            raise AttributeError(problem, name=name, obj=self)
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name, member in [*vars(cls).items()]:
@@ -69,6 +75,11 @@ class Module(Layer):
     def __setattr__(self, name: str, value: object) -> None:
         if name in _OURS:
             raise AttributeError(f"{type(self).__name__}: grenade needs the name {name} for itself")
+        if self._binding is not None:
+            raise AttributeError(
+                f"{type(self).__name__}.forward is traced, not run, so it cannot set self.{name}:"
+                " make parts in __init__, return what you want to see, or use g.report"
+            )
         if self._weights is not None:
             raise AttributeError(
                 f"a {type(self).__name__} that has weights is immutable: use with_parameters"
@@ -89,7 +100,7 @@ class Module(Layer):
         arguments = x, *more
         if isinstance(x, Mapping) and not more and not named and _takes_by_name(forward, x):
             arguments, named = (), dict(x)
-        with blaming_users_line():
+        with blaming_users_line(), watching_generators(forward, site.node.place):
             return call_as_annotated(forward, *arguments, **named)
 
     @property

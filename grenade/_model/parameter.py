@@ -59,6 +59,16 @@ class Parameter(_Base):
     def __repr__(self) -> str:
         return f"Parameter({self._shape})"
 
+    if not TYPE_CHECKING:
+
+        def __array__(self, *arguments, **options):
+            raise TypeError(
+                f"{self!r} has no values yet: assign it to an attribute in __init__, with init= for"
+                " its first values, and compute with that attribute in forward"
+            )
+
+        __add__ = __radd__ = __mul__ = __rmul__ = __truediv__ = __matmul__ = __array__
+
     @property
     def _declaration(self) -> Declaration:
         if isinstance(init := self._init, np.ndarray):

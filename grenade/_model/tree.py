@@ -265,7 +265,8 @@ def _one_array(x: Any, more: tuple[Any, ...], named: dict[str, Any]) -> Array:
         problem = f"expects one array, gets {listed(tagged(x))}"
         raise ShapeError(problem, fix="a Module or Lambda takes those by name, and can join them")
     if more or named:
-        raise ShapeError("takes one array, and nothing else")
+        fix = "a recurrent layer takes a state in run_sequence(x, state=state)"
+        raise ShapeError("takes one array, and nothing else", fix=fix)
     return as_array(x, current().dtype)
 
 
@@ -292,7 +293,9 @@ def as_output(node: Node, run: Run, x: Any) -> Any:
     if not arrays or not all(isinstance(each, Array | np.ndarray) for each in arrays.values()):
         error = ShapeError(
             f"returns {y!r:.80}, where a network needs an array or a dict of arrays",
-            fix="is its return statement missing?" if y is None else "",
+            fix="is its return statement missing?"
+            if y is None
+            else "name several outputs in a dict",
         )
         raise error._at(node.position, type(node.layer).__name__)
     with trace.set(place=node.place):

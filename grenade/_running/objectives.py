@@ -1,16 +1,20 @@
 """An objective together with the form of its data."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from grenade._base.errors import ShapeError
 from grenade._base.naming import grouped, listed, tagged
 from grenade._base.shapes import has_time
+from grenade._base.warnings import warn
 from grenade._losses.objective import Objective
 from grenade._losses.reports import Reports
 from grenade._plan import Ports, regime_for
-from grenade._program import Array
+from grenade._program import Array, current
 from grenade._program.arguments import Argument, read_argument
-from grenade._program.primitives.sources import literal
+from grenade._program.primitives.elementwise import Elementwise
+from grenade._program.primitives.sources import Load, literal
+from grenade._program.primitives.views import unviewed
 from grenade._running.batch import Batch, Form
 from grenade._running.free_sizes import with_free_sizes
 from grenade._running.masks import unmasked
@@ -30,10 +34,34 @@ class Aim(NamedTuple):
     def trace(self, net: Any, reports: Reports) -> Array:
         given = grouped({argument.port: argument.traced() for argument in self.arguments})
         terms = self.objective._terms(self.objective._call(net, *given.values()))
+        self._look_for_mistakes(net, tagged(given.get("target")).values())
         if "loss" not in terms:
             reports.means.update({name: (x, literal(self.samples)) for name, x in terms.items()})
         first, *others = terms.values()
         return sum(others, first)
+
+    def _look_for_mistakes(self, net: Any, targets: Iterable[Any]) -> None:
+        """Those that NumPy allows, and that would train the wrong thing without a word."""
+        equations = current().equations
+        ports = {e.primitive.place.port for e in equations if isinstance(e.primitive, Load)}
+        if net._binding.run.owner.parameters.size and "parameters" not in ports:
+            warn(
+                f"{self.objective!r} never uses the network that it is given, so nothing is learned"
+            )
+        vectors = [y for y in targets if y is not None and y.ndim == 1 and y.shape != (1,)]
+        for primitive, inputs, *_ in equations if vectors else ():
+            if primitive.identity[:2] == (Elementwise, "subtract") and _crosses(inputs, vectors):
+                warn(
+                    f"{self.objective!r} subtracts an output of shape (n, 1) and a target of shape"
+                    " (n,), which NumPy broadcasts to (n, n): did you mean net(x)[:, 0]?"
+                )
+
+
+def _crosses(operands: Any, targets: list[Array]) -> bool:
+    return any(
+        any(b is y for y in targets) and a.shape == (*b.shape, 1) and unviewed(a).type.batch
+        for a, b in (operands, operands[::-1])
+    )
 
 
 def _count(arguments: Any) -> Any:

@@ -30,6 +30,7 @@ class Block(Sealed, Layer):
             if not isinstance(part, Layer):
                 is_class = isinstance(part, type) and issubclass(part, Layer)
                 hint = "; unpack a list with *" if isinstance(part, list | tuple) else ""
+                hint = "; a function of arrays goes in Lambda(f)" if callable(part) else hint
                 hint = f"; did you mean {part.__name__}()?" if is_class else hint
                 raise TypeError(f"{kind}: layer {index} is {part!r:.80}, not a layer{hint}")
         blocks = [part for part in parts if isinstance(part, Block)]
