@@ -112,10 +112,10 @@ class Network(Series):
     ) -> "Float[Floats, '*batch_and_output']":
         """The output in inference mode, for one sample or any number, in bounded memory."""
         is_plain = type(x) is np.ndarray and self._weights
-        if not is_plain and (binding := self._traced((x,), {})):
+        if not is_plain and self._is_traced(x):
             if lengths is not None or state is not None:
                 raise TypeError("traced arrays know their own lengths; for state, use run_sequence")
-            return binding.call(x)  # type: ignore[no-any-return]
+            return super().__call__(x)  # type: ignore[no-any-return]
         return inference.predict(self._weights or self._ready, x, lengths, state)  # type: ignore[no-any-return]
 
     __call__ = predict

@@ -262,6 +262,26 @@ def evaluate(size: Extent, known: Mapping[str, int]) -> int:
     return total
 
 
+def substituted(size: Extent, known: Mapping[Size, Extent]) -> Extent | None:
+    """The size with others in the place of some, if that leaves none of its own symbols."""
+    if isinstance(size, int) or size in known:
+        return size if isinstance(size, int) else known[size]
+    total: Extent = 0
+    for factors, coefficient in size.terms:
+        term: Any = coefficient
+        for factor in factors:
+            found = known.get(_factor(factor))
+            if found is None and isinstance(factor, Derived):
+                left, right = substituted(factor.left, known), substituted(factor.right, known)
+                if left is not None and right is not None:
+                    found = lesser(left, right) if factor.rule == "<" else left // right
+            if found is None:
+                return None
+            term *= found
+        total += term
+    return total
+
+
 def symbols_in(size: Extent) -> set[str]:
     found: set[str] = set()
     for factor in (factor for factors, _ in _terms(size) for factor in factors):

@@ -1,5 +1,6 @@
 """Losses as users call them: on real arrays, or on traced ones."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, overload
@@ -20,9 +21,14 @@ from grenade._losses.traced import SampleLoss
 from grenade._plan import Compiled, Graph, Plan, Ports
 from grenade._program import Array, Trace, Type, current, emit
 from grenade._program.gradient import gradients_of
+from grenade._program.numpy.arguments import operation
+from grenade._program.operators import apply
 from grenade._program.primitives.sources import load, store
 from grenade._program.provenance import squashing_of
+from grenade._program.scripts import Inner, Step
 from grenade._program.trees import as_array, is_traced, leaves
+
+_BUILT_IN: dict[str, type["Loss"]] = {}
 
 
 class _Callable(Scalable):
@@ -45,17 +51,40 @@ class _Callable(Scalable):
             return found[1].item(0), found[0]
         if not is_traced((output, target, weight)):
             return _on_real_arrays(self, compiled, output, target, weight)
-        floats = functools.partial(as_array, dtype=current().dtype)
-        y = untagged({tag: floats(each) for tag, each in tagged(output).items()})
-        target = untagged({tag: as_array(each) for tag, each in tagged(target).items()})
-        return self._on_traced(y, target, None if weight is None else floats(weight))
+        return apply(
+            "loss", self._as_step() if current().recorder else self, output, target, weight
+        )
+
+    def _as_step(self) -> Any:
+        """What makes it again in a script."""
+        raise NotImplementedError
 
     def _on_traced(self, y: Any, target: Any, weights: Array | None) -> Array:
         raise NotImplementedError
 
 
+@operation("loss")
+def _in_trace(loss: Any, output: Any, target: Any, weight: Any) -> Array:
+    if not isinstance(loss, _Callable):
+        raise TypeError(f"expected a loss, not {loss!r:.80}")
+    floats = functools.partial(as_array, dtype=current().dtype)
+    y = untagged({tag: floats(each) for tag, each in tagged(output).items()})
+    target = untagged({tag: as_array(each) for tag, each in tagged(target).items()})
+    return loss._on_traced(y, target, None if weight is None else floats(weight))
+
+
 class Loss(_Callable, NativeLoss):
     """The base of the built-in losses. Any function of the same form is a loss too."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("grenade."):
+            _BUILT_IN[cls.__name__] = cls
+
+    def _as_step(self) -> Any:
+        if _BUILT_IN.get(name := type(self).__name__) is not type(self):
+            return self
+        settings = [field.name for field in dataclasses.fields(self) if field.init]  # type: ignore[arg-type]
+        return Step("built_in_loss", (name,), {key: getattr(self, key) for key in settings})
 
     def _on_traced(self, y: Array, target: Array, weights: Array | None) -> Array:
         squashing = squashing_of(y)
@@ -63,7 +92,17 @@ class Loss(_Callable, NativeLoss):
         return loss._formula(seen, target, weights)
 
 
+@operation("built_in_loss")
+def _built_in(name: Any, /, **settings: Any) -> Loss:
+    if name not in _BUILT_IN:
+        raise ValueError(f"it uses a loss {name!r:.80}, which this grenade lacks; is it newer?")
+    return _BUILT_IN[name](**settings)
+
+
 class TracedLoss(_Callable, SampleLoss):
+    def _as_step(self) -> Step:
+        return Step("traced_loss", (Inner(self._run, self.__name__),), {})
+
     def __repr__(self) -> str:
         return f"loss({self.__name__})"
 
@@ -74,6 +113,7 @@ class TracedLoss(_Callable, SampleLoss):
         return value if weights is None else np.where(weights > 0, value, 0.0)
 
 
+@operation("traced_loss")
 def loss(function: Callable[[Any, Any], Any]) -> TracedLoss:
     """Makes a loss of `f(output, target)`, which gives one number for one sample, in NumPy.
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from grenade._losses.reports import one_number
 from grenade._losses.traced import UsersFunction
 from grenade._program import Array
+from grenade._program.operators import apply
 from grenade._program.trace import is_tracing
 
 
@@ -20,7 +20,7 @@ class Objective(UsersFunction):
     def __call__(self, *arguments: Any) -> Any:
         """The total of what the function returns."""
         if is_tracing():
-            parts: Any = self._terms(self._call(*arguments))
+            parts: Any = self._terms(self._run(*arguments))
         elif not isinstance(parts := self._function(*arguments), Mapping):
             return parts
         first, *others = parts.values()
@@ -30,8 +30,11 @@ class Objective(UsersFunction):
         """By their names in the history."""
         what = f"the result of the objective {self.__name__}"
         if not isinstance(result, Mapping) or not result:
-            return {"loss": one_number(result, what)}
-        return {f"loss/{key}": one_number(x, f"{key!r:.80} in {what}") for key, x in result.items()}
+            return {"loss": apply("one_number", result, what)}
+        return {
+            f"loss/{key}": apply("one_number", x, f"{key!r:.80} in {what}")
+            for key, x in result.items()
+        }
 
     def _check_y(self, y: object) -> None:
         if not (self._takes_y or self._does_without_y):

@@ -13,6 +13,8 @@ from grenade._base.errors import ShapeError
 from grenade._base.types import FLOAT64, Floats
 from grenade._losses.averaging import weighted_mean
 from grenade._program import Array
+from grenade._program.numpy.arguments import operation
+from grenade._program.operators import apply
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.sources import Place, literal, store
 from grenade._program.primitives.views import with_axes, with_batch
@@ -31,18 +33,31 @@ _NAMES_LOCK = threading.Lock()
 
 def report(name: str, number: Any) -> None:
     """In an objective, loss or module: adds a number's mean to the history, and not to the loss."""
+    if is_tracing():
+        apply("report", name, number)
+    else:
+        _check_name(name)
+
+
+def _check_name(name: object) -> None:
     if not isinstance(name, str):
         raise TypeError(f"report takes a name and then a number; the name is {name!r:.80}")
     if name.partition("/")[0] in ("loss", "score") or name.startswith("validation_"):
         raise ValueError(
             f"report: the history uses the name {name!r:.80} itself, so choose another"
         )
-    if is_tracing() and current().turn:
+
+
+@operation("report")
+def _report(name: Any, number: Any) -> None:
+    _check_name(name)
+    if current().turn:
         raise TypeError("report cannot be in the step of a scan: return the number as y instead")
     if (reports := _collected.get()) is not None:
         reports.numbers[name].append(one_number(number, f"the report {name!r:.80}"))
 
 
+@operation("one_number")
 def one_number(given: Any, what: str) -> Array:
     if not isinstance(given, Array | float | int | np.ndarray | np.number):
         is_missing = ": is its return statement missing?" if given is None else ""

@@ -52,6 +52,12 @@ class UsersFunction:
         return True
 
     def _call(self, *arguments: Any) -> Any:
+        """As the loss that a network trains on, whose plans all do what the first did."""
+        if (repertoire := current().repertoires.get(self)) is None:
+            return self._run(*arguments)
+        return repertoire.call(type(self)._run, self, *arguments)
+
+    def _run(self, *arguments: Any) -> Any:
         with blaming_users_line(), watching_generators(self._function, repr(self)):
             return call_as_annotated(self._function, *arguments)
 

@@ -1,6 +1,6 @@
 """Layers as traced code sees them: each bound to its place in a network, and to one run of that."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from grenade._base.errors import ShapeError
@@ -9,6 +9,7 @@ from grenade._program import Array, current
 from grenade._program.primitives.movement import broadcast_to, transpose
 from grenade._program.primitives.sources import Restart
 from grenade._program.primitives.views import view, with_batch
+from grenade._program.scripts import Origin
 from grenade._program.trees import as_array, leaves, mapped
 from grenade._running.run import Run
 
@@ -16,25 +17,45 @@ from grenade._running.run import Run
 class Binding(NamedTuple):
     node: Node
     run: Run
+    origin: Origin | None = None
+    """If a user's function holds it while that is being recorded."""
 
     @property
     def layer(self) -> Any:
         """A copy of the node's description, whose parts and parameters are traced."""
         return self.node.layer._bound(self)
 
+    @property
+    def token(self) -> Any:
+        """The same for operations alone, which never look inside it."""
+        return self.node.layer._altered(_binding=self)
+
     def part(self, index: int) -> Any:
-        return self._replace(node=self.node.children[index]).layer
+        origin = self.origin and self.origin.then("part", index)
+        return Binding(self.node.children[index], self.run, origin).layer
 
     def arrays(self, role: str) -> dict[str, Array]:
         """Its parameters or buffers, under the keys and in the layouts that users see."""
-        found = {}
+        found = self._declared()
+        return {
+            k: self._array(k, n, name) for k, n, name in found if n.declarations[name].role == role
+        }
+
+    def array(self, key: str) -> Array:
+        """One of those."""
+        for own, node, name in self._declared():
+            if own == key:
+                return self._array(key, node, name)
+        raise ValueError(f"{self.node.place} has no array {key!r:.80}")
+
+    def _declared(self) -> Iterator[tuple[str, Node, str]]:
         for node in self.node.walk():
-            for name, declared in node.declarations.items():
-                if declared.role == role:
-                    array = node.array(name, self.run)
-                    key = self._own_key(node.key(name))
-                    found[key] = transpose(array, 1, 0) if declared.transposed else array
-        return found
+            yield from ((self._own_key(node.key(name)), node, name) for name in node.declarations)
+
+    def _array(self, key: str, node: Node, name: str) -> Array:
+        array = node.array(name, self.run)
+        array = transpose(array, 1, 0) if node.declarations[name].transposed else array
+        return self.origin.then("weight", key).holding(array) if self.origin else array
 
     def with_parameters(self, given: Mapping[str, Any]) -> "Binding":
         own = self.arrays("parameter")
@@ -42,13 +63,13 @@ class Binding(NamedTuple):
         if shapes != {key: array.shape for key, array in own.items()}:
             raise ShapeError(f"the parameters do not fit: they must be like {own}")
         replaced = dict(self.run.replaced)
-        for node in self.node.walk():
-            for name, declared in node.declarations.items():
-                if (key := self._own_key(node.key(name))) in given:
-                    array = as_array(given[key], current().dtype)
-                    replaced[node.key(name)] = (
-                        transpose(array, 1, 0) if declared.transposed else array
-                    )
+        for key, node, name in self._declared():
+            if key in given:
+                array, is_turned = (
+                    as_array(given[key], current().dtype),
+                    node.declarations[name].transposed,
+                )
+                replaced[node.key(name)] = transpose(array, 1, 0) if is_turned else array
         return self._replace(run=self.run.but(replaced=replaced))
 
     def _own_key(self, key: str) -> str:

@@ -35,6 +35,9 @@ def survey(description: Description, shape: Inputs, dtype: FloatType = FLOAT32) 
         inputs: dict[str, Shape] = tagged(shape)
         padded = [tag for tag, each in inputs.items() if has_time(each)]
         as_output(root, run, traced_inputs(inputs, dtype, padded))
+    if trace.depends_on_mode:
+        with Trace(dtype, is_survey=True):
+            as_output(root, Run(None, training=False), traced_inputs(inputs, dtype, padded))
     return Survey(root, run, trace.equations, tuple(reports.numbers))
 
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeAlias, TypeVar, dataclass_transform
 from grenade._base.checking import checked
 from grenade._base.types import Floats
 from grenade._model.layer import Layer
+from grenade._program.numpy.arguments import operation
 
 BUILT_IN: dict[str, type[Layer]] = {}
 """Every built-in layer, by the name that saved files and the type checker know it under."""
@@ -49,8 +50,16 @@ def bias_setting() -> Bias:
 def registered(kind: _Kind) -> _Kind:
     """For a built-in layer that writes its own constructor."""
     if not kind.__name__.startswith("_"):
-        BUILT_IN[kind.__name__] = kind
+        BUILT_IN[kind.__name__], kind._kind_name = kind, kind.__name__
     return kind
+
+
+@operation("layer")
+def _made(name: Any, /, *arguments: Any, **keywords: Any) -> Layer:
+    kind: Any = BUILT_IN.get(name)
+    if kind is None or hasattr(kind, "_described"):  # a network would allocate its weights
+        raise ValueError(f"it makes a layer {name!r:.80}, which this grenade lacks; is it newer?")
+    return kind(*arguments, **keywords)  # type: ignore[no-any-return]
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)

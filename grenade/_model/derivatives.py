@@ -13,9 +13,12 @@ from grenade._plan import Ports
 from grenade._program import Array, current, gradients
 from grenade._program.annotations import call_as_annotated
 from grenade._program.gradient import gradients_of
+from grenade._program.numpy.arguments import operation
+from grenade._program.operators import apply
 from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import Fresh, literal, store
+from grenade._program.scripts import Inner
 from grenade._program.trace import is_tracing
 from grenade._program.trees import as_array, leaves, mapped
 from grenade._running import execution, programs
@@ -42,8 +45,8 @@ def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any
     def both(first: Any, /, *others: Any, **named: Any) -> tuple[Any, Any]:
         if not is_tracing():
             return compiled(first, others, named)  # type: ignore[no-any-return]
-        with current().set(expands=True):
-            return _traced_gradient(function, first, others, named)
+        inner = Inner(lambda x: _call(function, x, *others, **named), _name_of(function))
+        return apply("value_and_grad", inner, first)  # type: ignore[no-any-return]
 
     return _named(both, function)
 
@@ -57,11 +60,23 @@ def jvp(function: Callable[[Any], Any], x: Any, tangent: Any) -> tuple[Any, Any]
     if not is_tracing():
         compiled = Function(lambda *given: results("result", jvp(function, *given)))
         return compiled(x, tangent)  # type: ignore[no-any-return]
+    inner = Inner(functools.partial(_call, function))
+    return apply("jvp", inner, x, tangent)  # type: ignore[no-any-return]
+
+
+@operation("value_and_grad")
+def _nested_gradient(function: Any, first: Any) -> tuple[Array, Any]:
+    with current().set(expands=True):
+        return _traced_gradient(function, first, (), {})
+
+
+@operation("jvp")
+def _pushed_forward(function: Any, x: Any, tangent: Any) -> tuple[Any, Any]:
     trace = current()
     with trace.set(expands=True):
         start, (x, variables) = len(trace.equations), _as_variables(x)
         steps = _like(variables, tangent)
-        y = mapped(_floats, _call(function, x))
+        y = mapped(_floats, function(x))
         # The gradient is linear in its seeds, so its own gradient by them is the tangent.
         middle, seeds = len(trace.equations), [Fresh()(zeros(each.type)) for each in leaves(y)]
         pulled = gradients(zip(leaves(y), seeds, strict=True), leaves(variables), start)

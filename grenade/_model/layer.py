@@ -1,7 +1,7 @@
 """Layer: an immutable description that may also hold weights."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Self, SupportsIndex
+from typing import Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
@@ -19,12 +19,15 @@ from grenade._base.shapes import (
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Float, Floats, FloatType
 from grenade._base.warnings import warn
+from grenade._model import operations  # noqa: F401
 from grenade._model.binding import Binding, made_on_the_spot
 from grenade._model.blueprint import Blueprint, survey
 from grenade._model.spellings import Spellings
 from grenade._model.tree import Description, Node
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
+from grenade._program.operators import apply
+from grenade._program.scripts import Step
 from grenade._program.trees import as_array, is_traced
 from grenade._running import applying, execution, inference
 from grenade._running.batch import State, read_batch
@@ -41,6 +44,8 @@ class Layer(Description, Spellings):
     """
 
     _weights: Weights[Blueprint] | None = None
+    _kind_name: ClassVar[str | None] = None
+    """That of the built-in layer which it is, or derives from."""
 
     def output_shape(self, shape: Any) -> Shape:  # a ShapeLike, which a CustomLayer may narrow
         """The shape of the output for one sample of `shape`. Raises `ShapeError` if it is unfit."""
@@ -60,8 +65,8 @@ class Layer(Description, Spellings):
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """In traced code, its output. Anywhere else, that of a layer with weights in inference."""
-        if binding := self._traced(inputs, named):
-            return binding.call(*inputs, **named)
+        if self._is_traced((inputs, named)):
+            return apply("call", self._as_callee(), inputs, named)
         if len(inputs) + bool(named) != 1:
             raise TypeError(f"outside traced code, {type(self).__name__} takes one x")
         return inference.predict(self._ready, inputs[0] if inputs else named, None, None)
@@ -71,14 +76,27 @@ class Layer(Description, Spellings):
 
         A state is a dict, by the names that `initial_state` uses. Gradients flow through it.
         """
-        if binding := self._traced((x,), {}):
-            return binding.run_sequence(x, state)
+        if self._is_traced(x):
+            return apply("run_sequence", self._as_callee(), x, state)  # type: ignore[no-any-return]
         tape, y = Layer.run_forwards(self, x, training=False, state=state)
         return tape.state, y
 
-    def _traced(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> Binding | None:
-        """Its place in the trace, if this is a call in one."""
-        return self._traced_anyway() if self._binding or is_traced((inputs, named)) else None
+    def _is_traced(self, inputs: Any) -> bool:
+        return bool(self._binding) or is_traced(inputs)
+
+    def _as_callee(self) -> Any:
+        """Itself, but for a layer that a recorded function makes on the spot: the step that does."""
+        if self._binding or self._weights is not None or current().recorder is None:
+            return self
+        made_on_the_spot(self)  # which refuses one with weights
+        return self._as_step() or self
+
+    def _as_step(self) -> Step | None:
+        if self._kind_name is None:
+            return None
+        positional, keywords = self._arguments()
+        parts = [each._as_callee() if isinstance(each, Layer) else each for each in positional]
+        return Step("layer", (self._kind_name, *parts), keywords)
 
     def _traced_anyway(self) -> Binding:
         """Any weights of its own are constants."""
@@ -150,7 +168,7 @@ class Layer(Description, Spellings):
         It keeps the optimizer state. A PyTorch `state_dict` has the right names and layouts.
         """
         if self._binding:
-            return self._binding.with_parameters(parameters).layer  # type: ignore[no-any-return]
+            return apply("with_parameters", self, parameters)  # type: ignore[no-any-return]
         return self._holding(self._ready.replaced(parameters))
 
     @property

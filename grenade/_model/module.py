@@ -18,11 +18,14 @@ from grenade._model.declarations import Declaration
 from grenade._model.layer import Layer, holding
 from grenade._model.parameter import Parameter
 from grenade._model.tree import Site
+from grenade._program import current
 from grenade._program.annotations import call_as_annotated
 from grenade._program.captures import watching_generators
+from grenade._program.numpy.arguments import operation
+from grenade._program.scripts import Inner, Repertoire, Step
 from grenade._running.weights import Weights
 
-_OURS = "_weights", "_binding"
+_OURS = "_weights", "_binding", "_repertoire"
 
 
 class _Yielding:
@@ -45,6 +48,8 @@ class Module(Layer):
     """
 
     _takes_dicts = True
+    _repertoire: Any = None
+    """What its forward has done in a network, which makes it a value whatever that captures."""
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -96,12 +101,20 @@ class Module(Layer):
     __hash__ = Layer.__hash__
 
     def _trace_forward(self, x: Any, site: Site, *more: Any, **named: Any) -> Any:
-        forward = Binding(site.node, site.run).layer._function
-        arguments = x, *more
+        own = Binding(site.node, site.run)
+        if self._repertoire is None:
+            return own.layer._run_forward(x, *more, **named)
+        return self._repertoire.call(Module._run_forward, own.token, x, *more, **named)
+
+    def _run_forward(self, x: Any, /, *more: Any, **named: Any) -> Any:
+        forward, arguments = self._function, (x, *more)
         if isinstance(x, Mapping) and not more and not named and _takes_by_name(forward, x):
             arguments, named = (), dict(x)
-        with blaming_users_line(), watching_generators(forward, site.node.place):
+        with blaming_users_line(), watching_generators(forward, current().place):
             return call_as_annotated(forward, *arguments, **named)
+
+    def _as_step(self) -> Step:
+        return Step("module", (Inner(self._run_forward),), {})
 
     @property
     def _function(self) -> Callable[..., Any]:
@@ -135,7 +148,9 @@ class Module(Layer):
                 return item._description()
             return frozen(item.copy()) if isinstance(item, np.ndarray) else item
 
-        return super()._description() if self._weights is not None else self._replacing(described)
+        if self._weights is not None:
+            return super()._description()
+        return self._replacing(described)._altered(_repertoire=self._repertoire or Repertoire())
 
     def _portable(self) -> Self:
         return self._replacing(
@@ -158,7 +173,7 @@ class Module(Layer):
 
         def bound(key: str, item: Any) -> Any:
             if isinstance(item, Parameter):
-                return binding.node.array(key, binding.run)
+                return binding.array(key)
             return binding.part(parts[key]) if key in parts else item
 
         return self._replacing(bound)._altered(_binding=binding)
@@ -191,6 +206,14 @@ class Lambda(Module):
     @property
     def _function(self) -> Callable[..., Any]:
         return self.function
+
+
+@operation("module")
+class _Inlined(Lambda):
+    """One that a recorded function made on the spot. Its steps are among that function's."""
+
+    def _trace_forward(self, x: Any, site: Site, *more: Any, **named: Any) -> Any:
+        return self.function(x, *more, **named)
 
 
 _DEEPEST_CONTAINERS = 32

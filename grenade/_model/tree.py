@@ -19,6 +19,7 @@ from grenade._program import Array, Equation, Type, current
 from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.provenance import ancestry
 from grenade._program.scope import Scope
+from grenade._program.scripts import Followable, Origin
 from grenade._program.trees import as_array, leaves
 from grenade._program.types import Axis, sizes
 from grenade._running.run import Run
@@ -28,7 +29,7 @@ _LONGEST_PATH = 128
 _FURTHEST_SIGNER = 100  # in equations, which keeps building linear however many layers ask
 
 
-class Description:
+class Description(Followable):
     """What a kind of layer defines. Only `_trace_forward` has no default."""
 
     _freezes: ClassVar[bool] = False
@@ -77,6 +78,15 @@ class Description:
 
     def _bound(self, binding: Any) -> Self:
         return self._altered(_binding=binding)
+
+    def _script_origin(self) -> Origin | None:
+        return self._binding.origin if self._binding else None
+
+    def _with_script_origin(self, origin: Origin) -> Self:
+        return self._binding._replace(origin=origin).layer if self._binding else self
+
+    def _script_identity(self) -> str | None:
+        return f"layer {self._binding.node.position}".strip() if self._binding else None
 
     def _portable(self) -> Self:
         """This description without any function given as `init`, for once it has been called."""
@@ -241,7 +251,8 @@ def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
     """Traces one layer. Only a module takes more than x, or returns anything but an array."""
     trace, layer = current(), node.layer
     if layer._binding:  # a part, inside a block that was made on the spot
-        return call(*layer._binding, x, *more, **named)
+        return call(layer._binding.node, layer._binding.run, x, *more, **named)
+    trace.work += 1
     outer, is_first = (trace.place, trace.scope), trace.is_survey and not run.uses[node]
     try:
         x = x if layer._takes_dicts else _one_array(x, more, named)

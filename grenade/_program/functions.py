@@ -109,7 +109,7 @@ def random_uniform(shape: Extent | Sequence[Extent] = ()) -> Any:
 def training() -> bool:
     """Whether the code that is being traced will run in training mode."""
     trace = ACTIVE_TRACE.get()
-    return trace is not None and bool(trace.scope.training)
+    return trace is not None and bool(trace.ask_mode())
 
 
 def positions(x: Any) -> Any:

@@ -14,9 +14,6 @@ from grenade._program import refusals
 OPERATIONS: dict[str, Callable[..., Any]] = {}
 """Saved modules hold these names and their arguments, so each meaning checks all that it gets."""
 
-Recorder = Callable[[str, tuple[Any, ...], dict[str, Any], Any], None]
-"""Is told the name, arguments, keywords and result of each operation but those inside another."""
-
 ACTIVE_TRACE: ContextVar[Any] = ContextVar("trace", default=None)
 
 
@@ -27,17 +24,13 @@ def apply(name: str, /, *args: Any, **kwargs: Any) -> Any:
         raise refusals.unsupported(name)
     if "out" in kwargs and kwargs.pop("out") is not None:
         raise refusals.written_out(name)
-    recorder, trace.recorder = trace.recorder, None
+    if trace.recorder is not None:
+        return trace.recorder.perform(name, args, kwargs)
     try:
-        result = meaning(*args, **kwargs)
+        return meaning(*args, **kwargs)
     except TypeError:
         _check_arguments(name, inspect.signature(meaning), args, kwargs)
         raise
-    finally:
-        trace.recorder = recorder
-    if recorder is not None:
-        recorder(name, args, kwargs, result)
-    return result
 
 
 def _check_arguments(name: str, signature: inspect.Signature, args: Any, kwargs: Any) -> None:

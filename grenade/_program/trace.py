@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Container, Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import numpy as np
@@ -12,7 +12,7 @@ from grenade._base.sizes import Extent, Size, symbol, symbols_in, volume
 from grenade._base.types import FloatType
 from grenade._program import refusals
 from grenade._program.methods import Methods
-from grenade._program.operators import ACTIVE_TRACE, Recorder, apply
+from grenade._program.operators import ACTIVE_TRACE, apply
 from grenade._program.scope import Scope
 from grenade._program.types import Axis, Padded, Type, sizes
 
@@ -166,7 +166,14 @@ class Trace:
         self.scope = Scope()
         self.expands = False
         """Whether primitives give way to their expansions, as a gradient will be differentiated."""
-        self.recorder: Recorder | None = None
+        self.recorder: Any = None
+        """The `Recorder` of the user's function that is running."""
+        self.repertoires: Mapping[object, Any] = {}
+        """Those of the losses that are being traced."""
+        self.work = 0
+        """How much has been asked of it, repeats included."""
+        self.depends_on_mode = False
+        """Whether a user's function has asked if it is in training."""
         self.axes: dict[Size, Axis] = {}
         """Every free size so far, with the lengths that it was first padded to, if any."""
         self.turn: Any = None
@@ -193,6 +200,7 @@ class Trace:
 
     def record(self, primitive: Primitive, inputs: tuple[Array | None, ...]) -> tuple[Any, ...]:
         """The outputs. An equation that has been recorded before is not recorded again."""
+        self.work += 1
         key = primitive.identity, *map(id, inputs)
         if (equation := self._known.get(key)) is None:
             if not all(x is None or x in self._producers for x in inputs):
@@ -207,6 +215,13 @@ class Trace:
                 self._producers[y] = equation
                 self._note_axes(y.type)
         return equation.outputs
+
+    def ask_mode(self) -> bool:
+        """Whether it is in training, for a user's function."""
+        self.depends_on_mode = True
+        if self.recorder is not None:
+            self.recorder.asked_mode = True
+        return bool(self.scope.training)
 
     def producer(self, x: Array) -> Equation:
         if x not in self._producers:

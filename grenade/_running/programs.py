@@ -12,6 +12,7 @@ from grenade._base.statistics import Calls, size_of
 from grenade._base.types import INT64
 from grenade._losses.criterion import Criterion, store_loss
 from grenade._losses.reports import Reports
+from grenade._losses.traced import UsersFunction
 from grenade._optim.rule import Rule
 from grenade._plan import Graph, Instruction, Plan, optimize, regime_for
 from grenade._plan.allocation import tape_slots
@@ -23,6 +24,7 @@ from grenade._program.primitives.movement import zeros
 from grenade._program.primitives.padding import lengths_of, masked
 from grenade._program.primitives.sources import Copy, Load, Place, literal, load, store
 from grenade._program.primitives.tables import FromBags, touched_rows
+from grenade._program.scripts import Repertoire
 from grenade._running.batch import Form
 from grenade._running.objectives import Aim
 from grenade._running.run import Run
@@ -190,7 +192,10 @@ def _trace_loss(
     """Stores it. Also gives the goal as it is once joined to the network, and what it then saw."""
     run = signature.new_run(training=training, has_state=form.has_state)
     outputs: dict[str, Array] = {}
-    current().scope.training = training
+    current().scope.training, current().repertoires = training, signature.repertoires
+    for each in [goal.objective] if isinstance(goal, Aim) else [term.loss for term in goal.terms]:
+        if isinstance(each, UsersFunction):
+            signature.repertoires.setdefault(each, Repertoire())
     with Reports().collecting() as reports:
         if isinstance(goal, Aim):
             loss = goal.trace(signature.bound(run.from_state(None)), reports)

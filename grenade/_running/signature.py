@@ -2,7 +2,8 @@
 
 import bisect
 import functools
-from collections.abc import Hashable, Iterable, Mapping
+import weakref
+from collections.abc import Hashable, Iterable, Mapping, MutableMapping
 from functools import cached_property
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ from grenade._program.primitives.padding import padded
 from grenade._program.primitives.sequences import SlideLengths
 from grenade._program.primitives.sources import Load, load
 from grenade._program.provenance import reads_exactly
+from grenade._program.scripts import Repertoire
 from grenade._program.simplify import live
 from grenade._program.trace import flattened
 from grenade._program.trees import leaves
@@ -59,6 +61,8 @@ class Signature(Caching):
     def __init__(self, survey: list[Equation]) -> None:
         """`survey` is a trace of it in training mode."""
         super().__init__()
+        self.repertoires: MutableMapping[Any, Repertoire] = weakref.WeakKeyDictionary()
+        """Those of the traced losses and objectives that it has met."""
         self.has_time = any(map(has_time, self.inputs.values()))
         self.gradients = Layout(self.parameters.entries.items(), self.frozen.union(self.tables))
         survey = [*flattened(survey)]

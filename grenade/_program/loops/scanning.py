@@ -11,9 +11,9 @@ from grenade._program.loops.arguments import alike, as_pair, count_turns, filled
 from grenade._program.loops.eager import scan_now
 from grenade._program.loops.scan import loop
 from grenade._program.loops.turn import Turn
-from grenade._program.numpy.arguments import as_array, as_size
+from grenade._program.numpy.arguments import as_array, as_size, operation
 from grenade._program.numpy.steps import keep_batch_first, type_for
-from grenade._program.operators import ACTIVE_TRACE
+from grenade._program.operators import ACTIVE_TRACE, apply
 from grenade._program.primitives.callbacks import Call
 from grenade._program.primitives.elementwise import cast, common_dtype
 from grenade._program.primitives.movement import broadcast_to, move_axis
@@ -21,6 +21,7 @@ from grenade._program.primitives.normalization import BatchNorm
 from grenade._program.primitives.padding import unpadded
 from grenade._program.primitives.sources import CountUp
 from grenade._program.primitives.views import view, with_axes, with_batch
+from grenade._program.scripts import Inner
 from grenade._program.trace import Array, Equation, current
 from grenade._program.types import Axis, Padded, Type, broadcast, sizes
 
@@ -40,19 +41,13 @@ def scan(
     """
     if not callable(step):
         raise TypeError(f"scan takes a function step(state, x) first, not {step!r:.80}")
-    if (trace := ACTIVE_TRACE.get()) is None:
+    if ACTIVE_TRACE.get() is None:
         return scan_now(step, state, xs, length)
-    recorder = trace.recorder
-
-    def take(turn: Turn, *arguments: Any) -> tuple[Any, Any]:
-        with trace.set(turn=turn, recorder=recorder):
-            return as_pair(step(*arguments))
-
-    with trace.set(recorder=None):  # of all that follows, only the step is the user's
-        return _traced(take, state, xs, length)
+    return apply("scan", Inner(step), state, xs, length)  # type: ignore[no-any-return]
 
 
-def _traced(take: Callable[..., Any], state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
+@operation("scan")
+def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
     sequences, firsts = _arrays(xs, "xs"), _arrays(state, "state")
     steps = _axis(sequences, count_turns(sequences, length))
     # Whatever a batch of samples starts from, each sample soon has a state of its own.
@@ -63,7 +58,8 @@ def _traced(take: Callable[..., Any], state: Any, xs: Any, length: Any) -> tuple
         turn = _turn(steps, [*batches, *types.values()])
         states = {name: turn.state(type) for name, type in types.items()}
         slices = [turn.slice(_time_first(x), x.type.with_axis(0)) for x in sequences.values()]
-        after, y = take(turn, filled(state, states.values()), filled(xs, slices))
+        with current().set(turn=turn):
+            after, y = as_pair(step(filled(state, states.values()), filled(xs, slices)))
         nexts, ys = alike(states, _arrays(after, "state"), "state"), [*_arrays(y, "y").values()]
         wider = {name: _wider(states[name], x) for name, x in zip(states, nexts, strict=True)}
         if wider == types:

@@ -1,0 +1,114 @@
+"""A script, and how it is played."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from grenade._base.errors import ShapeError
+from grenade._base.sizes import Extent, Size, substituted
+from grenade._program.operators import apply
+from grenade._program.trace import current
+from grenade._program.trees import leaves, mapped
+
+MOST_WORK = 1_000_000
+
+
+class Value:
+    """Stands for an input of the script, or for a result of an earlier step."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class Step:
+    """A call of one of the `OPERATIONS`. As an argument of another, it stands for its result."""
+
+    first = 0
+    """The number of its first result. Those in a tuple or dict follow in order."""
+
+    def __init__(self, name: str, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> None:
+        self.name, self.arguments, self.keywords = name, arguments, keywords
+
+
+class Script:
+    """As an argument it stands for a function, which may use the values around it."""
+
+    def __init__(self, first: int = 0, steps: tuple[Step, ...] = (), result: Any = None) -> None:
+        """`first` is the number of its first input."""
+        self.first, self.steps, self.result = first, steps, result
+        self.flaw = ""
+        """What its function did that no script can say, if anything."""
+
+
+class Inner:
+    """Marks a function that an operation is to trace, such as the step of a scan."""
+
+    def __init__(self, function: Callable[..., Any], name: str = "function") -> None:
+        self.function, self.__name__ = function, name
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.function(*arguments, **named)
+
+
+def rebuilt(function: Callable[[Any], Any], tree: Any) -> Any:
+    """As `mapped`, and it looks inside slices too."""
+
+    def visit(leaf: Any) -> Any:
+        if type(leaf) is slice:
+            return slice(*map(function, (leaf.start, leaf.stop, leaf.step)))
+        return function(leaf)
+
+    return mapped(visit, tree)
+
+
+class Player:
+    def __init__(self, sizes: Mapping[Size, Extent] | None = None) -> None:
+        """`sizes` says what has become of the free sizes that the script was recorded with."""
+        self._values: dict[int, Any] = {}
+        self._sizes = sizes
+
+    def play(self, script: Script, inputs: Any) -> Any:
+        self._keep(script.first, inputs)
+        for step in script.steps:
+            self._keep(step.first, self._taken(step))
+        return self.resolved(script.result)
+
+    def resolved(self, tree: Any) -> Any:
+        return rebuilt(self._meaning, tree)
+
+    def _keep(self, first: int, tree: Any) -> None:
+        self._values.update(enumerate(leaves(tree), first))
+
+    def _taken(self, step: Step) -> Any:
+        trace = current()
+        trace.work += 1
+        if trace.work > MOST_WORK:
+            raise ValueError(
+                f"tracing it takes more than {MOST_WORK:,} operations: write a long loop with"
+                " g.scan, which traces its step once"
+            )
+        return apply(step.name, *self.resolved(step.arguments), **self.resolved(step.keywords))
+
+    def _meaning(self, leaf: Any) -> Any:
+        match leaf:
+            case Value(number=number):
+                if number not in self._values:
+                    raise ValueError(f"its script uses the value {number} before making it")
+                return self._values[number]
+            case Step():
+                return self._taken(leaf)
+            case Script():
+                return self._function(leaf)
+            case Size():
+                return self._size(leaf)
+        return leaf
+
+    def _function(self, script: Script) -> Inner:
+        return Inner(lambda *arguments, **named: self.play(script, (arguments, named)))
+
+    def _size(self, size: Size) -> Extent:
+        if self._sizes is None:
+            current().require_known(size)
+            return size
+        if (found := substituted(size, self._sizes)) is None:
+            raise ShapeError(f"was saved with the size {size}, which its inputs here do not tell")
+        return found
