@@ -7,8 +7,12 @@ from types import TracebackType
 
 from grenade._base.errors import ShapeError
 
-_LIBRARIES = "grenade", "numpy", "scipy", "contextlib", "functools"
-_SETTING_AN_ELEMENT = "setting an array element"  # NumPy's words, in the place of ours
+_LIBRARIES = {
+    *("grenade", "numpy", "scipy", "contextlib", "functools"),
+    *("torch", "jax", "sklearn", "pandas", "matplotlib"),  # which refuse a traced array
+}
+# What NumPy says in the place of a traced array's refusal to be written into one of its own.
+_NUMPYS_COVER = "setting an array element with a sequence"
 
 
 @contextlib.contextmanager
@@ -17,8 +21,8 @@ def blaming_users_line() -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError, IndexError, AttributeError) as error:
-        if isinstance(error.__cause__, TypeError) and str(error).startswith(_SETTING_AN_ELEMENT):
-            error.args = error.__cause__.args
+        if str(error).startswith(_NUMPYS_COVER) and isinstance(error.__cause__, TypeError):
+            error.args, error.__cause__ = error.__cause__.args, None
         if "_is_blamed" not in vars(error) and (place := _users_place(error.__traceback__)):
             path, number = place.tb_frame.f_code.co_filename, place.tb_lineno
             source = linecache.getline(path, number, place.tb_frame.f_globals).strip()

@@ -52,12 +52,11 @@ class ShapeError(ValueError):
 class FreeSizeError(ShapeError):
     """Traced code needs the value of a size that is a symbol. An objective is then traced again."""
 
-    def __init__(self, size: object, need: str = "") -> None:
-        need = need or "len(), range(), a comparison, or a NumPy function that gets no traced array"
+    def __init__(self, size: object, need: str = "this line") -> None:
         super().__init__(
             f"the size {size} is known only when the program runs, but {need} needs it now",
-            fix="use g.positions(x) for np.arange, np.zeros_like(x) for np.zeros, g.scan for a"
-            " loop and np.sqrt for math.sqrt, or give the input a fixed size",
+            fix="use x.shape[0] for len(x), g.positions(x) for np.arange, np.zeros_like(x) for"
+            " np.zeros, np.sqrt for math.sqrt and g.scan for a loop, or give the input a fixed size",
         )
 
 

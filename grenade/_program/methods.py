@@ -118,6 +118,11 @@ class Methods:
         """With its last two axes exchanged."""
         return self.swapaxes(-1, -2)
 
+    def __deepcopy__(self, memo: object = None) -> Self:
+        return self
+
+    __copy__ = __deepcopy__
+
     def __iter__(self) -> Iterator[Self]:
         items: tuple[Self, ...] = apply("unstack", self)
         return iter(items)

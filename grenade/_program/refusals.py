@@ -3,6 +3,8 @@
 import sys
 from types import FrameType
 
+import numpy as np
+
 _WHY = "a traced array has no values yet"
 _CUSTOM = "write it with other NumPy functions, or put it in a CustomLayer"
 
@@ -26,6 +28,10 @@ _INSTEAD = {
     **dict.fromkeys(
         ["apply_along_axis", "apply_over_axes"], "use axis=, or a loop and then np.stack"
     ),
+    **dict.fromkeys(["add.reduce", "add.accumulate"], "use np.sum or np.cumsum"),
+    **dict.fromkeys(["maximum.reduce", "minimum.reduce"], "use np.max or np.min"),
+    "logaddexp.reduce": "use g.logsumexp",
+    "linspace": "write start + (stop - start) * np.linspace(0, 1, count)",
     "piecewise": "use np.where or np.select",
     "insert": "use slices and np.concatenate",
 }
@@ -76,7 +82,8 @@ def escaped() -> TypeError:
 
 
 def unsupported(name: str) -> TypeError:
-    return TypeError(f"np.{name!s:.80} cannot be traced: {_INSTEAD.get(name, _CUSTOM)}")
+    prefix = "np." if hasattr(np, str(name).partition(".")[0]) else ""
+    return TypeError(f"{prefix}{name!s:.80} cannot be traced: {_INSTEAD.get(name, _CUSTOM)}")
 
 
 def written_out(name: str) -> TypeError:
@@ -122,8 +129,9 @@ def made_array() -> TypeError:
     if frame and _library(frame) in _OTHER_LIBRARIES:
         return foreign(_library(frame))
     return TypeError(
-        f"{_WHY}, so it cannot become a NumPy array; for np.array([a, b]) write np.stack([a, b]),"
-        " for table[x] write g.constant(table)[x], and leave out np.asarray(x)"
+        f"{_WHY}, so it cannot become a NumPy array or be written into one; write np.stack([a, b])"
+        " for np.array([a, b]) or any such list, g.constant(table)[x] for table[x], and"
+        " g.random_normal for np.random, and leave out np.asarray(x)"
     )
 
 

@@ -214,3 +214,49 @@ def test_pytorch(row, training):
     assert_close(gradients, renamed((n, p.grad.numpy()) for n, p in module.named_parameters()))
     tracked = {name: b.numpy() for name, b in module.named_buffers() if "running" in name}
     assert_close(layer.apply_update(g.SGD(0), gradients).buffers, tracked)
+
+
+class Scaled(g.Module):
+    def __init__(self, shape):
+        self.scale = g.Parameter(shape, init=1.0)
+
+    def forward(self, x):
+        return x * self.scale
+
+
+def has_cell(row):
+    return any(name in repr(row.layer) for name in ("LSTM", "GRU", "Recurrent"))
+
+
+@rows(lambda row: not has_cell(row))
+def test_second_derivatives(row):
+    network, x, *_ = case_of(row, batch=17)
+
+    def energy(net, x):
+        return np.sum(np.sin(net(x)))
+
+    def steepness(net, x):
+        by_input = np.sum(g.grad(lambda x: energy(net, x))(x) ** 2)
+        return by_input + sum(np.sum(d * d) for d in g.grad(energy)(net, x).values())
+
+    # A weight before the layer, by which to differentiate through one that has none.
+    if not isinstance(row.layer, g.Embedding):
+        network = g.Network(row.shape, Scaled(row.shape), network[0], dtype="float64", seed=0)
+    both = g.value_and_grad(steepness)
+    slopes, rng = both(network, x)[1], np.random.default_rng(0)
+    moves = {key: rng.normal(size=np.shape(slope)) for key, slope in slopes.items()}
+    moves = {"0.scale": moves["0.scale"]} if isinstance(row.layer, g.Frozen) else moves
+
+    def at(step):
+        moved = {key: network.parameters[key] + step * move for key, move in moves.items()}
+        return both(network.with_parameters({**network.parameters, **moved}), x)[0]
+
+    slope = sum(np.sum(np.asarray(slopes[key]) * move) for key, move in moves.items())
+    assert slope == pytest.approx((at(1e-7) - at(-1e-7)) / 2e-7, rel=1e-4, abs=1e-5)
+
+
+@rows(lambda row: has_cell(row) and not isinstance(row.layer, g.Concat))
+def test_a_cell_refuses_second_derivatives_by_name(row):
+    network, x, *_ = case_of(row)
+    with pytest.raises(TypeError, match=r"(LSTM|GRU|Recurrent)\) has no derivative of this order"):
+        g.grad(lambda net, x: g.grad(lambda x: net(x).sum())(x).sum())(network, x)

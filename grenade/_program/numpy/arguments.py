@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.exceptions import AxisError
 from numpy.typing import NDArray
 
 from grenade._base.errors import ShapeError
@@ -62,6 +61,8 @@ def real_array(x: Any) -> NDArray[Any]:
         called = "; call it on an array first" if callable(x) else ""
         raise TypeError(f"expected an array or a number, not {x!r:.80}{called}")
     check_size(array.shape)
+    if array.dtype == np.uint64 and array.max(initial=0) >= 2**63:
+        raise ValueError("a traced integer must be less than 2**63")
     with np.errstate(over="ignore"):
         return array.astype(as_dtype(array.dtype), order="C", copy=False)
 
@@ -145,10 +146,15 @@ def listed(given: Any) -> list[Any]:
 
 def as_axis(given: Any, x: Array, added: int = 0) -> int:
     """An axis of x, or of an array with `added` more."""
+    if isinstance(given, Array):
+        raise TypeError(
+            "got an array where an axis goes; put arrays in one list, as in np.stack([a, b]), and"
+            " use np.maximum(a, b) or np.minimum(a, b) to compare two"
+        )
     axis, count = as_int(given, "an axis"), x.ndim + added
     if not -count <= axis < count:
         hint = ", which is one sample with no batch axis" if x.type.batch else ""
-        raise AxisError(f"axis {axis} is out of range for an array of shape {x.shape}{hint}")
+        raise ShapeError(f"axis {axis} is out of range for an array of shape {x.shape}{hint}")
     return axis % count
 
 

@@ -44,7 +44,7 @@ def _read(index: Any) -> list[Any]:
     if array.dtype.kind not in "biu" and array.size:
         raise IndexError(f"an index is made of integers, slices, None and ..., not {index!r:.80}")
     if array.dtype != BOOL:
-        return [real_array(array.astype(INT64))]
+        return [real_array(array).astype(INT64)]
     if array.ndim == 0:
         raise IndexError("True and False are no indices; use None to add an axis")
     return [

@@ -56,7 +56,7 @@ def concatenate(arrays: Any, /, axis: Any = 0) -> Array:
     parts = as_arrays(arrays)
     if axis is None:
         parts, axis = [*map(ravel, parts)], 0
-    if any(x.ndim == 0 for x in parts):
+    if any(x.ndim == 0 for x in parts) and not isinstance(axis, Array):
         raise ShapeError("cannot concatenate single numbers", fix="use np.stack")
     axis = as_axis(axis, parts[0])
     if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in parts}) > 1:

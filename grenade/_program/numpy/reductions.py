@@ -162,7 +162,8 @@ def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Ar
 
 def _root(x: Array, power: float = 0.5) -> Array:
     """Its slope at zero is zero, as that of PyTorch's norms is."""
-    return where(x == 0, 0, computed("sqrt", x) if power == 0.5 else x**power)
+    y = computed("sqrt", x) if power == 0.5 else x**power
+    return where(x == 0, 0, y) if power > 0 else y
 
 
 @operation("std")

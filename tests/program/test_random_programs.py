@@ -1,0 +1,174 @@
+"""Random programs: NumPy gives their values, and PyTorch their first and second derivatives."""
+
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, note
+from hypothesis import strategies as st
+
+import grenade as g
+from tests.program.harness import Batch, derivatives, value
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:var")
+
+# Of arrays a, b and c, axes i and j from -2 to 1, and a count n from 0 to 2. PyTorch's spelling
+# follows, where it differs by more than the module.
+STEPS = """
+a + b ; a - b ; a * b ; a * b + c ; -a ; a * 0.5 ; 1 - a ; a ** n ; a / (1 + b * b) ; np.square(a)
+np.tanh(a) ; np.sin(a) ; np.exp(np.sin(a)) ; np.log(1 + a * a) ; np.sqrt(1 + a * a) ; np.arctan(a)
+np.maximum(a, b) ; np.minimum(a, 0 * a) ; np.logaddexp(a, b) ; np.clip(a, -0.7, 0.6) ; abs(a - 0.1)
+np.where(a > b + 0.1, c, a) ; (a > 0.1) * b ; np.floor(a + 0.123) ; np.zeros_like(a) + b
+g.stop_gradient(a) * b = a.detach() * b ; (a + 0.123).astype(int) * b = (a + 0.123).long() * b
+a.sum() ; a.sum(i) ; a.sum(i, keepdims=True) ; a.cumsum(i) ; np.sin(a).prod(i)
+a.max(i) = a.amax(i) ; a.min((i, j), keepdims=True) = a.amin((i, j), keepdims=True)
+a.mean(i, keepdims=True) ; a.var(i) = a.var(i, correction=0) ; g.softmax(a, i) = a.softmax(i)
+g.log_softmax(a, i) = a.log_softmax(i) ; g.logsumexp(a, i) = a.logsumexp(i)
+a @ b ; a @ b.swapaxes(-1, -2) ; a.swapaxes(-1, -2) @ b ; np.einsum("...i,...i->...", a, b)
+np.einsum("...i,...j->...ji", a, b) ; np.tensordot(a, b, ([i], [j]))
+a.swapaxes(i, j) ; np.moveaxis(a, 0, -1) ; a.reshape(-1) ; a[None] ; a[..., None] ; a[:, None]
+a[1:] ; a[..., :-1] ; a[::2] ; a[:, n:] ; a[..., i] ; a[-1] ; a[..., [0, -1, 0]] ; a.diagonal(0, -2, -1)
+np.flip(a, (i,)) ; np.roll(a, n, i) ; np.tril(a[None, None], i) ; np.diff(a, 1, i) ; np.tile(a, (n,))
+np.repeat(a, n, i) = a.repeat_interleave(n, i) ; np.broadcast_to(a[..., None], (*a.shape, n))
+np.concatenate([a, b], i) ; np.concatenate([a, a * b, a], i) ; np.stack([a, np.tanh(a), b], i)
+np.split(a, [1], i)[0] * np.split(a, [1], i)[1] = np.tensor_split(a, [1], i)[0] * np.tensor_split(a, [1], i)[1]
+np.pad(a, [(0, 0)] * (a.ndim - 1) + [(n, 1)]) = np.nn.functional.pad(a, (n, 1))
+np.take_along_axis(a, (a * 0 + 0.5).astype(int), i) = a.take_along_dim((a * 0 + 0.5).long(), i)
+"""  # noqa: E501
+SPELLINGS = [
+    step.strip().split(" = ") for line in STEPS.strip().splitlines() for step in line.split(";")
+]
+
+steps = st.tuples(
+    st.sampled_from(SPELLINGS),
+    st.tuples(*[st.sampled_from([1, 1, 2, 3, 4, 6])] * 3),
+    st.fixed_dictionaries(
+        {"i": st.integers(-2, 1), "j": st.integers(-2, 1), "n": st.integers(0, 2)}
+    ),
+)
+programs = st.lists(steps, min_size=4, max_size=16)
+shapes = st.lists(st.sampled_from([3, 3, 3, 3, 3, 2, 1, 1, 0]), max_size=3).map(tuple)
+LENGTHS = [5, 7, 6]
+
+
+def run(program, arrays, module=np):
+    """Every array that it makes. Each step reads some of the latest."""
+    arrays = list(arrays)
+    for spellings, ages, numbers in program:
+        names = {
+            name: arrays[-1 - (age - 1) % len(arrays)]
+            for name, age in zip("abc", ages, strict=True)
+        }
+        code = spellings[0 if module is np else -1]
+        if names["a"].ndim == 0 and re.search(r"\bi\b", code):
+            raise ValueError("a number has no axes, though some of NumPy's functions pretend so")
+        arrays.append(eval(code, names | numbers | {"np": module, "g": g}))
+    return arrays
+
+
+def as_function(program, module=np):
+    def function(*given):
+        *others, last = run(program, given, module)
+        return last + sum(module.sin(x).sum() for x in others[len(given) :: 3])
+
+    return function
+
+
+def is_sound(program, arrays):
+    """NumPy and PyTorch both run it, and it stays small and finite."""
+    try:
+        y = run(program, arrays)[-1]
+        twin = run(program, map(torch.tensor, arrays), torch)[-1]
+    except (ValueError, IndexError, RuntimeError, TypeError):
+        return False
+    return y.size < 500 and y.ndim < 6 and (abs(y) < 1e3).all() and y.shape == twin.shape
+
+
+def accepted(program, arguments):
+    try:
+        value(lambda *given: run(program, given)[-1], *arguments)
+    except (g.ShapeError, g.RangeError):
+        return False
+    return True
+
+
+def by_pytorch(program, arrays, dy, directions):
+    xs = [torch.tensor(x, requires_grad=True) for x in arrays]
+
+    def gradients(number):
+        number = number + sum((x * x).sum() for x in xs) * 0
+        return torch.autograd.grad(number, xs, create_graph=True)
+
+    first = gradients((as_function(program, torch)(*xs) * torch.tensor(dy)).sum())
+    pairs = zip(first, directions, strict=True)
+    second = gradients(sum((dx * torch.tensor(v)).sum() for dx, v in pairs))
+    return [[dx.detach().numpy() for dx in each] for each in (first, second)]
+
+
+def corner(array, shape):
+    return array[(*map(slice, shape), ...)]
+
+
+def check(program, arguments, samples):
+    """`samples` has each sample's own arguments, with no padding."""
+    note("\n".join(map(str, program)))
+    function, rng = as_function(program), np.random.default_rng(1)
+    y = value(function, *arguments)
+    arrays = [x.array if isinstance(x, Batch) else x for x in arguments]
+    dy, directions = rng.normal(size=y.shape), [rng.normal(size=x.shape) for x in arrays]
+    expected = [[np.zeros(x.shape) for x in arrays] for _ in range(2)]
+    for index, own in enumerate(samples):
+
+        def part(whole, index=index, own=own):
+            triples = zip(whole, arguments, own, strict=True)
+            return [
+                corner(x[index, ...], a.shape) if isinstance(b, Batch) else x for x, b, a in triples
+            ]
+
+        wanted = function(*own)
+        np.testing.assert_allclose(
+            corner(y[index, ...], wanted.shape), wanted, rtol=1e-8, atol=1e-9
+        )
+        found = by_pytorch(program, own, corner(dy[index, ...], wanted.shape), part(directions))
+        for totals, terms in zip(expected, found, strict=True):
+            for total, term in zip(part(totals), terms, strict=True):
+                total += term
+    for totals, along in zip(expected, (None, directions), strict=True):
+        for ours, theirs in zip(derivatives(function, arguments, dy, along), totals, strict=True):
+            is_known = np.isfinite(theirs)
+            scale = 1 + np.abs(theirs[is_known]).max(initial=0)
+            np.testing.assert_allclose(ours[is_known], theirs[is_known], atol=1e-7 * scale)
+
+
+def kept(program, condition):
+    chosen = []
+    for step in program:
+        if condition([*chosen, step]):
+            chosen.append(step)
+    return chosen
+
+
+@given(programs, shapes, st.lists(st.tuples(shapes, st.booleans()), min_size=1, max_size=3))
+def test_batched_and_shared_arrays(program, shape, others):
+    rng = np.random.default_rng(0)
+    arguments = [
+        Batch(rng.normal(size=(2, *shape))) if is_batched else np.asarray(rng.normal(size=shape))
+        for shape, is_batched in [*others, (shape, True)]
+    ]
+    samples = [[x.array[i, ...] if isinstance(x, Batch) else x for x in arguments] for i in (0, 1)]
+    check(kept(program, lambda p: all(is_sound(p, own) for own in samples)), arguments, samples)
+
+
+@given(programs, st.sampled_from([(), (1,), (3,), (3,), (2, 3)]), shapes)
+def test_ragged_batches(program, step, shape):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(len(LENGTHS), 8, *step)), np.asarray(rng.normal(size=shape))
+    x[np.arange(8) >= np.array(LENGTHS)[:, None]] = np.nan
+    arguments = [w, Batch(x, LENGTHS)]
+    samples = [[w, x[i, :length]] for i, length in enumerate(LENGTHS)]
+
+    def is_fit(program):
+        return all(is_sound(program, own) for own in samples) and accepted(program, arguments)
+
+    check(kept(program, is_fit), arguments, samples)
