@@ -15,6 +15,7 @@ from grenade._base.shapes import (
     InputsLike,
     Shape,
     as_inputs,
+    as_shape,
 )
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Float, Floats, FloatType
@@ -49,7 +50,9 @@ class Layer(Description, Spellings):
 
     def output_shape(self, shape: Any) -> Shape:  # a ShapeLike, which a CustomLayer may narrow
         """The shape of the output for one sample of `shape`. Raises `ShapeError` if it is unfit."""
-        return untagged(survey(self, as_inputs(shape)).root.outputs)  # type: ignore[no-any-return]
+        # One shape may be another layer's output, whose time axis must not start again.
+        inputs = as_inputs(shape) if isinstance(shape, Mapping) else as_shape(shape)
+        return untagged(survey(self, inputs).root.outputs)  # type: ignore[no-any-return]
 
     def initialized(
         self, shape: InputsLike, *, seed: int | None = None, dtype: DTypeLike | None = None

@@ -74,6 +74,11 @@ def test_pooled_probabilities_are_not_squashed_again(pool, lengths):
     assert loss == pytest.approx(-np.log(p).mean(), rel=1e-5)
 
 
+def test_shape_rules_chain_without_forgetting_a_stride():
+    halved = g.Pooling1D(2).output_shape(("time", 3))
+    assert g.Tanh().output_shape(halved)[0].size == halved[0].size
+
+
 def test_every_small_window_is_pytorch_s():
     torch = pytest.importorskip("torch")
     settings = itertools.product([1, 2, 3], [1, 2, 3], [0, 1], [1, 3], [False, True])
