@@ -4,14 +4,15 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given, note
+from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 import grenade as g
 from tests.program.harness import Batch, derivatives, value
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:var")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:(var|std|The use of `x.T`)")
 
 # Of arrays a, b and c, axes i and j from -2 to 1, and a count n from 0 to 2. PyTorch's spelling
 # follows, where it differs by more than the module.
@@ -35,6 +36,21 @@ np.concatenate([a, b], i) ; np.concatenate([a, a * b, a], i) ; np.stack([a, np.t
 np.split(a, [1], i)[0] * np.split(a, [1], i)[1] = np.tensor_split(a, [1], i)[0] * np.tensor_split(a, [1], i)[1]
 np.pad(a, [(0, 0)] * (a.ndim - 1) + [(n, 1)]) = np.nn.functional.pad(a, (n, 1))
 np.take_along_axis(a, (a * 0 + 0.5).astype(int), i) = a.take_along_dim((a * 0 + 0.5).long(), i)
+(1 + a * a) ** np.sin(b) ; a % (1 + b * b) ; a.round() * b ; np.sign(a - 0.1) * b
+a // (1 + b * b) * a = (a // (1 + b * b)).detach() * a ; ((a < 0.1) & ~(b >= 0.2) | (a == 9)) * c
+np.expm1(np.cos(a)) ; np.log1p(a * a) ; np.tan(np.sin(a)) ; np.arctan2(a, 2 + np.sin(b))
+np.sinh(np.sin(a)) ; np.cosh(np.sin(a)) ; np.arctanh(np.sin(a) / 2) ; np.isnan(a) + np.isfinite(a) * b
+special.erf(a) ; special.expit(a) ; special.gammaln(1 + a * a) ; (a > 0.1).any(i) * a.sum(i)
+(a > 0.1).all(i) * a.sum(i) ; a.argmax(i) * a.sum(i) ; a.argmin(i) * a.sum(i)
+a.std(i) = a.std(i, correction=0) ; np.linalg.norm(a, axis=i, keepdims=True) ; np.matmul(a, b)
+np.dot(a, b[..., None]) = np.tensordot(a, b[..., None], ([-1], [-2]))
+np.outer(a, b) = np.outer(a.ravel(), b.ravel()) ; a.ravel() ; a.T ; np.triu(a[None, None], i)
+a[None].transpose(*range(1, a.ndim + 1), 0) = a[..., None] ; a[None].squeeze(0)
+np.expand_dims(a, i) = a.unsqueeze(i) ; np.ones_like(a) * b ; np.full_like(a, 0.3) * b
+np.take(a, [1, 0, 1], i) = a.index_select(i, np.tensor([1, 0, 1]))
+g.one_hot((a > 0.1) * 1, 2) * b[..., None] = np.nn.functional.one_hot((a > 0.1) * 1, 2) * b[..., None]
+g.constant([0.5, 2])[(a > 0.1) * 1] * b = np.tensor([0.5, 2])[(a > 0.1) * 1] * b
+g.segment_sum(a, [1, 0, 1], 3) = a.new_zeros(3, *a.shape[1:]).index_add(0, np.tensor([1, 0, 1]), a)
 """  # noqa: E501
 SPELLINGS = [
     step.strip().split(" = ") for line in STEPS.strip().splitlines() for step in line.split(";")
@@ -63,7 +79,8 @@ def run(program, arrays, module=np):
         code = spellings[0 if module is np else -1]
         if names["a"].ndim == 0 and re.search(r"\bi\b", code):
             raise ValueError("a number has no axes, though some of NumPy's functions pretend so")
-        arrays.append(eval(code, names | numbers | {"np": module, "g": g}))
+        modules = {"np": module, "g": g, "special": special if module is np else torch.special}
+        arrays.append(eval(code, names | numbers | modules))
     return arrays
 
 
@@ -112,7 +129,6 @@ def corner(array, shape):
 
 def check(program, arguments, samples):
     """`samples` has each sample's own arguments, with no padding."""
-    note("\n".join(map(str, program)))
     function, rng = as_function(program), np.random.default_rng(1)
     y = value(function, *arguments)
     arrays = [x.array if isinstance(x, Batch) else x for x in arguments]
@@ -147,6 +163,14 @@ def kept(program, condition):
         if condition([*chosen, step]):
             chosen.append(step)
     return chosen
+
+
+@pytest.mark.parametrize("spellings", SPELLINGS, ids=lambda spellings: spellings[0])
+def test_each_step_alone(spellings):
+    program = [(spellings, (1, 2, 3), {"i": -1, "j": 0, "n": 2})]
+    c, b, a = np.random.default_rng(0).normal(size=(3, 2, 3, 3))
+    samples = [[c[i], b[0], a[i]] for i in (0, 1)]
+    check(program, [Batch(c), b[0], Batch(a)], samples)
 
 
 @given(programs, shapes, st.lists(st.tuples(shapes, st.booleans()), min_size=1, max_size=3))
