@@ -19,6 +19,7 @@ from grenade._base.shapes import (
     same_shape,
     with_features,
 )
+from grenade._model.tree import Node
 
 BATCH_SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 13, 16, 17, 24, 33]
 _MOST_ELEMENTS = 600
@@ -41,6 +42,9 @@ class Case(NamedTuple):
 class _Drawer(random.Random):
     """Each public method draws a layer that is likely to fit `shape`."""
 
+    without = ()
+    """The kinds of layer to leave out."""
+
     def _size(self):
         return self.choice([1, 2, 2, 3, 3, 4, 5, 6, 8, 9, 17])
 
@@ -56,6 +60,9 @@ class _Drawer(random.Random):
         init = self.choice(["glorot", "he", "orthogonal", "grenade"])
         return self._some(bias=False, **options) | ({"init": init} if self.random() < 0.1 else {})
 
+    def _divisor(self, count):
+        return self.choice([n for n in range(1, count + 1) if count % n == 0])
+
     def _filters(self, channels):
         groups = self.choice([1, *(n for n in range(1, channels + 1) if channels % n == 0)])
         return groups * (self._size() if groups == 1 else self.randint(1, 3)), groups
@@ -68,6 +75,8 @@ class _Drawer(random.Random):
                 g.Elu(**self._some(alpha=0.7)),
                 g.Gelu(**self._some(approximate="tanh")),
                 g.Softplus(**self._some(beta=2.5, threshold=1.5)),
+                g.PRelu(self.choice([1, shape[feature_axis(shape)]]), **self._some(init=-0.4)),
+                g.LogSoftmax(),
             ]
         )
 
@@ -82,6 +91,23 @@ class _Drawer(random.Random):
                 g.Dropout(self.choice([0, 0.2, 0.5, 0.5])),
                 g.BatchNorm(features, **self._some(eps=0.1, momentum=0.4, affine=False)),
                 g.LayerNorm(shape[-1], **self._some(eps=0.1, elementwise_affine=False, bias=False)),
+                g.RMSNorm(shape[-1], **self._some(eps=0.1, elementwise_affine=False)),
+                g.GroupNorm(self._divisor(features), features, **self._some(eps=0.1, affine=False)),
+            ]
+        )
+
+    def attention(self, shape, depth):
+        width = shape[-1]
+        heads = self._divisor(width)
+        options = self._some(causal=True, window=self.randint(1, 4), dropout=0.3, bias=False)
+        options |= self._some(key_heads=self._divisor(heads), rotary=width // heads % 2 == 0)
+        more = self._some(hidden=self._size(), norm_first=False, activation=g.Tanh())
+        count = max(self.randint(40, 44), 0 if has_time(shape) else shape[0])
+        return self.choice(
+            [
+                g.MultiHeadAttention(width, heads, **options),
+                g.TransformerBlock(width, heads, **options, **more),
+                g.PositionEmbedding(count, width, **self._some(init="glorot")),
             ]
         )
 
@@ -118,6 +144,8 @@ class _Drawer(random.Random):
         return g.Pooling(kernel, **options, **self._some(dilation=2, ceil_mode=True))
 
     def border(self, shape, depth):
+        if self.random() < 0.4:
+            return g.Upsample(self._pair(1, 3), **self._some(mode="bilinear"))
         return self.choice([g.Pad, g.Crop])(*(self.randint(0, 2) for _ in range(4)))
 
     def inception(self, shape, depth):
@@ -199,6 +227,7 @@ class _Drawer(random.Random):
             makers += (
                 3 * [self.cell] + 2 * [self.convolution_1d, self.pooling_1d] + [self.bidirectional]
             )
+            makers += 3 * [self.attention]
         if len(shape) > 1:
             makers += [self.last_step] + (depth < 2) * (1 if len(shape) < 4 else 6) * [
                 self.each_step
@@ -214,7 +243,8 @@ class _Drawer(random.Random):
             except ValueError:
                 continue
             is_mistake = layers and layer._why_not_after(layers[-1])
-            if fixed_size(after) <= _MOST_ELEMENTS and not is_mistake:
+            is_wanted = not any(isinstance(n.layer, self.without) for n in Node(layer).walk())
+            if fixed_size(after) <= _MOST_ELEMENTS and is_wanted and not is_mistake:
                 layers.append(layer)
                 shape = after
         return layers
@@ -248,8 +278,9 @@ def randomized(network, rng):
     )
 
 
-def random_case(seed, *, dtype=np.float32, batch=None):
+def random_case(seed, *, dtype=np.float32, batch=None, without=()):
     drawer, rng = _Drawer(seed), np.random.default_rng(seed)
+    drawer.without = without
     shape, has_indices = drawer.input_shape()
     layers = [drawer.embedding(shape)] if has_indices else []
     layers += drawer.series(g.Sequential(*layers).output_shape(shape), 0, drawer.randint(1, 5))

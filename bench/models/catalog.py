@@ -16,6 +16,7 @@ from bench.models.spec import (
     Recurrent,
     Reshape,
     Residual,
+    Transformer,
     Workload,
 )
 
@@ -65,6 +66,9 @@ _GENERATOR = (
     Deconv(16, 10, 5, stride=2), RELU, Deconv(10, 1, 8, stride=2), SIGMOID,
 )
 _CHAR = Recurrent("LSTM", 65, 128), Recurrent("LSTM", 128, 128), Dense(128, 65)
+_GPT = Dense(65, 128), *[Transformer(128, 4, 512, causal=True)] * 4, Dense(128, 65)
+_ENCODER = Dense(8, 32), *[Transformer(32, 4, 64)] * 2, Dense(32, 10)
+_LONG_ENCODER = Dense(8, 64), *[Transformer(64, 4, 256)] * 2, Dense(64, 10)
 
 # Each with the speed-up over the fastest peer that the project aims for.
 TARGETS = {
@@ -78,6 +82,9 @@ TARGETS = {
     Workload("generator", (80,), _GENERATOR, 64, loss="mse"): 6.0,
     stacked_lstm(50): 1.7,
     Workload("char", (50, 65), _CHAR, 32, "adam", one_hot_inputs=True): 1.6,
+    Workload("gpt", (64, 65), _GPT, 12, "adam", one_hot_inputs=True): 1.6,
+    Workload("encoder", (16, 8), _ENCODER, 256, "adam"): 1.6,
+    Workload("long-encoder", (1000, 8), _LONG_ENCODER, 2, "adam"): 1.6,
 }
 WORKLOADS = {workload.name: workload for workload in TARGETS}
 
@@ -140,5 +147,8 @@ SHAPES = (
         Recurrent("LSTM", 17, 75), Recurrent("LSTM", 75, 33), LAST, Dense(33, 5),
     ), 11),
     Workload("lstm-wide", (20, 200), (Recurrent("LSTM", 200, 400), LAST, Dense(400, 10)), 64),
+    Workload("transformer-odd", (45, 19), (
+        Dense(19, 60), Transformer(60, 3, 150, causal=True), Transformer(60, 5, 77), Dense(60, 23),
+    ), 13, "adam"),
 )
 # fmt: on

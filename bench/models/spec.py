@@ -90,13 +90,23 @@ class LastStep:
 
 
 @dataclass(frozen=True)
+class Transformer:
+    """A block with its norms first, and Gelu."""
+
+    width: int
+    heads: int
+    hidden: int
+    causal: bool = False
+
+
+@dataclass(frozen=True)
 class Residual:
     layers: tuple["Layer", ...]
 
 
 Layer = (
     Dense | Conv | Deconv | Conv1D | MaxPool | GlobalAverage
-    | Activation | Reshape | Norm | Recurrent | LastStep | Residual
+    | Activation | Reshape | Norm | Recurrent | LastStep | Transformer | Residual
 )  # fmt: skip
 
 
@@ -143,7 +153,15 @@ def parameter_shapes(layer: Layer) -> list[Shape]:
         case Recurrent(cell, inputs, outputs):
             gates = outputs * (4 if cell == "LSTM" else 3)
             return [(gates, inputs), (gates, outputs), (gates,), (gates,)]
+        case Transformer(width, _, hidden):
+            sizes = (width, 3 * width), (width, width), (width, hidden), (hidden, width)
+            parts: list[Layer] = [*(Dense(*pair) for pair in sizes), *[Norm("layer", width)] * 2]
+            return [shape for part in parts for shape in parameter_shapes(part)]
     return []
+
+
+_GAINS: dict[type, tuple[int, ...]] = {Norm: (0,), Transformer: (8, 10)}
+"""Which of a layer's parameters start near 1."""
 
 
 def _forward_flops(layer: Layer, shape: Shape) -> int:
@@ -155,6 +173,8 @@ def _forward_flops(layer: Layer, shape: Shape) -> int:
             return 2 * weights * prod(output[1:])
         case Deconv():
             return 2 * weights * prod(shape[1:])
+        case Transformer(width, causal=causal):
+            return 2 * shape[0] * (weights + width * (shape[0] + 1 if causal else 2 * shape[0]))
     return 2 * weights * prod(output[:-1])
 
 
@@ -205,7 +225,7 @@ class Workload:
             for index, shape in enumerate(parameter_shapes(layer)):
                 values = random_array(shape, self.dtype, seed=len(weights))
                 values *= (3 / prod(shape[1:])) ** 0.5 if len(shape) > 1 else 0.1
-                is_gain = isinstance(layer, Norm) and index == 0
+                is_gain = index in _GAINS.get(type(layer), ())
                 weights.append(values + 1 if is_gain else values)
         return weights
 

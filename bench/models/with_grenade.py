@@ -38,6 +38,8 @@ def _layer(layer: spec.Layer) -> Any:
             return getattr(g, cell)(inputs, outputs)
         case spec.LastStep():
             return g.LastStep()
+        case spec.Transformer(width, heads, hidden, causal):
+            return g.TransformerBlock(width, heads, hidden=hidden, causal=causal)
         case spec.Residual(layers):
             return g.Residual(g.Sequential(*map(_layer, layers)))
 

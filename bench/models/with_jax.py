@@ -69,6 +69,25 @@ def _recur(cell: str, x: Any, weights: Iterator[Any]) -> Any:
     return lax.scan(gru, zeros, products + bias_ih)[1].swapaxes(0, 1)
 
 
+def _transform(layer: spec.Transformer, x: Any, weights: Iterator[Any]) -> Any:
+    project, join, up, down, norm1, norm2 = ((next(weights), next(weights)) for _ in range(6))
+
+    def dense(x: Any, pair: tuple[Any, Any]) -> Any:
+        return (x.reshape(-1, x.shape[-1]) @ pair[0] + pair[1]).reshape(*x.shape[:-1], -1)
+
+    def norm(x: Any, pair: tuple[Any, Any]) -> Any:
+        return jax.nn.standardize(x, epsilon=1e-5) * pair[0] + pair[1]
+
+    # With the heads first, this is faster than `jax.nn.dot_product_attention`.
+    projected = dense(norm(x, norm1), project).reshape(*x.shape[:2], 3, layer.heads, -1)
+    q, k, v = projected.transpose(2, 0, 3, 1, 4)
+    scores = q * q.shape[-1] ** -0.5 @ k.mT
+    if layer.causal:
+        scores = jnp.where(jnp.tri(x.shape[1], dtype=bool), scores, -jnp.inf)
+    x = x + dense((jax.nn.softmax(scores) @ v).swapaxes(1, 2).reshape(x.shape), join)
+    return x + dense(_ACTIVATIONS["gelu"](dense(norm(x, norm2), up)), down)
+
+
 def _apply(layer: spec.Layer, x: Any, weights: Iterator[Any], reshape_pool: bool) -> Any:
     match layer:
         case spec.Dense():
@@ -107,6 +126,8 @@ def _apply(layer: spec.Layer, x: Any, weights: Iterator[Any], reshape_pool: bool
             return _recur(cell, x, weights)
         case spec.LastStep():
             return x[:, -1]
+        case spec.Transformer():
+            return _transform(layer, x, weights)
         case spec.Residual(layers):
             return x + _forward(layers, x, weights, reshape_pool)
 

@@ -30,6 +30,30 @@ class _Around(nn.Module):
         return self.function(x, *self.inner)
 
 
+class _Transformer(nn.Module):
+    """Faster than `nn.TransformerEncoderLayer`, which copies q, k and v about."""
+
+    def __init__(self, layer: spec.Transformer) -> None:
+        super().__init__()
+        self.heads, self.causal, self.fused, width = layer.heads, layer.causal, True, layer.width
+        self.project, self.join = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, layer.hidden), nn.Linear(layer.hidden, width)
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def forward(self, x: Tensor) -> Any:
+        parts = self.project(self.norm1(x)).chunk(3, -1)
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        if self.fused:
+            y = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        else:
+            scores = q * q.shape[-1] ** -0.5 @ k.mT
+            if self.causal:
+                scores = scores + x.new_full(scores.shape[-2:], -torch.inf).triu(1)
+            y = scores.softmax(-1) @ v
+        x = x + self.join(y.transpose(1, 2).flatten(2))
+        return x + self.down(functional.gelu(self.up(self.norm2(x))))
+
+
 def _module(layer: spec.Layer, rank: int) -> nn.Module:
     match layer:
         case spec.Dense(inputs, outputs):
@@ -58,6 +82,8 @@ def _module(layer: spec.Layer, rank: int) -> nn.Module:
             return _Around(lambda x, inner: inner(x)[0], recurrent)
         case spec.LastStep():
             return _Around(lambda x: x[:, -1])
+        case spec.Transformer():
+            return _Transformer(layer)
         case spec.Residual(layers):
             block = nn.Sequential(*(_module(inner, rank) for inner in layers))
             return _Around(lambda x, inner: x + inner(x), block)
@@ -82,9 +108,17 @@ def _tensor(array: Array, channels_last: bool) -> Tensor:
 
 
 def train(
-    workload: spec.Workload, steps: int, *, channels_last: bool = False, compiled: bool = False
+    workload: spec.Workload,
+    steps: int,
+    *,
+    channels_last: bool = False,
+    compiled: bool = False,
+    fused_attention: bool = True,
 ) -> Timed:
     model = network(workload)
+    for module in model.modules():
+        if isinstance(module, _Transformer):
+            module.fused = fused_attention
     for parameter in model.parameters():
         parameter.data = _tensor(parameter.data.numpy(), channels_last)
     optimizer = (

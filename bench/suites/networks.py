@@ -29,6 +29,8 @@ def _torch_forms(workload: spec.Workload) -> Iterator[Form]:
         yield form("compile", compiled=True)
     if has_images:
         yield form("compile, channels-last", compiled=True, channels_last=True)
+    if workload.has(spec.Transformer):  # on short sequences, the fused kernel is not the fastest
+        yield form("compile, plain attention", compiled=True, fused_attention=False)
 
 
 def _jax_forms(workload: spec.Workload) -> Iterator[Form]:

@@ -78,10 +78,19 @@ def built_in(kind: _Kind) -> _Kind:
         }
         return tuple(given[field.name] for field in fields if not field.kw_only), keywords
 
+    def with_parts(layer: Layer, change: Callable[[Layer], Layer]) -> Layer:
+        given = vars(layer).items()
+        return layer._altered(**{name: change(it) for name, it in given if isinstance(it, Layer)})
+
     def portable(layer: Layer) -> Layer:
+        layer = with_parts(layer, lambda part: part._portable())
         return layer._altered(init=None) if callable(vars(layer).get("init")) else layer
 
-    methods = {"__init__": checked(constructor), "_arguments": arguments, "_portable": portable}
+    def description(layer: Layer) -> Layer:
+        return with_parts(Layer._description(layer), lambda part: part._description())
+
+    methods: dict[str, object] = {"__init__": checked(constructor), "_arguments": arguments}
+    methods |= {"_portable": portable, "_description": description}
     for name, method in methods.items():
         setattr(kind, name, method)
     return registered(kind)

@@ -18,6 +18,10 @@ def uniform(bound: float) -> Draw:
     return lambda shape, rng: rng.uniform(-bound, bound, shape)
 
 
+def standard_normal(shape: tuple[int, ...], rng: "np.random.Generator") -> np.ndarray:
+    return rng.standard_normal(shape, np.float32)
+
+
 def _orthogonal(shape: tuple[int, ...], rng: "np.random.Generator") -> np.ndarray:
     rows, columns = shape[0], math.prod(shape[1:])
     q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))

@@ -35,6 +35,8 @@ class Description(Followable):
     _freezes: ClassVar[bool] = False
     _takes_dicts: ClassVar[bool] = False
     """Whether x may be a dict of arrays."""
+    _takes_more: ClassVar[bool] = False
+    """Whether a module may pass it more than x, which `_trace_forward` then checks."""
     _binding: Any = None
     """In traced code: its `Binding`."""
 
@@ -248,16 +250,17 @@ class Site(Scope):
 
 
 def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
-    """Traces one layer. Only a module takes more than x, or returns anything but an array."""
+    """Traces one layer. Only a module returns anything but an array."""
     trace, layer = current(), node.layer
     if layer._binding:  # a part, inside a block that was made on the spot
         return call(layer._binding.node, layer._binding.run, x, *more, **named)
     trace.work += 1
     outer, is_first = (trace.place, trace.scope), trace.is_survey and not run.uses[node]
+    has_more = bool(more or named)
     try:
-        x = x if layer._takes_dicts else _one_array(x, more, named)
+        x = x if layer._takes_dicts else _one_array(x, has_more and not layer._takes_more)
         site = Site(node, run, x, trace.scope)
-        if is_first and not more and not named:
+        if is_first and (layer._takes_more or not has_more):
             node.inputs = _shapes(x)
         trace.place, trace.scope = node.place, site
         y = layer._trace_forward(x, site, *more, **named)
@@ -271,11 +274,11 @@ def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
     return y
 
 
-def _one_array(x: Any, more: tuple[Any, ...], named: dict[str, Any]) -> Array:
+def _one_array(x: Any, has_more: bool) -> Array:
     if isinstance(x, Mapping):
         problem = f"expects one array, gets {listed(tagged(x))}"
         raise ShapeError(problem, fix="a Module or Lambda takes those by name, and can join them")
-    if more or named:
+    if has_more:
         fix = "a recurrent layer takes a state in run_sequence(x, state=state)"
         raise ShapeError("takes one array, and nothing else", fix=fix)
     return as_array(x, current().dtype)

@@ -44,6 +44,15 @@ def _of_recurrence(given: Arguments) -> Any:
     return batch * steps * given["weights"].count
 
 
+def _of_attention(products: int) -> Callable[[Arguments], Any]:
+    def count(given: Arguments) -> Any:
+        """As if it skipped nothing."""
+        samples, _, queries, keys, heads, _, size, value_size = given["attention"][5:13]
+        return products * samples * heads * queries * keys * (size + value_size)
+
+    return count
+
+
 def _of_bags(given: Arguments) -> Any:
     return given["values"].count * given["size"] if given["values"] else 0
 
@@ -65,6 +74,8 @@ _FACTS: dict[object, Facts] = {
     "draw": Facts(rows="batch"),
     "reduce": Facts(rows="outer"),
     "look_up": Facts(rows="entries", shared=("table",)),
+    "attend": Facts(multiplications=_of_attention(1)),
+    "attend_backward": Facts(multiplications=_of_attention(2)),
     "matmul": Facts(activates="c", multiplications=_of_product),
     "matmul_repeated": Facts(
         multiplications=_of_repeated, rows="rows", shared=("b", "packed", "bias")

@@ -87,6 +87,30 @@ def constant(array: Any) -> Any:
     return np.asarray(array) if ACTIVE_TRACE.get() is None else apply("constant", array)
 
 
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    *,
+    causal: bool = False,
+    window: int | None = None,
+    mask: Any = None,
+    bias: Any = None,
+    scale: float | None = None,
+) -> Any:
+    """softmax(scale q kᵀ + bias) v for each head, in traced code. Each is (steps, heads, size).
+
+    k and v may have other steps than q, and fewer heads, which groups of q's then share. `causal`
+    hides later steps. `window` counts the current step, and without `causal` reaches both ways.
+    `mask` is true where a key is seen, and like `bias` broadcasts to (heads, queries, keys).
+    `scale` defaults to 1 / √size. A query that sees no key gives zeros.
+    """
+    if ACTIVE_TRACE.get() is None:
+        raise TypeError("attention is for traced code: call it in a Module's forward, or a Lambda")
+    options = {"causal": causal, "window": window, "mask": mask, "bias": bias, "scale": scale}
+    return apply("attention", q, k, v, **options)
+
+
 def _drawn(name: str, shape: Any) -> Any:
     if ACTIVE_TRACE.get() is None:
         raise TypeError(

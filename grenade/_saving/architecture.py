@@ -20,12 +20,14 @@ def describe(layer: Description, users: UserLayerWriter, arrays: Arrays) -> dict
     names = {kind: name for name, kind in BUILT_IN.items()}
     kind = next(base for base in type(layer).__mro__ if base in names)
     positional, keywords = (Network if isinstance(layer, Network) else kind)._arguments(layer)
+    named = {name: value for name, value in keywords.items() if isinstance(value, Layer)}
     saved = {
         "kind": names[kind],
         "arguments": [
             encode(value, arrays) for value in positional if not isinstance(value, Layer)
         ],
-        "keywords": {name: encode(value, arrays) for name, value in keywords.items()},
+        "keywords": {k: encode(v, arrays) for k, v in keywords.items() if k not in named},
+        "named_layers": {k: describe(part, users, arrays) for k, part in named.items()},
         "layers": [describe(part, users, arrays) for part in positional if isinstance(part, Layer)],
     }
     return {key: value for key, value in saved.items() if value}
@@ -41,6 +43,7 @@ def build(saved: object, users: UserLayerReader) -> Layer:
     kind: Any = BUILT_IN[name]
     arguments = decode(field(saved, "arguments", list, []), {})
     keywords = {key: decode(value, {}) for key, value in field(saved, "keywords", dict, {}).items()}
+    keywords |= {k: build(v, users) for k, v in field(saved, "named_layers", dict, {}).items()}
     layers = [build(part, users) for part in field(saved, "layers", list, [])]
     if issubclass(kind, Network):
         kind, arguments = kind._described, [construct(as_shape, name, *arguments)]

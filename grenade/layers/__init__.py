@@ -5,6 +5,8 @@ from grenade.layers._activations import (
     Gelu,
     LeakyRelu,
     Logit,
+    LogSoftmax,
+    PRelu,
     Relu,
     Sigmoid,
     Silu,
@@ -13,17 +15,20 @@ from grenade.layers._activations import (
     Softplus,
     Tanh,
 )
+from grenade.layers._attention import MultiHeadAttention, TransformerBlock
 from grenade.layers._borders import Crop, Pad
 from grenade.layers._convolution import Convolution, Deconvolution
 from grenade.layers._custom import Context, CustomLayer
 from grenade.layers._dense import FullyConnected
 from grenade.layers._dropout import Dropout
-from grenade.layers._normalization import BatchNorm, LayerNorm
+from grenade.layers._normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from grenade.layers._parallel import Concat, Inception, InceptionMini, Merge, Residual
 from grenade.layers._pooling import AveragePooling, GlobalAveragePooling, Pooling
+from grenade.layers._positions import PositionEmbedding
 from grenade.layers._reshaping import Flatten, Reshape, Slice, Trivial
 from grenade.layers._series import Frozen, Sequential
 from grenade.layers._tables import Embedding, LookupTable, SparseLinear
+from grenade.layers._upsampling import Upsample
 
 __all__ = [
     "AveragePooling",
@@ -42,15 +47,21 @@ __all__ = [
     "FullyConnected",
     "Gelu",
     "GlobalAveragePooling",
+    "GroupNorm",
     "Inception",
     "InceptionMini",
     "LayerNorm",
     "LeakyRelu",
+    "LogSoftmax",
     "Logit",
     "LookupTable",
     "Merge",
+    "MultiHeadAttention",
+    "PRelu",
     "Pad",
     "Pooling",
+    "PositionEmbedding",
+    "RMSNorm",
     "Relu",
     "Reshape",
     "Residual",
@@ -63,5 +74,7 @@ __all__ = [
     "Softplus",
     "SparseLinear",
     "Tanh",
+    "TransformerBlock",
     "Trivial",
+    "Upsample",
 ]

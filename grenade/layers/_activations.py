@@ -2,14 +2,22 @@ import math
 from dataclasses import KW_ONLY
 from typing import ClassVar, Literal
 
-from grenade._base.checking import require_between, require_positive
+import numpy as np
+
+from grenade._base.checking import require_between, require_positive, require_sizes
+from grenade._base.shapes import Shape, feature_axis
+from grenade._base.types import Float, Floats
 from grenade._model.built_in import BUILT_IN, built_in
+from grenade._model.declarations import Declaration
 from grenade._model.layer import Layer
 from grenade._model.tree import Site
 from grenade._program import Array
+from grenade._program.functions import log_softmax
 from grenade._program.primitives import activations
 from grenade._program.primitives.activations import activate
+from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.padding import unpadded
+from grenade.layers._rules import per_feature, require_features
 
 
 class _Activation(Layer):
@@ -75,6 +83,36 @@ class LeakyRelu(_Activation):
 
 
 @built_in
+class PRelu(Layer):
+    """y = x where x > 0, and weight x elsewhere. The weight is learned, and starts at `init`.
+
+    There is one for any shape, or one for each of `features` along the feature axis.
+    """
+
+    features: int = 1
+    _: KW_ONLY
+    init: float = 0.25
+
+    def __post_init__(self) -> None:
+        require_sizes(self, features=self.features)
+        require_between(self, -math.inf, math.inf, init=self.init)
+
+    @property
+    def weight(self) -> "Float[Floats, ' features']":
+        """Of shape (features,)."""
+        return self.parameters["weight"]
+
+    def _declare(self, shape: Shape) -> dict[str, Declaration]:
+        return {"weight": Declaration((self.features,), lambda size, _: np.full(size, self.init))}
+
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        if self.features > 1:
+            require_features(self, site.shape, "features", axis := feature_axis(site.shape))
+            x = unpadded(x, axis)
+        return where(x > 0, x, x * per_feature(site.parameter("weight"), site.shape))
+
+
+@built_in
 class Elu(_Activation):
     """y = x where x > 0, and alpha (e^x - 1) elsewhere, for any shape."""
 
@@ -119,6 +157,18 @@ class Softmax(Layer):
     """y = e^x / Σ e^x along the last axis."""
 
     def _trace_forward(self, x: Array, site: Site) -> Array:
-        if isinstance(site.shape[-1], str):
-            raise self._mismatch("expects features, gets only a time axis")
-        return activations.Softmax()(unpadded(x, -1))
+        return activations.Softmax()(_rows_of_features(self, x, site))
+
+
+@built_in
+class LogSoftmax(Layer):
+    """y = x - ln Σ e^x along the last axis."""
+
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        return log_softmax(_rows_of_features(self, x, site))  # type: ignore[no-any-return]
+
+
+def _rows_of_features(layer: Layer, x: Array, site: Site) -> Array:
+    if isinstance(site.shape[-1], str):
+        raise layer._mismatch("expects features, gets only a time axis")
+    return unpadded(x, -1)

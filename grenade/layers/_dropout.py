@@ -20,6 +20,10 @@ class Dropout(Layer):
         require_between(self, 0, 1, rate=self.rate)
 
     def _trace_forward(self, x: Array, site: Site) -> Array:
-        if not site.training or self.rate == 0:
-            return x
-        return randomness.Dropout(self.rate, site.new_number())(x, counters())
+        return dropped(x, self.rate, site)
+
+
+def dropped(x: Array, rate: float, site: Site) -> Array:
+    if not site.training or rate == 0:
+        return x
+    return randomness.Dropout(rate, site.new_number())(x, counters())

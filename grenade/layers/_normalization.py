@@ -1,5 +1,7 @@
 from dataclasses import KW_ONLY
 
+import numpy as np
+
 from grenade._base.checking import require_between, require_positive, require_sizes
 from grenade._base.shapes import Shape, feature_axis
 from grenade._base.tensors import Tensors
@@ -10,8 +12,10 @@ from grenade._model.layer import Layer
 from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives import normalization
+from grenade._program.primitives.elementwise import elementwise
 from grenade._program.primitives.padding import leading_lengths, unpadded
-from grenade.layers._rules import require_features
+from grenade._program.primitives.views import view, with_axes
+from grenade.layers._rules import per_feature, require_features
 
 
 @built_in
@@ -95,3 +99,88 @@ class LayerNorm(Layer):
         require_features(self, site.shape, "features")
         affine = map(site.optional, ("weight", "bias"))
         return normalization.LayerNorm(self.eps)(unpadded(x, -1), *affine)
+
+
+@built_in
+class RMSNorm(Layer):
+    """y = weight x / √(mean(x²) + eps), along the last axis.
+
+    `eps` defaults to the machine epsilon of the network's dtype, as in PyTorch. Without
+    `elementwise_affine` there is no weight.
+    """
+
+    features: int
+    _: KW_ONLY
+    eps: float | None = None
+    elementwise_affine: bool = True
+
+    def __post_init__(self) -> None:
+        require_sizes(self, features=self.features)
+        if self.eps is not None:
+            require_positive(self, eps=self.eps)
+
+    @property
+    def weight(self) -> "Float[Floats, ' features'] | None":
+        """Of shape (features,), if it is affine."""
+        return self.parameters.get("weight")
+
+    def _declare(self, shape: Shape) -> dict[str, Declaration]:
+        return {"weight": Declaration((self.features,), ones)} if self.elementwise_affine else {}
+
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        require_features(self, site.shape, "features")
+        normalize = normalization.LayerNorm(self.eps or float(np.finfo(x.dtype).eps), centres=False)
+        return normalize(unpadded(x, -1), site.optional("weight"), None)
+
+
+@built_in
+class GroupNorm(Layer):
+    """y = weight (x - mean) / √(variance + eps) + bias, in each of `groups` runs of the features.
+
+    The mean and variance are one sample's, over the group and all its pixels or real steps.
+    Without `affine` there is no weight or bias.
+    """
+
+    groups: int
+    features: int
+    _: KW_ONLY
+    eps: float = 1e-5
+    affine: bool = True
+
+    def __post_init__(self) -> None:
+        require_sizes(self, groups=self.groups, features=self.features)
+        require_positive(self, eps=self.eps)
+        if self.features % self.groups:
+            raise self._mismatch(f"cannot split {self.features} features into {self.groups} groups")
+
+    @property
+    def weight(self) -> "Float[Floats, ' features'] | None":
+        """Of shape (features,), if it is affine."""
+        return self.parameters.get("weight")
+
+    @property
+    def bias(self) -> "Float[Floats, ' features'] | None":
+        """Of shape (features,), if it is affine."""
+        return self.parameters.get("bias")
+
+    def _declare(self, shape: Shape) -> dict[str, Declaration]:
+        size = (self.features,)
+        affine = {"weight": Declaration(size, ones), "bias": Declaration(size, zeros)}
+        return affine if self.affine else {}
+
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        require_features(self, site.shape, "features", axis := feature_axis(site.shape))
+        x = unpadded(x, axis)
+        if axis == 0:  # each group lies in one piece
+            groups = with_axes(x, self.groups, x.size // self.groups)
+            y = normalization.LayerNorm(self.eps)(groups, None, None)
+        else:
+            groups = view(x, x.type.with_axis(axis, self.groups, self.features // self.groups))
+            across = *range(axis), axis + 1
+            y = groups - groups.mean(across, keepdims=True)
+            y = y / elementwise("sqrt", (y * y).mean(across, keepdims=True) + self.eps)
+        y = view(y, x.type)
+        if not self.affine:
+            return y
+        weight, bias = (per_feature(site.parameter(key), site.shape) for key in ("weight", "bias"))
+        return y * weight + bias

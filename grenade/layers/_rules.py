@@ -1,6 +1,6 @@
 """Shape rules that several layers share."""
 
-from grenade._base.shapes import Shape, fixed_size, has_time, show
+from grenade._base.shapes import Shape, feature_axis, fixed_size, has_time, show
 from grenade._base.window import Slider
 from grenade._model.built_in import respelled
 from grenade._model.layer import Layer
@@ -32,6 +32,11 @@ def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -
             fix = f"did you mean Flatten(), {flat!r}?"
     where = f" along the last axis of {show(shape)}" if axis == -1 and len(shape) > 1 else ""
     raise layer._mismatch(f"expects {expected} {noun}, gets {found}{where}", fix)
+
+
+def per_feature(vector: Array, shape: Shape) -> Array:
+    """A vector that broadcasts along the feature axis of `shape`."""
+    return with_axes(vector, *vector.shape, *(1,) * (len(shape) - 1 - feature_axis(shape)))
 
 
 def require_sequence(layer: Layer, shape: Shape) -> None:

@@ -54,7 +54,7 @@ class Embedding(Layer):
         declared = initializers.weight(
             self.init,
             (self.count, self.size),
-            lambda size, rng: rng.standard_normal(size, np.float32),
+            initializers.standard_normal,
         )
 
         def draw(size: tuple[int, ...], rng: "np.random.Generator") -> Floats:

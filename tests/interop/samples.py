@@ -2,12 +2,18 @@
 
 import numpy as np
 
+import grenade as g
 from tests.networks import random_case
+
+UNEXPORTED = (
+    *(g.MultiHeadAttention, g.TransformerBlock, g.PositionEmbedding),
+    *(g.RMSNorm, g.GroupNorm, g.Upsample, g.LogSoftmax, g.PRelu),
+)
 
 
 def plain_case(seed, dtype=np.float32):
     """A network, and a batch for it."""
-    case, rng = random_case(seed, dtype=dtype), np.random.default_rng(seed)
+    case, rng = random_case(seed, dtype=dtype, without=UNEXPORTED), np.random.default_rng(seed)
     if case.has_indices:
         return case.network, rng.integers(7, size=case.x.shape)
     return case.network, rng.normal(size=case.x.shape).astype(dtype)

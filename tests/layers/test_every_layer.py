@@ -104,6 +104,26 @@ TABLE = [
         lambda nn: nn.AvgPool1d(3, 1, 1, count_include_pad=False)),
     Row(g.GlobalAveragePooling1D(), STEPS, (4,), ("time",)),
     Row(g.GlobalMaxPooling1D(), STEPS, (4,), IMAGE),
+    Row(g.MultiHeadAttention(4, 2), STEPS, STEPS, (4, 6),
+        lambda nn: nn.MultiheadAttention(4, 2, batch_first=True)),
+    Row(g.MultiHeadAttention(4, 2, window=2, rotary=True, key_heads=1, dropout=0.3, bias=False),
+        STEPS, STEPS, (4,)),
+    Row(g.TransformerBlock(4, 2), STEPS, STEPS, IMAGE,
+        lambda nn: nn.TransformerEncoderLayer(4, 2, 16, 0, "gelu", 1e-5, True, norm_first=True)),
+    Row(g.TransformerBlock(4, 1, hidden=5, norm_first=False, activation=g.Silu(), bias=False),
+        STEPS, STEPS, (6, 5),
+        lambda nn: nn.TransformerEncoderLayer(4, 1, 5, 0, nn.SiLU(), 1e-5, True, bias=False)),
+    Row(g.TransformerBlock(4, 2, causal=True, dropout=0.2), STEPS, STEPS, ("time",)),
+    Row(g.PositionEmbedding(7, 4), STEPS, STEPS, (8, 4)),
+    Row(g.RMSNorm(8), IMAGE, IMAGE, FLAT, lambda nn: nn.RMSNorm(8)),
+    Row(g.GroupNorm(2, 4), IMAGE, IMAGE, FLAT, lambda nn: nn.GroupNorm(2, 4)),
+    Row(g.GroupNorm(2, 4, eps=0.1), STEPS, STEPS, (4, 6), lambda nn: nn.GroupNorm(2, 4, 0.1)),
+    Row(g.Upsample(2), IMAGE, (4, 14, 16), FLAT, lambda nn: nn.Upsample(scale_factor=2)),
+    Row(g.Upsample((3, 2), mode="bilinear"), IMAGE, (4, 21, 16), ("time", 4),
+        lambda nn: nn.Upsample(scale_factor=(3, 2), mode="bilinear")),
+    Row(g.LogSoftmax(), IMAGE, IMAGE, ("time",), lambda nn: nn.LogSoftmax(-1)),
+    Row(g.PRelu(), STEPS, STEPS, None, lambda nn: nn.PReLU()),
+    Row(g.PRelu(4, init=0.1), IMAGE, IMAGE, FLAT, lambda nn: nn.PReLU(4, 0.1)),
 ]  # fmt: skip
 
 
@@ -201,8 +221,9 @@ def test_pytorch(row, training):
 
     layer = network[0].with_parameters(renamed(module.state_dict()))
     given = torch.tensor(x, requires_grad=x.dtype.kind == "f")
-    time_last = x.ndim == 3 and type(module).__name__.endswith("1d")
-    expected = module(given.mT).mT if time_last else module(given)
+    time_last = x.ndim == 3 and type(module).__name__.endswith(("1d", "GroupNorm"))
+    inputs = [given] * (3 if isinstance(module, torch.nn.MultiheadAttention) else 1)
+    expected = module(given.mT).mT if time_last else module(*inputs)
     expected = expected[0] if isinstance(expected, tuple) else expected
     dy = checks.noise(expected.shape)
     expected.backward(torch.tensor(dy).double())

@@ -1,5 +1,6 @@
 """Layers that work on each element, or on each vector of features."""
 
+import functools
 import math
 
 import numpy as np
@@ -78,6 +79,42 @@ def normalized_exponential(layer, at, x):
     return y, lambda dy: y * (dy - (y * dy).sum(-1, keepdims=True))
 
 
+@rule(g.LogSoftmax)
+def log_softmax(layer, at, x):
+    _along_last_axis(at, x)
+    y = x - np.logaddexp.reduce(x, -1, keepdims=True)
+    return y, lambda dy: dy - np.exp(y) * dy.sum(-1, keepdims=True)
+
+
+def _with_features_last(function):
+    @functools.wraps(function)
+    def wrapper(layer, at, x):
+        axis = at.feature_axis(x)
+        at.lengths = None if axis == 1 else at.lengths
+        y, backward = function(layer, at, np.moveaxis(x, axis, -1))
+        return np.moveaxis(y, -1, axis), lambda dy: np.moveaxis(
+            backward(np.moveaxis(dy, axis, -1)), -1, axis
+        )
+
+    return wrapper
+
+
+def _learned_rectifier(layer, at, x):
+    def backward(dy):
+        at.learn("weight", (dy * x.clip(max=0)).reshape(-1, layer.features).sum(0))
+        return dy * slope
+
+    at.near_kink(x)
+    y, slope = _rectifier(x, at["weight"] * x, at["weight"])
+    return y, backward
+
+
+@rule(g.PRelu)
+def learned_rectifier(layer, at, x):
+    function = _with_features_last(_learned_rectifier) if layer.features > 1 else _learned_rectifier
+    return function(layer, at, x)
+
+
 @rule(g.FullyConnected, g.SparseLinear)
 def linear(layer, at, x):
     _along_last_axis(at, x)
@@ -120,18 +157,23 @@ def _mix(key, value):
     return key ^ key >> 31
 
 
-@rule(g.Dropout)
-def dropout(layer, at, x):
-    """Survival is a hash of the seed, the step, the layer, the sample and the place in it."""
-    if not at.training:
-        return x, lambda dy: dy
-    key = _mix(_mix(_mix(0, at.result.seed), at.result.steps), at.number)
-    keys = np.array([[_mix(key, sample)] for sample in range(at.samples)], np.uint64)
-    hashed = np.arange(x.size // at.samples, dtype=np.uint32) * 0x9E3779B1 + keys.astype(np.uint32)
+def dropout_factors(at, rate, count, *axes):
+    """(samples, *axes, count). Survival is a hash of the seed, step, layer and place."""
+    key = functools.reduce(_mix, (at.result.seed, at.result.steps, at.number), 0)
+    keys = [[functools.reduce(_mix, place, key)] for place in np.ndindex(at.samples, *axes)]
+    keys = np.array(keys, np.uint64)
+    hashed = np.arange(count, dtype=np.uint32) * 0x9E3779B1 + keys.astype(np.uint32)
     hashed = (hashed ^ hashed >> 16) * 0x85EBCA6B ^ (keys >> 32).astype(np.uint32)
     hashed = (hashed ^ hashed >> 13) * 0xC2B2AE35
-    kept = (hashed ^ hashed >> 16) >> 1 >= int(layer.rate * 2**31)
-    factor = kept.reshape(x.shape) / (1 - layer.rate or 1)
+    kept = (hashed ^ hashed >> 16) >> 1 >= int(rate * 2**31)
+    return kept.reshape(at.samples, *axes, count) / (1 - rate or 1)
+
+
+@rule(g.Dropout)
+def dropout(layer, at, x):
+    if not at.training:
+        return x, lambda dy: dy
+    factor = dropout_factors(at, layer.rate, x.size // at.samples).reshape(x.shape)
     return x * factor, lambda dy: dy * factor
 
 
@@ -158,14 +200,34 @@ def layer_norm(layer, at, x):
     return _affine(at, *_standardize(at, x, lambda a: a.mean(-1, keepdims=True), layer.eps))
 
 
+@rule(g.RMSNorm)
+def rms_norm(layer, at, x):
+    _along_last_axis(at, x)
+    scale = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + (layer.eps or at.result.epsilon))
+    y = x * scale
+    at.result.gain *= max(1, np.where(real_steps(x, at.lengths), scale, 1).max(initial=1))
+    return _affine(at, y, lambda dy: scale * (dy - y * (dy * y).mean(-1, keepdims=True)))
+
+
+@rule(g.GroupNorm)
+@_with_features_last
+def group_norm(layer, at, x):
+    real = np.ones(x.shape, bool) & real_steps(x, at.lengths)
+    split = len(x), -1, layer.groups, layer.features // layer.groups
+
+    def total(array):
+        sums = np.where(real, array, 0).reshape(split).sum((1, 3), keepdims=True)
+        return np.broadcast_to(sums, x.reshape(split).shape).reshape(x.shape)
+
+    return _affine(at, *_standardize(at, x, lambda a: total(a) / total(1).clip(min=1), layer.eps))
+
+
 @rule(g.BatchNorm)
+@_with_features_last
 def batch_norm(layer, at, x):
-    axis = at.feature_axis(x)
-    at.lengths = None if axis == 1 else at.lengths
     real = np.ones(x.shape, bool) & real_steps(x, at.lengths)
     if at.real is not None:
         real &= at.real.reshape(-1, *[1] * (x.ndim - 1))
-    x, real = np.moveaxis(x, axis, -1), np.moveaxis(real, axis, -1)
     count = real[..., 0].sum()
 
     def mean(array):
@@ -182,7 +244,4 @@ def batch_norm(layer, at, x):
     else:
         scale = 1 / np.sqrt(at["running_var"] + layer.eps)
         standard, undo = (x - at["running_mean"]) * scale, lambda dy: dy * scale
-    y, backward = _affine(at, standard, lambda dy: np.where(real, undo(dy), 0))
-    return np.moveaxis(y, -1, axis), lambda dy: np.moveaxis(
-        backward(np.moveaxis(dy, axis, -1)), -1, axis
-    )
+    return _affine(at, standard, lambda dy: np.where(real, undo(dy), 0))

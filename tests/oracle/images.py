@@ -143,3 +143,17 @@ def border(layer, at, x):
         return image[..., layer.top : -layer.bottom or None, layer.left : -layer.right or None]
 
     return (pad(x), crop) if isinstance(layer, g.Pad) else (crop(x), pad)
+
+
+@rule(g.Upsample)
+@on_images
+def upsample(layer, at, x):
+    def matrix(size, factor):
+        """Each new pixel from the old ones, along one axis."""
+        if layer.mode == "nearest":
+            return np.eye(size).repeat(factor, 0)
+        centres = ((np.arange(size * factor) + 0.5) / factor - 0.5).clip(0, size - 1)
+        return (1 - abs(centres[:, None] - np.arange(size))).clip(min=0)
+
+    down, across = map(matrix, x.shape[2:], pair(layer.factor))
+    return down @ x @ across.T, lambda dy: down.T @ dy @ across

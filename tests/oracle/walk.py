@@ -25,6 +25,8 @@ class Result:
     first_state: dict
     seed: int
     steps: int
+    epsilon: float
+    """Of the network's dtype."""
     output: np.ndarray = None
     lengths: np.ndarray = None
     input_gradient: np.ndarray = None
@@ -116,7 +118,7 @@ def run(network, x, dy=None, *, training=True, lengths=None, state=None, seed=No
     arrays = {k: v.astype(float) for k, v in {**network.parameters, **network.buffers}.items()}
     state = {name: np.asarray(array, float) for name, array in (state or {}).items()}
     counters = (network._seed, network.steps) if seed is None else (seed, 0)
-    result = Result(arrays, state, *counters)
+    result = Result(arrays, state, *counters, float(np.finfo(network.dtype).eps))
     result.gradients = {name: np.zeros_like(arrays[name]) for name in network.parameters}
     result.buffers = {name: arrays[name] for name in network.buffers}
     lengths = None if lengths is None else np.asarray(lengths)

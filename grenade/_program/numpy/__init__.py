@@ -1,6 +1,7 @@
 """What NumPy's functions mean on traced arrays. Importing a family enters it in `OPERATIONS`."""
 
 from grenade._program.numpy import (  # noqa: F401
+    attention,
     building,
     elementwise,
     indexing,

@@ -101,17 +101,19 @@ class LayerNorm(Primitive):
     """It also gives x normalized, and the factor that did that to each row."""
 
     eps: float
+    centres: bool = True
+    """Whether it takes the mean away first."""
 
     def type(self, x: Array, weight: Optional, bias: Optional) -> tuple[Type, Type, Type]:
         return x.type, x.type, x.type.with_axis(-1)
 
     def gradient(self, dy: Any, y: Any, x: Array, weight: Optional, bias: Optional) -> list[Any]:
-        backward = _LayerNormBackward()
+        backward = _LayerNormBackward(self.centres)
         return [lambda: backward(dy[0], weight, *y[1:]), _SumProducts()(dy[0], y[1]), dy[0]]
 
     def expansion(self, x: Array, weight: Optional, bias: Optional) -> tuple[Array, None, None]:
         last, count = [False] * (x.ndim - 1) + [True], x.shape[-1]
-        centred = x - summed(x, last) / count
+        centred = x - summed(x, last) / count if self.centres else x
         variance = summed(centred * centred, last) / count
         return _standardized(centred, variance, self.eps, weight, bias), None, None
 
@@ -120,19 +122,22 @@ class LayerNorm(Primitive):
 
     def emit(self, graph: Graph, y: Any, x: Value, weight: Any, bias: Any) -> None:
         results = dict(zip(("y", "normalized", "scales"), y, strict=True))
-        shape = {"rows": x.rows, "columns": x.columns}
+        shape = {"rows": x.rows, "columns": x.columns, "centres": self.centres}
         graph.emit(
             "layer_norm", x=x, weight=weight, bias=bias, epsilon=self.eps, **results, **shape
         )
 
 
 class _LayerNormBackward(Primitive):
+    centres: bool
+
     def type(self, dy: Array, *others: Optional) -> Type:
         return dy.type
 
     def emit(self, graph: Graph, dx: Value, dy: Value, *others: Value | None) -> None:
         given = dict(zip(("weight", "normalized", "scales"), others, strict=True))
-        graph.emit("layer_norm_backward", dy=dy, dx=dx, rows=dy.rows, columns=dy.columns, **given)
+        shape = {"rows": dy.rows, "columns": dy.columns, "centres": self.centres}
+        graph.emit("layer_norm_backward", dy=dy, dx=dx, **shape, **given)
 
 
 class _SumProducts(Primitive):

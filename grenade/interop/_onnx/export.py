@@ -148,7 +148,7 @@ def _activation(graph: Writer, node: Node, x: str) -> str:
             curved = graph.emit("Div", graph.emit("Softplus", scaled), beta)
             return graph.emit("Where", is_linear, x, curved)
     if type(layer) not in _OPERATORS:
-        raise ValueError(f"{node.place} cannot be written as ONNX: only built-in layers can")
+        raise ValueError(f"{node.place} cannot be written as ONNX: there is no rule for that layer")
     return graph.emit(_OPERATORS[type(layer)], x)
 
 

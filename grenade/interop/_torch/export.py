@@ -9,8 +9,8 @@ from grenade._base.window import pair
 from grenade._model.tree import Node
 from grenade.interop._layers import index_readers
 from grenade.interop._torch import modules
+from grenade.layers._block import Block
 from grenade.layers._pooling import _Pool
-from grenade.layers._series import Series
 
 PLAIN: dict[type, type[nn.Module]] = {
     g.Relu: nn.ReLU,
@@ -33,7 +33,7 @@ def module_of(net: g.Layer) -> nn.Module:
     dtype, readers = getattr(torch, net.dtype.name), index_readers([root])
 
     def convert(node: Node) -> nn.Module:
-        if node.children or isinstance(node.layer, Series):
+        if isinstance(node.layer, Block):
             return _block(node, *map(convert, node.children))
         module = _leaf(node, gets_integers=node in readers).to(dtype)
         for name, target in module.state_dict().items():
@@ -173,4 +173,4 @@ def _on_sequences(node: Node) -> nn.Module:
         case g.LSTM() | g.GRU():
             kind = nn.LSTM if isinstance(layer, g.LSTM) else nn.GRU
             return modules.Outputs(kind(layer.inputs, layer.outputs, 1, layer.bias, True))
-    raise ValueError(f"{node.place} has no PyTorch module: only built-in layers have")
+    raise ValueError(f"{node.place} has no PyTorch module: there is no rule for that layer")

@@ -1,0 +1,47 @@
+from dataclasses import KW_ONLY
+from typing import Literal
+
+from grenade._base.checking import require_sizes
+from grenade._model.built_in import built_in
+from grenade._model.layer import Layer
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.primitives.elementwise import where
+from grenade._program.primitives.movement import Concatenate, Slice, broadcast_to
+from grenade._program.primitives.sources import CountUp
+from grenade._program.primitives.views import view, with_axes
+from grenade.layers._rules import image_of
+
+
+@built_in
+class Upsample(Layer):
+    """An image with `factor` times the rows and columns, which may be a pair.
+
+    "nearest" repeats each pixel. "bilinear" interpolates between the centres of pixels, as PyTorch
+    does without `align_corners`.
+    """
+
+    factor: int | tuple[int, int]
+    _: KW_ONLY
+    mode: Literal["nearest", "bilinear"] = "nearest"
+
+    def __post_init__(self) -> None:
+        require_sizes(self, factor=self.factor)
+
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        x = image_of(self, x, site)
+        down, across = self.factor if isinstance(self.factor, tuple) else (self.factor,) * 2
+        return self._stretched(self._stretched(x, 2, across), 1, down)
+
+    def _stretched(self, x: Array, axis: int, factor: int) -> Array:
+        if factor == 1:
+            return x
+        size, result = x.shape[axis], x.type.with_axis(axis, x.shape[axis] * factor)
+        x = view(x, x.type.with_axis(axis, size, 1))
+        if self.mode == "nearest" or size == 1:
+            return view(broadcast_to(x, x.type.with_axis(axis + 1, factor)), result)
+        before = Concatenate(axis)(Slice(axis, 0, 1)(x), Slice(axis, 0, size - 1)(x))
+        after = Concatenate(axis)(Slice(axis, 1, size - 1)(x), Slice(axis, size - 1, 1)(x))
+        # How far each new pixel's centre is from that of the pixel that it lies in.
+        offset = (with_axes(CountUp(factor)(), factor, *(1,) * (2 - axis)) + 0.5) / factor - 0.5
+        return view(x + abs(offset) * (where(offset < 0, before, after) - x), result)
