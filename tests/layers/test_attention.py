@@ -98,10 +98,13 @@ class Calling(g.Module):
         return self.call(self.attend, x)
 
 
-def test_attending_to_itself_as_memory_is_self_attention():
-    options = {"causal": True, "rotary": True, "key_heads": 1, "dropout": 0.2}
+@pytest.mark.parametrize(
+    "other", [lambda attend, x: attend(x, memory=x), lambda attend, x: g.jvp(attend, x, x)[0]]
+)
+def test_its_own_memory_and_its_expansion_are_the_same_function(other):
+    options = {"causal": True, "window": 50, "rotary": True, "key_heads": 1, "dropout": 0.2}
     results = []
-    for call in lambda attend, x: attend(x), lambda attend, x: attend(x, memory=x):
+    for call in lambda attend, x: attend(x), other:
         network, x, lengths, *_ = padded_case(Calling(call, **options))
         tape, y = network.run_forwards(x, lengths=lengths)
         gradients, dx = network.run_backwards(tape, y)

@@ -10,14 +10,11 @@ import grenade as g
 from grenade._base.sizes import TIME, evaluate
 from grenade._base.types import INT64
 from grenade._plan import Graph, Plan
-from grenade._program import Trace, Type, emit, gradients
+from grenade._program import Trace, Type, emit
 from grenade._program.attending import attend
 from grenade._program.primitives.attention import AttendCached, Pattern, Remember
-from grenade._program.primitives.padding import masked
 from grenade._program.primitives.rotary import RotaryTable, Rotate
 from grenade._program.primitives.sources import load, store
-from grenade._running.batch import read_batch
-from grenade._running.signature import input_type
 from tests import checks
 from tests.engine import DTYPES, assert_close, bits
 from tests.networks import Case
@@ -111,38 +108,18 @@ def test_threads_change_no_bits(seed, threads):
     assert results[0] == results[1] == results[2]
 
 
-def differentiated(network, x, lengths, *, expands):
-    """The output, and the gradients of the sum of its squares."""
-    blueprint, dtype = network._ready.blueprint, network.dtype
-    with Trace(dtype) as trace:
-        trace.expands = expands
-        source = load("x", input_type(blueprint.input_shape, dtype, has_lengths=bool(lengths)))
-        y = masked(blueprint.apply(blueprint.new_run(training=True), source))
-        store("y", y)
-        store("dx", *gradients([(y, y)], [source]))
-    emit(trace.equations, graph := Graph(dtype))
-    ports = read_batch(blueprint, x, lengths, None).ports | network._ready.ports
-    Plan(graph.instructions).run(ports)
-    operations = {step.operation for step in graph.instructions}
-    return {name: ports[name] for name in ("y", "dx")}, operations
-
-
-def check_expansion(network, x, lengths=None):
-    fused, _ = differentiated(network, x, lengths, expands=False)
-    expanded, operations = differentiated(network, x, lengths, expands=True)
-    assert not {"attend", "attend_backward"} & operations
-    assert_close(expanded, fused, 1e-11)
-
-
 @pytest.mark.parametrize("seed", range(12))
-def test_the_expansion_is_the_same_function(seed):
-    check_expansion(*drawn_case(seed, "float64")[1][:2])
-
-
-def test_the_expansion_drops_the_same_weights_and_padding():
-    layer = g.MultiHeadAttention(8, 4, key_heads=2, window=9, rotary=True, dropout=0.4)
-    network = g.Network(("time", 8), layer, dtype="float64", seed=0)
-    check_expansion(network, checks.noise((3, 37, 8)), [37, 0, 20])
+def test_second_derivatives(seed):
+    module, (network, x, *_) = drawn_case(seed, "float64")
+    x, way = x[0].astype(float), checks.noise(x.shape[1], 1).astype(float)
+    shared = {key.split(".")[-1]: array for key, array in network.parameters.items()}
+    in_torch = {name: torch.tensor(array) for name, array in shared.items()}
+    slope = g.grad(lambda x: np.sum(g.attention(**module.cut(x, shared)) ** 2))
+    _, expected = torch.autograd.functional.vhp(
+        lambda x: written_out(**module.cut(x, in_torch)).square().sum(),
+        *map(torch.tensor, (x, way)),
+    )
+    assert_close(g.grad(lambda x: slope(x) @ way)(x), expected, 1e-11)
 
 
 def mean_of_seen(values, **options):
