@@ -10,7 +10,7 @@ from typing import Any, Literal
 from grenade._base.caching import Caching
 from grenade._base.naming import listed, untagged
 from grenade._base.shapes import Shape, has_time, sizes_of
-from grenade._base.sizes import BATCH, Extent, Size, evaluate, symbol, symbols_in, volume
+from grenade._base.sizes import BATCH, TIME, Extent, Size, evaluate, symbol, symbols_in, volume
 from grenade._base.statistics import Calls
 from grenade._base.tensors import Entry, Layout
 from grenade._base.types import INT64, FloatType
@@ -30,7 +30,7 @@ from grenade._running.run import Run
 def input_type(shape: Shape, dtype: FloatType, tag: str, *, has_lengths: bool) -> Type:
     """Each input has steps and lengths of its own."""
     steps, *rest = sizes_of(shape)
-    steps = symbol("time" + tag) if has_time(shape) else steps
+    steps = symbol("time" + tag) if steps == TIME else steps
     lengths = load("lengths" + tag, Type((), INT64, (BATCH,))) if has_lengths else None
     return Type((padded(steps, lengths), *rest), dtype, (BATCH,))
 
