@@ -255,7 +255,7 @@ def test_running_out_of_memory_is_a_memory_error():
     vast = g.Pad(2**23, 2**23, 0, 0), g.Tanh(), g.GlobalAveragePooling()
     trainer = g.Trainer(g.Network((1, 1), *vast), g.SGD(0.1), g.Huber())
     for batch in (4, 2**20):  # the second's bytes do not fit in 64 bits
-        with pytest.raises(MemoryError):
+        with pytest.raises(MemoryError, match="iB for the intermediate results"):
             trainer.step(np.ones((batch, 1, 1)), np.ones((batch, 1, 1, 1)))
     assert g.Network(1, g.Relu())([2]) == 2
 

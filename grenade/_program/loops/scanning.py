@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from grenade._base.errors import ShapeError
@@ -9,7 +10,7 @@ from grenade._base.sizes import Extent, Size
 from grenade._base.types import BOOL
 from grenade._program.loops.arguments import alike, as_pair, count_turns, filled, named
 from grenade._program.loops.eager import scan_now
-from grenade._program.loops.scan import loop
+from grenade._program.loops.scan import Scan
 from grenade._program.loops.turn import Turn
 from grenade._program.numpy.arguments import as_array, as_size, operation
 from grenade._program.numpy.steps import keep_batch_first, type_for
@@ -50,7 +51,7 @@ def scan(
 def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
     sequences, firsts = _arrays(xs, "xs"), _arrays(state, "state")
     steps = _axis(sequences, count_turns(sequences, length))
-    # Whatever a batch of samples starts from, each sample soon has a state of its own.
+    # The step is traced again only if its state turns out wider: of floats, or for each sample.
     batches = [x.type.with_axes() for x in (*sequences.values(), *firsts.values())]
     batch = broadcast([Type((), BOOL, _samples(steps)), *batches], BOOL).batch
     types = {name: x.type._replace(batch=batch) for name, x in firsts.items()}
@@ -73,7 +74,8 @@ def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
     is_time = any(x.type.batch for x in sequences.values()) and current().scope.is_time(steps)
     carried = _carried(firsts) if is_time else None
     starts = [cast(first, types[name].dtype) for name, (first, _) in (carried or {}).items()]
-    loop(turn, equations, starts or [*firsts.values()], nexts, ys, is_carried=carried is not None)
+    loop = partial(Scan, turn.turns, is_carried=carried is not None)
+    turn.close(loop, equations, starts or [*firsts.values()], nexts, ys)
     lasts = [*map(turn.last, states.values())]
     for (_, keep), last in zip((carried or {}).values(), lasts, strict=False):
         keep(cast(last, current().dtype))
@@ -85,10 +87,8 @@ def _arrays(tree: Any, name: str) -> dict[str, Array]:
 
 
 def _wider(state: Array, after: Array) -> Type:
-    is_same = state.dtype == after.dtype
-    return broadcast(
-        [state.type, after.type], state.dtype if is_same else common_dtype(state, after)
-    )
+    dtype = state.dtype if state.dtype == after.dtype else common_dtype(state, after)
+    return broadcast([state.type, after.type], dtype)
 
 
 def _as_type(x: Array, type: Type) -> Array:
@@ -142,9 +142,7 @@ def _checked(equations: list[Equation]) -> list[Equation]:
             problem, fix = "a CustomLayer", "write it as a Module"
         else:
             continue
-        raise ShapeError(
-            f"cannot have {problem} in the step of a scan: {place}".strip(": "), fix=fix
-        )
+        raise ShapeError(f"cannot have {problem} in the step of a scan: {place}", fix=fix)
     return equations
 
 

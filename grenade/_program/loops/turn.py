@@ -1,6 +1,7 @@
 """Traces one turn of a loop in the midst of a program, and then cuts it out."""
 
 import itertools
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -103,10 +104,24 @@ class Turn:
         current().cut(variables + computed, self._start)
         return computed
 
-    def body(
+    def close(
+        self,
+        loop: Callable[[Body], Primitive],
+        equations: list[Equation],
+        firsts: list[Array],
+        nexts: list[Array],
+        kept: list[Array],
+    ) -> None:
+        """Records a loop of what was cut out. Then it has last states, and stacks of the `kept`."""
+        body, others = self._body(equations, nexts, kept)
+        outputs = loop(body).outputs(*firsts, *others)
+        self._lasts = dict(zip(body.states, outputs, strict=False))
+        self._stacks.update(zip(body.stacked, outputs[len(body.states) :], strict=True))
+
+    def _body(
         self, equations: list[Equation], nexts: list[Array], kept: list[Array]
     ) -> tuple[Body, list[Array]]:
-        """Of equations that have been cut out. With it come the loop's inputs after the states."""
+        """With it come the loop's inputs after the states."""
         equations = self._without_hoisted(_leading_to([*nexts, *kept], equations))
         made = [y for e in equations if not isinstance(e.primitive, View) for y in e.outputs]
         own = {*self._states, *self._stacks, *(y for e in equations for y in e.outputs)}
@@ -157,11 +172,6 @@ class Turn:
         size = matrix.type.elements
         is_large = not isinstance(size, int) or size >= _LEAST_HOISTED_ELEMENTS
         return is_large and self._sources.get(x, x) in self._stacks
-
-    def close(self, body: Body, outputs: tuple[Array, ...]) -> None:
-        """Takes the outputs of the loop that was made of the body."""
-        self._lasts = dict(zip(body.states, outputs, strict=False))
-        self._stacks.update(zip(body.stacked, outputs[len(body.states) :], strict=True))
 
     def last(self, state: Array) -> Array:
         return self._lasts[state]
