@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from bench.case import CONTENDERS, Case, Suite
 from bench.harness import Job
-from bench.suites import estimators, kernels, lstm, networks, primitives, sparse, traced, updates
+from bench.suites import estimators, kernels, lstm, networks, primitives, sparse, streams, traced, updates
 
 # fmt: off
 SUITES = {suite.name: suite for suite in (
@@ -20,6 +20,8 @@ SUITES = {suite.name: suite for suite in (
           networks.pure, seconds=0.15),
     Suite("inference", "predict on a batch, against ONNX Runtime",
           networks.inference, columns=("GFLOP/s",), seconds=0.15),
+    Suite("streams", "a step at a time: an LSTM, and generating text, against PyTorch with a cache",
+          streams.cases, seconds=0.15),
     Suite("lstm", "both LSTM cells: one step, an update, and training",
           lstm.cases, dtypes=("float32", "float64"), rounds=3),
     Suite("kernels", "im2col, col2im, pooling, pad and crop",

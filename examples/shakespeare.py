@@ -41,9 +41,9 @@ def held_out_loss(net: g.Network, tokens: Tokens) -> float:
 
 
 def write(net: g.Network, token: int, length: int, rng: np.random.Generator) -> list[int]:
-    state, written = net.initial_state(), []
+    stream, written = net.stream(), []
     for _ in range(length):
-        state, logits = net.run_recurrent(state, token)
+        logits = stream.step(token)
         token = int(sample(logits, temperature=0.8, rng=rng, from_logits=True))
         written.append(token)
     return written

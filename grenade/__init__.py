@@ -59,6 +59,7 @@ from grenade._program.functions import (
 )
 from grenade._program.loops import scan
 from grenade._running.execution import Tape
+from grenade._running.stream import Stream
 from grenade._saving import load, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark
 from grenade._tools.gradient_check import check_gradients
@@ -223,6 +224,7 @@ __all__ = [
     "Sparse",
     "SparseLinear",
     "StepDecay",
+    "Stream",
     "Tanh",
     "Tape",
     "Tensors",

@@ -31,6 +31,8 @@ from grenade._running.batch import State, read_batch
 from grenade._running.execution import Tape
 from grenade._running.jacobian import jacobian
 from grenade._running.samples import Arrays, Data
+from grenade._running.stream import Stream
+from grenade._running.streaming import require_steps_by_state
 from grenade._tools.profile import Profile, profile
 from grenade._tools.summary import summarize
 from grenade.layers._printing import written_out
@@ -182,7 +184,8 @@ class Network(Series):
 
         It agrees with running the whole sequence. A layer that cannot stream raises `ShapeError`.
         """
-        blueprint = self._ready.blueprint.streaming
+        blueprint = self._ready.blueprint.over_time
+        require_steps_by_state(blueprint)
         step, expected = as_numbers(x, "x"), blueprint.input_shape[1:]
         if expected not in (step.shape, step.shape[1:]):
             raise ShapeError(f"one step has shape {expected}, after any batch; x has {step.shape}")
@@ -192,6 +195,15 @@ class Network(Series):
         if has_time(blueprint.output_shape):
             y = y.squeeze(0 if batch.single else 1)
         return batch.state_in(blueprint, "final_state"), y
+
+    def stream(self, batch: int | None = None, *, capacity: int | None = None) -> Stream:
+        """Takes one sequence, or a `batch` of them, a step or a few at a time, in inference mode.
+
+        With a `capacity` it takes at most that many steps, and has all its memory from the start.
+        A layer that looks ahead raises `ShapeError` here.
+        """
+        weights = self._ready
+        return Stream(weights._replace(blueprint=weights.blueprint.over_time), batch, capacity)
 
     def summary(self) -> str:
         """A table of each layer's output shape and parameters, and of what any window drops."""

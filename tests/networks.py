@@ -300,7 +300,8 @@ def random_case(seed, *, dtype=np.float32, batch=None, without=()):
     if (len(shape) > 1 or has_indices) and drawer.random() < (0.1 if is_image(shape) else 0.5):
         lengths = rng.integers(steps + 1, size=batch)
         x[np.arange(steps) >= lengths[:, None]] = math.nan if x.dtype.kind == "f" else -1
-    if drawer.random() < 0.5 and (zeros := network.initial_state(batch)):
+    takes_state = not network._ready.blueprint._why_no_state
+    if drawer.random() < 0.5 and takes_state and (zeros := network.initial_state(batch)):
         state = {name: rng.normal(size=array.shape).astype(dtype) for name, array in zeros.items()}
     return Case(randomized(network, rng), x, lengths, state, has_indices)
 

@@ -87,6 +87,7 @@ TARGETS = {
     Workload("long-encoder", (1000, 8), _LONG_ENCODER, 2, "adam"): 1.6,
 }
 WORKLOADS = {workload.name: workload for workload in TARGETS}
+LSTM_STEP = Workload("lstm-32", (1, 8), (Recurrent("LSTM", 8, 32),), 1, loss="mse")
 
 # Awkward on purpose: kernels that suit only the networks above show up here.
 SHAPES = (

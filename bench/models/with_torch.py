@@ -41,8 +41,7 @@ class _Transformer(nn.Module):
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
 
     def forward(self, x: Tensor) -> Any:
-        parts = self.project(self.norm1(x)).chunk(3, -1)
-        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        q, k, v = self._by_head(x)
         if self.fused:
             y = functional.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
         else:
@@ -50,6 +49,20 @@ class _Transformer(nn.Module):
             if self.causal:
                 scores = scores + x.new_full(scores.shape[-2:], -torch.inf).triu(1)
             y = scores.softmax(-1) @ v
+        return self._after_attention(x, y)
+
+    def step(self, x: Tensor, keys: Tensor, values: Tensor, position: int) -> Any:
+        q, k, v = self._by_head(x)
+        seen = position + 1
+        keys[:, :, position:seen], values[:, :, position:seen] = k, v
+        y = functional.scaled_dot_product_attention(q, keys[:, :, :seen], values[:, :, :seen])
+        return self._after_attention(x, y)
+
+    def _by_head(self, x: Tensor) -> Any:
+        parts = self.project(self.norm1(x)).chunk(3, -1)
+        return [part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts]
+
+    def _after_attention(self, x: Tensor, y: Tensor) -> Any:
         x = x + self.join(y.transpose(1, 2).flatten(2))
         return x + self.down(functional.gelu(self.up(self.norm2(x))))
 
@@ -98,6 +111,24 @@ def network(workload: spec.Workload) -> nn.Module:
     for parameter, weight in zip(model.parameters(), workload.weights(), strict=True):
         parameter.data.copy_(torch.from_numpy(weight))
     return model
+
+
+def cached_step(workload: spec.Workload) -> Callable[[Tensor, int], Any]:
+    """The output for one step at a position, with keys and values in caches of a fixed size."""
+    model, steps, caches = network(workload).eval(), workload.shape[0], []
+    for layer in workload.layers:
+        is_block = isinstance(layer, spec.Transformer)
+        shape = (1, layer.heads, steps, layer.width // layer.heads) if is_block else ()  # type: ignore[union-attr]
+        caches.append([torch.zeros(shape, dtype=getattr(torch, workload.dtype)) for _ in "kv"])
+
+    def step(x: Tensor, position: int) -> Any:
+        x = x[None, None]
+        for module, (keys, values) in zip(model, caches, strict=True):
+            is_block = isinstance(module, _Transformer)
+            x = module.step(x, keys, values, position) if is_block else module(x)  # type: ignore[operator]
+        return x[0, 0]
+
+    return step
 
 
 def _tensor(array: Array, channels_last: bool) -> Tensor:

@@ -7,7 +7,6 @@ from grenade._base.errors import ShapeError
 from grenade._model.tree import Description, Node, Site, call
 from grenade._program import Array, current
 from grenade._program.primitives.movement import broadcast_to, transpose
-from grenade._program.primitives.sources import Restart
 from grenade._program.primitives.views import view, with_batch
 from grenade._program.scripts import Origin
 from grenade._program.trees import as_array, leaves, mapped
@@ -102,7 +101,7 @@ class Binding(NamedTuple):
     def run_sequence(self, x: Any, state: Mapping[str, Any] | None) -> tuple[dict[str, Array], Any]:
         if not isinstance(state, Mapping | None):
             raise TypeError(f"state must be a dict, as run_sequence returns, not {state!r:.80}")
-        x, is_inside = Restart()(as_array(x)), bool(current().scope.batch)
+        x, is_inside = as_array(x), bool(current().scope.batch)
         is_single = not is_inside and self._is_one_sample(x)
         hide = as_array if is_inside else _as_batch if is_single else _hidden
         first = state and {self.node.key(k): hide(as_array(v, x.dtype)) for k, v in state.items()}

@@ -13,9 +13,9 @@ from grenade._losses.reports import Reports
 from grenade._model.binding import Binding
 from grenade._model.tree import Description, Node, as_output
 from grenade._program import Equation, Trace
-from grenade._program.primitives.callbacks import Call
 from grenade._running.run import Run
 from grenade._running.signature import Signature, traced_inputs
+from grenade._running.streaming import why_no_state
 from grenade._running.weights import Weights
 
 
@@ -86,7 +86,6 @@ class Blueprint(Signature):
         self.state = Layout((key, Entry(x.shape, None)) for key, x in run.final_state.items())  # type: ignore[arg-type]
         self.computes_first_state = bool(run.fresh_state)
         self.statistics = tuple(tracked for tracked, _ in run.statistics)
-        self._calls_back = any(isinstance(equation.primitive, Call) for equation in equations)
         super().__init__(equations)
 
     def __reduce__(self) -> tuple[type["Blueprint"], tuple[object, ...]]:
@@ -108,11 +107,8 @@ class Blueprint(Signature):
         return self.description._structure(), tuple(self.inputs.items()), self.dtype
 
     @cached_property
-    def _over_time(self) -> "Blueprint | None":
-        """The same network on sequences of any length, unless it is that already."""
-        if self.has_time:
-            return None
-        if len(self.input_shape) == 1 and not self.takes_indices:
+    def _with_time(self) -> "Blueprint":
+        if "" not in self.inputs or (len(self.input_shape) == 1 and not self.takes_indices):
             raise ShapeError("the network cannot run a step at a time: it takes no sequence")
         try:
             shape = ("time", *self.input_shape[1:])
@@ -120,34 +116,17 @@ class Blueprint(Signature):
         except ShapeError as error:
             raise ShapeError(f"the network cannot run a step at a time: {error}") from None
 
-    @cached_property
-    def _refusals(self) -> list[tuple[Equation, str]]:
-        """The equations that need more than a step at a time, and what to say of each."""
-        return [
-            (equation, f"{equation.place} cannot run a step at a time: {reason}")
-            for equation in self.continued()
-            if (reason := equation.primitive.why_not_streaming(*equation.inputs))
-        ]
-
     @property
-    def streaming(self) -> "Blueprint":
-        """The same network on sequences of any length, if it can take them a step at a time."""
-        over_time = self._over_time or self
-        for _, refusal in over_time._refusals:
-            raise ShapeError(refusal)
-        return over_time
+    def over_time(self) -> "Blueprint":
+        """The same network on sequences of any length."""
+        return self if self.has_time else self._with_time
 
     @cached_property
     def _why_no_state(self) -> str | None:
-        """A built-in layer says what it does with state. A user's may mix steps without knowing."""
         try:
-            refusals = (self._over_time or self)._refusals if self._calls_back else []
-        except ShapeError:
+            return why_no_state(self.over_time)
+        except (TypeError, ValueError, IndexError):  # its code needs a fixed number of steps
             return None
-        for (primitive, *_), refusal in refusals:
-            if isinstance(primitive, Call) and not isinstance(primitive.result.shape[0], int):
-                return refusal
-        return None
 
     def check_carries_state(self) -> None:
         if self._why_no_state:

@@ -14,7 +14,7 @@ from grenade._program import refusals
 from grenade._program.methods import Methods
 from grenade._program.operators import ACTIVE_TRACE, apply
 from grenade._program.scope import Scope
-from grenade._program.types import Axis, Padded, Type, sizes
+from grenade._program.types import Axis, Padded, Type
 
 
 class Array(Methods):
@@ -76,6 +76,8 @@ class Primitive:
     is_random: ClassVar[bool] = False
     is_essential: ClassVar[bool] = False
     """It runs even if nothing reads its outputs."""
+    looks_back: ClassVar[bool] = False
+    """Its users expect earlier steps to count, so `state=` is refused unless it streams by that."""
 
     _settings: ClassVar[tuple[str, ...]] = ()
 
@@ -102,10 +104,13 @@ class Primitive:
         """The axes of a sample along which it does not keep elements apart: by default, all."""
         return (axis for x in inputs if x is not None for axis in x.type.axes)
 
-    def why_not_streaming(self, *inputs: Any, **_: Any) -> str | None:
-        """Why it would give something else if each call had one step of the free axis."""
-        mixes_steps = any(isinstance(size, Size) for size in sizes(self.mixed_axes(*inputs)))
-        return "it needs the whole sequence at once" if mixes_steps else None
+    def streamed(self, *past_and_inputs: Any, **_: Any) -> Any:
+        """`streamed(past, *inputs)` gives its outputs in a stream, or raises `CannotStream`.
+
+        It is asked only if it meets the steps. An output without them is for the sequence so far.
+        """
+        past, *inputs = past_and_inputs
+        return past.apart(self, *inputs)
 
     def inner_equations(self) -> Iterable["Equation"]:
         """Those that it runs, if it is a loop."""

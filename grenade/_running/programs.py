@@ -25,6 +25,7 @@ from grenade._program.primitives.padding import lengths_of, masked
 from grenade._program.primitives.sources import Copy, Load, Place, literal, load, store
 from grenade._program.primitives.tables import FromBags, touched_rows
 from grenade._program.scripts import Repertoire
+from grenade._program.streaming import streamed
 from grenade._running.batch import Form
 from grenade._running.objectives import Aim
 from grenade._running.run import Run
@@ -114,6 +115,20 @@ def prediction(signature: Signature, form: Form, with_state: bool) -> Plan:
         if with_state:
             _store_state(run)
     return Plan(_instructions(signature, trace, form))
+
+
+def inference_trace(signature: Signature, form: Form) -> tuple[Trace, Run]:
+    """It stores the outputs, and no state."""
+    with Trace(signature.dtype) as trace:
+        run = signature.new_run(training=False, has_state=form.has_state)
+        _store_outputs(_forward(signature, form, run))
+    return trace, run
+
+
+def stream_call(signature: Signature, form: Form) -> Plan:
+    graph = Graph(signature.dtype, fast=signature.precision == "fast")
+    emit(streamed(inference_trace(signature, form)[0]).equations, graph, rereads=True)
+    return Plan(optimize(graph.instructions, form.regime))
 
 
 def fresh_state(signature: Signature) -> Plan:

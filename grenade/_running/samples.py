@@ -54,7 +54,7 @@ def read_samples(signature: Signature, x: Data, lengths: Arrays | None = None) -
         x = unmasked(signature, None, {"x": x, "lengths": lengths}, "x")
     given = tagged(x)
     if given.keys() != signature.inputs.keys():
-        raise _misnamed(signature, given)
+        raise misnamed(signature, given)
     arrays, sizes, counts = {}, {}, {}
     for tag, expected in signature.inputs.items():
         array, single = _read_input(signature, tag, expected, given[tag])
@@ -75,7 +75,7 @@ def read_samples(signature: Signature, x: Data, lengths: Arrays | None = None) -
     return samples
 
 
-def _misnamed(signature: Signature, given: Mapping[str, object]) -> Exception:
+def misnamed(signature: Signature, given: Mapping[str, object]) -> Exception:
     if not signature.inputs:
         return ShapeError(
             "this part cannot run alone, as its module does not call it on one array of samples",

@@ -20,9 +20,7 @@ from grenade._program.primitives.sequences import SlideLengths
 from grenade._program.primitives.sources import Load, load
 from grenade._program.provenance import reads_exactly
 from grenade._program.scripts import Repertoire
-from grenade._program.simplify import live
 from grenade._program.trace import flattened
-from grenade._program.trees import leaves
 from grenade._program.types import sizes
 from grenade._running.run import Run
 
@@ -106,13 +104,6 @@ class Signature(Caching):
         with Trace(self.dtype) as trace:
             self.apply(self.new_run(training=False), traced_inputs(self.inputs, self.dtype, padded))
         return trace.equations
-
-    def continued(self) -> list[Equation]:
-        """What inference computes when it goes on from an earlier call's state."""
-        with Trace(self.dtype) as trace:
-            run = self.new_run(training=False, has_state=True)
-            y = self.apply(run, traced_inputs(self.inputs, self.dtype, ()))
-        return live(trace.equations, leaves([y, run.final_state]))
 
     @cached_property
     def fewest_steps(self) -> dict[str, int]:

@@ -10,9 +10,9 @@ from grenade._model.initializers import Initializer, weight_and_bias
 from grenade._model.layer import Layer
 from grenade._model.tree import Site
 from grenade._program import Array
-from grenade._program.primitives.movement import transpose
+from grenade._program.primitives.movement import Concatenate, transpose
 from grenade._program.primitives.padding import lengths_of, padded, unpadded
-from grenade._program.primitives.sequences import AfterHistory, LastSteps, slide_lengths
+from grenade._program.primitives.sequences import LastSteps, slide_lengths
 from grenade._program.primitives.views import with_axes
 from grenade._program.primitives.windows import convolve
 from grenade.layers._convolution import require_groups
@@ -66,7 +66,7 @@ class Convolution1D(Layer):
         slide_over_steps(self, self._slider, site)
         slider, lengths, x = self._slider, lengths_of(x.type.axes[0]), unpadded(x, 0)
         if lead := self._history:
-            x = AfterHistory(0)(site.first_state("history", x.type.with_axis(0, lead)), x)
+            x = Concatenate(0)(site.first_state("history", x.type.with_axis(0, lead)), x)
             site.keep_state("history", LastSteps(lead, lead)(x, lengths))
         # As an image of one row, it runs on the kernels of Convolution.
         image = with_axes(transpose(x, 1, 0), self.channels, 1, x.shape[0])

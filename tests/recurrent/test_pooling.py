@@ -58,9 +58,9 @@ def test_the_first_of_tied_maxima_takes_the_gradient(pool):
 
 
 @every_pool
-def test_none_streams(pool):
+def test_none_steps_by_state(pool):
     network = g.Network(("time", 1), pool)
-    with pytest.raises(g.ShapeError, match=r"layer 0 .* it needs the whole sequence"):
+    with pytest.raises(g.ShapeError, match=r"layer 0 .* cannot run a step at a time"):
         network.run_recurrent(network.initial_state(), [1])
 
 

@@ -4,13 +4,12 @@ from collections.abc import Container, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from grenade._base.sizes import Extent, Size
+from grenade._base.sizes import Extent
 from grenade._plan import Graph, Value
 from grenade._program.loops.body import Body, Emitter, stack_type
 from grenade._program.loops.reversal import Reversal
-from grenade._program.primitives.recurrence import Recur
-from grenade._program.primitives.sequences import AfterHistory
-from grenade._program.trace import Array, Equation, Primitive, present
+from grenade._program.past import CannotStream, Past
+from grenade._program.trace import Array, Equation, Primitive
 from grenade._program.types import Type
 
 
@@ -20,8 +19,6 @@ class Scan(Primitive):
     turns: Extent
     body: Body
     backwards: bool = False
-    is_carried: bool = False
-    """Its state is the layer's, so a later call can go on where it ends."""
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -41,16 +38,21 @@ class Scan(Primitive):
         inputs = tuple(x if variable in used else None for variable, x in pairs)
         return equation._replace(inputs=inputs, outputs=outputs)
 
-    def why_not_streaming(self, *inputs: Array) -> str | None:
-        if isinstance(self.turns, Size) and not self.is_carried:
-            return "its scan starts again at every call"
-        for primitive, operands, *_ in self.body.equations:
-            is_recurrent = isinstance(primitive, Recur | AfterHistory)
-            if is_recurrent and _has_free_size(operands):
-                return "a recurrent layer in the step of a scan starts again at every call"
-            if reason := primitive.why_not_streaming(*operands):
-                return reason
-        return None
+    def streamed(self, past: Past, *inputs: Array | None) -> tuple[Any, ...]:
+        past.require_in_step()
+        body, count = self.body, len(self.body.states)
+        equations, _ = body.needed([y is not None for y in past.whole.outputs])
+        past.require_no_memory(body.variables, equations)
+        if isinstance(self.turns, int):
+            return self.outputs(*inputs)
+        if self.backwards:
+            raise CannotStream("it needs the end of the sequence first")
+        firsts = [None if x is None else past.resumed(x) for x in inputs[:count]]
+        outputs = self.outputs(*firsts, *inputs[count:])
+        for first, last in zip(firsts, outputs, strict=False):
+            if first is not None:
+                past.keep(first, last)
+        return outputs
 
     def emit(self, graph: Graph, y: tuple[Value | None, ...], *inputs: Value | None) -> Any:
         return Emitter(graph, self.body, self.turns, backwards=self.backwards).emit(y, inputs)
@@ -58,7 +60,3 @@ class Scan(Primitive):
     def gradient(self, dy: Sequence[Array | None], y: Sequence[Array], *inputs: Array) -> list[Any]:
         other_way = partial(Scan, self.turns, backwards=not self.backwards)
         return Reversal(self.turns, self.body, inputs, y).gradients(dy, other_way)
-
-
-def _has_free_size(operands: Iterable[Array | None]) -> bool:
-    return any(isinstance(size, Size) for x in present(operands) for size in x.shape)

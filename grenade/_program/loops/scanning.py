@@ -74,8 +74,7 @@ def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
     is_time = any(x.type.batch for x in sequences.values()) and current().scope.is_time(steps)
     carried = _carried(firsts) if is_time else None
     starts = [cast(first, types[name].dtype) for name, (first, _) in (carried or {}).items()]
-    loop = partial(Scan, turn.turns, is_carried=carried is not None)
-    turn.close(loop, equations, starts or [*firsts.values()], nexts, ys)
+    turn.close(partial(Scan, turn.turns), equations, starts or [*firsts.values()], nexts, ys)
     lasts = [*map(turn.last, states.values())]
     for (_, keep), last in zip((carried or {}).values(), lasts, strict=False):
         keep(cast(last, current().dtype))

@@ -3,17 +3,20 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from grenade._base.sizes import volume
 from grenade._plan import Graph, Value
+from grenade._program.past import CannotStream, Past
 from grenade._program.primitives.activations import Softmax
 from grenade._program.primitives.elementwise import elementwise, where
-from grenade._program.primitives.movement import Slice, transpose
+from grenade._program.primitives.movement import Concatenate, Slice, broadcast_to, transpose
 from grenade._program.primitives.padding import along, unpadded
 from grenade._program.primitives.products import Stacks
 from grenade._program.primitives.reductions import summed
-from grenade._program.primitives.sources import CountUp
+from grenade._program.primitives.sources import CountUp, literal
 from grenade._program.primitives.views import view, with_axes
-from grenade._program.trace import Array, Primitive
+from grenade._program.trace import Array, Primitive, present
 from grenade._program.types import Axes, Type
 
 Optional = Array | None
@@ -135,12 +138,39 @@ class Attend(_Attending):
         is_placed = self.pattern.causal or self.pattern.window
         return (q if k is None else k).type.axes + (q.type.axes if is_placed else ())
 
-    def why_not_streaming(self, *inputs: Optional) -> str | None:
-        if not super().why_not_streaming(*inputs):
-            return None
-        if self.pattern.causal:
-            return "it needs the keys and values of earlier steps"
-        return "it attends to later steps, as it is not causal"
+    def streamed(self, past: Past, *inputs: Any) -> Any:
+        (q, k, v, mask, bias), pattern = inputs[:5], self.pattern
+        if isinstance((q if k is None else k).shape[0], int):
+            return past.apart(self, *inputs)
+        if not pattern.causal:
+            raise CannotStream("it attends to later steps, as it is not causal")
+        past.require_in_step()
+        if mask is not None or bias is not None:
+            pattern, q, k, v = self._without_terms(q, k, v, mask, bias)
+        cache = past.cache(pattern.key_heads, pattern.size + pattern.value_size, pattern.window)
+        y = AttendCached(pattern)(q, k, v, cache, past.position())
+        Remember(pattern).outputs(q, k, v, cache, past.position())
+        return y
+
+    def _without_terms(self, q: Array, k: Any, v: Any, mask: Any, bias: Any) -> tuple[Any, ...]:
+        """The pattern, q, k and v, with a mask and bias as one more element of each key."""
+        if any(x.shape[1] != 1 for x in present([mask, bias])):
+            raise CannotStream("its mask and bias must be the same for every query")
+        term = where(True if mask is None else mask, 0.0 if bias is None else bias, -math.inf)
+        term = with_axes(term, term.shape[0], term.shape[2], 1)
+        is_seen, (q, k, v) = term > -math.inf, self._by_head(q, k, v)
+        if term.shape[0] != 1:
+            k, v = (np.repeat(x, self.pattern.heads // self.pattern.key_heads, 0) for x in (k, v))
+        # Finite, so that a query which sees no key gets the mean of zeros.
+        term = where(is_seen, term, float(np.finfo(q.dtype).min) / 2)
+        k, v = where(is_seen, k, 0), where(is_seen, v, 0)
+        q, k = (
+            Concatenate(2)(x, broadcast_to(last, x.type.with_axis(2, 1)))
+            for x, last in ((q * self.pattern.scale, literal(1)), (k, term))
+        )
+        pattern = self.pattern._replace(key_heads=len(k), size=self.pattern.size + 1, scale=1.0)
+        by_step = (transpose(x, 1, 0, 2) for x in (q, k, v))
+        return pattern, *(with_axes(x, x.shape[0], volume(x.shape[1:])) for x in by_step)
 
     def emit(self, graph: Graph, y: tuple[Value, Value], *inputs: Any) -> None:
         graph.emit("attend", attention=self._operands(*inputs), y=y[0], saved=y[1])
@@ -185,9 +215,6 @@ class AttendCached(_Attending):
     def type(self, q: Array, *others: Optional) -> Type:
         return self._output(q)
 
-    def mixed_axes(self, *inputs: Optional) -> Axes:
-        return ()
-
     def emit(self, graph: Graph, y: Value, q: Value, k: Any, v: Any, *past: Value) -> None:
         given = {"cache": past[0], "position": past[1], "capacity": past[0].shape[1]}
         graph.emit("attend_cached", attention=self._operands(q, k, v), y=y, **given)
@@ -199,9 +226,6 @@ class Remember(_Attending):
     is_essential = True
 
     def type(self, *inputs: Optional) -> tuple[()]:
-        return ()
-
-    def mixed_axes(self, *inputs: Optional) -> Axes:
         return ()
 
     def emit(self, graph: Graph, y: Any, q: Value, k: Any, v: Any, *past: Value) -> None:

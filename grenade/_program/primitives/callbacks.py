@@ -5,8 +5,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from grenade._base.sizes import evaluate
+from grenade._base.sizes import Size, evaluate
 from grenade._plan import Callback, Graph, Ports, Value
+from grenade._program.past import CannotStream, Past
 from grenade._program.trace import Array, Primitive
 from grenade._program.types import Type
 
@@ -39,7 +40,7 @@ class Call(Primitive):
     learned: int
     streaming_problem: Callable[[], str | None]
 
-    is_essential = is_random = True
+    is_essential = is_random = looks_back = True
 
     def type(self, *inputs: Array | None) -> Type:
         return self.result
@@ -47,8 +48,11 @@ class Call(Primitive):
     def gradient(self, dy: Array, y: Array, *inputs: Array) -> Any:
         return _CallBack(self.backward, tuple(x.type for x in inputs[: self.learned])).outputs(dy)
 
-    def why_not_streaming(self, x: Array, *others: Array | None) -> str | None:
-        return super().why_not_streaming(x) and self.streaming_problem()
+    def streamed(self, past: Past, x: Array, *others: Array | None) -> Array:
+        past.require_in_step()
+        if any(isinstance(size, Size) for size in x.shape) and (reason := self.streaming_problem()):
+            raise CannotStream(reason)
+        return self(x, *others)
 
     def emit(self, graph: Graph, y: Value, *inputs: Value | None) -> None:
         emit_call(graph, self.forward, [y], inputs, essential=True)

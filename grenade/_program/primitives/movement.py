@@ -7,11 +7,15 @@ from typing import Any
 
 from grenade._base.sizes import Extent, volume
 from grenade._plan import Graph, Value
+from grenade._program.past import CannotStream, Past
+from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.memory import Access, Rearrangement, emit_chain, type_of, whole
-from grenade._program.primitives.sources import literal
+from grenade._program.primitives.sources import CountUp, literal
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array, Primitive, current, present
 from grenade._program.types import Axes, Type, broadcast, sizes
+
+_ADDS_TO_END = "it puts steps after the end of the sequence"
 
 
 class Broadcast(Rearrangement):
@@ -158,6 +162,20 @@ class Slice(Rearrangement):
     def mixed_axes(self, x: Array) -> Axes:
         return (x.type.axes[self.axis],)
 
+    def streamed(self, past: Past, x: Array) -> Any:
+        had = past.surplus(past.whole.inputs[0].shape[self.axis])
+        if had is None or self.step != 1 or not isinstance(self.start, int):
+            return past.apart(self, x)
+        if (kept := past.surplus(self.count)) is None:
+            if self.start + int(self.count) > had + 1:
+                raise CannotStream("its first step needs later ones")
+            return past.settled(self(x))
+        # Steps that are cut from the end come out late.
+        wanted, delay = max(kept, 0), had - kept - self.start
+        if (missing := wanted + delay - max(had, 0)) > 0:
+            x = _after_history(past, zeros(x.type.with_axis(self.axis, missing)), x, self.axis)
+        return Slice(self.axis, max(-missing, 0), self.count - kept + wanted)(x)
+
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         if self.step != 1 or _has_short_runs(y, self.axis):
             return super().emit(graph, y, x)
@@ -182,6 +200,15 @@ class Spread(Primitive):
 
     def mixed_axes(self, x: Array) -> Axes:
         return (x.type.axes[self.axis],)
+
+    def streamed(self, past: Past, x: Array) -> Any:
+        steps = past.whole.inputs[0].shape[self.axis]
+        if isinstance(self.size, int):
+            return past.apart(self, x)
+        if self.step != 1 or not isinstance(self.start, int) or self.size != steps + self.start:
+            raise CannotStream(_ADDS_TO_END)
+        front = zeros(x.type.with_axis(self.axis, self.start))
+        return _after_front(past, front, x, self.axis)
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         if self.step == 1 and not _has_short_runs(x, self.axis):
@@ -213,9 +240,43 @@ class Concatenate(Primitive):
     def mixed_axes(self, *parts: Array) -> Axes:
         return tuple(x.type.axes[self.axis] for x in parts)
 
+    def streamed(self, past: Past, *parts: Array) -> Any:
+        *starts, last, end = self.starts(parts)
+        if isinstance(end, int):
+            return past.apart(self, *parts)
+        if not isinstance(last, int):
+            raise CannotStream(_ADDS_TO_END)
+        if not starts:
+            return parts[0]
+        return _after_front(
+            past, self(*parts[:-1]) if parts[2:] else parts[0], parts[-1], self.axis
+        )
+
     def emit(self, graph: Graph, y: Value, *parts: Value) -> None:
         for index, (start, x) in enumerate(zip(self.starts(parts), parts, strict=False)):
             _emit_shifted(graph, y, x, self.axis, start, keep=index > 0)
+
+
+def _after_history(past: Past, first: Array, x: Array, axis: int) -> Array:
+    """In a stream: x after as many of its earlier steps as `first` has, which precedes them all."""
+    history, steps = past.resumed(first), x.shape[axis] - past.surplus(x.shape[axis])
+    joined = Concatenate(axis)(history, x)
+    past.keep(history, Slice(axis, steps, first.shape[axis])(joined))
+    return joined
+
+
+def _after_front(past: Past, front: Array, x: Array, axis: int) -> Array:
+    """In a stream: a fixed number of steps, and then those of the equation's last input."""
+    count, steps = int(front.shape[axis]), x.shape[axis]
+    late = max(-(past.surplus(past.whole.inputs[-1].shape[axis]) or 0), 0)
+    if late:  # the end of the front takes the place of the steps that x lacks
+        filling = Spread(axis, late, late + count)(front)
+        filling = _after_history(past, Slice(axis, count, late)(filling), zeros(x.type), axis)
+        places = with_axes(CountUp(steps)(), steps, *(1,) * (x.ndim - 1 - axis)) + past.position()
+        x = where(places < late, Slice(axis, 0, steps)(filling), x)
+    if count <= late:
+        return x
+    return _after_history(past, Slice(axis, 0, count - late)(front) if late else front, x, axis)
 
 
 def with_spreads_joined(terms: list[Array]) -> list[Array]:

@@ -70,7 +70,7 @@ class Stacks(Primitive):
         ]
 
     def mixed_axes(self, a: Array, b: Array) -> Axes:
-        return a.type.axes[-2:] + b.type.axes[-2:]
+        return (a.type.axes[-1 - self.transposes_a],)
 
     def emit(self, graph: Graph, y: Value, a: Value, b: Value) -> None:
         depth, count = a.shape[-1 - self.transposes_a], volume(y.batch + y.shape[:-2])

@@ -1,7 +1,10 @@
 """Random numbers are a hash of the seed, the step, a `number` for each use, and their own place."""
 
+from typing import NoReturn
+
 from grenade._base.sizes import volume
 from grenade._plan import Graph, Value
+from grenade._program.past import CannotStream, Past
 from grenade._program.trace import Array, Primitive
 from grenade._program.types import Axes, Type
 
@@ -39,6 +42,9 @@ class Draw(Primitive):
 
     def type(self, counters: Array) -> Type:
         return self.result
+
+    def streamed(self, past: Past, counters: Array) -> NoReturn:
+        raise CannotStream("its random numbers follow their place in the whole sequence")
 
     def emit(self, graph: Graph, y: Value, counters: Value) -> None:
         axes = y.batch + y.shape

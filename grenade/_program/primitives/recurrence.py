@@ -3,10 +3,11 @@
 from typing import Any, NamedTuple
 
 from grenade._plan import Graph, Value
+from grenade._program.past import Past
 from grenade._program.primitives.movement import zeros
 from grenade._program.primitives.products import OuterSum
-from grenade._program.trace import Array, Primitive
-from grenade._program.types import Axes, Type
+from grenade._program.trace import Array, Primitive, present
+from grenade._program.types import Type
 
 
 class Cell(NamedTuple):
@@ -41,9 +42,16 @@ class Recur(Primitive):
         dback = din if dback is None else dback
         return din, lambda: OuterSum()(dback, previous), dback, *dstates
 
-    def mixed_axes(self, *inputs: Any) -> Axes:
-        """Its state carries what it needs of earlier steps."""
-        return ()
+    def streamed(self, past: Past, projected: Array, weights: Array, *others: Any) -> Any:
+        if isinstance(projected.shape[0], int):
+            return past.apart(self, projected, weights, *others)
+        past.require_in_step()
+        bias, *firsts, lengths = others
+        firsts = [None if x is None else past.resumed(x) for x in firsts]
+        outputs = self.outputs(projected, weights, bias, *firsts, lengths)
+        for first, last in zip(present(firsts), outputs[1:], strict=False):
+            past.keep(first, last)
+        return outputs
 
     def emit(self, graph: Graph, y: Any, *inputs: Any) -> None:
         names = "projected", "weights", "bias", "first_carried", "first_memory", "lengths"

@@ -1,12 +1,14 @@
 """Sums and other reductions along axes, and the use of sums in undoing a broadcast."""
 
 import itertools
+from typing import Any
 
-from grenade._base.sizes import volume
-from grenade._base.types import INT64
+from grenade._base.sizes import Size, volume
+from grenade._base.types import FLOAT64, INT64
 from grenade._plan import Graph, Value
+from grenade._program.past import Past
 from grenade._program.primitives.elementwise import Elementwise, cast, elementwise, times, where
-from grenade._program.primitives.movement import broadcast_to
+from grenade._program.primitives.movement import Slice, broadcast_to
 from grenade._program.primitives.views import view, with_axes, with_batch
 from grenade._program.trace import Array, Primitive, current, present
 from grenade._program.types import Axes, Type, sizes
@@ -27,6 +29,24 @@ class Reduction(Primitive):
     def mixed_axes(self, x: Array) -> Axes:
         return x.type.axes[self.start : self.stop]
 
+    def crosses_steps(self, past: Past) -> bool:
+        """Whether it goes along them, which it then must find one for each of the sequence's."""
+        x = past.whole.inputs[0]
+        if not any(isinstance(size, Size) for size in x.shape[self.start : self.stop]):
+            return False
+        past.require_in_step()
+        return True
+
+    def running(self, past: Past, x: Array, function: str) -> Any:
+        """In a stream, for a reduction that joins any two parts by that elementwise function."""
+        if not self.crosses_steps(past):
+            return past.apart(self, x)
+        y = _widened(self(x))
+        neutral = {"add": 0, "multiply": 1}.get(function)
+        before = past.resumed(y if neutral is None else _full_like(y, neutral))
+        past.keep(before, y := cast(elementwise(function, before, y), y.dtype))
+        return cast(y, x.dtype)
+
     def _extents(self, x: Value) -> dict[str, object]:
         return {
             "outer": volume(x.batch + x.shape[: self.start]),
@@ -37,9 +57,21 @@ class Reduction(Primitive):
         }
 
 
+def _widened(x: Array) -> Array:
+    """A total in float32 would stop growing in a long stream."""
+    return cast(x, FLOAT64) if x.dtype.kind == "f" else x
+
+
+def _full_like(x: Array, value: int) -> Array:
+    return broadcast_to(cast(value, x.dtype), x.type)
+
+
 class Sum(Reduction):
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
         return [dy]
+
+    def streamed(self, past: Past, x: Array) -> Any:
+        return self.running(past, x, "add")
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         given = self._extents(x)
@@ -58,6 +90,9 @@ class Extreme(Reduction):
         wins = elementwise("equal", x, y)
         return [where(wins, dy / Sum(self.start, self.stop)(cast(wins, x.dtype)), 0)]
 
+    def streamed(self, past: Past, x: Array) -> Any:
+        return self.running(past, x, f"{self.function}imum")
+
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         graph.emit("reduce", function=self.function, x=x, y=y, **self._extents(x))
 
@@ -65,6 +100,9 @@ class Extreme(Reduction):
 class ArgExtreme(Extreme):
     def type(self, x: Array) -> Type:
         return super().type(x).with_dtype(INT64)
+
+    def streamed(self, past: Past, x: Array) -> Any:
+        return past.apart(self, x)
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         graph.emit("arg_reduce", function=self.function, x=x, y=y, **self._extents(x))
@@ -79,6 +117,9 @@ class Prod(Reduction):
         rest = where(others < 1, 1, where(others < 2, total(zeros) - zeros, 0))
         return [times(dy, self(factors) / factors * rest)]
 
+    def streamed(self, past: Past, x: Array) -> Any:
+        return self.running(past, x, "multiply")
+
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         graph.emit("reduce", function="prod", x=x, y=y, **self._extents(x))
 
@@ -88,11 +129,21 @@ class Cumulate(Reduction):
 
     reverse: bool
 
+    looks_back = True
+
     def type(self, x: Array) -> Type:
         return x.type
 
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
         return [self.but(reverse=not self.reverse)(dy)]
+
+    def streamed(self, past: Past, x: Array) -> Any:
+        if self.reverse or not self.crosses_steps(past):
+            return past.apart(self, x)
+        y, last = _widened(self(x)), Slice(self.start, x.shape[self.start] - 1, 1)
+        before = past.resumed(_full_like(last(y), 0))
+        past.keep(before, last(y := y + before))
+        return cast(y, x.dtype)
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         graph.emit("cumulate", x=x, y=y, reverse=self.reverse, **self._extents(x))

@@ -1,7 +1,8 @@
 """Rotary positions: each pair of a head's elements turns by an angle that grows with the step."""
 
-from grenade._base.sizes import Extent, Size
+from grenade._base.sizes import Extent
 from grenade._plan import Graph, Value
+from grenade._program.past import Past
 from grenade._program.trace import Array, Primitive, current
 from grenade._program.types import Axes, Type
 
@@ -17,9 +18,9 @@ class RotaryTable(Primitive):
     def type(self, position: Array | None) -> Type:
         return Type((self.steps, self.size), current().dtype)
 
-    def why_not_streaming(self, position: Array | None) -> str | None:
-        restarts = position is None and isinstance(self.steps, Size)
-        return "it counts the steps from the first" if restarts else None
+    def streamed(self, past: Past, position: None) -> Array:
+        past.require_in_step()
+        return self(past.position())
 
     def emit(self, graph: Graph, y: Value, position: Value | None) -> None:
         shape = {"steps": self.steps, "half": self.size // 2}

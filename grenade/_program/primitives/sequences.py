@@ -1,13 +1,15 @@
 """Primitives that rearrange the real steps of (steps, ...)."""
 
-from grenade._base.sizes import Extent, volume
+from typing import Any
+
+from grenade._base.sizes import Extent, Size, volume
 from grenade._base.window import Slider
 from grenade._plan import Graph, Value
-from grenade._program.primitives.movement import Concatenate
+from grenade._program.past import CannotStream, Past
 from grenade._program.primitives.padding import lengths_of
 from grenade._program.primitives.views import with_axes
 from grenade._program.trace import Array, Primitive
-from grenade._program.types import Axes, Axis, Type
+from grenade._program.types import Axis, Type
 
 
 def _steps(x: Value) -> dict[str, object]:
@@ -23,8 +25,10 @@ class Reverse(Primitive):
     def gradient(self, dy: Array, y: Array, x: Array, lengths: Array | None) -> list[Array]:
         return [self(dy, lengths)]
 
-    def why_not_streaming(self, x: Array, lengths: Array | None) -> str | None:
-        return super().why_not_streaming(x) and "it needs the end of the sequence first"
+    def streamed(self, past: Past, x: Array, lengths: Array | None) -> Any:
+        if isinstance(x.shape[0], Size):
+            raise CannotStream("it needs the end of the sequence first")
+        return past.apart(self, x, lengths)
 
     def emit(self, graph: Graph, y: Value, x: Value, lengths: Value | None) -> None:
         graph.emit("reverse_steps", x=x, lengths=lengths, y=y, **_steps(x))
@@ -50,8 +54,10 @@ class LastSteps(Primitive):
             return super().gradient()  # type: ignore[no-any-return]
         return [_AtLastStep(x.type.axes[0])(dy, lengths)]
 
-    def why_not_streaming(self, x: Array, lengths: Array | None) -> None:
-        """Each step is the last, so far."""
+    def streamed(self, past: Past, x: Array, lengths: Array | None) -> Any:
+        if past.surplus(past.whole.inputs[0].shape[0]) != self.lead:
+            return past.apart(self, x, lengths)
+        return self(x, lengths)
 
     def emit(self, graph: Graph, y: Value, x: Value, lengths: Value | None) -> None:
         given = _steps(x) | {"steps": x.shape[0] - self.lead}
@@ -80,13 +86,6 @@ def last_step(x: Array) -> Array:
     return with_axes(LastSteps(1, 0)(x, lengths_of(x.type.axes[0])), *x.type.axes[1:])
 
 
-class AfterHistory(Concatenate):
-    """The steps that an earlier call ended with, and then this call's."""
-
-    def mixed_axes(self, *parts: Array) -> Axes:
-        return ()
-
-
 class SlideLengths(Primitive):
     """The lengths after a window has slid along each sequence."""
 
@@ -112,6 +111,10 @@ class RequireSteps(Primitive):
     is_essential = True
 
     def type(self) -> tuple[()]:
+        return ()
+
+    def streamed(self, past: Past) -> tuple[()]:
+        """No size is negative in a stream."""
         return ()
 
     def emit(self, graph: Graph, y: tuple[()]) -> None:

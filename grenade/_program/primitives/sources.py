@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from grenade._base.sizes import Extent, Size
 from grenade._base.types import INT64
 from grenade._plan import Graph, Value
+from grenade._program.past import CannotStream, Past
 from grenade._program.primitives.memory import emit_strided_copy, stored_as
 from grenade._program.trace import Array, Primitive, current
 from grenade._program.types import Axes, Type
@@ -43,8 +44,12 @@ class Store(Primitive):
     def type(self, x: Array) -> tuple[()]:
         return ()
 
-    def mixed_axes(self, x: Array) -> Axes:
-        return ()
+    def streamed(self, past: Past, x: Array) -> tuple[Any, ...]:
+        try:
+            past.require_in_step()
+        except CannotStream:
+            raise CannotStream("it changes the number of steps") from None
+        return self.outputs(x)
 
     def emit(self, graph: Graph, y: tuple[()], x: Value) -> None:
         if (memory := self.place.memory(graph, x.dtype)).address != x.address:
@@ -80,6 +85,9 @@ class Literal(Primitive):
     def type(self) -> Type:
         return Type((), self.dtype)
 
+    def streamed(self, past: Past) -> Any:
+        return past.so_far(self.value).astype(self.dtype)
+
     def emit(self, graph: Graph, y: Value) -> Value | None:
         if isinstance(self.value, Size):
             emit_strided_copy(graph, y, self.value)
@@ -107,8 +115,15 @@ class CountUp(Primitive):
 
     count: Extent
 
+    looks_back = True
+
     def type(self) -> Type:
         return Type((self.count,), INT64)
+
+    def streamed(self, past: Past) -> Any:
+        shortfall = max(-(past.surplus(self.count) or 0), 0)
+        places = CountUp(self.count + shortfall)() + past.position()
+        return np.maximum(places - shortfall, 0) if shortfall else places
 
     def emit(self, graph: Graph, y: Value) -> None:
         graph.emit("count_up", y=y, count=self.count)
@@ -169,14 +184,6 @@ class Fresh(Copy):
 
     def emit(self, graph: Graph, y: Value, x: Value) -> Value:
         return x
-
-
-class Restart(Fresh):
-    """A sequence that recurrent layers begin from a state which no call carries on."""
-
-    def why_not_streaming(self, x: Array) -> str | None:
-        is_free = any(isinstance(size, Size) for size in x.shape)
-        return "run_sequence starts again at every call" if is_free else None
 
 
 class StopGradient(Copy):

@@ -1,16 +1,19 @@
 """One value for all the real steps of (steps, ...): their mean, or their maximum."""
 
+from typing import Any
+
 import numpy as np
 
 from grenade._base.types import INT64
 from grenade._plan import Graph, Value
+from grenade._program.past import Past
 from grenade._program.primitives.elementwise import elementwise, where
 from grenade._program.primitives.padding import along, is_real, lengths_of, unpadded
 from grenade._program.primitives.reductions import Reduction, Sum
 from grenade._program.primitives.sources import CountUp
 from grenade._program.primitives.views import with_axes
 from grenade._program.trace import Array, Primitive
-from grenade._program.types import Axes, Type
+from grenade._program.types import Type
 
 
 class InRangeOf(Primitive):
@@ -27,8 +30,8 @@ class InRangeOf(Primitive):
     def gradient(self, dy: Array, y: Array, *inputs: Array) -> list[Array]:
         return [dy]
 
-    def mixed_axes(self, *inputs: Array) -> Axes:
-        return ()
+    def streamed(self, past: Past, y: Array, source: Array) -> Array:
+        return y
 
     def emit(self, graph: Graph, y: Value, given: Value, source: Value) -> Value:
         return given
@@ -41,6 +44,9 @@ class _FirstMaximum(Reduction):
         places = along(x, len(x.type.batch) + self.start, CountUp(x.shape[self.start])())
         chosen = _PlaceOfMaximum(self.start, self.stop)(x)
         return [where(elementwise("equal", places, chosen), dy, 0)]
+
+    def streamed(self, past: Past, x: Array) -> Any:
+        return self.running(past, x, "maximum")
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         graph.emit("reduce", function="max", x=x, y=y, **self._extents(x))

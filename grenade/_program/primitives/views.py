@@ -2,7 +2,7 @@
 
 from grenade._plan import Graph, Value
 from grenade._program.trace import Array, Primitive, current
-from grenade._program.types import Axes, Axis, Type
+from grenade._program.types import Axis, Type
 
 
 class View(Primitive):
@@ -15,9 +15,6 @@ class View(Primitive):
 
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
         return [view(dy, x.type)]
-
-    def mixed_axes(self, x: Array) -> Axes:
-        return tuple(axis for axis in x.type.axes if axis not in self.target.all_axes)
 
     def emit(self, graph: Graph, y: Value, x: Value) -> Value:
         return x

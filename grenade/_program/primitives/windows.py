@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from grenade._base.sizes import TIME, Extent, Size, volume
+from grenade._base.sizes import Extent, Size, volume
 from grenade._base.window import Slider, Window
 from grenade._plan import Graph, Value
+from grenade._program.past import NEEDS_ALL_STEPS, CannotStream, Past
 from grenade._program.primitives.elementwise import elementwise, where
 from grenade._program.primitives.movement import Reframe, Slice, broadcast_to
 from grenade._program.primitives.sources import literal
@@ -44,14 +45,16 @@ class Convolve(Primitive):
         dbias = None if inputs[3] is None else _SumPlanes()(dy)
         return [lambda: by("wide"), lambda: by("narrow"), dweights, dbias]
 
-    def why_not_streaming(self, wide: Array | None, *others: Any) -> str | None:
-        slider = self.sliders[1]
-        if not isinstance(self.shape[-1], Size):
-            return None
+    def streamed(self, past: Past, wide: Array | None, *others: Array | None) -> Array:
+        slider, steps = self.sliders[1], past.whole.outputs[0].shape[-1]
+        if not any(isinstance(size, Size) for size in self.shape):
+            return past.apart(self, wide, *others)  # type: ignore[no-any-return]
+        if self.wanted != "narrow" or not isinstance(steps, Size):
+            raise CannotStream(NEEDS_ALL_STEPS)
         # Only a history before the steps lets an unpadded window keep their number.
-        if self.shape[-1] == TIME and (slider.before, slider.after, slider.stride) == (0, 0, 1):
-            return None
-        return 'it needs padding="causal" and a stride of 1'
+        if (slider.before, slider.after, slider.stride) != (0, 0, 1) or past.surplus(steps):
+            raise CannotStream('it needs padding="causal" and a stride of 1')
+        return self(wide, *others)
 
     def emit(self, graph: Graph, y: Value, *inputs: Any) -> None:
         *given, bias = inputs

@@ -134,7 +134,7 @@ def test_a_scan_with_another_part_as_state_keeps_no_state_of_that():
     net, x = network(Repeated()), noise((2, 4, 3))
     close(net(x, lengths=[4, 2])[1, :2], net[0].lstm(net[0].lstm(x[1, :2])))
     assert not net.initial_state()
-    with pytest.raises(g.ShapeError, match="recurrent layer in the step of a scan"):
+    with pytest.raises(g.ShapeError, match="in the step of a scan, what needs earlier steps"):
         net.run_recurrent({}, x[0, 0])
 
 
@@ -161,7 +161,7 @@ def test_what_sees_the_whole_sequence_does_not_stream():
     def counts(x):
         return g.scan(lambda c, _: (c + 1, c), 0.0, None, length=x.shape[0])[1]
 
-    for function, reason in (looks_ahead, "whole sequence"), (counts, "starts again"):
+    for function, reason in (looks_ahead, "step of a scan"), (counts, r"stream\(\)"):
         net = network(g.Lambda(function))
         with pytest.raises(g.ShapeError, match=reason):
             net.run_recurrent(net.initial_state(), [1, 2, 3])
