@@ -32,6 +32,7 @@ from grenade._optim import (
     SGD,
     Adam,
     AdamW,
+    ByParameter,
     CosineDecay,
     ExponentialDecay,
     LearningParameters,
@@ -61,6 +62,7 @@ from grenade._program.loops import scan
 from grenade._running.execution import Tape
 from grenade._running.stream import Stream
 from grenade._saving import load, save
+from grenade._saving import load, read_metadata, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark
 from grenade._tools.gradient_check import check_gradients
 from grenade._tools.profile import LayerProfile, Profile
@@ -149,6 +151,7 @@ __all__ = [
     "BenchmarkResult",
     "Bidirectional",
     "BinaryCrossEntropy",
+    "ByParameter",
     "Checkpoint",
     "Concat",
     "Context",
@@ -251,6 +254,7 @@ __all__ = [
     "positions",
     "random_normal",
     "random_uniform",
+    "read_metadata",
     "report",
     "runtime_info",
     "save",

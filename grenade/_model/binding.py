@@ -11,6 +11,7 @@ from grenade._program.primitives.views import view, with_batch
 from grenade._program.scripts import Origin
 from grenade._program.trees import as_array, leaves, mapped
 from grenade._running.run import Run
+from grenade._running.weights import warn_of_unknown
 
 
 class Binding(NamedTuple):
@@ -56,8 +57,11 @@ class Binding(NamedTuple):
         array = transpose(array, 1, 0) if node.declarations[name].transposed else array
         return self.origin.then("weight", key).holding(array) if self.origin else array
 
-    def with_parameters(self, given: Mapping[str, Any]) -> "Binding":
+    def with_parameters(self, given: Mapping[str, Any], *, strict: bool = True) -> "Binding":
         own = self.arrays("parameter")
+        if not strict:
+            warn_of_unknown(given, own)
+            given = {key: given.get(key, array) for key, array in own.items()}
         shapes = {key: as_array(array).shape for key, array in given.items()}
         if shapes != {key: array.shape for key, array in own.items()}:
             raise ShapeError(f"the parameters do not fit: they must be like {own}")

@@ -165,14 +165,15 @@ class Layer(Description, Spellings):
         return self._holding(applying.updated(self._weights or self._ready, optimizer, gradients))
 
     @checked
-    def with_parameters(self, parameters: Mapping[str, object]) -> Self:
+    def with_parameters(self, parameters: Mapping[str, object], *, strict: bool = True) -> Self:
         """A new layer with a copy of every parameter, and of any buffers that are given.
 
         It keeps the optimizer state. A PyTorch `state_dict` has the right names and layouts.
+        With `strict=False`, parameters that are left out stay as they are.
         """
         if self._binding:
-            return apply("with_parameters", self, parameters)  # type: ignore[no-any-return]
-        return self._holding(self._ready.replaced(parameters))
+            return apply("with_parameters", self, parameters, strict)  # type: ignore[no-any-return]
+        return self._holding(self._ready.replaced(parameters, strict=strict))
 
     @property
     def parameters(self) -> Tensors:

@@ -25,8 +25,8 @@ def _run_sequence(layer: Any, x: Any, state: Any) -> Any:
 
 
 @operation("with_parameters")
-def _with_parameters(layer: Any, parameters: Any) -> Any:
-    return _binding(layer).with_parameters(parameters).layer
+def _with_parameters(layer: Any, parameters: Any, strict: Any) -> Any:
+    return _binding(layer).with_parameters(parameters, strict=bool(strict)).layer
 
 
 @operation("part")

@@ -1,5 +1,6 @@
 """Optimizers and schedules. They are values; their formulas are the engine's."""
 
+from grenade._optim.by_parameter import ByParameter
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.optimizers import (
     FTML,
@@ -20,6 +21,7 @@ __all__ = [
     "SGD",
     "Adam",
     "AdamW",
+    "ByParameter",
     "CosineDecay",
     "ExponentialDecay",
     "LearningParameters",

@@ -8,6 +8,7 @@ from grenade._base.arrays import as_floats
 from grenade._base.errors import ShapeError
 from grenade._base.types import ArrayLike, Float, Floats
 from grenade._optim.optimizers import LearningParameters
+from grenade._optim.rule import NO_AVERAGE
 from grenade._plan.operations import call
 
 
@@ -58,6 +59,7 @@ def _descend(
         if array.shape != w.shape:
             raise ShapeError(f"{name} has shape {array.shape}, but weights has {w.shape}")
     new_w, new_m = np.empty(w.shape, w.dtype), np.empty(w.shape, w.dtype)
-    optimizer = ("descend", settings, None, None)
-    call("update", w.dtype, *optimizer, g, w, m, None, None, new_w, new_m, None, None, w.size)
+    optimizer = "descend", settings, None, None
+    arrays = w, m, None, None, new_w, new_m, None, None
+    call("update", w.dtype, *optimizer, g, *arrays, *NO_AVERAGE, w.size)
     return new_w, new_m

@@ -11,7 +11,7 @@ import numpy as np
 from grenade._base.checking import require_between, value_class
 from grenade._base.types import Floats
 from grenade._base.warnings import warn
-from grenade._optim.rule import SETTINGS, Rule
+from grenade._optim.rule import SETTINGS, Rule, Rules
 from grenade._optim.schedules import CosineDecay
 
 Schedule: TypeAlias = Callable[[int], float]
@@ -30,6 +30,7 @@ class Optimizer:
 
     _kernel: ClassVar[str]
     """The name of the rule in cpp/kernels/training/update_rules.cpp."""
+    _divides_by_rate: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not callable(self.rate):
@@ -48,9 +49,18 @@ class Optimizer:
         """The strength of its weight decay."""
         return float(getattr(self, "weight_decay", 0.0))
 
+    @property
+    def _members(self) -> tuple["Optimizer", ...]:
+        """Those that have a formula and a rate, in the order of `_rules`."""
+        return (self,)
+
     @cached_property
-    def _rule(self) -> Rule:
-        return Rule(self._kernel, self._slots())
+    def _rules(self) -> Rules:
+        return Rules((Rule(self._kernel, self._slots()),))
+
+    @cached_property
+    def _is_scheduled(self) -> bool:
+        return callable(self.rate)
 
     @cached_property
     def _state(self) -> tuple[str, tuple[str, ...]]:
@@ -88,18 +98,20 @@ class Optimizer:
 
         Weights do not say which schedule trained them, so one that is under way may be resuming.
         """
-        if not callable(self.rate):
-            return
+        for each in self._members:
+            if callable(each.rate):
+                each._check_schedule(each.rate, step, is_new=last_optimizer != self._state[0])
+
+    def _check_schedule(self, schedule: Schedule, step: int, *, is_new: bool) -> None:
         is_first = self._begin()
         if not step:
             return
         rate = first = math.nan
         with contextlib.suppress(Exception):  # the step will raise it
-            rate, first = float(self.rate(step)), float(self.rate(0))
-        is_new = last_optimizer != type(self).__name__
-        is_spent = rate < _SPENT * (self.rate.rate if isinstance(self.rate, CosineDecay) else first)
+            rate, first = float(schedule(step)), float(schedule(0))
+        is_spent = rate < _SPENT * (schedule.rate if isinstance(schedule, CosineDecay) else first)
         if (
-            _has_ended(self.rate, step)
+            _has_ended(schedule, step)
             or (is_first and is_spent)
             or (is_new and abs(rate - first) > 0)
         ):

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import ClassVar
 
 from grenade._base.checking import require_between, require_positive, value_class
 from grenade._optim.optimizer import Optimizer
@@ -139,8 +138,6 @@ class _FromMXNet(Optimizer):
 
     _: KW_ONLY
     wd: float = 0.0
-
-    _divides_by_rate: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

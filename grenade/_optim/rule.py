@@ -1,14 +1,56 @@
 """An optimizer as plans see it."""
 
+from collections.abc import Collection
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 MOST_SLOTS = 3
 SETTINGS = 12
+NO_AVERAGE = None, None, 0.0
 
 
 class Rule(NamedTuple):
-    """All that a plan depends on in an optimizer. Its numbers are left for run time."""
+    """All that a plan depends on in a formula. Its numbers are left for run time."""
 
     name: str
     slots: tuple[str | None, ...]
     """In the kernel's order, with None for one that is not used."""
+
+
+class Rules(NamedTuple):
+    """Which of some rules updates each parameter. Each has its own `SETTINGS` numbers, in turn."""
+
+    each: tuple[Rule, ...]
+    patterns: tuple[tuple[str, int | None], ...] = ()
+    """With the number of their rule, or None to hold what they fit."""
+    default: int | None = 0
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return tuple({slot: 0 for rule in self.each for slot in rule.slots if slot})
+
+    def assigned(self, keys: Collection[str]) -> dict[str, int | None]:
+        found: dict[str, int | None] = {}
+        for pattern, number in self.patterns:
+            if not (fitting := [key for key in keys if fnmatchcase(key, pattern)]):
+                raise ValueError(_fits_nothing(pattern, keys))
+            found = dict.fromkeys(fitting, number) | found
+        return {key: found.get(key, self.default) for key in keys}
+
+
+class Method(NamedTuple):
+    """All that a plan depends on in how a step uses its gradients."""
+
+    rules: Rules
+    clip_norm: float | None = None
+    average: float | None = None
+    """The decay of a moving average of the weights."""
+
+
+def _fits_nothing(pattern: str, keys: Collection[str]) -> str:
+    shown = ", ".join(map(repr, [*keys][:12])) + (", ..." if len(keys) > 12 else "")
+    wider = f"{pattern}.*", f"*.{pattern}", f"*.{pattern}.*"
+    meant = [each for each in wider if any(fnmatchcase(key, each) for key in keys)]
+    return f"ByParameter: the pattern {pattern!r} fits none of the keys [{shown}]" + (
+        f"; did you mean {meant[0]!r}?" if meant else ""
+    )

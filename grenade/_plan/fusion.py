@@ -88,13 +88,21 @@ def _continues(first: Instruction, second: Instruction) -> bool:
     if first.operation != second.operation or not first.facts.merges:
         return False
 
+    def settings(step: Instruction) -> object:
+        return "optimizer" in step.arguments and step.arguments["optimizer"][1].address
+
     def spans(step: Instruction) -> list[Value]:
         return [step.arguments["gradient"], *filter(None, step.arguments.get("arrays", ()))]
 
     count = first.arguments["count"]
-    return max(count, second.arguments["count"]) < 2 * _LARGE_WEIGHTS and all(
-        (a.buffer, a.offset + count) == b.address
-        for a, b in zip(spans(first), spans(second), strict=True)
+    are_small = max(count, second.arguments["count"]) < 2 * _LARGE_WEIGHTS
+    return (
+        are_small
+        and settings(first) == settings(second)
+        and all(
+            (a.buffer, a.offset + count) == b.address
+            for a, b in zip(spans(first), spans(second), strict=True)
+        )
     )
 
 

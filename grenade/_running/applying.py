@@ -9,7 +9,7 @@ from grenade._base.statistics import Calls, Statistics, size_of
 from grenade._base.tensors import Rows, Tensors
 from grenade._base.warnings import warn
 from grenade._optim.optimizer import Optimizer
-from grenade._optim.rule import Rule
+from grenade._optim.rule import Rules
 from grenade._plan import Compiled, Ports
 from grenade._running import programs
 from grenade._running.signature import Signature
@@ -19,7 +19,7 @@ from grenade._running.weights import PORTS, STEPS, Kind, Weights
 def update_ports(weights: Weights[Any], optimizer: Optimizer) -> Ports:
     """The ports that an update reads, apart from the gradients."""
     settings = optimizer._fixed_settings
-    if callable(optimizer.rate):
+    if optimizer._is_scheduled:
         settings = optimizer._settings_at(weights.counters.item(STEPS))
     return {**weights.ports, "settings": settings, **weights.slots}
 
@@ -71,8 +71,8 @@ def _fit(statistics: Statistics, signature: Signature) -> bool:
     )
 
 
-def _call(signature: Signature, rule: Rule) -> Compiled:
-    slots = [*filter(None, rule.slots)]
+def _call(signature: Signature, rules: Rules) -> Compiled:
+    slots = rules.slots
     outputs = ["new:" + name for name in ("parameters", "counters", *slots)]
     return Compiled(("gradients", *PORTS, "settings", *slots), outputs)
 
@@ -81,16 +81,16 @@ def updated(weights: Weights[Kind], optimizer: Optimizer, gradients: Any) -> Wei
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"expected an optimizer, such as Adam(1e-3), not {optimizer!r:.80}")
     weights = weights.ready_for(*optimizer._state)
-    signature, rule = weights.blueprint, optimizer._rule
+    signature, rules = weights.blueprint, optimizer._rules
     ports = update_ports(weights, optimizer)
-    call = signature.cached((rule, runtime.kernels), _call, rule)
+    call = signature.cached((rules, runtime.kernels), _call, rules)
     is_plain = type(gradients) is Tensors and gradients._layout is signature.gradients
     is_plain = is_plain and gradients._statistics is None
     if is_plain and (found := call.shortcut(gradients._flat, *ports.values())):
         parameters, counters, *new_slots = found
         state = dict(zip(weights.slots, new_slots, strict=True))
         return Weights(signature, parameters, weights.buffers, counters, weights.optimizer, state)
-    key = rule, add_gradient_ports(signature, gradients, ports)
+    key = rules, add_gradient_ports(signature, gradients, ports)
     call.run(signature.cached((key, runtime.kernels), programs.update, *key), ports)
     slots = weights.slots.copy()
     for name in slots if signature.parameters.size else ():

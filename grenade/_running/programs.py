@@ -1,6 +1,6 @@
 """The programs of a network, as plans: predicting, the two pure passes, gradients and updates."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ from grenade._base.types import INT64
 from grenade._losses.criterion import Criterion, store_loss
 from grenade._losses.reports import Reports
 from grenade._losses.traced import UsersFunction
-from grenade._optim.rule import Rule
+from grenade._optim.rule import Method, Rules
 from grenade._plan import Graph, Instruction, Plan, optimize, regime_for
 from grenade._plan.allocation import tape_slots
 from grenade._plan.fusion import merge_neighbours
@@ -30,7 +30,7 @@ from grenade._running.batch import Form
 from grenade._running.objectives import Aim
 from grenade._running.run import Run
 from grenade._running.signature import Signature, input_type
-from grenade._running.updating import Updating
+from grenade._running.updating import Updating, trained_by
 
 Goal: TypeAlias = Criterion | Aim
 """All that a plan depends on in what is to be made smaller."""
@@ -80,11 +80,15 @@ def store_statistics(run: Run) -> Calls:
 
 
 def differentiate(
-    signature: Signature, run: Run, seeds: Iterable[tuple[Array, Array]], *others: Array
+    signature: Signature,
+    run: Run,
+    seeds: Iterable[tuple[Array, Array]],
+    *others: Array,
+    held: Collection[str] = (),
 ) -> list[Array | None]:
     """Stores the gradients of the parameters, and returns those of the `others`."""
-    layout = signature.gradients
-    entries = {key: e for key, e in layout.entries.items() if key not in signature.frozen}
+    layout, fixed = signature.gradients, signature.frozen.union(held)
+    entries = {key: entry for key, entry in layout.entries.items() if key not in fixed}
     sources = [run.weight("parameters", key, entry.stored_shape) for key, entry in entries.items()]
     found = gradients(seeds, [*sources, *others])
     for (key, entry), source, gradient in zip(entries.items(), sources, found, strict=False):
@@ -236,12 +240,14 @@ def evaluation(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, Goal
     return Plan(_instructions(signature, trace, form)), goal
 
 
-def _through_loss(signature: Signature, form: Form, goal: Goal) -> tuple[Trace, Calls]:
+def _through_loss(
+    signature: Signature, form: Form, goal: Goal, held: Collection[str] = ()
+) -> tuple[Trace, Calls]:
     with Trace(signature.dtype) as trace:
         run, loss, *_ = _trace_loss(signature, form, goal, training=True)
         _store_state(run)
         calls = store_statistics(run)
-        differentiate(signature, run, [(loss, literal(1, loss.dtype))])
+        differentiate(signature, run, [(loss, literal(1, loss.dtype))], held=held)
     return trace, calls
 
 
@@ -250,25 +256,22 @@ def loss_gradients(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, 
     return Plan(_instructions(signature, trace, form)), calls
 
 
-def training_step(
-    signature: Signature, form: Form, goal: Goal, rule: Rule, clip_norm: float | None
-) -> Plan:
+def training_step(signature: Signature, form: Form, goal: Goal, method: Method) -> Plan:
     """Prepares everything in scratch memory, checks it, and only then writes to the weights."""
-    trace, calls = _through_loss(signature, form, goal)
+    held = signature.parameters.entries.keys() - trained_by(signature, method.rules)
+    trace, calls = _through_loss(signature, form, goal, held)
     graph = _emitted(signature, trace, unseen=("gradients", "statistics"))
-    Updating(graph, signature, rule, calls).emit_step(clip_norm)
+    Updating(graph, signature, method, calls).emit_step()
     return Plan(optimize(graph.instructions, form.regime))
 
 
-def step_from_gradients(
-    signature: Signature, rule: Rule, calls: Calls, clip_norm: float | None
-) -> Plan:
+def step_from_gradients(signature: Signature, method: Method, calls: Calls) -> Plan:
     """The rest of `training_step` after `loss_gradients`, between which ranks add theirs up."""
-    Updating(graph := Graph(signature.dtype), signature, rule, calls).emit_step(clip_norm)
+    Updating(graph := Graph(signature.dtype), signature, method, calls).emit_step()
     return Plan(merge_neighbours(graph.instructions))
 
 
-def update(signature: Signature, rule: Rule, calls: Calls) -> Plan:
+def update(signature: Signature, rules: Rules, calls: Calls) -> Plan:
     """Applies gradients that already exist, unchecked and into new arrays."""
-    Updating(graph := Graph(signature.dtype), signature, rule, calls).emit_copy()
+    Updating(graph := Graph(signature.dtype), signature, Method(rules), calls).emit_copy()
     return Plan(merge_neighbours(graph.instructions))

@@ -12,111 +12,124 @@ import numpy as np
 from grenade._base.statistics import Calls, Tracked, size_of
 from grenade._base.tensors import Layout
 from grenade._base.types import FLOAT64, INT64, Floats
-from grenade._optim.rule import MOST_SLOTS, SETTINGS, Rule
+from grenade._optim.rule import MOST_SLOTS, NO_AVERAGE, SETTINGS, Method, Rules
 from grenade._plan import Graph, Value
+from grenade._running.average import lazy_tables
 from grenade._running.signature import Signature
 
 _RECORD = 2 + MOST_SLOTS  # as in cpp/kernels/training/update_bounds.cpp
 
 
-def new_bounds(signature: Signature) -> Floats:
+def trained_by(signature: Signature, rules: Rules) -> dict[str, int]:
+    """The number of each parameter's rule, for those that are neither frozen nor held."""
+    assigned = rules.assigned(signature.parameters.entries).items()
+    return {key: rule for key, rule in assigned if rule is not None and key not in signature.frozen}
+
+
+def new_bounds(signature: Signature, rules: Rules) -> Floats:
     """For the port "bounds", where checked steps keep what they know of the weights' magnitudes.
 
     It holds only while nothing else changes the weights or the optimizer's state.
     """
-    return np.zeros(_RECORD * len(_stretches(signature)), signature.dtype)
+    count = len(_stretches(signature, trained_by(signature, rules)))
+    return np.zeros(_RECORD * count, signature.dtype)
 
 
-def _stretches(signature: Signature) -> list[list[str]]:
-    """Runs of trained parameters that lie side by side. A lazy table is a run of its own."""
+def _stretches(signature: Signature, trained: dict[str, int]) -> list[list[str]]:
+    """Runs of parameters that lie side by side and share a rule. A lazy table is one by itself."""
+    lazy = lazy_tables(signature)
     runs = groupby(
-        signature.parameters.entries,
-        lambda key: (key in signature.frozen, _is_lazy(signature, key) and key),
+        signature.parameters.entries, lambda key: (trained.get(key), key in lazy and key)
     )
-    return [list(keys) for (is_frozen, _), keys in runs if not is_frozen]
-
-
-def _is_lazy(signature: Signature, key: str) -> bool:
-    return signature.tables.get(key) == "lazy"
+    return [list(keys) for (rule, _), keys in runs if rule is not None]
 
 
 class Updating:
     """It reads the ports "gradients", "statistics" and "loss"."""
 
-    def __init__(self, graph: Graph, signature: Signature, rule: Rule, calls: Calls) -> None:
+    def __init__(self, graph: Graph, signature: Signature, method: Method, calls: Calls) -> None:
         """`calls` are those whose statistics it has."""
-        self.graph, self.signature, self.rule, self.calls = graph, signature, rule, calls
+        self.graph, self.signature, self.method, self.calls = graph, signature, method, calls
+        self.trained, self.lazy = trained_by(signature, method.rules), lazy_tables(signature)
         self.counters = graph.port("counters", 4, INT64)
         self.scale: Value | None = None
         graph.phase = "update"
 
-    def emit_step(self, clip_norm: float | None) -> None:
+    def emit_step(self) -> None:
         """In place. It refuses a step that is not finite, or that would leave anything so."""
         graph = self.graph
         squares = self._check_gradients()
         for _, statistics in self._each_tracked():
             graph.emit("check_statistics", essential=True, **statistics)
-        if clip_norm is not None:
+        if self.method.clip_norm is not None:
             self.scale = graph.buffer(1, FLOAT64)
-            graph.emit("clip", squares=squares, scale=self.scale, most_norm=clip_norm)
+            graph.emit("clip", squares=squares, scale=self.scale, most_norm=self.method.clip_norm)
         self._check_updates(squares)
         graph.emit("commit", essential=True)
         self._update("")
 
     def emit_copy(self) -> None:
         """Each result goes to a port named as its source, after "new:"."""
-        graph, signature = self.graph, self.signature
-        for key in signature.parameters.entries:
-            if _is_lazy(signature, key) or key in signature.frozen:
-                for source, target in zip(
-                    self._arrays(key), self._arrays(key, "new:"), strict=True
-                ):
-                    if source and target:
-                        graph.copy(source, target)
-        if self.calls and (size := signature.buffers.size):
+        graph, layout = self.graph, self.signature.parameters
+        for key in layout.entries:
+            is_rewritten = key in self.trained and key not in self.lazy
+            rewritten = self._ports_of(key) if is_rewritten else []
+            for port in "parameters", *self.method.rules.slots:
+                if port not in rewritten:
+                    graph.copy(
+                        self._array(port, layout, key), self._array("new:" + port, layout, key)
+                    )
+        if self.calls and (size := self.signature.buffers.size):
             graph.copy(graph.port("buffers", size), graph.port("new:buffers", size))
         graph.copy(self.counters, graph.port("new:counters", 4, INT64))
         self._update("new:")
 
     def _update(self, new: str) -> None:
-        for key in self.signature.parameters.entries:
+        graph, buffers = self.graph, self.signature.buffers
+        for key in self.trained:
             arrays = self._arrays(key) + self._arrays(key, new)
-            self._emit_for_gradient("update", key, arrays=arrays)
+            self._emit_for_gradient("update", key, arrays=arrays, average=self._average(key))
         for tracked, statistics in self._each_tracked():
             mean, variance = (
-                self._array(new + "buffers", self.signature.buffers, key)
+                self._array(new + "buffers", buffers, key)
                 for key in (tracked.mean, tracked.variance)
             )
             running = {"mean": mean, "variance": variance, "momentum": tracked.momentum}
-            self.graph.emit("track_statistics", **running, **statistics)
-        self.graph.emit("advance", counters=self.graph.port(new + "counters", 4, INT64))
+            graph.emit("track_statistics", **running, **statistics)
+        if self.method.average is not None and (count := buffers.size):
+            average = graph.port("average:buffers", count), None, self.method.average
+            values = graph.port("buffers", count)
+            graph.emit("update_average", values=values, average=average, count=count)
+        graph.emit("advance", counters=graph.port(new + "counters", 4, INT64))
 
     def _check_gradients(self) -> Value:
         """Returns the sum of their squares."""
         graph, layout = self.graph, self.signature.gradients
         check = {"squares": (squares := graph.buffer(1, FLOAT64)), "essential": True}
         graph.emit("check_loss", loss=graph.port("loss", 2, FLOAT64), **check)
-        for key, entry in layout.entries.items():
+        for key in self.trained:
+            entry = layout.entries[key]
             if key in self.signature.tables:
                 (touched, sums), size = self._rows(key), entry.stored_shape[1]
                 graph.emit("check_gradient", gradient=sums, touched=touched, count=size, **check)
-            elif entry.offset is not None:
+            else:
                 gradient = self._array("gradients", layout, key)
                 graph.emit("check_gradient", gradient=gradient, count=entry.size, **check)
         return squares
 
     def _check_updates(self, squares: Value) -> None:
         """Bounds each stretch's update, and rehearses it if the bound leaves a doubt."""
-        entries, stretches = self.signature.parameters.entries, _stretches(self.signature)
+        entries = self.signature.parameters.entries
+        stretches = _stretches(self.signature, self.trained)
         bounds = self.graph.port("bounds", _RECORD * len(stretches))
         for index, keys in enumerate(stretches):
             touched, (rows, size) = None, (1, sum(entries[key].size for key in keys))
-            if _is_lazy(self.signature, keys[0]):
-                touched, (rows, size) = self._rows(keys[0])[0], entries[keys[0]].stored_shape
+            if keys[0] in self.lazy:
+                touched, (rows, size) = self._rows(keys[0])[0], self.lazy[keys[0]]
             check = {"doubt": self.graph.buffer(1, INT64), "essential": True}
             self.graph.emit(
                 "bound_update",
-                optimizer=self._optimizer,
+                optimizer=self._optimizer(keys[0]),
                 arrays=self._arrays(keys[0]),
                 squares=squares,
                 touched=touched,
@@ -131,19 +144,28 @@ class Updating:
     def _emit_for_gradient(self, operation: str, key: str, **arguments: Any) -> None:
         """Emits the form of `operation` that suits how the parameter's gradient is kept."""
         signature, entry = self.signature, self.signature.parameters.entries[key]
-        arguments["optimizer"] = self._optimizer
+        arguments["optimizer"] = self._optimizer(key)
         if key in signature.tables:
             (touched, sums), (rows, size) = self._rows(key), entry.stored_shape
-            sizes = {"rows": rows, "size": size, "lazy": _is_lazy(signature, key)}
+            sizes = {"rows": rows, "size": size, "lazy": key in self.lazy}
             self.graph.emit(f"{operation}_rows", touched=touched, sums=sums, **sizes, **arguments)
-        elif key not in signature.frozen:
+        else:
             gradient = self._array("gradients", signature.gradients, key)
             self.graph.emit(operation, gradient=gradient, count=entry.size, **arguments)
 
-    @property
-    def _optimizer(self) -> tuple[object, ...]:
-        settings = self.graph.port("settings", SETTINGS, FLOAT64)
-        return self.rule.name, settings, self.counters, self.scale
+    def _optimizer(self, key: str) -> tuple[object, ...]:
+        rules, number = self.method.rules.each, self.trained[key]
+        settings = self.graph.port("settings", SETTINGS * len(rules), FLOAT64)
+        own = Value(settings.buffer, (SETTINGS,), (), SETTINGS * number)
+        return rules[number].name, own, self.counters, self.scale
+
+    def _average(self, key: str) -> tuple[object, ...]:
+        if self.method.average is None:
+            return NO_AVERAGE
+        values, steps = self._array("average:parameters", self.signature.parameters, key), None
+        if key in self.lazy:
+            steps = self.graph.port(f"average:steps:{key}", self.lazy[key][0], INT64)
+        return values, steps, self.method.average
 
     def _array(self, port: str, layout: Layout, key: str) -> Value:
         entry = layout.entries[key]
@@ -151,10 +173,13 @@ class Updating:
             self.graph.port(port, layout.size).buffer, (entry.size,), (), entry.offset or 0
         )
 
+    def _ports_of(self, key: str) -> list[str | None]:
+        """Those of a parameter and its slots."""
+        slots = self.method.rules.each[self.trained[key]].slots
+        return ["parameters", *slots, *[None] * (MOST_SLOTS - len(slots))]
+
     def _arrays(self, key: str, prefix: str = "") -> tuple[Value | None, ...]:
-        """A parameter and its slots."""
-        ports = ["parameters", *self.rule.slots, *[None] * (MOST_SLOTS - len(self.rule.slots))]
-        layout = self.signature.parameters
+        layout, ports = self.signature.parameters, self._ports_of(key)
         return tuple(self._array(prefix + port, layout, key) if port else None for port in ports)
 
     def _rows(self, key: str) -> tuple[Value, Value]:

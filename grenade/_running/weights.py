@@ -1,7 +1,7 @@
 """All the arrays of an initialized layer, each kind in one flat vector."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from grenade._base.arrays import aligned_copy, aligned_zeros, as_numbers
 from grenade._base.errors import ShapeError
 from grenade._base.types import Floats, Integers
+from grenade._base.warnings import warn
 from grenade._plan import Ports
 from grenade._running.signature import Signature
 
@@ -73,16 +74,23 @@ class Weights(NamedTuple, Generic[Kind]):
         ready = {name: kept[name] if name in kept else aligned_zeros(size, dtype) for name in slots}
         return self._replace(counters=counters, optimizer=optimizer, slots=ready)
 
-    def replaced(self, arrays: Mapping[str, object]) -> Self:
-        """With copies of every parameter, and of those buffers that are given."""
+    def replaced(self, arrays: Mapping[str, object], *, strict: bool) -> Self:
+        """With copies of those arrays, among which `strict` needs every parameter."""
         parameters, buffers = self.blueprint.parameters, self.blueprint.buffers
-        given = {name: buffers.view(self.buffers, name) for name in buffers.entries} | {
+        given = {name: buffers.view(self.buffers, name) for name in buffers.entries}
+        if not strict:
+            given |= {name: parameters.view(self.parameters, name) for name in parameters.entries}
+        given |= {
             name: as_numbers(array, repr(name))
             for name, array in arrays.items()
             # PyTorch's count of batches has no use here.
             if str(name).replace("num_batches_tracked", "running_mean") not in buffers.entries
             or name in buffers.entries
         }
+        if not strict:
+            known = [*parameters.entries, *buffers.entries]
+            warn_of_unknown(given, known)
+            given = {name: given[name] for name in known}
         tracked = {name: given.pop(name) for name in buffers.entries}
         if problems := parameters.problems(given) + buffers.problems(tracked):
             raise ShapeError(f"the parameters do not fit: {'; '.join(problems)}")
@@ -90,6 +98,13 @@ class Weights(NamedTuple, Generic[Kind]):
         return self._replace(
             parameters=parameters.gather(given, dtype), buffers=buffers.gather(tracked, dtype)
         )
+
+
+def warn_of_unknown(given: Iterable[str], known: Iterable[str]) -> None:
+    """PyTorch passes over these when it is not strict, but they may be misspelt."""
+    if unknown := sorted(map(repr, {*given} - {*known})):
+        shown = ", ".join(unknown[:8]) + (", ..." if len(unknown) > 8 else "")
+        warn(f"with_parameters has ignored keys that the layer lacks: {shown}")
 
 
 def _restored(*fields: Any) -> Weights[Any]:

@@ -14,7 +14,8 @@ from grenade._saving.atomic import replacing
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 FilePath: TypeAlias = str | os.PathLike[str]
 
-VERSION = 1
+VERSION = 2
+"""The newest. A file has the oldest version whose readers make the same of it."""
 LARGEST_HEADER = 2**25
 
 _VERSION, _DESCRIPTION, _CHECKSUM = "grenade.version", "grenade.description", "grenade.sha256"
@@ -38,22 +39,31 @@ class Contents(NamedTuple):
     arrays: Arrays
     size: int
     """Of the file in bytes, which bounds what reading it may cost."""
+    notes: dict[str, str]
 
 
 def can_hold(array: NDArray[Any]) -> bool:
     return array.dtype in _TYPE_NAMES
 
 
-def write(
-    path: FilePath, description: Mapping[str, object], arrays: Arrays, notes: Mapping[str, str]
-) -> None:
-    """safetensors' own writer would need a second copy in memory, or else not be atomic."""
+def check_notes(notes: Mapping[str, str]) -> None:
     for key, note in notes.items():
         if not (isinstance(key, str) and isinstance(note, str)):
             raise TypeError(f"metadata maps strings to strings, not {key!r:.80} to {note!r:.80}")
         if key.startswith("grenade."):
             raise ValueError(f'metadata keys that begin "grenade." are reserved: {key!r}')
-    metadata = {**notes, _VERSION: str(VERSION), _DESCRIPTION: _as_json(description)}
+
+
+def write(
+    path: FilePath,
+    description: Mapping[str, object],
+    arrays: Arrays,
+    notes: Mapping[str, str],
+    version: int,
+) -> None:
+    """safetensors' own writer would need a second copy in memory, or else not be atomic."""
+    check_notes(notes)
+    metadata = {**notes, _VERSION: str(version), _DESCRIPTION: _as_json(description)}
     header: dict[str, object] = {"__metadata__": metadata | {_CHECKSUM: checksum(metadata, arrays)}}
     # The widest types go first, so that every array is aligned.
     names, end = sorted(arrays, key=lambda name: -arrays[name].itemsize), 0
@@ -133,7 +143,8 @@ def _read(path: str) -> Contents:
     description = json.loads(metadata.get(_DESCRIPTION, "null"))
     if not isinstance(description, dict):
         raise ValueError("it has no description of a network")
-    return Contents(description, arrays, size)
+    notes = {key: note for key, note in sorted(metadata.items()) if not key.startswith("grenade.")}
+    return Contents(description, arrays, size, notes)
 
 
 def _check_start(path: str) -> int:
@@ -169,5 +180,5 @@ def _check_version(metadata: Mapping[str, str]) -> None:
             f"it has format version {version}, which is newer than this grenade reads"
             f" ({VERSION}); upgrade grenade"
         )
-    if version != str(VERSION):
+    if version not in map(str, range(1, VERSION + 1)):
         raise ValueError(f"it is damaged: its format version is {version!r:.40}")

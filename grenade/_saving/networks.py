@@ -21,18 +21,39 @@ from grenade._saving.values import construct, count, field
 from grenade.layers import CustomLayer
 
 _COUNTERS = {"steps": STEPS, "updates": UPDATES, "seed": SEED}
+_TRAINERS_OWN = "state/", "average/", "average_steps/"
 _DTYPES = {dtype.name: dtype for dtype in (FLOAT32, FLOAT64)}
 _LARGEST_CUSTOM_INPUT = 2**25
+_MOST_SAVED_SLOTS = 32  # ByParameter has those of all its optimizers
 
 
 @checked
-def save(network: Network, path: FilePath, *, metadata: Mapping[str, str] | None = None) -> None:
+def save(
+    network: Network,
+    path: FilePath,
+    *,
+    metadata: Mapping[str, str] | None = None,
+    optimizer_state: bool = True,
+) -> None:
     """Writes the architecture, weights, buffers and optimizer state to one safetensors file.
 
-    The file is replaced whole or not at all. `metadata` goes into its header, where
-    `safetensors.safe_open(path, "numpy").metadata()` finds it.
+    The file is replaced whole or not at all. `read_metadata` gives its `metadata` back. A network
+    that will only predict needs no `optimizer_state`, which may be most of the file.
     """
-    container.write(path, *take_apart(network), metadata or {})
+    if not optimizer_state:
+        network = network._holding(network._ready.ready_for("", ()))
+    container.write(path, *take_apart(network), metadata or {}, version_for(network))
+
+
+@checked
+def read_metadata(path: FilePath) -> dict[str, str]:
+    """The `metadata` that a file was saved with. It builds no network, and so needs no code."""
+    with container.reading(path) as contents:
+        return contents.notes
+
+
+def version_for(network: Network) -> int:
+    return 2 if len(network._ready.slots) > MOST_SLOTS else 1
 
 
 @checked
@@ -64,10 +85,10 @@ def take_apart(network: Network) -> tuple[dict[str, object], Arrays]:
 
 
 def put_together(contents: Contents, layers: UserLayers) -> Network:
-    description, arrays, _ = contents
+    description, arrays = contents.description, contents.arrays
     blueprint, state = _blueprint(contents, layers), field(description, "optimizer_state", dict)
     dtype, slots = blueprint.dtype, field(state, "slots", list)
-    if len(slots) > MOST_SLOTS or not all(isinstance(slot, str) for slot in slots):
+    if len(slots) > _MOST_SAVED_SLOTS or not all(isinstance(slot, str) for slot in slots):
         raise ValueError(f"its description has the optimizer slots {slots!r:.80}")
     counters = np.zeros(4, np.int64)
     for name, index in _COUNTERS.items():
@@ -80,7 +101,7 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
         field(state, "optimizer", str),
         {s: take_flat(arrays, f"optimizer/{s}/", blueprint.parameters, dtype) for s in slots},
     )
-    if extra := [name for name in arrays if not name.startswith("state/")]:
+    if extra := [name for name in arrays if not name.startswith(_TRAINERS_OWN)]:
         raise ValueError(f"it has an array {extra[0]!r:.80} that its network does not")
     network = holding(weights)
     assert isinstance(network, Network)

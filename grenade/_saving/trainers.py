@@ -1,6 +1,7 @@
 """What a trainer's file holds besides its network."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from grenade import _losses, _optim
@@ -8,7 +9,8 @@ from grenade._base.tensors import Tensors
 from grenade._losses.native import Losses
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
-from grenade._saving import container, networks
+from grenade._running.average import Average
+from grenade._saving import container, controls, networks
 from grenade._saving.container import Arrays, FilePath
 from grenade._saving.user_layers import UserLayers
 from grenade._saving.values import NotPlainError, construct, count, decode, encode, field
@@ -32,18 +34,28 @@ class Snapshot(NamedTuple):
     state: Tensors | None
     columns: dict[str, list[str]] | None = None
     """The names of the columns of "x" and "y", where it was trained on frames."""
+    average: float | None = None
+    averaged: Average | None = None
+    rate_scale: float = 1.0
+    plateaus: dict[str, tuple[float, int]] | None = None
 
 
-def save_trainer(snapshot: Snapshot, path: FilePath) -> None:
+def save_trainer(snapshot: Snapshot, path: FilePath, notes: Mapping[str, str]) -> None:
     description, arrays = networks.take_apart(snapshot.network)
+    newer = controls.describe(snapshot.average, snapshot.rate_scale, snapshot.plateaus)
     description["trainer"] = {
         "optimizer": _describe(snapshot.optimizer),
         "loss": _describe(snapshot.loss),
         "clip_norm": snapshot.clip_norm,
         "seed": snapshot.seed,
+        **newer,
     } | ({"columns": snapshot.columns} if snapshot.columns else {})
     arrays |= {f"state/{name}": array for name, array in (snapshot.state or {}).items()}
-    container.write(path, description, arrays, {})
+    if snapshot.averaged:
+        arrays |= controls.arrays_of(snapshot.averaged, snapshot.network)
+    is_newer = newer or isinstance(snapshot.optimizer, _optim.ByParameter)
+    version = 2 if is_newer else networks.version_for(snapshot.network)
+    container.write(path, description, arrays, notes, version)
 
 
 def load_trainer(
@@ -68,19 +80,25 @@ def load_trainer(
         for names in columns.values():
             if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
                 raise ValueError(f"its description has the columns {names!r:.80}")
-        return Snapshot(network, optimizer, loss, clip_norm, count(saved, "seed"), state, columns)
+        seed, newer = count(saved, "seed"), controls.build(saved, contents.arrays, network)
+        return Snapshot(network, optimizer, loss, clip_norm, seed, state, columns, **newer)
 
 
 def _has_schedule(saved: object, optimizer: Optimizer) -> bool:
     match saved:
         case {"fields": {"rate": rate}}:
             return bool(rate == _describe(optimizer.rate))
+        case {"kind": "ByParameter"}:
+            return saved == _describe(optimizer)
     return False
 
 
 def _describe(value: Any) -> object:
     """An optimizer, loss or schedule by its fields; the user's own by its name alone."""
     name = type(value).__name__
+    if type(value) is _optim.ByParameter:
+        patterns = {pattern: _describe(each) for pattern, each in value.patterns.items()}
+        return {"kind": name, "default": _describe(value.default), "patterns": patterns}
     if dataclasses.is_dataclass(value) and _BUILT_IN.get(name) is type(value):
         fields = [f.name for f in dataclasses.fields(value) if f.init]
         if getattr(value, "axis", 0) is None:  # which leaves the file as earlier releases read it
@@ -106,6 +124,9 @@ def _build(saved: object, argument: str) -> object:
                 f"its {argument} uses your own code, {name!s:.80}, which a file cannot hold:"
                 f" pass {argument}= to Trainer.load"
             )
+        case {"kind": "ByParameter", "default": default, "patterns": dict(patterns)}:
+            built = {pattern: _build(each, argument) for pattern, each in patterns.items()}
+            return construct(_optim.ByParameter, "ByParameter", _build(default, argument), built)
         case {"kind": str(name), "fields": dict(fields)}:
             if name not in _BUILT_IN:
                 raise ValueError(f"it uses {name!r:.80}, which this grenade lacks; is it newer?")

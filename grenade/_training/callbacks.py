@@ -2,14 +2,16 @@
 
 import math
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from grenade._base.checking import checked, require_between, require_sizes
 from grenade._base.keywords import meant_by
 from grenade._base.warnings import warn
 from grenade._network import Network
+from grenade._running.average import Average
 from grenade._saving.atomic import destination
+from grenade._saving.container import check_notes
 from grenade._training.direction import Mode, mode_for
 from grenade._training.history import History
 from grenade._training.hooks import Hooks
@@ -28,7 +30,8 @@ class EarlyStopping(Hooks, GuardedSettings):
     """
 
     _advice = dict.fromkeys(("patience", "monitor", "mode", "min_delta"), "make a new one")
-    _mode: Mode | None = None  # for a pickle that has none
+    _mode: Mode | None = None  # these two are for a pickle that has none
+    _best_average: Average | None = None
 
     @checked
     def __init__(
@@ -53,6 +56,7 @@ class EarlyStopping(Hooks, GuardedSettings):
         value = self._sign() * history[name][-1]
         if value < self._lowest - self._min_delta:
             self._lowest, self._best, self._waited = value, trainer.network, 0
+            self._best_average = (average := trainer._stepper.average) and average.copy()
             return False
         self._waited += 1
         if self._waited < self._patience:
@@ -81,7 +85,7 @@ class EarlyStopping(Hooks, GuardedSettings):
         return -1 if self._mode == "max" else 1
 
     def _forget(self) -> None:
-        self._best, self._lowest, self._waited = None, math.inf, 0
+        self._best, self._best_average, self._lowest, self._waited = None, None, math.inf, 0
 
     def _before_epochs(self, trainer: Trainer, names: list[str] | None) -> None:
         if names is not None:
@@ -90,7 +94,7 @@ class EarlyStopping(Hooks, GuardedSettings):
 
     def _settle_trainer(self, trainer: Trainer) -> None:
         if self._best is not None and self._waited:
-            trainer.network = self._best
+            trainer._go_on_from(self._best, self._best_average)
         self._forget()
 
 
@@ -102,17 +106,22 @@ class Checkpoint(Hooks, GuardedSettings):
     ranks, only the first saves.
     """
 
-    _advice = dict.fromkeys(("path",), "make a new one")
+    _advice = dict.fromkeys(("path", "metadata"), "make a new one")
+    _metadata: Mapping[str, str] | None = None  # for a pickle that has none
 
     @checked
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = path
+    def __init__(
+        self, path: str | os.PathLike[str], *, metadata: Mapping[str, str] | None = None
+    ) -> None:
+        check_notes(metadata or {})
+        self._path, self._metadata = path, metadata
         self._saved_steps: int | None = None
 
     def __call__(self, trainer: Trainer, history: History) -> None:
         if trainer._team.rank == 0:
             self._make_folder()
-            trainer.save(self._path)
+            # A subclass's own `save` may take only a path.
+            trainer.save(self._path, **{"metadata": self._metadata} if self._metadata else {})
         self._saved_steps = trainer.steps
 
     def _make_folder(self) -> Path:

@@ -2,21 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
 
 import numpy as np
 
 from grenade._base.errors import DivergenceError
 from grenade._base.naming import tagged
-from grenade._base.tensors import Tensors
 from grenade._base.types import Integers
 from grenade._losses.criterion import name_of
 from grenade._losses.objective import Objective
 from grenade._losses.targets import unscaled
 from grenade._losses.traced import UsersFunction
 from grenade._running.masks import Arguments
-from grenade._training.conventions import Conventions
 from grenade._training.distributed.team import Team
 from grenade._training.divergence import blame_data
 from grenade._training.examples import Examples
@@ -26,28 +22,12 @@ from grenade._training.means import Mean, Reported
 from grenade._training.progress import Progress, is_watched
 from grenade._training.sources import Source, Stream
 from grenade._training.stepper import Stepper
+from grenade._training.stepping import Stepping
 from grenade._training.tally import Tally
 
 
-class Trainee(Protocol):
-    """What the loop needs of a `Trainer`, whose stepper a callback may replace at any time."""
-
-    _team: Team
-    _seed: int
-    _stepper: Stepper
-    _conventions: Conventions
-
-    @property
-    def _lock(self) -> AbstractContextManager[Any]: ...
-    @property
-    def steps(self) -> int: ...
-    @property
-    def state(self) -> Tensors | None: ...
-    def step(self, x: Any, y: Any) -> float: ...
-
-
 def run_epochs(
-    trainer: Trainee,
+    trainer: Stepping,
     training: Source,
     validation: Source | None,
     epochs: int,
@@ -64,6 +44,7 @@ def run_epochs(
     team.require_same(
         "the start of fit", length_of_x=training.count, batch_size=batch_size, shuffle=shuffle
     )
+    trainer._latest_history = history
     if not epochs:
         return history
     count = -(-training.count // batch_size) if isinstance(training, Examples) else training.count
@@ -104,7 +85,7 @@ def _expected_history(stepper: Stepper, *, validates: bool) -> tuple[History, bo
 
 
 class _Epoch:
-    def __init__(self, trainer: Trainee, bar: Progress | None) -> None:
+    def __init__(self, trainer: Stepping, bar: Progress | None) -> None:
         self._trainer, self._bar = trainer, bar
         self._loss, self._reported = Mean(), Reported()
         trainer._stepper.reports[0] = 0
@@ -129,7 +110,7 @@ class _Epoch:
         trainer, order = self._trainer, np.arange(examples.count)
         if shuffle:
             # The seed and the step count are all that a saved trainer needs to shuffle alike.
-            np.random.default_rng([trainer._seed, trainer.steps]).shuffle(order)
+            np.random.default_rng([trainer._stepper.setup.seed, trainer.steps]).shuffle(order)
         for number, batch in enumerate(_own_batches(trainer._team, examples, order, size)):
             try:
                 self._step(batch)
@@ -157,7 +138,7 @@ def _own_batches(team: Team, examples: Examples, order: Integers, size: int) -> 
             yield from examples.batches(table[:, team.share(table.shape[1])])
 
 
-def _shard(trainer: Trainee, batch: Arguments) -> Arguments:
+def _shard(trainer: Stepping, batch: Arguments) -> Arguments:
     kept, own = {}, trainer.state
     if own is not None and getattr(batch.get("state"), "_flat", None) is own._flat:
         kept["state"] = batch.pop("state")  # `trainer.state` is of this rank's shard already
@@ -166,7 +147,7 @@ def _shard(trainer: Trainee, batch: Arguments) -> Arguments:
     return examples[trainer._team.share(examples.count)] | kept
 
 
-def _validate(trainer: Trainee, source: Source) -> dict[str, float]:
+def _validate(trainer: Stepping, source: Source) -> dict[str, float]:
     stepper, team, own = trainer._stepper, trainer._team, Tally()
     parts = [source] if isinstance(source, Examples) else (Examples(stepper, **b) for b in source)
     for examples in parts:

@@ -1,11 +1,27 @@
 """Notices a setting that is assigned to an object which will never read it."""
 
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from grenade._base.keywords import meant_by
 from grenade._base.warnings import warn
+
+_Value = TypeVar("_Value")
+
+
+class Overridable(Generic[_Value]):
+    """A property that gives way where a program keeps an attribute of its own under that name."""
+
+    def __init__(self, read: Callable[[Any], _Value]) -> None:
+        self._read, self.__doc__ = read, read.__doc__
+
+    def __get__(self, owner: object, kind: type | None = None) -> _Value:
+        return self if owner is None else self._read(owner)  # type: ignore[return-value]
+
+    if TYPE_CHECKING:
+
+        def __set__(self, owner: object, value: object) -> None: ...
 
 
 class GuardedSettings:

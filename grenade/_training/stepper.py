@@ -1,7 +1,7 @@
 """The in-place training step, on a private copy of a network's weights."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,18 +15,32 @@ from grenade._losses.objective import Objective
 from grenade._losses.targets import check_loss
 from grenade._model.blueprint import Blueprint
 from grenade._optim.optimizer import Optimizer
+from grenade._optim.rule import Method
 from grenade._plan import Compiled, Plan, Ports
 from grenade._running import execution, masks, programs
+from grenade._running.average import Average
 from grenade._running.batch import Batch, State
 from grenade._running.masks import Arguments
 from grenade._running.programs import Goal
 from grenade._running.samples import Arrays, Data
 from grenade._running.updating import new_bounds
 from grenade._running.weights import SEED, STEPS, Weights
+from grenade._training.rates import Rates
 
 _CHANGING = "x", "target", "weights", "lengths", "state", "final_state"
 
 Repeat = Callable[..., float | None]
+
+
+class Setup(NamedTuple):
+    """What a trainer has been told."""
+
+    optimizer: Optimizer
+    loss: Losses
+    clip_norm: float | None
+    seed: int
+    average: float | None = None
+    rate_scale: float = 1.0
 
 
 class _States(dict[int, Tensors]):
@@ -44,18 +58,18 @@ class Stepper:
     It is not safe to share between threads; `Trainer` sees to that.
     """
 
-    def __init__(
-        self,
-        weights: Weights[Blueprint],
-        optimizer: Optimizer,
-        loss: Losses,
-        clip_norm: float | None,
-        seed: int,
-    ) -> None:
+    def __init__(self, weights: Weights[Blueprint], setup: Setup, average: Average | None) -> None:
+        """`average` is one to go on from."""
+        optimizer, loss = setup.optimizer, setup.loss
         check_loss(loss, weights.blueprint.outputs)
         self.weights = weights.copy().ready_for(*optimizer._state)
-        self.weights.counters[SEED] = seed
-        self.optimizer, self.loss, self.clip_norm = optimizer, loss, clip_norm
+        self.weights.counters[SEED] = setup.seed
+        self.setup, self.optimizer, self.loss = setup, optimizer, loss
+        self.method = Method(optimizer._rules, setup.clip_norm, setup.average)
+        self.rates = Rates(optimizer, setup.rate_scale)
+        self.average: Average | None = None
+        if setup.average is not None:
+            self.average = average.copy() if average else Average.starting_at(weights)
         self.result = np.zeros(2)
         """The last loss, and the total weight of which it is the mean."""
         self.reports = reports.new_port()
@@ -64,8 +78,9 @@ class Stepper:
         self._ports: Ports = {
             **self.weights.ports,
             **self.weights.slots,
-            "settings": optimizer._fixed_settings.copy(),
-            "bounds": new_bounds(weights.blueprint),
+            **(self.average.ports if self.average else {}),
+            "settings": self.rates.settings,
+            "bounds": new_bounds(weights.blueprint, optimizer._rules),
             "loss": self.result,
             "reports": self.reports,
         }
@@ -95,10 +110,15 @@ class Stepper:
         return masks.unmasked(self.weights.blueprint, self.loss, batch, name)
 
     def plan_for(self, batch: Batch, goal: Goal) -> Plan:
-        blueprint, rule = self.weights.blueprint, self.optimizer._rule
-        return execution.compiled(
-            blueprint, programs.training_step, batch, goal, rule, self.clip_norm
-        )
+        blueprint = self.weights.blueprint
+        return execution.compiled(blueprint, programs.training_step, batch, goal, self.method)
+
+    def scale_rates(self, scale: float) -> None:
+        if not scale and any(each._divides_by_rate for each in self.optimizer._members):
+            raise ValueError("rate_scale cannot be 0, as the optimizer divides by its rate")
+        self.setup, self.rates.scale = self.setup._replace(rate_scale=scale), scale
+        if not self.optimizer._is_scheduled:  # a shortcut does not set them again
+            self.rates.set_for(self.steps)
 
     def step(
         self,
@@ -123,7 +143,7 @@ class Stepper:
     def _prepare(self, batch: Batch) -> None:
         """Sets the coming step's rate, and gives it a place for its final state."""
         blueprint = self.weights.blueprint
-        self._ports["settings"][0] = self.optimizer._rate_at(self.steps)
+        self.rates.set_for(self.steps)
         if self._keeps_state:
             final = native.empty(batch.size * blueprint.state.size, blueprint.dtype)
             batch.ports["final_state"] = final
@@ -133,14 +153,13 @@ class Stepper:
     # would keep its weights alive.
 
     def _on_schedule(self, repeat: Repeat) -> Repeat:
-        settings, rate_at = self._ports["settings"], self.optimizer._rate_at
-        counters = self.weights.counters
+        set_rates, counters = self.rates.set_for, self.weights.counters
 
         def on_schedule(*batch: object) -> float | None:
-            settings[0] = rate_at(counters.item(STEPS))
+            set_rates(counters.item(STEPS))
             return repeat(*batch)
 
-        return on_schedule if callable(self.optimizer.rate) else repeat
+        return on_schedule if self.optimizer._is_scheduled else repeat
 
     def _with_state(self, repeat: Repeat) -> Repeat:
         blueprint, counters, states = self.weights.blueprint, self.weights.counters, self._states

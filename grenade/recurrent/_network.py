@@ -74,7 +74,8 @@ class RecurrentNetwork(Network):
             error[step] = 0 if given is None else error[step] - target
         ports, _ = execution.backwards(tape, tape._passes.backward_to_state, error)
         trained = self.apply_update(optimizer, execution.gradients_in(blueprint, ports))
-        rate = optimizer._rate_at(self.steps)
-        learned = read_state(blueprint, state, None) * (1 - rate * optimizer._decay)
+        first = optimizer._members[0]
+        rate = first._rate_at(self.steps)
+        learned = read_state(blueprint, state, None) * (1 - rate * first._decay)
         learned -= rate * ports.get("state_gradient", 0)
         return trained, Tensors(blueprint.state, learned)

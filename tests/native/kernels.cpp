@@ -119,7 +119,8 @@ void check_descent(Operations<T>& engine, Size count) {
         new_w[i] = w[i] + new_m[i] - rate * decay * w[i];
     }
     engine.run("update", "descend"_name, settings, nullptr, nullptr, gradient.data(), w.data(),
-               m.data(), nullptr, nullptr, w.data(), m.data(), nullptr, nullptr, count);
+               m.data(), nullptr, nullptr, w.data(), m.data(), nullptr, nullptr, nullptr, nullptr,
+               0.0, count);
     engine.expect("updated weights", w, new_w);
     engine.expect("updated momentum", m, new_m);
 }

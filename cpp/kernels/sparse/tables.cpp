@@ -3,6 +3,7 @@
 // An index of -1 marks padding, and no other index is out of range: check_indices has seen to that.
 #include "kernels/normalization/softmax.hpp"
 #include "kernels/simd/sums.hpp"
+#include "kernels/sparse/prefetch.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -46,14 +47,6 @@ INLINE void add_scaled(const T* source, T scale, const T* start, T* target, Size
     });
 }
 
-// A row that is a few entries away is fetched early, since no prefetcher can guess it.
-template <class T>
-INLINE void prefetch_row(const T* row, Size size) {
-    const Size bytes = std::min<Size>(size * sizeof(T), 4 * cache_line);
-    for (Size i = 0; i < bytes; i += cache_line) {
-        __builtin_prefetch(reinterpret_cast<const char*>(row) + i);
-    }
-}
 constexpr Size lookahead = 4;
 
 constexpr int tiny_row = 4;

@@ -1,6 +1,7 @@
 // The ways a gradient reaches an update rule. None of them allocates, so a commit cannot fail.
 #include "kernels/training/update.hpp"
 
+#include "kernels/sparse/prefetch.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -14,14 +15,40 @@ constexpr Size cycles_for(Size count) {
 }
 
 template <class T>
+INLINE void move_average(T* average, const T* weights, Size count, double share) {
+    for_vectors<T>(count, [&](Size i, auto n) INLINED {
+        const Vec<T> weight = load(weights + i, n);
+        store(average + i, moved_towards<T>(load(average + i, n), weight, splat(T(share))), n);
+    });
+}
+
+// A row that no step touches keeps its weights, so its average can take all those steps at once.
+template <class T>
+struct CatchingUp {
+    MovingAverage<T> average;
+    const T* weights;
+    Size size, step;
+    double logarithm = std::log(average.decay);
+
+    INLINE void operator()(Size row) const {
+        if (const Size missed = step - average.steps[row]) {
+            const double share = 1 - std::exp(double(missed) * logarithm);
+            move_average(average.values + row * size, weights + row * size, size, share);
+        }
+    }
+};
+
+template <class T>
 struct Updater {
     PreparedRule<T> rule;
     Updated<T> arrays;
+    MovingAverage<T> average;
 
-    Updater(const Optimizer& optimizer, const Updated<T>& arrays)
-        : rule(optimizer), arrays(arrays) {}
+    Updater(const Optimizer& optimizer, const Updated<T>& arrays, const MovingAverage<T>& average)
+        : rule(optimizer), arrays(arrays), average(average) {}
     void operator()(const Gradient<T>& gradient, Size offset) const {
-        rule({gradient, arrays.from(offset)});
+        T* const own = average.values ? average.values + offset : nullptr;
+        rule({gradient, arrays.from(offset), own, 1 - average.decay});
     }
 };
 
@@ -115,20 +142,51 @@ void by_rows(const Apply& apply, const Size* touched, const T* sums, Size rows, 
 }
 
 template <class T>
-void update(Optimizer optimizer, const T* gradient, Updated<T> arrays, Size count) {
-    by_elements(Updater(optimizer, arrays), gradient, count);
+void update(Optimizer optimizer, const T* gradient, Updated<T> arrays, MovingAverage<T> average,
+            Size count) {
+    by_elements(Updater(optimizer, arrays, average), gradient, count);
 }
 
 template <class T>
-void update_by_product(Optimizer optimizer, const T* a, const T* b, Updated<T> arrays, Size rows,
-                       Size columns) {
-    by_product(Updater(optimizer, arrays), a, b, rows, columns);
+void update_by_product(Optimizer optimizer, const T* a, const T* b, Updated<T> arrays,
+                       MovingAverage<T> average, Size rows, Size columns) {
+    by_product(Updater(optimizer, arrays, average), a, b, rows, columns);
 }
 
 template <class T>
 void update_rows(Optimizer optimizer, const Size* touched, const T* sums, Updated<T> arrays,
-                 Size rows, Size size, Size lazy) {
-    by_rows(Updater(optimizer, arrays), touched, sums, rows, size, lazy);
+                 MovingAverage<T> average, Size rows, Size size, Size lazy) {
+    const Updater updater(optimizer, arrays, average);
+    if (!average.steps) return by_rows(updater, touched, sums, rows, size, lazy);
+    const CatchingUp<T> catch_up{average, arrays.weights, size, optimizer.counters->steps};
+    parallel_for(touched[0], 100 + cycles_for<T>(size), [&](Size begin, Size end) {
+        constexpr Size lookahead = 8;
+        const Size* const row = touched + 1;
+        for (Size i = begin; i < end; ++i) {
+            if (i + lookahead < end) {
+                __builtin_prefetch(average.steps + row[i + lookahead]);
+                prefetch_row(average.values + row[i + lookahead] * size, size);
+            }
+            catch_up(row[i]);
+            updater({sums + i * size, size, &updater.rule.scale}, row[i] * size);
+            average.steps[row[i]] = catch_up.step + 1;
+        }
+    });
+}
+
+// For what changes without an update rule: the running statistics.
+template <class T>
+void update_average(const T* values, MovingAverage<T> average, Size count) {
+    move_average(average.values, values, count, 1 - average.decay);
+}
+
+// Brings every row of a lazy table's average to `step`. It leaves `average.steps` as they were.
+template <class T>
+void catch_up_average(const T* weights, MovingAverage<T> average, Size rows, Size size, Size step) {
+    const CatchingUp<T> catch_up{average, weights, size, step};
+    parallel_for(rows, 50 + cycles_for<T>(size), [&](Size begin, Size end) {
+        for (Size row = begin; row < end; ++row) catch_up(row);
+    });
 }
 
 // Each update is rehearsed before the commit, if bound_update has left a `doubt`.
@@ -153,11 +211,16 @@ void check_update_rows(Optimizer optimizer, const Size* touched, const T* sums, 
 }  // namespace
 
 void define_update(OperationTable& table) {
-    define<update<float>, update<double>>(table, "update", "optimizer gradient arrays count");
+    define<update<float>, update<double>>(table, "update",
+                                          "optimizer gradient arrays average count");
     define<update_by_product<float>, update_by_product<double>>(
-        table, "update_by_product", "optimizer a b arrays rows columns");
-    define<update_rows<float>, update_rows<double>>(table, "update_rows",
-                                                    "optimizer touched sums arrays rows size lazy");
+        table, "update_by_product", "optimizer a b arrays average rows columns");
+    define<update_rows<float>, update_rows<double>>(
+        table, "update_rows", "optimizer touched sums arrays average rows size lazy");
+    define<update_average<float>, update_average<double>>(table, "update_average",
+                                                          "values average count");
+    define<catch_up_average<float>, catch_up_average<double>>(table, "catch_up_average",
+                                                              "weights average rows size step");
     define<check_update<float>, check_update<double>>(table, "check_update",
                                                       "optimizer gradient arrays doubt count");
     define<check_update_by_product<float>, check_update_by_product<double>>(

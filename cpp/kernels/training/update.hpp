@@ -43,6 +43,21 @@ struct Updated {
     }
 };
 
+// A moving average of weights, which an update moves while it has them in registers.
+template <class T>
+struct MovingAverage {
+    static constexpr const char* kinds = "wwf";
+    T* values;    // null for none
+    Size* steps;  // of a lazy table: for each row, the step that its average has reached
+    double decay;
+};
+
+// Leaves an infinite weight, such as a bias that masks a class, as its own average.
+template <class T>
+INLINE Vec<T> moved_towards(Vec<T> average, Vec<T> weight, Vec<T> share) {
+    return average == weight ? average : fma(share, weight - average, average);
+}
+
 struct Settings {
     const double* values;   // the rate, then the rule's own
     Size step;              // counted from 1
@@ -63,6 +78,8 @@ template <class T>
 struct Span {
     Gradient<T> gradient;
     Updated<T> arrays;
+    T* average = nullptr;
+    double share = 0;  // of each new weight in its average
 
     bool has_slot(int slot) const { return arrays.slots[slot]; }
 };
@@ -130,12 +147,14 @@ INLINE void for_vectors_backwards(const T* array, Size count, const Body& body) 
 // Runs formula(weight, gradient, slots) over a span. It changes the weight and slots in place.
 // It goes backwards: the products left the end of the span in the cache, and will next want its
 // start. The first `required` slots are there, and the `optional` ones after them may be.
-template <int required, int optional = 0, class T, class Formula>
-INLINE void update_span(const Span<T>& whole, const Formula formula) {
+template <int required, int optional, bool averages, class T, class Formula>
+INLINE void update_vectors(const Span<T>& whole, const Formula formula) {
     const Gradient<T> gradient = whole.gradient;
+    const Vec<T> share = splat(T(whole.share));
     for (Size row = gradient.factor_count; row-- > 0;) {
         const Updated<T> span = whole.arrays.from(row * gradient.count);
         const Vec<T> factor = splat(gradient.factors[row]);
+        T* const average = averages ? whole.average + row * gradient.count : nullptr;
         for_vectors_backwards(span.new_weights, gradient.count, [&](Size i, auto n) INLINED {
             Vec<T> weight = load(span.weights + i, n), slots[most_slots] = {};
             unroll<required + optional>([&](auto k) INLINED {
@@ -146,8 +165,16 @@ INLINE void update_span(const Span<T>& whole, const Formula formula) {
             unroll<required + optional>([&](auto k) INLINED {
                 if (k < required || span.slots[k]) store(span.new_slots[k] + i, slots[k], n);
             });
+            if constexpr (averages)
+                store(average + i, moved_towards<T>(load(average + i, n), weight, share), n);
         });
     }
+}
+
+template <int required, int optional = 0, class T, class Formula>
+INLINE void update_span(const Span<T>& span, const Formula formula) {
+    span.average ? update_vectors<required, optional, true>(span, formula)
+                 : update_vectors<required, optional, false>(span, formula);
 }
 
 // On the one bound that stands for each array.

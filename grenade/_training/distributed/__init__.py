@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING, TypeAlias
 
-from grenade._losses.native import Losses
 from grenade._model.blueprint import Blueprint
-from grenade._optim.optimizer import Optimizer
+from grenade._running.average import Average
 from grenade._running.weights import Weights
 from grenade._training.distributed.team import Team
-from grenade._training.stepper import Stepper
+from grenade._training.stepper import Setup, Stepper
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -29,17 +28,12 @@ def team_for(communicator: Communicator | None) -> Team:
 
 
 def stepper_for(
-    team: Team,
-    weights: Weights[Blueprint],
-    optimizer: Optimizer,
-    loss: Losses,
-    clip_norm: float | None,
-    seed: int,
+    team: Team, weights: Weights[Blueprint], setup: Setup, average: Average | None
 ) -> Stepper:
     if team.size == 1:
-        return Stepper(weights, optimizer, loss, clip_norm, seed)
+        return Stepper(weights, setup, average)
     from grenade._training.distributed.ranks import Ranks
     from grenade._training.distributed.stepper import ShardStepper
 
     assert isinstance(team, Ranks)
-    return ShardStepper(team, weights, optimizer, loss, clip_norm, seed)
+    return ShardStepper(team, weights, setup, average)

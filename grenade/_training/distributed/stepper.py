@@ -11,17 +11,17 @@ from grenade._base.tensors import Rows, Tensors
 from grenade._base.types import Floats
 from grenade._losses import reports
 from grenade._losses.criterion import Criterion, name_of
-from grenade._losses.native import Losses, NativeLoss
+from grenade._losses.native import NativeLoss
 from grenade._model.blueprint import Blueprint
-from grenade._optim.optimizer import Optimizer
 from grenade._plan import Ports
 from grenade._running import applying, execution, programs
+from grenade._running.average import Average
 from grenade._running.batch import Batch, State
 from grenade._running.programs import Goal
 from grenade._running.samples import Arrays, Data
 from grenade._running.weights import Weights
 from grenade._training.distributed.ranks import Ranks
-from grenade._training.stepper import Stepper
+from grenade._training.stepper import Setup, Stepper
 from grenade.layers import Embedding
 
 
@@ -29,15 +29,9 @@ class ShardStepper(Stepper):
     """Every rank applies the same summed gradient to the same weights, so they stay identical."""
 
     def __init__(
-        self,
-        ranks: Ranks,
-        weights: Weights[Blueprint],
-        optimizer: Optimizer,
-        loss: Losses,
-        clip_norm: float | None,
-        seed: int,
+        self, ranks: Ranks, weights: Weights[Blueprint], setup: Setup, average: Average | None
     ) -> None:
-        super().__init__(weights, optimizer, loss, clip_norm, seed)
+        super().__init__(weights, setup, average)
         blueprint = weights.blueprint
         _refuse_what_cannot_be_sharded(blueprint)
         self._ranks = ranks
@@ -53,14 +47,15 @@ class ShardStepper(Stepper):
             buffers=blueprint.buffers.size,
             dtype=blueprint.dtype,
             optimizer=(self.optimizer._state, self.optimizer._fixed_settings.tolist()),
-            clip_norm=self.clip_norm,
+            patterns=self.method.rules.patterns,
+            clip_norm=self.method.clip_norm,
+            average=self.method.average,
             GRENADE_ISA=runtime.kernels.name,  # they round differently, and would drift apart
         )
         with self._ranks.meeting("rank 0's weights"):
-            for array in weights.parameters, weights.buffers, weights.counters:
+            average = self.average.ports if self.average else {}
+            for array in (weights.ports | weights.slots | average).values():
                 self._ranks.broadcast_in_meeting(array)
-            for slot in weights.slots.values():
-                self._ranks.broadcast_in_meeting(slot)
 
     def step(
         self,
@@ -84,6 +79,8 @@ class ShardStepper(Stepper):
                 shares = [weight / total if total else 0.0 for weight in weights]
                 self.result[:] = sum(map(float.__mul__, losses, shares)), total
                 ports["settings"][0] = rates[0]
+                if len(self.method.rules.each) > 1:  # a meeting has room for one rate
+                    ranks.broadcast_in_meeting(ports["settings"])
                 self._commit(self._sum(gradients, shares[ranks.rank]), ports, losses)
         return float(self.result[0])
 
@@ -135,7 +132,7 @@ class ShardStepper(Stepper):
     def _commit(self, gradients: Tensors, ports: Ports, losses: list[float]) -> None:
         blueprint = self.weights.blueprint
         calls = applying.add_gradient_ports(blueprint, gradients, ports)
-        key = self.optimizer._rule, calls, self.clip_norm
+        key = self.method, calls
         plan = blueprint.cached(
             ("shards", key, runtime.kernels), programs.step_from_gradients, *key
         )
