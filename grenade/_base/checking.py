@@ -127,7 +127,7 @@ def require_sizes(owner: object, *, least: int = 1, most: int = LARGEST_SIZE, **
     """Each size, or each of a pair of them, is a whole number from `least` to `most`."""
     for name, given in sizes.items():
         for size in given if isinstance(given, tuple) else (given,):
-            if type(size) is not int or not least <= size <= most:
+            if type(size) is bool or not isinstance(size, int) or not least <= size <= most:
                 bound = f"at most {most}" if size > most else f"a whole number, at least {least}"
                 raise ValueError(f"{type(owner).__name__}: {name} must be {bound}, not {given}")
 

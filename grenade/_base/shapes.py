@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from grenade._base.checking import LARGEST_SIZE
 from grenade._base.errors import ShapeError
@@ -45,6 +45,13 @@ def resolve(shape: Shape, known: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(evaluate(size, known) for size in sizes_of(shape))
 
 
+def _as_int(axis: Any) -> int:
+    """Zero for what is no size. The static checker's unknown sizes allow `+`, but not `index`."""
+    if type(axis) is bool or not hasattr(axis, "__index__"):
+        return 0
+    return axis + 0 if isinstance(axis, int) else operator.index(axis)
+
+
 def as_shape(given: ShapeLike) -> Shape:
     """Checks a shape and makes it a tuple of Python ints, after "time" if it has one."""
     axes = given if isinstance(given, Sequence) and not isinstance(given, str) else (given,)
@@ -52,8 +59,8 @@ def as_shape(given: ShapeLike) -> Shape:
     for axis in axes:
         if isinstance(axis, str) and axis == "time" and not shape:
             shape.append(axis)
-        elif hasattr(axis, "__index__") and type(axis) is not bool and operator.index(axis) > 0:
-            shape.append(operator.index(axis))
+        elif (size := _as_int(axis)) > 0:
+            shape.append(size)
         else:
             raise ShapeError(
                 f'a shape is made of sizes of at least 1, of which the first may be "time";'
@@ -87,9 +94,13 @@ def has_time(shape: Shape) -> bool:
     return bool(shape) and isinstance(shape[0], str)
 
 
+def fixed_axes(shape: Shape) -> tuple[int, ...]:
+    return tuple(axis for axis in shape if isinstance(axis, int))
+
+
 def fixed_size(shape: Shape) -> int:
     """The number of elements in a sample, or in each step of one that has a time axis."""
-    return math.prod(axis for axis in shape if isinstance(axis, int))
+    return math.prod(fixed_axes(shape))
 
 
 def is_image(shape: Shape) -> bool:

@@ -54,7 +54,7 @@ def _fits(axes: list[str], shape: tuple[Any, ...], sizes: dict[str, Any]) -> boo
     """Names that are new are added to `sizes`."""
     found: list[Any] = list(shape)
     for index, axis in enumerate(axes):
-        if axis == "..." or "*" in axis[:2]:
+        if axis == "..." or axis.lstrip("#?").startswith("*"):
             stop = max(len(shape) - (len(axes) - index - 1), index)
             found[index:stop] = [shape[index:stop]]
     return len(found) == len(axes) and all(map(_agrees, axes, found, [sizes] * len(axes)))

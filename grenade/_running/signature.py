@@ -27,6 +27,8 @@ from grenade._running.run import Run
 
 def input_type(shape: Shape, dtype: FloatType, tag: str, *, has_lengths: bool) -> Type:
     """Each input has steps and lengths of its own."""
+    if not shape:
+        return Type((), dtype, (BATCH,))
     steps, *rest = sizes_of(shape)
     steps = symbol("time" + tag) if steps == TIME else steps
     lengths = load("lengths" + tag, Type((), INT64, (BATCH,))) if has_lengths else None

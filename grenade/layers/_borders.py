@@ -1,6 +1,7 @@
 from typing import ClassVar
 
 from grenade._base.checking import require_sizes
+from grenade._base.shapes import fixed_axes
 from grenade._model.built_in import built_in
 from grenade._model.layer import Layer
 from grenade._model.tree import Site
@@ -24,7 +25,7 @@ class _Border(Layer):
 
     def _trace_forward(self, x: Array, site: Site) -> Array:
         x = image_of(self, x, site)
-        rows, columns = map(int, site.shape[-2:])
+        rows, columns = fixed_axes(site.shape)[-2:]
         tall, wide = self.top + self.bottom, self.left + self.right
         if self._growth < 0 and (rows <= tall or columns <= wide):
             raise self._mismatch(

@@ -1,6 +1,6 @@
 """Shape rules that several layers share."""
 
-from grenade._base.shapes import Shape, feature_axis, fixed_size, has_time, show
+from grenade._base.shapes import Shape, feature_axis, fixed_axes, fixed_size, has_time, show
 from grenade._base.window import Slider
 from grenade._model.built_in import respelled
 from grenade._model.layer import Layer
@@ -69,12 +69,12 @@ def as_image(
         raise layer._mismatch(
             f"expects an image (channels, rows, columns), gets {show(shape)}", fix
         )
-    channels, rows, columns = (1, *map(int, shape))[-3:]
+    channels, rows, columns = (1, *fixed_axes(shape))[-3:]
     return channels, rows, columns
 
 
 def require_fit(layer: Layer, sliders: tuple[Slider, Slider], shape: Shape) -> None:
-    rows, columns = map(int, shape[-2:])
+    rows, columns = fixed_axes(shape)[-2:]
     down, across = sliders
     if not (down.fits(rows) and across.fits(columns)):
         raise layer._mismatch(
@@ -86,7 +86,7 @@ def require_fit(layer: Layer, sliders: tuple[Slider, Slider], shape: Shape) -> N
 
 def dropped_by(sliders: tuple[Slider, Slider], shape: Shape) -> str:
     """Says which rows and columns no window reaches."""
-    counts = (slider.dropped(int(size)) for slider, size in zip(sliders, shape[-2:], strict=True))
+    counts = map(Slider.dropped, sliders, fixed_axes(shape)[-2:])
     parts = [
         f"the last {noun}" if count == 1 else f"the last {count} {noun}s"
         for count, noun in zip(counts, ("row", "column"), strict=True)

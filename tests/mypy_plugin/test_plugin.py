@@ -42,9 +42,9 @@ class Project:
         options = {"capture_output": True, "encoding": "utf-8", "env": environment}
         return subprocess.run([sys.executable, *arguments], cwd=self.source, **options)
 
-    def errors(self, *arguments):
+    def errors(self, *arguments, command=("mypy",)):
         """Each message by its file and line."""
-        result = self.run("-m", "mypy", "--show-traceback", *arguments)
+        result = self.run("-m", *command, "--show-traceback", *arguments)
         assert result.returncode < 2, result.stdout + result.stderr
         assert not result.stderr
         found = re.findall(r"^(.+):(\d+): error: (.*)$", result.stdout, re.MULTILINE)
@@ -116,8 +116,8 @@ def test_the_plugin_and_the_constructor_agree_on_random_networks(project):
     blamed, refused = (
         {bisect(starts, n) for n in lines} for lines in (found["obscured.py"], expected)
     )
-    assert blamed < refused
-    assert len(blamed) > len(refused) / 3
+    assert blamed <= refused
+    assert len(blamed) > 0.9 * len(refused)
 
 
 def test_the_fix_is_a_note_and_no_code_is_run(project):
@@ -130,12 +130,65 @@ def test_the_fix_is_a_note_and_no_code_is_run(project):
     assert not (project.source / "ran").exists()
 
 
-def test_a_changed_constant_reaches_the_cached_modules_that_use_it(project):
+HELPER = """import grenade as g
+from relay import SIZE
+def norm() -> g.Layer:
+    return g.BatchNorm(SIZE + {})
+"""
+USER = """import grenade as g
+from helper import norm
+def build() -> None:
+    g.Network(4, norm())
+"""
+EDITS = [
+    ("constant.py", "SIZE = 30", "expects 30 features, gets 4, at helper.py:4"),
+    ("constant.py", "SIZE = 4", None),
+    ("helper.py", HELPER.format(100), "expects 104 features, gets 4, at helper.py:4"),
+    ("helper.py", HELPER.format(0), None),
+]
+
+
+@pytest.mark.parametrize(
+    "command", [["mypy"], ["mypy.dmypy", "run", "--"]], ids=["cache", "daemon"]
+)
+def test_an_edit_to_another_file_changes_the_verdict(project, command):
+    """None of them changes a type, which is all that mypy watches for."""
+    project.write("constant.py", "SIZE = 4")
     project.write("relay.py", "from constant import SIZE as SIZE")
-    project.write("user.py", "import relay\n" + MISMATCHED.replace("(3", "(relay.SIZE"))
-    for size, errors in [(4, 0), (30, 1), (4, 0)]:
-        project.write("constant.py", f"from typing import Final\nSIZE: Final[int] = {size}")
-        assert len(project.errors("user.py")) == errors
+    project.write("helper.py", HELPER.format(0))
+    project.write("user.py", USER)
+    try:
+        assert not project.errors("user.py", command=command)
+        for name, text, error in EDITS:
+            project.write(name, text)
+            expected = {("user.py", 4): f"layer 0 (BatchNorm) {error}  [shape]"} if error else {}
+            assert project.errors("user.py", command=command) == expected
+    finally:
+        if "run" in command:
+            project.run("-m", "mypy.dmypy", "kill")
+
+
+OTHER_HOOKS = f"""import functools
+from typing import overload
+@overload
+def either(x: int) -> int: ...
+@overload
+def either(x: str) -> str: ...
+def either(x: object) -> object: return x
+reveal_type(either(str(3)))
+functools.partial(len, 3)
+{MISMATCHED}def untyped():  # type: ignore[no-untyped-def]
+    g.Network(3, g.BatchNorm(5))
+"""
+
+
+def test_mypys_own_checks_are_as_they_were(project):
+    project.write("hooks.py", f"# mypy: no-check-untyped-defs\n{OTHER_HOOKS}")
+    first, second, third, *rest = project.run("-m", "mypy", "hooks.py").stdout.splitlines()
+    assert first == 'hooks.py:9: note: Revealed type is "str"'
+    assert second.startswith('hooks.py:10: error: Argument 1 to "len"')  # by mypy's own plugin
+    assert third.startswith("hooks.py:13: error: layer 0 (BatchNorm) expects 4")
+    assert rest[-1].startswith("Found 2 errors")
 
 
 def test_a_program_with_no_file(project):

@@ -1,0 +1,1 @@
+"""The meaning of Python, as far as it can be known without running it."""

@@ -1,0 +1,52 @@
+"""A module that is checked on its own, with whatever its `forward` could be given."""
+
+from typing import Any
+
+from grenade._base.errors import ShapeError
+from grenade._checker.machine import Machine
+from grenade._checker.shapes import fitting, hints, modules, recipes
+from grenade._checker.shapes.guesses import CannotKnow, Path
+from grenade._checker.values import Function, Instance, Recipe, Unknown
+from grenade._model.layer import Layer
+from grenade._model.tree import Site, call
+
+
+class _Caller(Layer):
+    """Calls its one part as another module could: with more than x, and for any result."""
+
+    def __init__(self, module: Layer, name: str | None, others: list[str]) -> None:
+        self.module, self.name, self.others = module, name, others
+
+    def _parts(self) -> dict[str, Layer]:
+        return {"": self.module}
+
+    def _trace_forward(self, x: Any, site: Site) -> Any:
+        first, *rest = (x if name == self.name else Unknown(name) for name in self.others)
+        call(site.node.children[0], site.run, first, *rest)
+        return x
+
+
+def check(m: Machine, module: Instance) -> None:
+    recipe = modules.snapshot(m, module, of_modules=True)
+    if not isinstance(recipe, Recipe):
+        return
+    forward: Function = module.kind.members["forward"]
+    declared = forward.node.args
+    names = [each.arg for each in (*declared.posonlyargs, *declared.args)][1:]
+    contract = hints.contract_of(m, forward, m.memory.read(module) or {})
+    name = next((name for name in names if name in contract), None)
+    errors = []
+    for form in fitting.forms(hints.axes_of(contract[name], are_ints=False) if name else (1,)):
+
+        def run(path: Path, form: fitting.Form = form) -> None:
+            caller = _Caller(recipes.build(recipe, path), name, names)
+            fitting.surveyed(m, caller, fitting.guessed(form, path), path, recipe.count)
+
+        try:
+            return fitting.first_fit(run)  # type: ignore[no-any-return]
+        except CannotKnow:
+            return
+        except ShapeError as error:
+            errors.append(error)
+    if errors:
+        m.fail(*fitting.culprit(recipe, errors[0]))

@@ -1,0 +1,240 @@
+"""What an expression may be worth.
+
+Numbers, strings, None, ranges, slices and tuples stand for themselves, as do grenade's classes and
+the arrays of a trace. All else is one of these.
+"""
+
+import ast
+import itertools
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+from grenade._base.sizes import Extent, symbol
+from grenade._checker import syntax
+from grenade._checker.sources import Source
+from grenade._model.layer import Layer
+
+Value: TypeAlias = Any
+Values: TypeAlias = tuple[Value, ...]
+
+PLAIN = frozenset({int, float, bool, str, bytes, type(None), type(...), range})
+MOST_ITEMS = 10_000
+SERIALS = itertools.count()
+
+
+class Unknown:
+    """A value that only running the program would tell. Each is equal to itself."""
+
+    def __init__(self, name: str = "", *, is_int: bool = False, size: Extent | None = None) -> None:
+        self.name, self.is_int = name, is_int
+        if size is not None:
+            self.size = size
+
+    @cached_property
+    def size(self) -> Extent:
+        """What it is if it is a whole number, in symbols."""
+        return symbol(f"{self.name or '?'}#{next(SERIALS)}")
+
+    def __repr__(self) -> str:
+        return shown(self.size)
+
+
+def shown(size: Extent) -> str:
+    return re.sub(r"#\d+", "", repr(size))
+
+
+GAP = Unknown("...")
+"""Among the items of a sequence: any number of unknown ones."""
+
+
+def has_gap(items: Values | list[Value]) -> bool:
+    return any(item is GAP for item in items)
+
+
+class Place(NamedTuple):
+    source: Source
+    node: ast.expr | ast.stmt
+
+
+Stack: TypeAlias = tuple[Place, ...]
+"""The calls that led somewhere, outermost first, and then the place itself."""
+
+
+class Mutable:
+    """Its contents are in the `Memory`."""
+
+
+class List(Mutable):
+    """Holds a tuple of items."""
+
+
+class Dict(Mutable):
+    """Holds a tuple of pairs."""
+
+
+class Training(Mutable):
+    """A `Trainer`. Holds its network and its loss."""
+
+
+@dataclass(eq=False)
+class Instance(Mutable):
+    """Holds a dict of attributes."""
+
+    kind: "Class"
+    stack: Stack
+
+
+@dataclass(eq=False)
+class Lazy(Mutable):
+    """An iterator. Until it is used, it holds what its items will be made from."""
+
+    items: Callable[[], Values]
+
+
+@dataclass(eq=False)
+class Scope:
+    """Where names are bound: in a module, a class, a comprehension or one call of a function."""
+
+    source: Source
+    node: ast.AST
+    parent: "Scope | None"
+    names: frozenset[str]
+    volatile: frozenset[str] = frozenset()
+    """Those that code which is not followed may bind."""
+    exposed: set[str] = field(default_factory=set)
+    """Those that such code may read."""
+    serial: int = field(default_factory=SERIALS.__next__)
+
+    @classmethod
+    def of(
+        cls, source: Source, node: ast.Module | syntax.FunctionNode, up: "Scope | None"
+    ) -> "Scope":
+        return cls(source, node, up, syntax.bound_in(node), syntax.bound_from_afar(node))
+
+    def home_of(self, name: str) -> "Scope":
+        scope = self
+        while scope.parent and name not in scope.names:
+            scope = scope.parent
+        return scope
+
+    @property
+    def closed_over(self) -> "Scope":
+        """By the functions that are defined in it."""
+        return self.parent if self.parent and isinstance(self.node, ast.ClassDef) else self
+
+
+@dataclass(eq=False)
+class Code:
+    """It runs later, and reads the names around it then."""
+
+    node: ast.AST
+    scope: Scope
+
+
+@dataclass(eq=False)
+class Function(Code):
+    node: syntax.FunctionNode
+    defaults: dict[str, Value]
+
+
+@dataclass(eq=False)
+class Decorated:
+    """By `property`, `staticmethod` or `classmethod`."""
+
+    kind: str
+    function: Value
+
+
+@dataclass(eq=False)
+class Partial:
+    """A function with some of its arguments, or a method with its object."""
+
+    function: Value
+    positional: Values
+    keywords: dict[str, Value] = field(default_factory=dict)
+
+
+class Field(NamedTuple):
+    default: Value = GAP
+    factory: Value = GAP
+    is_keyword: bool = False
+
+
+@dataclass(eq=False)
+class Class:
+    """One of the project's own. `members` and `fields` include those of its base."""
+
+    node: ast.ClassDef
+    base: "Class | None"
+    members: dict[str, Value]
+    fields: dict[str, Field]
+    """Of a dataclass or a NamedTuple."""
+    is_module: bool = False
+    is_tuple: bool = False
+    is_frozen: bool = False
+
+
+@dataclass(frozen=True)
+class External:
+    """Something of a library's, known by its name: "builtins.len" or "builtins.list.append"."""
+
+    path: str
+
+
+@dataclass(eq=False)
+class Hint:
+    """A jaxtyping annotation."""
+
+    axes: str
+
+
+@dataclass(eq=False)
+class Data:
+    """An array of which only the axes are known. Each is an int, an `Unknown` or a `GAP`."""
+
+    axes: Values
+
+
+@dataclass(eq=False)
+class Recipe:
+    """A call that makes a layer or a `Parameter`, perhaps with arguments that are unknown."""
+
+    kind: Any
+    make: Callable[..., Any]
+    arguments: list[tuple[str | None, Value, Any]]
+    """Each with its keyword, if it has one, and the annotation of its parameter."""
+    stack: Stack
+    layer: Layer
+    """The real description, in which any part with unknown settings is `Opaque`."""
+    is_exact: bool
+    """Whether it has no such part."""
+    count: int
+    shapes: Any = None
+    """Of a network whose every shape is known: the root of its survey."""
+
+
+@dataclass(eq=False)
+class Flow:
+    """In a module's `forward`: an unknown array, once it has been through these layers."""
+
+    layers: tuple[Recipe, ...]
+
+
+def is_plain(value: Value) -> bool:
+    if type(value) is slice:
+        value = value.start, value.stop, value.step
+    return all(map(is_plain, value)) if type(value) is tuple else type(value) in PLAIN
+
+
+def are_same(first: Value, second: Value) -> bool:
+    """Whether either will do for the other."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if type(first) is tuple:
+        return len(first) == len(second) and all(map(are_same, first, second))
+    if type(first) is Recipe:
+        return first.layer is second.layer
+    return (type(first) in PLAIN or type(first) is External) and bool(first == second)
