@@ -6,7 +6,17 @@ from fnmatch import fnmatchcase
 
 from bench.case import CONTENDERS, Case, Suite
 from bench.harness import Job
-from bench.suites import estimators, kernels, lstm, networks, primitives, sparse, streams, traced, updates
+from bench.suites import (
+    estimators,
+    kernels,
+    lstm,
+    networks,
+    primitives,
+    sparse,
+    streams,
+    traced,
+    updates,
+)
 
 # fmt: off
 SUITES = {suite.name: suite for suite in (

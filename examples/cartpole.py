@@ -47,7 +47,7 @@ def play(net: Any, games: list[Any], seen: Any, rng: np.random.Generator) -> tup
     steps: list[Any] = []
     for _ in range(HORIZON):
         before, answer = seen.copy(), net(seen)
-        actions = sample(np.exp(answer["policy"]), rng=rng)
+        actions = np.asarray(sample(np.exp(answer["policy"]), rng=rng))
         results = (game.step(action)[:4] for game, action in zip(games, actions, strict=True))
         after, rewards, fell, timed_out = map(np.array, zip(*results, strict=True))
         errors = rewards + DISCOUNT * net(after)["value"] * ~fell - answer["value"]

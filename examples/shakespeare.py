@@ -37,7 +37,7 @@ def train(trainer: g.Trainer, tokens: Tokens) -> float:
 def held_out_loss(net: g.Network, tokens: Tokens) -> float:
     """In nats a character, reading the whole text as one sequence."""
     loss, _ = g.CrossEntropy()(net.predict(tokens[:-1]), tokens[1:])
-    return loss
+    return float(loss)
 
 
 def write(net: g.Network, token: int, length: int, rng: np.random.Generator) -> list[int]:

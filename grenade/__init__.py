@@ -61,7 +61,6 @@ from grenade._program.functions import (
 from grenade._program.loops import scan
 from grenade._running.execution import Tape
 from grenade._running.stream import Stream
-from grenade._saving import load, save
 from grenade._saving import load, read_metadata, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark
 from grenade._tools.gradient_check import check_gradients

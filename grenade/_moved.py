@@ -7,6 +7,7 @@ from types import ModuleType
 from grenade._base.shapes import spelled
 from grenade._base.sizes import TIME
 from grenade._model.layer import Layer, holding
+from grenade._optim.rule import Rule
 
 _MOVED = {
     "_errors": "_base.errors",
@@ -22,6 +23,7 @@ _MOVED = {
 }
 _CHANGED: dict[str, dict[str, object]] = {
     "_layer": {"Layer": Layer, "_layer_holding": holding},
+    "_running.updating": {"Rule": Rule},
     "_shapes": {"Time": lambda offset, stride: spelled(((TIME + offset) // stride,))[0]},
 }
 

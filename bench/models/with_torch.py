@@ -123,9 +123,9 @@ def cached_step(workload: spec.Workload) -> Callable[[Tensor, int], Any]:
 
     def step(x: Tensor, position: int) -> Any:
         x = x[None, None]
-        for module, (keys, values) in zip(model, caches, strict=True):
+        for module, (keys, values) in zip(model.children(), caches, strict=True):
             is_block = isinstance(module, _Transformer)
-            x = module.step(x, keys, values, position) if is_block else module(x)  # type: ignore[operator]
+            x = module.step(x, keys, values, position) if is_block else module(x)  # type: ignore[operator, unused-ignore]
         return x[0, 0]
 
     return step

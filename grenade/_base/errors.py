@@ -56,7 +56,7 @@ class FreeSizeError(ShapeError):
         super().__init__(
             f"the size {size} is known only when the program runs, but {need} needs it now",
             fix="use x.shape[0] for len(x), g.positions(x) for np.arange, np.zeros_like(x) for"
-            " np.zeros, np.sqrt for math.sqrt and g.scan for a loop, or give the input a fixed size",
+            " np.zeros, np.sqrt for math.sqrt and g.scan for a loop, or fix the input's size",
         )
 
 

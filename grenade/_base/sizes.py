@@ -28,6 +28,8 @@ class Derived(NamedTuple):
 
 Factors: TypeAlias = tuple[str | Derived, ...]
 
+_LONGEST = 512
+
 
 class Size:
     """A sum of terms, each a product of factors with a coefficient. Equal sums are equal objects.
@@ -35,13 +37,16 @@ class Size:
     Arithmetic that leaves no symbol gives an int, and with floats or arrays, a traced array.
     """
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_length", "terms")
 
     apply: ClassVar[Callable[..., Any]]
     """Traces a NumPy function, given its name. The package that knows how fills it in."""
 
     def __init__(self, terms: tuple[tuple[Factors, int], ...]) -> None:
         self.terms, self._hash = terms, hash(terms)
+        self._length: int = sum(1 + sum(map(_length, factors)) for factors, _ in terms)
+        if self._length > _LONGEST:  # products of sums would grow without bound
+            raise ValueError(f"a size is a formula of more than {_LONGEST} symbols and numbers")
 
     def __reduce__(self) -> tuple[type["Size"], tuple[object]]:
         return Size, (self.terms,)  # the hash of a string differs from process to process
@@ -151,6 +156,12 @@ _WHOLE: dict[str, Callable[..., Any]] = {
 
 def _terms(size: Extent) -> tuple[tuple[Factors, int], ...]:
     return size.terms if isinstance(size, Size) else (((), size),)
+
+
+def _length(part: str | Derived | Extent) -> int:
+    if isinstance(part, Derived):
+        return _length(part.left) + _length(part.right)
+    return part._length if isinstance(part, Size) else 1
 
 
 def _factor(factor: str | Derived) -> Size:

@@ -143,6 +143,7 @@ def made_on_the_spot(layer: Description) -> Binding:
     outer = scope.node if isinstance(scope, Site) else None
     root = Node(layer, outer.position if outer else "", frozen=bool(outer and outer.frozen))
     for node in root.walk():
+        current().work += 1
         if node.layer._binding is None and node.layer._declare(()):
             raise TypeError(
                 f"{node.layer!r:.80} has weights, so it must be a part of the module: assign it to"

@@ -112,9 +112,11 @@ class Blueprint(Signature):
             raise ShapeError("the network cannot run a step at a time: it takes no sequence")
         try:
             shape = ("time", *self.input_shape[1:])
-            return Blueprint(self.description._over(shape), shape, self.dtype, self.precision)
+            timed = Blueprint(self.description._over(shape), shape, self.dtype, self.precision)
         except ShapeError as error:
             raise ShapeError(f"the network cannot run a step at a time: {error}") from None
+        timed.repertoires = self.repertoires
+        return timed
 
     @property
     def over_time(self) -> "Blueprint":

@@ -88,7 +88,7 @@ class Layer(Description, Spellings):
         return bool(self._binding) or is_traced(inputs)
 
     def _as_callee(self) -> Any:
-        """Itself, but for a layer that a recorded function makes on the spot: the step that does."""
+        """Itself, or for a layer that a recorded function makes on the spot: the step for it."""
         if self._binding or self._weights is not None or current().recorder is None:
             return self
         made_on_the_spot(self)  # which refuses one with weights

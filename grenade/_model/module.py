@@ -17,7 +17,7 @@ from grenade._model.blueprint import Blueprint
 from grenade._model.declarations import Declaration
 from grenade._model.layer import Layer, holding
 from grenade._model.parameter import Parameter
-from grenade._model.tree import Site
+from grenade._model.tree import Site, extent_of
 from grenade._program import current
 from grenade._program.annotations import call_as_annotated
 from grenade._program.captures import watching_generators
@@ -25,7 +25,7 @@ from grenade._program.numpy.arguments import operation
 from grenade._program.scripts import Inner, Repertoire, Step
 from grenade._running.weights import Weights
 
-_OURS = "_weights", "_binding", "_repertoire"
+RESERVED = "_weights", "_binding", "_repertoire"
 
 
 class _Yielding:
@@ -78,7 +78,7 @@ class Module(Layer):
                 setattr(cls, name, getattr(cls, name))
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in _OURS:
+        if name in RESERVED:
             raise AttributeError(f"{type(self).__name__}: grenade needs the name {name} for itself")
         if self._binding is not None:
             raise AttributeError(
@@ -130,6 +130,9 @@ class Module(Layer):
     def _parts(self) -> dict[str, Layer]:
         return {key: item for key, item in self._items() if isinstance(item, Layer)}
 
+    def _extent(self) -> tuple[int, int]:
+        return extent_of(self._parts().values())
+
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Its settings, to be shown. Its constructor may take anything."""
         shown = numbers.Number | str
@@ -138,7 +141,8 @@ class Module(Layer):
 
     def _structure(self) -> tuple[Any, ...]:
         own = self._description() if self._weights is not None else self
-        return type(self), *((key, _fingerprint(item)) for key, item in own._items())
+        digest = own._repertoire.digest if own._repertoire else ""
+        return type(self), digest, *((key, _fingerprint(item)) for key, item in own._items())
 
     def _description(self) -> Self:
         """It also copies the arrays among its attributes, which the user may go on to change."""
@@ -180,7 +184,7 @@ class Module(Layer):
 
     @property
     def _attributes(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in _OURS}
+        return {name: value for name, value in vars(self).items() if name not in RESERVED}
 
     def _items(self) -> Iterator[tuple[str, Any]]:
         """All that its attributes hold, by key."""
@@ -208,12 +212,16 @@ class Lambda(Module):
         return self.function
 
 
-@operation("module")
 class _Inlined(Lambda):
     """One that a recorded function made on the spot. Its steps are among that function's."""
 
     def _trace_forward(self, x: Any, site: Site, *more: Any, **named: Any) -> Any:
         return self.function(x, *more, **named)
+
+
+@operation("module")
+def _inlined(function: Any) -> Module:
+    return _Inlined(function)
 
 
 _DEEPEST_CONTAINERS = 32

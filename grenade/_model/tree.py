@@ -1,7 +1,7 @@
 """A tree of layers, and the walk that traces it."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
@@ -55,6 +55,10 @@ class Description(Followable):
         """The layers inside it, by what each adds to its keys."""
         return {}
 
+    def _extent(self) -> tuple[int, int]:
+        """How deep the layers inside it nest, and how many they are."""
+        return 0, 0
+
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """What its constructor needs to make it again, less the keywords left at their default."""
         return (), {}
@@ -104,6 +108,12 @@ class Description(Followable):
         positional = tuple(tuple(a.items()) if isinstance(a, dict) else a for a in positional)
         parts = (a._structure() if isinstance(a, Description) else a for a in positional)
         return type(self), *parts, *keywords.items()
+
+
+def extent_of(parts: Iterable[Description]) -> tuple[int, int]:
+    """That of a layer with these parts."""
+    extents = [part._extent() for part in parts]
+    return 1 + max((depth for depth, _ in extents), default=0), sum(n + 1 for _, n in extents)
 
 
 class Node:

@@ -1,4 +1,4 @@
-"""Notices traced code that draws from NumPy's generators, which it would do once and not each step."""
+"""Notices traced code that draws from NumPy's generators: it would draw once, not each step."""
 
 import contextlib
 import inspect
@@ -35,7 +35,7 @@ def _generators_of(function: Any) -> list[Any]:
         with contextlib.suppress(ValueError):  # it is not filled yet
             named.append(cell.cell_contents)
     own = [each.bit_generator for each in named if isinstance(each, np.random.Generator)]
-    return own + [np.random.get_bit_generator()] * ("random" in names)
+    return own + [np.random.get_bit_generator()] * ("random" in names)  # type: ignore[attr-defined, unused-ignore]
 
 
 def _position(generator: Any) -> str:

@@ -170,7 +170,7 @@ class Stream:
         count, side, other = self._at
         shared = {f"cache:{n}": cache for n, cache in enumerate(caches)} | {"capacity": slots}
         pairs = (side.memory, other.memory), (other.memory, side.memory)
-        side, other = (self._side(*pair, **shared) for pair in pairs)
+        side, other = (self._side(read, written, **shared) for read, written in pairs)
         self._caches, self._slots, self._room, self._at = caches, slots, room, (count, side, other)
 
     def _new_cache(self, cache: Cache, slots: int) -> Floats:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from grenade._base.shapes import as_shape
+from grenade._base.shapes import as_inputs
 from grenade._model.built_in import BUILT_IN
 from grenade._model.layer import Layer
+from grenade._model.module import Module
 from grenade._model.tree import Description
 from grenade._network import Network
+from grenade._saving import modules
 from grenade._saving.container import Arrays
 from grenade._saving.user_layers import UserLayerReader, UserLayerWriter
 from grenade._saving.values import construct, decode, encode, field
@@ -16,13 +18,15 @@ from grenade.layers import CustomLayer
 def describe(layer: Description, users: UserLayerWriter, arrays: Arrays) -> dict[str, object]:
     if isinstance(layer, CustomLayer):
         return users.describe(layer)
-    # A user's subclass of a built-in layer computes what that layer does.
-    names = {kind: name for name, kind in BUILT_IN.items()}
-    kind = next(base for base in type(layer).__mro__ if base in names)
+    if isinstance(layer, Module) and layer._kind_name is None:
+        return modules.describe(layer, users, arrays, lambda part: describe(part, users, arrays))
+    assert isinstance(layer, Layer)
+    assert layer._kind_name
+    kind = BUILT_IN[layer._kind_name]  # a user's subclass of it computes the same
     positional, keywords = (Network if isinstance(layer, Network) else kind)._arguments(layer)
     named = {name: value for name, value in keywords.items() if isinstance(value, Layer)}
     saved = {
-        "kind": names[kind],
+        "kind": layer._kind_name,
         "arguments": [
             encode(value, arrays) for value in positional if not isinstance(value, Layer)
         ],
@@ -37,6 +41,8 @@ def build(saved: object, users: UserLayerReader) -> Layer:
     """A description: it has no weights, and so has allocated nothing."""
     if isinstance(saved, dict) and "custom" in saved:
         return users.build(saved)
+    if isinstance(saved, dict) and "module" in saved:
+        return modules.build(saved, users, lambda part: build(part, users))
     name = field(saved, "kind", str)
     if name not in BUILT_IN:
         raise ValueError(f"it has a layer {name!r:.80}, which this grenade lacks; is it newer?")
@@ -46,6 +52,6 @@ def build(saved: object, users: UserLayerReader) -> Layer:
     keywords |= {k: build(v, users) for k, v in field(saved, "named_layers", dict, {}).items()}
     layers = [build(part, users) for part in field(saved, "layers", list, [])]
     if issubclass(kind, Network):
-        kind, arguments = kind._described, [construct(as_shape, name, *arguments)]
+        kind, arguments = kind._described, [construct(as_inputs, name, *arguments)]
     layer: Layer = construct(kind, name, *arguments, *layers, **keywords)
     return layer

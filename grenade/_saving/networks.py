@@ -1,5 +1,6 @@
 """`save` and `load`."""
 
+import contextlib
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,17 +12,19 @@ from grenade._base.tensors import Layout
 from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
 from grenade._model.blueprint import Blueprint, survey
 from grenade._model.layer import holding
+from grenade._model.module import Module
 from grenade._network import Network
 from grenade._optim.rule import MOST_SLOTS
 from grenade._running.weights import SEED, STEPS, UPDATES, Weights
 from grenade._saving import architecture, container
 from grenade._saving.container import Arrays, Contents, FilePath
+from grenade._saving.scripts import POOL
 from grenade._saving.user_layers import UserLayerReader, UserLayers, UserLayerWriter
 from grenade._saving.values import construct, count, field
 from grenade.layers import CustomLayer
 
 _COUNTERS = {"steps": STEPS, "updates": UPDATES, "seed": SEED}
-_TRAINERS_OWN = "state/", "average/", "average_steps/"
+_NOT_WEIGHTS = "state/", "average/", "average_steps/", POOL
 _DTYPES = {dtype.name: dtype for dtype in (FLOAT32, FLOAT64)}
 _LARGEST_CUSTOM_INPUT = 2**25
 _MOST_SAVED_SLOTS = 32  # ByParameter has those of all its optimizers
@@ -53,14 +56,21 @@ def read_metadata(path: FilePath) -> dict[str, str]:
 
 
 def version_for(network: Network) -> int:
-    return 2 if len(network._ready.slots) > MOST_SLOTS else 1
+    blueprint = network._ready.blueprint
+    is_newer = _has_modules(blueprint) or "" not in blueprint.inputs
+    return 2 if is_newer or len(network._ready.slots) > MOST_SLOTS else 1
+
+
+def _has_modules(blueprint: Blueprint) -> bool:
+    return any(isinstance(node.layer, Module) for node in blueprint.nodes)
 
 
 @checked
 def load(path: FilePath, *, layers: UserLayers = ()) -> Network:
     """The network in a file from `save` or `Trainer.save`.
 
-    A file never names code to run, so `layers` must list the class of each `CustomLayer` in it.
+    A file never names code to run, so `layers` must list the class of each `CustomLayer` in it. A
+    `Module` runs as it was traced, and is of its own class again if that is listed.
     A truncated, altered, foreign or newer file raises `ValueError` with the cause.
     """
     with container.reading(path) as contents:
@@ -70,6 +80,9 @@ def load(path: FilePath, *, layers: UserLayers = ()) -> Network:
 def take_apart(network: Network) -> tuple[dict[str, object], Arrays]:
     weights, arrays = network._ready, dict[str, Floats]()
     blueprint = weights.blueprint
+    if _has_modules(blueprint):
+        with contextlib.suppress(TypeError, ValueError, IndexError):
+            _ = blueprint.over_time  # which records the scripts that a stream would play
     layers = blueprint.description._portable()
     description = {
         "network": architecture.describe(layers, UserLayerWriter(arrays), arrays),
@@ -101,7 +114,7 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
         field(state, "optimizer", str),
         {s: take_flat(arrays, f"optimizer/{s}/", blueprint.parameters, dtype) for s in slots},
     )
-    if extra := [name for name in arrays if not name.startswith(_TRAINERS_OWN)]:
+    if extra := [name for name in arrays if not name.startswith(_NOT_WEIGHTS)]:
         raise ValueError(f"it has an array {extra[0]!r:.80} that its network does not")
     network = holding(weights)
     assert isinstance(network, Network)
@@ -118,8 +131,8 @@ def _blueprint(contents: Contents, layers: UserLayers) -> Blueprint:
     if not isinstance(network, Network):
         raise ValueError(f"it holds a {type(network).__name__}, not a Network")
     # Bidirectional doubles what it holds, so a few bytes could describe a great many layers.
-    if network._layer_count > contents.size:
-        raise ValueError(f"it describes {network._layer_count:,} layers in {contents.size:,} bytes")
+    if (layer_count := network._extent()[1]) > contents.size:
+        raise ValueError(f"it describes {layer_count:,} layers in {contents.size:,} bytes")
     construct(_check_custom_inputs, "the network", network, contents.size)
     return construct(Blueprint, "the network", network, network._shape, _DTYPES[dtype], precision)
 

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from grenade import _losses, _optim
+from grenade._base.naming import tagged
 from grenade._base.tensors import Tensors
 from grenade._losses.native import Losses
+from grenade._losses.targets import Scaled
+from grenade._losses.traced import UsersFunction
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
 from grenade._running.average import Average
-from grenade._saving import container, controls, networks
+from grenade._saving import container, controls, functions, networks
 from grenade._saving.container import Arrays, FilePath
 from grenade._saving.user_layers import UserLayers
 from grenade._saving.values import NotPlainError, construct, count, decode, encode, field
@@ -21,6 +24,11 @@ _BUILT_IN: dict[str, type] = {
     for name in package.__all__
     if name not in ("Loss", "Optimizer")
 }
+_FIRST_LOSSES = {
+    *("BinaryCrossEntropy", "CrossEntropy"),
+    *("Huber", "MeanAbsoluteError", "MeanSquaredError"),
+}
+"""Those that version 1 of the format has."""
 
 
 class Snapshot(NamedTuple):
@@ -45,7 +53,7 @@ def save_trainer(snapshot: Snapshot, path: FilePath, notes: Mapping[str, str]) -
     newer = controls.describe(snapshot.average, snapshot.rate_scale, snapshot.plateaus)
     description["trainer"] = {
         "optimizer": _describe(snapshot.optimizer),
-        "loss": _describe(snapshot.loss),
+        "loss": (loss := _describe_loss(snapshot.loss, snapshot.network, arrays)),
         "clip_norm": snapshot.clip_norm,
         "seed": snapshot.seed,
         **newer,
@@ -53,7 +61,8 @@ def save_trainer(snapshot: Snapshot, path: FilePath, notes: Mapping[str, str]) -
     arrays |= {f"state/{name}": array for name, array in (snapshot.state or {}).items()}
     if snapshot.averaged:
         arrays |= controls.arrays_of(snapshot.averaged, snapshot.network)
-    is_newer = newer or isinstance(snapshot.optimizer, _optim.ByParameter)
+    is_old_loss = "user" in loss or loss.get("kind") in _FIRST_LOSSES
+    is_newer = newer or not is_old_loss or isinstance(snapshot.optimizer, _optim.ByParameter)
     version = 2 if is_newer else networks.version_for(snapshot.network)
     container.write(path, description, arrays, notes, version)
 
@@ -67,11 +76,11 @@ def load_trainer(
         network = networks.put_together(contents, layers)
         saved = field(contents.description, "trainer", dict, {"seed": network._seed})
         if optimizer is None:
-            optimizer = _build_as(Optimizer, saved, "optimizer")
+            optimizer = _build_as(Optimizer, field(saved, "optimizer", dict), "optimizer")
         elif not _has_schedule(saved.get("optimizer"), optimizer):
             optimizer._check_start(network.steps, network._ready.optimizer)
         if loss is None:
-            loss = _build_as(_losses.Loss, saved, "loss")
+            loss = _build_loss(field(saved, "loss", dict), contents.arrays)
         clip_norm = saved.get("clip_norm")
         if clip_norm is not None and not 0 < field(saved, "clip_norm", float) < float("inf"):
             raise ValueError(f"its description has a clip_norm of {clip_norm}")
@@ -93,6 +102,28 @@ def _has_schedule(saved: object, optimizer: Optimizer) -> bool:
     return False
 
 
+def _describe_loss(loss: Any, network: Network, arrays: Arrays, tag: str = "") -> Any:
+    if isinstance(loss, Mapping):
+        each = zip(loss, tagged(loss).items(), strict=True)
+        return {"each": {key: _describe_loss(it, network, arrays, own) for key, (own, it) in each}}
+    if type(loss) is Scaled:
+        return {"factor": loss.factor, "loss": _describe_loss(loss.loss, network, arrays, tag)}
+    if isinstance(loss, UsersFunction):
+        return functions.describe(loss, network._ready.blueprint, tag, arrays)
+    return _describe(loss)
+
+
+def _build_loss(saved: Any, arrays: Arrays) -> Any:
+    match saved:
+        case {"each": dict(losses)}:
+            return {key: _build_loss(each, arrays) for key, each in losses.items()}
+        case {"factor": int(factor) | float(factor), "loss": loss}:
+            return construct(Scaled, "the loss", factor, _build_loss(loss, arrays))
+        case {"scripts": _}:
+            return functions.build(saved, arrays)
+    return _build_as(_losses.Loss, saved, "loss")
+
+
 def _describe(value: Any) -> object:
     """An optimizer, loss or schedule by its fields; the user's own by its name alone."""
     name = type(value).__name__
@@ -111,7 +142,7 @@ def _describe(value: Any) -> object:
 
 
 def _build_as(base: type, saved: dict[str, object], argument: str) -> Any:
-    value = _build(field(saved, argument, dict), argument)
+    value = _build(saved, argument)
     if not isinstance(value, base):
         raise ValueError(f"its description has {value!r:.80} as the {argument}")
     return value

@@ -12,48 +12,79 @@ from grenade._saving.container import Arrays, can_hold
 _Field = TypeVar("_Field")
 _Made = TypeVar("_Made")
 
+# A script may ask anything of anything, as a user's code may, and fails in as many ways.
+_REFUSALS = (
+    *(TypeError, ValueError, ArithmeticError, LookupError),
+    *(AttributeError, NotImplementedError, MemoryError),
+)
+
 
 class NotPlainError(TypeError):
     """A value that only code could make again."""
 
 
+class Encoder:
+    """NumPy's values are added to `arrays`."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+
+    def value(self, value: Any) -> object:
+        """A JSON array stands for a tuple."""
+        kind = type(value)
+        if kind is float and not math.isfinite(value):
+            return {"float": repr(value)}
+        if value is None or kind in (bool, int, float, str, Time):
+            return value
+        if kind in (tuple, list):
+            items = [self.value(item) for item in value]
+            return items if kind is tuple else {"list": items}
+        if kind is dict:
+            return {"dict": [self.value(pair) for pair in value.items()]}
+        if (kind is np.ndarray or isinstance(value, np.generic)) and can_hold(np.asarray(value)):
+            name = self._name_for(array := np.asarray(value))
+            self.arrays[name] = array
+            return {"array" if kind is np.ndarray else "scalar": name}
+        raise NotPlainError(f"uses {value!r:.80}")
+
+    def _name_for(self, array: np.ndarray[Any, Any]) -> str:
+        return f"constant/{len(self.arrays)}"
+
+
+class Decoder:
+    """Takes what it uses out of `arrays`."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+
+    def value(self, saved: object) -> Any:
+        match saved:
+            case None | bool() | int() | float() | str():
+                return saved
+            case list():
+                return tuple(map(self.value, saved))
+            case {"float": "inf" | "-inf" | "nan" as text}:
+                return float(text)
+            case {"list": list(items)}:
+                return list(self.value(items))
+            case {"dict": list(pairs)}:
+                return construct(dict, "a dict", self.value(pairs))
+            case {"array": str(name)} if name in self.arrays:
+                return self._take(name)
+            case {"scalar": str(name)} if name in self.arrays:
+                return self._take(name)[()]
+        raise ValueError(f"its description has an unknown value, {saved!r:.80}")
+
+    def _take(self, name: str) -> np.ndarray[Any, Any]:
+        return self.arrays.pop(name)
+
+
 def encode(value: Any, arrays: Arrays) -> object:
-    """A JSON array stands for a tuple. NumPy's values are added to `arrays`."""
-    kind = type(value)
-    if kind is float and not math.isfinite(value):
-        return {"float": repr(value)}
-    if value is None or kind in (bool, int, float, str, Time):
-        return value
-    if kind in (tuple, list):
-        items = [encode(item, arrays) for item in value]
-        return items if kind is tuple else {"list": items}
-    if kind is dict:
-        return {"dict": [encode(pair, arrays) for pair in value.items()]}
-    if (kind is np.ndarray or isinstance(value, np.generic)) and can_hold(np.asarray(value)):
-        name = f"constant/{len(arrays)}"
-        arrays[name] = np.asarray(value)
-        return {"array" if kind is np.ndarray else "scalar": name}
-    raise NotPlainError(f"cannot save {value!r:.80}")
+    return Encoder(arrays).value(value)
 
 
 def decode(saved: object, arrays: Arrays) -> Any:
-    """Takes what it uses out of `arrays`."""
-    match saved:
-        case None | bool() | int() | float() | str():
-            return saved
-        case list():
-            return tuple(decode(item, arrays) for item in saved)
-        case {"float": "inf" | "-inf" | "nan" as text}:
-            return float(text)
-        case {"list": list(items)}:
-            return list(decode(items, arrays))
-        case {"dict": list(pairs)}:
-            return construct(dict, "a dict", decode(pairs, arrays))
-        case {"array": str(name)} if name in arrays:
-            return arrays.pop(name)
-        case {"scalar": str(name)} if name in arrays:
-            return arrays.pop(name)[()]
-    raise ValueError(f"its description has an unknown value, {saved!r:.80}")
+    return Decoder(arrays).value(saved)
 
 
 def field(record: object, name: str, kind: type[_Field], default: object = None) -> _Field:
@@ -74,5 +105,5 @@ def construct(make: Callable[..., _Made], what: str, /, *arguments: Any, **keywo
     """Lets a constructor's own checks judge the file's values."""
     try:
         return make(*arguments, **keywords)
-    except (TypeError, ValueError, ArithmeticError) as error:
+    except _REFUSALS as error:
         raise ValueError(f"its description of {what} is not valid: {error}") from None

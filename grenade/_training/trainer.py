@@ -65,7 +65,7 @@ class Trainer(Stepping):
     @checked
     def fit(
         self,
-        x: Data,
+        x: Data | Iterable[Any],
         y: Arrays | None = None,
         *,
         epochs: int = 1,
@@ -144,8 +144,8 @@ class Trainer(Stepping):
         """The trainer in a file from `Trainer.save` or `Checkpoint`.
 
         A file never names code to run, so hand over your own: the `optimizer` if its rate is your
-        function, the `loss` if it is yours, and the class of each `CustomLayer` in `layers`. An
-        `optimizer` or `loss` also takes the place of a saved one.
+        function, the `loss` if it is yours and not traced, and the class of each `CustomLayer` in
+        `layers`. An `optimizer` or `loss` also takes the place of a saved one.
         """
         with team_for(communicator).together():
             snapshot = load_trainer(path, optimizer, loss, layers)

@@ -51,7 +51,8 @@ class Sigmoid(_Activation):
 
 
 Logit = Sigmoid
-BUILT_IN["Logit"] = BUILT_IN.pop("Sigmoid")  # files know it by Grenade's name
+Sigmoid._kind_name = "Logit"  # files know it by Grenade's name
+BUILT_IN["Logit"] = BUILT_IN.pop("Sigmoid")
 
 
 @built_in

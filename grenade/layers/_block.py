@@ -6,7 +6,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import name_in, tagged
 from grenade._model.built_in import Sealed
 from grenade._model.layer import Layer
-from grenade._model.tree import Description, Site
+from grenade._model.tree import Description, Site, extent_of
 from grenade.layers._printing import written_out
 
 MOST_NESTING = 64
@@ -33,15 +33,16 @@ class Block(Sealed, Layer):
                 hint = "; a function of arrays goes in Lambda(f)" if callable(part) else hint
                 hint = f"; did you mean {part.__name__}()?" if is_class else hint
                 raise TypeError(f"{kind}: layer {index} is {part!r:.80}, not a layer{hint}")
-        blocks = [part for part in parts if isinstance(part, Block)]
-        nesting = 1 + max((block._nesting for block in blocks), default=0)
-        count = len(parts) + sum(block._layer_count for block in blocks)
+        nesting, count = extent_of(parts)
         if nesting > MOST_NESTING or count > MOST_LAYERS:
             raise ValueError(
                 f"{kind}: blocks nest at most {MOST_NESTING} deep and hold at most {MOST_LAYERS}"
                 f" layers; this one nests {nesting} deep and holds {count}"
             )
         vars(self).update(settings, _members=parts, _nesting=nesting, _layer_count=count)
+
+    def _extent(self) -> tuple[int, int]:
+        return self._nesting, self._layer_count
 
     def __repr__(self) -> str:
         return written_out(self)

@@ -60,7 +60,11 @@ def changes(text):
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and type(node.value) is int and node not in indices:
             line = lines[row := node.lineno - 1]
-            line = b"%b%d%b" % (line[: node.col_offset], node.value + 1, line[node.end_col_offset :])
+            line = b"%b%d%b" % (
+                line[: node.col_offset],
+                node.value + 1,
+                line[node.end_col_offset :],
+            )
             yield node.lineno, b"".join([*lines[:row], line, *lines[row + 1 :]]).decode()
 
 
@@ -159,7 +163,9 @@ def main():
         misses = missed(mutants)
     for place, count in Counter(mutant.place for mutant in misses).items():
         print(f"{place}: {count} missed")
-    made, lost = (Counter(m.group for m in them) + Counter(all=len(them)) for them in (mutants, misses))
+    made, lost = (
+        Counter(m.group for m in them) + Counter(all=len(them)) for them in (mutants, misses)
+    )
     for group, count in made.items():
         print(f"{group}: {count - lost[group]} of {count} found, {1 - lost[group] / count:.1%}")
 

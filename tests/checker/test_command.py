@@ -78,9 +78,13 @@ def test_packages_and_relative_imports(check):
     files = {
         "src/app/__init__.py": "from .parts.sizes import WIDTH",
         "src/app/parts/sizes.py": "WIDTH = 4",
-        "src/app/parts/norms.py": "import app\nfrom grenade import *\ndef norm(): return BatchNorm(app.WIDTH)",
+        "src/app/parts/norms.py": (
+            "import app\nfrom grenade import *\ndef norm(): return BatchNorm(app.WIDTH)"
+        ),
         "src/app/parts/__init__.py": "",
-        "src/app/model.py": "from .parts import norms\nimport grenade\ngrenade.Network(3, norms.norm())",
+        "src/app/model.py": (
+            "from .parts import norms\nimport grenade\ngrenade.Network(3, norms.norm())"
+        ),
     }
     _, output, _ = check(files, "src/app/model.py")
     assert (

@@ -13,7 +13,8 @@ ENDLESS = [
     "for a in range(999):\n for b in range(999):\n  for c in range(999): g.Relu()",
     "def f(n): return f(n + 1) + f(n + 2)\nf(0)",
     "def f():\n yield from f()\n yield from f()\n[*f()]",
-    "x = 9 ** 9 ** 9, 1 << 10**12, 'a' * 10**12, [0] * 10**12, round(1, -10**9), '%99999999999d' % 1",
+    "x = 9 ** 9 ** 9, 1 << 10**12, 'a' * 10**12, [0] * 10**12,"
+    " round(1, -10**9), '%99999999999d' % 1",
     "x = 3\nfor _ in range(99): x *= x",
     "x = 'ab'\nfor _ in range(99): x += x",
     "x = [g.Relu()]\nfor _ in range(99): x += x",

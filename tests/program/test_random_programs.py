@@ -12,7 +12,9 @@ import grenade as g
 from tests.program.harness import Batch, derivatives, value
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:(var|std|The use of `x.T`)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::RuntimeWarning", "ignore:(var|std|The use of `x.T`)"
+)
 
 # Of arrays a, b and c, axes i and j from -2 to 1, and a count n from 0 to 2. PyTorch's spelling
 # follows, where it differs by more than the module.

@@ -8,7 +8,7 @@ from typing import Any
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size
 from grenade._base.types import BOOL
-from grenade._program.loops.arguments import alike, as_pair, count_turns, filled, named
+from grenade._program.loops.arguments import MOST_TURNS, alike, as_pair, count_turns, filled, named
 from grenade._program.loops.eager import scan_now
 from grenade._program.loops.scan import Scan
 from grenade._program.loops.turn import Turn
@@ -120,6 +120,8 @@ def _turn(steps: Axis, types: list[Type]) -> Turn:
     turn = Turn(turns, real)
     if turn.depth > _MOST_DEPTH:
         raise ValueError(f"scans nest at most {_MOST_DEPTH} deep")
+    if turn.total > MOST_TURNS:
+        raise ValueError(f"nested scans take at most {MOST_TURNS:,} steps in all")
     return turn
 
 

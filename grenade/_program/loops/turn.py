@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from grenade._base.sizes import Extent
+from grenade._base.sizes import Extent, factored
 from grenade._base.types import BOOL, INT64
 from grenade._program.loops.body import Body, has_padding, stack_type
 from grenade._program.primitives.movement import broadcast_to
@@ -57,6 +57,8 @@ class Turn:
         self._lasts: dict[Array, Array] = {}
         self._sources: dict[Array, Array] = {}
         self.depth: int = 1 if self._outer is None else self._outer.depth + 1
+        self.total: int = factored(turns)[0] * (self._outer.total if self._outer else 1)
+        """Its turns in all those of the loops around it, as far as they are fixed."""
         self.is_real: Array | None = None
         if real_steps is not None:
             self.is_real = self.slice(real_steps, Type((), BOOL, real_steps.shape[1:]))

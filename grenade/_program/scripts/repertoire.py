@@ -35,14 +35,18 @@ _ARRAYS = {"float32", "float64", "int64", "bool"}
 
 
 class Repertoire:
-    def __init__(self, saved: Mapping[Occasion, Script] | None = None, advice: str = "") -> None:
+    def __init__(
+        self, saved: Mapping[Occasion, Script] | None = None, advice: str = "", digest: str = ""
+    ) -> None:
         """Saved scripts have no function to fall back on; `advice` says how to bring it."""
+        self.digest = digest
+        """Equal for saved scripts that are."""
         self.scripts, self._advice = dict(saved or {}), advice
         self.has_code, self._room = saved is None, _MOST_AFTER_SURVEY
         self._flaw = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Repertoire, () if self.has_code else (self.scripts, self._advice)
+        return Repertoire, () if self.has_code else (self.scripts, self._advice, self.digest)
 
     @property
     def flaw(self) -> str:

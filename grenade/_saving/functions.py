@@ -1,0 +1,64 @@
+"""A trainer's traced losses and objectives, as their scripts."""
+
+import contextlib
+from typing import Any
+
+from grenade._base.naming import untagged
+from grenade._base.shapes import has_time
+from grenade._losses.loss import TracedLoss
+from grenade._losses.objective import Objective
+from grenade._losses.reports import Reports
+from grenade._losses.traced import UsersFunction
+from grenade._model.blueprint import Blueprint
+from grenade._model.codeless import SavedFunction
+from grenade._program import Trace
+from grenade._program.primitives.views import with_batch
+from grenade._program.scripts import Repertoire
+from grenade._running.signature import traced_inputs
+from grenade._saving.container import Arrays
+from grenade._saving.scripts import ScriptDecoder, ScriptEncoder
+from grenade._saving.values import NotPlainError, construct, field
+
+_ADVICE = "pass loss= to Trainer.load"
+
+
+def describe(loss: UsersFunction, blueprint: Blueprint, tag: str, arrays: Arrays) -> object:
+    """`tag` is that of the one output which the loss is for, if it is in a dict of them."""
+    repertoire = blueprint.repertoires.get(loss, Repertoire())
+    if isinstance(loss._function, SavedFunction):
+        repertoire = loss._function.repertoire
+    elif isinstance(loss, TracedLoss) and not repertoire.scripts:
+        repertoire = _rehearsed(loss, blueprint, tag)
+    with contextlib.suppress(NotPlainError):
+        if scripts := ScriptEncoder(arrays).scripts(repertoire):
+            kind = "objective" if isinstance(loss, Objective) else "traced"
+            takes = [count for count in (2, 3) if loss._accepts(count)]
+            return {kind: loss.__name__, "takes": takes, "scripts": scripts}
+    return {"user": loss.__name__}
+
+
+def _rehearsed(loss: TracedLoss, blueprint: Blueprint, tag: str) -> Repertoire:
+    """Before any step the targets are unknown: these are the shapes that they usually have."""
+    outputs = {"": blueprint.outputs[tag]} if tag else blueprint.outputs
+    places = next(iter(outputs.values()))[: has_time(next(iter(outputs.values())))]
+    repertoire = Repertoire()
+    for targets in outputs, {"": places}, {"": (*places, 1)}:
+        with contextlib.suppress(Exception), Trace(blueprint.dtype) as trace:
+            trace.repertoires = {loss: repertoire}
+            with Reports().collecting():
+                loss._of_batch(_batch(outputs, blueprint), _batch(targets, blueprint), None)
+    return repertoire
+
+
+def _batch(shapes: Any, blueprint: Blueprint) -> Any:
+    arrays = {tag: traced_inputs({"": s}, blueprint.dtype, ()) for tag, s in shapes.items()}
+    return untagged({tag: with_batch(x, 0) for tag, x in arrays.items()})
+
+
+def build(saved: dict[str, object], arrays: Arrays) -> UsersFunction:
+    key, kind = ("traced", TracedLoss) if "traced" in saved else ("objective", Objective)
+    if (takes := field(saved, "takes", list)) not in ([2], [3], [2, 3]):
+        raise ValueError(f"its loss takes {takes!r:.80} arguments")
+    repertoire = ScriptDecoder(arrays).repertoire(saved, _ADVICE)
+    function = SavedFunction(field(saved, key, str), repertoire, int(takes[0]), int(takes[-1]))
+    return construct(kind, "the loss", function)

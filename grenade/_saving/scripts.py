@@ -1,0 +1,149 @@
+"""Scripts as JSON. Reading checks only their form: playing them checks all that they ask."""
+
+from collections.abc import Mapping
+from types import EllipsisType
+from typing import Any
+
+import numpy as np
+
+from grenade._base import sizes
+from grenade._base.sizes import Derived, Extent, Size
+from grenade._program.operators import OPERATIONS
+from grenade._program.scripts import Repertoire
+from grenade._program.scripts.repertoire import Input, Occasion
+from grenade._program.scripts.script import Script, Step, Value
+from grenade._saving.container import checksum
+from grenade._saving.values import Decoder, Encoder, NotPlainError, construct, count, field
+
+POOL = "pool/"
+"""Begins the names of arrays stored once, however many scripts and attributes have them."""
+
+_LONGEST_RANGE = 2**24
+_DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bhiqBHIQefd")}
+_NUMBER_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float}
+
+
+class ScriptEncoder(Encoder):
+    def scripts(self, repertoire: Repertoire) -> list[object]:
+        """Raises `NotPlainError` if the function does what no script can say."""
+        if repertoire.flaw:
+            raise NotPlainError(repertoire.flaw)
+        return [
+            {
+                "inputs": [self.value(tuple(each)) for each in occasion.inputs],
+                "training": occasion.training,
+                **self._script(script),
+            }
+            for occasion, script in repertoire.scripts.items()
+        ]
+
+    def value(self, value: Any) -> object:
+        match value:
+            case Value():
+                return {"value": value.number}
+            case Step():
+                return self._step(value)
+            case Script():
+                return {"function": self._script(value)}
+            case Size():
+                return {"size": [[n, *map(self.value, factors)] for factors, n in value.terms]}
+            case Derived():
+                return {value.rule: [self.value(value.left), self.value(value.right)]}
+            case slice() | range():
+                return {type(value).__name__: self.value((value.start, value.stop, value.step))}
+            case EllipsisType():
+                return {"ellipsis": None}
+            case type() if value in _NUMBER_TYPES.values():
+                return {"type": value.__name__}
+            case np.dtype() | type() if np.dtype(value).name in _DTYPES:
+                return {"dtype": np.dtype(value).name}
+            case tuple():  # a script has no use for the names of its fields
+                return super().value(tuple(value))
+        return super().value(value)
+
+    def _script(self, script: Script) -> dict[str, object]:
+        steps = [{**self._step(step), "first": step.first} for step in script.steps]
+        return {"first": script.first, "steps": steps, "result": self.value(script.result)}
+
+    def _step(self, step: Step) -> dict[str, object]:
+        named = {key: self.value(item) for key, item in step.keywords.items()}
+        saved = {"do": step.name, "with": self.value(step.arguments)}
+        return saved | ({"named": named} if named else {})
+
+    def _name_for(self, array: np.ndarray[Any, Any]) -> str:
+        return POOL + checksum({}, {"": array})[:32]
+
+
+class ScriptDecoder(Decoder):
+    def repertoire(self, saved: object, advice: str) -> Repertoire:
+        """From the field "scripts"."""
+        scripts = field(saved, "scripts", list)
+        found = {self._occasion(each): self._script(each) for each in scripts}
+        return Repertoire(found, advice, checksum({"": repr(scripts)}, {}))
+
+    def value(self, saved: object) -> Any:
+        match saved:
+            case {"value": _}:
+                return Value(count(saved, "value"))
+            case {"do": _}:
+                return self._step(saved)
+            case {"function": script}:
+                return self._script(script)
+            case {"size": list()}:
+                return self._extent(saved)
+            case {"slice": [_, _, _] as ends}:
+                return slice(*self.value(ends))
+            case {"range": [int(), int(), int()] as ends}:
+                if (found := construct(range, "a range", *ends))[_LONGEST_RANGE:]:
+                    raise ValueError(f"it has a range of more than {_LONGEST_RANGE:,} numbers")
+                return found
+            case {"ellipsis": None}:
+                return ...
+            case {"type": str(name)} if name in _NUMBER_TYPES:
+                return _NUMBER_TYPES[name]
+            case {"dtype": str(name)} if name in _DTYPES:
+                return _DTYPES[name]
+        return super().value(saved)
+
+    def _occasion(self, saved: Any) -> Occasion:
+        inputs = tuple(map(self._input, field(saved, "inputs", list)))
+        is_any_mode = saved.get("training") is None
+        return Occasion(inputs, None if is_any_mode else field(saved, "training", bool))
+
+    def _input(self, saved: object) -> Input:
+        match saved:
+            case [str(path), str(kind), list(shape)]:
+                return Input(path, kind, tuple(map(self._extent, shape)))
+        raise ValueError(f"its description has the input {saved!r:.80}")
+
+    def _script(self, saved: Any) -> Script:
+        steps = tuple(map(self._step, field(saved, "steps", list)))
+        for step, each in zip(steps, saved["steps"], strict=True):
+            step.first = count(each, "first")
+        return Script(count(saved, "first"), steps, self.value(saved.get("result")))
+
+    def _step(self, saved: object) -> Step:
+        if (name := field(saved, "do", str)) not in OPERATIONS:
+            raise ValueError(f"it uses {name!r:.80}, which this grenade lacks; is it newer?")
+        named: Mapping[str, object] = field(saved, "named", dict, {})
+        arguments = self.value(field(saved, "with", list))
+        return Step(name, arguments, {key: self.value(item) for key, item in named.items()})
+
+    def _extent(self, saved: object) -> Extent:
+        """By arithmetic, so that it is in the one form that equal sizes have."""
+        match saved:
+            case int() if type(saved) is int and abs(saved) < 2**63:
+                return saved
+            case str():
+                return sizes.symbol(saved)
+            case {"/": [left, int(divisor)]} if 0 < divisor < 2**63:
+                return self._extent(left) // divisor
+            case {"<": [left, right]}:
+                return sizes.lesser(self._extent(left), self._extent(right))
+            case {"size": list(terms)} if all(type(t) is list and len(t) < 64 for t in terms):
+                return sum(sizes.volume(map(self._extent, term)) for term in terms)
+        raise ValueError(f"its description has the size {saved!r:.80}")
+
+    def _take(self, name: str) -> np.ndarray[Any, Any]:
+        (array := self.arrays[name]).flags.writeable = False
+        return array
