@@ -20,6 +20,7 @@ from grenade._model.layer import Layer
 Value: TypeAlias = Any
 Values: TypeAlias = tuple[Value, ...]
 
+_MOST_LEAVES = 20_000
 PLAIN = frozenset({int, float, bool, str, bytes, type(None), type(...), range})
 MOST_ITEMS = 10_000
 SERIALS = itertools.count()
@@ -224,9 +225,20 @@ class Flow:
 
 
 def is_plain(value: Value) -> bool:
-    if type(value) is slice:
-        value = value.start, value.stop, value.step
-    return all(map(is_plain, value)) if type(value) is tuple else type(value) in PLAIN
+    found = _leaves(value)
+    return found is not None and all(type(leaf) in PLAIN for leaf in found)
+
+
+def _leaves(value: Value) -> list[Value] | None:
+    """None if they are too many, as a few lines that pair a tuple with itself can make them."""
+    found, waiting = [], [value]
+    for _ in range(_MOST_LEAVES):
+        if not waiting:
+            return found
+        if type(item := waiting.pop()) is slice:
+            item = item.start, item.stop, item.step
+        waiting.extend(item) if type(item) is tuple else found.append(item)
+    return None
 
 
 def are_same(first: Value, second: Value) -> bool:
@@ -234,7 +246,8 @@ def are_same(first: Value, second: Value) -> bool:
     if first is second or type(first) is not type(second):
         return first is second
     if type(first) is tuple:
-        return len(first) == len(second) and all(map(are_same, first, second))
+        is_alike = len(first) == len(second) and _leaves(first) is not None
+        return is_alike and all(map(are_same, first, second))
     if type(first) is Recipe:
         return first.layer is second.layer
     return (type(first) in PLAIN or type(first) is External) and bool(first == second)

@@ -259,7 +259,7 @@ class Concatenate(Primitive):
 
 def _after_history(past: Past, first: Array, x: Array, axis: int) -> Array:
     """In a stream: x after as many of its earlier steps as `first` has, which precedes them all."""
-    history, steps = past.resumed(first), x.shape[axis] - past.surplus(x.shape[axis])
+    history, steps = past.resumed(first), x.shape[axis] - (past.surplus(x.shape[axis]) or 0)
     joined = Concatenate(axis)(history, x)
     past.keep(history, Slice(axis, steps, first.shape[axis])(joined))
     return joined
