@@ -12,10 +12,13 @@ from grenade._base.tensors import Tensors
 from grenade._losses import (
     BinaryCrossEntropy,
     CrossEntropy,
+    GaussianLikelihood,
     Huber,
     Loss,
     MeanAbsoluteError,
     MeanSquaredError,
+    PoissonLikelihood,
+    Quantile,
 )
 from grenade._losses.loss import loss
 from grenade._losses.objective import objective
@@ -65,8 +68,11 @@ from grenade._saving import load, read_metadata, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark
 from grenade._tools.gradient_check import check_gradients
 from grenade._tools.profile import LayerProfile, Profile
-from grenade._training.callbacks import Checkpoint, EarlyStopping
+from grenade._training.callbacks import Checkpoint, EarlyStopping, ReduceOnPlateau
+from grenade._training.csv_logger import CSVLogger
 from grenade._training.history import History
+from grenade._training.inspection import Inspection, LayerInspection
+from grenade._training.rate_search import RateSearch
 from grenade._training.trainer import Trainer
 from grenade.layers import (
     AveragePooling,
@@ -99,6 +105,8 @@ from grenade.layers import (
     Pooling,
     PositionEmbedding,
     PRelu,
+    RandomFlip,
+    RandomShift,
     Relu,
     Reshape,
     Residual,
@@ -151,6 +159,7 @@ __all__ = [
     "Bidirectional",
     "BinaryCrossEntropy",
     "ByParameter",
+    "CSVLogger",
     "Checkpoint",
     "Concat",
     "Context",
@@ -171,6 +180,7 @@ __all__ = [
     "Flatten",
     "Frozen",
     "FullyConnected",
+    "GaussianLikelihood",
     "Gelu",
     "GlobalAveragePooling",
     "GlobalAveragePooling1D",
@@ -180,9 +190,11 @@ __all__ = [
     "Huber",
     "Inception",
     "InceptionMini",
+    "Inspection",
     "Lambda",
     "LastStep",
     "Layer",
+    "LayerInspection",
     "LayerNorm",
     "LayerProfile",
     "LeakyRelu",
@@ -202,14 +214,20 @@ __all__ = [
     "Pad",
     "Parameter",
     "PeepholeLSTM",
+    "PoissonLikelihood",
     "Pooling",
     "Pooling1D",
     "PositionEmbedding",
     "Profile",
+    "Quantile",
     "RMSNorm",
     "RMSProp",
+    "RandomFlip",
+    "RandomShift",
     "RangeError",
+    "RateSearch",
     "RecurrentNetwork",
+    "ReduceOnPlateau",
     "Relu",
     "Reshape",
     "Residual",

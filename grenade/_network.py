@@ -1,5 +1,6 @@
 """Network: layers in series, checked against an input shape and given their weights."""
 
+from functools import reduce
 from typing import Any, Literal, Self, overload
 
 import numpy as np
@@ -21,7 +22,7 @@ from grenade._base.tensors import Tensors
 from grenade._base.types import ArrayLike, DTypeLike, Float, Floats
 from grenade._losses.native import DIFFERENCE, Losses
 from grenade._model.built_in import registered
-from grenade._model.layer import Layer
+from grenade._model.layer import Layer, holding
 from grenade._model.tree import Site
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
@@ -37,6 +38,10 @@ from grenade._tools.profile import Profile, profile
 from grenade._tools.summary import summarize
 from grenade.layers._printing import written_out
 from grenade.layers._series import Sequential, Series
+
+
+class _NoSuchLayer(KeyError, TypeError):
+    __str__ = TypeError.__str__
 
 
 @registered
@@ -92,11 +97,13 @@ class Network(Series):
         return "fast" if self._ready.blueprint.precision == "fast" else "strict"
 
     @overload
-    def __getitem__(self, index: int) -> Layer: ...
+    def __getitem__(self, index: int | str) -> Layer: ...
     @overload
     def __getitem__(self, index: slice) -> "Network": ...
-    def __getitem__(self, index: int | slice) -> "Layer | Network":
-        """One layer, or a network of several, with their weights."""
+    def __getitem__(self, index: int | str | slice) -> "Layer | Network":
+        """One layer, or a network of several, with their weights. A name is one of `summary`'s."""
+        if isinstance(index, str):
+            return self._named(index)
         if not isinstance(index, slice):
             return self._at(index)
         start, stop, stride = index.indices(len(self))
@@ -108,6 +115,30 @@ class Network(Series):
         return Network(
             self.shapes[start], *layers, seed=self._seed, dtype=self.dtype, precision=self.precision
         )
+
+    def _named(self, name: str) -> Layer:
+        node = self._binding.node if self._binding else self._ready.blueprint.root
+        position, path = node.key(name), list[int]()
+        while node.position != position:
+            inner = [
+                n
+                for n, c in enumerate(node.children)
+                if f"{position}.".startswith(f"{c.position}.")
+            ]
+            if not inner:
+                hint = "; arrays are in .parameters" * (name in self.parameters)
+                raise _NoSuchLayer(f"there is no layer named {name!r:.80} in summary(){hint}")
+            node, path = node.children[inner[0]], [*path, inner[0]]
+        if self._binding:
+            return reduce(lambda layer, index: layer._binding.part(index), path, self)
+        return holding(reduce(lambda own, n: own.blueprint.part(own, n), path, self._ready))
+
+    def activations(self, x: Data, *, lengths: Arrays | None = None) -> dict[str, Any]:
+        """The output of every layer and part in inference mode, by its name in `summary`.
+
+        A part that is called twice gives its first. One in the step of a scan gives none.
+        """
+        return inference.activations(self._ready, x, lengths)
 
     def predict(
         self, x: Data, *, lengths: Arrays | None = None, state: State | None = None

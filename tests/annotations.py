@@ -23,7 +23,9 @@ def _names_an_array(hint):
 
 
 def _as_plain(result):
-    """A traced array stands for a real one, and a dict of inputs or outputs for each of its own."""
+    """A traced array stands for a real one, and a dict or list of arrays for each of its own."""
+    if type(result) is list and result and isinstance(result[0], np.ndarray):
+        return result[0]
     if isinstance(result, Array):
         return np.empty([n if isinstance(n, int) else 1 for n in result.shape], result.dtype)
     if type(result) is dict:

@@ -1,6 +1,7 @@
 """The networks that are measured."""
 
 from itertools import pairwise
+from typing import TypeAlias
 
 from bench.models.spec import (
     Activation,
@@ -66,9 +67,10 @@ _GENERATOR = (
     Deconv(16, 10, 5, stride=2), RELU, Deconv(10, 1, 8, stride=2), SIGMOID,
 )
 _CHAR = Recurrent("LSTM", 65, 128), Recurrent("LSTM", 128, 128), Dense(128, 65)
-_GPT: tuple[Layer, ...] = Dense(65, 128), *[Transformer(128, 4, 512, causal=True)] * 4, Dense(128, 65)
-_ENCODER: tuple[Layer, ...] = Dense(8, 32), *[Transformer(32, 4, 64)] * 2, Dense(32, 10)
-_LONG_ENCODER: tuple[Layer, ...] = Dense(8, 64), *[Transformer(64, 4, 256)] * 2, Dense(64, 10)
+Layers: TypeAlias = tuple[Layer, ...]
+_GPT: Layers = Dense(65, 128), *[Transformer(128, 4, 512, causal=True)] * 4, Dense(128, 65)
+_ENCODER: Layers = Dense(8, 32), *[Transformer(32, 4, 64)] * 2, Dense(32, 10)
+_LONG_ENCODER: Layers = Dense(8, 64), *[Transformer(64, 4, 256)] * 2, Dense(64, 10)
 
 # Each with the speed-up over the fastest peer that the project aims for.
 TARGETS = {

@@ -7,7 +7,7 @@ import re
 import types
 import typing
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar, dataclass_transform
 
 import numpy as np
@@ -60,7 +60,7 @@ def _unknown_keyword(signature: inspect.Signature, given: Iterable[str]) -> str 
     return None
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(field_specifiers=(field,), frozen_default=True)
 def value_class(cls: _Class) -> _Class:
     """Makes a frozen dataclass with a checked constructor."""
     dataclass(frozen=True)(cls)

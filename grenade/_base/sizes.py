@@ -254,7 +254,10 @@ def factored(size: Extent) -> tuple[int, Extent]:
     return coefficient, size // coefficient
 
 
-_RULES: dict[str, Callable[[int, int], int]] = {"/": operator.floordiv, "<": min}
+_RULES: dict[str, Callable[[int, int], int]] = {
+    "/": operator.floordiv,
+    "<": lambda a, b: a - (a > b) * (a - b),  # `min` would not take arrays of lengths
+}
 
 
 def evaluate(size: Extent, known: Mapping[str, int]) -> int:
@@ -265,11 +268,11 @@ def evaluate(size: Extent, known: Mapping[str, int]) -> int:
     for factors, term in size.terms:
         for factor in factors:
             if isinstance(factor, str):
-                term *= known[factor]
+                term = term * known[factor]
             else:
                 left, right = evaluate(factor.left, known), evaluate(factor.right, known)
-                term *= _RULES[factor.rule](left, right)
-        total += term
+                term = term * _RULES[factor.rule](left, right)
+        total = total + term
     return total
 
 

@@ -231,7 +231,7 @@ def is_plain(value: Value) -> bool:
 
 def _leaves(value: Value) -> list[Value] | None:
     """None if they are too many, as a few lines that pair a tuple with itself can make them."""
-    found, waiting = [], [value]
+    found, waiting = list[Value](), [value]
     for _ in range(_MOST_LEAVES):
         if not waiting:
             return found

@@ -7,13 +7,17 @@ from grenade._losses.built_in import (
     MeanAbsoluteError,
     MeanSquaredError,
 )
+from grenade._losses.distributions import GaussianLikelihood, PoissonLikelihood, Quantile
 from grenade._losses.loss import Loss
 
 __all__ = [
     "BinaryCrossEntropy",
     "CrossEntropy",
+    "GaussianLikelihood",
     "Huber",
     "Loss",
     "MeanAbsoluteError",
     "MeanSquaredError",
+    "PoissonLikelihood",
+    "Quantile",
 ]

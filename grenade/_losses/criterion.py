@@ -61,7 +61,8 @@ class Term(NamedTuple):
         elif isinstance(self.loss, SampleLoss):
             mean, total = self._trace_users(self.loss, tagged(y))
         else:
-            target = move_axis(load("target" + self.tag, y.type), self.class_axis, -1)
+            target = load("target" + self.tag, self.loss._target_type(y.type))
+            target = move_axis(target, self.class_axis, -1)
             y = move_axis(y, self.class_axis, -1)
             if self.has_labels:
                 target = load("target" + self.tag, y.type.with_axis(-1).with_dtype(INT64))

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from grenade._base.arrays import plain
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Size
-from grenade._base.types import FloatType
-from grenade._program import Array
+from grenade._base.types import Floats, FloatType
+from grenade._program import Array, Type
 from grenade._program.primitives.losses import Penalty
 from grenade._program.primitives.padding import masked
 from grenade._program.provenance import Squashing
@@ -69,6 +69,14 @@ class NativeLoss:
                 fix="for class labels, use CrossEntropy or one_hot" if are_labels else "",
             )
         return plain(target, outputs.dtype)
+
+    def _target_type(self, y: Type) -> Type:
+        """Of a target of floats."""
+        return y
+
+    def _estimate(self, output: Floats) -> Floats:
+        """What a score compares with the target."""
+        return output
 
     def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
         """The outputs of one of the primitives in `losses`."""

@@ -276,6 +276,8 @@ def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
         y = layer._trace_forward(x, site, *more, **named)
         if is_first:
             node.outputs = _shapes(y)
+        if trace.watched is not None and node.number is not None and trace.turn is None:
+            trace.watched.append((node, x, y))
     except ShapeError as error:
         error._at(node.position, type(layer).__name__)
         raise

@@ -21,8 +21,8 @@ class ByParameter(Optimizer):
     """
 
     rate: float | Schedule = field(init=False, repr=False, kw_only=True)
-    default: Optimizer | None  # type: ignore[misc]
-    patterns: Mapping[str, Optimizer | None]  # type: ignore[misc]
+    default: Optimizer | None
+    patterns: Mapping[str, Optimizer | None]
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "patterns", dict(self.patterns))

@@ -34,6 +34,10 @@ def gradients_through(
         equations, lambda e: type(e.primitive) is Fresh and e.outputs[0] not in active
     )
     path = _depending_on(active, equations)
+    wanted, reached = (
+        set(sources),
+        dict[Array | None, Array | None](),
+    )  # some sources are results too
     waiting: defaultdict[Array, list[Array]] = defaultdict(list)
 
     def total(x: Array | None) -> Array | None:
@@ -54,11 +58,12 @@ def gradients_through(
         with trace.set(place=equation.place):
             if not present(incoming := [*map(total, outputs)]):
                 continue
+            reached.update((y, dy) for y, dy in zip(outputs, incoming, strict=True) if y in wanted)
             found = primitive.gradient(equation.packed(incoming), equation.packed(outputs), *inputs)
             for x, part in zip(inputs, found, strict=False):
                 if x in active and part is not None:
                     add(x, part() if callable(part) else part)
-    return [total(source) for source in sources]
+    return [reached.get(source) if source in reached else total(source) for source in sources]
 
 
 def gradients_of(number: Array, sources: Sequence[Array], start: int = 0) -> list[Array]:

@@ -177,6 +177,8 @@ class Trace:
         """Those of the losses that are being traced."""
         self.work = 0
         """How much has been asked of it, repeats included."""
+        self.watched: list[tuple[Any, Any, Any]] | None = None
+        """If anyone is looking: each layer that has been called, with its input and output."""
         self.depends_on_mode = False
         """Whether a user's function has asked if it is in training."""
         self.axes: dict[Size, Axis] = {}

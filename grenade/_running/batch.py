@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from grenade._base import runtime
 from grenade._base.arrays import as_integers, plain
 from grenade._base.errors import ShapeError
+from grenade._base.ragged import Ragged
 from grenade._base.shapes import Shape, fixed_size, has_time, is_image, resolve, sizes_of
 from grenade._base.sparse import Sparse
 from grenade._base.tensors import Tensors
@@ -44,6 +45,8 @@ class Batch:
     single: bool = False
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     """Values in these ports need no error or warning if they are within these limits."""
+    listed: dict[str, Integers] | None = None
+    """The lengths of the inputs, if they came as lists and so the outputs go as lists."""
 
     def shape_of(self, sample: Shape) -> tuple[int, ...]:
         shape: tuple[Any, ...] = resolve(sample, self.sizes) if "time" in sample else sample
@@ -87,6 +90,7 @@ def as_batch(signature: Signature, samples: Samples, state: State | None) -> Bat
             ports[f"x{tag}:values"] = x._values.astype(dtype)
             dtypes.append(None)
             continue
+        x = x.padded() if type(x) is Ragged else x
         is_exact = signature.takes_indices and x.dtype != dtype
         x = ports["x" + tag] = (
             _exact(x, ports.get("lengths" + tag)) if is_exact else plain(x, dtype)
@@ -96,7 +100,8 @@ def as_batch(signature: Signature, samples: Samples, state: State | None) -> Bat
         ports["state"] = read_state(signature, state, None if single else size)
     looks = tuple(dtypes), tuple(sorted(samples.lengths)), state is not None
     form = _form(size, dtype, looks, runtime.kernels)
-    return Batch(ports, form, size, samples.sizes, single, bounds)
+    listed = samples.lengths if samples.lengths and samples.is_ragged else None
+    return Batch(ports, form, size, samples.sizes, single, bounds, listed)
 
 
 @functools.lru_cache(maxsize=256)

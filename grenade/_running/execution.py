@@ -9,7 +9,8 @@ import numpy as np
 from grenade._base import runtime
 from grenade._base.arrays import aligned_copy, as_numbers, plain
 from grenade._base.errors import ShapeError
-from grenade._base.naming import gathered, listed, tagged
+from grenade._base.naming import gathered, listed, tagged, untagged
+from grenade._base.ragged import as_ragged
 from grenade._base.statistics import Calls, Statistics
 from grenade._base.tensors import Layout, Rows, Tensors
 from grenade._losses.criterion import Criterion
@@ -25,6 +26,7 @@ from grenade._running.objectives import Aim, read_for_objective
 from grenade._running.programs import Goal
 from grenade._running.samples import Arrays, Data
 from grenade._running.signature import Signature
+from grenade._running.trimming import as_arrays, as_lists
 from grenade._running.weights import PORTS, SEED, Weights, as_seed
 
 _NO_ARRAYS = Layout(())
@@ -132,7 +134,9 @@ def forwards(
     callers = {*("x" + tag for tag in signature.inputs), *outputs, "tape", *PORTS}
     callers -= {"counters"} & batch.ports.keys()
     kept = replace(batch, ports={name: ports[name] for name in ports.keys() - callers})
-    return Tape(weights, Route(kept, passes), ports.get("tape")), gathered(outputs, "y")
+    y = gathered(outputs, "y")
+    y = untagged(as_lists(signature, y, batch.listed)) if batch.listed else y
+    return Tape(weights, Route(kept, passes), ports.get("tape")), y
 
 
 def run_backwards(tape: Tape, output_gradient: Arrays) -> tuple[Tensors, Any]:
@@ -154,8 +158,10 @@ def backwards(
         problem = f"the output gradient is {listed(given)}"
         raise ShapeError(f"{problem}; the output was {listed(signature.outputs)}")
     for tag, shape in signature.outputs.items():
-        dy = as_numbers(given[tag], what := f"the output gradient{tag}")
-        if dy.shape != (expected := batch.shape_of(shape)):
+        what, expected = f"the output gradient{tag}", batch.shape_of(shape)
+        ragged = as_ragged(given[tag], what) if batch.listed else None
+        dy = as_numbers(given[tag], what) if ragged is None else ragged.padded(expected[1])
+        if dy.shape != expected:
             raise ShapeError(f"{what} has shape {dy.shape}; the output had {expected}")
         ports["dy" + tag] = plain(dy, signature.dtype)
     for (tag, shape), dtype in zip(signature.inputs.items(), batch.form.dtypes, strict=True):
@@ -163,6 +169,12 @@ def backwards(
         ports["dx" + tag] = np.empty(batch.shape_of(sample), signature.dtype)
     dx = gathered(ports, "dx")
     call.run(plan, ports) if call else plan.run(ports)
+    if batch.listed:
+        arrays = tagged(dx)
+        cut = {
+            t: [x[:n] for x, n in zip(arrays[t], ns, strict=True)] for t, ns in batch.listed.items()
+        }
+        return ports, untagged(arrays | cut)
     return ports, dx
 
 
@@ -198,6 +210,8 @@ def read_examples(
     if type(y) is not np.ndarray:
         given = {"y": y, "sample_weight": sample_weight, "lengths": lengths}
         y = unmasked(signature, loss, given, "y")
+    arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
+    x, y, sample_weight, lengths = as_arrays(signature, loss, arguments).values()
     if isinstance(loss, Objective):
         if sample_weight is not None or state is not None:
             raise TypeError(

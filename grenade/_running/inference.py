@@ -1,39 +1,34 @@
 """Inference: in chunks for large inputs, and by a native shortcut for small ones seen before."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from grenade._base import runtime
 from grenade._base.arrays import aligned_zeros
-from grenade._base.naming import gathered
+from grenade._base.naming import gathered, tagged, untagged
 from grenade._base.shapes import resolve
 from grenade._base.tensors import Tensors
-from grenade._base.types import Floats
 from grenade._plan import Compiled
-from grenade._running import programs
-from grenade._running.batch import Batch, State, as_batch, read_state
-from grenade._running.samples import Arrays, Data, read_samples
+from grenade._running import probing, programs
+from grenade._running.batch import Batch, State, as_batch, read_batch, read_state
+from grenade._running.samples import Arrays, Data, Samples, read_samples
 from grenade._running.signature import Signature
+from grenade._running.trimming import as_lists, chunk_size, chunks, is_tight
 from grenade._running.weights import Weights
-
-# As many samples are taken at a time as keep the widest layer within this many elements.
-_CHUNK_ELEMENTS = 2**20
 
 
 def infer(
     weights: Weights[Any],
     batch: Batch,
-    outputs: dict[str, Floats] | None = None,
     *,
     with_state: bool = False,
     call: Compiled | None = None,
 ) -> Any:
-    """The output, which goes into any `outputs`, by port."""
     signature, key = weights.blueprint, ("predict", batch.form, with_state)
     plan = signature.cached(key, programs.prediction, *key[1:])
-    batch.ports.update(weights.ports, **(outputs or batch.new_outputs(signature)))
+    batch.ports.update(weights.ports, **batch.new_outputs(signature))
     y = gathered(batch.ports, "y")
     call.run(plan, batch.ports, batch.bounds) if call else plan.run(batch.ports)
     return y
@@ -53,15 +48,9 @@ def initial_state(weights: Weights[Any], batch: int | None) -> Tensors:
     return Tensors(layout, flat)
 
 
-def chunk_size(signature: Signature, sizes: Mapping[str, int]) -> int:
-    """How many samples inference takes at a time."""
-    size = _CHUNK_ELEMENTS // signature.widest(sizes)
-    return min(size - size % 32, 1024) or min(max(8 * size, 1), 32)
-
-
 def predict(weights: Weights[Any], x: Data, lengths: Arrays | None, state: State | None) -> Any:
     signature, call = weights.blueprint, None
-    if state is None:
+    if state is None and (lengths is None or not signature.has_time or is_tight(x, lengths)):
         call = signature.cached(runtime.kernels, _call)
         if found := call.shortcut(
             x, weights.parameters, weights.buffers, weights.counters, lengths
@@ -69,17 +58,64 @@ def predict(weights: Weights[Any], x: Data, lengths: Arrays | None, state: State
             return found[0]
     samples = read_samples(signature, x, lengths)
     count = samples.count
-    if count == 1 or count <= (chunk := chunk_size(signature, samples.sizes)):
+    has_slack = samples.lengths and not samples.single and (call is None or samples.is_ragged)
+    if not (has_slack and count) and (count == 1 or count <= chunk_size(signature, samples.sizes)):
         return infer(weights, as_batch(signature, samples, state), call=call)
     if state is not None:
         state = Tensors(signature.state_layout(count), read_state(signature, state, count))
-    outputs = {
-        "y" + tag: np.empty((count, *resolve(shape, samples.sizes)), signature.dtype)
-        for tag, shape in signature.outputs.items()
+    parts = _in_chunks(weights, samples, state)
+    return untagged(
+        _listed(signature, parts) if samples.is_ragged else _padded(signature, samples, parts)
+    )
+
+
+_Parts: TypeAlias = Iterator[tuple[slice, Samples, dict[str, Any]]]
+
+
+def _in_chunks(weights: Weights[Any], samples: Samples, state: State | None) -> _Parts:
+    signature = weights.blueprint
+    for rows in chunks(signature, samples.sizes, samples.lengths, slice(0, samples.count)):
+        own_state = None if state is None else {name: state[name][rows] for name in state}  # type: ignore[index]
+        batch = as_batch(signature, part := samples[rows].trimmed(signature), own_state)
+        yield rows, part, tagged(infer(weights.starting_at(rows.start), batch))
+
+
+def _padded(signature: Signature, samples: Samples, parts: _Parts) -> dict[str, Any]:
+    shapes = {tag: resolve(shape, samples.sizes) for tag, shape in signature.outputs.items()}
+    outputs = {tag: np.zeros((samples.count, *s), signature.dtype) for tag, s in shapes.items()}
+    for rows, _, found in parts:
+        for tag, y in found.items():
+            outputs[tag][(rows, *map(slice, y.shape[1:]))] = y
+    return outputs
+
+
+def _listed(signature: Signature, parts: _Parts) -> dict[str, Any]:
+    each = [as_lists(signature, untagged(found), part.lengths) for _, part, found in parts]
+    return {
+        tag: [y for part in each for y in part[tag]]
+        if isinstance(first, list)
+        else np.concatenate([part[tag] for part in each])
+        for tag, first in each[0].items()
     }
-    for start in range(0, count, chunk):
-        rows = slice(start, start + chunk)
-        own_state = None if state is None else {name: state[name][rows] for name in state}
-        batch, own = as_batch(signature, samples[rows], own_state), weights.starting_at(start)
-        infer(own, batch, {port: y[rows] for port, y in outputs.items()})
-    return gathered(outputs, "y")
+
+
+def activations(weights: Weights[Any], x: Data, lengths: Arrays | None) -> dict[str, Any]:
+    """By position. A layer that is called several times gives its first output."""
+    signature = weights.blueprint
+    batch = read_batch(signature, x, lengths, None)
+    plan, calls = signature.cached(("activations", batch.form), probing.activations, batch.form)
+    plan.run(ports := weights.ports | batch.ports)
+
+    def shown(probe: probing.Probe) -> Any:
+        y = probe.whole(ports)
+        if batch.listed and probe.is_padded and len(probe.batch) == 1:
+            counts = probe.whole(ports, ":real").reshape(*y.shape[:2], -1).any(2).sum(1)
+            return [sample[:count] for sample, count in zip(y, counts, strict=True)]
+        return y[0] if batch.single and len(probe.batch) == 1 else y
+
+    first = {call.node: call.outputs for call in reversed(calls)}
+    found: dict[str, Any] = {}
+    for node in signature.nodes:  # a wrapper has the name of what it wraps, and comes first
+        if node.position and node in first and node.position not in found:
+            found[node.position] = untagged({tag: shown(p) for tag, p in first[node].items()})
+    return found

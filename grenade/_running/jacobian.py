@@ -8,9 +8,10 @@ import numpy as np
 from grenade._base.shapes import resolve
 from grenade._base.sparse import Sparse
 from grenade._base.types import ArrayLike, Floats
-from grenade._running import execution, inference
+from grenade._running import execution
 from grenade._running.batch import as_batch
 from grenade._running.samples import read_samples
+from grenade._running.trimming import chunk_size
 from grenade._running.weights import Weights
 
 
@@ -23,7 +24,7 @@ def jacobian(weights: Weights[Any], x: ArrayLike, lengths: ArrayLike | None) -> 
     input_shape, output_shape = (
         resolve(shape, samples.sizes) for shape in (input_shape, signature.output_shape)
     )
-    outputs, chunk = math.prod(output_shape), inference.chunk_size(signature, samples.sizes)
+    outputs, chunk = math.prod(output_shape), chunk_size(signature, samples.sizes)
     # Row i is the gradient of output i % outputs of sample i // outputs.
     rows = np.empty((count * outputs, *input_shape), signature.dtype)
     for start in range(0, len(rows), chunk):

@@ -53,7 +53,7 @@ def _inputs(signature: Signature, form: Form) -> dict[str, Array]:
     return inputs
 
 
-def _forward(signature: Signature, form: Form, run: Run) -> Any:
+def forward(signature: Signature, form: Form, run: Run) -> Any:
     inputs = {tag: masked(x) for tag, x in _inputs(signature, form).items()}
     return signature.apply(run, untagged(inputs))
 
@@ -112,20 +112,24 @@ def _instructions(signature: Signature, trace: Trace, form: Form) -> list[Instru
     return optimize(_emitted(signature, trace).instructions, form.regime)
 
 
+def planned(signature: Signature, trace: Trace, form: Form) -> Plan:
+    return Plan(_instructions(signature, trace, form))
+
+
 def prediction(signature: Signature, form: Form, with_state: bool) -> Plan:
     with Trace(signature.dtype) as trace:
         run = signature.new_run(training=False, has_state=form.has_state)
-        _store_outputs(_forward(signature, form, run))
+        _store_outputs(forward(signature, form, run))
         if with_state:
             _store_state(run)
-    return Plan(_instructions(signature, trace, form))
+    return planned(signature, trace, form)
 
 
 def inference_trace(signature: Signature, form: Form) -> tuple[Trace, Run]:
     """It stores the outputs, and no state."""
     with Trace(signature.dtype) as trace:
         run = signature.new_run(training=False, has_state=form.has_state)
-        _store_outputs(_forward(signature, form, run))
+        _store_outputs(forward(signature, form, run))
     return trace, run
 
 
@@ -139,11 +143,11 @@ def fresh_state(signature: Signature) -> Plan:
     """Puts in "final_state" each array of state that does not start as zeros."""
     with Trace(signature.dtype) as trace:
         form = Form(regime_for(1, signature.dtype), (signature.dtype,) * len(signature.inputs))
-        _forward(signature, form, run := signature.new_run(training=False))
+        forward(signature, form, run := signature.new_run(training=False))
         trace.equations = [each for each in trace.equations if not each.primitive.is_essential]
         for key, array in run.fresh_state.items():
             store(run.place("final_state", key, "state"), array)
-    plan = Plan(_instructions(signature, trace, form))
+    plan = planned(signature, trace, form)
     if not plan.ports <= {"parameters", "buffers", "final_state"} or plan.sizes - {"batch"}:
         raise ShapeError(
             "the network has no initial state: a scan's first state depends on the input",
@@ -205,7 +209,7 @@ class Passes:
         return self._without(*self._to_inputs)
 
 
-def _trace_loss(
+def trace_loss(
     signature: Signature, form: Form, goal: Goal, *, training: bool
 ) -> tuple[Run, Array, Goal, dict[str, Array]]:
     """Stores it. Also gives the goal as it is once joined to the network, and what it then saw."""
@@ -220,7 +224,7 @@ def _trace_loss(
             loss = goal.trace(signature.bound(run.from_state(None)), reports)
             store_loss(loss, literal(goal.samples), reports, goal.samples)
         else:
-            goal, outputs = goal.joined_to(_forward(signature, form, run))
+            goal, outputs = goal.joined_to(forward(signature, form, run))
             loss, total = goal.trace(outputs, reports)
             store_loss(loss, total, reports)
     return run, loss, goal, outputs
@@ -232,19 +236,19 @@ def evaluation(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, Goal
     What the loss was given goes to "y", and "y:lengths".
     """
     with Trace(signature.dtype) as trace:
-        *_, goal, outputs = _trace_loss(signature, form, goal, training=False)
+        *_, goal, outputs = trace_loss(signature, form, goal, training=False)
         for tag, y in outputs.items():
             store("y" + tag, masked(y))
             if y.ndim and (lengths := lengths_of(y.type.axes[0])) is not None:
                 store(f"y{tag}:lengths", lengths)
-    return Plan(_instructions(signature, trace, form)), goal
+    return planned(signature, trace, form), goal
 
 
 def _through_loss(
     signature: Signature, form: Form, goal: Goal, held: Collection[str] = ()
 ) -> tuple[Trace, Calls]:
     with Trace(signature.dtype) as trace:
-        run, loss, *_ = _trace_loss(signature, form, goal, training=True)
+        run, loss, *_ = trace_loss(signature, form, goal, training=True)
         _store_state(run)
         calls = store_statistics(run)
         differentiate(signature, run, [(loss, literal(1, loss.dtype))], held=held)
@@ -253,7 +257,7 @@ def _through_loss(
 
 def loss_gradients(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, Calls]:
     trace, calls = _through_loss(signature, form, goal)
-    return Plan(_instructions(signature, trace, form)), calls
+    return planned(signature, trace, form), calls
 
 
 def training_step(signature: Signature, form: Form, goal: Goal, method: Method) -> Plan:

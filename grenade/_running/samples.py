@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from grenade._base.arrays import as_integers, as_numbers
 from grenade._base.errors import ShapeError
 from grenade._base.naming import listed, name_in, tagged
+from grenade._base.ragged import Ragged, as_ragged, with_steps
 from grenade._base.shapes import Shape, fixed_size, has_time, show
 from grenade._base.sparse import SciPySparse, Sparse, as_sparse
 from grenade._base.types import ArrayLike, Integers
 from grenade._base.warnings import warn
 from grenade._running.masks import unmasked
 from grenade._running.signature import Signature
+from grenade._running.trimming import check_lengths, fit_input, needed_steps
 
 Data: TypeAlias = ArrayLike | Sparse | SciPySparse | Mapping[str, Any]
 """Anything that NumPy converts to real numbers, or sparse samples, or a dict of those."""
@@ -27,7 +29,8 @@ Arrays: TypeAlias = ArrayLike | Mapping[str, Any]
 class Samples:
     """Checked, but not converted. Both dicts are by tag."""
 
-    arrays: dict[str, NDArray[Any] | Sparse]
+    arrays: dict[str, Any]
+    """Each is an array, `Sparse` or `Ragged`."""
     lengths: dict[str, Integers]
     single: bool
     """The caller gave one sample, and gets answers with no batch axis."""
@@ -37,6 +40,16 @@ class Samples:
     @property
     def count(self) -> int:
         return self.sizes["batch"]
+
+    @property
+    def is_ragged(self) -> bool:
+        return any(type(x) is Ragged for x in self.arrays.values())
+
+    def trimmed(self, signature: Signature) -> "Samples":
+        """A batch with no more steps than its longest sequences need."""
+        steps = needed_steps(signature, self.lengths)
+        arrays = {tag: with_steps(x, steps.get("time" + tag)) for tag, x in self.arrays.items()}
+        return Samples(arrays, self.lengths, False, self.sizes | steps)
 
     def __getitem__(self, rows: slice | Integers) -> "Samples":
         """A batch of some of them."""
@@ -67,7 +80,10 @@ def read_samples(signature: Signature, x: Data, lengths: Arrays | None = None) -
         raise ShapeError(f"the inputs differ in their number of samples: {', '.join(each)}")
     sizes["batch"] = 1 if count is None else count
     samples = Samples(arrays, {}, count is None, sizes)
-    for tag, own in () if lengths is None else tagged(lengths).items():
+    implied = {tag: x.lengths for tag, x in arrays.items() if type(x) is Ragged}
+    for tag, own in (implied | ({} if lengths is None else tagged(lengths))).items():
+        if tag in implied:
+            check_lengths("x" + tag, arrays[tag], own)
         if tag not in arrays:
             raise ShapeError(f"lengths is {listed(tagged(lengths))}, and x is {listed(arrays)}")
         if own is not None:
@@ -89,14 +105,16 @@ class _WrongKind(ShapeError, TypeError):
     """A dict for an array, or an array for a dict."""
 
 
-def _read_input(
-    signature: Signature, tag: str, expected: Shape, x: Any
-) -> tuple[NDArray[Any] | Sparse, bool]:
+def _read_input(signature: Signature, tag: str, expected: Shape, x: Any) -> tuple[Any, bool]:
     if type(x) is not np.ndarray and (sparse := as_sparse(x)) is not None:
         if len(expected) != 1 or has_time(expected):
             raise ShapeError(f"sparse samples are vectors; the network takes {show(expected)}")
         return sparse, sparse._single
-    array = as_numbers(x, "x" + tag)
+    ragged = None if type(x) is np.ndarray and x.dtype != object else as_ragged(x, "x" + tag)
+    is_ragged = ragged is not None and fit_input(signature, tag, ragged)
+    array: Any = ragged if is_ragged else as_numbers(x, "x" + tag)
+    if array.shape == (0,) and type(x) is list and signature.takes_lengths(tag):
+        raise ShapeError(f"x{tag} is an empty list, with no sequences in it")
     single = array.ndim == len(expected)
     sample = array.shape if single else array.shape[1:]
     if sample != expected:
@@ -145,7 +163,7 @@ def _read_lengths(
     signature: Signature, tag: str, given: Any, batch: int | None, steps: int
 ) -> Integers:
     shape = signature.inputs[tag]
-    if len(shape) == 1 and not (has_time(shape) or signature.takes_indices):
+    if not signature.takes_lengths(tag):
         raise ShapeError(f"lengths are for sequences; the network takes {show(shape)}")
     lengths = checked_lengths(given, batch, steps, tag)
     if (shortest := signature.shortest_length(tag)) > 1 and (lengths[lengths < shortest] > 0).any():

@@ -126,6 +126,13 @@ class Signature(Caching):
                 lengths[outputs[0]] = primitive.slid(lengths[inputs[0]])
         return _least_steps(lengths.values(), tag)
 
+    def takes_lengths(self, tag: str) -> bool:
+        shape = self.inputs[tag]
+        return len(shape) != 1 or has_time(shape) or self.takes_indices
+
+    def has_steps(self, output: str) -> bool:
+        return has_time(self.outputs[output])
+
     def source_of_steps(self, output: str) -> str | None:
         """The tag of the input whose steps an output has, if any."""
         first = sizes_of(self.outputs.get(output, ()))[:1]

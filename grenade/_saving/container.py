@@ -46,14 +46,6 @@ def can_hold(array: NDArray[Any]) -> bool:
     return array.dtype in _TYPE_NAMES
 
 
-def check_notes(notes: Mapping[str, str]) -> None:
-    for key, note in notes.items():
-        if not (isinstance(key, str) and isinstance(note, str)):
-            raise TypeError(f"metadata maps strings to strings, not {key!r:.80} to {note!r:.80}")
-        if key.startswith("grenade."):
-            raise ValueError(f'metadata keys that begin "grenade." are reserved: {key!r}')
-
-
 def write(
     path: FilePath,
     description: Mapping[str, object],
@@ -62,7 +54,6 @@ def write(
     version: int,
 ) -> None:
     """safetensors' own writer would need a second copy in memory, or else not be atomic."""
-    check_notes(notes)
     metadata = {**notes, _VERSION: str(version), _DESCRIPTION: _as_json(description)}
     header: dict[str, object] = {"__metadata__": metadata | {_CHECKSUM: checksum(metadata, arrays)}}
     # The widest types go first, so that every array is aligned.
@@ -143,8 +134,7 @@ def _read(path: str) -> Contents:
     description = json.loads(metadata.get(_DESCRIPTION, "null"))
     if not isinstance(description, dict):
         raise ValueError("it has no description of a network")
-    notes = {key: note for key, note in sorted(metadata.items()) if not key.startswith("grenade.")}
-    return Contents(description, arrays, size, notes)
+    return Contents(description, arrays, size, dict(sorted(metadata.items())))
 
 
 def _check_start(path: str) -> int:

@@ -1,7 +1,7 @@
 """`save` and `load`."""
 
 import contextlib
-from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from grenade._optim.rule import MOST_SLOTS
 from grenade._running.weights import SEED, STEPS, UPDATES, Weights
 from grenade._saving import architecture, container
 from grenade._saving.container import Arrays, Contents, FilePath
+from grenade._saving.metadata import Metadata, as_notes, from_notes
 from grenade._saving.scripts import POOL
 from grenade._saving.user_layers import UserLayerReader, UserLayers, UserLayerWriter
 from grenade._saving.values import construct, count, field
@@ -35,7 +36,7 @@ def save(
     network: Network,
     path: FilePath,
     *,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Metadata | None = None,
     optimizer_state: bool = True,
 ) -> None:
     """Writes the architecture, weights, buffers and optimizer state to one safetensors file.
@@ -45,14 +46,14 @@ def save(
     """
     if not optimizer_state:
         network = network._holding(network._ready.ready_for("", ()))
-    container.write(path, *take_apart(network), metadata or {}, version_for(network))
+    container.write(path, *take_apart(network), as_notes(metadata), version_for(network))
 
 
 @checked
-def read_metadata(path: FilePath) -> dict[str, str]:
+def read_metadata(path: FilePath) -> dict[str, Any]:
     """The `metadata` that a file was saved with. It builds no network, and so needs no code."""
     with container.reading(path) as contents:
-        return contents.notes
+        return from_notes(contents.notes)
 
 
 def version_for(network: Network) -> int:

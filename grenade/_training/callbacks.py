@@ -2,25 +2,23 @@
 
 import math
 import os
-from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from grenade._base.checking import checked, require_between, require_sizes
-from grenade._base.keywords import meant_by
 from grenade._base.warnings import warn
 from grenade._network import Network
 from grenade._running.average import Average
 from grenade._saving.atomic import destination
-from grenade._saving.container import check_notes
-from grenade._training.direction import Mode, mode_for
+from grenade._saving.metadata import Metadata, as_notes
+from grenade._training.direction import Mode
 from grenade._training.history import History
 from grenade._training.hooks import Hooks
-from grenade._training.progress import abbreviated
 from grenade._training.settings import GuardedSettings
 from grenade._training.trainer import Trainer
+from grenade._training.watching import Watching
 
 
-class EarlyStopping(Hooks, GuardedSettings):
+class EarlyStopping(Watching):
     """Stops `fit` after `patience` epochs in a row without improvement.
 
     Whether it stops training or the epochs run out, the trainer goes back to its best epoch.
@@ -30,8 +28,7 @@ class EarlyStopping(Hooks, GuardedSettings):
     """
 
     _advice = dict.fromkeys(("patience", "monitor", "mode", "min_delta"), "make a new one")
-    _mode: Mode | None = None  # these two are for a pickle that has none
-    _best_average: Average | None = None
+    _best_average: Average | None = None  # for a pickle that has none
 
     @checked
     def __init__(
@@ -66,36 +63,48 @@ class EarlyStopping(Hooks, GuardedSettings):
         self._settle_trainer(trainer)
         return True
 
-    def _watched(self, names: Collection[str]) -> str:
-        name = self._monitor or ("validation_loss" if "validation_loss" in names else "loss")
-        if name in names:
-            return name
-        known = [own for own in names if isinstance(own, str)]
-        if in_full := [own for own in known if abbreviated(own) == name]:
-            return in_full[0]
-        problem = f"EarlyStopping monitors {name!r}; the history has {list(names)}"
-        if name.startswith("val") and "validation_loss" not in names:
-            problem += ", as fit has no validation="
-        elif meant := meant_by(name.replace("val_", "validation_"), known):
-            problem += f"; did you mean {meant!r}?"
-        raise ValueError(problem)
-
-    def _sign(self) -> int:
-        self._mode = self._mode or mode_for(self._monitor or "loss")
-        return -1 if self._mode == "max" else 1
-
     def _forget(self) -> None:
         self._best, self._best_average, self._lowest, self._waited = None, None, math.inf, 0
-
-    def _before_epochs(self, trainer: Trainer, names: list[str] | None) -> None:
-        if names is not None:
-            self._watched(names)
-        self._sign()
 
     def _settle_trainer(self, trainer: Trainer) -> None:
         if self._best is not None and self._waited:
             trainer._go_on_from(self._best, self._best_average)
         self._forget()
+
+
+class ReduceOnPlateau(Watching):
+    """Multiplies the trainer's `rate_scale` by `factor` after more than `patience` idle epochs.
+
+    An epoch is idle unless it beats the best so far by a part in 10,000, as in PyTorch. `monitor`
+    and `mode` are as for `EarlyStopping`. What it has seen is saved with the trainer.
+    """
+
+    _advice = dict.fromkeys(("patience", "monitor", "mode", "factor"), "make a new one")
+    _changes_trainer = True
+
+    @checked
+    def __init__(
+        self,
+        patience: int,
+        *,
+        factor: float = 0.1,
+        monitor: str | None = None,
+        mode: Mode | None = None,
+    ) -> None:
+        require_sizes(self, least=0, patience=patience)
+        if not 0 < factor < 1:
+            raise ValueError(f"ReduceOnPlateau: factor must be between 0 and 1, not {factor}")
+        self._patience, self._factor, self._monitor, self._mode = patience, factor, monitor, mode
+
+    def __call__(self, trainer: Trainer, history: History) -> None:
+        name, sign = self._watched(history), self._sign()
+        key, value = f"{name} {self._mode} {self._patience}", float(sign * history[name][-1])
+        lowest, waited = trainer._plateaus.get(key, (math.inf, 0))
+        if value < (lowest - 1e-4 * abs(lowest) if lowest < math.inf else lowest):
+            lowest, waited = value, 0
+        elif (waited := waited + 1) > self._patience:
+            trainer.rate_scale, waited = trainer.rate_scale * self._factor, 0
+        trainer._plateaus[key] = lowest, waited
 
 
 class Checkpoint(Hooks, GuardedSettings):
@@ -107,13 +116,12 @@ class Checkpoint(Hooks, GuardedSettings):
     """
 
     _advice = dict.fromkeys(("path", "metadata"), "make a new one")
-    _metadata: Mapping[str, str] | None = None  # for a pickle that has none
+    _saves_trainer = True
+    _metadata: Metadata | None = None  # for a pickle that has none
 
     @checked
-    def __init__(
-        self, path: str | os.PathLike[str], *, metadata: Mapping[str, str] | None = None
-    ) -> None:
-        check_notes(metadata or {})
+    def __init__(self, path: str | os.PathLike[str], *, metadata: Metadata | None = None) -> None:
+        as_notes(metadata)
         self._path, self._metadata = path, metadata
         self._saved_steps: int | None = None
 

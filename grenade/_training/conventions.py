@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from grenade._base.arrays import as_numbers, column_names
 from grenade._base.naming import flattened, tagged
+from grenade._base.ragged import as_ragged
 from grenade._base.warnings import warn
 from grenade._running.masks import Arguments, without_mask
 from grenade._training.examples import Examples
@@ -46,6 +47,8 @@ class Conventions:
             name = next(iter(lengths), None)
             x, lengths, self._padded = x.get(name), lengths.get(name), f"[{name}]"
         if self._padding is None and lengths is not None and np.ndim(lengths) and len(lengths):
+            if as_ragged(x, "x"):
+                return
             x, lengths = as_numbers(without_mask(x), "x"), as_numbers(lengths, "lengths")
             if lengths.min() < x.shape[1]:
                 self._padding = x[lengths.argmin(), -1:].copy()
@@ -75,7 +78,9 @@ class Conventions:
         self.check_validation_lengths(batch)
 
     def check_validation_lengths(self, batch: Arguments) -> None:
-        if self._padding is not None and batch.get("lengths") is None and not self._has_warned:
+        if self._padding is None or batch.get("lengths") is not None or self._has_warned:
+            return
+        if not any(as_ragged(x, "x") for x in tagged(batch["x"]).values()):
             self._has_warned = True
             warn(
                 "the training data has lengths and the validation data has none, so any padding"
@@ -85,7 +90,7 @@ class Conventions:
     def looks_padded(self, examples: Examples) -> bool:
         """Whether some sequence ends as a padded one did in training."""
         if self._padding is None or not isinstance(
-            x := tagged(examples[:]["x"]).get(self._padded), np.ndarray
+            x := examples.columns.get("x" + self._padded), np.ndarray
         ):
             return False
         last = x[:, -1:]

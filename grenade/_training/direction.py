@@ -18,7 +18,7 @@ _FALLING = (
 _REVERSING = "neg|negative|negated|minus|inv|inverse|gap|drop"
 
 
-def mode_for(name: str) -> Mode:
+def mode_for(name: str, callback: str) -> Mode:
     """Warns where it has to guess."""
     words = re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
@@ -33,7 +33,7 @@ def mode_for(name: str) -> Mode:
             return "max"
     guess: Mode = "max" if name.endswith("score") else "min"
     warn(
-        f"EarlyStopping cannot tell whether {name!r} should rise or fall, and takes"
+        f"{callback} cannot tell whether {name!r} should rise or fall, and takes"
         f' mode="{guess}": pass mode="min" or mode="max"'
     )
     return guess

@@ -1,5 +1,6 @@
-"""Finds the number in the caller's data that made a loss or gradient not finite."""
+"""Finds the number in the caller's data, or the layer, that made a loss or gradient not finite."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,15 @@ import numpy as np
 from grenade._base.arrays import as_numbers, describe_place
 from grenade._base.errors import DivergenceError
 from grenade._base.naming import flattened, grouped
+from grenade._base.ragged import Ragged, with_steps
 from grenade._base.sparse import Sparse, as_sparse
 from grenade._base.types import Integers
 from grenade._losses.objective import Objective
 from grenade._running.masks import Arguments, without_mask
 from grenade._running.samples import read_samples
+from grenade._running.trimming import with_lists_read
+from grenade._training.inspection import measure
+from grenade._training.inspection.diagnosis import not_finite
 from grenade._training.stepper import Stepper
 
 _CAUSE = ". The likely cause: "
@@ -25,8 +30,18 @@ def blame_data(
         error.args = (str(error).partition(_CAUSE)[0] + _CAUSE + culprit,)
 
 
+def blame_step(error: DivergenceError, stepper: Stepper, given: Arguments) -> None:
+    """Adds the place in the step's data, or else the layer, at which things first went wrong."""
+    blame_data(error, stepper, given)
+    if _CAUSE not in str(error):
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):  # the first error stands
+            for node, _, advice in not_finite(measure(stepper, given)):
+                if node and node.position:
+                    error.args = (f"{error}{_CAUSE}l{advice[1:-1]}",)
+
+
 def _as_array(given: object, name: str) -> Any:
-    sparse = as_sparse(given)
+    sparse = given if isinstance(given, Ragged) else as_sparse(given)
     return as_numbers(without_mask(given), name) if sparse is None else sparse
 
 
@@ -35,12 +50,14 @@ def find_not_finite(stepper: Stepper, given: Arguments, rows: Integers | None = 
     blueprint = stepper.weights.blueprint
     largest = np.float64(np.finfo(blueprint.dtype).max)
     callers = flattened({name: given.get(name) for name in ("x", "y", "sample_weight", "lengths")})
+    callers = with_lists_read(blueprint, stepper.loss, callers)
     arrays = {name: _as_array(x, name) for name, x in callers.items()}
     inputs = grouped(arrays)["x"]
     single = not isinstance(stepper.loss, Objective) and read_samples(blueprint, inputs).single
     rows = None if single or rows is None else np.sort(rows)
     if rows is not None:
         arrays = {name: column[rows] for name, column in arrays.items()}
+    arrays = {name: with_steps(column) for name, column in arrays.items()}
     for name, array in arrays.items():
         if name[0] not in "xy":
             continue

@@ -1,7 +1,8 @@
 """The caller's arrays of inputs and targets, cut into batches without ever being copied whole."""
 
+import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from grenade._base.arrays import as_integers, as_numbers
 from grenade._base.errors import ShapeError
 from grenade._base.naming import flattened, grouped, tagged
+from grenade._base.ragged import Ragged
 from grenade._base.runtime import native
 from grenade._base.sparse import Sparse
 from grenade._base.tensors import Tensors
@@ -22,6 +24,7 @@ from grenade._plan import operations
 from grenade._running.batch import State, read_state
 from grenade._running.masks import Arguments
 from grenade._running.samples import Arrays, Data, read_samples
+from grenade._running.trimming import chunks, trimmed, with_lists_read
 from grenade._training.stepper import Stepper
 
 # Small batches are gathered several at a time, up to what stays in a core's cache.
@@ -47,7 +50,9 @@ class Examples:
         self.given: Arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
         """As the caller passed them, for messages."""
         given = self.given | {name: stepper.unmasked(self.given, name) for name in ("x", "y")}
-        self._state, self._columns = None, dict[str, Any]()
+        given |= grouped(with_lists_read(blueprint, loss, flattened(given)))
+        self._state, self.columns = None, dict[str, Any]()
+        self._blueprint, self._loss = blueprint, loss
         if isinstance(loss, Objective):
             loss._check_y(y)
             single = False
@@ -57,36 +62,37 @@ class Examples:
         else:
             samples = read_samples(blueprint, given.pop("x"), given.pop("lengths"))
             single, samples = samples.single, samples[:] if samples.single else samples
-            self._columns |= {"x" + tag: array for tag, array in samples.arrays.items()}
-            self._columns |= {"lengths" + tag: array for tag, array in samples.lengths.items()}
+            self.columns |= {"x" + tag: array for tag, array in samples.arrays.items()}
+            self.columns |= {"lengths" + tag: array for tag, array in samples.lengths.items()}
         for name, column in flattened(given).items():
-            array = as_numbers(column, name)
-            self._columns[name] = array[None] if single else array
+            array: Any = column if isinstance(column, Ragged) else as_numbers(column, name)
+            self.columns[name] = array[None] if single else array
         self._count(allows_any=isinstance(loss, Objective))
-        for name, column in self._columns.items():
+        for name, column in self.columns.items():
             if name.startswith("sample_weight"):
-                check_weights(column)
+                check_weights(column.values if isinstance(column, Ragged) else column)
         if state is not None and not isinstance(loss, Objective):
             flat = read_state(blueprint, state, None if single else self.count)
             self._state = Tensors(blueprint.state_layout(self.count), flat)
-        self._has_dicts = "[" in "".join(self._columns)
+        self._has_dicts = "[" in "".join(self.columns)
         # A function that gives its own gradient is handed the targets, and may keep them.
         losses = [unscaled(each).loss for each in tagged(loss).values()]
         self._reuses_buffers = (
             state is None
-            and not any(isinstance(column, Sparse) for column in self._columns.values())
+            and not (blueprint.has_time and self._lengths)
+            and not any(isinstance(column, Sparse | Ragged) for column in self.columns.values())
             and all(isinstance(each, NativeLoss | UsersFunction) for each in losses)
         )
-        self._dtypes = {name: self._dtype_of(stepper, name) for name in self._columns}
+        self._dtypes = {name: self._dtype_of(stepper, name) for name in self.columns}
         """What the engine reads, so that a step need convert nothing."""
 
     def _count(self, *, allows_any: bool) -> None:
-        lengths = {name: len(a) for name, a in self._columns.items() if getattr(a, "ndim", 1)}
+        lengths = {name: len(a) for name, a in self.columns.items() if getattr(a, "ndim", 1)}
         self.count, first = next(((count, name) for name, count in lengths.items()), (1, "x"))
         self._misfit = ""
-        for name in self._columns:
+        for name in self.columns:
             if lengths.get(name) != self.count:
-                shape = self._columns[name].shape
+                shape = self.columns[name].shape
                 self._misfit = f"{first} has {self.count} samples, but {name} has shape {shape}"
         if not allows_any:
             self.require_aligned()
@@ -96,13 +102,36 @@ class Examples:
         """Otherwise it is one batch for an objective, and cannot be cut."""
         return not self._misfit
 
+    can_repeat = True
+
+    @property
+    def is_ragged(self) -> bool:
+        return any(isinstance(column, Ragged) for column in self.columns.values())
+
+    @property
+    def _lengths(self) -> dict[str, Integers]:
+        return {k[7:]: column for k, column in self.columns.items() if k.startswith("lengths")}
+
+    def part(self, rows: slice) -> Self:
+        part = copy.copy(self)
+        part.columns = {name: column[rows] for name, column in self.columns.items()}
+        part.count = len(range(self.count)[rows])
+        part.given = grouped(part.columns) if rows.start else self.given
+        return part
+
+    def chunks(self, rows: slice) -> Iterator[slice]:
+        """Of as many as inference takes at a time. Raises unless the network can be run on x."""
+        given = grouped({name: column[:1] for name, column in self.columns.items()})
+        sizes = read_samples(self._blueprint, given["x"]).sizes
+        return chunks(self._blueprint, sizes, self._lengths, rows)
+
     def require_aligned(self, fix: str = "") -> None:
         if self._misfit:
             raise ShapeError(self._misfit, fix=fix)
 
     def _dtype_of(self, stepper: Stepper, name: str) -> Any:
-        blueprint, column = stepper.weights.blueprint, self._columns[name]
-        if isinstance(column, Sparse):
+        blueprint, column = stepper.weights.blueprint, self.columns[name]
+        if isinstance(column, Sparse | Ragged):
             return None
         tag = name.removeprefix("y")
         loss = unscaled(tagged(stepper.loss).get(tag, stepper.loss)).loss
@@ -114,14 +143,16 @@ class Examples:
             return column.dtype if column.dtype.kind in "bf" else _exact_dtype(column)
         if not isinstance(loss, CrossEntropy) or column.ndim > len(blueprint.outputs[tag]):
             return blueprint.dtype
-        is_padded = any(each[0] not in "xy" for each in self._columns)  # with any numbers
+        is_padded = any(each[0] not in "xy" for each in self.columns)  # with any numbers
         if not (is_padded or np.can_cast(column.dtype, INT64)):
-            column = self._columns[name] = as_integers(column, "labels")
+            column = self.columns[name] = as_integers(column, "labels")
         return INT64 if np.can_cast(column.dtype, INT64) else column.dtype
 
     def __getitem__(self, rows: slice | Integers) -> Arguments:
+        columns = {k: a[rows] if self.is_aligned else a for k, a in self.columns.items()}
+        has_steps = self._lengths or self.is_ragged
         batch = self._grouped(
-            {k: a[rows] if self.is_aligned else a for k, a in self._columns.items()}
+            trimmed(self._blueprint, self._loss, columns) if has_steps else columns
         )
         if self._state is not None:
             batch["state"] = {name: array[rows] for name, array in self._state.items()}
@@ -137,13 +168,13 @@ class Examples:
         return (self[rows] for rows in table)
 
     def _gathered(self, size: int, order: Integers) -> Iterator[Arguments]:
-        sample_bytes = sum(a[:1].size * self._dtypes[n].itemsize for n, a in self._columns.items())
+        sample_bytes = sum(a[:1].size * self._dtypes[n].itemsize for n, a in self.columns.items())
         count = min(max(_GATHERED_BYTES // (size * sample_bytes or 1), 1) * size, len(order))
         buffers = {
             name: native.empty(count * column[:1].size, self._dtypes[name]).reshape(
                 count, *column.shape[1:]
             )
-            for name, column in self._columns.items()
+            for name, column in self.columns.items()
         }
         batches = [
             self._grouped({name: buffer[start : start + size] for name, buffer in buffers.items()})
@@ -152,7 +183,7 @@ class Examples:
         for start in range(0, len(order), count):
             rows = order[start : start + count]
             for name, buffer in buffers.items():
-                _gather(self._columns[name], rows, buffer[: len(rows)])
+                _gather(self.columns[name], rows, buffer[: len(rows)])
             yield from batches[: len(rows) // size]
 
 

@@ -15,21 +15,23 @@ from grenade._losses.traced import UsersFunction
 from grenade._running.masks import Arguments
 from grenade._training.distributed.team import Team
 from grenade._training.divergence import blame_data
+from grenade._training.evaluation import evaluate
 from grenade._training.examples import Examples
 from grenade._training.history import History
 from grenade._training.hooks import Callbacks
 from grenade._training.means import Mean, Reported
+from grenade._training.metrics import Metrics
 from grenade._training.progress import Progress, is_watched
 from grenade._training.sources import Source, Stream
 from grenade._training.stepper import Stepper
 from grenade._training.stepping import Stepping
-from grenade._training.tally import Tally
 
 
 def run_epochs(
     trainer: Stepping,
     training: Source,
     validation: Source | None,
+    metrics: Metrics,
     epochs: int,
     batch_size: int,
     shuffle: bool,
@@ -38,6 +40,9 @@ def run_epochs(
 ) -> History:
     team = trainer._team
     history, is_complete = _expected_history(trainer._stepper, validates=validation is not None)
+    history.update({f"validation_{name}": [] for name in metrics})
+    if epochs and metrics and validation and validation.can_repeat:
+        evaluate(trainer, validation, metrics)  # a faulty metric must not cost an epoch
     if epochs:
         callbacks.check(list(history) if is_complete else None)
     recorded = list(history)
@@ -55,7 +60,8 @@ def run_epochs(
             if bar:
                 bar.start_epoch(epoch)
             figures = _Epoch(trainer, bar).train(training, batch_size, shuffle)
-            figures |= _validate(trainer, validation) if validation else {}
+            held_out = evaluate(trainer, validation, metrics) if validation else {}
+            figures |= {f"validation_{name}": figure for name, figure in held_out.items()}
             recorded += (name for name in figures if name not in recorded)
             for name in recorded:
                 history.setdefault(name, [math.nan] * epoch).append(figures.get(name, math.nan))
@@ -145,18 +151,3 @@ def _shard(trainer: Stepping, batch: Arguments) -> Arguments:
     examples = Examples(trainer._stepper, **batch)
     examples.require_aligned("hand each rank its own shard, through step")
     return examples[trainer._team.share(examples.count)] | kept
-
-
-def _validate(trainer: Stepping, source: Source) -> dict[str, float]:
-    stepper, team, own = trainer._stepper, trainer._team, Tally()
-    parts = [source] if isinstance(source, Examples) else (Examples(stepper, **b) for b in source)
-    for examples in parts:
-        # A stream of training batches has only now shown whether it is padded.
-        trainer._conventions.check_validation_lengths(examples.given)
-        whole = slice(0, 0 if team.rank else examples.count)
-        rows = team.share(examples.count) if examples.is_aligned else whole
-        own.add(stepper, trainer._lock, examples, rows)
-    tally, *others = team.gather("validation", own)
-    for other in others:
-        tally.merge(other)
-    return {f"validation_{name}": figure for name, figure in tally.figures.items()}

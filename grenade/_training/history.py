@@ -11,21 +11,18 @@ class History(dict[str, list[float]]):
 
     "loss" is the mean over the epoch's samples, each as it was at its own step. With validation
     data there are also "validation_loss" and "validation_score", taken at the end of the epoch.
-    The parts of a loss add "loss/NAME", and `report` its own names.
-    A callback may add figures of its own.
+    A metric adds "validation_NAME". The parts of a loss add "loss/NAME", and `report` its own
+    names. A callback may add figures of its own.
     """
 
     def plot(self) -> "Figure":
         """A matplotlib figure of the losses by epoch, with any other figures beside them."""
-        try:
-            from matplotlib import pyplot, ticker
-        except ImportError as error:
-            raise ImportError(
-                "History.plot needs matplotlib: pip install 'grenade[plot]'"
-            ) from error
+        pyplot = pyplot_for("History")
+        from matplotlib import ticker
+
         losses = [name for name in self if str(name).partition("/")[0].endswith("loss")]
         panels = {"loss": losses} | {name: [name] for name in self if name not in losses}
-        figure = pyplot.figure(figsize=(5 * len(panels), 3.5), layout="constrained")
+        figure: Figure = pyplot.figure(figsize=(5 * len(panels), 3.5), layout="constrained")
         as_typed: dict[str, Any] = {"parse_math": False, "usetex": False}
         for index, (title, names) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(1, len(panels), index, xlabel="epoch")
@@ -39,3 +36,11 @@ class History(dict[str, list[float]]):
                 for text, name in zip(legend.get_texts(), names, strict=True):
                     text.set(text=name, **as_typed)
         return figure
+
+
+def pyplot_for(owner: str) -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError(f"{owner}.plot needs matplotlib: pip install 'grenade[plot]'") from error
+    return pyplot

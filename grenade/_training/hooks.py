@@ -13,6 +13,8 @@ from grenade._training.history import History
 class Hooks:
     """The base of the built-in callbacks. They know `Trainer`, so nothing under it knows them."""
 
+    _changes_trainer = _saves_trainer = False
+
     def _before_epochs(self, trainer: Any, names: list[str] | None) -> None:
         """Raises now what the first call would. `names` are the history's, if they are known."""
 
@@ -37,6 +39,9 @@ class Callbacks:
                 raise TypeError(
                     f"fit: a callback is called as f(trainer, history); {callback!r} cannot be"
                 ) from None
+        # A checkpoint must hold what ReduceOnPlateau made of its epoch, whichever is listed first.
+        if any(getattr(each, "_changes_trainer", False) for each in self._callbacks):
+            self._callbacks.sort(key=lambda each: getattr(each, "_saves_trainer", False))
 
     def check(self, names: list[str] | None) -> None:
         """Given the names that the history will have, if they are known."""
@@ -60,4 +65,5 @@ class Callbacks:
 
 def _is_unchanged(kind: type[Hooks]) -> bool:
     """Whether it is called as the built-in class is, and not as a user's subclass of that says."""
-    return Hooks in next(base for base in kind.__mro__ if "__call__" in vars(base)).__bases__
+    owner = next(base for base in kind.__mro__ if "__call__" in vars(base))
+    return owner.__module__.startswith("grenade.")

@@ -18,7 +18,7 @@ from grenade._losses.native import NativeLoss
 from grenade._losses.objective import Objective
 from grenade._losses.targets import unscaled
 from grenade._losses.traced import UsersFunction
-from grenade._running import execution, inference
+from grenade._running import execution
 from grenade._running.masks import Arguments
 from grenade._training.divergence import find_not_finite
 from grenade._training.examples import Examples
@@ -31,12 +31,12 @@ def screen(stepper: Stepper, examples: Examples) -> None:
     # What a quick look cannot judge is all run: several inputs or outputs, or traced losses.
     is_plain = "" in blueprint.inputs.keys() & blueprint.outputs.keys()
     is_plain = is_plain and not isinstance(unscaled(stepper.loss).loss, UsersFunction)
-    size, axis = max(examples.count, 1), -1
+    chunks, axis = [whole := slice(0, examples.count)], -1
     if not isinstance(stepper.loss, Objective):
-        batch, criterion = stepper.read(**examples[:1])
-        size, axis = inference.chunk_size(blueprint, batch.sizes), criterion.terms[0].class_axis  # type: ignore[union-attr]
-    for start in range(0, examples.count, size):
-        part = examples[start : start + size]
+        criterion: Any = stepper.read(**examples[:1])[1]
+        chunks, axis = [*examples.chunks(whole)], criterion.terms[0].class_axis
+    for chunk in chunks:
+        part = examples[chunk]
         if is_plain and not (
             _doubts_inputs(stepper, part["x"]) or _doubts_targets(stepper, part, axis)
         ):
@@ -44,7 +44,7 @@ def screen(stepper: Stepper, examples: Examples) -> None:
         batch, goal = stepper.read(**part)
         execution.evaluate(stepper.weights, batch, goal)
         if not (math.isfinite(batch.ports["loss"][0]) or has_warned):
-            rows = np.arange(start, start + batch.size) if examples.is_aligned else None
+            rows = np.arange(chunk.start, chunk.stop) if examples.is_aligned else None
             if culprit := find_not_finite(stepper, examples.given, rows):
                 warn(f"the validation loss will not be finite: its {culprit}")
                 has_warned = True

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import TypeAlias
 
+from grenade._base.naming import grouped
 from grenade._losses.objective import Objective
 from grenade._running.masks import Arguments
 from grenade._training.conventions import Conventions
@@ -31,6 +32,10 @@ class Stream:
                 f" are {epochs} epochs; pass a list, or an object whose __iter__ starts again"
             )
         self._batches, self._what, self._look, self._needs_y = batches, what, look, needs_y
+
+    @property
+    def can_repeat(self) -> bool:
+        return not isinstance(self._batches, Iterator)
 
     @property
     def count(self) -> int | None:
@@ -65,8 +70,9 @@ def training_source(
         examples = _examples(stepper, arguments, "x")
         examples.require_aligned("pass a list of batches, or call step, where they may differ")
         conventions.adopt_columns(arguments)
-        if arguments["lengths"] is not None:
-            conventions.learn_padding(examples[:]["x"], examples[:]["lengths"])
+        if arguments["lengths"] is not None and not examples.is_ragged:
+            whole = grouped(examples.columns)
+            conventions.learn_padding(whole["x"], whole["lengths"])
         return examples
     if is_data:
         raise TypeError(f"fit needs y, unless x is an iterable of batches; x is {type(x).__name__}")

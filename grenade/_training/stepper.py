@@ -23,6 +23,7 @@ from grenade._running.batch import Batch, State
 from grenade._running.masks import Arguments
 from grenade._running.programs import Goal
 from grenade._running.samples import Arrays, Data
+from grenade._running.trimming import as_arrays, is_tight
 from grenade._running.updating import new_bounds
 from grenade._running.weights import SEED, STEPS, Weights
 from grenade._training.rates import Rates
@@ -123,10 +124,10 @@ class Stepper:
     def step(
         self,
         x: Data,
-        y: Arrays | None,
-        sample_weight: Arrays | None,
-        lengths: Arrays | None,
-        state: State | None,
+        y: Arrays | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
+        state: State | None = None,
     ) -> float:
         """Returns the loss."""
         batch, goal = self.read(x, y, sample_weight, lengths, state)
@@ -137,7 +138,7 @@ class Stepper:
         allowed = 0.0, float(np.finfo(self.weights.blueprint.dtype).max)
         bounds = batch.bounds | dict.fromkeys(["weights", *tagged_keys(ports, "weights")], allowed)
         self._call.run(plan, ports | self._ports, bounds)
-        self.repeat = self._on_schedule(self._with_state(self._call.shortcut))
+        self.repeat = self._trimming(self._on_schedule(self._with_state(self._call.shortcut)))
         return float(self.result[0])
 
     def _prepare(self, batch: Batch) -> None:
@@ -149,8 +150,19 @@ class Stepper:
             batch.ports["final_state"] = final
             self._states.expect(self.steps, batch.state_in(blueprint, "final_state"))
 
-    # These two do for a shortcut what `_prepare` does. Neither may hold the stepper, since a cycle
-    # would keep its weights alive.
+    # These do for a shortcut what `read` and `_prepare` do. None may hold the stepper, since a
+    # cycle would keep its weights alive.
+
+    def _trimming(self, repeat: Repeat) -> Repeat:
+        blueprint, loss = self.weights.blueprint, self.loss
+
+        def trimming(x: Any, y: Any, weight: Any, lengths: Any, state: Any) -> float | None:
+            if lengths is not None and not is_tight(x, lengths):
+                given = {"x": x, "y": y, "sample_weight": weight, "lengths": lengths}
+                x, y, weight, lengths = as_arrays(blueprint, loss, given).values()
+            return repeat(x, y, weight, lengths, state)
+
+        return trimming if blueprint.has_time else repeat
 
     def _on_schedule(self, repeat: Repeat) -> Repeat:
         set_rates, counters = self.rates.set_for, self.weights.counters

@@ -22,7 +22,7 @@ from grenade._running.weights import SEED, Weights, as_seed
 from grenade._saving import Snapshot
 from grenade._training.conventions import Conventions
 from grenade._training.distributed import Communicator, stepper_for, team_for
-from grenade._training.divergence import blame_data
+from grenade._training.divergence import blame_step
 from grenade._training.history import History
 from grenade._training.settings import GuardedSettings, Overridable
 from grenade._training.stepper import Setup
@@ -194,7 +194,7 @@ class Stepping(GuardedSettings):
             loss: float | None = self._at_once(repeat, x, y, sample_weight, lengths, state)
         except DivergenceError as error:
             given = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
-            blame_data(error, self._stepper, given)
+            blame_step(error, self._stepper, given | {"state": state})
             raise
         if loss is None:
             loss = self._in_turn(self._step, x, y, sample_weight, lengths, state)
@@ -212,7 +212,7 @@ class Stepping(GuardedSettings):
         try:
             loss = stepper.step(x, y, sample_weight, lengths, state)
         except DivergenceError as error:
-            blame_data(error, stepper, given)
+            blame_step(error, stepper, given | {"state": state})
             raise
         if not are_plain:
             self._conventions.adopt_columns(given)

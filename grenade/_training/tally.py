@@ -10,11 +10,11 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import listed, tagged, untagged
 from grenade._losses import reports
 from grenade._losses.criterion import Criterion, Term, name_of
+from grenade._losses.native import NativeLoss
 from grenade._losses.objective import Objective
-from grenade._running import execution, inference
+from grenade._running import execution
 from grenade._running.batch import Batch, read_batch
 from grenade._running.masks import Arguments
-from grenade._running.samples import read_samples
 from grenade._training.examples import Examples
 from grenade._training.means import Mean, Reported
 from grenade._training.scoring import Score, importance
@@ -61,18 +61,16 @@ class Tally:
     def add_scores(
         self, stepper: Stepper, lock: AbstractContextManager[Any], examples: Examples, rows: slice
     ) -> None:
-        blueprint = stepper.weights.blueprint
         try:
-            sizes = read_samples(blueprint, examples[:1]["x"]).sizes
             if "y" not in examples[:1] or not examples.is_aligned:
                 raise ShapeError("there must be a y, with an entry for each sample")
+            chunks = examples.chunks(rows)
         except ShapeError as error:  # only an objective takes such data
             self._why_no_score = f"a score compares the network's output on x with y: {error}"
             return
-        size = inference.chunk_size(blueprint, sizes)
-        for start in range(rows.start, rows.stop, size):
+        for chunk in chunks:
             with lock:
-                self._add_batch(stepper, examples[start : min(start + size, rows.stop)])
+                self._add_batch(stepper, examples[chunk])
 
     def _add_batch(self, stepper: Stepper, given: Arguments) -> None:
         if not isinstance(stepper.loss, Objective):
@@ -108,6 +106,7 @@ class Tally:
             if (axis := term.class_axis) != -1:
                 y = y if term.has_labels else np.moveaxis(y, axis, -1)
                 output = np.moveaxis(output, axis, -1)
+            output = term.loss._estimate(output) if isinstance(term.loss, NativeLoss) else output
             lengths = batch.ports.get(f"y{tag}:lengths")
             each = importance(output, weights.get(tag, weights.get("")), lengths)
             with np.errstate(all="ignore"):  # padding may hold anything

@@ -1,8 +1,10 @@
 """Trainer: the one mutable object."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
+
+import numpy as np
 
 from grenade._base.checking import checked, require_sizes
 from grenade._base.warnings import warn
@@ -12,13 +14,18 @@ from grenade._optim.optimizer import Optimizer
 from grenade._running.batch import State
 from grenade._running.samples import Arrays, Data
 from grenade._saving import UserLayers, load_trainer, save_trainer
+from grenade._saving.metadata import Metadata, as_notes
 from grenade._training.distributed import Communicator, team_for
+from grenade._training.evaluation import evaluate, hold_out
 from grenade._training.examples import Examples
 from grenade._training.fitting import run_epochs
 from grenade._training.history import History
 from grenade._training.hooks import Callbacks
+from grenade._training.inspection import Inspection, diagnosed, measure
+from grenade._training.metrics import Metrics, check_metrics
+from grenade._training.rate_search import RateSearch, search
 from grenade._training.settings import Overridable
-from grenade._training.sources import training_source, validation_source
+from grenade._training.sources import Source, training_source, validation_source
 from grenade._training.stepper import Setup
 from grenade._training.stepping import Stepping
 from grenade._training.tally import Tally
@@ -72,6 +79,7 @@ class Trainer(Stepping):
         batch_size: int = 32,
         shuffle: bool = True,
         validation: object = None,
+        metrics: Metrics | None = None,
         sample_weight: Arrays | None = None,
         lengths: Arrays | None = None,
         callbacks: Iterable[Callback] = (),
@@ -81,7 +89,8 @@ class Trainer(Stepping):
 
         `x` is (samples, *input). With no `y` it is an iterable of batches, which are taken as they
         come, unless it is the data of an objective that takes none. A batch, like `validation`, is
-        a tuple `(x, y)` or a dict of `step`'s arguments; `validation` may be an iterable of them.
+        a tuple `(x, y)` or a dict of `step`'s arguments; `validation` may be an iterable of them,
+        or a fraction: the last rows. Each of `metrics` is called on it as `f(targets, outputs)`.
 
         Each callback is called as `f(trainer, history)` after each epoch, and stops training by
         returning True. `progress` shows a bar: by default, on a terminal or in a notebook.
@@ -91,11 +100,20 @@ class Trainer(Stepping):
         arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
         with self._team.together():
             training = training_source(self._stepper, self._conventions, arguments, epochs)
+            held_out: Source | None
             with self._lock:
-                held_out = validation_source(self._stepper, self._conventions, validation, epochs)
+                if isinstance(validation, float | np.floating):
+                    training, held_out = hold_out(self._stepper, training, float(validation))
+                else:
+                    held_out = validation_source(
+                        self._stepper, self._conventions, validation, epochs
+                    )
+            check_metrics(metrics := metrics or {})
+            if metrics and held_out is None:
+                raise ValueError("fit: metrics are taken on held-out data, so pass validation= too")
             calls = Callbacks(self, callbacks)
             return run_epochs(
-                self, training, held_out, epochs, batch_size, shuffle, calls, progress
+                self, training, held_out, metrics, epochs, batch_size, shuffle, calls, progress
             )
 
     def score(
@@ -121,14 +139,73 @@ class Trainer(Stepping):
         return tally.required_scores()
 
     @checked
-    def save(
-        self, path: str | os.PathLike[str], *, metadata: Mapping[str, str] | None = None
-    ) -> None:
+    def evaluate(
+        self,
+        x: Data,
+        y: Arrays | None = None,
+        *,
+        metrics: Metrics | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
+    ) -> dict[str, float]:
+        """The figures that validation takes: "loss", "score", and one for each of `metrics`.
+
+        A metric sees all the targets and all of `predict`'s outputs at once, unweighted. Of outputs
+        that are sequences it sees the real steps, end to end.
+        """
+        with self._team.together():
+            check_metrics(metrics := metrics or {})
+            return evaluate(self, self._examples(x, y, sample_weight, lengths), metrics)
+
+    def inspect(
+        self,
+        x: Data,
+        y: Arrays | None = None,
+        *,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
+        state: State | None = None,
+    ) -> Inspection:
+        """A table of what `step` would meet in each layer, which marks what looks wrong.
+
+        It takes no step and changes nothing. It holds every layer's output, so give it one batch.
+        """
+        given = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths, "state": state}
+        self._conventions.check_columns(given)
+        with self._lock:
+            return diagnosed(measure(self._stepper, given))
+
+    @checked
+    def find_rate(
+        self,
+        x: Data,
+        y: Arrays | None = None,
+        *,
+        batch_size: int = 32,
+        steps: int = 100,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
+    ) -> RateSearch:
+        """Finds the `best` rate: a copy takes up to `steps`, as its rate rises from 10⁻⁶ to 10."""
+        require_sizes(self, batch_size=batch_size)
+        require_sizes(self, least=10, steps=steps)
+        examples = self._examples(x, y, sample_weight, lengths)
+        with self._lock:
+            return search(self._stepper, examples, batch_size, steps)
+
+    def _examples(self, x: Data, y: Arrays | None, *options: Any) -> Examples:
+        self._conventions.check_columns({"x": x, "y": y})
+        if not (examples := Examples(self._stepper, x, y, *options)).count:
+            raise ValueError("x has no samples")
+        return examples
+
+    @checked
+    def save(self, path: str | os.PathLike[str], *, metadata: Metadata | None = None) -> None:
         """Writes all that `Trainer.load` needs to go on with the same bits. `load` reads it too.
 
         The file is replaced whole or not at all. `read_metadata` gives its `metadata` back.
         """
-        save_trainer(self.__getstate__(), path, metadata or {})
+        save_trainer(self.__getstate__(), path, as_notes(metadata))
 
     @classmethod
     @checked

@@ -2,13 +2,14 @@
 
 import operator
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Generic, SupportsIndex, TypeVar
+from typing import Any, Generic, Self, SupportsIndex, TypeVar
 
 import numpy as np
 from jaxtyping import Int64, Integer, Shaped
 
-from grenade._base.checking import LARGEST_SIZE
+from grenade._base.checking import LARGEST_SIZE, require_sizes
 from grenade._base.types import ArrayLike, DTypeLike
 
 Symbol = TypeVar("Symbol", bound=Hashable)
@@ -36,6 +37,10 @@ def one_hot(
 class Vocabulary(Generic[Symbol]):
     """The distinct symbols of a text or any other iterable, sorted and numbered from 0.
 
+    `padding` and `unknown` are symbols to add, which come first, in that order. `unknown` stands
+    for any symbol that the vocabulary lacks, such as those seen fewer than `min_count` times.
+    `max_size` keeps only the commonest, and counts the added ones.
+
     >>> vocabulary = Vocabulary("hello")
     >>> vocabulary.encode("hole").tolist()
     [1, 3, 2, 0]
@@ -43,16 +48,53 @@ class Vocabulary(Generic[Symbol]):
     'leo'
     """
 
-    def __init__(self, symbols: Iterable[Symbol]) -> None:
-        distinct = set(_as_python(symbols))
-        if any(symbol != symbol for symbol in distinct):
+    _unknown: tuple[Symbol, ...] = ()
+    _padding: tuple[Symbol, ...] = ()
+    """Each of these two has its symbol, if there is one."""
+
+    def __init__(
+        self,
+        symbols: Iterable[Symbol],
+        *,
+        unknown: Symbol | None = None,
+        padding: Symbol | None = None,
+        min_count: int = 1,
+        max_size: int | None = None,
+    ) -> None:
+        self._padding, self._unknown = (() if it is None else (it,) for it in (padding, unknown))
+        added = list(dict.fromkeys(self._padding + self._unknown))
+        require_sizes(self, min_count=min_count)
+        require_sizes(self, least=len(added), max_size=len(added) if max_size is None else max_size)
+        counts = Counter(iter(_as_python(symbols)))
+        if any(symbol != symbol for symbol in counts):
             raise ValueError("NaN cannot be a symbol; fill in or drop missing values first")
         try:
-            self._symbols: tuple[Symbol, ...] = tuple(sorted(distinct))  # type: ignore[type-var]
+            kept = sorted(s for s, n in counts.items() if n >= min_count and s not in added)  # type: ignore[type-var]
         except TypeError as error:
             raise TypeError(f"the symbols cannot be sorted: {error}") from None
-        self._indices = {symbol: index for index, symbol in enumerate(self._symbols)}
-        self._is_text = isinstance(symbols, str)
+        if max_size is not None:
+            commonest = set(sorted(kept, key=lambda s: -counts[s])[: max_size - len(added)])
+            kept = [symbol for symbol in kept if symbol in commonest]
+        self._number((*added, *kept), isinstance(symbols, str))
+
+    def _number(self, symbols: tuple[Symbol, ...], is_text: bool) -> None:
+        self._symbols, self._is_text = symbols, is_text
+        self._indices = {symbol: index for index, symbol in enumerate(symbols)}
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """All that `_of` needs to make it again."""
+        added = {"unknown": self._unknown, "padding": self._padding}
+        return {"symbols": self._symbols, "is_text": self._is_text, **added}
+
+    @classmethod
+    def _of(cls, symbols: Any, is_text: bool, unknown: Any, padding: Any) -> Self:
+        vocabulary = cls.__new__(cls)
+        vocabulary._number(symbols, is_text)
+        vocabulary._unknown, vocabulary._padding = unknown, padding
+        if len(vocabulary._indices) < len(symbols) or not {*unknown, *padding} <= {*symbols}:
+            raise ValueError("its symbols are repeated or missing")
+        return vocabulary
 
     @property
     def symbols(self) -> tuple[Symbol, ...]:
@@ -60,19 +102,22 @@ class Vocabulary(Generic[Symbol]):
         return self._symbols
 
     def encode(self, symbols: Iterable[Symbol]) -> Int64[np.ndarray, " length"]:
-        """The index of each symbol, `(length,)`. An unknown one is a `ValueError`."""
+        """The index of each symbol, `(length,)`. With no `unknown`, a new one is an error."""
         if isinstance(symbols, str) and not self._is_text:
             words = [str(symbols)] if symbols in self else symbols.split()
             if any(len(word) > 1 and word in self for word in words):
                 shown = f"pass a list, such as {words[:8]!r}, to encode words"
                 warnings.warn(f"a string is encoded letter by letter; {shown}", stacklevel=2)
         sequence = list(_as_python(symbols))
+        for unknown in self._unknown:
+            sequence = [symbol if symbol in self._indices else unknown for symbol in sequence]
         try:
             return np.fromiter(map(self._indices.__getitem__, sequence), np.int64, len(sequence))
         except KeyError as error:
             unknown = error.args[0]
             raise ValueError(
                 f"{unknown!r}, at position {sequence.index(unknown)}, is not in the vocabulary"
+                " (make it with unknown= to have one symbol stand for all such)"
             ) from None
 
     def decode(self, indices: Integer[np.ndarray, " length"] | ArrayLike | int) -> Sequence[Symbol]:
@@ -98,7 +143,7 @@ class Vocabulary(Generic[Symbol]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Vocabulary):
             return NotImplemented
-        return (self._symbols, self._is_text) == (other._symbols, other._is_text)
+        return self._settings == other._settings
 
     def __hash__(self) -> int:
         return hash(self._symbols)

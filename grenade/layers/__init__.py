@@ -16,6 +16,7 @@ from grenade.layers._activations import (
     Tanh,
 )
 from grenade.layers._attention import MultiHeadAttention, TransformerBlock
+from grenade.layers._augmenting import RandomFlip, RandomShift
 from grenade.layers._borders import Crop, Pad
 from grenade.layers._convolution import Convolution, Deconvolution
 from grenade.layers._custom import Context, CustomLayer
@@ -62,6 +63,8 @@ __all__ = [
     "Pooling",
     "PositionEmbedding",
     "RMSNorm",
+    "RandomFlip",
+    "RandomShift",
     "Relu",
     "Reshape",
     "Residual",

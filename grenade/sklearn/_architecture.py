@@ -1,5 +1,6 @@
 """The network that an estimator's settings describe."""
 
+import math
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
@@ -15,7 +16,7 @@ from grenade._base.types import FLOAT32, FLOAT64, FloatType
 from grenade._model.layer import Layer
 
 Activation: TypeAlias = Literal["identity", "logistic", "tanh", "relu"] | Layer
-Layers: TypeAlias = Layer | Sequence[Layer] | Callable[[int], Sequence[Layer]]
+Layers: TypeAlias = Layer | Sequence[Layer] | Callable[[Any], Sequence[Layer]]
 
 _ACTIVATIONS = {
     "identity": layers.Trivial,
@@ -31,7 +32,7 @@ def choose_dtype(setting: object, x: Any) -> FloatType:
     """Under "auto", float32, unless the data is wider than that and too small to gain by it."""
     if not (isinstance(setting, str) and setting == "auto"):
         return as_float_type(setting)
-    is_small = x.shape[0] * x.shape[1] <= _MOST_VALUES_IN_FLOAT64
+    is_small = math.prod(x.shape) <= _MOST_VALUES_IN_FLOAT64
     return FLOAT64 if is_small and x.dtype != FLOAT32 else FLOAT32
 
 
@@ -68,7 +69,7 @@ def perceptron(
     return [*built, linear(inputs, outputs, init="glorot")]
 
 
-def with_output_layer(given: Layers, features: int, outputs: int) -> list[Layer]:
+def with_output_layer(given: Layers, features: Any, outputs: int) -> list[Layer]:
     """A user's own hidden layers, and then the output layer."""
     if isinstance(given, Layer):
         given = [given]

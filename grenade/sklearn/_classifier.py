@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -33,11 +33,14 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     Args:
         dropout: the share of each hidden layer's outputs that training drops.
         layers: any hidden layers, or a function from the number of features to them, in place of
-            `hidden_layer_sizes` and `activation`. The output layer is added.
+            `hidden_layer_sizes` and `activation`. The output layer is added. With them, a sample
+            may have several axes, and the function gets its shape.
         loss: a loss of the probabilities and the one-hot targets; by default, "log_loss".
         optimizer: any of grenade's, in place of Adam with `learning_rate_init` and `alpha`.
         dtype: float32 or float64. "auto" is float32, except for data of at most 10,000 values that
             is not float32 itself.
+        scoring: what `early_stopping` watches, as in `GridSearchCV`; by default, `score`. Accuracy
+            stops too soon on unbalanced classes: use "roc_auc" or "neg_log_loss" there.
         class_weight: a weight for each label, or "balanced" to give all classes the same total.
 
     Attributes:
@@ -71,6 +74,7 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         loss: LossFunction | str | None = None,
         optimizer: Optimizer | None = None,
         dtype: DTypeLike = "auto",
+        scoring: str | Callable[..., float] | None = None,
         class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
     ) -> None:
         super().__init__(
@@ -93,6 +97,7 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             loss=loss,
             optimizer=optimizer,
             dtype=dtype,
+            scoring=scoring,
         )
         self.class_weight = class_weight
 
@@ -154,9 +159,7 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         is_first: bool,
         classes: ArrayLike | None = None,
     ) -> Task:
-        x, labels = validate_data(
-            self, X, y, accept_sparse="csr", multi_output=True, reset=is_first
-        )
+        x, labels = validate_data(self, X, y, multi_output=True, reset=is_first, **self._forms_of_x)
         labels = labels.toarray() if issparse(labels) else labels
         check_classification_targets(labels)
         several = is_multilabel(labels)
@@ -204,6 +207,9 @@ class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         if not (np.isfinite(weights) & (weights >= 0)).all():
             raise ValueError(f"class_weight must be finite and not negative: {self.class_weight}")
         return weighted(task, weights[task.strata])
+
+    def _targets(self, task: Task) -> NDArray[Any]:
+        return task.target.astype(int) if task.strata is None else self.classes_[task.strata]
 
     def _score_outputs(self, outputs: Floats, task: Task) -> float:
         if self._is_multilabel:

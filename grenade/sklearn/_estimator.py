@@ -1,6 +1,7 @@
 """What the classifier and the regressor share."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import get_scorer
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -62,6 +64,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     loss_curve_: list[float]
     _built_from: Mapping[str, object] = MappingProxyType({})
     _mean_weight = MeanWeight()
+    scoring: str | Callable[..., float] | None = None  # for a pickle that has none
     _logits: tuple[Network, Network] | None = None
     """`network_`, and the same without its last layer, if that is what was trained."""
 
@@ -87,6 +90,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         loss: LossFunction | str | None = None,
         optimizer: Optimizer | None = None,
         dtype: DTypeLike = "auto",
+        scoring: str | Callable[..., float] | None = None,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
         self.activation = activation
@@ -107,6 +111,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.loss = loss
         self.optimizer = optimizer
         self.dtype = dtype
+        self.scoring = scoring
 
     def fit(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Trains on X of (samples, features) until it converges, or for `max_iter` epochs."""
@@ -144,10 +149,27 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _score_outputs(self, outputs: Floats, task: Task) -> float:
         raise NotImplementedError
 
+    def _targets(self, task: Task) -> NDArray[Any]:
+        """As the caller gave them."""
+        raise NotImplementedError
+
+    def _validation_score(self, network: Network, held: Task) -> float:
+        if self.scoring is None:
+            return self._score_outputs(network(held.x), held)
+        candidate: Any = copy.copy(self)
+        candidate.network_ = network
+        vars(candidate).pop("feature_names_in_", None)  # the held rows are an array by now
+        weights = {} if held.weight is None else {"sample_weight": held.weight}
+        return float(get_scorer(self.scoring)(candidate, held.x, self._targets(held), **weights))
+
+    @property
+    def _forms_of_x(self) -> dict[str, Any]:
+        return {"accept_sparse": "csr", "allow_nd": self.layers is not None}
+
     def _inputs(self, X: Data) -> Any:
         check_is_fitted(self)
         refuse_masked(X=X)
-        return validate_data(self, X, accept_sparse="csr", reset=False)
+        return validate_data(self, X, reset=False, **self._forms_of_x)
 
     def _outputs(self, X: Data) -> Floats:
         x = self._inputs(X)
@@ -168,7 +190,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _new_network(self, task: Task, rng: np.random.RandomState) -> Network:
-        features = task.x.shape[1]
+        features = task.x.shape[1] if task.x.ndim == 2 else task.x.shape[1:]
         if self.layers is None:
             settings = self.hidden_layer_sizes, self.activation, self.dropout
             layers = perceptron(task.x, task.outputs, *settings)
@@ -228,7 +250,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             )
 
         if convergence and held:
-            convergence.validate = lambda trained: self._score_outputs(whole(trained)(held.x), held)
+            convergence.validate = lambda trained: self._validation_score(whole(trained), held)
         history = trainer.fit(
             x,
             task.target,

@@ -53,7 +53,7 @@ class GrenadeRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def _task(self, X: Data, y: ArrayLike, sample_weight: ArrayLike | None, is_first: bool) -> Task:
         x, target = validate_data(
-            self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True, reset=is_first
+            self, X, y, multi_output=True, y_numeric=True, reset=is_first, **self._forms_of_x
         )
         target = target.toarray() if issparse(target) else target
         columns = target.reshape(len(target), -1)
@@ -72,6 +72,9 @@ class GrenadeRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     def _means(self, outputs: Floats) -> Floats:
         return np.exp(outputs) if self._predicts_logarithms else outputs
+
+    def _targets(self, task: Task) -> Floats:
+        return task.target.reshape(len(task.target), *self._target_shape)
 
     def _score_outputs(self, outputs: Floats, task: Task) -> float:
         return float(r2_score(task.target, self._means(outputs), sample_weight=task.weight))

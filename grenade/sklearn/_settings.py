@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import get_scorer
 from sklearn.utils import check_scalar
 
 from grenade._base.warnings import warn
@@ -41,6 +42,7 @@ def check_settings(estimator: Any) -> None:
         _check_flag(name, getattr(estimator, name))
     if not isinstance(level := estimator.verbose, int | np.integer | np.bool_) or level < 0:
         raise ValueError(f"verbose must be True, False or a level from 0 up, not {level!r}")
+    get_scorer(estimator.scoring)
     for message in _ignored(estimator):
         warn(message)
 
@@ -62,6 +64,8 @@ def _ignored(estimator: Any) -> Iterator[str]:
             for name in names:
                 if given[name] != defaults[name]:
                     yield f"{name} is ignored, as {winner}= takes its place: set it there instead"
+    if estimator.scoring is not None and not estimator.early_stopping:
+        yield "scoring is ignored, as only early_stopping=True takes a score"
     if estimator.dropout and estimator.layers is None and not given["hidden_layer_sizes"]:
         yield "dropout is ignored, as there are no hidden layers: give hidden_layer_sizes"
 

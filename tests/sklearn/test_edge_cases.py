@@ -255,3 +255,25 @@ def test_the_poisson_loss_estimates_a_mean_count():
         model.partial_fit(BLANK, y - 1)
     with pytest.raises(ValueError, match='to or from "poisson"'):
         model.set_params(loss=None).partial_fit(BLANK, y)
+
+
+def test_early_stopping_watches_the_scoring():
+    x = np.random.default_rng(0).normal(size=(2000, 4))
+    y = np.where(x[:, 0] * x[:, 1] > 1.8, "rare", "usual")
+    by_accuracy, by_auc = (
+        GrenadeClassifier(early_stopping=True, scoring=scoring, random_state=0).fit(x, y)
+        for scoring in (None, "roc_auc")
+    )
+    assert by_auc.n_iter_ > by_accuracy.n_iter_
+    assert by_auc.best_validation_score_ > 0.97
+    regressor = GrenadeRegressor(early_stopping=True, scoring="neg_mean_absolute_error", tol=0.1)
+    assert regressor.fit(x, x[:, 0]).best_validation_score_ < 0
+
+
+def test_layers_take_samples_of_several_axes():
+    images = np.random.default_rng(0).normal(size=(60, 1, 4, 4))
+    model = GrenadeClassifier(layers=[g.Convolution(1, 4, 3), g.Relu()], learning_rate_init=0.05)
+    y = images[:, 0, 1, 1] > 0
+    assert model.fit(images, y).score(images, y) > 0.95
+    with pytest.raises(ValueError, match="dim 4"):
+        GrenadeClassifier().fit(images, y)

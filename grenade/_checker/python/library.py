@@ -24,6 +24,7 @@ from grenade._checker.sequences import (
 )
 from grenade._checker.values import (
     GAP,
+    MOST_ITEMS,
     Data,
     Decorated,
     Dict,
@@ -63,7 +64,8 @@ def _sure(items: Values | None) -> Values:
 def _pure(function: Callable[..., Any], m: Machine, /, *given: Value, **keywords: Value) -> Value:
     """It only reads its arguments, and is quick."""
     plain = tuple(items_of(m, it) if isinstance(it, List | Lazy) else it for it in given)
-    if is_plain((*plain, *keywords.values())):
+    is_endless = any(type(each) is range and each[MOST_ITEMS:] for each in plain)
+    if is_plain((*plain, *keywords.values())) and not is_endless:
         return computed(function, *plain, **keywords)
     m.unknown(plain, keywords)
     return Unknown(is_int=function in (int, math.ceil, math.floor))

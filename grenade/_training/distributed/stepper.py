@@ -60,10 +60,10 @@ class ShardStepper(Stepper):
     def step(
         self,
         x: Data,
-        y: Arrays | None,
-        sample_weight: Arrays | None,
-        lengths: Arrays | None,
-        state: State | None,
+        y: Arrays | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
+        state: State | None = None,
     ) -> float:
         ranks = self._ranks
         with ranks.together():

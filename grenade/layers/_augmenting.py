@@ -1,0 +1,48 @@
+"""Layers that vary each training image at random. In inference, y = x."""
+
+from typing import Any
+
+import numpy as np
+
+from grenade._base.checking import require_sizes
+from grenade._model.built_in import built_in
+from grenade._model.layer import Layer
+from grenade._model.tree import Site
+from grenade._program import Array
+from grenade._program.functions import random_uniform
+from grenade.layers._rules import image_of
+
+
+@built_in
+class RandomFlip(Layer):
+    """In training, mirrors half of the images from left to right."""
+
+    def _trace_forward(self, x: Any, site: Site) -> Any:
+        image_of(self, x, site)
+        return np.where(random_uniform() < 0.5, x[..., ::-1], x) if site.training else x
+
+
+@built_in
+class RandomShift(Layer):
+    """In training, moves each image by up to `pixels` down or up, and right or left.
+
+    Every such shift is equally likely. Zeros fill the edge that it leaves.
+    """
+
+    pixels: int
+
+    def __post_init__(self) -> None:
+        require_sizes(self, least=0, most=2**24, pixels=self.pixels)
+
+    def _trace_forward(self, x: Array, site: Site) -> Array:
+        image_of(self, x, site)
+        for axis in (-2, -1) if site.training and self.pixels else ():
+            x = self._shifted(x, axis)
+        return x
+
+    def _shifted(self, x: Any, axis: int) -> Any:
+        size, reach = x.shape[axis], self.pixels
+        shift = np.minimum((random_uniform() * (2 * reach + 1)).astype(int), 2 * reach) - reach
+        sources = shift + np.arange(size)
+        is_inside = ((sources >= 0) & (sources < size)).reshape(size, *(1,) * (-1 - axis))
+        return np.where(is_inside, np.take(x, np.clip(sources, 0, size - 1), axis), 0.0)
