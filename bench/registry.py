@@ -8,6 +8,7 @@ from bench.case import CONTENDERS, Case, Suite
 from bench.harness import Job
 from bench.suites import (
     estimators,
+    everyday,
     kernels,
     lstm,
     networks,
@@ -22,6 +23,8 @@ from bench.suites import (
 SUITES = {suite.name: suite for suite in (
     Suite("training", "ten training steps, predict latency and start-up, against PyTorch and JAX",
           networks.training, columns=("GFLOP/s",), seconds=0.25),
+    Suite("everyday", "the cost of ragged data and of averaged weights", everyday.cases,
+          seconds=0.25),
     Suite("shapes", "training steps of awkward networks, to find cliffs",
           networks.shapes, columns=("GFLOP/s",), rounds=3, seconds=0.08),
     Suite("traced", "seven models written in NumPy, and their start-up, against JAX",

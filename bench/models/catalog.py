@@ -1,7 +1,7 @@
 """The networks that are measured."""
 
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from bench.models.spec import (
     Activation,
@@ -91,6 +91,10 @@ TARGETS = {
 WORKLOADS = {workload.name: workload for workload in TARGETS}
 LSTM_STEP = Workload("lstm-32", (1, 8), (Recurrent("LSTM", 8, 32),), 1, loss="mse")
 
+_NARROW_CELLS: list[tuple[Literal["LSTM", "GRU"], int, int]] = [
+    ("LSTM", 30, 8), ("LSTM", 64, 32), ("LSTM", 100, 64), ("GRU", 45, 16), ("GRU", 100, 50),
+]
+
 # Awkward on purpose: kernels that suit only the networks above show up here.
 SHAPES = (
     Workload("mlp-odd", (123,), _mlp(123, 257, 67, 11), 37),
@@ -153,5 +157,25 @@ SHAPES = (
     Workload("transformer-odd", (45, 19), (
         Dense(19, 60), Transformer(60, 3, 150, causal=True), Transformer(60, 5, 77), Dense(60, 23),
     ), 13, "adam"),
+    *(
+        Workload(f"dense-{width}{name}-b{batch}", (inputs,),
+                 _mlp(inputs, *[width] * depth, 5, activation=activation), batch, "adam")
+        for inputs, width, depth, batch in [
+            (11, 30, 2, 8), (20, 64, 2, 32), (37, 51, 3, 100), (16, 77, 2, 17),
+            (50, 100, 2, 200), (24, 130, 3, 64), (9, 96, 2, 256),
+        ]
+        for name, activation in [("", RELU), ("-tanh", TANH)]
+    ),
+    *(
+        Workload(f"{cell.lower()}-{units}-b{batch}", (30, 12),
+                 (Recurrent(cell, 12, units), LAST, Dense(units, 4)), batch, "adam")
+        for cell, units, batch in _NARROW_CELLS
+    ),
+    Workload("conv-strided-odd", (5, 37, 41), (
+        Conv(5, 18, 5, stride=2), RELU, Conv(18, 30, 3, stride=3), RELU, *_head(30 * 5 * 6),
+    ), 21),
+    Workload("deconv-odd", (22, 7, 9), (
+        Deconv(22, 14, 4, stride=2), RELU, Deconv(14, 3, 5, stride=2), SIGMOID,
+    ), 13, loss="mse"),
 )
 # fmt: on

@@ -65,13 +65,17 @@ def _evidence(workload: spec.Workload, loss: float, net: g.Network) -> Evidence:
 
 
 def train(
-    workload: spec.Workload, steps: int, *, precision: Literal["strict", "fast"] = "strict"
+    workload: spec.Workload,
+    steps: int,
+    *,
+    precision: Literal["strict", "fast"] = "strict",
+    **settings: Any,
 ) -> Timed:
-    return train_network(network(workload, precision), workload, steps)
+    return train_network(network(workload, precision), workload, steps, **settings)
 
 
-def train_network(net: g.Network, workload: spec.Workload, steps: int) -> Timed:
-    trainer = g.Trainer(net, *_optimizer_and_loss(workload))
+def train_network(net: g.Network, workload: spec.Workload, steps: int, **settings: Any) -> Timed:
+    trainer = g.Trainer(net, *_optimizer_and_loss(workload), **settings)
     batches = list(zip(*workload.batches(steps), strict=True))
 
     def run() -> float:
