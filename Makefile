@@ -55,8 +55,9 @@ sanitize: $(VENV)/.has-test  ## the pool under ThreadSanitizer, the tests under 
 	    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	    $(BIN)/python -m pytest --capture=sys $(PYTEST_ARGS)
 
-portability:  ## from x86-64 Linux, check the kernels on NEON, under Clang, and under -march
+portability: build  ## from x86-64 Linux: the kernels on NEON and Clang, exported C on Arm and WebAssembly
 	$(MAKE) -f tests/native/Makefile neon clang march
+	$(BIN)/python tools/check_c_targets.py
 
 PYTHONS ?= $(BIN)/python
 distributions: $(VENV)/.has-release  ## install the sdist, the wheel and HEAD on each of PYTHONS

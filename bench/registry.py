@@ -9,6 +9,7 @@ from bench.harness import Job
 from bench.suites import (
     estimators,
     everyday,
+    export,
     kernels,
     lstm,
     networks,
@@ -33,6 +34,8 @@ SUITES = {suite.name: suite for suite in (
           networks.pure, seconds=0.15),
     Suite("inference", "predict on a batch, against ONNX Runtime",
           networks.inference, columns=("GFLOP/s",), seconds=0.15),
+    Suite("export", "one sample through exported C, against ONNX Runtime",
+          export.cases, seconds=0.1),
     Suite("streams", "a step at a time: an LSTM, and generating text, against PyTorch with a cache",
           streams.cases, seconds=0.15),
     Suite("lstm", "both LSTM cells: one step, an update, and training",

@@ -1,7 +1,7 @@
 """Network: layers in series, checked against an input shape and given their weights."""
 
 from functools import reduce
-from typing import Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
 import numpy as np
 
@@ -151,7 +151,14 @@ class Network(Series):
             return super().__call__(x)  # type: ignore[no-any-return]
         return inference.predict(self._weights or self._ready, x, lengths, state)  # type: ignore[no-any-return]
 
-    __call__ = predict
+    if TYPE_CHECKING:  # an assignment would keep the type of Layer's
+
+        def __call__(
+            self, x: Data, *, lengths: Arrays | None = None, state: State | None = None
+        ) -> "Float[Floats, '*batch_and_output']": ...
+
+    else:
+        __call__ = predict
 
     def run_gradient(
         self, tape: Tape, output_gradient: Arrays, *, parameters: bool = True

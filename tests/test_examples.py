@@ -77,6 +77,11 @@ def test_embeddings_ignore_padding():
     np.testing.assert_allclose(net.predict([[1, 2], [3, 4, 5, 6]])[0], net([1, 2]), atol=1e-6)
 
 
+def test_embedded(tmp_path):
+    output = run("embedded.py", tmp_path)
+    assert figure(output, "noise after") < 0.6 * figure(output, "noise before")
+
+
 def test_heat():
     assert figure(run("heat.py", "--steps", 4000), "relative error") < 1
 

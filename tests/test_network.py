@@ -49,7 +49,7 @@ def test_a_mismatch_is_found_before_any_weight_is_allocated():
         (3, np.ones((3, 5)), g.ShapeError, r"x\.T"),
         ((3, 4, 4), np.ones((2, 4, 4, 3)), g.ShapeError, "channels come first"),
         ((1, 2, 2), np.ones((5, 4)), g.ShapeError, "reshape"),
-        (("time", 1), [[[1]], [[1], [2]]], g.ShapeError, "ragged"),
+        (("time", 1), [[[1]], [[1], [2, 3]]], g.ShapeError, "ragged"),
         (("time", 1), np.ones((0, 1)), g.ShapeError, "1 or more steps"),
         (1, ["a"], TypeError, "real numbers"),
         (1, [1j], TypeError, "real numbers"),

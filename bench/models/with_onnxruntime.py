@@ -29,10 +29,10 @@ def _export_from_torch(workload: spec.Workload, path: Path) -> None:
         torch.onnx.export(network(workload).eval(), (example,), path, dynamo=False)
 
 
-def predict(workload: spec.Workload, steps: int, *, exporter: str) -> Timed:
+def predict(workload: spec.Workload, steps: int, *, exporter: str, threads: int = 0) -> Timed:
     export = _export_from_torch if exporter == "torch" else _export_from_grenade
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
+    options.intra_op_num_threads = threads or int(os.environ["OMP_NUM_THREADS"])
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "model.onnx")
         export(workload, path)

@@ -229,6 +229,10 @@ def is_plain(value: Value) -> bool:
     return found is not None and all(type(leaf) in PLAIN for leaf in found)
 
 
+def is_vast(value: Value) -> bool:
+    return _leaves(value) is None
+
+
 def _leaves(value: Value) -> list[Value] | None:
     """None if they are too many, as a few lines that pair a tuple with itself can make them."""
     found, waiting = list[Value](), [value]
@@ -246,7 +250,7 @@ def are_same(first: Value, second: Value) -> bool:
     if first is second or type(first) is not type(second):
         return first is second
     if type(first) is tuple:
-        is_alike = len(first) == len(second) and _leaves(first) is not None
+        is_alike = len(first) == len(second) and not is_vast(first)
         return is_alike and all(map(are_same, first, second))
     if type(first) is Recipe:
         return first.layer is second.layer

@@ -50,10 +50,10 @@ class Streamed(NamedTuple):
     """Those of the whole program that the memory and the caches serve."""
 
 
-def streamed(whole: Trace, carried: Collection[Array] = ()) -> Streamed:
+def streamed(whole: Trace, carried: Collection[Array] = (), substitute: Any = None) -> Streamed:
     """`carried` is the state that the caller hands from each call to the next."""
     with Trace(whole.dtype) as trace:
-        past = _Past(carried)
+        trace.substitute, past = substitute, _Past(carried)
         past.rewrite(live(whole.equations))
     return Streamed(trace.equations, past.memory, past.caches, past.obstacles, past.remembering)
 

@@ -171,6 +171,8 @@ class Trace:
         self.scope = Scope()
         self.expands = False
         """Whether primitives give way to their expansions, as a gradient will be differentiated."""
+        self.substitute: Any = None
+        """`f(primitive, inputs)` gives the outputs by other primitives, or None: for exporters."""
         self.recorder: Any = None
         """The `Recorder` of the user's function that is running."""
         self.repertoires: Mapping[object, Any] = {}
@@ -208,6 +210,8 @@ class Trace:
     def record(self, primitive: Primitive, inputs: tuple[Array | None, ...]) -> tuple[Any, ...]:
         """The outputs. An equation that has been recorded before is not recorded again."""
         self.work += 1
+        if self.substitute and (found := self.substitute(primitive, inputs)) is not None:
+            return found  # type: ignore[no-any-return]
         key = primitive.identity, *map(id, inputs)
         if (equation := self._known.get(key)) is None:
             if not all(x is None or x in self._producers for x in inputs):

@@ -58,7 +58,7 @@ def forward(signature: Signature, form: Form, run: Run) -> Any:
     return signature.apply(run, untagged(inputs))
 
 
-def _store_outputs(y: Any) -> dict[str, Array]:
+def store_outputs(y: Any) -> dict[str, Array]:
     outputs = {tag: masked(each) for tag, each in tagged(y).items()}
     for tag, each in outputs.items():
         store("y" + tag, each)
@@ -119,7 +119,7 @@ def planned(signature: Signature, trace: Trace, form: Form) -> Plan:
 def prediction(signature: Signature, form: Form, with_state: bool) -> Plan:
     with Trace(signature.dtype) as trace:
         run = signature.new_run(training=False, has_state=form.has_state)
-        _store_outputs(forward(signature, form, run))
+        store_outputs(forward(signature, form, run))
         if with_state:
             _store_state(run)
     return planned(signature, trace, form)
@@ -129,7 +129,7 @@ def inference_trace(signature: Signature, form: Form) -> tuple[Trace, Run]:
     """It stores the outputs, and no state."""
     with Trace(signature.dtype) as trace:
         run = signature.new_run(training=False, has_state=form.has_state)
-        _store_outputs(forward(signature, form, run))
+        store_outputs(forward(signature, form, run))
     return trace, run
 
 
@@ -174,7 +174,7 @@ class Passes:
                 tag: Copy()(x) if _is_callers(x) and tag not in form.padded else masked(x)
                 for tag, x in inputs.items()
             }
-            outputs = _store_outputs(signature.apply(run, untagged(own)))
+            outputs = store_outputs(signature.apply(run, untagged(own)))
             _store_state(run)
             store_statistics(run)
             trace.phase, first = "backward", run.first_state

@@ -1,11 +1,12 @@
-"""Networks to and from PyTorch, ONNX and Haskell's Grenade.
+"""Networks to and from PyTorch, ONNX and Haskell's Grenade, and to C.
 
 PyTorch and ONNX are imported by the first call that needs them.
 """
 
 import importlib.util
 import os
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from grenade._base.checking import checked
 from grenade._base.shapes import ShapeLike, as_shape
@@ -16,7 +17,7 @@ from grenade.interop import _haskell
 if TYPE_CHECKING:
     from torch import nn
 
-__all__ = ["from_onnx", "from_torch", "load_haskell", "save_haskell", "to_onnx", "to_torch"]
+__all__ = ["from_onnx", "from_torch", "load_haskell", "save_haskell", "to_c", "to_onnx", "to_torch"]
 
 _Net = TypeVar("_Net", bound=Layer)
 
@@ -74,6 +75,25 @@ def from_onnx(path: str | os.PathLike[str], *, shape: ShapeLike | None = None) -
     from grenade.interop._onnx.load import read
 
     return read(os.path.expanduser(path), None if shape is None else as_shape(shape))
+
+
+@checked
+def to_c(
+    net: Layer,
+    path: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    weights: Literal["float32", "int8"] = "float32",
+    capacity: int | None = None,
+) -> None:
+    """Writes C99 that computes `net.predict` for one sample, and a header beside it.
+
+    If the input has a "time" axis, each call takes one step, as a stream's does; attention without
+    a window then needs a `capacity`. `name` begins every name in C, and defaults to the file's.
+    """
+    from grenade.interop._c import write
+
+    write(net, Path(path).expanduser(), name, weights, capacity)
 
 
 @checked

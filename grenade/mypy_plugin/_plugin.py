@@ -45,16 +45,16 @@ class ShapePlugin(Plugin):
         texts = {Path(real): read(Path(shadow)) for real, shadow in self.options.shadow_file or ()}
         roots = map(Path, [".", *self.options.mypy_path])
         self._project = Project(roots, texts | {Path(_NO_FILE): self._program})
-        self._found: dict[str, list[Finding]] = {}
+        self._found: dict[tuple[str, bool], list[Finding]] = {}
 
-    def _findings(self, module: str, path: str) -> list[Finding]:
-        if module not in self._found:
-            options = self.options.clone_for_module(module)
+    def _findings(self, module: str, path: str, options: Options | None = None) -> list[Finding]:
+        """Only the `options` of a file that is being checked heed its `# mypy:` comments."""
+        options = options or self.options.clone_for_module(module)
+        if (key := (module, untyped_too := options.check_untyped_defs)) not in self._found:
             is_wanted = _is_the_projects(module, path) and not options.ignore_errors
-            untyped_too = options.check_untyped_defs
             found = check(self._project, Path(path), untyped_too=untyped_too) if is_wanted else []
-            self._found[module] = found
-        return self._found[module]
+            self._found[key] = found
+        return self._found[key]
 
     def report_config_data(self, ctx: ReportConfigContext) -> Any:
         """A file's cache is good while its findings are the same, whatever else has changed."""
@@ -96,7 +96,7 @@ class ShapePlugin(Plugin):
             self._read_afresh()
         tree, errors = checker.tree, checker.errors
         watchers, errors._watchers = errors._watchers, []  # they would blame the call in hand
-        for found in self._findings(tree.fullname, tree.path):
+        for found in self._findings(tree.fullname, tree.path, checker.options):
             if not found.is_handled or "shape" in tree.ignored_lines.get(found.line, ()):
                 place = nodes.Context(found.line, found.column)
                 checker.fail(found.message, place, code=_SHAPE)

@@ -54,7 +54,7 @@ def test_it_is_silent_about_a_sound_file(check, text):
 
 
 def test_files_as_windows_saves_them(check):
-    text = "# coding: {} é\r\n" + MISMATCHED.replace("\n\n", "\n").replace("\n", "\r\n")
+    text = ("# coding: {}\n" + MISMATCHED.replace("\n\n", "\n") + "# é\n").replace("\n", "\r\n")
     files = {"a.py": text.format("utf-8").encode("utf-8-sig")}
     files["b.py"] = text.format("cp1252").encode("cp1252")
     assert check(files, *files) == (1, f"a.py:{ERROR}b.py:{ERROR}", "")

@@ -7,7 +7,7 @@ import pytest
 
 import grenade as g
 from grenade.interop import from_onnx, to_onnx
-from tests.interop.samples import assert_agree, plain_case
+from tests.interop.samples import NOT_LAYER_BY_LAYER, assert_agree, plain_case
 
 pytest.importorskip("onnx")
 
@@ -37,7 +37,7 @@ def reverses_within_steps(net):
 
 def test_random_networks_round_trip(tmp_path):
     for seed in range(NETWORKS):
-        net, x = plain_case(seed, np.float64 if seed % 2 else np.float32)
+        net, x = plain_case(seed, np.float64 if seed % 2 else np.float32, NOT_LAYER_BY_LAYER)
         if not reverses_within_steps(net):
             back = round_trip(net, tmp_path)
             assert back.dtype == net.dtype

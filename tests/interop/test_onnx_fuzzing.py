@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grenade.interop import from_onnx, to_onnx
-from tests.interop.samples import plain_case
+from tests.interop.samples import NOT_LAYER_BY_LAYER, plain_case
 
 onnx = pytest.importorskip("onnx")
 from grenade.interop._onnx.load import _OPERATORS, constants  # noqa: E402
@@ -28,7 +28,7 @@ def path(tmp_path_factory):
 
 @functools.cache
 def sound(seed, path):
-    to_onnx(plain_case(seed)[0], path)
+    to_onnx(plain_case(seed, without=NOT_LAYER_BY_LAYER)[0], path)
     return path.read_bytes()
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import grenade as g
 from grenade.interop import to_onnx
-from tests.interop.samples import assert_agree, plain_case
+from tests.interop.samples import NOT_LAYER_BY_LAYER, assert_agree, plain_case
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -26,7 +26,7 @@ def exported(net, directory):
 
 def test_onnx_runtime_agrees_on_random_networks(tmp_path):
     for seed in range(NETWORKS):
-        net, x = plain_case(seed)
+        net, x = plain_case(seed, without=NOT_LAYER_BY_LAYER)
         _, run = exported(net, tmp_path)
         assert_agree(run(x), net(x), (seed, net))
         other = np.concatenate([x[:1]] * 2, axis=int(net.shapes[0][0] == "time"))

@@ -6,7 +6,7 @@ import pytest
 
 import grenade as g
 from grenade.interop import from_torch, to_torch
-from tests.interop.samples import assert_agree, plain_case
+from tests.interop.samples import NOT_LAYER_BY_LAYER, assert_agree, plain_case
 
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
@@ -24,7 +24,7 @@ def run(module, x):
 
 def test_random_networks_go_there_and_back():
     for seed in range(NETWORKS):
-        net, x = plain_case(seed, np.float64)
+        net, x = plain_case(seed, np.float64, NOT_LAYER_BY_LAYER)
         module = to_torch(net)
         back = from_torch(module, net.shapes[0])
         assert type(module) is nn.Sequential

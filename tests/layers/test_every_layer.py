@@ -141,7 +141,8 @@ def case_of(row, dtype="float64", batch=9):
 
 
 def test_the_table_has_every_layer():
-    assert {type(row.layer) for row in TABLE} == set(BUILT_IN.values())
+    random = {g.RandomFlip, g.RandomShift}  # no oracle knows their draws: see test_augmenting.py
+    assert {type(row.layer) for row in TABLE} == set(BUILT_IN.values()) - random
 
 
 @rows()

@@ -103,7 +103,8 @@ def test_stored_programs_do_as_their_names_say_when_run(name, monkeypatch):
 def test_the_plugin_and_the_constructor_agree_on_random_networks(project):
     source, expected = random_program(RANDOM_NETWORKS)
     assert 0.2 < len(expected) / RANDOM_NETWORKS < 0.8
-    assert all(re.search(rf"\b{kind.__name__}\(", source) for kind in BUILT_IN.values())
+    drawn = set(BUILT_IN.values()) - {g.RandomFlip, g.RandomShift}  # which no oracle has
+    assert all(re.search(rf"\b{kind.__name__}\(", source) for kind in drawn)
     project.write("drawn.py", source)
     project.write("obscured.py", with_unknowns(source))
     project.write("hiding.py", "from typing import Any\ndef hide(x: Any) -> Any: return x")

@@ -256,10 +256,14 @@ def test_a_cache_gives_what_the_whole_sequence_does(window, capacity, size, dtyp
         q, k, v = np.split(x.reshape(-1, 8, size), [4, 6], axis=1)
         return attend(q, k, v, causal=True, window=window, rotary=True).reshape(-1, 4 * size)
 
+    class Whole(g.Layer):
+        def _trace_forward(self, x, site):
+            return whole(x)
+
     x, cuts = checks.noise((3, 250, 8 * size)), [0, 1, 2, 4, 7, 8, 45, 46, 47, 180, 181, 250]
     feed = cached_attention(Pattern(4, 2, size, size, size**-0.5, True, window), 3, capacity, dtype)
     found = [feed(x[:, start:stop], start) for start, stop in itertools.pairwise(cuts)]
-    expected = g.Network(x.shape[1:], g.Lambda(whole), dtype="float64")(x)
+    expected = g.Network(x.shape[1:], Whole(), dtype="float64")(x)
     assert_close(np.concatenate(found, 1), expected)
 
 

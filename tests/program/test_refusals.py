@@ -9,7 +9,6 @@ from scipy import special
 
 import grenade as g
 from grenade._base.errors import FreeSizeError
-from tests.program.harness import Program
 
 TABLE = np.ones((4, 3))
 
@@ -125,15 +124,11 @@ def test_printing_and_copying_are_fine(capsys):
     assert capsys.readouterr().out.startswith("Array((4,), float32) Array((), float32)\n")
 
 
-def test_a_recorder_sees_outermost_operations_only():
-    program, seen = Program(), []
-    with program.trace:
-        x = program.load(np.ones((2, 3)))
-        program.trace.recorder = lambda *call: seen.append(call)
-        y = np.std(x, axis=1)[0] + 1
-    assert [(name, len(args), kwargs) for name, args, kwargs, _ in seen] == [
+def test_a_script_has_outermost_operations_only():
+    network = g.Network((2, 3), g.Lambda(lambda x: np.std(x, axis=1)[:1] + 1))
+    (script,) = network[0]._repertoire.scripts.values()
+    assert [(step.name, len(step.arguments), step.keywords) for step in script.steps] == [
         ("std", 1, {"axis": 1}),
         ("getitem", 2, {}),
         ("add", 2, {}),
     ]
-    assert seen[-1][-1] is y

@@ -76,7 +76,6 @@ FUNCTIONS = {
     "difference": lambda x: np.concatenate([x[:1], np.diff(x, axis=0)]),
     "transposed": lambda x: np.cumsum(np.arange(8.0).reshape(2, 4) @ x.T, 1).T,
     "steps joined to rows": lambda x: np.einsum("ti,tj,ijk->tk", x, x, noise((4, 4, 2))),
-    "chosen in each step": lambda x: np.take_along_axis(x, x.argmax(1, keepdims=True), 1),
     "scan from the input": lambda x: g.scan(lambda c, e: (c / 2 + e, c), x[0] * 2, x)[1],
     "scan that counts": lambda x: x * counted(x)[:, None],
     "scan within a step": lambda x: g.scan(lambda c, _: (np.sin(c), None), x, None, length=3)[0],
@@ -101,6 +100,11 @@ def test_traced_code(name):
 def test_any_split(cuts, capacity):
     net = network(Attention(4, 1, causal=True, window=4), FUNCTIONS["delays"])
     check(net, noise((2, 20, 4)), [0, *sorted(cuts), 20], capacity=capacity)
+
+
+def test_indexing_that_spans_the_steps_is_refused():
+    with pytest.raises(g.ShapeError, match="cannot run a step at a time"):
+        network(lambda x: np.take_along_axis(x, x.argmax(1, keepdims=True), 1)).stream()
 
 
 def test_random_networks():

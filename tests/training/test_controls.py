@@ -127,20 +127,3 @@ def test_a_vocabulary_has_added_symbols_and_limits(tmp_path):
     metadata = {"words": vocabulary, "letters": Vocabulary("hello"), "note": "text"}
     new_trainer().fit(X, Y, callbacks=[g.Checkpoint(tmp_path / "model", metadata=metadata)])
     assert g.read_metadata(tmp_path / "model") == metadata
-
-
-def test_flips_and_shifts_are_for_training_only():
-    images = np.tile(np.arange(1.0, 21).reshape(1, 1, 4, 5), (400, 2, 1, 1))
-    flip, shift = (
-        g.Network((2, 4, 5), each, seed=0) for each in (g.RandomFlip(), g.RandomShift(1))
-    )
-    for network in flip, shift:
-        np.testing.assert_array_equal(network.predict(images), images)
-    padded = np.pad(images[0], [(0, 0), (1, 1), (1, 1)])
-    shifts = [
-        padded[:, row : row + 4, column : column + 5] for row in range(3) for column in range(3)
-    ]
-    for network, expected in (flip, [images[0], images[0, ..., ::-1]]), (shift, shifts):
-        found, counts = np.unique(network.run_forwards(images)[1], axis=0, return_counts=True)
-        np.testing.assert_array_equal(found, np.unique(expected, axis=0))
-        assert counts.min() > 0.6 * counts.mean()

@@ -179,7 +179,7 @@ def test_a_warm_step_is_one_native_call_and_allocates_nothing(batch, threads):
     assert trainer.steps == 4
     assert native.allocation_count() == allocations
     in_python = [path for event, path in calls if event == "call" and path.endswith(".py")]
-    assert all(path.endswith("/trainer.py") for path in in_python)
+    assert all(path.endswith("/stepping.py") for path in in_python)
 
 
 @pytest.fixture

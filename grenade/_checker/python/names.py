@@ -11,7 +11,7 @@ from grenade._checker.machine import Machine, Region
 from grenade._checker.memory import UNBOUND
 from grenade._checker.sequences import exactly
 from grenade._checker.sources import Source
-from grenade._checker.values import External, Scope, Unknown, Value, is_plain
+from grenade._checker.values import External, Scope, Unknown, Value, is_plain, is_vast
 
 _HAS_RUN, _IS_OPEN = "<has run>", "<may have any name>"
 _IMPORTED = "imported"
@@ -53,6 +53,8 @@ def is_defined(m: Machine, scope: Scope, name: str) -> bool:
 def bind(m: Machine, scope: Scope, name: str, value: Value) -> None:
     if isinstance(value, Unknown) and not value.name:
         value.name = name
+    if type(value) is tuple and is_vast(value):
+        value = m.unknown(value)
     m.memory.bind(scope.home_of(name), name, value)
 
 

@@ -44,7 +44,8 @@ def operation(*names: str) -> Callable[[_Meaning], _Meaning]:
 def check_size(shape: Sequence[Extent]) -> None:
     if len(shape) > MOST_AXES:
         raise ShapeError(f"a traced array has at most {MOST_AXES} axes, not {len(shape)}")
-    if math.prod([factored(size)[0] or 1 for size in shape]) > MOST_ELEMENTS:
+    known = (size for size in shape if type(size) in (int, Size))  # unlike the checker's guesses
+    if math.prod([factored(size)[0] or 1 for size in known]) > MOST_ELEMENTS:
         raise ShapeError(f"the shape {tuple(shape)} has more elements than any memory holds")
 
 

@@ -123,4 +123,4 @@ def mistakes(run: bool = False) -> None:
         g.Network(2, precision="quick")  # type: ignore[arg-type]
         g.FullyConnected(2, 3).inputs = 4  # type: ignore[misc]
         g.Network(2).predict(None)  # type: ignore[arg-type]
-        g.Network(2).predict({"x": 1})  # type: ignore[arg-type]
+        g.Network(2).predict({1: 1})  # type: ignore[dict-item]

@@ -1,0 +1,383 @@
+"""Traces a network in a few basic primitives, so that each format needs a rule only for those.
+
+The rest give way to formulas here. After that no window pads, no index is -1, and nothing but a
+scan heeds lengths by itself.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from grenade._base.sizes import Extent, volume
+from grenade._base.types import FLOAT64
+from grenade._base.window import Slider
+from grenade._program import Array, Primitive, Type, current
+from grenade._program.operators import OPERATIONS
+from grenade._program.primitives import (
+    attention,
+    normalization,
+    recurrence,
+    rotary,
+    sequences,
+    summaries,
+    tables,
+    windows,
+)
+from grenade._program.primitives.elementwise import cast, elementwise, where
+from grenade._program.primitives.movement import (
+    Concatenate,
+    Diagonal,
+    Reframe,
+    Slice,
+    Spread,
+    broadcast_to,
+    transpose,
+    zeros,
+)
+from grenade._program.primitives.padding import Mask
+from grenade._program.primitives.products import OuterSum, Product, Stacks
+from grenade._program.primitives.reductions import ArgExtreme, Extreme, summed
+from grenade._program.primitives.sources import CountUp, StopGradient, constant, literal
+from grenade._program.primitives.views import unviewed, view, with_axes
+from grenade._program.scope import Scope
+from grenade._program.types import sizes
+
+Formula = Callable[..., Any]
+_FORMULAS: dict[type, Formula] = {}
+
+
+def substitute(primitive: Primitive, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """For `Trace.substitute`."""
+    formula = _FORMULAS.get(type(primitive))
+    if formula is None or (found := formula(primitive, *inputs)) is None:
+        return None
+    types = primitive.type(*inputs)
+    pairs = zip(*([found], [types]) if isinstance(types, Type) else (found, types), strict=True)
+    return tuple(None if x is None else view(x, type) for x, type in pairs)
+
+
+def _formula_of(*kinds: type) -> Callable[[Formula], Formula]:
+    def register(formula: Formula) -> Formula:
+        _FORMULAS.update(dict.fromkeys(kinds, formula))
+        return formula
+
+    return register
+
+
+def _as_it_is(primitive: Primitive, *inputs: Array | None) -> Any:
+    with current().set(substitute=None):
+        return primitive(*inputs)
+
+
+def _bare(x: Array, *shape: Extent) -> Any:
+    """The whole batch as one array with no lengths, in another shape if one is given."""
+    return view(x, Type(shape or sizes(x.type.all_axes), x.dtype))
+
+
+def _framed(x: Array, axis: int, start: Extent, size: Extent) -> Array:
+    """`size` zeros along an axis, with x laid over them from `start`."""
+    if isinstance(start, int) and start < 0:
+        x = Slice(axis, -start, x.shape[axis] + start)(x)
+    elif start != 0:
+        x = Concatenate(axis)(zeros(x.type.with_axis(axis, start)), x)
+    rest = size - x.shape[axis]
+    if not isinstance(rest, int) or rest > 0:
+        more = zeros(x.type.with_axis(axis, rest if isinstance(rest, int) else size))
+        x = Concatenate(axis)(x, more)
+    return x if x.shape[axis] == size else Slice(axis, 0, size)(x)
+
+
+def _flipped(x: Array, axis: int) -> Array:
+    return Slice(axis, x.shape[axis] - 1, x.shape[axis], -1)(x)
+
+
+@_formula_of(Reframe)
+def _reframe(own: Reframe, x: Array) -> Array:
+    for axis, start, size in zip((x.ndim - 2, x.ndim - 1), own.corner, own.size, strict=True):
+        x = _framed(x, axis, start, size)
+    return x
+
+
+@_formula_of(Spread)
+def _spread(own: Spread, x: Array) -> Array:
+    axis, start, step, count = own.axis, own.start, own.step, x.shape[own.axis]
+    if isinstance(step, int) and step < 0:
+        x, start, step = _flipped(x, axis), start + (count - 1) * step, -step
+    spaced = _framed(view(x, x.type.with_axis(axis, count, 1)), axis + 1, 0, step)
+    return _framed(view(spaced, x.type.with_axis(axis, count * step)), axis, start, own.size)
+
+
+@_formula_of(Diagonal)
+def _diagonal(own: Diagonal, x: Array) -> Array:
+    side = x.shape[-1]
+    return Slice(x.ndim - 2, 0, side, side + 1)(with_axes(x, *x.shape[:-2], side * side))
+
+
+@_formula_of(OuterSum)
+def _outer_sum(own: OuterSum, *both: Array) -> Array:
+    a, b = (_bare(x, x.type.with_axis(-1).elements, x.shape[-1]) for x in both)
+    return Stacks(True, False)(a, b)
+
+
+@_formula_of(summaries.InRangeOf)
+def _first(own: Primitive, x: Array, source: Array) -> Array:
+    return x
+
+
+@_formula_of(summaries._FirstMaximum, summaries._PlaceOfMaximum)
+def _maximum(own: Any, x: Array) -> Array:
+    kind = Extreme if isinstance(own, summaries._FirstMaximum) else ArgExtreme
+    return kind(own.start, own.stop, "max")(x)
+
+
+# Sequences
+
+
+def _by_step(x: Array, position: int) -> Any:
+    """As (sequences, steps, the rest), where the steps are that one of all its axes."""
+    shape = sizes(x.type.all_axes)
+    return _bare(x, volume(shape[:position]), shape[position], volume(shape[position + 1 :]))
+
+
+def _column(x: Array) -> Any:
+    return _bare(x, x.type.elements, 1)
+
+
+def _picked(steps: Any, places: Any) -> Array:
+    """Of (sequences, steps, the rest): each sequence's own steps, and zeros for negative ones."""
+    count, length, rest = steps.shape
+    rows = where(places < 0, -1, places + _column(CountUp(count)()) * literal(length, places.dtype))
+    return tables.Gather()(with_axes(steps, count * length, rest), rows)
+
+
+@_formula_of(Mask)
+def _mask(own: Mask | None, x: Array, lengths: Array) -> Array:
+    steps = _by_step(x, 1)
+    is_real = CountUp(steps.shape[1])() < _column(lengths)
+    return where(with_axes(is_real, *is_real.shape, 1), steps, zeros(Type((), x.dtype)))
+
+
+@_formula_of(sequences.Reverse)
+def _reverse(own: Primitive, x: Array, lengths: Array | None) -> Array:
+    steps = _by_step(x, len(x.type.batch))
+    if lengths is None:
+        return _flipped(steps, 1)
+    return _picked(steps, _column(lengths) - 1 - CountUp(steps.shape[1])())
+
+
+@_formula_of(sequences.LastSteps)
+def _last_steps(own: sequences.LastSteps, x: Array, lengths: Array | None) -> Array:
+    steps = _by_step(x, len(x.type.batch))
+    if lengths is None:
+        return Slice(1, steps.shape[1] - own.count, own.count)(steps)
+    return _picked(steps, _column(lengths) + (own.lead - own.count) + CountUp(own.count)())
+
+
+@_formula_of(sequences._AtLastStep)
+def _at_last_step(own: Any, x: Array, lengths: Array | None) -> Array:
+    (count,) = sizes([own.steps])
+    places = _column(CountUp(count)())
+    last = count - 1 if lengths is None else _bare(lengths, lengths.type.elements, 1, 1) - 1
+    return where(elementwise("equal", places, last), _by_step(x, len(x.type.batch)), 0)
+
+
+@_formula_of(sequences.SlideLengths)
+def _slide_lengths(own: sequences.SlideLengths, lengths: Any) -> Array:
+    return where(lengths > 0, elementwise("maximum", (lengths + own.offset) // own.stride, 0), 0)
+
+
+@_formula_of(sequences.RequireSteps)
+def _nothing(own: Primitive) -> tuple[()]:
+    return ()
+
+
+@_formula_of(recurrence.Recur)
+def _recur(own: recurrence.Recur, projected: Array, weights: Array, bias: Any, *rest: Any) -> Any:
+    name, units = own.cell.name, weights.shape[1]
+
+    def gates(x: Array) -> list[Any]:
+        return [Slice(0, start, units)(x) for start in range(0, int(x.shape[0]), int(units))]
+
+    def squashed(x: Any) -> Any:
+        return elementwise("expit", x)
+
+    def step(state: Any, x: Any) -> tuple[Any, Any]:
+        carried, back = state[0], Product(True)(state[0], weights, bias)
+        if name == "lstm":
+            i, f, g, o = gates(x + back)
+            cell = squashed(f) * state[1] + squashed(i) * np.tanh(g)
+            return (y := squashed(o) * np.tanh(cell), cell), y
+        if name == "peephole":
+            (*given, g), peeped = gates(x), gates(back)
+            f, i, o = (squashed(a + b) for a, b in zip(given, peeped, strict=True))
+            return (cell := f * carried + i * np.tanh(g),), o * cell
+        if name == "gru":
+            (r, z, n), (r2, z2, n2) = gates(x), gates(back)
+            keep = squashed(z + z2)
+            y = keep * carried + (1 - keep) * np.tanh(n + squashed(r + r2) * n2)
+        else:
+            y = x + back
+            y = np.tanh(y) if name == "tanh" else np.maximum(y, 0) if name == "relu" else y
+        return (y,), y
+
+    with current().set(scope=Scope()):  # the layer keeps the state itself
+        firsts = tuple(x for x in rest[:2] if x is not None)
+        last, y = OPERATIONS["scan"](step, firsts, projected, None)
+    return y, last[0], last[1] if last[1:] else None, None, None
+
+
+@_formula_of(attention.Attend, normalization.LayerNorm, tables._SumBags)
+def _own_expansion(own: Primitive, *inputs: Array | None) -> Any:
+    return own.expansion(*inputs)
+
+
+@_formula_of(rotary.RotaryTable)
+def _rotary_table(own: rotary.RotaryTable, position: Array | None) -> Array:
+    """Whole turns are taken off in float64, as late angles would lose their digits."""
+    steps = _column(CountUp(own.steps)()) + (0 if position is None else position)
+    rates = rotary._BASE ** -(np.arange(own.size // 2) / (own.size // 2)) / math.tau
+    turns = elementwise("multiply", cast(steps, FLOAT64), constant(rates))
+    angles: Any = cast(turns - elementwise("floor", turns), current().dtype) * math.tau
+    return Concatenate(1)(np.cos(angles), np.sin(angles))
+
+
+@_formula_of(rotary.Rotate)
+def _rotate(own: rotary.Rotate, x: Array, table: Array) -> Array:
+    (steps, size), rows = table.shape, _by_step(x, len(x.type.batch))
+    half, count, turned = size // 2, rows.shape[0], own.heads * size
+    heads = with_axes(Slice(2, 0, turned)(rows), count, steps, own.heads, size)
+    a, b = (Slice(3, start, half)(heads) for start in (0, half))
+    cos, sin = (with_axes(Slice(1, start, half)(table), steps, 1, half) for start in (0, half))
+    sin = -sin if own.backwards else sin
+    y = with_axes(Concatenate(3)(a * cos - b * sin, b * cos + a * sin), count, steps, turned)
+    rest = rows.shape[2] - turned
+    return Concatenate(2)(y, Slice(2, turned, rest)(rows)) if rest else y
+
+
+@_formula_of(normalization.BatchNorm)
+def _batch_norm(own: normalization.BatchNorm, x: Array, *others: Any) -> Any:
+    shape, position = sizes(x.type.all_axes), len(x.type.batch) + own.axis % x.ndim
+    whole, features = _by_step(x, position), shape[position]
+    weight, bias, mean, variance = (None if it is None else _column(it) for it in others[:4])
+    statistics = None
+    if mean is None or variance is None:
+        ones = broadcast_to(literal(1, x.dtype), x.type)
+        real = _by_step(ones if others[4] is None else Mask()(ones, others[4]), position)
+        count = summed(real, across := [True, False, True])
+        divisor = elementwise("maximum", count, 1)
+        mean = summed(real * whole, across) / divisor
+        squares = summed(real * (whole - mean) ** 2, across)
+        variance, figures = squares / divisor, (count, mean, squares)
+        statistics = cast(Concatenate(1)(*(_bare(it, features, 1) for it in figures)), FLOAT64)
+    scale = (1 if weight is None else weight) / np.sqrt(variance + own.eps)
+    return (whole - mean) * scale + (0 if bias is None else bias), None, statistics
+
+
+# Tables
+
+
+@_formula_of(tables.CheckIndices)
+def _check_indices(own: tables.CheckIndices, x: Array, lengths: Array | None) -> Array | None:
+    return None if lengths is None else own(_mask(None, x, lengths), None)
+
+
+def _are_rows(indices: Array) -> bool:
+    return isinstance(current().producer(unviewed(indices)).primitive, tables.CheckIndices)
+
+
+@_formula_of(tables.Gather)
+def _gather(own: tables.Gather, table: Array, indices: Array) -> Array | None:
+    if _are_rows(indices):
+        return None
+    flat = _bare(indices, indices.type.elements)
+    rows = _as_it_is(own, table, elementwise("maximum", flat, 0))
+    return where(_column(flat) < 0, zeros(Type((), table.dtype)), rows)
+
+
+@_formula_of(tables.Scatter)
+def _scatter(own: tables.Scatter, x: Array, indices: Array) -> Any:
+    flat = _bare(indices, count := indices.type.elements)
+    kept = where(_column(flat) < 0, 0, _bare(x, count, x.shape[-1]))
+    return _as_it_is(own, kept, elementwise("maximum", flat, 0))
+
+
+@_formula_of(tables.LookUp)
+def _look_up(own: tables.LookUp, table: Array, indices: Array) -> Array:
+    flat = _bare(indices, indices.type.elements)
+    y: Any = tables.Gather()(table, flat)
+    if own.max_norm:
+        norms: Any = np.sqrt(summed(StopGradient()(y) ** 2, [False, True]))
+        y = y * where(norms > own.max_norm, own.max_norm / (norms + 1e-7), 1)
+    if own.skipped_row >= 0 and current().scope.training:
+        y = where(elementwise("equal", _column(flat), own.skipped_row), StopGradient()(y), y)
+    return y  # type: ignore[no-any-return]
+
+
+# Windows
+
+
+def _pads(sliders: tuple[Slider, ...]) -> bool:
+    return any(each.before or each.after for each in sliders)
+
+
+def _padded(x: Array, sliders: Any) -> tuple[Array, Any]:
+    """With the sliders that go over it as those went over x."""
+    for axis, each in enumerate(sliders, x.ndim - 2):
+        x = _framed(x, axis, each.before, x.shape[axis] + each.before + each.after)
+    return x, tuple(each._replace(before=0, after=0) for each in sliders)
+
+
+@_formula_of(windows.Convolve)
+def _convolve(own: windows.Convolve, wide: Any, narrow: Any, weights: Any, bias: Any) -> Any:
+    if own.wanted == "narrow" and _pads(own.sliders):
+        wide, sliders = _padded(wide, own.sliders)
+        return own.but(sliders=sliders)(wide, None, weights, bias)
+    if own.wanted != "wide":
+        return None
+    # The transpose is a convolution of the spaced-out image by the mirrored weights.
+    taps, groups = [each.taps for each in own.sliders], own.groups
+    weights = with_axes(weights, groups, narrow.shape[0] // groups, own.shape[0] // groups, *taps)
+    weights = _flipped(_flipped(transpose(weights, 0, 2, 1, 3, 4), 3), 4)
+    weights = with_axes(weights, own.shape[0], narrow.shape[0] // groups, *taps)
+    for axis, each in enumerate(own.sliders, 1):
+        reach = each.span - 1
+        narrow = Spread(axis, reach - each.before, own.shape[axis] + reach, each.stride)(narrow)
+    sliders = tuple(Slider(each.taps, 1, each.dilation) for each in own.sliders)
+    return own.but(sliders=sliders, wanted="narrow")(narrow, None, weights, bias)
+
+
+@_formula_of(windows._SumPlanes)
+def _sum_planes(own: Primitive, x: Array) -> Array:
+    return summed(_by_step(x, len(x.type.batch)), [True, False, True])
+
+
+def _plane_of_ones(x: Array) -> Array:
+    return broadcast_to(literal(1, x.dtype), Type((1, *x.shape[1:]), x.dtype, (1,)))
+
+
+@_formula_of(windows.PoolMaximum)
+def _pool_maximum(own: windows.PoolMaximum, x: Array) -> Any:
+    if not _pads(own.sliders):
+        return None
+    padded, sliders = _padded(x, own.sliders)
+    is_inside = _bare(_padded(_plane_of_ones(x), own.sliders)[0], *padded.shape[1:]) > 0
+    return own.but(sliders=sliders)(where(is_inside, padded, -math.inf)), None
+
+
+@_formula_of(windows.PoolAverage)
+def _pool_average(own: windows.PoolAverage, x: Array) -> Array:
+    taps, shape = tuple(each.taps for each in own.sliders), own.type(x).shape
+    if taps == x.shape[1:] and not _pads(own.sliders):
+        return summed(x, [False, True, True]) / math.prod(taps)
+
+    def sums(image: Array) -> Any:
+        ones = broadcast_to(
+            literal(1, x.dtype), Type((channels := int(image.shape[0]), 1, *taps), x.dtype)
+        )
+        each = windows.Convolve(own.sliders, channels, "narrow", (channels, *shape[1:]))
+        return each(image, None, ones, None)
+
+    is_whole = own.counts_padding or not _pads(own.sliders)
+    return sums(x) / (math.prod(taps) if is_whole else _bare(sums(_plane_of_ones(x)), *shape[1:]))  # type: ignore[no-any-return]
