@@ -54,7 +54,7 @@ def test_the_work_for_a_file_is_bounded(tmp_path):
 @pytest.mark.parametrize(
     ("axes", "body"),
     [
-        ("{open('ran', 'w')}", "x"),
+        ("{open('ran','w')}", "x"),
         ("open('ran','w')", "x"),
         ("{self.code}", "x"),
         (
