@@ -7,7 +7,7 @@ from dataclasses import replace
 from math import inf
 from pathlib import Path
 
-from bench import harness, machine, registry, report, revisions
+from bench import harness, machine, registry, report, revisions, tabular
 from bench.case import CONTENDERS, GRENADE, Suite
 from bench.process import ROOT
 from bench.results import Results
@@ -160,7 +160,11 @@ def _compare(arguments: Sequence[str]) -> int:
 
 def main(arguments: Sequence[str]) -> int:
     """The exit status: 1 for a fault or a regression, 2 for a request that cannot be met."""
-    command = {"compare": _compare, "report": _report}.get(arguments[0]) if arguments else None
+    command = (
+        {"compare": _compare, "report": _report, "tabular": tabular.main}.get(arguments[0])
+        if arguments
+        else None
+    )
     try:
         return command(arguments[1:]) if command else _run(arguments)
     except (ValueError, OSError) as error:

@@ -81,7 +81,7 @@ class Blueprint(Signature):
             )
             for role in ("parameter", "buffer")
         )
-        self.frozen = frozenset(key for key, _, node in declared if node.frozen)
+        self.frozen = frozenset(key for key, d, node in declared if node.frozen or d.frozen)
         self.tables = {key: d.table for key, d, node in declared if d.table and not node.frozen}
         self.state = Layout((key, Entry(x.shape, None)) for key, x in run.final_state.items())  # type: ignore[arg-type]
         self.computes_first_state = bool(run.fresh_state)

@@ -30,3 +30,4 @@ class Declaration:
     """Its gradient holds touched rows only. A lazy update leaves the other rows alone."""
     transposed: bool = False
     """The rows of this table are the columns of the array that users see."""
+    frozen: bool = False

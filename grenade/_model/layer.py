@@ -20,7 +20,7 @@ from grenade._base.shapes import (
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Float, Floats, FloatType
 from grenade._base.warnings import warn
-from grenade._model import operations  # noqa: F401
+from grenade._model import foreign, operations  # noqa: F401
 from grenade._model.binding import Binding, made_on_the_spot
 from grenade._model.blueprint import Blueprint, survey
 from grenade._model.spellings import Spellings

@@ -167,7 +167,8 @@ class Module(Layer):
 
         def held(key: str, item: Any) -> Any:
             if isinstance(item, Parameter):
-                return frozen(blueprint.parameters.view(weights.parameters, key))
+                role = item._declaration.role + "s"
+                return frozen(getattr(blueprint, role).view(getattr(weights, role), key))
             return holding(blueprint.part(weights, parts[key])) if key in parts else item
 
         return description._replacing(held)
@@ -246,7 +247,7 @@ def _fingerprint(item: Any) -> object:
     if isinstance(item, Layer):
         return item._structure()
     if isinstance(item, Parameter):
-        return Parameter, item.shape
+        return Parameter, item.shape, item._role
     if isinstance(item, np.ndarray):
         return item.shape, item.dtype, item.tobytes()
     return item if isinstance(item, Hashable) else repr(item)

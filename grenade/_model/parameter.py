@@ -1,7 +1,8 @@
 """A module's own learned array."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:  # it is a traced array wherever a user's code computes with i
 else:
     _Base = object
 
+_Parameter = TypeVar("_Parameter", bound="Parameter")
 _SCHEMES = "glorot", "he", "orthogonal", "grenade"
 
 
@@ -26,6 +28,8 @@ class Parameter(_Base):
     `init` is a number, an array that broadcasts to `shape`, a function `f(shape, rng)`, or one of
     "glorot", "he", "orthogonal" and "grenade", which count the first axis as the outputs.
     """
+
+    _role = "learned"
 
     def __init__(
         self, shape: int | Sequence[int], *, init: ArrayLike | str | Callable[..., object] = 0.0
@@ -71,6 +75,11 @@ class Parameter(_Base):
 
     @property
     def _declaration(self) -> Declaration:
+        role: Any = "buffer" if self._role == "buffer" else "parameter"
+        return replace(self._drawn, role=role, frozen=self._role == "frozen")
+
+    @property
+    def _drawn(self) -> Declaration:
         if isinstance(init := self._init, np.ndarray):
             return Declaration(self._shape, lambda shape, rng: np.broadcast_to(init, shape))
         if callable(init):
@@ -79,4 +88,12 @@ class Parameter(_Base):
 
     def _portable(self) -> Self:
         """Without its `init`, for once it has been drawn."""
-        return type(self)(self._shape)
+        return unlearned(type(self)(self._shape), self._role)
+
+
+def unlearned(parameter: _Parameter, role: str) -> _Parameter:
+    """Makes it a "frozen" parameter or a "buffer", as imported modules have."""
+    if role not in ("learned", "frozen", "buffer"):
+        raise ValueError(f"a parameter has no role {role!r:.80}")
+    parameter._role = role
+    return parameter

@@ -7,7 +7,7 @@ from grenade._base.warnings import warn
 from grenade._model.codeless import Unsaved, codeless
 from grenade._model.layer import Layer
 from grenade._model.module import RESERVED, Lambda, Module
-from grenade._model.parameter import Parameter
+from grenade._model.parameter import Parameter, unlearned
 from grenade._saving.container import Arrays
 from grenade._saving.scripts import ScriptDecoder, ScriptEncoder
 from grenade._saving.user_layers import UserLayerReader, UserLayerWriter
@@ -25,7 +25,9 @@ class _Attributes(ScriptEncoder):
         if isinstance(value, Layer):
             return {"layer": self._describe(value)}
         if isinstance(value, Parameter):
-            return {"parameter": value.shape}
+            return {"parameter": value.shape} | (
+                {} if value._role == "learned" else {"role": value._role}
+            )
         if isinstance(value, tuple) and type(value) is not tuple:
             self.lost.append(type(value))
         if isinstance(value, dict) and not all(type(key) in (str, int) for key in value):
@@ -68,7 +70,8 @@ class _AttributeReader(ScriptDecoder):
             case {"layer": layer}:
                 return self._build(layer)
             case {"parameter": list(shape)}:
-                return construct(Parameter, "a parameter", shape)
+                role = field(saved, "role", str, "learned")
+                return unlearned(construct(Parameter, "a parameter", shape), role)
             case {"unsaved": str(name)}:
                 return Unsaved(name)
         return super().value(saved)

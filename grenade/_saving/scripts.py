@@ -59,6 +59,8 @@ class ScriptEncoder(Encoder):
                 return {"dtype": np.dtype(value).name}
             case tuple():  # a script has no use for the names of its fields
                 return super().value(tuple(value))
+            case list():
+                return super().value(list(value))
         return super().value(value)
 
     def _script(self, script: Script) -> dict[str, object]:

@@ -5,11 +5,12 @@ PyTorch and ONNX are imported by the first call that needs them.
 
 import importlib.util
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from grenade._base.checking import checked
-from grenade._base.shapes import ShapeLike, as_shape
+from grenade._base.shapes import InputsLike, as_inputs, as_shape
 from grenade._model.layer import Layer
 from grenade._network import Network
 from grenade.interop import _haskell
@@ -22,59 +23,63 @@ __all__ = ["from_onnx", "from_torch", "load_haskell", "save_haskell", "to_c", "t
 _Net = TypeVar("_Net", bound=Layer)
 
 
-def from_torch(module: "nn.Module", shape: ShapeLike) -> Network:
+def from_torch(module: "nn.Module", shape: InputsLike) -> Network:
     """A network with a copy of the module's weights and statistics, for samples of `shape`.
 
-    `module` is an `nn.Sequential`, which may nest, or one layer, or what `to_torch` returned. A
-    layer whose parameters all have `requires_grad` off becomes `Frozen`. The network is float64 if
-    the module is, and otherwise float32. A module or setting that no layer matches exactly raises
-    `ValueError`, which names it.
+    It takes any module that `torch.export` can trace into operations that grenade has. With a dict
+    of shapes, `forward` gets the inputs by name. An `nn.Sequential` of ordinary layers becomes those
+    layers. The network is float64 if the module is, and otherwise float32. What cannot be exact
+    raises `ValueError`, which names it.
     """
     _require("torch", "from_torch")
     from grenade.interop._torch.load import network_of
 
-    return network_of(module, as_shape(shape))
+    return network_of(module, as_inputs(shape))
 
 
 @checked
-def to_torch(net: Layer) -> "nn.Module":
+def to_torch(net: Layer, *, lengths: bool = False) -> "nn.Module":
     """A module in `eval` mode with a copy of the weights and statistics: (batch, *shape) in.
 
-    A network becomes an `nn.Sequential` with one module for each layer, from `torch.nn` wherever
-    that has one. A `CustomLayer` raises `ValueError`.
+    A network of layers that PyTorch has becomes an `nn.Sequential` of them. Any other, or any at all
+    with `lengths=True`, becomes one module that also takes `lengths=`. A `CustomLayer` raises
+    `ValueError`.
     """
     _require("torch", "to_torch")
     from grenade.interop._torch.export import module_of
 
-    return module_of(net)
+    return module_of(net, lengths=lengths)
 
 
 @checked
-def to_onnx(net: Layer, path: str | os.PathLike[str]) -> None:
+def to_onnx(net: Layer, path: str | os.PathLike[str], *, lengths: bool = False) -> None:
     """Writes an ONNX model that computes `net.predict`, in the network's dtype.
 
     Its "input" is (batch, *shape) and its "output" is (batch, *output shape); "batch" and "time"
-    are free axes. An input that only `Embedding` reads is int64. A `CustomLayer` raises
+    are free axes. An input that only `Embedding` reads is int64. With `lengths=True`, or
+    a layer that ONNX lacks, sequences have an optional input "lengths". A `CustomLayer` raises
     `ValueError`. Any earlier file is replaced in one step.
     """
     _require("onnx", "to_onnx")
     from grenade.interop._onnx.export import write
 
-    write(net, os.path.expanduser(path))
+    write(net, os.path.expanduser(path), lengths=lengths)
 
 
-def from_onnx(path: str | os.PathLike[str], *, shape: ShapeLike | None = None) -> Network:
+def from_onnx(path: str | os.PathLike[str], *, shape: InputsLike | None = None) -> Network:
     """The model in an ONNX file, as a network that can be trained further.
 
-    The first axis of its one input is the batch, and a free second axis is "time". Other free axes
-    need `shape`, the shape of one sample. The graph must be series-parallel. An operator,
-    attribute or graph that no layers match exactly raises `ValueError`, which names it. External
-    data must lie inside the model's directory.
+    The first axis of each input is the batch, and a free second axis is "time". Other free axes
+    need `shape`: that of one sample, or a dict of them. What cannot be exact raises `ValueError`,
+    which names it. External data must lie inside the model's directory.
     """
     _require("onnx", "from_onnx")
-    from grenade.interop._onnx.load import read
+    from grenade.interop._onnx.reading import read
 
-    return read(os.path.expanduser(path), None if shape is None else as_shape(shape))
+    given = (
+        dict(shape) if isinstance(shape, Mapping) else None if shape is None else as_shape(shape)
+    )
+    return read(os.path.expanduser(path), given)
 
 
 @checked

@@ -38,6 +38,7 @@ from grenade._program.primitives.movement import (
 )
 from grenade._program.primitives.padding import Mask
 from grenade._program.primitives.products import OuterSum, Product, Stacks
+from grenade._program.primitives.randomness import Dropout
 from grenade._program.primitives.reductions import ArgExtreme, Extreme, summed
 from grenade._program.primitives.sources import CountUp, StopGradient, constant, literal
 from grenade._program.primitives.views import unviewed, view, with_axes
@@ -231,6 +232,11 @@ def _recur(own: recurrence.Recur, projected: Array, weights: Array, bias: Any, *
 @_formula_of(attention.Attend, normalization.LayerNorm, tables._SumBags)
 def _own_expansion(own: Primitive, *inputs: Array | None) -> Any:
     return own.expansion(*inputs)
+
+
+@_formula_of(attention._DropoutFactors)
+def _dropout_factors(own: attention._DropoutFactors, counters: Array) -> Array:
+    return Dropout(own.rate, own.number)(broadcast_to(literal(1), own.result), counters)
 
 
 @_formula_of(rotary.RotaryTable)

@@ -11,6 +11,10 @@ from grenade.layers._series import Series
 _VIEWS = g.Trivial | g.Flatten | g.Reshape | g.Slice | g.LastStep
 
 
+class NoCounterpart(Exception):
+    """The other library has no such layer, so the whole network is written from its program."""
+
+
 def index_readers(series: list[Node]) -> list[Node]:
     """The embeddings that read the input of these layers; none if anything else reads it too."""
     node = next((node for node in series if not isinstance(node.layer, _VIEWS)), None)

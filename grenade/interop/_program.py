@@ -3,9 +3,13 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from grenade._base.types import INT64
 from grenade._model.blueprint import Blueprint
 from grenade._plan import regime_for
 from grenade._program import Trace
+from grenade._program.primitives.sources import Load
+from grenade._program.primitives.tables import CheckIndices
+from grenade._program.simplify import live
 from grenade._running import programs
 from grenade._running.batch import Form
 from grenade._running.run import Run
@@ -13,10 +17,38 @@ from grenade.interop import _basic
 from grenade.layers import CustomLayer
 
 
+def tags_with_lengths(blueprint: Blueprint) -> tuple[str, ...]:
+    """Those of the inputs that can have them."""
+
+    def can(tag: str) -> bool:
+        try:
+            return blueprint.takes_lengths(tag) and bool(blueprint.inference(padded=[tag]))
+        except (TypeError, ValueError):
+            return False
+
+    return tuple(filter(can, blueprint.inputs))
+
+
+def only_indexes(blueprint: Blueprint, tag: str) -> bool:
+    """Whether an input is used as indices, and in no other way."""
+    dtypes = [INT64 if each == tag else blueprint.dtype for each in blueprint.inputs]
+    integers = set()
+    for own, inputs, outputs, *_ in live(
+        traced(blueprint, "ONNX", None, dtypes=dtypes)[0].equations
+    ):
+        if isinstance(own, Load) and own.place.port == "x" + tag:
+            integers.add(outputs[0])
+        elif integers.intersection(inputs) and not isinstance(own, CheckIndices):
+            if not own.only_moves:
+                return False
+            integers.add(outputs[0])
+    return blueprint.takes_indices
+
+
 def traced(
     blueprint: Blueprint,
     format: str,
-    substitute: Callable[..., Any] = _basic.substitute,
+    substitute: Callable[..., Any] | None = _basic.substitute,
     *,
     training: bool = False,
     padded: Iterable[str] = (),

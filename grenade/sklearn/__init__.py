@@ -1,4 +1,4 @@
-"""scikit-learn estimators, with the arguments of its `MLPClassifier` and `MLPRegressor`."""
+"""scikit-learn estimators: two in the manner of its `MLPClassifier`, and two for raw frames."""
 
 try:
     import sklearn as _sklearn  # noqa: F401
@@ -10,5 +10,6 @@ except ModuleNotFoundError as error:
 
 from grenade.sklearn._classifier import GrenadeClassifier
 from grenade.sklearn._regressor import GrenadeRegressor
+from grenade.sklearn._tabular.estimators import TabularClassifier, TabularRegressor
 
-__all__ = ["GrenadeClassifier", "GrenadeRegressor"]
+__all__ = ["GrenadeClassifier", "GrenadeRegressor", "TabularClassifier", "TabularRegressor"]

@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from grenade.interop import from_onnx, to_onnx
-from tests.interop.samples import NOT_LAYER_BY_LAYER, plain_case
+from tests.interop.samples import plain_case
 
 onnx = pytest.importorskip("onnx")
-from grenade.interop._onnx.load import _OPERATORS, constants  # noqa: E402
+from grenade.interop._onnx.graph import values  # noqa: E402
 
 MOST_BYTES = 2**27
-OPERATORS = sorted({*_OPERATORS, *constants.OPERATORS})
+OPERATORS = sorted(values.OPERATORS)
 NUMBERS = st.integers(-3, 6) | st.sampled_from([2**24, 2**31, 2**40, 2**63 - 1, -(2**63)])
 SEEDS = st.integers(0, 199)
 thorough = settings(max_examples=12 * settings.default.max_examples)
@@ -28,7 +28,7 @@ def path(tmp_path_factory):
 
 @functools.cache
 def sound(seed, path):
-    to_onnx(plain_case(seed, without=NOT_LAYER_BY_LAYER)[0], path)
+    to_onnx(plain_case(seed)[0], path, lengths=seed % 2 == 1)
     return path.read_bytes()
 
 

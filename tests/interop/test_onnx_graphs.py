@@ -68,6 +68,18 @@ READ = [
     ("N, T, 3", "t = Transpose<perm = [0, 2, 1]>(x) y = GlobalAveragePool(t)", {}),
     ("N, T, 2", """t = Transpose<perm = [0, 2, 1]>(x) p = AveragePool<kernel_shape = [3]>(t)
                    y = Transpose<perm = [0, 2, 1]>(p)""", {}),
+    ("N, 3", "y = Floor(x)", {}),
+    ("N, 3", "a = Tanh(x) y = Mul(a, x)", {}),
+    ("N, 3", "a = Tanh(x) b = Add(a, x) c = Relu(a) y = Add(b, c)", {}),
+    ("N, 3", "a = Tanh(x) y = Concat<axis = 1>(a, x, a)", {}),
+    ("N, 4", "y = Slice(x, s, e, a, k)", {"s": [0], "e": [4], "a": [1], "k": [2]}),
+    (IMAGE, "y = Softmax<axis = 1>(x)", {}),
+    (IMAGE, "a = GlobalAveragePool(x) y = Add(x, a)", {}),
+    (IMAGE, "t = Transpose<perm = [0, 2, 3, 1]>(x) y = Flatten(t)", {}),
+    (IMAGE, 'y = Pad<mode = "reflect">(x, p)', {"p": [0, 0, 1, 1] * 2}),
+    (IMAGE, "y = AveragePool<kernel_shape = [2, 2], ceil_mode = 1>(x)", {}),
+    ("N, T, 3", "y = ReduceMean(x, a)", {"a": [1, 2]}),
+    ("N, T, 3", "y = Slice(x, k, e, a, k)", {"k": [-1], "e": [-(2**63)], "a": [1]}),
 ]
 REFUSED = [
     ("N, 3", "y = Dropout(x, r, t)", RATE | {"t": True}, r"\(Dropout\): it is in training mode"),
@@ -77,36 +89,23 @@ REFUSED = [
     ("N, 3", "y = Relu(x)", {"opset": 99}, "its opset is 99"),
     ("N, 3", "y = Relu(x)", {"opset": 6}, "its opset is 6"),
     ("N, 3", "c = Cast<to = 1>(h) y = Add(x, c)", {"h": np.ones(3, "f2")}, "'h': .* FLOAT16"),
-    ("N, 3", "y = Floor(x)", {}, r"node 'y' \(Floor\): the operator is not supported"),
+    ("N, 3", "y = NonZero(x)", {}, r"node 'y' \(NonZero\): the operator is not supported"),
     ("N, 3", "y = com.example.Relu(x)", {}, "domain 'com.example'"),
     ("N, 3", "y = Relu<leak = 1>(x)", {}, "attribute 'leak'"),
-    ("N, 3", "y = Relu(x, x)", {}, "input 1 is not supported"),
+    ("N, 3", "y = Relu(x, x)", {}, "too many positional"),
     ("N, 3", "y = Relu(z)", {}, "no earlier node gives its input 'z'"),
     ("N, 3", "y = Relu(x) y = Tanh(x)", {}, "defined twice"),
-    ("N, 3", "a = Tanh(x) y = Mul(a, x)", {}, r"\(Mul\).*must be a constant"),
-    ("N, 3", "y = Gemm<transA = 1>(x, w)", {"w": (3, 3)}, "transA=1"),
-    ("N, 3", "y = Transpose(x)", {}, "must be the batch"),
-    ("N, 3", "y = Concat<axis = 0>(x, x)", {}, "free axis 0"),
-    ("2, 2", "y = Softmax<axis = 0>(x)", {}, "transposed"),
-    ("2, 2", "y = ReduceMean(x, a)", {"a": [0]}, "across the batch"),
-    ("N, 3", "a = Tanh(x) b = Add(a, x) c = Relu(a) y = Add(b, c)", {}, "not series-parallel"),
-    ("N, 3", "a = Tanh(x) y = Concat<axis = 1>(a, x, a)", {}, "not series-parallel"),
-    ("N, 4", "y = Slice(x, s, e, a, k)", {"s": [0], "e": [4], "a": [1], "k": [2]}, "skips"),
-    ("N, 3", "c = ConstantOfShape(s) y = Add(x, c)", {"s": [2**20, 2**20]}, "out of proportion"),
-    (f"N, {2**40}", "y = Mul(x, c)", {"c": ()}, "out of proportion"),
-    (IMAGE, "y = Softmax<axis = 1>(x)", {}, "transposed"),
-    (IMAGE, "a = GlobalAveragePool(x) y = Add(x, a)", {}, "broadcasts"),
-    (IMAGE, "t = Transpose<perm = [0, 2, 3, 1]>(x) y = Flatten(t)", {}, "merges transposed"),
-    (IMAGE, 'y = Pad<mode = "reflect">(x, p)', {"p": [0, 0, 1, 1] * 2}, "mode='reflect'"),
-    (IMAGE, "y = AveragePool<kernel_shape = [2, 2], ceil_mode = 1>(x)", {}, "ceil_mode=1"),
-    (IMAGE, "y = MaxPool<kernel_shape = [2, 2], ceil_mode = 2>(x)", {}, "ceil_mode=2"),
+    ("N, 3", "y = Gemm<transA = 1>(x, w)", {"w": (3, 3)}, "cannot multiply"),
+    ("N, 3", "y = Transpose(x)", {}, "the batch first"),
+    ("N, 3", "y = Concat<axis = 0>(x, x)", {}, "the batch first"),
+    ("2, 2", "y = Softmax<axis = 0>(x)", {}, "rest of its batch"),
+    ("2, 2", "y = ReduceMean(x, a)", {"a": [0]}, "the batch first"),
+    ("N, 3", "c = ConstantOfShape(s) y = Add(x, c)", {"s": [2**20, 2**20]}, "cannot broadcast"),
     ("N, 2, H, W", "y = Relu(x)", {}, r"axis 2 of the input is free.*shape="),
-    ("N, T, 3", "y = ReduceMean(x, a)", {"a": [1, 2]}, "needs fixed axes"),
-    ("N, T, 3", "y = Slice(x, k, e, a, k)", {"k": [-1], "e": [-(2**63)], "a": [1]}, "in reverse"),
-    ("N, T, 3", f"{STEPS} y = GRU<hidden_size = 4>(t, w, r)", CELL, "linear_before_reset=0"),
-    ("N, T, 3", f"{STEPS} a, h, y = LSTM(t, w, r)", CELL | {"r": (1, 12, 3)}, "output 2"),
+    ("N, T, 3", f"{STEPS} y = GRU<hidden_size = 4>(t, w, r)", CELL, "the batch first"),
+    ("N, T, 3", f"{STEPS} a, h, y = LSTM(t, w, r)", CELL | {"r": (1, 12, 3)}, "the batch first"),
     ("N, T, 3", f"{STEPS} y = LSTM<clip = 1.0>(t, w, r)", CELL | {"r": (1, 12, 3)}, "'clip'"),
-    ("1, T, 3", f"{STEPS} y = GRU(t, w, r, , , h)", CELL | {"h": (1, 1, 4)}, "must be zeros"),
+    ("1, T, 3", f"{STEPS} y = GRU(t, w, r, , , h)", CELL | {"h": (1, 1, 4)}, "the batch first"),
 ]
 # fmt: on
 
@@ -146,8 +145,7 @@ def test_shape_fixes_free_axes(tmp_path):
 def test_one_array_cannot_be_copied_without_end(tmp_path):
     nodes = " ".join(f"x{i + 1} = MatMul(x{i}, w)" for i in range(200))
     path = written(tmp_path, "N, 256", f"x0 = Relu(x) {nodes} y = Relu(x200)", w=(256, 256))
-    with pytest.raises(ValueError, match="out of proportion"):
-        from_onnx(path)
+    assert from_onnx(path).parameters.to_vector().size == 256 * 256
 
 
 def with_external_data(directory, **entries):

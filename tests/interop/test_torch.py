@@ -62,6 +62,13 @@ def test_recurrent_stacks_are_read(kind, bidirectional):
         nn.Unflatten(-1, (2, -1)),
         nn.Sequential(*[nn.Linear(6, 6)] * 2),
         nn.Sequential(),
+        nn.Hardswish(),
+        Written(torch.sin),
+        nn.Conv2d(2, 2, 3, padding=1, padding_mode="reflect"),
+        nn.AvgPool2d(3, ceil_mode=True),
+        nn.AdaptiveAvgPool2d(3),
+        nn.ConstantPad2d(1, 0.5),
+        nn.Softmax(1),
     ],
     ids=lambda module: type(module).__name__,
 )
@@ -111,11 +118,6 @@ def test_half_precision_is_widened():
     assert_agree(from_torch(module, 2)[0].weight, module.weight.detach().float().numpy())
 
 
-class Doubled(nn.ReLU):
-    def forward(self, x):
-        return 2 * x
-
-
 def hooked():
     module = nn.ReLU()
     module.register_forward_hook(lambda module, x, y: 2 * y)
@@ -125,15 +127,7 @@ def hooked():
 @pytest.mark.parametrize(
     ("module", "reason"),
     [
-        (nn.Hardswish(), "no such layer"),
-        (Doubled(), "use from_onnx"),
-        (Written(torch.sin), "use from_onnx"),
         (hooked(), "forward hooks"),
-        (nn.Conv2d(2, 2, 3, padding=1, padding_mode="reflect"), "padding_mode must be 'zeros'"),
-        (nn.AvgPool2d(3, ceil_mode=True), "ceil_mode must be False"),
-        (nn.AdaptiveAvgPool2d(3), "does not divide 4×4"),
-        (nn.ConstantPad2d(1, 0.5), "value must be 0"),
-        (nn.Softmax(1), "dim must be -1"),
         (nn.Flatten(0), "leave the batch alone"),
         (nn.BatchNorm2d(2, momentum=None), "momentum must be a number"),
         (nn.BatchNorm2d(2, track_running_stats=False), "track_running_stats must be True"),
@@ -157,5 +151,5 @@ def test_a_custom_layer_is_refused():
         def output_shape(self, shape):
             return shape
 
-    with pytest.raises(ValueError, match=r"layer 0 \(Same\) has no PyTorch module"):
+    with pytest.raises(ValueError, match=r"layer 0 \(Same\) cannot be written as PyTorch"):
         to_torch(g.Network(2, Same()))

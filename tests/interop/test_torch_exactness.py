@@ -50,23 +50,21 @@ EXACT = [
     (altered(nn.BatchNorm1d(3, affine=False), weight=weights(3), bias=weights(3)), (3,)),
     (altered(nn.LayerNorm(3, elementwise_affine=False), weight=weights(3)), (3,)),
     (nn.Sequential(nn.Linear(3, 3).requires_grad_(False), nn.Linear(3, 2)), (3,)),
+    (altered(nn.Linear(3, 2), weight=weights(2, 3, learns=False)), (3,)),
+    (altered(nn.BatchNorm1d(3), bias=weights(3, learns=False)), (3,)),
+    (nn.ZeroPad2d((1, 1, 1, 1, 1, 1)), (2, 4, 4)),
+    (nn.ZeroPad1d((1, 1, 1, 0)), (2, 4)),
+    (altered(nn.Conv2d(1, 1, (1, 3)), weight=weights(1, 1, 3, 1)), (1, 4, 4)),
+    (altered(nn.ReLU(), forward=lambda x: x.sin()), (3,)),
+    (altered(nn.Sequential(), forward=lambda x: 2 * x), (3,)),
 ]
 REFUSED = [
-    (altered(nn.Linear(3, 2), weight=weights(2, 3, learns=False)), 3, "weight is frozen and"),
-    (altered(nn.BatchNorm1d(3), bias=weights(3, learns=False)), 3, "bias is frozen and its weight"),
     (altered(nn.GRUCell(3, 2), bias_hh=weights(6, learns=False)), (4, 3), "bias_hh is frozen"),
-    (nn.ZeroPad2d((1, 1, 1, 1, 1, 1)), (2, 4, 4), "padding=.* is not for 2d"),
-    (nn.ZeroPad1d((1, 1, 1, 0)), (2, 4), "padding=.* is not for 1d"),
     (nn.MaxPool2d((2, 2, 2)), (2, 4, 4), "kernel_size=.* is not for 2d"),
-    (altered(nn.Conv2d(1, 1, (1, 3)), weight=weights(1, 1, 3, 1)), (1, 4, 4), r"\(1, 1, 3, 1\)"),
     (altered(nn.Conv1d(2, 1, 3), weight=weights(1, 3, 2)), (2, 4), r"shape \(1, 3, 2\)"),
     (altered(nn.Linear(3, 2), weight=weights(3, 2)), 3, r"shape \(3, 2\)"),
     (altered(nn.Linear(3, 2), bias=weights(2, 1)), 3, r"bias has shape \(2, 1\)"),
     (altered(nn.LayerNorm((2, 3)), weight=weights(3, 2)), (2, 3), r"shape \(3, 2\)"),
-    (altered(nn.ReLU(), forward=torch.sin), 3, "its forward method"),
-    (altered(nn.Linear(3, 3), forward=nn.Linear(3, 3).forward), 3, "its forward method"),
-    (altered(nn.Sequential(), forward=lambda x: 2 * x), 3, "its forward method"),
-    (altered(nn.Conv1d(1, 1, 1), _conv_forward=lambda x, *_: x), (1, 3), "_conv_forward method"),
     (nn.Sequential(None), 3, "part 0 is None"),
 ]
 # fmt: on
@@ -98,7 +96,7 @@ def test_a_batch_norm_that_was_built_without_a_bias():
 
 
 @pytest.mark.parametrize("method", ["forward", "__call__", "_call_impl", "__iter__"])
-def test_a_subclass_may_not_replace_how_it_runs(method):
+def test_a_subclass_that_runs_otherwise_is_no_sequential(method):
     kind = type("Own", (nn.Sequential,), {method: lambda self, *x: None})
     assert_refused(kind(nn.ReLU()), 3, f"its {method} method")
 
@@ -111,9 +109,9 @@ def test_a_subclass_that_only_builds_itself_is_read():
     assert repr(from_torch(Own(), 3)) == repr(g.Network(3, g.Tanh()))
 
 
-def test_a_patched_class_is_refused(monkeypatch):
+def test_a_patched_class_is_read_as_it_runs(monkeypatch):
     monkeypatch.setattr(nn.ReLU, "forward", functools.wraps(nn.ReLU.forward)(lambda self, x: -x))
-    assert_refused(nn.ReLU(), 3, "its forward method")
+    assert from_torch(nn.ReLU(), 2)([1, -2]).tolist() == [-1, 2]
 
 
 @pytest.mark.parametrize("kind", ["forward", "forward_pre", "full_backward", "full_backward_pre"])
@@ -137,7 +135,6 @@ def test_a_hook_on_a_parameter_is_refused():
 @pytest.mark.parametrize(
     "tie",
     [
-        lambda w: w,
         lambda w: nn.Parameter(w),
         lambda w: nn.Parameter(w.T),
         lambda w: nn.Parameter(w[1:]),
@@ -173,7 +170,6 @@ def test_a_frozen_batch_norm_that_still_gathers_statistics_warns():
     from_torch(module.eval(), 3)
 
 
-def test_a_frozen_block_that_was_thawed_is_refused():
+def test_a_frozen_block_that_was_thawed_learns():
     module = to_torch(g.Network(3, g.Frozen(g.FullyConnected(3, 3)))).requires_grad_()
-    with pytest.raises(ValueError, match="inside Frozen, and yet has requires_grad on"):
-        from_torch(module, 3)
+    assert "frozen" not in from_torch(module, 3).summary()

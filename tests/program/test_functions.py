@@ -157,3 +157,11 @@ def check(function, arrays, batched, rng):
     second = derivatives(function, given(arrays), dy, directions)
     for ours, theirs in zip(second, differenced(first, arrays, directions), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_whole_numbers_are_summed_by_segment(dtype):
+    counts = g.Lambda(
+        lambda x: g.segment_sum(x.astype(int), [2, 0, 2], 3) + g.segment_sum(x > 1, [0, 1, 1], 3)
+    )
+    assert g.Network(3, counts, dtype=dtype)([1, 2, 4]).tolist() == [2, 2, 5]

@@ -79,7 +79,7 @@ class Scatter(Primitive):
 
     def emit(self, graph: Graph, y: Value, x: Value, indices: Value) -> None:
         shape = {"entries": indices.count, "rows": self.rows, "size": x.columns}
-        graph.emit("scatter_rows", x=x, indices=indices, y=y, **shape)
+        graph.emit("scatter_rows", x=x, indices=indices, y=y, dtype=x.dtype, **shape)
 
 
 class LookUp(Gather):

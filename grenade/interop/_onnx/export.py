@@ -1,4 +1,4 @@
-"""A network as an ONNX model, layer by layer."""
+"""A network as an ONNX model: layer by layer where ONNX has them, which reads back as layers."""
 
 import functools
 import os
@@ -9,14 +9,15 @@ import onnx
 from onnx import helper
 
 import grenade as g
-from grenade._base.shapes import Shape, feature_axis, show
+from grenade._base.shapes import feature_axis
 from grenade._base.window import Slider, pair
 from grenade._model.tree import Node
 from grenade._saving.atomic import replacing
-from grenade.interop._layers import index_readers
+from grenade.interop._layers import NoCounterpart, index_readers
 from grenade.interop._onnx import export_recurrent as recurrent
 from grenade.interop._onnx.conventions import PLAIN_ACTIVATIONS, exact_softplus_threshold
-from grenade.interop._onnx.writer import Writer
+from grenade.interop._onnx.program import ProgramWriter
+from grenade.interop._onnx.writer import Writer, batch_of
 from grenade.layers._rules import as_image
 from grenade.layers._series import Series
 from grenade.recurrent._cells import _Cell
@@ -27,21 +28,15 @@ _LARGEST_MODEL = 2**31 - 2**24  # Protobuf's limit, less room for the nodes.
 _OPERATORS: dict[type, str] = {kind: operator for operator, kind in PLAIN_ACTIVATIONS.items()}
 
 
-def write(net: g.Layer, path: str | os.PathLike[str]) -> None:
+def write(net: g.Layer, path: str | os.PathLike[str], *, lengths: bool) -> None:
     blueprint = net._ready.blueprint
     if (size := net._ready.parameters.nbytes + net._ready.buffers.nbytes) > _LARGEST_MODEL:
         raise ValueError(f"an ONNX file holds under 2 GiB, and the weights take {size:,} bytes")
-    graph = Writer(net)
-    result = _export(graph, blueprint.root, "input")
-    graph.nodes.append(helper.make_node("Identity", [result], ["output"], "output"))
-    takes = onnx.TensorProto.INT64 if index_readers([blueprint.root]) else graph.element_type
-    body = helper.make_graph(
-        graph.nodes,
-        type(net).__name__,
-        [_batch_of("input", takes, blueprint.input_shape)],
-        [_batch_of("output", graph.element_type, blueprint.output_shape)],
-        graph.constants,
-    )
+    body = None if lengths else _by_layers(net)
+    if body is None:
+        graph = ProgramWriter(net, lengths=lengths)
+        name = type(net).__name__
+        body = helper.make_graph(graph.nodes, name, graph.inputs, graph.outputs, graph.constants)
     rounds_up = any(getattr(node.layer, "ceil_mode", False) for node in blueprint.nodes)
     model = helper.make_model_gen_version(
         body,
@@ -53,12 +48,26 @@ def write(net: g.Layer, path: str | os.PathLike[str]) -> None:
         file.write(model.SerializeToString())
 
 
-def _batch_of(name: str, element_type: int, shape: Shape) -> onnx.ValueInfoProto:
-    sizes = [axis if isinstance(axis, int) else show((axis,))[1:-2] for axis in shape]
-    return helper.make_tensor_value_info(name, element_type, ["batch", *sizes])
+def _by_layers(net: g.Layer) -> onnx.GraphProto | None:
+    blueprint, graph = net._ready.blueprint, Writer(net)
+    try:
+        result = _export(graph, blueprint.root, "input")
+    except NoCounterpart:
+        return None
+    graph.nodes.append(helper.make_node("Identity", [result], ["output"], "output"))
+    takes = onnx.TensorProto.INT64 if index_readers([blueprint.root]) else graph.element_type
+    return helper.make_graph(
+        graph.nodes,
+        type(net).__name__,
+        [batch_of("input", takes, blueprint.input_shape)],
+        [batch_of("output", graph.element_type, blueprint.output_shape)],
+        graph.constants,
+    )
 
 
 def _export(graph: Writer, node: Node, x: str) -> str:
+    if "" not in node.inputs.keys() & node.outputs.keys() or not node.output_shape:
+        raise NoCounterpart
     layer, axis = node.layer, 1 + feature_axis(node.shape)
     match layer:
         case Series() | g.Frozen() | g.Trivial():
@@ -148,7 +157,7 @@ def _activation(graph: Writer, node: Node, x: str) -> str:
             curved = graph.emit("Div", graph.emit("Softplus", scaled), beta)
             return graph.emit("Where", is_linear, x, curved)
     if type(layer) not in _OPERATORS:
-        raise ValueError(f"{node.place} cannot be written as ONNX: there is no rule for that layer")
+        raise NoCounterpart
     return graph.emit(_OPERATORS[type(layer)], x)
 
 

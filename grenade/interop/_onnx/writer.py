@@ -1,5 +1,6 @@
 """Collects the nodes and constants of an ONNX graph."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,9 +8,15 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from grenade._base.shapes import Shape, show
 from grenade._base.types import ArrayLike, Floats
 from grenade._model.layer import Layer
 from grenade._model.tree import Node
+
+
+def batch_of(name: str, element_type: int, shape: Shape) -> onnx.ValueInfoProto:
+    sizes = [axis if isinstance(axis, int) else show((axis,))[1:-2] for axis in shape]
+    return helper.make_tensor_value_info(name, element_type, ["batch", *sizes])
 
 
 class Writer:
@@ -20,11 +27,12 @@ class Writer:
         self.element_type: int = helper.np_dtype_to_tensor_dtype(net.dtype)
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
+        self._numbers = itertools.count()
         self._arrays = {**net.parameters, **net.buffers}
 
     def emit(self, operator: str, *inputs: str, result: int = 0, **attributes: Any) -> str:
         """Adds a node, and returns the name of its output number `result`."""
-        name = f"{operator}_{len(self.nodes)}"
+        name = f"{operator}_{next(self._numbers)}"
         outputs = [f"{name}:{index}" for index in range(result + 1)]
         given = list(inputs)
         while given and not given[-1]:

@@ -1,6 +1,7 @@
 """What makes a module compute or train otherwise than its type and settings say."""
 
 import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from torch import nn
@@ -8,7 +9,7 @@ from torch import nn
 from grenade._base.warnings import warn
 from grenade.interop._torch import modules
 
-OWN_CODE = "its {} method could compute anything; export it to ONNX and use from_onnx"
+OWN_CODE = "its {} method is its own"
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _METHODS = "forward", "_conv_forward", "__call__", "_call_impl", "__iter__"
@@ -19,7 +20,7 @@ class UnsupportedError(Exception):
     """Why no layer computes what a module does."""
 
 
-def require_unaltered(module: nn.Module) -> None:
+def require_no_hooks(module: nn.Module) -> None:
     for hooks in _HOOKS:
         kind = f"{hooks.split('_')[1]} hooks, which may change what it computes"
         if getattr(module, hooks):
@@ -29,6 +30,10 @@ def require_unaltered(module: nn.Module) -> None:
     for name, parameter in module.named_parameters(recurse=False):
         if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
             raise UnsupportedError(f"its {name} has hooks, which may change how it trains")
+
+
+def require_unaltered(module: nn.Module) -> None:
+    require_no_hooks(module)
     for name in _METHODS:
         if (method := getattr(module, name, None)) is not None:
             # functools.wraps copies a function's __module__, but not its globals.
@@ -60,27 +65,47 @@ class _Span(NamedTuple):
     learns: bool
 
 
-def check_sharing(model: nn.Module) -> None:
-    """Each layer has weights of its own, so any that a model shares would train apart."""
-    spans = []
-    for place, module in model.named_modules(remove_duplicate=False):
-        for name, array in module.named_parameters(place, recurse=False, remove_duplicate=False):
-            memory = str(array.device), array.data_ptr(), array.data_ptr() + array.nbytes
-            spans.append(_Span(*memory, name, id(module), array.requires_grad))
-    repeats = []
+def _overlaps(arrays: Iterable[tuple[str, nn.Parameter, object]]) -> Iterator[tuple[_Span, _Span]]:
+    """Of named parameters with their owners: those that share memory, unless both are frozen."""
+    spans = [
+        _Span(
+            str(a.device), a.data_ptr(), a.data_ptr() + a.nbytes, name, id(owner), a.requires_grad
+        )
+        for name, a, owner in arrays
+    ]
     for first, second in itertools.pairwise(sorted(spans)):
         overlap = first.device == second.device and second.start < first.stop
-        if overlap and (first.learns or second.learns):
-            problem = f"{first.name} and {second.name} are tied, and would train apart"
-            (place, _, name), (other_place, _, other_name) = (
-                span.name.rpartition(".") for span in (first, second)
+        if overlap and (first.learns or second.learns) and first.device != "meta":
+            yield first, second
+
+
+def require_whole_ties(model: nn.Module) -> None:
+    for first, second in _overlaps((name, a, a) for name, a in model.named_parameters()):
+        raise UnsupportedError(
+            f"{first.name} and {second.name} are tied by their memory, and would train apart;"
+            " make them one Parameter, or give one a copy of its own"
+        )
+
+
+def check_sharing(model: nn.Module) -> None:
+    """Each layer has weights of its own, so any that a model shares would train apart."""
+    arrays = (
+        (name, array, module)
+        for place, module in model.named_modules(remove_duplicate=False)
+        for name, array in module.named_parameters(place, recurse=False, remove_duplicate=False)
+    )
+    repeats = []
+    for first, second in _overlaps(arrays):
+        problem = f"{first.name} and {second.name} are tied, and would train apart"
+        (place, _, name), (other_place, _, other_name) = (
+            span.name.rpartition(".") for span in (first, second)
+        )
+        if first.owner != second.owner or name != other_name:
+            raise ValueError(
+                f"the module cannot be converted: {problem}; give one a copy of its own,"
+                " or freeze both with requires_grad_(False)"
             )
-            if first.owner != second.owner or name != other_name:
-                raise ValueError(
-                    f"the module cannot be converted: {problem}; give one a copy of its own,"
-                    " or freeze both with requires_grad_(False)"
-                )
-            repeats.append(f"modules {place} and {other_place}")
+        repeats.append(f"modules {place} and {other_place}")
     if repeats:
         warn(
             f"{min(repeats)} are one module, and become two layers that train apart;"

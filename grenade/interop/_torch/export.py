@@ -1,5 +1,7 @@
 """A network as a PyTorch module, layer by layer."""
 
+import contextlib
+
 import torch
 from torch import nn
 
@@ -7,8 +9,9 @@ import grenade as g
 from grenade._base.shapes import Shape, feature_axis, has_time
 from grenade._base.window import pair
 from grenade._model.tree import Node
-from grenade.interop._layers import index_readers
+from grenade.interop._layers import NoCounterpart, index_readers
 from grenade.interop._torch import modules
+from grenade.interop._torch.program import Program
 from grenade.layers._block import Block
 from grenade.layers._pooling import _Pool
 
@@ -28,11 +31,20 @@ PLAIN: dict[type, type[nn.Module]] = {
 _IMAGE_LAYERS = (g.Convolution, g.Deconvolution, g.Pad, g.Crop, _Pool)
 
 
-def module_of(net: g.Layer) -> nn.Module:
+def module_of(net: g.Layer, *, lengths: bool) -> nn.Module:
+    with contextlib.suppress(NoCounterpart):
+        if not lengths:
+            return _by_layers(net)
+    return Program(net).eval()
+
+
+def _by_layers(net: g.Layer) -> nn.Module:
     root, arrays = net._ready.blueprint.root, {**net.parameters, **net.buffers}
     dtype, readers = getattr(torch, net.dtype.name), index_readers([root])
 
     def convert(node: Node) -> nn.Module:
+        if "" not in node.inputs.keys() & node.outputs.keys() or isinstance(node.layer, g.Module):
+            raise NoCounterpart
         if isinstance(node.layer, Block):
             return _block(node, *map(convert, node.children))
         module = _leaf(node, gets_integers=node in readers).to(dtype)
@@ -173,4 +185,4 @@ def _on_sequences(node: Node) -> nn.Module:
         case g.LSTM() | g.GRU():
             kind = nn.LSTM if isinstance(layer, g.LSTM) else nn.GRU
             return modules.Outputs(kind(layer.inputs, layer.outputs, 1, layer.bias, True))
-    raise ValueError(f"{node.place} has no PyTorch module: there is no rule for that layer")
+    raise NoCounterpart

@@ -7,11 +7,11 @@ import torch
 from torch import nn
 
 import grenade as g
-from grenade._base.shapes import Shape, as_shape, feature_axis
+from grenade._base.shapes import Inputs, Shape, as_shape, feature_axis
 from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
 from grenade._base.warnings import warn
 from grenade.interop._layers import both_ways, holding, in_series, reshaping
-from grenade.interop._torch import modules
+from grenade.interop._torch import graph, modules
 from grenade.interop._torch.exactness import (
     UnsupportedError,
     check_sharing,
@@ -37,9 +37,24 @@ class _Place:
         return replace(self, name=f"{self.name}.{name}".lstrip("."), **changes)
 
 
-def network_of(module: nn.Module, shape: Shape) -> g.Network:
+def network_of(module: nn.Module, shape: Inputs) -> g.Network:
+    """Of ordinary layers where there are such, and otherwise of its graph."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"from_torch: module must be a torch.nn.Module, not {module!r:.80}")
+    if not isinstance(shape, tuple):
+        return graph.read(module, shape)
+    try:
+        return _of_layers(module, shape)
+    except ValueError as why_no_layers:
+        try:
+            return graph.read(module, shape)
+        except ValueError as error:
+            if isinstance(why_no_layers, g.ShapeError):
+                raise why_no_layers from None
+            raise ValueError(f"{error}\nAs ordinary layers, {why_no_layers}") from None
+
+
+def _of_layers(module: nn.Module, shape: Shape) -> g.Network:
     arrays = *module.parameters(), *module.buffers()
     dtype = FLOAT64 if any(array.dtype == torch.float64 for array in arrays) else FLOAT32
     layer = _convert(module, _Place("", shape, dtype))

@@ -34,15 +34,7 @@ _FLOATS: dict[int, FloatType] = {onnx.TensorProto.FLOAT: FLOAT32, onnx.TensorPro
 _INTEGERS = onnx.TensorProto.INT32, onnx.TensorProto.INT64
 
 
-def read(path: str | os.PathLike[str], shape: Shape | None) -> Network:
-    try:
-        with np.errstate(all="ignore"):
-            return _network(ModelFile(Path(path)), shape)
-    except ValueError as error:
-        raise ValueError(f"{os.fspath(path)}: {error}") from None
-
-
-def _network(file: ModelFile, shape: Shape | None) -> Network:
+def as_layers(file: ModelFile, shape: Shape | None) -> Network:
     values = {given.name: _initializer(file, given) for given in file.graph.initializer}
     inputs = [given for given in file.graph.input if given.name not in values]
     if len(inputs) != 1 or len(file.graph.output) != 1:

@@ -1,0 +1,223 @@
+"""A program as steps on whole arrays, as PyTorch and ONNX think of them.
+
+The batch is an axis like any other, and booleans are the floats 0 and 1.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from grenade._base.sizes import Extent, volume
+from grenade._base.types import BOOL
+from grenade._model.blueprint import Blueprint
+from grenade._program import Array, Equation
+from grenade._program.loops.body import has_padding
+from grenade._program.loops.scan import Scan
+from grenade._program.primitives import movement, randomness, reductions, sources, tables
+from grenade._program.primitives.activations import Softmax
+from grenade._program.primitives.elementwise import Cast, Elementwise
+from grenade._program.primitives.products import Product, Stacks
+from grenade._program.primitives.views import View
+from grenade._program.primitives.windows import Convolve, PoolMaximum
+from grenade._program.simplify import live
+from grenade._program.types import Type, sizes
+
+Sizes = tuple[Extent, ...]
+
+
+class Step(NamedTuple):
+    """Values are known by their numbers."""
+
+    rule: str
+    inputs: tuple[int | None, ...]
+    outputs: tuple[int, ...]
+    shape: Sizes
+    dtype: str
+    """These two are of its first output. The dtype is "float" for the network's own."""
+    settings: dict[str, Any]
+    place: str
+
+
+def _shape(x: Array) -> Sizes:
+    return sizes(x.type.all_axes)
+
+
+class Lowering:
+    def __init__(self, blueprint: Blueprint, format: str) -> None:
+        self.steps: list[Step] = []
+        self._blueprint, self._format, self._place, self._count = blueprint, format, "", 0
+        self._numbers: dict[Array | None, Any] = {None: None}
+        self._keys = {
+            (port, entry.offset): (key, entry.transposed)
+            for port in ("parameters", "buffers")
+            for key, entry in getattr(blueprint, port).entries.items()
+        }
+
+    def lower(self, equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[int]:
+        """Adds to `steps`, and returns the numbers of the results."""
+        for equation in live(equations, results := [*results]):
+            self._place, inputs = equation.place, [self._numbers[x] for x in equation.inputs]
+            if isinstance(own := equation.primitive, Scan):
+                self._scan(own, equation, inputs)
+            elif isinstance(own, sources.Store):
+                self._add("output", inputs, equation.inputs[0], port=own.place.port)
+            elif equation.outputs and (y := equation.outputs[0]) is not None:
+                self._numbers[y] = self._lowered(own, y, equation.inputs, inputs)
+        return [self._numbers[x] for x in results]
+
+    def _new(self) -> int:
+        self._count += 1
+        return self._count
+
+    def _dtype(self, x: Any) -> str:
+        return "float" if x.dtype in (BOOL, self._blueprint.dtype) else str(x.dtype)
+
+    def _add(
+        self, rule: str, inputs: Iterable[Any], like: Any, shape: Any = None, **settings: Any
+    ) -> int:
+        shape, number = _shape(like) if shape is None else tuple(shape), self._new()
+        step = Step(rule, (*inputs,), (number,), shape, self._dtype(like), settings, self._place)
+        self.steps.append(step)
+        return number
+
+    def _reshaped(self, x: Array, shape: Iterable[Extent]) -> int:
+        number, shape = self._numbers[x], tuple(shape)
+        return number if shape == _shape(x) else self._add("reshape", [number], x, shape)
+
+    def _aligned(self, x: Array, target: Type) -> int:
+        return self._reshaped(x, sizes(x.type.aligned(target)) if x.type.batch else _shape(x))
+
+    def _lowered(self, own: Any, y: Array, given: Any, inputs: list[Any]) -> int:
+        lead = len(y.type.batch)
+
+        def step(rule: str, **settings: Any) -> int:
+            return self._add(rule, inputs, y, **settings)
+
+        match own:
+            case sources.Load():
+                return self._load(own, y)
+            case sources.Literal():
+                return step("number", value=own.value)
+            case sources.Constant():
+                return step("constant", array=own.contents)
+            case sources.CountUp():
+                return step("count")
+            case sources.StopGradient():
+                return step("detach")
+            case View() | sources.Copy():
+                return self._reshaped(given[0], _shape(y))
+            case Cast():
+                return step("cast")
+            case Elementwise():
+                name, *settings = own.settings if own.function == "activate" else (own.function,)
+                operands = [self._aligned(x, y.type) for x in given]
+                kind, settings = self._dtype(given[-1]), settings or list(own.settings)
+                return self._add("map", operands, y, function=name, settings=settings, kind=kind)
+            case movement.Broadcast():
+                return self._add("expand", [self._aligned(given[0], y.type)], y)
+            case movement.Transpose():
+                return step("transpose", order=(*range(lead), *(lead + n for n in own.order)))
+            case movement.Slice():
+                return step("slice", axis=lead + own.axis, start=own.start, stride=own.step)
+            case movement.Concatenate():
+                parts = [self._for_all_samples(x, y, own.axis) for x in given]
+                return self._add("concatenate", parts, y, axis=lead + own.axis)
+            case reductions.Reduction():
+                return self._reduction(own, y, given[0], lead)
+            case reductions.ArgSort():
+                return step("argsort")
+            case Softmax():
+                return step("softmax")
+            case Product():
+                return step("linear", transposed=own.transposed)
+            case Stacks():
+                return step("matmul", transposes=(own.transposes_a, own.transposes_b))
+            case tables.CheckIndices():
+                return self._add("indices", inputs[:1], y, rows=own.rows)
+            case tables.Gather():
+                return step("gather")
+            case tables.Scatter():
+                return step("scatter")
+            case Convolve(wanted="narrow") | PoolMaximum():
+                return self._window(own, y, given, inputs)
+            case randomness.Dropout():
+                return self._add("dropout", inputs[:1], y, rate=own.rate)
+            case randomness.Draw():
+                return self._add("draw", [], y, normal=own.normal)
+        kind = type(own).__name__
+        raise ValueError(f"{self._place} cannot be written as {self._format}: it uses {kind}")
+
+    def _load(self, own: sources.Load, y: Array) -> Any:
+        port, _, offset = own.place
+        if port == "counters":
+            return self._add("constant", [], y, array=self._blueprint.dtype.type(0).repeat(4))
+        if (port, offset) not in self._keys:
+            return self._add("input", [], y, port=port)
+        key, is_transposed = self._keys[port, offset]
+        weight = self._add("weight", [], y, key=key)
+        return self._add("transpose", [weight], y, order=(1, 0)) if is_transposed else weight
+
+    def _for_all_samples(self, x: Array, y: Array, axis: int) -> int:
+        shape = sizes(y.type.with_axis(axis, x.shape[axis]).all_axes)
+        number = self._aligned(x, y.type)
+        return number if _shape(x) == shape else self._add("expand", [number], x, shape)
+
+    def _reduction(self, own: Any, y: Array, x: Array, lead: int) -> int:
+        """Along one axis."""
+        whole, start, stop = _shape(x), lead + own.start, lead + own.stop
+        merged = (*whole[:start], volume(whole[start:stop]), *whole[stop:])
+        function = "arg" * isinstance(own, reductions.ArgExtreme) + getattr(own, "function", "")
+        function = function or type(own).__name__.lower()
+        runs = isinstance(own, reductions.Cumulate)
+        shape = merged if runs else (*merged[:start], 1, *merged[start + 1 :])
+        settings = {"function": function, "axis": start, "reverse": runs and own.reverse}
+        number = self._add("reduce", [self._reshaped(x, merged)], y, shape, **settings)
+        return number if shape == _shape(y) else self._add("reshape", [number], y)
+
+    def _window(self, own: Any, y: Array, given: Any, inputs: list[Any]) -> int:
+        count = volume(sizes(y.type.batch))
+        images, shape = self._reshaped(given[0], (count, *given[0].shape)), (count, *y.shape)
+        taps, strides, dilations, *_ = zip(*own.sliders, strict=True)
+        window = {"taps": taps, "strides": strides, "dilations": dilations}
+        if isinstance(own, PoolMaximum):
+            number = self._add("pool", [images], y, shape, **window)
+        else:
+            weight = self._reshaped(given[2], (y.shape[0], given[0].shape[0] // own.groups, *taps))
+            number = self._add(
+                "convolve", [images, weight, inputs[3]], y, shape, groups=own.groups, **window
+            )
+        return number if shape == _shape(y) else self._add("reshape", [number], y)
+
+    def _scan(self, own: Scan, equation: Equation, inputs: list[Any]) -> None:
+        body, count, place = own.body, len(own.body.states), self._place
+        equations, needed = body.needed([y is not None for y in equation.outputs])
+        self._numbers.update(zip(body.variables, inputs, strict=True))
+        states, slices = ([x for x in group if x in needed] for group in (body.states, body.slices))
+        given = [self._numbers[x] for x in (*states, *slices)]
+        stacked = {
+            x: y
+            for x, y in zip(body.stacked, equation.outputs[count:], strict=True)
+            if y is not None
+        }
+        nexts = [after for x, after in zip(body.states, body.nexts, strict=True) if x in needed]
+        self._numbers.update({x: self._new() for x in (*states, *slices)})
+        outer, self.steps = self.steps, []
+        results = self.lower(equations, [*nexts, *stacked])
+        for n, x in enumerate(states):
+            if body.is_real is not None and has_padding(x.type, body.is_real):
+                operands = self._aligned(body.is_real, x.type), results[n], self._numbers[x]
+                results[n] = self._add(
+                    "map", operands, x, function="where", settings=[], kind=self._dtype(x)
+                )
+        settings = {
+            "steps": self.steps,
+            "variables": [(self._numbers[x], self._dtype(x)) for x in (*states, *slices)],
+            "results": [*zip(results, map(self._dtype, (*nexts, *stacked)), strict=True)],
+            "stacked_shapes": [(own.turns, *_shape(x)) for x in stacked],
+            "states": len(states),
+            "backwards": own.backwards,
+        }
+        lasts = dict(zip(body.states, equation.outputs, strict=False))
+        arrays = [*(lasts[x] for x in states), *stacked.values()]
+        self.steps, outputs = outer, [self._new() for _ in arrays]
+        self._numbers.update((y, n) for y, n in zip(arrays, outputs, strict=True) if y is not None)
+        self.steps.append(Step("scan", (*given,), (*outputs,), (own.turns,), "", settings, place))

@@ -1,0 +1,248 @@
+"""Any network as a PyTorch module that runs its program, a step at a time."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from grenade._base.errors import ShapeError
+from grenade._base.naming import tagged, untagged
+from grenade._base.sizes import Size, evaluate
+from grenade._model.layer import Layer
+from grenade.interop._program import tags_with_lengths, traced
+from grenade.interop._steps import Lowering, Step
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "expit": torch.sigmoid,
+    "sine": torch.sin,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
+    "power": torch.pow,
+    "rint": torch.round,
+    "gammaln": torch.lgamma,
+    "equal": torch.eq,
+    "where": lambda chosen, a, b: torch.where(chosen != 0, a, b),
+    "times": lambda a, b: torch.where(a == 0, 0, a * b),
+    "share": lambda a, b: (a > b) + 0.5 * (a == b),
+}
+
+
+def _map(*operands: Tensor, function: str, settings: list[Any], kind: str) -> Any:
+    match function:
+        case "leaky_relu" | "elu":
+            return getattr(functional, function)(*operands, settings[0])
+        case "softplus":
+            return functional.softplus(operands[0], *settings)
+        case "polygamma":
+            return torch.polygamma(settings[0], operands[0])
+    return (_FUNCTIONS.get(function) or getattr(torch, function))(*operands)
+
+
+def _reduce(x: Tensor, *, function: str, axis: int, reverse: bool) -> Any:
+    if function == "cumulate":
+        return x.flip(axis).cumsum(axis).flip(axis) if reverse else x.cumsum(axis)
+    return getattr(x, "a" * (function in ("max", "min")) + function)(axis, keepdim=True)
+
+
+def _slice(x: Tensor, shape: list[int], axis: int, start: int, stride: int) -> Tensor:
+    if stride == 1 and shape[axis]:
+        return x.narrow(axis, start, shape[axis])
+    return x.index_select(axis, start + stride * torch.arange(shape[axis], device=x.device))
+
+
+def _matmul(a: Tensor, b: Tensor, *, transposes: tuple[bool, bool]) -> Tensor:
+    return (a.mT if transposes[0] else a) @ (b.mT if transposes[1] else b)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "map": _map,
+    "reduce": _reduce,
+    "matmul": _matmul,
+    "detach": torch.detach,
+    "cast": lambda x: x,
+    "indices": lambda x, rows: x,
+    "transpose": lambda x, order: x.permute(order),
+    "concatenate": lambda *parts, axis: torch.cat(parts, axis),
+    "argsort": lambda x: x.argsort(dim=-1, stable=True),
+    "softmax": lambda x: x.softmax(-1),
+    "linear": lambda x, w, b, transposed: functional.linear(x, w if transposed else w.T, b),
+    "gather": lambda table, indices: functional.embedding(indices, table),
+    "dropout": lambda x, rate: functional.dropout(x, rate),
+    "convolve": lambda x, w, b, groups, taps, strides, dilations: functional.conv2d(
+        x, w, b, strides, 0, dilations, groups
+    ),
+    "pool": lambda x, taps, strides, dilations: functional.max_pool2d(
+        x, taps, strides, 0, dilations
+    ),
+}
+
+
+class Program(nn.Module):
+    """Its `forward` takes a batch, or a dict of them or keywords, and any `lengths`.
+
+    Its parameters and buffers have the network's keys.
+    """
+
+    def __init__(self, net: Layer) -> None:
+        super().__init__()
+        blueprint, arrays = net._ready.blueprint, {**net.parameters, **net.buffers}
+        self._tags, self._constants = [*blueprint.inputs], 0
+        self._places = _state_dict_keys(net)
+        self.register_buffer("_like", torch.zeros(0, dtype=getattr(torch, net.dtype.name)), False)
+        for key, array in arrays.items():
+            tensor = torch.tensor(array)
+            if key in blueprint.parameters.entries:
+                tensor = nn.Parameter(tensor, key not in blueprint.frozen)
+            for number, place in enumerate(self._places.setdefault(key, [key])):
+                self._hold(place, tensor, is_saved=place != f"_unsaved.{key}" or bool(number))
+        for place, array in getattr(_imported(net), "_other_state", {}).items():
+            self._hold(place, torch.tensor(array))
+        self._padded = tags_with_lengths(blueprint)
+        self._programs = {
+            (training, bool(padded)): self._lowered(net, training, padded)
+            for training in (False, True)
+            for padded in {(), self._padded}
+        }
+
+    def _hold(self, place: str, tensor: Tensor, *, is_saved: bool = True) -> None:
+        """Through the tables, as a name may be one of `nn.Module`'s own."""
+        owner: Any = self
+        *path, name = place.split(".")
+        for part in path:
+            owner = owner._modules.setdefault(part, nn.Module())
+        (owner._parameters if isinstance(tensor, nn.Parameter) else owner._buffers)[name] = tensor
+        owner._non_persistent_buffers_set.update([] if is_saved else [name])
+
+    def _held(self, key: str) -> Any:
+        owner: Any = self
+        *path, name = self._places[key][0].split(".")
+        for part in path:
+            owner = owner._modules[part]
+        return (owner._parameters if name in owner._parameters else owner._buffers)[name]
+
+    def _lowered(self, net: Layer, training: bool, padded: tuple[str, ...]) -> Any:
+        trace, run = traced(net._ready.blueprint, "PyTorch", training=training, padded=padded)
+        lowering = Lowering(net._ready.blueprint, "PyTorch")
+        numbers = lowering.lower(trace.equations, [array for _, array in run.statistics])
+        tracked = [(*each[1:3], each.momentum) for each, _ in run.statistics]
+        return self._without_arrays(lowering.steps), [*zip(tracked, numbers, strict=True)]
+
+    def _without_arrays(self, steps: list[Step]) -> list[Step]:
+        """Constants become buffers, which follow the module to its device."""
+        for step in steps:
+            if step.rule == "scan":
+                self._without_arrays(step.settings["steps"])
+            elif step.rule == "constant":
+                name, self._constants = f"_constant{self._constants}", self._constants + 1
+                self.register_buffer(name, torch.tensor(step.settings["array"]), False)
+                step.settings["array"] = name
+        return steps
+
+    def forward(self, x: Any = None, lengths: Any = None, **named: Any) -> Any:
+        if x is not None and not isinstance(x, Mapping) and "" not in self._tags:
+            x = {"x" if named else self._tags[0][1:-1]: x}
+        inputs = tagged({**(x or {}), **named}) if "" not in self._tags else {"": x}
+        if inputs.keys() != set(self._tags):
+            raise TypeError(f"it takes the inputs {[tag[1:-1] for tag in self._tags]}")
+        if lengths is not None and not self._padded:
+            raise ShapeError("this network takes no lengths")
+        sizes = {"batch": len(inputs[self._tags[0]])}
+        sizes |= {"time" + tag: each.shape[1] for tag, each in inputs.items()}
+        ports: dict[str, Any] = {"x" + tag: each for tag, each in inputs.items()}
+        for tag in self._padded if lengths is not None else ():
+            given = tagged(lengths).get(tag, [sizes["time" + tag]] * sizes["batch"])
+            ports["lengths" + tag] = torch.as_tensor(given, device=inputs[tag].device)
+        steps, statistics = self._programs[self.training, lengths is not None]
+        self._run(steps, values := {None: None}, sizes, ports)
+        for tracked, number in statistics:
+            self._track(*tracked, values[number])
+        return untagged({port[1:]: y for port, y in ports.items() if port[0] == "y"})
+
+    @torch.no_grad()
+    def _track(self, mean: str, variance: str, momentum: float, statistics: Any) -> None:
+        count, means, squares = statistics.T.to(self._held(mean))
+        self._held(mean).lerp_(means, momentum * (count > 0).to(means))
+        self._held(variance).lerp_(
+            squares / (count - 1).clamp(min=1), momentum * (count > 1).to(means)
+        )
+
+    def _run(self, steps: list[Step], values: dict[Any, Any], sizes: Any, ports: Any) -> None:
+        like: Any = self._like
+        for step in steps:
+            inputs, shape = (
+                [values[n] for n in step.inputs],
+                [evaluate(n, sizes) for n in step.shape],
+            )
+            if step.rule == "scan":
+                found = self._scan(inputs, shape[0], values, sizes, **step.settings)
+                values.update(zip(step.outputs, found, strict=True))
+                continue
+            settings = {
+                k: evaluate(v, sizes) if isinstance(v, Size) else v
+                for k, v in step.settings.items()
+            }
+            dtype = like.dtype if step.dtype == "float" else getattr(torch, step.dtype)
+            y = self._result(step.rule, inputs, shape, settings, ports, dtype)
+            values[step.outputs[0]] = y.to(dtype)
+
+    def _result(
+        self, rule: str, inputs: Any, shape: Any, settings: Any, ports: Any, dtype: Any
+    ) -> Any:
+        made = {"dtype": dtype, "device": self._like.device}
+        match rule:
+            case "input":
+                return ports[settings["port"]]
+            case "output":
+                return ports.setdefault(settings["port"], inputs[0])
+            case "weight":
+                return self._held(settings["key"])
+            case "constant":
+                return self._buffers[settings["array"]]
+            case "number":
+                is_huge = (
+                    dtype.is_floating_point and abs(settings["value"]) > torch.finfo(dtype).max
+                )
+                return torch.full((), settings["value"] * (math.inf if is_huge else 1), **made)
+            case "count":
+                return torch.arange(shape[0], **made)
+            case "draw":
+                return (torch.randn if settings["normal"] else torch.rand)(shape, **made)
+            case "reshape" | "expand":
+                return getattr(inputs[0], rule)(shape)
+            case "slice":
+                return _slice(inputs[0], shape, **settings)
+            case "scatter":
+                return torch.zeros(shape, **made).index_add(0, inputs[1], inputs[0])
+        return _RULES[rule](*inputs, **settings)
+
+    def _scan(self, inputs: Any, turns: int, values: Any, sizes: Any, /, **body: Any) -> list[Any]:
+        count, rows = body["states"], []
+        states, order = inputs[:count], -1 if body["backwards"] else 1
+        for turn in range(turns)[::order]:
+            given = (*states, *(stack[turn] for stack in inputs[count:]))
+            values.update(zip((n for n, _ in body["variables"]), given, strict=True))
+            self._run(body["steps"], values, sizes, {})
+            results = [values[number] for number, _ in body["results"]]
+            states = results[:count]
+            rows.append(results[count:])
+        if not turns:
+            shapes = ([evaluate(n, sizes) for n in shape] for shape in body["stacked_shapes"])
+            return [*states, *map(self.get_buffer("_like").new_zeros, shapes)]
+        return [*states, *map(torch.stack, zip(*rows[::order], strict=True))]
+
+
+def _imported(net: Layer) -> Any:
+    """Its one layer, if that came from PyTorch."""
+    nodes = net._ready.blueprint.nodes
+    return nodes[-1].layer if len(nodes) <= 2 and "_state_keys" in vars(nodes[-1].layer) else None
+
+
+def _state_dict_keys(net: Layer) -> dict[str, list[str]]:
+    """Where the module that a network came from keeps each array, which may be several places."""
+    node = net._ready.blueprint.nodes[-1]
+    keys = getattr(_imported(net), "_state_keys", {})
+    return {node.key(k): [*places] or [f"_unsaved.{node.key(k)}"] for k, places in keys.items()}

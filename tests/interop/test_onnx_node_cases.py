@@ -1,0 +1,65 @@
+"""ONNX's own cases for each operator, which its package generates: each is right, or refused."""
+
+import warnings
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from grenade.interop import from_onnx
+
+onnx = pytest.importorskip("onnx")
+from onnx import helper, numpy_helper  # noqa: E402
+
+
+def inside_one_sample(case):
+    """Its model with a batch of one around the first input and output, and any others fixed."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    graph, ((x, *others), (y, *_)) = model.graph, case.data_sets[0]
+    if not all(isinstance(each, np.ndarray | np.generic) for each in (x, y, *others)):
+        raise TypeError("it has sequences, or types that NumPy lacks")
+    pairs = zip(graph.input[1:], others, strict=True)
+    graph.initializer.extend(numpy_helper.from_array(np.asarray(a), it.name) for it, a in pairs)
+    ends = []
+    for end, array, name in (graph.input, x, "wrapped_x"), (graph.output, y, "wrapped_y"):
+        ends.append(end[0].name)
+        kind = end[0].type.tensor_type.elem_type
+        del end[:]
+        end.append(helper.make_tensor_value_info(name, kind, [1, *(array.shape or [1])]))
+    for name, shape in ("x_shape_", x.shape), ("y_shape_", (1, *(y.shape or [1]))):
+        graph.initializer.append(numpy_helper.from_array(np.array(shape, np.int64), name))
+    graph.node.insert(0, helper.make_node("Reshape", ["wrapped_x", "x_shape_"], ends[:1]))
+    graph.node.append(helper.make_node("Reshape", [ends[1], "y_shape_"], ["wrapped_y"]))
+    if not any(each.domain in ("", "ai.onnx") for each in model.opset_import):
+        model.opset_import.add(domain="", version=20)
+    return model, x.reshape(1, *(x.shape or [1])), y
+
+
+def verdict(case, path):
+    try:
+        model, x, expected = inside_one_sample(case)
+    except (TypeError, ValueError):
+        return "unfit"
+    path.write_bytes(model.SerializeToString())
+    try:
+        network = from_onnx(path)
+    except ValueError as error:
+        return f"refused: {error}"
+    y = network.predict(x).reshape(expected.shape)
+    is_right = np.allclose(
+        y, expected.astype(float), case.rtol, max(case.atol, 1e-5), equal_nan=True
+    )
+    return "right" if is_right else "wrong"
+
+
+def all_cases():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        return collect_testcases()
+
+
+def test_none_is_wrong(tmp_path):
+    verdicts = {case.name: verdict(case, tmp_path / "model.onnx") for case in all_cases()}
+    assert [name for name, found in verdicts.items() if found == "wrong"] == []
+    assert Counter(verdicts.values())["right"] >= 500
