@@ -41,7 +41,7 @@ def _with_steps_of(x: Any, other: Any) -> Array:
     """Each input has a time axis of its own, and a graph may need two to be one."""
     x, steps = _without_lengths(x), as_array(other).shape[0]
     if x.shape[0] == steps:
-        return x
+        return x  # type: ignore[no-any-return]
     for difference in x.shape[0] - steps, steps - x.shape[0]:
         if isinstance(difference, int):
             raise ShapeError(f"needs as many steps in each input, not {x.shape[0]} and {steps}")
@@ -69,7 +69,7 @@ def _plain(x: Any, what: str, rank: int | None = None) -> Array:
 def _vector(x: Any, size: Any, what: str) -> Array | None:
     if x is not None and (x := _plain(x, what, 1)).shape != (size,):
         raise ShapeError(f"needs {what} of {size}, and has one of {x.shape[0]}")
-    return x  # type: ignore[no-any-return]
+    return x
 
 
 @operation("convolve_images")

@@ -26,10 +26,10 @@ _Net = TypeVar("_Net", bound=Layer)
 def from_torch(module: "nn.Module", shape: InputsLike) -> Network:
     """A network with a copy of the module's weights and statistics, for samples of `shape`.
 
-    It takes any module that `torch.export` can trace into operations that grenade has. With a dict
-    of shapes, `forward` gets the inputs by name. An `nn.Sequential` of ordinary layers becomes those
-    layers. The network is float64 if the module is, and otherwise float32. What cannot be exact
-    raises `ValueError`, which names it.
+    It takes any module that `torch.export` can trace into operations that grenade has. With a
+    dict of shapes, `forward` gets the inputs by name. An `nn.Sequential` of ordinary layers becomes
+    those layers. The network is float64 if the module is, and otherwise float32. What cannot be
+    exact raises `ValueError`, which names it.
     """
     _require("torch", "from_torch")
     from grenade.interop._torch.load import network_of
@@ -41,7 +41,7 @@ def from_torch(module: "nn.Module", shape: InputsLike) -> Network:
 def to_torch(net: Layer, *, lengths: bool = False) -> "nn.Module":
     """A module in `eval` mode with a copy of the weights and statistics: (batch, *shape) in.
 
-    A network of layers that PyTorch has becomes an `nn.Sequential` of them. Any other, or any at all
+    A network of layers that PyTorch has becomes an `nn.Sequential` of them. Any other, or any
     with `lengths=True`, becomes one module that also takes `lengths=`. A `CustomLayer` raises
     `ValueError`.
     """

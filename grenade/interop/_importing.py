@@ -74,7 +74,7 @@ def _for_each_sample(graph: Graph, copies: int) -> g.Network:
     # What is kept is the script alone, which holds nothing of the other library's.
     recorded = _module(graph, forward)._description()
     survey(recorded, shape := untagged(graph.inputs), graph.dtype)
-    saved = {"scripts": ScriptEncoder(arrays := {}).scripts(recorded._repertoire)}
+    saved = {"scripts": ScriptEncoder(arrays := dict[str, Any]()).scripts(recorded._repertoire)}
     repertoire = ScriptDecoder(arrays).repertoire(saved, "import it again, for that shape")
     module = object.__new__(codeless(type(recorded).__name__))
     vars(module).update(graph.parameters, **graph.notes, _repertoire=repertoire)
@@ -87,7 +87,7 @@ def _for_each_sample(graph: Graph, copies: int) -> g.Network:
 def _require_samples_apart(graph: Graph, net: g.Network) -> None:
     """Runs a small batch through the graph as a whole, and compares."""
     count, rng = _PROBE_BATCH if graph.batch == 1 else graph.batch, np.random.default_rng(0)
-    shapes = {
+    shapes: dict[str, Any] = {
         tag: (count, _PROBE_STEPS, *shape[1:]) if has_time(shape) else (count, *shape)
         for tag, shape in graph.inputs.items()
     }

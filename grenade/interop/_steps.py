@@ -94,7 +94,7 @@ class Lowering:
 
         match own:
             case sources.Load():
-                return self._load(own, y)
+                return self._load(own, y)  # type: ignore[no-any-return]
             case sources.Literal():
                 return step("number", value=own.value)
             case sources.Constant():

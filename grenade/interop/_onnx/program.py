@@ -48,7 +48,7 @@ class ProgramWriter(Writer):
         self._write(lowering.steps)
 
     def _optional_lengths(self, tag: str) -> str:
-        """An input with an initializer is optional. This one is empty, and whole lengths follow it."""
+        """An input with an initializer is optional. This is empty, and full lengths follow it."""
         name = self._constant(
             np.zeros(0, np.int64), "_".join(filter(None, (name_in(tag), "lengths")))
         )
@@ -158,7 +158,7 @@ class ProgramWriter(Writer):
                 return self.cast(x, dtype)
             case "map":
                 kind = self.type_of(own["kind"])
-                return functions.apply(self, own["function"], inputs, own["settings"], kind)
+                return functions.apply(self, own["function"], inputs, own["settings"], kind)  # type: ignore[no-any-return]
             case "reshape":
                 return emit("Reshape", x, self._shape(shape), allowzero=1)
             case "expand":

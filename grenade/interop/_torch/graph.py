@@ -158,7 +158,7 @@ def _require_own_gradients(outputs: Any) -> None:
 def _exported(
     module: nn.Module, inputs: dict[str, Shape], examples: Any, training: bool
 ) -> ExportedProgram:
-    free = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    free: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
     for tag, shape in inputs.items():
         free[examples[tag]] = {0: Dim.AUTO} | ({1: Dim.DYNAMIC} if has_time(shape) else {})
     table = torch.export.default_decompositions()
@@ -169,7 +169,7 @@ def _exported(
             program = torch.export.export(
                 module, *_arguments(examples), dynamic_shapes=free, strict=False
             )
-            return program.run_decompositions(table)
+            return program.run_decompositions(table)  # type: ignore[no-any-return]
     except Exception as error:
         raise UnsupportedError(f"torch.export cannot trace it: {error!s:.400}") from None
 
@@ -219,14 +219,14 @@ def _result(node: Any, values: dict[Any, Any], owners: dict[Any, str]) -> Any:
     place = f" in {path}" if (path := [*stack.values()][-1][0]) else ""
     try:
         if name == "_native_batch_norm_legit_functional":
-            x, weight, bias, _, _, _, momentum, eps = arguments  # type: ignore[misc]
+            x, weight, bias, _, _, _, momentum, eps = arguments
             statistics = [owners[each] for each in node.args[3:5]]
             return [apply("batch_norm", x, weight, bias, statistics, momentum, eps)]
         if name not in operators.OPERATORS:
             raise ValueError("there is no rule for it")
         y = operators.OPERATORS[name](
             *arguments, **{k: v for k, v in named.items() if k not in operators.IGNORED}
-        )  # type: ignore[union-attr]
+        )
     except (TypeError, ValueError, LookupError) as error:
         raise ValueError(f"the operation {name}{place}: {error}") from None
     example = node.meta.get("val")

@@ -145,7 +145,7 @@ class Program(nn.Module):
     def forward(self, x: Any = None, lengths: Any = None, **named: Any) -> Any:
         if x is not None and not isinstance(x, Mapping) and "" not in self._tags:
             x = {"x" if named else self._tags[0][1:-1]: x}
-        inputs = tagged({**(x or {}), **named}) if "" not in self._tags else {"": x}
+        inputs: Any = tagged({**(x or {}), **named}) if "" not in self._tags else {"": x}
         if inputs.keys() != set(self._tags):
             raise TypeError(f"it takes the inputs {[tag[1:-1] for tag in self._tags]}")
         if lengths is not None and not self._padded:
@@ -157,9 +157,9 @@ class Program(nn.Module):
             given = tagged(lengths).get(tag, [sizes["time" + tag]] * sizes["batch"])
             ports["lengths" + tag] = torch.as_tensor(given, device=inputs[tag].device)
         steps, statistics = self._programs[self.training, lengths is not None]
-        self._run(steps, values := {None: None}, sizes, ports)
-        for tracked, number in statistics:
-            self._track(*tracked, values[number])
+        self._run(steps, values := dict[Any, Any]({None: None}), sizes, ports)
+        for (mean, variance, momentum), number in statistics:
+            self._track(mean, variance, momentum, values[number])
         return untagged({port[1:]: y for port, y in ports.items() if port[0] == "y"})
 
     @torch.no_grad()

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Kind = Literal["number", "date", "duration", "category", "empty"]
 
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+_NUMBERS = numbers.Real, decimal.Decimal, np.bool_
 _SECOND = np.timedelta64(1, "s")
 
 
@@ -34,7 +35,7 @@ class Column(NamedTuple):
         if (self.kind, kind) == ("category", "number"):
             try:
                 each = [np.nan if level is None else float(level[1:]) for level in self.levels]
-                return np.array(each)[self.values]
+                return np.array(each)[self.values]  # type: ignore[no-any-return]
             except ValueError:
                 pass
         raise TypeError(
@@ -51,12 +52,9 @@ def _level(value: Any) -> str | None:
     """The same for 1, 1.0 and True, and another for "1"."""
     if _is_missing(value):
         return None
-    if isinstance(value, numbers.Real | decimal.Decimal | np.bool_):
-        return (
-            f"#{int(value) if value % 1 == 0 else float(value)}"
-            if abs(value) < np.inf
-            else f"#{value}"
-        )  # type: ignore[operator, arg-type]
+    if isinstance(value, _NUMBERS):
+        number: Any = value
+        return f"#{int(number) if abs(number) < np.inf and number % 1 == 0 else float(number)}"
     return f"'{value}"
 
 
@@ -74,7 +72,7 @@ def _as_seconds(value: Any) -> float:
 
 
 _KINDS: list[tuple[Any, Kind]] = [
-    (numbers.Real | decimal.Decimal | np.bool_, "number"),
+    (_NUMBERS, "number"),
     (datetime.date, "date"),
     (datetime.timedelta | datetime.time, "duration"),
     (str | bytes, "category"),

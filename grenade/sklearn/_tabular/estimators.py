@@ -81,9 +81,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         ) as bar:
             classes = len(self.classes_) if hasattr(self, "classes_") else None
             layout = features.layout(self._encodings)
-            self.network_ = model.train(
-                rows, *layout, classes, rng, lambda share: bar.update(share) and None
-            )
+            self.network_ = model.train(rows, *layout, classes, rng, bar.update)
         return self
 
     def _table(self, X: Any, *, reset: bool) -> Any:

@@ -1,13 +1,9 @@
-"""An ONNX model as a network.
+"""An ONNX model as a network of ordinary layers, if it is one.
 
 Nodes are taken in order. Each gives either a constant or a `Tensor`, which is a view of some
 layer's output. The layers that lead to the model's output are then nested into blocks.
 """
 
-import os
-from pathlib import Path
-
-import numpy as np
 import onnx
 
 from grenade._base.shapes import MOST_AXES, Shape, as_shape, show
