@@ -72,7 +72,7 @@ def test_polars_gives_the_same(fitted):
     polars = pytest.importorskip("polars")
     plain = {name: [None if pd.isna(it) else it for it in FRAME[name].tolist()] for name in FRAME}
     frame = polars.DataFrame(plain).with_columns(polars.col("town").cast(polars.Categorical))
-    assert frame["wait"].dtype == polars.Duration("us")
+    frame = frame.with_columns(polars.col("wait").cast(polars.Duration("us")))
     np.testing.assert_allclose(fitted.predict(frame), fitted.predict(FRAME))
 
 

@@ -58,7 +58,9 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         weights = (
             None
             if sample_weight is None
-            else _check_sample_weight(sample_weight, target, np.float64, ensure_non_negative=True)
+            else _check_sample_weight(
+                sample_weight, target, dtype=np.float64, ensure_non_negative=True
+            )
         )
         if weights is not None and not weights.any():
             raise ValueError("the sample weights cannot all be zero")

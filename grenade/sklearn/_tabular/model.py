@@ -20,7 +20,7 @@ _SCALES_RATE, _SCALES_DECAY = 8e-2, 0.03  # quick, so that useless features fade
 
 
 class Member(g.Module):
-    """Each number also becomes ramps between its quantiles, and each feature has a learned scale."""
+    """Each number also becomes ramps between its quantiles, and each feature learns a scale."""
 
     def __init__(
         self, numbers: NDArray[Any], sizes: Sequence[int], outputs: int, activation: g.Layer
@@ -129,7 +129,7 @@ def train(
         return trainer.network[0], np.flatnonzero(is_held), trainer.predict(rows.x[is_held])
 
     # Such small steps gain little from a second core, so each core takes a member.
-    with ThreadPoolExecutor(g.runtime_info().threads) as pool:
+    with ThreadPoolExecutor(g.runtime_info()["threads"]) as pool:
         try:
             trained, held, logits = zip(*pool.map(fitted, range(members)), strict=True)
         finally:
