@@ -110,7 +110,7 @@ def squashing_of(y: Array) -> Squashing | None:
         return equation.primitive.only_moves or isinstance(equation.primitive, Dropout)
 
     def keeps_probabilities(equation: Equation) -> bool:
-        is_rectifier = _activation(equation) in ("relu", "leaky_relu", "elu")
+        is_rectifier = _activation(equation) in ("relu", "ramp", "leaky_relu", "elu")
         return selects(equation) or equation.primitive.keeps_range or is_rectifier
 
     def function(equation: Equation) -> Literal["softmax", "sigmoid"] | None:

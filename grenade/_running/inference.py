@@ -22,13 +22,15 @@ from grenade._running.weights import Weights
 def infer(
     weights: Weights[Any],
     batch: Batch,
+    outputs: dict[str, Any] | None = None,
     *,
     with_state: bool = False,
     call: Compiled | None = None,
 ) -> Any:
+    """The output, which goes into any `outputs`, by port."""
     signature, key = weights.blueprint, ("predict", batch.form, with_state)
     plan = signature.cached(key, programs.prediction, *key[1:])
-    batch.ports.update(weights.ports, **batch.new_outputs(signature))
+    batch.ports.update(weights.ports, **(outputs or batch.new_outputs(signature)))
     y = gathered(batch.ports, "y")
     call.run(plan, batch.ports, batch.bounds) if call else plan.run(batch.ports)
     return y
@@ -63,33 +65,35 @@ def predict(weights: Weights[Any], x: Data, lengths: Arrays | None, state: State
         return infer(weights, as_batch(signature, samples, state), call=call)
     if state is not None:
         state = Tensors(signature.state_layout(count), read_state(signature, state, count))
-    parts = _in_chunks(weights, samples, state)
-    return untagged(
-        _listed(signature, parts) if samples.is_ragged else _padded(signature, samples, parts)
-    )
+    if samples.is_ragged:
+        return untagged(_as_lists(signature, _in_chunks(weights, samples, state, {})))
+    make = np.zeros if samples.lengths else np.empty
+    shapes = {tag: resolve(shape, samples.sizes) for tag, shape in signature.outputs.items()}
+    outputs = {tag: make((count, *shape), signature.dtype) for tag, shape in shapes.items()}
+    for rows, _, found in _in_chunks(weights, samples, state, outputs):
+        for tag, y in found.items():
+            if y.base is not outputs[tag]:
+                outputs[tag][(rows, *map(slice, y.shape[1:]))] = y
+    return untagged(outputs)
 
 
 _Parts: TypeAlias = Iterator[tuple[slice, Samples, dict[str, Any]]]
 
 
-def _in_chunks(weights: Weights[Any], samples: Samples, state: State | None) -> _Parts:
+def _in_chunks(
+    weights: Weights[Any], samples: Samples, state: State | None, outputs: dict[str, Any]
+) -> _Parts:
+    """A chunk that has all the steps goes straight into any `outputs`."""
     signature = weights.blueprint
     for rows in chunks(signature, samples.sizes, samples.lengths, slice(0, samples.count)):
         own_state = None if state is None else {name: state[name][rows] for name in state}  # type: ignore[index]
         batch = as_batch(signature, part := samples[rows].trimmed(signature), own_state)
-        yield rows, part, tagged(infer(weights.starting_at(rows.start), batch))
+        is_whole = part.sizes | {"batch": samples.count} == samples.sizes
+        places = {"y" + tag: y[rows] for tag, y in outputs.items() if is_whole}
+        yield rows, part, tagged(infer(weights.starting_at(rows.start), batch, places))
 
 
-def _padded(signature: Signature, samples: Samples, parts: _Parts) -> dict[str, Any]:
-    shapes = {tag: resolve(shape, samples.sizes) for tag, shape in signature.outputs.items()}
-    outputs = {tag: np.zeros((samples.count, *s), signature.dtype) for tag, s in shapes.items()}
-    for rows, _, found in parts:
-        for tag, y in found.items():
-            outputs[tag][(rows, *map(slice, y.shape[1:]))] = y
-    return outputs
-
-
-def _listed(signature: Signature, parts: _Parts) -> dict[str, Any]:
+def _as_lists(signature: Signature, parts: _Parts) -> dict[str, Any]:
     each = [as_lists(signature, untagged(found), part.lengths) for _, part, found in parts]
     return {
         tag: [y for part in each for y in part[tag]]

@@ -17,6 +17,9 @@ INLINE void with_formulas(const Activation& activation, const Use& use) {
         case "relu"_name:
             return use([](V x) { return at_least(x, V{}); },
                        [](V y, V dy) { return y <= 0 ? V{} : dy; });
+        case "ramp"_name:  // NumPy's maximum(x, 0), where a tie shares the gradient
+            return use([](V x) { return at_least(x, V{}); },
+                       [](V x, V dy) { return x > 0 ? dy : x == 0 ? dy * T(0.5) : V{}; });
         case "tanh"_name:
             return use([](V x) { return tanh(x); }, [](V y, V dy) { return dy * (1 - y * y); });
         case "sigmoid"_name:
@@ -64,7 +67,8 @@ constexpr Size block = 256;
 
 template <class T>
 Size cycles_per_block(const Activation& activation) {
-    return block / width<T> * (activation.name == "relu"_name ? 2 : 10);
+    const bool is_quick = activation.name == "relu"_name || activation.name == "ramp"_name;
+    return block / width<T> * (is_quick ? 2 : 10);
 }
 
 template <class T>

@@ -23,7 +23,8 @@ from grenade._program.primitives.padding import is_real, padded_alike
 from grenade._program.primitives.slopes import LOGIC, SLOPES, TESTS
 from grenade._program.primitives.sources import known_value
 from grenade._program.provenance import exact
-from grenade._program.trace import Array
+from grenade._program.trace import Array, current
+from grenade._program.primitives.activations import activate
 from grenade._program.types import Padded
 
 # From padding as small as a real step, these make nothing that is not finite.
@@ -39,6 +40,12 @@ _ON_BOOLEANS = {
 _ROUNDINGS = "floor", "ceil", "trunc", "rint"
 
 
+def _is_ramp(arrays: list[Array], operands: list[Operand]) -> bool:
+    """Of floats and a zero. As an activation, it keeps the layouts and fusions that `Relu` does."""
+    has_zero = any(isinstance(x, int | float) and x == 0 for x in operands)
+    return has_zero and len(arrays) == 1 and arrays[0].dtype == current().dtype
+
+
 def computed(function: str, *given: Any) -> Array:
     operands = [*map(as_operand, given)]
     arrays = [x for x in operands if isinstance(x, Array)]
@@ -48,6 +55,8 @@ def computed(function: str, *given: Any) -> Array:
         operands = [next(alike) if isinstance(x, Array) else x for x in operands]
     if function == "where":
         y = primitive.where(*operands)
+    elif function == "maximum" and _is_ramp(arrays, operands):
+        y = activate(arrays[0], "ramp")
     else:
         y = primitive.elementwise(function, *operands)
     if not is_padded:

@@ -32,6 +32,7 @@ def _gelu_tanh_slope(x: Any) -> Any:
 # Of the output or the input, and the settings, for a gradient that is to be differentiated.
 _SLOPES: dict[str, Callable[[Any, float, float], Any]] = {
     "relu": lambda y, *_: where(y > 0, 1.0, 0.0),
+    "ramp": lambda x, *_: f.share(x, 0.0),
     "tanh": lambda y, *_: 1 - f.square(y),
     "sigmoid": lambda y, *_: y * (1 - y),
     "sine": lambda x, *_: f.cos(x),

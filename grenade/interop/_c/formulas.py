@@ -64,7 +64,7 @@ _FOR_INTEGERS = _FOR_FLOATS | {
     "isfinite": "a * 0 + 1",
 }
 _ACTIVATIONS = {
-    "relu": "a < 0 ? 0 : a",
+    **dict.fromkeys(("relu", "ramp"), "a < 0 ? 0 : a"),
     "tanh": "tanh#(a)",
     "sigmoid": _SIGMOID,
     "sine": "sin#(a)",

@@ -9,7 +9,7 @@ import numpy as np
 _SAME = {
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"},
     **{"negative": "Neg", "absolute": "Abs", "maximum": "Max", "minimum": "Min", "rint": "Round"},
-    **{"expit": "Sigmoid", "sine": "Sin", "gelu": "Gelu"},
+    **{"expit": "Sigmoid", "sine": "Sin", "gelu": "Gelu", "ramp": "Relu"},
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "tanh")},
     **{name: name.title() for name in ("sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh")},
     **{name: name.title() for name in ("tanh", "erf", "sign", "floor", "ceil", "relu", "sigmoid")},

@@ -17,6 +17,7 @@ from grenade.interop._steps import Lowering, Step
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "expit": torch.sigmoid,
+    "ramp": lambda x: torch.maximum(x, x.new_zeros(())),
     "sine": torch.sin,
     "silu": functional.silu,
     "gelu": functional.gelu,
