@@ -23,14 +23,19 @@ def _names_an_array(hint):
 
 
 def _as_plain(result):
-    """A traced array stands for a real one, and a dict or list of arrays for each of its own."""
-    if type(result) is list and result and isinstance(result[0], np.ndarray):
-        return result[0]
+    """A traced array stands for a real one, and a dict of inputs or outputs for each of its own."""
     if isinstance(result, Array):
         return np.empty([n if isinstance(n, int) else 1 for n in result.shape], result.dtype)
     if type(result) is dict:
         return _as_plain(next(iter(result.values())))
     return tuple(map(_as_plain, result)) if type(result) is tuple else result
+
+
+def _forms(value):
+    """A list of sequences stands for the array that padding would make of it."""
+    items = value if type(value) is tuple else (value,)
+    padded = tuple(it[0] if type(it) is list and it else it for it in items)
+    return value, padded if type(value) is tuple else padded[0]
 
 
 def _hints(function):
@@ -53,7 +58,7 @@ def _enforced(function):
         arrays = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
         with jaxtyped("context"):
             for name, value in (arrays | {"return": _as_plain(result)}).items():
-                if name in hints and not is_bearable(value, hints[name]):
+                if name in hints and not any(is_bearable(v, hints[name]) for v in _forms(value)):
                     found = f"{value.dtype}{value.shape}" if hasattr(value, "dtype") else value
                     problem = f"{function.__qualname__}: {name} is {found}, not {hints[name]}"
                     raise AssertionError(problem)

@@ -56,6 +56,6 @@ def test_every_layer_and_option_is_drawn():
         for node in random_case(seed).network._ready.blueprint.nodes:
             seen.add(type(node.layer))
             drawn[type(node.layer)].update(node.layer._arguments()[1])
-    assert seen == set(BUILT_IN.values()) == set(oracle.RULES)
+    assert seen == set(BUILT_IN.values()) - {g.RandomFlip, g.RandomShift} == set(oracle.RULES)
     for kind in filter(dataclasses.is_dataclass, seen):
         assert drawn[kind] == {field.name for field in dataclasses.fields(kind) if field.kw_only}

@@ -18,13 +18,13 @@ from grenade._program.numpy.arguments import (
 )
 from grenade._program.numpy.steps import any_padded, keep_batch_first
 from grenade._program.primitives import elementwise as primitive
+from grenade._program.primitives.activations import activate
 from grenade._program.primitives.elementwise import Operand, cast, common_dtype
 from grenade._program.primitives.padding import is_real, padded_alike
 from grenade._program.primitives.slopes import LOGIC, SLOPES, TESTS
 from grenade._program.primitives.sources import known_value
 from grenade._program.provenance import exact
 from grenade._program.trace import Array, current
-from grenade._program.primitives.activations import activate
 from grenade._program.types import Padded
 
 # From padding as small as a real step, these make nothing that is not finite.
