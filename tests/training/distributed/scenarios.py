@@ -62,6 +62,25 @@ def scenario_fit_equals_one_process():
         assert_fit_alike(pair(clip_norm=0.3), X, Y, batch_size=size, validation=(X[:9], Y[:9]))
 
 
+def scenario_everyday_controls_on_ragged_data():
+    layers = g.GRU(3, 4), g.Lambda(np.sin), g.FullyConnected(4, 2)
+    rules = g.ByParameter(g.Adam(0.3), {"*.bias": g.SGD(0.1), "0.bias_hh": None})
+    trainers = pair(("time", 3), layers, rules, g.GaussianLikelihood(), average=0.9)
+    x = [sequence[:length] for sequence, length in zip(SEQUENCES, LENGTHS, strict=True)]
+    metrics = {"ordered": lambda y, outputs: np.arange(len(y)) @ (y - outputs[:, 0])}
+    callbacks = [g.ReduceOnPlateau(0, monitor="loss", mode="max"), g.CSVLogger(FOLDER / "log.csv")]
+    options = {"validation": 0.3, "metrics": metrics, "batch_size": 5}
+    ours, theirs = (
+        trainer.fit(x, [each[:, 0] for each in x], epochs=4, callbacks=own, **options)
+        for trainer, own in zip(trainers, (callbacks, callbacks[:1]), strict=True)
+    )
+    np.testing.assert_allclose([*ours.values()], [*theirs.values()], rtol=1e-8)
+    assert_agree(*trainers)
+    assert trainers[0].rate_scale == trainers[1].rate_scale < 1
+    assert (trainers[0].averaged.parameters - trainers[1].averaged.parameters).norm() < 1e-9
+    assert len((FOLDER / "log.csv").read_text().splitlines()) == 5
+
+
 def scenario_weights_of_samples_and_classes():
     trainers = pair(loss=g.CrossEntropy(weight=[1, 2, 5], ignore_index=1))
     validation = {"x": X, "y": LABELS, "sample_weight": WEIGHTS}
