@@ -18,7 +18,7 @@ from grenade._base.shapes import MOST_AXES, Shape, as_inputs, as_shape, show
 from grenade._base.types import FLOAT32, FLOAT64
 from grenade._model.parameter import unlearned
 from grenade.interop._importing import Graph, network_of
-from grenade.interop._onnx.graph import arithmetic, layers, movement  # noqa: F401
+from grenade.interop._onnx.graph import arithmetic, classical, layers, movement  # noqa: F401
 from grenade.interop._onnx.graph.values import OPERATORS, boxed, is_small, traced
 from grenade.interop._onnx.load.file import OWN_DOMAIN, ModelFile, element_type
 

@@ -88,7 +88,6 @@ OPERATORS |= {
     "Max": lambda *parts: functools.reduce(np.maximum, parts),
     "Min": lambda *parts: functools.reduce(np.minimum, parts),
     "Einsum": lambda *parts, equation: np.einsum(equation.replace(" ", ""), *parts),
-    "ai.onnx.ml.Scaler": lambda x, /, offset, scale: (x - np.array(offset)) * np.array(scale),
 }
 
 ON_SHAPES = {*_BINARY, "Where", "Mod", "Neg", "Not", "Abs", "Max", "Min", "Cast", "CastLike"}

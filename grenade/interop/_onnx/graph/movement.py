@@ -205,12 +205,6 @@ def _space_to_depth(x: Any, /, blocksize: int) -> Any:
     return y.transpose(0, 3, 5, 1, 2, 4).reshape(count, -1, rows // side, columns // side)
 
 
-@operator("ai.onnx.ml.ArrayFeatureExtractor")
-def _features(x: Any, indices: Any, /) -> Any:
-    y = np.take(x, np.ravel(indices), -1)
-    return y[None] if x.ndim == 1 else y
-
-
 def _inner(context: Any, graph: Any, given: list[Any]) -> list[Any]:
     values = context.values | {each.name: context.file.array(each) for each in graph.initializer}
     values |= {each.name: x for each, x in zip(graph.input, given, strict=True)}
