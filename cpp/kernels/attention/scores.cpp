@@ -23,7 +23,8 @@ void apply_term(const Head<T>& head, const Term<T>& term, Range queries, Range k
         }
     };
     if (query_stride == 0) {
-        with([&](Size key, Size, auto) INLINED { return splat(first[key * key_stride]); });
+        const Size stride = key_stride;  // Clang 14's lambdas cannot capture a structured binding
+        with([&](Size key, Size, auto) INLINED { return splat(first[key * stride]); });
     } else if (key_stride == 0) {
         with([&](Size, Size i, auto n) INLINED { return load(first + i, n); });
     } else {

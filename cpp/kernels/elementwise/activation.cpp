@@ -19,7 +19,9 @@ INLINE void with_formulas(const Activation& activation, const Use& use) {
                        [](V y, V dy) { return y <= 0 ? V{} : dy; });
         case "ramp"_name:  // NumPy's maximum(x, 0), where a tie shares the gradient
             return use([](V x) { return at_least(x, V{}); },
-                       [](V x, V dy) { return x > 0 ? dy : x == 0 ? dy * T(0.5) : V{}; });
+                       [](V x, V dy) { return x > 0    ? dy
+                                              : x == 0 ? dy * T(0.5)
+                                                       : V{}; });
         case "tanh"_name:
             return use([](V x) { return tanh(x); }, [](V y, V dy) { return dy * (1 - y * y); });
         case "sigmoid"_name:

@@ -37,8 +37,7 @@ void dropout(const T* x, const Counters* counters, T* y, Size batch, Size size, 
 }  // namespace
 
 void define_dropout(OperationTable& table) {
-    define<dropout<float>, dropout<double>>(table, "dropout",
-                                            "x counters y batch size layer rate");
+    define<dropout<float>, dropout<double>>(table, "dropout", "x counters y batch size layer rate");
 }
 
 }  // namespace grenade::GRENADE_ISA
