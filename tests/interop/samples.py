@@ -7,6 +7,7 @@ import numpy as np
 
 import grenade as g
 from tests.networks import random_case
+from tests.program.spellings import SPELLINGS, is_sound, kept, run
 
 NOT_LAYER_BY_LAYER = (
     *(g.MultiHeadAttention, g.TransformerBlock, g.PositionEmbedding),
@@ -24,8 +25,6 @@ def plain_case(seed, dtype=np.float32, without=()):
 
 def random_program(seed, dtype=np.float32):
     """A network of one random function with a parameter, and a batch for it."""
-    from tests.program.test_random_programs import SPELLINGS, is_sound, kept, run
-
     draw, rng = random.Random(seed), np.random.default_rng(seed)
     shape = tuple(draw.choices([3, 3, 3, 2, 1], k=draw.randint(1, 3)))
     x, weight = (
