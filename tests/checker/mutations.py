@@ -83,12 +83,8 @@ def is_refused(text):
             except g.ShapeError as error:
                 if _comes_from_a_constructor(error):
                     return True
-            except (
-                _WouldRun,
-                Exception,
-                SystemExit,
-            ):  # what it lacks may be the result of such a run
-                pass
+            except (_WouldRun, Exception, SystemExit):
+                pass  # what it lacks may be the result of such a run
     return False
 
 
