@@ -160,6 +160,6 @@ def test_an_impossible_network_says_how_large_it_is():
 
 
 def test_help_names_array_types_briefly():
-    text = pydoc.render_doc(g.Network.run_forwards)
+    text = pydoc.render_doc(g.Network.run_forwards) + pydoc.render_doc(g.Network.apply_update)
     assert "ArrayLike" in text
     assert "_SupportsArray" not in text
