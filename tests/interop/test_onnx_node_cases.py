@@ -56,7 +56,13 @@ def all_cases():
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        return collect_testcases()
+        return [case for case in collect_testcases(None) if not was_corrected_later(case)]
+
+
+def was_corrected_later(case):
+    """Older versions of onnx expect a last corner that is not aligned."""
+    is_it = case.name == "test_resize_downsample_scales_linear_align_corners"
+    return is_it and case.data_sets[0][1][0].flat[-1] != 4
 
 
 def test_none_is_wrong(tmp_path):
