@@ -9,6 +9,7 @@ import sys
 from bisect import bisect
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import grenade as g
@@ -18,6 +19,8 @@ from tests.mypy_plugin.random_programs import random_program, with_unknowns
 PACKAGE = Path(g.__file__).parent
 PROGRAMS = Path(__file__).parent / "programs"
 STORED = sorted(path.name for path in PROGRAMS.glob("must_*.py"))
+if np.lib.NumpyVersion(np.__version__) < "2.3.0":  # its stubs lack the defaults that this relies on
+    STORED.remove("must_pass_types.py")
 RANDOM_NETWORKS = 2 * int(os.environ.get("GRENADE_NETWORKS", "150"))
 MISMATCHED = "import grenade as g\n\ng.Network(3, g.BatchNorm(4))\n"
 

@@ -124,6 +124,8 @@ def differenced(function, arrays, directions, step=1e-6):
 
 @pytest.mark.parametrize("case", CASES)
 def test_against_numpy(case):
+    if np.__version__.startswith("2.0.") and case in ("np.clip(a, min=-1, max=v)", "np.floor(i)"):
+        pytest.skip("NumPy does this from 2.1 on")
     names, function = as_function(case)
     rng = np.random.default_rng(0)
     for batched in itertools.product([False, True], repeat=len(names)):
