@@ -71,7 +71,9 @@ def test_reproduces_runs_of_mxnet(case, multi, isa):
 def test_vector_bodies_and_tails_follow_the_formula_and_stay_in_bounds(rule, dtype, isa):
     for size in (*range(35), 255, 257, 1000):
         given = arrays_for(rule, size, dtype)
-        expected = getattr(oracle, rule)(*map(np.float64, given), **SHARED, **RULES[rule][1])
+        expected = getattr(oracle, rule)(
+            *(x.astype(np.float64) for x in given), **SHARED, **RULES[rule][1]
+        )
         (weight, gradient, *states), memories = zip(*map(fenced, given), strict=True)
         assert apply(rule, weight, gradient, *states) is weight
         for found, wanted in zip([weight, *states], expected, strict=True):
