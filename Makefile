@@ -9,7 +9,7 @@ export PYTHONPATH := $(CURDIR)
 CPP_SOURCES := $(wildcard cpp/*/*.[ch]pp cpp/kernels/*/*.[ch]pp tests/native/*.[ch]pp)
 
 .NOTPARALLEL:  # two runs of pip must not share an environment
-.PHONY: help build demo test lowest peers lint format sanitize portability distributions clean
+.PHONY: help build demo test lowest peers lint format sanitize portability windows distributions clean
 
 help:  ## this list
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
@@ -58,6 +58,10 @@ sanitize: $(VENV)/.has-test  ## the pool under ThreadSanitizer, the tests under 
 portability: build  ## from x86-64 Linux: the kernels on NEON and Clang, exported C on Arm and WebAssembly
 	$(MAKE) -f tests/native/Makefile neon clang march
 	$(BIN)/python tools/check_c_targets.py
+
+windows: $(VENV)/.has-release  ## from x86-64 Linux: build the Windows wheel, and test it under wine
+	$(BIN)/python tools/windows.py build
+	$(BIN)/python tools/windows.py test -- $(PYTEST_ARGS)
 
 PYTHONS ?= $(BIN)/python
 distributions: $(VENV)/.has-release  ## install the sdist, the wheel and HEAD on each of PYTHONS

@@ -4,13 +4,16 @@ Environment:
     GRENADE_WERROR=1          warnings are errors
     GRENADE_SANITIZE=address  AddressSanitizer and UBSan (or any list that -fsanitize takes)
     GRENADE_EMULATE_AVX512=1  the 512-bit kernels run on AVX2, to test them without the hardware
+    GRENADE_WINDOWS=folder    builds for the Windows Python in that folder, with MinGW as CXX
 """
 
 import hashlib
 import os
 import platform
 import shlex
+import shutil
 import subprocess
+import sys
 import sysconfig
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +32,9 @@ AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
 EMULATE_AVX512 = bool(os.environ.get("GRENADE_EMULATE_AVX512"))
 
 IS_ON_X86 = platform.machine().lower() in {"x86_64", "amd64"}
+
+# On Windows the compiler is MinGW's GCC, as MSVC has no vector extensions.
+WINDOWS = os.environ.get("GRENADE_WINDOWS") or (sys.base_prefix if sys.platform == "win32" else "")
 
 # Reading these takes a third of the build, so GCC is given them precompiled.
 HEAVY_HEADERS = {
@@ -55,6 +61,8 @@ def common_flags() -> list[str]:
     flags = ["-std=c++20", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread", "-Icpp"]
     # Fusing is spelled out in the source, so that a formula rounds the same wherever it appears.
     flags += ["-ffp-contract=off", "-fno-math-errno", "-Wall", "-Wextra", "-Wno-psabi"]
+    # GCC cannot align Windows's stack for wide vectors, but spills them as if it could.
+    flags += ["-Wa,-muse-unaligned-vector-move", "-DMS_WIN64"] if WINDOWS else []
     flags += ["-Werror"] if os.environ.get("GRENADE_WERROR") else []
     flags += ["-DGRENADE_EMULATE_AVX512"] if EMULATE_AVX512 else []
     return flags + sanitizer_flags() + shlex.split(os.environ.get("CXXFLAGS", ""))
@@ -140,7 +148,8 @@ def units(directory: Path) -> list[Unit]:
         sources = sorted(Path("cpp", folder).rglob("*.cpp"))
         return [Unit(source, common_flags() + flags, directory) for source in sources]
 
-    headers = ["-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
+    of_python = str(Path(WINDOWS, "include")) if WINDOWS else sysconfig.get_path("include")
+    headers = ["-isystem", pybind11.get_include(), "-isystem", of_python]
     found = of("python", headers) + of("runtime", [])
     for name, vector_bytes, flags in instruction_sets():
         defines = [f"-DGRENADE_ISA={name}", f"-DGRENADE_VECTOR_BYTES={vector_bytes}"]
@@ -148,21 +157,38 @@ def units(directory: Path) -> list[Unit]:
     return found
 
 
+def link_flags() -> list[str]:
+    if WINDOWS:  # static, so that the engine needs no DLL of the compiler's
+        (python,) = Path(WINDOWS).glob("python3??.dll")
+        return ["-shared", "-static", "-s", str(python)]
+    if platform.system() == "Darwin":
+        return ["-bundle", "-undefined", "dynamic_lookup"]
+    return ["-shared"]
+
+
 class BuildEngine(build_ext):
     """setuptools compiles each source once, serially and every time; the engine needs otherwise."""
 
+    def get_ext_filename(self, fullname: str) -> str:
+        if WINDOWS:
+            return os.path.join(*fullname.split(".")) + ".pyd"
+        return str(super().get_ext_filename(fullname))  # type: ignore[no-untyped-call]
+
     def build_extension(self, extension: Extension) -> None:
+        if not shutil.which(COMPILER[0]):
+            sys.exit(
+                f"There is no compiler named {COMPILER[0]}. Install one of grenade's wheels, or"
+                " name GCC or Clang in the variable CXX."
+            )
         directory = Path(self.build_temp)
         directory.mkdir(parents=True, exist_ok=True)
         everything = units(directory)
         compile_all([unit for unit in everything if unit.is_stale()])
         library = Path(self.get_ext_fullpath(extension.name))
         library.parent.mkdir(parents=True, exist_ok=True)
-        on_macos = platform.system() == "Darwin"
-        kind = ["-bundle", "-undefined", "dynamic_lookup"] if on_macos else ["-shared"]
         objects = [str(unit.object) for unit in everything]
-        flags = [*kind, "-pthread", *sanitizer_flags(), *shlex.split(os.environ.get("LDFLAGS", ""))]
-        subprocess.run([*COMPILER, *flags, *objects, "-o", str(library)], check=True)
+        flags = [*link_flags(), *sanitizer_flags(), *shlex.split(os.environ.get("LDFLAGS", ""))]
+        subprocess.run([*COMPILER, *objects, "-pthread", *flags, "-o", str(library)], check=True)
 
 
 setup(

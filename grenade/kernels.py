@@ -198,7 +198,7 @@ def _reframe(image: ArrayLike, growth: int, left: int, top: int, right: int, bot
     tall, wide = top + _size("bottom", bottom, 0), left + _size("right", right, 0)
     size = rows + growth * tall, columns + growth * wide
     if min(size) < 1:
-        raise ShapeError(f"crop expects an image larger than {tall}×{wide}, gets {rows}×{columns}")
+        raise ShapeError(f"crop expects an image larger than {tall}x{wide}, gets {rows}x{columns}")
     y = np.empty(x.shape[:-2] + size, x.dtype)
     corner = growth * top, growth * left
     call("reframe", x.dtype, x, y, 1, 1, channels, rows, columns, *size, *corner, False)
@@ -231,7 +231,7 @@ def _new_window(
     down, across = sliders(kernel, stride, dilation, padding)
     if not (down.fits(rows) and across.fits(columns)):
         raise ShapeError(
-            f"a {down.span}×{across.span} window does not fit an image of {rows}×{columns}",
+            f"a {down.span}x{across.span} window does not fit an image of {rows}x{columns}",
             fix="use a smaller kernel, or more padding",
         )
     height, width = down.outputs(rows), across.outputs(columns)

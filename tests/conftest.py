@@ -10,9 +10,12 @@ import grenade.data
 import grenade.kernels
 import grenade.updates
 from tests import annotations
-from tests.engine import ISAS, using_isa
+from tests.engine import ISAS, is_windows, using_isa
 
 annotations.enforce(grenade.__name__)
+
+# The benchmarks suspend idle processes with SIGSTOP, which Windows lacks.
+collect_ignore = ["bench"] if is_windows else []
 
 # Without this, scikit-learn skips one of its checks. SciPy reads it on import.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")

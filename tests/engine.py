@@ -8,6 +8,7 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import grenade as g
 from grenade._base import runtime
@@ -65,3 +66,12 @@ def run_python(source, *, timeout=120, **environment):
 
 
 is_sanitized = "libasan" in os.environ.get("LD_PRELOAD", "")
+is_windows = sys.platform == "win32"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def not_on_windows(lack):
+    return pytest.mark.skipif(is_windows, reason=f"Windows has no {lack}")
+
+
+needs_fork = not_on_windows("fork")

@@ -146,8 +146,8 @@ IMAGE = np.ones((2, 4, 6))
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: kernels.im2col(IMAGE, 5), g.ShapeError, "5×5 window does not fit an image of 4×6"),
-        (lambda: kernels.im2col(IMAGE, 3, dilation=(1, 3), stride=2), g.ShapeError, "3×7 window"),
+        (lambda: kernels.im2col(IMAGE, 5), g.ShapeError, "5x5 window does not fit an image of 4x6"),
+        (lambda: kernels.im2col(IMAGE, 3, dilation=(1, 3), stride=2), g.ShapeError, "3x7 window"),
         (lambda: kernels.im2col(IMAGE[None], 1), g.ShapeError, "an image is"),
         (lambda: kernels.im2col(IMAGE[:, :0], 1, padding=1), g.ShapeError, "an image is"),
         (lambda: kernels.im2col(IMAGE, 2, stride=0), ValueError, "stride must be from 1"),
@@ -158,7 +158,7 @@ IMAGE = np.ones((2, 4, 6))
         (lambda: kernels.col2im(np.ones((8, 14)), (2, 4, 6), 2), g.ShapeError, r"to \(8, 15\)"),
         (lambda: kernels.col2im(np.ones((1, 1)), (-1, -1), 1, padding=1), g.ShapeError, "image"),
         (lambda: kernels.pad(IMAGE, -1, 0, 0, 0), ValueError, "left must be from 0"),
-        (lambda: kernels.crop(IMAGE, 0, 2, 0, 2), g.ShapeError, "larger than 4×0"),
+        (lambda: kernels.crop(IMAGE, 0, 2, 0, 2), g.ShapeError, "larger than 4x0"),
         (lambda: kernels.pool_forward(IMAGE, 2, padding=2), ValueError, "at most half"),
         (lambda: kernels.pool_backward(IMAGE, IMAGE, 2), g.ShapeError, r"pools to \(2, 2, 3\)"),
         (lambda: kernels.matmul(IMAGE[0], IMAGE[0]), g.ShapeError, r"gets \(4, 6\) and \(4, 6\)"),

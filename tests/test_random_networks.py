@@ -44,6 +44,13 @@ def test_random_networks(first):
     assert all(sum(column) >= GROUP // 3 for column in zip(*compared, strict=True))
 
 
+@pytest.mark.parametrize(
+    "seed", [984, 3181], ids=["one padded step of interleaved images", "steps reshaped inwards"]
+)
+def test_rare_networks(seed):
+    check(seed)
+
+
 @given(cases())
 def test_the_strategy_draws_networks_that_match_the_oracle(case):
     checks.check_against_oracle(case)

@@ -1,9 +1,9 @@
 #include "python/arrays.hpp"
 
-#include <cstdlib>
 #include <deque>
 
 #include "runtime/memory.hpp"
+#include "runtime/system.hpp"
 
 namespace grenade {
 namespace {
@@ -29,11 +29,11 @@ class Recycler {
     }
 
     void give(void* data, Size bytes) {
-        if (bytes < least_bytes || bytes > most_bytes) return std::free(data);
+        if (bytes < least_bytes || bytes > most_bytes) return free_aligned(data);
         spare_.push_back({data, bytes});
         for (held_ += bytes; held_ > most_bytes || spare_.size() > 8; spare_.pop_front()) {
             held_ -= spare_.front().bytes;
-            std::free(spare_.front().data);
+            free_aligned(spare_.front().data);
         }
     }
 

@@ -1,6 +1,6 @@
 #include "python/interpreter.hpp"
 
-#include <unistd.h>
+#include <thread>
 
 namespace grenade {
 
@@ -24,7 +24,7 @@ void NativeSection::check_signals() {
 // An exiting interpreter ends daemon threads by unwinding their stacks, which would release
 // Python objects without the GIL. Such a thread waits for the process to end instead.
 void NativeSection::wait_for_exit() {
-    for (;;) pause();
+    for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
 py::object NativeSection::call(py::handle function, py::handle first, py::handle second) {

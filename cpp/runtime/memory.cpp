@@ -1,18 +1,15 @@
 #include "runtime/memory.hpp"
 
-#include <sys/mman.h>
-
-#include <algorithm>
 #include <atomic>
 #include <cstdio>
-#include <cstdlib>
 #include <iterator>
+#include <memory>
 #include <vector>
+
+#include "runtime/system.hpp"
 
 namespace grenade {
 namespace {
-
-constexpr Size huge_page = 2 << 20;
 
 #if defined(GRENADE_SANITIZE)
 constexpr Size most_retained_bytes = 0;  // exact blocks let the sanitizer see an overrun
@@ -32,7 +29,7 @@ struct Blocks {
     Size bytes = 0;
 
     void release(Block& block) {
-        std::free(block.data);
+        free_aligned(block.data);
         bytes -= block.bytes;
         block = {};
     }
@@ -41,7 +38,14 @@ struct Blocks {
     }
 };
 
-thread_local Blocks thread_blocks;
+thread_local Blocks* thread_blocks = nullptr;
+const ThreadExit thread_exit([](void* blocks) { delete static_cast<Blocks*>(blocks); });
+
+[[gnu::noinline]] Blocks& first_blocks() {
+    auto blocks = std::make_unique<Blocks>();
+    if (!thread_exit.give(blocks.get())) throw std::bad_alloc();
+    return *(thread_blocks = blocks.release());
+}
 
 }  // namespace
 
@@ -55,21 +59,15 @@ OutOfMemory::OutOfMemory(double bytes, const char* purpose) {
 
 void* allocate(Size bytes, const char* purpose) {
     allocations.fetch_add(1, std::memory_order_relaxed);
-    const bool huge = bytes >= 2 * huge_page;
-    void* data = nullptr;
-    if (posix_memalign(&data, huge ? huge_page : cache_line, std::max<Size>(bytes, 1)) != 0) {
-        throw OutOfMemory(double(bytes), purpose);
-    }
-#if defined(MADV_HUGEPAGE)
-    if (huge) madvise(data, bytes, MADV_HUGEPAGE);
-#endif
+    void* data = allocate_aligned(bytes);
+    if (!data) throw OutOfMemory(double(bytes), purpose);
     return data;
 }
 
 Size allocation_count() { return allocations.load(std::memory_order_relaxed); }
 
 void* borrow_workspace(Size bytes) {
-    Blocks& blocks = thread_blocks;
+    Blocks& blocks = thread_blocks ? *thread_blocks : first_blocks();
     if (blocks.depth == blocks.by_depth.size()) blocks.by_depth.emplace_back();
     Blocks::Block& block = blocks.by_depth[blocks.depth];
     if (block.bytes < bytes) {
@@ -82,7 +80,7 @@ void* borrow_workspace(Size bytes) {
 }
 
 void return_workspace() {
-    Blocks& blocks = thread_blocks;
+    Blocks& blocks = *thread_blocks;
     Blocks::Block& block = blocks.by_depth[--blocks.depth];
     // Outer blocks are the large ones, so the small inner ones survive an oversized call.
     const bool to_blame = blocks.depth == 0 || block.bytes > most_retained_bytes / 16;

@@ -22,7 +22,7 @@ class OutOfMemory : public std::bad_alloc {
 constexpr const char* for_scratch =
     "the intermediate results of a call; a smaller batch needs less";
 
-// Aligned to a cache line. Throws OutOfMemory; release with std::free.
+// Aligned to a cache line. Throws OutOfMemory; release with free_aligned.
 void* allocate(Size bytes, const char* purpose);
 
 // How many times allocate has been called, so that tests can see a warm step make no call.

@@ -1,8 +1,5 @@
 #include "runtime/pool.hpp"
 
-#include <pthread.h>
-#include <signal.h>
-
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -17,6 +14,7 @@
 #include "runtime/float_mode.hpp"
 #include "runtime/interrupt.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/system.hpp"
 
 namespace grenade {
 namespace {
@@ -154,9 +152,7 @@ class alignas(2 * cache_line) Worker {
     }
 
     void serve() {
-        sigset_t all;  // signals belong to the interpreter's own threads
-        sigfillset(&all);
-        pthread_sigmask(SIG_BLOCK, &all, nullptr);
+        block_signals();
         state_.store(claim_thread_storage() ? State::idle : State::stopping);
         const FloatMode mode;
         const auto has_mail = [&] {
@@ -220,7 +216,7 @@ bool is_worth_sharing(Size cycles) {
 // The pool is never destroyed, so exit need not wait for it. A forked child has none of its
 // parent's threads and starts a pool of its own.
 Pool* pool = [] {
-    pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+    call_in_forked_children([] { pool = new Pool; });
     return new Pool;
 }();
 

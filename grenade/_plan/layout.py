@@ -5,6 +5,7 @@ lane whatever their channels, stride or width. Cheap operations follow their inp
 of image layers is converted only at its ends.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
@@ -26,6 +27,13 @@ def interleave(instructions: list[Instruction], lanes: int, *, many: bool) -> li
     return chooser.instructions
 
 
+def _samples(step: Instruction) -> Iterator[tuple[str, Value, bool]]:
+    """The arrays that follow a call's layout, and whether it reads each. Lengths never do."""
+    for name, formal in formals(str(step.operation)).items():
+        if isinstance(value := step.arguments[name], Value) and value.batch and name != "lengths":
+            yield name, value, formal.kinds == "r"
+
+
 class _Chooser:
     def __init__(self, lanes: int, many: bool) -> None:
         self.lanes, self.many = lanes, many
@@ -42,10 +50,8 @@ class _Chooser:
             self.instructions.append(step)
             return
         changes: dict[str, object] = {"lanes": self.lanes}
-        for name, formal in formals(str(step.operation)).items():
-            value = step.arguments[name]
-            if isinstance(value, Value) and value.batch:
-                changes[name] = self._twin(value, step, is_read=formal.kinds == "r")
+        for name, value, is_read in _samples(step):
+            changes[name] = self._twin(value, step, is_read=is_read)
         self.instructions.append(step.with_arguments(**changes))
 
     def restore_ports(self) -> None:
@@ -57,7 +63,7 @@ class _Chooser:
         given = step.arguments
         if "lanes" not in given:
             return False
-        samples_in = [value for value in step.reads if value.batch]
+        samples_in = [value for _, value, is_read in _samples(step) if is_read]
         if not samples_in or any(value.samples != given["batch"] for value in samples_in):
             return False
         if window := given.get("window"):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from grenade._base import system
 from grenade._base.warnings import warn
 from grenade._saving.atomic import replacing
 
@@ -106,7 +107,7 @@ def reading(path: FilePath) -> Iterator[Contents]:
 
 
 def _locate(path: str) -> str:
-    expanded = os.path.expanduser(path)
+    expanded = system.expand(path)
     if os.path.exists(path) and not os.path.exists(expanded):
         warn(f"{path} was found in a folder that is really named ~: move it to {expanded}")
         return path

@@ -76,14 +76,14 @@ class BenchmarkResult:
         epoch = _duration(self.average_time_per_epoch, self.time_per_epoch_spread)
         sample = _duration(self.time_per_sample, self.time_per_sample_spread)
         digits = 0 if self.throughput >= 100 else 2
-        rate = f"{self.throughput:,.{digits}f} ± {self.throughput_spread:,.{digits}f}"
+        rate = f"{self.throughput:,.{digits}f} +/- {self.throughput_spread:,.{digits}f}"
         cycles = "1 cycle" if len(self.times) == 1 else f"{len(self.times):,} cycles"
         return (
-            f"{cycles} of {self.samples:,} samples (mean ± standard deviation)\n"
+            f"{cycles} of {self.samples:,} samples (mean +/- standard deviation)\n"
             f"  time per epoch   {epoch}\n"
             f"  time per sample  {sample}\n"
             f"  throughput       {rate} samples/s\n"
-            f"  accuracy         {self.average_accuracy:.4f} ± {self.accuracy_spread:.4f}"
+            f"  accuracy         {self.average_accuracy:.4f} +/- {self.accuracy_spread:.4f}"
         )
 
 
@@ -92,9 +92,9 @@ def _deviation(values: tuple[float, ...]) -> float:
 
 
 def _duration(mean: float, spread: float) -> str:
-    units = ("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)
+    units = ("s", 1.0), ("ms", 1e-3), ("us", 1e-6)
     unit, size = next((unit for unit in units if mean >= unit[1]), ("ns", 1e-9))
-    return f"{mean / size:.2f} ± {spread / size:.2f} {unit}"
+    return f"{mean / size:.2f} +/- {spread / size:.2f} {unit}"
 
 
 def _count(name: str, value: SupportsIndex, *, lowest: int) -> int:

@@ -67,7 +67,7 @@ class Profile:
 
     def __repr__(self) -> str:
         title = f"batch of {self.batch_size}"
-        rows = [("", title, "forward µs", "GFLOP/s", "backward µs", "GFLOP/s", "")]
+        rows = [("", title, "forward us", "GFLOP/s", "backward us", "GFLOP/s", "")]
         for row in (*self.layers, self.total):
             forward = _cells(row.forward_time, row.forward_gflops)
             backward = _cells(row.backward_time, row.backward_gflops)

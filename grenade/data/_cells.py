@@ -88,4 +88,4 @@ def spellings(name: str) -> list[str]:
 
 def quote(text: str) -> str:
     """Text from the file, short enough for a message."""
-    return repr(text if len(text) <= 40 else text[:40] + "…")
+    return repr(text if len(text) <= 40 else text[:40] + "...")

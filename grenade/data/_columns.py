@@ -59,7 +59,7 @@ def _positions(keys: Iterable[Key], layout: Layout) -> Iterator[int]:
         elif found := next(filter(None, (alike.get(s.casefold()) for s in spellings(key))), []):
             found = [position for position in found if names[position] == key.strip()] or found
         else:
-            shown = ", ".join(map(quote, names[:_NAMES_SHOWN])) + ", …" * (width > _NAMES_SHOWN)
+            shown = ", ".join(map(quote, names[:_NAMES_SHOWN])) + ", ..." * (width > _NAMES_SHOWN)
             raise ValueError(f"line {line} has no column called {key!r}, only {shown}")
         if len(found) > 1:
             raise ValueError(f"line {line} has {len(found)} columns called {key!r}; use a position")

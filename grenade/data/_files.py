@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
 
+from grenade._base import system
+
 MEBIBYTE = 2**20
 
 _MAX_EXPANSION = 200  # Real data sets shrink 2 to 20 times; gzip can reach 1,032.
@@ -52,7 +54,7 @@ class Source:
 @contextmanager
 def open_source(path: str | os.PathLike[str], *, allowance: int) -> Iterator[Source]:
     """Open `path`, and put its name in front of any `ValueError` raised while it is open."""
-    with open(os.path.expanduser(path), "rb") as file:
+    with open(system.expand(path), "rb") as file:
         try:
             yield Source(file, gzipped=file.peek(2).startswith(_GZIP_MAGIC), allowance=allowance)
         except ValueError as error:

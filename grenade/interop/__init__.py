@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeVar
 
+from grenade._base import system
 from grenade._base.checking import checked
 from grenade._base.shapes import InputsLike, as_inputs, as_shape
 from grenade._model.layer import Layer
@@ -63,7 +64,7 @@ def to_onnx(net: Layer, path: str | os.PathLike[str], *, lengths: bool = False) 
     _require("onnx", "to_onnx")
     from grenade.interop._onnx.export import write
 
-    write(net, os.path.expanduser(path), lengths=lengths)
+    write(net, system.expand(path), lengths=lengths)
 
 
 def from_onnx(path: str | os.PathLike[str], *, shape: InputsLike | None = None) -> Network:
@@ -79,7 +80,7 @@ def from_onnx(path: str | os.PathLike[str], *, shape: InputsLike | None = None) 
     given = (
         dict(shape) if isinstance(shape, Mapping) else None if shape is None else as_shape(shape)
     )
-    return read(os.path.expanduser(path), given)
+    return read(system.expand(path), given)
 
 
 @checked
@@ -98,7 +99,7 @@ def to_c(
     """
     from grenade.interop._c import write
 
-    write(net, Path(path).expanduser(), name, weights, capacity)
+    write(net, Path(system.expand(path)), name, weights, capacity)
 
 
 @checked
@@ -109,7 +110,7 @@ def load_haskell(net: _Net, path: str | os.PathLike[str]) -> _Net:
     and Grenade's LSTM is `PeepholeLSTM`. A file that does not fit raises `ValueError`, which names
     the layer.
     """
-    return _haskell.load(net, os.path.expanduser(path))
+    return _haskell.load(net, system.expand(path))
 
 
 @checked
@@ -118,7 +119,7 @@ def save_haskell(net: Layer, path: str | os.PathLike[str]) -> None:
 
     A layer with weights that Grenade cannot hold raises `ValueError`.
     """
-    _haskell.save(net, os.path.expanduser(path))
+    _haskell.save(net, system.expand(path))
 
 
 def _require(package: str, function: str) -> None:

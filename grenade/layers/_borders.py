@@ -29,7 +29,7 @@ class _Border(Layer):
         tall, wide = self.top + self.bottom, self.left + self.right
         if self._growth < 0 and (rows <= tall or columns <= wide):
             raise self._mismatch(
-                f"expects an image larger than {tall}×{wide}, gets {rows}×{columns}"
+                f"expects an image larger than {tall}x{wide}, gets {rows}x{columns}"
             )
         corner = self._growth * self.top, self._growth * self.left
         return Reframe(corner, (rows + self._growth * tall, columns + self._growth * wide))(x)

@@ -113,7 +113,7 @@ class Deconvolution(_Convolution):
         axes = zip(self._sliders, image[1:], pair(self.output_padding), strict=True)
         rows, columns = (slider.inputs(size) + extra for slider, size, extra in axes)
         if min(rows, columns) < 1:
-            problem = f"expects an image that outlasts its padding, gets {image[1]}×{image[2]}"
+            problem = f"expects an image that outlasts its padding, gets {image[1]}x{image[2]}"
             raise self._mismatch(problem, "use less padding")
         widen = Convolve(self._sliders, self.groups, "wide", (self.filters, rows, columns))
         return widen(None, x, site.parameter("weight"), site.optional("bias"))

@@ -79,7 +79,7 @@ class Pooling(_Pool):
     def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
         def extended(slider: Slider, size: int) -> Slider:
             if slider.before and slider.taps > 1 and slider.dilation > size:
-                raise self._mismatch(f"has windows that miss an image of {image[1]}×{image[2]}")
+                raise self._mismatch(f"has windows that miss an image of {image[1]}x{image[2]}")
             return rounded_up(slider) if self.ceil_mode else slider
 
         rows, columns = sliders(

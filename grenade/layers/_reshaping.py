@@ -67,7 +67,9 @@ class Reshape(Sealed, Layer):
             fix = f"did you mean Reshape({found})?" if len(self.shape) == 1 else ""
             raise self._mismatch(f"expects {wanted} elements, gets {found} in {show(shape)}", fix)
         sizes = {-1: found // known, "time": shape[0]}
-        return reshape(x, sizes_of(tuple(sizes.get(axis, axis) for axis in self.shape)))
+        new = sizes_of(tuple(sizes.get(axis, axis) for axis in self.shape))
+        # Other layers look for steps only on the first axis.
+        return reshape(x if new[:1] == x.shape[:1] or not x.ndim else unpadded(x, 0), new)
 
 
 @built_in

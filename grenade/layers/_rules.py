@@ -78,8 +78,8 @@ def require_fit(layer: Layer, sliders: tuple[Slider, Slider], shape: Shape) -> N
     down, across = sliders
     if not (down.fits(rows) and across.fits(columns)):
         raise layer._mismatch(
-            f"expects an image that holds its {down.span}×{across.span} window,"
-            f" gets {rows}×{columns}",
+            f"expects an image that holds its {down.span}x{across.span} window,"
+            f" gets {rows}x{columns}",
             "use a smaller kernel, or more padding",
         )
 

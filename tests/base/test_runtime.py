@@ -15,52 +15,11 @@ import numpy as np
 import pytest
 
 import grenade as g
-from grenade._base import runtime
+from grenade._base import runtime, system
 from tests.checks import noise
-from tests.engine import ISAS, bits, is_sanitized, run_python
+from tests.engine import ISAS, bits, is_sanitized, is_windows, needs_fork, on_linux, run_python
 
 FC = g.FullyConnected
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-
-V2, V1 = ("/", "", "cgroup2", "rw"), ("/", "cpu", "cgroup", "rw,cpu")
-
-
-def v1_quota(folder, microseconds):
-    return {f"{folder}/cpu.cfs_quota_us": microseconds, f"{folder}/cpu.cfs_period_us": "100"}
-
-
-@pytest.mark.parametrize(
-    ("mounts", "files", "membership", "cores"),
-    [
-        ([V2], {"cpu.max": "250000 100000"}, "0::/", 2.5),
-        ([V2], {"cpu.max": "max 100000"}, "0::/", np.inf),
-        ([V2], {"a/cpu.max": "200000 100000", "a/b/cpu.max": "400000 100000"}, "0::/a/b", 2),
-        ([V1], v1_quota("cpu", "300"), "2:pids:/\n1:cpu:/x", 3),
-        ([V1], v1_quota("cpu", "-1"), "1:cpu:/", np.inf),
-        ([], {}, "", np.inf),
-        ([V1, V2], v1_quota("cpu/x", "300"), "2:cpuset:/y\n1:cpu:/x\n0::/", 3),
-        (
-            [("/", "cpu,cpuacct", "cgroup", "rw,cpuacct,cpu")],
-            v1_quota("cpu,cpuacct", "200"),
-            "4:cpuacct,cpu:/",
-            2,
-        ),
-        ([("/docker/x", *V1[1:])], v1_quota("cpu/job", "150"), "1:cpu:/docker/x/job", 1.5),
-        ([("/docker/x", *V2[1:])], {"job/cpu.max": "100 100"}, "0::/docker/x/job", 1),
-        ([("/docker/x", *V1[1:])], v1_quota("cpu", "400"), "1:cpu:/", 4),
-        ([("/", r"a\040b", *V2[2:])], {"a b/cpu.max": "500 100"}, "0::/", 5),
-    ],
-)
-def test_cgroup_quotas(tmp_path, mounts, files, membership, cores):
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    mountinfo = "22 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n" + "".join(
-        f"30 22 0:26 {top} {tmp_path}/{folder} rw,nosuid shared:9 - {system} cgroup {options}\n"
-        for top, folder, system, options in mounts
-    )
-    assert runtime.cgroup_cores(mountinfo, membership) == cores
 
 
 @pytest.mark.parametrize(
@@ -75,8 +34,7 @@ def test_cgroup_quotas(tmp_path, mounts, files, membership, cores):
     ],
 )
 def test_default_threads_with_six_cores(monkeypatch, own, omp, quota, expected):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
-    monkeypatch.setattr(runtime, "cgroup_cores", lambda *_: quota)
+    monkeypatch.setattr(system, "usable_cores", lambda: min(6, quota))
     monkeypatch.setenv("GRENADE_NUM_THREADS", own)
     monkeypatch.setenv("OMP_NUM_THREADS", omp)
     assert runtime.default_threads() == expected
@@ -155,6 +113,7 @@ PRELUDE = """
 """
 
 
+@needs_fork
 @pytest.mark.skipif(is_sanitized, reason="a child can inherit the sanitizer's allocator locked")
 def test_a_child_forked_while_the_pool_is_busy_gets_the_same_answer():
     source = """
@@ -168,14 +127,14 @@ def test_a_child_forked_while_the_pool_is_busy_gets_the_same_answer():
     assert run_python(PRELUDE + source) == "0" * 10
 
 
-def test_forked_and_spawned_workers_take_networks():
-    source = """
-    for method in ("fork", "spawn"):
-        expected = network(x)
-        with multiprocessing.get_context(method).Pool(1) as pool:
-            print(np.array_equal(pool.apply(network.predict, [x]), expected))
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=needs_fork), "spawn"])
+def test_workers_take_networks(method):
+    source = f"""
+    expected = network(x)
+    with multiprocessing.get_context({method!r}).Pool(1) as pool:
+        print(np.array_equal(pool.apply(network.predict, [x]), expected))
     """
-    assert run_python(PRELUDE + source).split() == ["True", "True"]
+    assert run_python(PRELUDE + source) == "True"
 
 
 def test_exit_with_a_live_pool_and_daemon_threads_in_the_engine():
@@ -214,10 +173,11 @@ def test_an_idle_pool_sleeps(threads):
     assert [set(states()) for _ in range(20)] == [{"S"}] * 20
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the constant is x86's")
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="x86's constants")
 def test_the_callers_floating_point_mode_is_left_alone(threads):
     threads(2)
-    libm, upward, tiny = ctypes.CDLL(ctypes.util.find_library("m")), 0x800, np.float32(1e-40)
+    library, upward = ("ucrtbase", 0x200) if is_windows else (ctypes.util.find_library("m"), 0x800)
+    libm, tiny = ctypes.CDLL(library), np.float32(1e-40)
     network, x, seen = wide_network(), noise((64, 256)), []
 
     def mode():

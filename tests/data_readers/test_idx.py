@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grenade.data import read_idx
-from tests.engine import is_sanitized
+from tests.engine import is_sanitized, on_linux
 
 CODES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
 
@@ -127,7 +127,7 @@ print(peak() - before)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@on_linux
 @pytest.mark.skipif(is_sanitized, reason="ASan holds freed memory")
 def test_little_memory_beyond_the_result(tmp_path):
     # Resident memory, since tracemalloc can count a reallocated block twice.

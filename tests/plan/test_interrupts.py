@@ -23,10 +23,10 @@ ENDLESS = {  # the layer, and the shape of a batch
 def test_an_interrupt_ends_the_call(case, threads):
     layer, size = ENDLESS[case]
     source = f"""
-    import signal, numpy as np, grenade as g
+    import signal, threading, numpy as np, grenade as g
     network, x = g.Network({size[1:]}, {layer}), np.ones({size}, np.float32)
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
     try:
         network(x)
     except KeyboardInterrupt:

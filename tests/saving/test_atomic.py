@@ -1,8 +1,7 @@
 import errno
-import fcntl
 import os
-import resource
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,13 +9,17 @@ import pytest
 
 import grenade as g
 from grenade._saving.atomic import replacing
+from tests.engine import is_windows, not_on_windows
 
 
 def network(seed):
     return g.Network(64, g.FullyConnected(64, 64), seed=seed)
 
 
+@not_on_windows("limit on the size of files")
 def test_a_write_that_fails_leaves_the_previous_file_whole(path):
+    import resource
+
     g.save(network(0), path)
     before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -50,6 +53,24 @@ def test_writers_take_turns_and_readers_see_whole_files(path):
             assert found in [each.parameters for each in networks]
 
 
+def test_a_file_that_is_open_for_a_while_is_replaced(path):
+    g.save(network(0), path)
+    with path.open("rb") as reader:
+        threading.Timer(0.3, reader.close).start()
+        g.save(network(1), path)
+    assert g.load(path) == network(1)
+
+
+@pytest.mark.skipif(not is_windows, reason="elsewhere an open file can be replaced")
+def test_a_file_that_stays_open_is_left_whole(path):
+    g.save(network(0), path)
+    with path.open("rb"), pytest.raises(PermissionError, match=f"another program.*{path.name}"):
+        g.save(network(1), path)
+    assert g.load(path) == network(0)
+    assert list(path.parent.iterdir()) == [path]
+
+
+@not_on_windows("permission bits, nor links for ordinary users")
 def test_links_and_permissions_are_kept(path):
     link = path.with_name("latest")
     link.symlink_to(path)
@@ -69,12 +90,16 @@ def test_a_write_protected_file_is_left_alone(path, monkeypatch):
 
 
 def test_only_regular_files_are_read_or_replaced(path):
-    with pytest.raises(FileNotFoundError, match=r"absent/model'"):
+    with pytest.raises(FileNotFoundError, match=r"absent.+model'"):
         g.save(network(0), path.parent / "absent" / "model")
     with pytest.raises(FileNotFoundError):
         g.load(path)
     with pytest.raises(IsADirectoryError):
         g.save(network(0), path.parent)
+
+
+@not_on_windows("pipes among its files")
+def test_a_pipe_is_neither_read_nor_replaced(path):
     os.mkfifo(path)
     with pytest.raises(OSError, match="not a regular file"):
         g.save(network(0), path)
@@ -82,6 +107,7 @@ def test_only_regular_files_are_read_or_replaced(path):
         g.load(path)
 
 
+@not_on_windows("fcntl")
 @pytest.mark.parametrize("is_supported", [True, False])
 def test_the_drive_s_cache_is_flushed_where_fsync_does_not(path, monkeypatch, is_supported):
     calls = []
@@ -91,8 +117,8 @@ def test_the_drive_s_cache_is_flushed_where_fsync_does_not(path, monkeypatch, is
         if not is_supported:
             raise OSError(errno.ENOTSUP, "not on this file system")
 
-    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
-    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", control)
     monkeypatch.setattr(os, "fsync", lambda descriptor: calls.append("fsync"))
     g.save(network(0), path)
     assert calls == ([51] if is_supported else [51, "fsync"]) * 2  # the file, then its folder
@@ -102,7 +128,7 @@ def test_the_drive_s_cache_is_flushed_where_fsync_does_not(path, monkeypatch, is
 def home(tmp_path, monkeypatch):
     """A home folder, which is not the current one."""
     (tmp_path / "home").mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("USERPROFILE" if is_windows else "HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     return tmp_path / "home"
 

@@ -46,11 +46,11 @@ def test_figures_leave_out_warm_up_and_scoring(scripted):
 
 def test_prints_with_units(scripted):
     assert str(g.benchmark(scripted, X, LABELS, warmup_cycles=2, cycles=3)).splitlines() == [
-        "3 cycles of 200 samples (mean ± standard deviation)",
-        "  time per epoch   4.00 ± 1.00 s",
-        "  time per sample  20.00 ± 5.00 ms",
-        "  throughput       50.00 ± 13.47 samples/s",
-        "  accuracy         0.4000 ± 0.1000",
+        "3 cycles of 200 samples (mean +/- standard deviation)",
+        "  time per epoch   4.00 +/- 1.00 s",
+        "  time per sample  20.00 +/- 5.00 ms",
+        "  throughput       50.00 +/- 13.47 samples/s",
+        "  accuracy         0.4000 +/- 0.1000",
     ]
 
 

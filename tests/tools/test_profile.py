@@ -54,7 +54,7 @@ def test_rows_follow_the_layers_and_say_what_was_fused():
     assert profile.layers[1].forward_time == profile.layers[1].forward_gflops == 0
     assert profile.total.backward_time >= sum(row.backward_time for row in profile) * (1 - 1e-9)
     header, *lines, total = str(profile).splitlines()
-    assert " ".join(header.split()) == "batch of 64 forward µs GFLOP/s backward µs GFLOP/s"
+    assert " ".join(header.split()) == "batch of 64 forward us GFLOP/s backward us GFLOP/s"
     assert all(row.layer in line for row, line in zip(profile, lines, strict=True))
     assert total.split()[0] == "total"
 

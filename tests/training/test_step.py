@@ -11,7 +11,7 @@ import pytest
 import grenade as g
 from grenade._base.runtime import native
 from tests.checks import noise
-from tests.engine import assert_close, bits, is_sanitized
+from tests.engine import assert_close, bits, is_sanitized, is_windows
 
 FC = g.FullyConnected
 
@@ -184,12 +184,15 @@ def test_a_warm_step_is_one_native_call_and_allocates_nothing(batch, threads):
 
 @pytest.fixture
 def ctrl_c():
-    """Presses Ctrl-C after so many seconds of this process's own CPU time."""
-    before = signal.signal(signal.SIGVTALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    """Presses Ctrl-C after so many seconds: of CPU time, where the system has such a timer."""
     default = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield lambda seconds: signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-    signal.signal(signal.SIGVTALRM, before)
+    if is_windows:
+        yield lambda seconds: threading.Timer(seconds, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        before = signal.signal(signal.SIGVTALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+        yield lambda seconds: signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
     signal.signal(signal.SIGINT, default)
 
 

@@ -1,4 +1,4 @@
-// The logarithm of the gamma function and its derivatives, one number at a time, as SciPy has them.
+// The derivatives of the gamma function's logarithm, one number at a time, as SciPy has them.
 #pragma once
 
 #include <cmath>
@@ -6,11 +6,6 @@
 #include <numbers>
 
 namespace grenade::GRENADE_ISA::chain {
-
-inline double log_gamma(double x) {
-    int sign;  // std::lgamma would leave it in a global, which threads share
-    return lgamma_r(x, &sign);
-}
 
 // Both series below are Euler and Maclaurin's. They take B₂, B₄, ..., and need x past `far_enough`.
 constexpr double bernoulli[] = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,

@@ -2,6 +2,7 @@
 #include "kernels/chain/functions.hpp"
 #include "kernels/chain/gamma.hpp"
 #include "kernels/simd/elementary.hpp"
+#include "runtime/system.hpp"
 
 namespace grenade::GRENADE_ISA::chain {
 namespace {

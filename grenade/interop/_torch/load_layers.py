@@ -158,7 +158,7 @@ def _adaptive(module: nn.Module, output: Any, image: Shape) -> g.Layer:
     _, rows, columns = as_image(g.AveragePooling(1), image)
     down, across = output if isinstance(output, tuple) else (output, output)
     if 0 in (down, across) or rows % (down or rows) or columns % (across or columns):
-        raise UnsupportedError(f"output_size {output} does not divide {rows}×{columns}")
+        raise UnsupportedError(f"output_size {output} does not divide {rows}x{columns}")
     kernel = rows // (down or rows), columns // (across or columns)
     return g.AveragePooling(kernel) if averages else g.Pooling(kernel)
 

@@ -8,7 +8,7 @@ import pytest
 import grenade as g
 from grenade._plan import Plan
 from grenade._plan.instructions import Loop
-from tests.engine import run_python
+from tests.engine import not_on_windows, run_python
 from tests.program.harness import Batch, Program, value
 
 Pair = namedtuple("Pair", "total largest")
@@ -225,6 +225,7 @@ def test_weights_are_packed_before_a_loop_whose_samples_threads_share():
     assert "\n  matmul_repeated" in str(plan)
 
 
+@not_on_windows("getrusage")
 def test_inference_keeps_no_stack_that_nothing_reads():
     source = """
     import resource, numpy as np, grenade as g

@@ -66,7 +66,7 @@ def _recurrence(step: Step) -> list[Value]:
         arrays["bias_ih"], arrays["bias_hh"] = np.split(step.weights(3, 2), 2, axis=1)
     units = step.choice("hidden_size", arrays["weight_hh"].shape[2])
     if any(array.shape[:2] != (count, len(gates) * units) for array in arrays.values()):
-        raise ValueError(f"its weights are not those of {count} × {units} units")
+        raise ValueError(f"its weights are not those of {count} x {units} units")
     cell = kind(arrays["weight_ih"].shape[2], units, bias=step.has(3), **_options(step, count))
     step.file.reserve(sum(array.size for array in arrays.values()))
     order = tuple(map(gates.index, range(len(gates))))
