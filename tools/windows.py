@@ -91,8 +91,19 @@ def install(version: str, *requirements: str | Path) -> None:
     run(sys.executable, "-m", "pip", "install", *wheels, *quietly, *place, *requirements)
 
 
+def supply_random_numbers(home: Path) -> None:
+    """Rust's library, and so safetensors, needs a function of Windows 10 that wine 8 lacks."""
+    source = b"""
+        extern "C" char SystemFunction036(void*, unsigned);
+        extern "C" int ProcessPrng(void* bytes, unsigned n) { return SystemFunction036(bytes, n); }
+    """
+    command = COMPILER, "-shared", "-static", "-xc++", "-", "-o", f"{home}/bcryptprimitives.dll"
+    subprocess.run(command, input=source, check=True)
+
+
 def test(version: str, arguments: list[str]) -> None:
-    require("wine")
+    require("wine", COMPILER)
+    supply_random_numbers(windows_python(version))
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     # pip reads requirements' conditions as if for Linux, and so misses these two.
     needed = [*settings["dependency-groups"]["test"], "colorama", "tzdata"]
