@@ -13,9 +13,10 @@ Array = NDArray[Any]
 Evidence = Mapping[str, Sequence[float]]
 
 GRENADE = "grenade"
-BANDWIDTH = "bandwidth"  # no rival but a ceiling: it streams as many bytes as the case moves
+# No rivals but ceilings: they do as much arithmetic as the case, or stream as many bytes.
+CEILINGS = PEAK, BANDWIDTH = "peak", "bandwidth"
 PEERS = ("torch", "jax", "onnxruntime", "numpy", "sklearn")
-CONTENDERS = (GRENADE, *PEERS, BANDWIDTH)
+CONTENDERS = (GRENADE, *PEERS, *CEILINGS)
 
 
 def probe(result: Any) -> Evidence:

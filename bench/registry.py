@@ -28,6 +28,8 @@ SUITES = {suite.name: suite for suite in (
           seconds=0.25),
     Suite("shapes", "training steps of awkward networks, to find cliffs",
           networks.shapes, columns=("GFLOP/s",), rounds=3, seconds=0.08),
+    Suite("roofline", "the steps of training and shapes, as shares of the machine's ceilings",
+          networks.roofline, columns=("GFLOP/s",), rounds=3, seconds=0.08),
     Suite("traced", "seven models written in NumPy, and their start-up, against JAX",
           traced.cases, seconds=0.25),
     Suite("pure", "run_forwards, run_gradient and apply_update, against a jitted JAX step",

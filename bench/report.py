@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from statistics import geometric_mean, median
 
-from bench.case import BANDWIDTH, GRENADE, PEERS
+from bench.case import CEILINGS, GRENADE, PEERS
 from bench.registry import SUITES
 from bench.results import CaseResult, Results, by_group
 
@@ -69,8 +69,9 @@ def _row(case: CaseResult, columns: Collection[str]) -> Row:
     for name, amount in (("GFLOP/s", case.flops), ("GB/s", case.bytes_moved)):
         if name in columns:
             row[name] = f"{amount / seconds / 1e9:.1f}" if amount and seconds else ""
-    share = case.speed_relative_to(BANDWIDTH)
-    row["of bandwidth"] = "" if share is None else f"{share:.0%}"
+    for ceiling in CEILINGS:
+        share = case.speed_relative_to(ceiling)
+        row[f"of {ceiling}"] = "" if share is None else f"{share:.0%}"
     row |= {peer: contender_cell(case, peer) for peer in PEERS}
     return row | _verdict(case.speedup, case.target)
 

@@ -212,6 +212,9 @@ class Workload:
             unneeded = unneeded * first.inputs // (first.inputs + first.outputs)
         return 3 * self.forward_flops() - self.batch * unneeded
 
+    def weight_count(self) -> int:
+        return sum(prod(shape) for each in leaves(self.layers) for shape in parameter_shapes(each))
+
     def steps_in_a_run(self) -> int:
         """Enough to spread the cost of starting a `lax.scan` thin, without making a run long."""
         time_steps = self.shape[0] if self.has(Recurrent) else 0

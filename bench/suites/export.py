@@ -1,7 +1,6 @@
 """One sample through exported C, against ONNX Runtime: on one thread, and called from Python."""
 
 import ctypes
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from bench.case import GRENADE, Array, Case, Form, Timed, deferred
+from bench.ceilings import compiled
 from bench.models import spec
 from bench.models.catalog import LSTM_STEP, WORKLOADS
 
 _SAMPLES = 100
-_FLAGS = "-std=c99", "-O3", "-march=native", "-shared", "-fPIC"
 
 
 def _in_c(workload: spec.Workload, *, streams: bool = False) -> Timed:
@@ -28,8 +27,7 @@ def _in_c(workload: spec.Workload, *, streams: bool = False) -> Timed:
     net = g.Network(("time", *workload.shape[1:]), *net) if streams else net
     with tempfile.TemporaryDirectory() as folder:
         to_c(net, Path(folder, "model.c"))
-        subprocess.run(["cc", *_FLAGS, "model.c", "-lm", "-o", "model.so"], cwd=folder, check=True)
-        library = ctypes.CDLL(str(Path(folder, "model.so")))
+        library = compiled(folder, "model.c", "-std=c99")
         size = Path(folder, "model.h").read_text().partition("STATE_BYTES")[2].split()[0]
     state, samples = ctypes.create_string_buffer(int(size)), workload.batches(_SAMPLES)[0]
     output, *inputs = (each.ctypes.data_as(ctypes.c_void_p) for each in (y, *samples))

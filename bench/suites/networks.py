@@ -1,14 +1,18 @@
-"""The suites that run whole networks: training, shapes, pure and inference."""
+"""The suites that run whole networks: training, shapes, roofline, pure and inference."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from bench.case import GRENADE, Case, Form, deferred
+import numpy as np
+
+from bench import ceilings
+from bench.case import BANDWIDTH, GRENADE, PEAK, Case, Form, deferred
 from bench.models import spec
 from bench.models.catalog import SHAPES, TARGETS, WORKLOADS
 
 _TRAINING_TOLERANCE = 0.02  # rounding flips a few Relus in a run, and the flips add up
+_LEAST_STREAMED = 2**20  # fewer bytes stay in the cores' own caches
 
 
 def _form(
@@ -88,6 +92,21 @@ def shapes(dtype: str) -> Iterator[Case]:
         # Loading a compiled model is most of this suite's time, so each case gets only one.
         skipped = ["compile"] if workload.has(spec.Conv, spec.Deconv) else []
         yield replace(case, forms=[form for form in case.forms if form.name not in skipped])
+
+
+def roofline(dtype: str) -> Iterator[Case]:
+    for workload in (replace(each, dtype=dtype) for each in (*TARGETS, *SHAPES)):
+        flops, size = workload.training_flops(), workload.weight_count() * np.dtype(dtype).itemsize
+        # Each pass reads the weights, and the update reads and writes them and their state.
+        arrays = 3 if workload.optimizer == "adam" else 2
+        held, moved = arrays * size, (2 + 2 * arrays) * size
+        forms = [
+            _form(GRENADE, "train", workload),
+            Form(PEAK, partial(ceilings.arithmetic, flops, dtype)),
+        ]
+        if held > _LEAST_STREAMED:
+            forms.append(Form(BANDWIDTH, partial(ceilings.bandwidth, held, moved)))
+        yield Case(workload.name, forms, workload.name == "mlp-1", flops=flops, bytes_moved=moved)
 
 
 def pure(dtype: str) -> Iterator[Case]:

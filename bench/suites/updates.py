@@ -1,8 +1,6 @@
 """MXNet's update operators, at the shapes of its opperf benchmark."""
 
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -10,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bench import ceilings
 from bench.case import (
     BANDWIDTH,
     GRENADE,
@@ -122,28 +121,13 @@ def _with_torch(operator: _Operator, shape: tuple[int, int], dtype: str) -> Time
     return Timed(step, evidence=_evidence(operator, groups[0][0]))
 
 
-def _stream(held: int, moved: int) -> Timed:
-    """`a += b` on every thread, over as much memory as the operator holds: the same caches."""
-    threads = int(os.environ["OMP_NUM_THREADS"]) if held > 2**20 else 1
-    pool = ThreadPoolExecutor(threads)
-    parts = [np.ones((2, held // 8 // threads), np.float32) for _ in range(threads)]
-    passes = max(2**25 // held, 4)  # so that handing work to the threads does not count
-
-    def stream(part: Array) -> None:
-        total, term = part
-        for _ in range(passes):
-            np.add(total, term, out=total)
-
-    return Timed(lambda: list(pool.map(stream, parts)), passes * 1.5 * held / moved, no_evidence)
-
-
 def cases(dtype: str) -> Iterator[Case]:
     for shape in _SHAPES:
         for operator in _OPERATORS:
             held, moved = (prod(shape) * size for size in operator.bytes_per_element(dtype))
             forms = [
                 Form(GRENADE, partial(_with_grenade, operator, shape, dtype)),
-                Form(BANDWIDTH, partial(_stream, held, moved)),
+                Form(BANDWIDTH, partial(ceilings.bandwidth, held, moved)),
             ]
             if operator.torch:
                 name = "plain" if operator.torch == "RMSprop" else "fused"
