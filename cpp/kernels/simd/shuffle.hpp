@@ -1,4 +1,4 @@
-// Moving data between lanes: transposes and horizontal sums, all from one butterfly step.
+// Moving data between lanes: transposes and horizontal sums, from one butterfly step.
 #pragma once
 
 #include "kernels/simd/vector.hpp"
@@ -24,13 +24,28 @@ INLINE V interleave(V a, V b) {
     }(std::make_integer_sequence<int, lanes>{});
 }
 
+// In each group of four lanes: the first (or last) two of a and of b, alternately.
+template <bool last, class V>
+INLINE V zip(V a, V b) {
+    constexpr int lanes = width<Scalar<V>>;
+    return [&]<int... i>(std::integer_sequence<int, i...>) INLINED {
+        return shuffle<(i % 2 * lanes + i / 4 * 4 + i % 4 / 2 + 2 * last)...>(a, b);
+    }(std::make_integer_sequence<int, lanes>{});
+}
+
 template <class V, int block = width<Scalar<V>> / 2>
 INLINE void transpose_square(V* rows) {
+    // Within 16 bytes, a zip is one instruction where the butterfly's last step is several.
+    constexpr bool zips = block * sizeof(Scalar<V>) < 16 && sizeof(Scalar<V>) == 4;
     unroll<width<Scalar<V>>>([&](auto i) INLINED {
         if constexpr (!(i & block)) {
             const V a = rows[i], b = rows[i + block];
-            rows[i] = interleave<block, false>(a, b);
-            rows[i + block] = interleave<block, true>(a, b);
+            if constexpr (zips) {
+                rows[i] = zip<false>(a, b), rows[i + block] = zip<true>(a, b);
+            } else {
+                rows[i] = interleave<block, false>(a, b);
+                rows[i + block] = interleave<block, true>(a, b);
+            }
         }
     });
     if constexpr (block > 1) transpose_square<V, block / 2>(rows);

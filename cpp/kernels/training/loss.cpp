@@ -1,6 +1,7 @@
 // Losses, each with its gradient. `mean` is weighted, and `total_weight` is what the weights add up
 // to. Each of `weights` covers an equal run of the output. A run of weight zero is never read.
 #include "kernels/normalization/softmax.hpp"
+#include "kernels/simd/elementary.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
 
@@ -143,6 +144,34 @@ T row_entropy(const T* x, T* gradient, Length classes, bool from_logits, T scale
     });
 }
 
+// A row this short would leave lanes idle, and wait on each of its horizontal sums.
+template <class T>
+constexpr Size few_classes = 2 * width<T>;
+
+// row_entropy of logits, for up to a vector of rows at once, with a row in each lane. wanted(c)
+// gives that class's vector. A lane whose `scale` is zero gives zeros, whatever its row holds.
+template <class T, class Wanted>
+INLINE Vec<T> lane_entropies(const T* x, T* gradient, Size rows, Size classes, Vec<T> scale,
+                             const Wanted& wanted) {
+    using V = Vec<T>;
+    V logits[few_classes<T>], powers[few_classes<T>];
+    transpose(x, classes, reinterpret_cast<T*>(logits), width<T>, rows, classes, width<T>);
+    V largest = logits[0], sum{}, all_wanted{}, entropy{};
+    for (Size c = 1; c < classes; ++c) largest = at_least(largest, logits[c]);
+    for (Size c = 0; c < classes; ++c) {
+        sum += powers[c] = exp(logits[c] - largest);
+        all_wanted += wanted(c);
+    }
+    const V log_sum = elementary::log(sum), share = all_wanted / sum;
+    for (Size c = 0; c < classes; ++c) {
+        const V want = wanted(c);
+        powers[c] = scale == 0 ? V{} : (powers[c] * share - want) * scale;
+        entropy += want == 0 ? V{} : want * (largest - logits[c] + log_sum);
+    }
+    transpose(reinterpret_cast<T*>(powers), width<T>, gradient, classes, classes, rows, classes);
+    return entropy;
+}
+
 // Takes `labels` or `probabilities`. Each weight covers `run` rows.
 template <class T>
 void cross_entropy(const T* output, const Size* labels, const T* probabilities, const T* weights,
@@ -184,12 +213,35 @@ void cross_entropy(const T* output, const Size* labels, const T* probabilities, 
         }
         return part;
     };
-    with_length(classes, [&](auto length) {
-        const double sum =
-            parallel_sum(rows, 100 + 16 * classes / width<T>,
-                         [&](Size begin, Size end) { return sum_rows(begin, end, length); });
-        *mean = total > 0 ? sum / total : 0, *total_weight = total;
-    });
+    const auto sum_vectors_of_rows = [&](Size begin, Size end) {
+        double part = 0;
+        for (Size row = begin * width<T>; row < std::min(end * width<T>, rows); row += width<T>) {
+            const Size count = std::min(width<T>, rows - row);
+            Vec<T> weight{}, label{};
+            for (Size i = 0; i < count; ++i) weight[i] = weight_of(row + i), label[i] = T(labels[row + i]);
+            const auto wanted = [&](Size c) INLINED {
+                const Vec<T> given = (label == T(c) ? splat(kept) : Vec<T>{}) + spread;
+                return class_weights ? given * class_weights[c] : given;
+            };
+            const Vec<T> scale = each_lane(weight, [=](T lane) { return T(lane / total); });
+            const Vec<T> entropy = lane_entropies(output + row * classes, gradient + row * classes,
+                                                  count, classes, scale, wanted);
+            for (Size i = 0; i < count; ++i) {
+                if (weight[i] != 0) part += double(weight[i]) * entropy[i];
+            }
+        }
+        return part;
+    };
+    double sum = 0;
+    if (labels && from_logits && classes <= few_classes<T> && rows > 2 && total != 0) {
+        sum = parallel_sum(ceil_divide(rows, width<T>), 200 + 20 * classes, sum_vectors_of_rows);
+    } else {
+        with_length(classes, [&](auto length) {
+            sum = parallel_sum(rows, 100 + 16 * classes / width<T>,
+                               [&](Size begin, Size end) { return sum_rows(begin, end, length); });
+        });
+    }
+    *mean = total > 0 ? sum / total : 0, *total_weight = total;
 }
 
 }  // namespace
