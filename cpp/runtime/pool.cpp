@@ -14,6 +14,7 @@
 #include "runtime/float_mode.hpp"
 #include "runtime/interrupt.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/sharing.hpp"
 #include "runtime/system.hpp"
 
 namespace grenade {
@@ -21,13 +22,13 @@ namespace {
 
 // Waking a sleeping thread takes longer than a small step, so a waiting thread spins first, then
 // yields in case it shares a core with the thread it waits for, and only then sleeps.
-constexpr int spins_before_yielding = 2000;
+constexpr int spins_before_yielding = 2000, spins_before_taking_back = 100;
 constexpr std::chrono::microseconds yielding_time{2000};
 constexpr Size cycles_of_waiting = 2000 * yielding_time.count();
 
 template <class Condition>
-bool wait_awake(const Condition& ready) {
-    for (int spin = 0; spin < spins_before_yielding; ++spin) {
+bool spin(int spins, const Condition& ready) {
+    for (; spins > 0; --spins) {
         if (ready()) return true;
 #if defined(__x86_64__)
         _mm_pause();
@@ -35,6 +36,12 @@ bool wait_awake(const Condition& ready) {
         asm volatile("yield");
 #endif
     }
+    return false;
+}
+
+template <class Condition>
+bool wait_awake(const Condition& ready) {
+    if (spin(spins_before_yielding, ready)) return true;
     const auto deadline = std::chrono::steady_clock::now() + yielding_time;
     while (std::chrono::steady_clock::now() < deadline) {
         if (ready()) return true;
@@ -70,99 +77,117 @@ bool claim_thread_storage() {
     return true;
 }
 
-// One range of a job, and what became of it.
+// One range of a job.
 struct Part {
     Job job{};
     Size begin = 0, end = 0;
     bool interruptible = false;
-    std::atomic<bool>* abandoned = nullptr;
 
-    std::exception_ptr run() const {
+    // Gives what it threw, and then has the other parts `abandoned`.
+    std::exception_ptr run(std::atomic<bool>& abandoned) const {
         try {
             run_range(job, begin, end);
         } catch (const Abandoned&) {
         } catch (...) {
-            abandoned->store(true);
+            abandoned.store(true);
             return std::current_exception();
         }
         return nullptr;
     }
+
+    // The body, and what it refers to, lie just above it on the caller's stack. Left to itself, a
+    // worker would wait for those lines one after another.
+    void fetch() const {
+        const auto first = reinterpret_cast<std::uintptr_t>(job.body);
+        for (Size line = 0; line < 8; ++line) {
+            __builtin_prefetch(reinterpret_cast<const void*>(first + line * cache_line));
+        }
+    }
 };
+
+// Processors fetch cache lines in pairs.
+constexpr Size apart = 2 * cache_line;
 
 // A thread with a mailbox for one part. The caller may take back a part that the worker has not
 // started, so a worker that is asleep or has no core never holds up a job.
-class alignas(2 * cache_line) Worker {
+//
+// Moving a cache line between cores can take a quarter of a microsecond. So parts are numbered,
+// which leaves nothing to be reset, and as a rule each line here has only one writer.
+class Worker {
   public:
-    Worker() : thread_([this] { serve(); }) {
-        while (!wait_awake([&] { return state_.load() != State::starting; })) doze();
-        if (state_.load() == State::idle) return;
+    explicit Worker(std::atomic<bool>& abandoned)
+        : abandoned_(abandoned), thread_([this] { serve(); }) {
+        while (!wait_awake([&] { return is_done(); })) doze();
+        if (!stopping_.load()) return;
         thread_.join();
         throw std::bad_alloc();
     }
     ~Worker() {
-        post(State::stopping);
+        stopping_.store(true);
+        wake();
         thread_.join();
     }
 
+    // A worker that is just falling asleep may miss this, and then the part is taken back.
     void offer(const Part& part) {
         part_ = part;
-        post(State::offered);
+        offered_.store(++number_, std::memory_order_release);
+        if (asleep_.load()) wake();
     }
 
     void run_if_unclaimed() {
-        if (claim()) finish(part_.run());
+        if (!asleep_.load() && spin(spins_before_taking_back, [&] { return is_done(); })) return;
+        if (claim(number_)) finish(number_);
     }
 
     std::exception_ptr join() {
         std::exception_ptr interrupt;
-        while (!wait_awake([&] { return state_.load() == State::idle; })) {
+        while (!wait_awake([&] { return is_done(); })) {
             doze();
             try {
-                if (!part_.abandoned->load()) poll_interrupt(cycles_of_waiting);
+                if (!abandoned_.load()) poll_interrupt(cycles_of_waiting);
             } catch (...) {
-                part_.abandoned->store(true);
+                abandoned_.store(true);
                 interrupt = std::current_exception();
             }
         }
-        const std::exception_ptr error = std::exchange(error_, nullptr);
+        const std::exception_ptr error = error_ ? std::exchange(error_, nullptr) : nullptr;
         return interrupt ? interrupt : error;
     }
 
   private:
-    enum class State { starting, idle, offered, claimed, stopping };
-
     static void doze() { std::this_thread::sleep_for(std::chrono::microseconds(50)); }
 
-    void post(State state) {
-        state_.store(state);
-        if (!asleep_.load()) return;
+    bool is_done() const { return done_.load() == number_; }
+
+    void wake() {
         const std::lock_guard lock(mutex_);
         alarm_.notify_one();
     }
 
-    bool claim() {
-        State expected = State::offered;
-        return state_.load() == expected &&
-               state_.compare_exchange_strong(expected, State::claimed);
+    bool claim(Size number) {
+        Size previous = number - 1;
+        return claimed_.compare_exchange_strong(previous, number);
     }
 
-    void finish(std::exception_ptr error) {
-        error_ = std::move(error);
-        state_.store(State::idle, std::memory_order_release);
+    void finish(Size number) {
+        if (std::exception_ptr error = part_.run(abandoned_)) error_ = std::move(error);
+        done_.store(number, std::memory_order_release);
     }
 
     void serve() {
         block_signals();
-        state_.store(claim_thread_storage() ? State::idle : State::stopping);
+        if (!claim_thread_storage()) stopping_.store(true);
+        done_.store(0);
         const FloatMode mode;
-        const auto has_mail = [&] {
-            const State state = state_.load();
-            return state == State::offered || state == State::stopping;
-        };
-        while (state_.load() != State::stopping) {
-            if (claim()) {
-                const Watch watch(part_.interruptible ? stop_if_abandoned : nullptr, &part_);
-                finish(part_.run());
+        Size seen = 0;
+        const auto has_mail = [&] { return offered_.load() != seen || stopping_.load(); };
+        while (!stopping_.load()) {
+            if (const Size number = offered_.load(); number != seen) {
+                if (!claim(seen = number)) continue;
+                part_.fetch();
+                const Watch watch(part_.interruptible ? stop_if_abandoned : nullptr, &abandoned_);
+                finish(number);
             } else if (!wait_awake(has_mail)) {
                 std::unique_lock lock(mutex_);
                 asleep_.store(true);
@@ -173,28 +198,33 @@ class alignas(2 * cache_line) Worker {
         }
     }
 
-    static void stop_if_abandoned(void* part) {
-        if (static_cast<Part*>(part)->abandoned->load()) throw Abandoned{};
+    static void stop_if_abandoned(void* abandoned) {
+        if (static_cast<std::atomic<bool>*>(abandoned)->load()) throw Abandoned{};
     }
 
-    std::atomic<State> state_{State::starting};
-    std::atomic<bool> asleep_{false};
+    alignas(apart) Size number_ = 0;  // the caller's own copy of `offered_`
+    alignas(apart) std::atomic<Size> offered_{0};
     Part part_;
+    alignas(apart) std::atomic<Size> claimed_{0};
+    alignas(apart) std::atomic<Size> done_{-1};
     std::exception_ptr error_;
+    alignas(apart) std::atomic<bool> asleep_{false};
+    std::atomic<bool> stopping_{false};
+    std::atomic<bool>& abandoned_;
     std::mutex mutex_;
     std::condition_variable alarm_;
     std::thread thread_;
 };
 
 struct Pool {
-    std::atomic<bool> busy{false};
+    std::atomic<bool> busy{false}, abandoned{false};
     std::vector<std::unique_ptr<Worker>> workers;
 
     // Workers start when they are first needed. If the system refuses one, fewer do the work.
     Size hire(Size wanted, Size allowed) {
         if (Size(workers.size()) > allowed) workers.resize(allowed);
         try {
-            while (Size(workers.size()) < wanted) workers.push_back(std::make_unique<Worker>());
+            while (Size(workers.size()) < wanted) workers.push_back(std::make_unique<Worker>(abandoned));
         } catch (const std::exception&) {
         }
         return std::min(wanted, Size(workers.size()));
@@ -202,16 +232,6 @@ struct Pool {
 };
 
 std::atomic<int> threads{1};
-
-// A small job gains from threads only if its data is spread over their caches already. So it is
-// shared only soon after a large job, and a step that has none stays on one core.
-bool is_worth_sharing(Size cycles) {
-    constexpr Size large_job = 80'000;
-    constexpr int small_jobs_after_large = 64;
-    thread_local int credit = 0;
-    if (cycles >= large_job) credit = small_jobs_after_large;
-    return credit > 0 && credit--;
-}
 
 // The pool is never destroyed, so exit need not wait for it. A forked child has none of its
 // parent's threads and starts a pool of its own.
@@ -226,22 +246,21 @@ void set_thread_count(int count) { threads.store(count); }
 
 int thread_count() { return threads.load(std::memory_order_relaxed); }
 
-void run_in_parts(const Job& job) {
-    const Size allowed = thread_count(), cycles = job.count * job.cycles;
+void run_in_parts(const Job& job, Size count) {
+    const Size allowed = thread_count(), cycles = count * job.cycles;
     Pool& team = *pool;
     if (allowed == 1 || team.busy.load(std::memory_order_relaxed) || !is_worth_sharing(cycles) ||
         team.busy.exchange(true, std::memory_order_acquire)) {
-        return run_range(job, 0, job.count);
+        return run_range(job, 0, count);
     }
     const Size helpers = team.hire(
-        std::min({job.count, cycles / least_cycles_per_thread, allowed}) - 1, allowed - 1);
-    std::atomic<bool> abandoned{false};
+        std::min({count, cycles / least_share, allowed}) - 1, allowed - 1);
+    team.abandoned.store(false, std::memory_order_relaxed);
     const auto part = [&, parts = helpers + 1, interruptible = interrupts_allowed()](Size index) {
-        return Part{job, job.count * index / parts, job.count * (index + 1) / parts, interruptible,
-                    &abandoned};
+        return Part{job, count * index / parts, count * (index + 1) / parts, interruptible};
     };
     for (Size i = 0; i < helpers; ++i) team.workers[i]->offer(part(i + 1));
-    std::exception_ptr error = part(0).run();
+    std::exception_ptr error = part(0).run(team.abandoned);
     for (Size i = 0; i < helpers; ++i) team.workers[i]->run_if_unclaimed();
     for (Size i = 0; i < helpers; ++i) {
         if (std::exception_ptr theirs = team.workers[i]->join(); !error) error = theirs;

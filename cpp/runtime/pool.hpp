@@ -11,27 +11,28 @@ namespace grenade {
 void set_thread_count(int count);
 int thread_count();
 
-// Below this much work for each, another thread costs more in cache traffic than it saves.
-constexpr Size least_cycles_per_thread = 2'000;
+// A sum is not cut into chunks of less work than this, as they have to be added up afterwards.
+constexpr Size least_chunk = 2'000;
+// Handing a thread less work than this takes longer than fetching its data and doing it.
+constexpr Size least_share = 500;
 
 struct Job {
     void (*run)(const void* body, Size begin, Size end);
     const void* body;
-    Size count;
     Size cycles;  // of each item
     bool polls;   // for interrupts, by itself
 };
 
-void run_in_parts(const Job& job);
+void run_in_parts(const Job& job, Size count);
 
 template <class Body>
 void run_job(Size count, Size cycles, bool polls, const Body& body) {
     if (count <= 0) return;
-    if (count == 1 || count * cycles < 2 * least_cycles_per_thread) return body(Size{0}, count);
+    if (count == 1 || count * cycles < 2 * least_share) return body(Size{0}, count);
     const auto run = [](const void* erased, Size begin, Size end) {
         (*static_cast<const Body*>(erased))(begin, end);
     };
-    run_in_parts({run, &body, count, cycles, polls});
+    run_in_parts({run, &body, cycles, polls}, count);
 }
 
 // Calls body(begin, end) on ranges that cover [0, count), each item taking about `cycles`.
@@ -53,7 +54,7 @@ void parallel_shares(Size count, Size cycles, const Body& body) {
 // parallel_for, for work that is cut into whole blocks of `block` items, each taking `cycles`.
 template <class Body>
 void parallel_blocks(Size count, Size block, Size cycles, const Body& body) {
-    if (count <= block || count * cycles < 2 * least_cycles_per_thread * block)
+    if (count <= block || count * cycles < 2 * least_share * block)
         return body(Size{0}, count);
     parallel_for(ceil_divide(count, block), cycles,
                  [&](Size begin, Size end) { body(begin * block, std::min(end * block, count)); });
@@ -74,7 +75,7 @@ void for_runs(Size begin, Size end, Size pieces, const Body& body) {
 template <class Body>
 double parallel_sum(Size count, Size cycles, const Body& body) {
     constexpr Size most_chunks = 32;
-    const Size chunks = std::min({count, count * cycles / least_cycles_per_thread, most_chunks});
+    const Size chunks = std::min({count, count * cycles / least_chunk, most_chunks});
     if (chunks < 2) return body(Size{0}, count);
     double sums[most_chunks];
     parallel_for(chunks, count * cycles / chunks, [&](Size begin, Size end) {

@@ -101,6 +101,7 @@ void Program::run(Frame& frame, Callbacks& callbacks) const {
     const Workspace<char> scratch(frame.registers[scratch_bytes]);
     frame.place(scratch_base, scratch);
     frame.progress.started = 0;
+    const SharingTrials::Run timed(frame.trials_);
     run_once(frame, frame.progress, callbacks);
 }
 

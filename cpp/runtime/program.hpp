@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/operation.hpp"
+#include "runtime/sharing.hpp"
 
 namespace grenade {
 
@@ -62,6 +63,7 @@ class Frame {
   private:
     friend class Program;
 
+    SharingTrials trials_;
     std::vector<Word> bases_;
     const std::vector<std::vector<int>>* operands_by_base_ = nullptr;
 };

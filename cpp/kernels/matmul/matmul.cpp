@@ -86,7 +86,7 @@ Size chunks_of_depth(const Product<T>& p) {
     const bool sums_rows =
         p.b.column_stride == 1 && (p.a.column_stride != 1 || b_outweighs_rows(p));
     if (!sums_rows || p.start || p.c_stride != p.columns || p.depth < 32 ||
-        cycles_of(p) < 2 * least_cycles_per_thread) {
+        cycles_of(p) < 2 * least_share) {
         return 1;
     }
     const Size operands_per_result = p.depth * (p.rows + p.columns) / (p.rows * p.columns);
@@ -189,7 +189,7 @@ void multiply(const Product<T>& p) {
     } else if (is_streamed(p)) {
         in_short_sums(p, 8 * longest_sum,
                       [](const Product<T>& part) { multiply_streamed(part, false); });
-    } else if (p.fast || cycles_of(p) >= 2 * least_cycles_per_thread) {
+    } else if (p.fast || cycles_of(p) >= 2 * least_share) {
         return multiply_large(p);
     } else {
         prefers_dots(p) ? multiply_by_dots(p) : multiply_by_panels(p);

@@ -81,7 +81,7 @@ void multiply_streamed(const Product<T>& p, bool backwards) {
             [&](Size begin, Size end) { dot_columns(p, {begin, end}, backwards); });
     }
     // Each chunk's sums must be cleared and then fetched from its core, so a small b has few.
-    const Size most_chunks = cycles < 2 * least_cycles_per_thread ? 1 : cycles < 200'000 ? 2 : 8;
+    const Size most_chunks = cycles < 2 * least_chunk ? 1 : cycles < 200'000 ? 2 : 8;
     const PartialSums<T> sums(p.c, p.columns, p.depth, most_chunks);
     parallel_shares(sums.chunks(), cycles / sums.chunks(), [&](Size begin, Size end) {
         for (Size i = begin; i < end; ++i) {

@@ -31,7 +31,7 @@ void add_rows(const T* x, const T* factor, T* total, Size rows, Length columns) 
 template <class T>
 void sum_rows(const T* x, const T* factor, T* total, Size rows, Size columns) {
     const Size cycles = 2 * rows * ceil_divide(columns, width<T>);
-    if (cycles < least_cycles_per_thread) {
+    if (cycles < 2 * least_share) {
         fill(total, columns);
         return add_rows(x, factor, total, rows, columns);
     }
