@@ -16,12 +16,6 @@ class InstructionSet:
     def vector_bytes(self) -> int: ...
     @property
     def bfloat16(self) -> bool: ...
-    def call(self, operation: str, wide: bool, /, *operands: object) -> None:
-        """Runs one kernel, in float64 if `wide`, on one operand for each word it takes.
-
-        A variadic argument is one operand: a list of (kind, word) pairs.
-        """
-
     def update(
         self,
         rule: str,
@@ -64,6 +58,12 @@ class StepLock:
 
         Unless it `waits`, it returns None if the lock is not free.
         """
+
+def call(kernels: InstructionSet, operation: str, dtype: np.dtype[Any], /, *operands: object) -> None:
+    """Runs one kernel, on one operand for each word it takes.
+
+    A variadic argument is one operand: a list of (kind, word) pairs.
+    """
 
 def shortcut(
     plan: Plan,

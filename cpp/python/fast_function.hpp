@@ -7,11 +7,23 @@ namespace grenade {
 namespace py = pybind11;
 
 // A Python function that spares pybind11's dispatch, which outlasts the smallest plans. It calls
-// body(arguments, count), which follows the C API's rules for errors.
+// body(arguments, count), which either throws or follows the C API's rules for errors.
 template <class Body>
 py::object fast_function(Body body) {
-    constexpr auto call = [](PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
-        return (*static_cast<Body*>(PyCapsule_GetPointer(capsule, nullptr)))(arguments, count);
+    constexpr auto call = [](PyObject* capsule, PyObject* const* arguments,
+                             Py_ssize_t count) -> PyObject* {
+        try {
+            return (*static_cast<Body*>(PyCapsule_GetPointer(capsule, nullptr)))(arguments, count);
+        } catch (py::error_already_set& error) {
+            error.restore();
+        } catch (const py::builtin_exception& error) {
+            error.set_error();
+        } catch (const std::bad_alloc& error) {
+            PyErr_SetString(PyExc_MemoryError, error.what());
+        } catch (const std::exception& error) {
+            PyErr_SetString(PyExc_RuntimeError, error.what());
+        }
+        return nullptr;
     };
     static PyMethodDef definition{
         "native", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(+call)), METH_FASTCALL,

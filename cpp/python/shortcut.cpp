@@ -91,18 +91,9 @@ struct Shortcut {
     bool busy = false;
 
     PyObject* operator()(PyObject* const* arguments, Py_ssize_t count) {
-        try {
-            // A second thread takes the long way, which needs no frame of ours.
-            if (!busy && accepts(arguments, count)) return run().release().ptr();
-            return PyObject_Vectorcall(otherwise.ptr(), arguments, count, nullptr);
-        } catch (py::error_already_set& error) {
-            error.restore();
-        } catch (const std::bad_alloc& error) {
-            PyErr_SetString(PyExc_MemoryError, error.what());
-        } catch (const std::exception& error) {
-            PyErr_SetString(PyExc_RuntimeError, error.what());
-        }
-        return nullptr;
+        // A second thread takes the long way, which needs no frame of ours.
+        if (!busy && accepts(arguments, count)) return run().release().ptr();
+        return PyObject_Vectorcall(otherwise.ptr(), arguments, count, nullptr);
     }
 
     bool accepts(PyObject* const* arguments, std::size_t count) {

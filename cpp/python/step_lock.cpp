@@ -50,12 +50,7 @@ PyObject* StepLock::call_alone(PyObject* const* arguments, Py_ssize_t count, boo
                             "this Trainer is already taking a step; steps cannot overlap");
     }
     if (!waits && !try_acquire()) Py_RETURN_NONE;
-    try {
-        if (waits) acquire();
-    } catch (py::error_already_set& error) {
-        error.restore();
-        return nullptr;
-    }
+    if (waits) acquire();
     stepping_ = true;
     PyObject* result = PyObject_Vectorcall(arguments[0], arguments + 1, count - 1, nullptr);
     stepping_ = false;

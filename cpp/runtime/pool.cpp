@@ -224,7 +224,8 @@ struct Pool {
     Size hire(Size wanted, Size allowed) {
         if (Size(workers.size()) > allowed) workers.resize(allowed);
         try {
-            while (Size(workers.size()) < wanted) workers.push_back(std::make_unique<Worker>(abandoned));
+            while (Size(workers.size()) < wanted)
+                workers.push_back(std::make_unique<Worker>(abandoned));
         } catch (const std::exception&) {
         }
         return std::min(wanted, Size(workers.size()));
@@ -253,8 +254,8 @@ void run_in_parts(const Job& job, Size count) {
         team.busy.exchange(true, std::memory_order_acquire)) {
         return run_range(job, 0, count);
     }
-    const Size helpers = team.hire(
-        std::min({count, cycles / least_share, allowed}) - 1, allowed - 1);
+    const Size helpers =
+        team.hire(std::min({count, cycles / least_share, allowed}) - 1, allowed - 1);
     team.abandoned.store(false, std::memory_order_relaxed);
     const auto part = [&, parts = helpers + 1, interruptible = interrupts_allowed()](Size index) {
         return Part{job, count * index / parts, count * (index + 1) / parts, interruptible};

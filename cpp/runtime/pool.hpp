@@ -54,8 +54,7 @@ void parallel_shares(Size count, Size cycles, const Body& body) {
 // parallel_for, for work that is cut into whole blocks of `block` items, each taking `cycles`.
 template <class Body>
 void parallel_blocks(Size count, Size block, Size cycles, const Body& body) {
-    if (count <= block || count * cycles < 2 * least_share * block)
-        return body(Size{0}, count);
+    if (count <= block || count * cycles < 2 * least_share * block) return body(Size{0}, count);
     parallel_for(ceil_divide(count, block), cycles,
                  [&](Size begin, Size end) { body(begin * block, std::min(end * block, count)); });
 }

@@ -127,6 +127,10 @@ def float_type_for(array: NDArray[Any]) -> FloatType:
 
 def as_floats(given: object, what: str, dtype: FloatType | None = None) -> NDArray[Any]:
     """A plain array of `dtype`, or by default of the float type that suits it."""
+    if type(given) is np.ndarray and given.flags.carray:
+        own = given.dtype
+        if own is dtype or (dtype is None and (own is FLOAT32 or own is FLOAT64)):
+            return given
     array = as_numbers(given, what)
     return plain(array, float_type_for(array) if dtype is None else dtype)
 

@@ -62,4 +62,4 @@ def words(operation: str, arguments: dict[str, Any]) -> list[tuple[str, Any]]:
 
 def call(operation: str, dtype: np.dtype[Any], *operands: object) -> None:
     """Runs a kernel at once on contiguous arrays, which the caller must have checked."""
-    runtime.kernels.call(operation, dtype.itemsize == 8, *operands)
+    runtime.native.call(runtime.kernels, operation, dtype, *operands)

@@ -169,8 +169,7 @@ void matmul_stacks(const T* a, const T* b, T* c, Size count, Size rows, Size col
     if (columns == 1 && transpose_a) first = first.transposed(c);
     const Method<T> method = quickest_method(first, count);
     // A few large products are each shared among the threads.
-    if (count < 8 && method.cycles > 16 * least_chunk)
-        return multiply_each(first, count);
+    if (count < 8 && method.cycles > 16 * least_chunk) return multiply_each(first, count);
     const Size group = method.run == multiply_each<T> ? 1 : width<T>;
     parallel_for(ceil_divide(count, group), group * method.cycles, [&](Size begin, Size end) {
         method.run(later(first, begin * group), std::min(end * group, count) - begin * group);

@@ -67,6 +67,18 @@ INLINE V exp(V x) {
     return power * (fraction + 1);
 }
 
+// 2^x in float32, for x up to 0. A minimax fit, within 1e-7 of the result.
+template <class V>
+INLINE V exp2_to_one(V x) {
+    x = at_least(x, splat(-127.f));
+    const V shifted = x + (rounder<float> + 127);
+    const V mantissa = series<6>(x - (shifted - (rounder<float> + 127)), [](int i) {
+        return std::array{
+            1.0, 0.693146978, 0.24022242, 0.0555073376, 9.67151798e-3, 1.32647423e-3}[i];
+    });
+    return bits_as<V>(bits_as<Vec<std::uint32_t>>(shifted) << 23) * mantissa;
+}
+
 // e^x - 1, for x that cannot overflow.
 template <class V>
 INLINE V expm1(V x) {
@@ -137,7 +149,12 @@ INLINE V sinusoid(V x) {
 template <class V>
 INLINE V normal_density(V x) {
     using T = Scalar<V>;
-    return exp(x * x * T(-0.5)) * T(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    constexpr T peak = T(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    if constexpr (sizeof(T) == 8) {
+        return exp(x * x * -0.5) * peak;
+    } else {
+        return exp2_to_one(x * x * T(-std::numbers::log2e / 2)) * peak;
+    }
 }
 
 template <class V>
@@ -145,12 +162,13 @@ INLINE V normal_probability(V x) {
     using T = Scalar<V>;
     if constexpr (sizeof(T) == 8) {
         return each_lane(x, [](T lane) { return std::erfc(-lane / std::numbers::sqrt2) / 2; });
-    } else {  // Abramowitz and Stegun 26.2.17, within 7.5e-8
-        const V t = 1 / fma(abs(x), splat(T(0.2316419)), splat(T(1)));
-        const V tail = normal_density(x) * t * series<5>(t, [](int i) {
-                           return std::array{0.319381530, -0.356563782, 1.781477937, -1.821255978,
-                                             1.330274429}[i];
-                       });
+    } else {
+        // A fit to the tail's logarithm, within 4e-8 of the tail. It falls without end.
+        const V tail = exp2_to_one(series<9>(abs(x), [](int i) {
+            return std::array{-1.0,           -1.15110829,   -0.459171718,
+                              -0.0526344504,  0.0072996849,  -3.42765323e-4,
+                              -9.20453362e-5, 1.80338059e-5, -9.58468945e-7}[i];
+        }));
         return x < 0 ? tail : 1 - tail;
     }
 }

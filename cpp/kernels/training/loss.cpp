@@ -218,7 +218,8 @@ void cross_entropy(const T* output, const Size* labels, const T* probabilities, 
         for (Size row = begin * width<T>; row < std::min(end * width<T>, rows); row += width<T>) {
             const Size count = std::min(width<T>, rows - row);
             Vec<T> weight{}, label{};
-            for (Size i = 0; i < count; ++i) weight[i] = weight_of(row + i), label[i] = T(labels[row + i]);
+            for (Size i = 0; i < count; ++i)
+                weight[i] = weight_of(row + i), label[i] = T(labels[row + i]);
             const auto wanted = [&](Size c) INLINED {
                 const Vec<T> given = (label == T(c) ? splat(kept) : Vec<T>{}) + spread;
                 return class_weights ? given * class_weights[c] : given;
