@@ -9,10 +9,10 @@ export PYTHONPATH := $(CURDIR)
 CPP_SOURCES := $(wildcard cpp/*/*.[ch]pp cpp/kernels/*/*.[ch]pp tests/native/*.[ch]pp)
 
 .NOTPARALLEL:  # two runs of pip must not share an environment
-.PHONY: help build demo test lowest peers lint format sanitize portability windows distributions clean
+.PHONY: help build demo test lowest peers lint format sanitize portability windows-wheels windows distributions clean
 
 help:  ## this list
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
 
 build: $(VENV)/.has-runtime  ## compile the engine, or what has changed of it
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -20,14 +20,15 @@ build: $(VENV)/.has-runtime  ## compile the engine, or what has changed of it
 demo: build $(VENV)/.has-demo  ## train a small network on handwritten digits
 	$(BIN)/python examples/demo.py
 
+PYTEST = --numprocesses=auto --maxprocesses=4 $(PYTEST_ARGS)
 test: build $(VENV)/.has-test  ## run the tests; PYTEST_ARGS="-k lstm" picks some
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest $(PYTEST)
 
 LOWEST ?= build/lowest
 lowest:  ## the tests on Python 3.11, with each dependency at its declared lower bound
 	$(MAKE) VENV=$(LOWEST) $(LOWEST)/.has-lowest
 	$(LOWEST)/bin/python setup.py --quiet build_ext --inplace
-	PATH="$(abspath $(LOWEST))/bin:$$PATH" python -m pytest $(PYTEST_ARGS)
+	PATH="$(abspath $(LOWEST))/bin:$$PATH" python -m pytest $(PYTEST)
 
 peers: $(VENV)/.has-peers  ## install PyTorch, JAX, ONNX and MPI, without which some tests skip
 
@@ -53,15 +54,18 @@ sanitize: $(VENV)/.has-test  ## the pool under ThreadSanitizer, the tests under 
 	cd build/sanitize && GRENADE_SANITIZE=address $(BIN)/python setup.py --quiet build_ext --inplace
 	cd build/sanitize && ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	    $(BIN)/python -m pytest --capture=sys $(PYTEST_ARGS)
+	    $(BIN)/python -m pytest --capture=sys $(PYTEST)
 
 portability: build  ## from x86-64 Linux: the kernels on NEON and Clang, exported C on Arm and WebAssembly
 	$(MAKE) -f tests/native/Makefile neon clang march
 	$(BIN)/python tools/check_c_targets.py
 
-windows: $(VENV)/.has-release  ## from x86-64 Linux: build the Windows wheel, and test it under wine
-	$(BIN)/python tools/windows.py build
-	$(BIN)/python tools/windows.py test -- $(PYTEST_ARGS)
+WINDOWS_PYTHONS ?= 3.12
+windows-wheels: $(VENV)/.has-release  ## from x86-64 Linux: a wheel in dist/ for each of WINDOWS_PYTHONS
+	$(BIN)/python tools/windows.py build $(WINDOWS_PYTHONS)
+
+windows: windows-wheels  ## the same, and the tests on each wheel under wine
+	$(BIN)/python tools/windows.py test $(WINDOWS_PYTHONS) --pytest="$(subst ",\",$(PYTEST))"
 
 PYTHONS ?= $(BIN)/python
 distributions: $(VENV)/.has-release  ## install the sdist, the wheel and HEAD on each of PYTHONS

@@ -22,7 +22,7 @@ from bench.suites import (
 
 # fmt: off
 SUITES = {suite.name: suite for suite in (
-    Suite("training", "ten training steps, predict latency and start-up, against PyTorch and JAX",
+    Suite("training", "training steps, predict latency and start-up, against PyTorch and JAX",
           networks.training, columns=("GFLOP/s",), seconds=0.25),
     Suite("everyday", "the cost of ragged data and of averaged weights", everyday.cases,
           seconds=0.25),

@@ -59,7 +59,9 @@ class StepLock:
         Unless it `waits`, it returns None if the lock is not free.
         """
 
-def call(kernels: InstructionSet, operation: str, dtype: np.dtype[Any], /, *operands: object) -> None:
+def call(
+    kernels: InstructionSet, operation: str, dtype: np.dtype[Any], /, *operands: object
+) -> None:
     """Runs one kernel, on one operand for each word it takes.
 
     A variadic argument is one operand: a list of (kind, word) pairs.

@@ -6,6 +6,7 @@ The wheel is left in dist/, and everything else in build/windows/.
 import argparse
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -126,11 +127,12 @@ def test(version: str, arguments: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--python", default="3.12", metavar="VERSION", help="(default: 3.12)")
     parser.add_argument("action", choices=["build", "test"])
-    parser.add_argument("arguments", nargs="*", help="for pytest, after --")
+    parser.add_argument("versions", nargs="+", help="of Python, such as 3.12")
+    parser.add_argument("--pytest", type=shlex.split, default=[], metavar="ARGUMENTS")
     given = parser.parse_args()
-    build(given.python) if given.action == "build" else test(given.python, given.arguments)
+    for version in given.versions:
+        build(version) if given.action == "build" else test(version, given.pytest)
 
 
 if __name__ == "__main__":

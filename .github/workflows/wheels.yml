@@ -30,6 +30,49 @@ jobs:
           name: wheels-${{ matrix.runner }}
           path: wheelhouse/*.whl
 
+  windows-wheels:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - uses: mamba-org/setup-micromamba@v2
+      - run: sudo apt-get update && sudo apt-get install --yes g++-mingw-w64-x86-64-posix
+      - run: make windows-wheels WINDOWS_PYTHONS="3.11 3.12 3.13 3.14"
+      - uses: actions/upload-artifact@v6
+        with:
+          name: wheels-windows
+          path: dist/*.whl
+
+  windows-tests:
+    needs: windows-wheels
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.12", "3.13", "3.14"]
+    runs-on: windows-2025
+    timeout-minutes: 60
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: ${{ matrix.python }}
+      - uses: actions/download-artifact@v6
+        with:
+          name: wheels-windows
+          path: dist
+      - run: rm -r grenade # so that the tests import what the wheel installs
+      - run: python -m pip install --upgrade pip
+      - run: python -m pip install --no-index --no-deps --find-links dist grenade
+      - run: python -m pip install grenade --group test
+      - run: python tools/train_installed.py
+      - run: python -m pytest --numprocesses=auto
+
   source:
     runs-on: ubuntu-24.04
     timeout-minutes: 60

@@ -3,11 +3,12 @@
 import ast
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from grenade._base.errors import ShapeError
+from grenade._base.temporary import Adjustable
 from grenade._checker import syntax
 from grenade._checker.memory import Changes, Memory, joined
 from grenade._checker.sources import Source
@@ -48,7 +49,7 @@ class Region:
     arrivals: list[tuple[Changes, Value]] = field(default_factory=list)
 
 
-class Machine:
+class Machine(Adjustable):
     """The interpreter fills in the three methods through which its parts call each other."""
 
     def __init__(self, source: Source) -> None:
@@ -80,15 +81,6 @@ class Machine:
         self.memory.work += work
         if self.memory.work > self.limit:
             raise OutOfBudget
-
-    @contextlib.contextmanager
-    def setting(self, **settings: object) -> Iterator[None]:
-        before = {name: getattr(self, name) for name in settings}
-        vars(self).update(settings)
-        try:
-            yield
-        finally:
-            vars(self).update(before)
 
     def at(
         self, node: ast.expr | ast.stmt, scope: Scope

@@ -90,7 +90,7 @@ class SampleLoss(UsersFunction):
                 targets[tag] = np.where(leading(weights, targets[tag]) > 0, targets[tag], False)
         scope, outer = Scope(), current().scope
         vars(scope).update(vars(outer), batch=batch)
-        with current().set(scope=scope):
+        with current().setting(scope=scope):
             each = self._of_one(*(_hidden(arrays, batch) for arrays in (outputs, targets)))
         each = broadcast_to(each, Type((), each.dtype, batch))
         return weighted_mean(with_batch(each, 0), weights)

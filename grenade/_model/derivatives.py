@@ -66,14 +66,14 @@ def jvp(function: Callable[[Any], Any], x: Any, tangent: Any) -> tuple[Any, Any]
 
 @operation("value_and_grad")
 def _nested_gradient(function: Any, first: Any) -> tuple[Array, Any]:
-    with current().set(expands=True):
+    with current().setting(expands=True):
         return _traced_gradient(function, first, (), {})
 
 
 @operation("jvp")
 def _pushed_forward(function: Any, x: Any, tangent: Any) -> tuple[Any, Any]:
     trace = current()
-    with trace.set(expands=True):
+    with trace.setting(expands=True):
         start, (x, variables) = len(trace.equations), _as_variables(x)
         steps = _like(variables, tangent)
         y = mapped(_floats, function(x))

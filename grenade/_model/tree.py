@@ -324,7 +324,7 @@ def as_output(node: Node, run: Run, x: Any) -> Any:
             else "name several outputs in a dict",
         )
         raise error._at(node.position, type(node.layer).__name__)
-    with trace.set(place=node.place):
+    with trace.setting(place=node.place):
         arrays = {tag: as_array(each, trace.dtype) for tag, each in arrays.items()}
         arrays = {tag: broadcast_to(a, a.type._replace(batch=batch)) for tag, a in arrays.items()}
     if trace.is_survey and not node.outputs:

@@ -55,7 +55,7 @@ def gradients_through(
         add(twins.get(result, result), seed)
     for equation in reversed(path):
         primitive, inputs, outputs = equation[:3]
-        with trace.set(place=equation.place):
+        with trace.setting(place=equation.place):
             if not present(incoming := [*map(total, outputs)]):
                 continue
             reached.update((y, dy) for y, dy in zip(outputs, incoming, strict=True) if y in wanted)

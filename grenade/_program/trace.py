@@ -1,6 +1,5 @@
 """Arrays that stand for values to come, the primitives on them, and the trace that records both."""
 
-import contextlib
 import inspect
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
@@ -9,6 +8,7 @@ import numpy as np
 
 from grenade._base.errors import FreeSizeError, ShapeError
 from grenade._base.sizes import Extent, Size, symbol, symbols_in, volume
+from grenade._base.temporary import Adjustable
 from grenade._base.types import FloatType
 from grenade._program import refusals
 from grenade._program.methods import Methods
@@ -160,7 +160,7 @@ class Equation(NamedTuple):
         return next(iter(items)) if self.is_single else tuple(items)
 
 
-class Trace:
+class Trace(Adjustable):
     """The equations so far. Inside `with trace:`, calling a primitive adds one."""
 
     def __init__(self, dtype: FloatType, *, is_survey: bool = False) -> None:
@@ -196,16 +196,6 @@ class Trace:
 
     def __exit__(self, *error: object) -> None:
         ACTIVE_TRACE.reset(self._token)
-
-    @contextlib.contextmanager
-    def set(self, **settings: object) -> Iterator[None]:
-        """Changes `place`, `phase`, `scope` or the like for a while."""
-        before = {name: getattr(self, name) for name in settings}
-        vars(self).update(settings)
-        try:
-            yield
-        finally:
-            vars(self).update(before)
 
     def record(self, primitive: Primitive, inputs: tuple[Array | None, ...]) -> tuple[Any, ...]:
         """The outputs. An equation that has been recorded before is not recorded again."""

@@ -131,4 +131,5 @@ def _as_arguments(batch: object, what: str, needs_y: bool) -> Arguments:
             )
         return dict(batch)
     found = type(batch).__name__ + (f" of {len(batch)}" if isinstance(batch, tuple | list) else "")
-    raise TypeError(f"fit: {what} must be (x, y) or a dict of step's arguments, not {found}")
+    also = "; a float such as 0.2 holds out that share of x" if what == "validation" else ""
+    raise TypeError(f"fit: {what} must be (x, y) or a dict of step's arguments, not {found}{also}")

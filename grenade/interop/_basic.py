@@ -68,7 +68,7 @@ def _formula_of(*kinds: type) -> Callable[[Formula], Formula]:
 
 
 def _as_it_is(primitive: Primitive, *inputs: Array | None) -> Any:
-    with current().set(substitute=None):
+    with current().setting(substitute=None):
         return primitive(*inputs)
 
 
@@ -223,7 +223,7 @@ def _recur(own: recurrence.Recur, projected: Array, weights: Array, bias: Any, *
             y = np.tanh(y) if name == "tanh" else np.maximum(y, 0) if name == "relu" else y
         return (y,), y
 
-    with current().set(scope=Scope()):  # the layer keeps the state itself
+    with current().setting(scope=Scope()):  # the layer keeps the state itself
         firsts = tuple(x for x in rest[:2] if x is not None)
         last, y = OPERATIONS["scan"](step, firsts, projected, None)
     return y, last[0], last[1] if last[1:] else None, None, None

@@ -18,8 +18,26 @@ from grenade._program.primitives.views import view, with_axes
 from grenade.layers._rules import per_feature, require_features
 
 
+class _Scaled(Layer):
+    @property
+    def weight(self) -> "Float[Floats, ' features'] | None":
+        """Of shape (features,), if it is affine."""
+        return self.parameters.get("weight")
+
+
+class _Affine(_Scaled):
+    @property
+    def bias(self) -> "Float[Floats, ' features'] | None":
+        """Of shape (features,), if it is affine."""
+        return self.parameters.get("bias")
+
+
+def _weight_and_bias(features: int) -> dict[str, Declaration]:
+    return {"weight": Declaration((features,), ones), "bias": Declaration((features,), zeros)}
+
+
 @built_in
-class BatchNorm(Layer):
+class BatchNorm(_Affine):
     """y = weight (x - mean) / √(variance + eps) + bias, for each feature along the feature axis.
 
     In training, the mean and variance are the batch's, over all its real steps or pixels, and each
@@ -38,20 +56,9 @@ class BatchNorm(Layer):
         require_positive(self, eps=self.eps)
         require_between(self, 0, 1, momentum=vars(self)["momentum"])
 
-    @property
-    def weight(self) -> "Float[Floats, ' features'] | None":
-        """Of shape (features,), if it is affine."""
-        return self.parameters.get("weight")
-
-    @property
-    def bias(self) -> "Float[Floats, ' features'] | None":
-        """Of shape (features,), if it is affine."""
-        return self.parameters.get("bias")
-
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         size = (self.features,)
-        affine = {"weight": Declaration(size, ones), "bias": Declaration(size, zeros)}
-        return (affine if self.affine else {}) | {
+        return (_weight_and_bias(self.features) if self.affine else {}) | {
             "running_mean": Declaration(size, zeros, "buffer"),
             "running_var": Declaration(size, ones, "buffer"),
         }
@@ -69,7 +76,7 @@ class BatchNorm(Layer):
 
 
 @built_in
-class LayerNorm(Layer):
+class LayerNorm(_Scaled):
     """y = weight (x - mean) / √(variance + eps) + bias, with both taken along the last axis.
 
     Without `elementwise_affine` there is no weight or bias.
@@ -85,11 +92,6 @@ class LayerNorm(Layer):
         require_sizes(self, features=self.features)
         require_positive(self, eps=self.eps)
 
-    @property
-    def weight(self) -> "Float[Floats, ' features'] | None":
-        """Of shape (features,), if it is affine."""
-        return self.parameters.get("weight")
-
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         draws = {"weight": ones, "bias": zeros} if vars(self)["bias"] else {"weight": ones}
         declared = {name: Declaration((self.features,), draw) for name, draw in draws.items()}
@@ -102,7 +104,7 @@ class LayerNorm(Layer):
 
 
 @built_in
-class RMSNorm(Layer):
+class RMSNorm(_Scaled):
     """y = weight x / √(mean(x²) + eps), along the last axis.
 
     `eps` defaults to the machine epsilon of the network's dtype, as in PyTorch. Without
@@ -119,11 +121,6 @@ class RMSNorm(Layer):
         if self.eps is not None:
             require_positive(self, eps=self.eps)
 
-    @property
-    def weight(self) -> "Float[Floats, ' features'] | None":
-        """Of shape (features,), if it is affine."""
-        return self.parameters.get("weight")
-
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         return {"weight": Declaration((self.features,), ones)} if self.elementwise_affine else {}
 
@@ -134,7 +131,7 @@ class RMSNorm(Layer):
 
 
 @built_in
-class GroupNorm(Layer):
+class GroupNorm(_Affine):
     """y = weight (x - mean) / √(variance + eps) + bias, in each of `groups` runs of the features.
 
     The mean and variance are one sample's, over the group and all its pixels or real steps.
@@ -153,20 +150,8 @@ class GroupNorm(Layer):
         if self.features % self.groups:
             raise self._mismatch(f"cannot split {self.features} features into {self.groups} groups")
 
-    @property
-    def weight(self) -> "Float[Floats, ' features'] | None":
-        """Of shape (features,), if it is affine."""
-        return self.parameters.get("weight")
-
-    @property
-    def bias(self) -> "Float[Floats, ' features'] | None":
-        """Of shape (features,), if it is affine."""
-        return self.parameters.get("bias")
-
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
-        size = (self.features,)
-        affine = {"weight": Declaration(size, ones), "bias": Declaration(size, zeros)}
-        return affine if self.affine else {}
+        return _weight_and_bias(self.features) if self.affine else {}
 
     def _trace_forward(self, x: Array, site: Site) -> Array:
         require_features(self, site.shape, "features", axis := feature_axis(site.shape))

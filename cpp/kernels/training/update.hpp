@@ -59,9 +59,15 @@ INLINE Vec<T> moved_towards(Vec<T> average, Vec<T> weight, Vec<T> share) {
 }
 
 struct Settings {
-    const double* values;   // the rate, then the rule's own
-    Size step;              // counted from 1
-    double corrections[2];  // 1 - values[1]^step and 1 - values[2]^step, for rules that ask
+    Settings(const double* values, Size step, bool corrects_bias) : values(values), step(step) {
+        for (int i = 0; corrects_bias && i < 2; ++i) {
+            corrections[i] = 1 - std::pow(values[1 + i], double(step));
+        }
+    }
+
+    const double* values;        // the rate, then the rule's own
+    Size step;                   // counted from 1
+    double corrections[2] = {};  // 1 - values[1]^step and 1 - values[2]^step, for rules that ask
 };
 
 // The gradient of a span is `values` times each of `factors` in turn: a vector and its scale, or an
@@ -112,13 +118,8 @@ class PreparedRule {
     explicit PreparedRule(const Optimizer& optimizer)
         : scale(optimizer.gradient_scale ? *optimizer.gradient_scale : 1),
           rule_(rule_named<T>(optimizer.rule)),
-          settings_{
-              optimizer.settings, optimizer.counters ? optimizer.counters->updates + 1 : 1, {}} {
-        for (int i = 0; rule_.corrects_bias && i < 2; ++i) {
-            settings_.corrections[i] =
-                1 - std::pow(settings_.values[1 + i], double(settings_.step));
-        }
-    }
+          settings_(optimizer.settings, optimizer.counters ? optimizer.counters->updates + 1 : 1,
+                    rule_.corrects_bias) {}
 
     void operator()(const Span<T>& span) const { rule_.apply(settings_, span); }
 

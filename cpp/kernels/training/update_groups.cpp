@@ -41,10 +41,7 @@ void update_groups(Name name, const UpdateGroup* table, const double* values, Si
     for (const UpdateGroup& group : groups) total += round_up(group.count, block);
     // Even the lightest rule waits on memory, so all count alike.
     parallel_blocks(total, block, 6 * block / width<T>, [&](Size begin, Size end) {
-        Settings settings{values, step, {}};
-        for (int i = 0; rule.corrects_bias && i < 2; ++i) {
-            settings.corrections[i] = 1 - std::pow(values[1 + i], double(step));
-        }
+        Settings settings(values, step, rule.corrects_bias);
         for (const UpdateGroup& group : groups) {
             const Size first = std::max<Size>(begin, 0), last = std::min(end, group.count);
             if (first < last) update_part(rule, settings, group, T(gradient_scale), {first, last});

@@ -75,7 +75,7 @@ class Reversal:
         primitive, inputs, outputs, _, place, _ = equation
         operands = tuple(None if x is None else self.twins[x] for x in inputs)
         if self._is_recomputed(equation):
-            with current().set(place=place):
+            with current().setting(place=place):
                 results = current().record(primitive, operands)
         else:
             slices = {y: self.turn.slice(self.stacks[y], y.type) for y in present(outputs)}

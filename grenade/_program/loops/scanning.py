@@ -59,7 +59,7 @@ def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
         turn = _turn(steps, [*batches, *types.values()])
         states = {name: turn.state(type) for name, type in types.items()}
         slices = [turn.slice(_time_first(x), x.type.with_axis(0)) for x in sequences.values()]
-        with current().set(turn=turn):
+        with current().setting(turn=turn):
             after, y = as_pair(step(filled(state, states.values()), filled(xs, slices)))
         nexts, ys = alike(states, _arrays(after, "state"), "state"), [*_arrays(y, "y").values()]
         wider = {name: _wider(states[name], x) for name, x in zip(states, nexts, strict=True)}

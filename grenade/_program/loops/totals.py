@@ -43,7 +43,7 @@ class Totals:
         def total() -> Array:
             parts = [] if state is None else [self._turn.last(state)]
             for operands, function, place in later:
-                with current().set(place=place):
+                with current().setting(place=place):
                     parts.append(view(function(*map(self._turn.stack, operands)), x.type))
             return functools.reduce(operator.add, parts)
 

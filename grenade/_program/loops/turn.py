@@ -83,7 +83,7 @@ class Turn:
 
     @cached_property
     def _counters(self) -> Array:
-        with current().set(turn=None):
+        with current().setting(turn=None):
             outer = counters() if self._outer is None else self._outer._counters
         numbers = with_axes(CountUp(self.turns)() + 1, self.turns, 1)
         stack = outer * Constant(_SEED_FACTOR)() + numbers * Constant(_SEED_INCREMENT)()
@@ -164,7 +164,7 @@ class Turn:
                 elif self._is_worth_hoisting(*present(inputs)[:2]) and varying.isdisjoint(
                     inputs[1:]
                 ):
-                    with current().set(place=place):
+                    with current().setting(place=place):
                         self._stacks[y] = primitive(self.stack(x), *inputs[1:])
                     continue
             kept.append(equation)

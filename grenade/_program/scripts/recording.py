@@ -70,7 +70,7 @@ class Recorder(Player):
         outer, self._steps, first = self._steps, [], len(self._values)
         positional, named = self._handed_out(arguments)
         try:
-            with self._trace.set(recorder=self):
+            with self._trace.setting(recorder=self):
                 result = self._written(function(*positional, **named))
             script.first, script.steps, script.result = first, tuple(self._steps), result
         finally:
@@ -132,5 +132,5 @@ class Recorder(Player):
         if other._trace is not self._trace:
             raise refusals.escaped()
         self.script.flaw = other.script.flaw = "shares traced values other than by calls"
-        with self._trace.set(recorder=None):
+        with self._trace.setting(recorder=None):
             return other.resolved(origin.source)
