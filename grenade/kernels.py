@@ -215,11 +215,13 @@ class _Window(NamedTuple):
     unfit_to_pool: str
 
 
-def _window(shape: tuple[int, ...], *settings: Pair) -> _Window:
+def _window(
+    shape: tuple[int, ...], kernel: Pair, stride: Pair, padding: Pair, dilation: Pair
+) -> _Window:
     try:
-        return _remembered_window(shape, *settings)
+        return _remembered_window(shape, kernel, stride, padding, dilation)
     except TypeError:  # a list cannot be remembered
-        return _new_window(shape, *settings)
+        return _new_window(shape, kernel, stride, padding, dilation)
 
 
 def _new_window(

@@ -13,8 +13,11 @@ namespace {
 
 Word word_for(char kind, py::handle operand) {
     switch (kind) {
-        case 'i':
-            return Word(operand.cast<Size>());
+        case 'i': {
+            const Size number = PyLong_AsLongLong(operand.ptr());
+            if (number == -1 && PyErr_Occurred()) throw py::error_already_set();
+            return Word(number);
+        }
         case 'f':
             return std::bit_cast<Word>(operand.cast<double>());
         case 'n':

@@ -131,12 +131,15 @@ template <class T, int depth>
 }
 
 // Packs the panels of `p.b` one after another. Rows of b may be a page apart, so a good stretch of
-// each is read while it is at hand.
+// each is read while it is at hand, and the next rows are sent for.
 template <class T>
 void pack_panels(const Product<T>& p, Size panel, T* target) {
     const Size band = p.b.column_stride == 1 && p.columns > panel ? 8 : p.depth;
     for (Size k = 0; k < p.depth; k += band) {
         for (Size column = 0; column < p.columns; column += panel) {
+            for (Size ahead = k + 2 * band; ahead < std::min(k + 3 * band, p.depth); ++ahead) {
+                __builtin_prefetch(p.b.from(ahead, column).data);
+            }
             pack(p.b.from(k, column), std::min(band, p.depth - k),
                  std::min(panel, p.columns - column), target + column * p.depth + k * panel, panel);
         }

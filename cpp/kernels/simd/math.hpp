@@ -29,6 +29,15 @@ INLINE V series(V x, Coefficient) {
     return sum;
 }
 
+// The same as two series in x², side by side. A processor cannot look far enough ahead to overlap
+// formulas that each wait on a long chain of steps.
+template <int terms, class V, class Coefficient>
+INLINE V paired_series(V x, Coefficient) {
+    const V even = series<(terms + 1) / 2>(x * x, [](int i) { return Coefficient{}(2 * i); });
+    const V odd = series<terms / 2>(x * x, [](int i) { return Coefficient{}(2 * i + 1); });
+    return fma(odd, x, even);
+}
+
 // Adding this rounds to a whole number, and leaves that number in the low bits.
 template <class T>
 constexpr T rounder = T(1.5) * T(Size{1} << (std::numeric_limits<T>::digits - 1));
@@ -72,7 +81,7 @@ template <class V>
 INLINE V exp2_to_one(V x) {
     x = at_least(x, splat(-127.f));
     const V shifted = x + (rounder<float> + 127);
-    const V mantissa = series<6>(x - (shifted - (rounder<float> + 127)), [](int i) {
+    const V mantissa = paired_series<6>(x - (shifted - (rounder<float> + 127)), [](int i) {
         return std::array{
             1.0, 0.693146978, 0.24022242, 0.0555073376, 9.67151798e-3, 1.32647423e-3}[i];
     });
@@ -163,8 +172,8 @@ INLINE V normal_probability(V x) {
     if constexpr (sizeof(T) == 8) {
         return each_lane(x, [](T lane) { return std::erfc(-lane / std::numbers::sqrt2) / 2; });
     } else {
-        // A fit to the tail's logarithm, within 4e-8 of the tail. It falls without end.
-        const V tail = exp2_to_one(series<9>(abs(x), [](int i) {
+        // A fit to the tail's logarithm, within 4e-8 of the tail, and past any float's range at 16.
+        const V tail = exp2_to_one(paired_series<9>(at_most(abs(x), splat(16.f)), [](int i) {
             return std::array{-1.0,           -1.15110829,   -0.459171718,
                               -0.0526344504,  0.0072996849,  -3.42765323e-4,
                               -9.20453362e-5, 1.80338059e-5, -9.58468945e-7}[i];
