@@ -96,7 +96,7 @@ def test_a_console_need_not_be_utf_8(encoding):
     x, y = np.ones((8, 1, 4, 4)), np.arange(8) % 2
     trainer = g.Trainer(network, g.SGD(0.1), g.CrossEntropy())
     print(trainer.fit(x, y, progress=True), trainer, trainer.inspect(x, y))
-    print(network, network.summary(), network.profile(x))
+    print(network, network.summary(), network.profile(8))
     try:
         g.Network((1, 2, 2), g.Convolution(1, 2, 3))
     except g.ShapeError as error:

@@ -73,7 +73,7 @@ def a_part_that_its_block_made() -> None:
 
 
 def a_window_too_large() -> None:
-    g.Network((1, 2, 2), g.Pooling(3))  # E: expects an image that holds its 3×3 window
+    g.Network((1, 2, 2), g.Pooling(3))  # E: expects an image that holds its 3x3 window
 
 
 def recurrent() -> None:
