@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from grenade._program.primitives.elementwise import Elementwise
+from grenade._program.primitives.movement import Transpose
 from grenade._program.primitives.products import Product
 from grenade._program.primitives.sources import Fresh, StopGradient
 from grenade._program.primitives.views import View
@@ -13,7 +14,8 @@ from grenade._program.types import sizes
 
 
 def simplify(equations: list[Equation]) -> list[Equation]:
-    return live(_with_biases_joined(live(merged(live(equations), _changes_nothing)[0])))
+    equations = merged(live(equations), _changes_nothing)[0]
+    return live(_with_biases_joined(live(_with_transposes_undone(equations))))
 
 
 def _changes_nothing(equation: Equation) -> bool:
@@ -67,6 +69,31 @@ def live(equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[E
             kept.append(equation.primitive.narrowed(equation, needed))
             needed.update(present(kept[-1].inputs))
     return kept[::-1]
+
+
+def _with_transposes_undone(equations: list[Equation]) -> list[Equation]:
+    """Transposing there and back does nothing, even with one function of each element between.
+
+    That is what lies between two convolutions over steps.
+    """
+    producers = {equation.outputs[0]: equation for equation in equations if equation.outputs}
+    turned: dict[tuple[Array | None, tuple[int, ...]], Array] = {}
+
+    def undone(equation: Equation) -> Equation:
+        if not isinstance(equation.primitive, Transpose):
+            return equation
+        (x, y), order = present(equation.inputs + equation.outputs), equation.primitive.order
+        source = producers.get(x)
+        if (x, order) in turned:
+            equation = equation._replace(primitive=View(y.type), inputs=(turned[x, order],))
+        elif source and isinstance(source.primitive, Elementwise):
+            operands = [turned.get((operand, order)) for operand in source.inputs]
+            if all(operand is not None for operand in operands):
+                equation = equation._replace(primitive=source.primitive, inputs=tuple(operands))
+        turned[x, order], turned[y, tuple(map(order.index, range(len(order))))] = y, x
+        return equation
+
+    return [*map(undone, equations)]
 
 
 def _with_biases_joined(equations: list[Equation]) -> list[Equation]:

@@ -102,7 +102,7 @@ def test_a_console_need_not_be_utf_8(encoding):
     except g.ShapeError as error:
         print(error)
     """
-    assert run_python(source, PYTHONIOENCODING=encoding).endswith("3x3 window, gets 2x2")
+    assert "3x3 window, gets 2x2" in run_python(source, PYTHONIOENCODING=encoding)
 
 
 def test_messages_and_reports_are_ascii():

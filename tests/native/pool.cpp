@@ -11,6 +11,7 @@
 
 #include "runtime/interrupt.hpp"
 #include "runtime/memory.hpp"
+#include "runtime/sharing.hpp"
 
 namespace {
 
@@ -75,7 +76,9 @@ void interrupt_endless_work() {
 
 void call_the_pool(Size rounds) {
     is_caller = true;
+    SharingTrials trials;
     for (Size round = 1; round <= rounds; ++round) {
+        const SharingTrials::Run run(trials);
         const Size count = 2 + round % 37;
         cover_a_range(count);
         if (round % 5 == 0) nest(count);

@@ -80,6 +80,29 @@ def test_each_pass_finds_its_work(plans):
     assert many.count("update") < len(network.parameters)
 
 
+@pytest.mark.parametrize("between", [[], [g.Relu()], [g.Gelu()]], ids=str)
+def test_convolutions_over_steps_are_not_transposed_back_and_forth(plans, between):
+    layers = g.Convolution1D(3, 4, 3), *between, g.Convolution1D(4, 2, 2)
+    network = g.Network((9, 3), *layers, seed=0, dtype="float64")
+    x = noise((16, 9, 3))
+    g.Trainer(network, g.SGD(0.1), g.Huber()).step(x, np.ones((16, 6, 2)))
+    steps = [line.split()[0] for line in str(plans[0]).splitlines()]
+    assert steps.count("from_lanes") == 1
+    assert_close(network(x), network[1:](network[:1](x)))
+    g.check_gradients(g.Sequential(*layers), (9, 3))
+
+
+def test_a_short_plan_gives_the_same_bits_whichever_jobs_it_shares(threads):
+    network = g.Network(40, FC(40, 100), g.Relu(), FC(100, 100), g.Tanh(), FC(100, 5), seed=0)
+    x, y, found = noise((48, 40)), np.arange(48) % 5, []
+    for count in (1, 2, 3):
+        threads(count)
+        trainer = g.Trainer(network, g.Adam(1e-3), g.CrossEntropy())
+        losses = [trainer.step(x, y) for _ in range(200)]  # enough for every trial
+        found.append(bits(losses, trainer.network.parameters))
+    assert found == [found[0]] * 3
+
+
 def test_new_lengths_rates_and_weights_need_no_new_lowering(plans):
     network = g.Network(("time", 3), g.Convolution1D(3, 3, 2), g.LSTM(3, 4), g.LastStep())
     trainer = g.Trainer(network, g.Adam(lambda step: 1 / (10 + step)), g.Huber())
