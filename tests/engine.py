@@ -1,7 +1,9 @@
 """Switches of the native engine, and the comparisons that tests of it share."""
 
 import contextlib
+import functools
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -64,6 +66,9 @@ def run_python(source, *, timeout=120, **environment):
     assert (done.returncode, done.stderr) == (0, ""), f"exit {done.returncode}: {done.stderr}"
     return done.stdout.strip()
 
+
+# By default Python copies with a function of Windows that wine lacks.
+copy_tree = functools.partial(shutil.copytree, copy_function=shutil.copy)
 
 is_sanitized = "libasan" in os.environ.get("LD_PRELOAD", "")
 is_windows = sys.platform == "win32"

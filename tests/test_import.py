@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import grenade
+from tests.engine import copy_tree
 
 PACKAGE = Path(grenade.__file__).parent
 OPTIONAL = {"jax", "matplotlib", "mpi4py", "onnx", "pandas", "scipy", "sklearn", "torch"}
@@ -18,7 +19,7 @@ def run(code, directory):
 
 
 def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
-    shutil.copytree(PACKAGE, tmp_path / "grenade", ignore=shutil.ignore_patterns("*.so"))
+    copy_tree(PACKAGE, tmp_path / "grenade", ignore=shutil.ignore_patterns("*.so", "*.pyd"))
     result = run("import grenade", tmp_path)
     last_line = result.stderr.splitlines()[-1]
     assert last_line.startswith("ImportError: grenade's native engine is not built")

@@ -117,7 +117,7 @@ class BinaryCrossEntropy(Loss):
 
     def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
         positive: Any = self.pos_weight
-        if positive is not None and len(positive) == 1 and y.shape:
+        if positive is not None and len(positive) == 1:
             y, target, positive = _with_classes(y, target, positive)
         penalty = Penalty("binary_logits" if self.from_logits else "binary_probabilities")
         return penalty.outputs(y, target, weights, _class_weights(positive, "pos_weight", y))
@@ -205,7 +205,7 @@ class CrossEntropy(Loss):
 
     def _read(self, target: NDArray[Any], outputs: Outputs, axis: int) -> NDArray[Any]:
         shape = outputs.shape
-        if not shape or outputs.weight_axes >= len(shape):
+        if outputs.weight_axes >= len(shape):
             raise ShapeError(f"CrossEntropy weighs whole rows of classes; the output is {shape}")
         if target.shape == shape:
             self._check_probabilities(target, outputs, axis)

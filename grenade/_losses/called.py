@@ -18,6 +18,8 @@ def prepare_call(
     shape, single = outputs.shape, not outputs.batch
     if not single and target.shape[:1] != shape[:1]:
         raise ShapeError(f"the target has shape {target.shape}; the output has {shape}")
+    if not outputs.sample and target.shape == (*shape, 1):
+        target = target[..., 0]
     # A copy, which NumPy will not broadcast across samples.
     own = np.array(target[..., None] if (*target.shape, 1) == shape else target)
     ports[f"loss{tag}:call"] = loss, own, weight, shape, single

@@ -18,7 +18,7 @@ from grenade._program.primitives.losses import CalledLoss, WeighSteps
 from grenade._program.primitives.movement import move_axis
 from grenade._program.primitives.padding import leading_lengths
 from grenade._program.primitives.sources import Load, Place, literal, load, store
-from grenade._program.primitives.views import with_batch
+from grenade._program.primitives.views import with_axes, with_batch
 from grenade._program.provenance import squashing_of
 from grenade._program.types import Axes, sizes
 
@@ -61,6 +61,7 @@ class Term(NamedTuple):
         elif isinstance(self.loss, SampleLoss):
             mean, total = self._trace_users(self.loss, tagged(y))
         else:
+            y = y if y.ndim else with_axes(y, 1)
             target = load("target" + self.tag, self.loss._target_type(y.type))
             target = move_axis(target, self.class_axis, -1)
             y = move_axis(y, self.class_axis, -1)

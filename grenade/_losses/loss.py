@@ -139,8 +139,7 @@ def _on_real_arrays(
     criterion = read_targets(loss, target, weight, outputs, ports)
     if not first.size:
         return 0.0, gathered(ports, "dy")
-    least = (1,) if isinstance(loss, NativeLoss) else ()
-    shapes = tuple((tag, each.sample or least) for tag, each in outputs.items())
+    shapes = tuple((tag, each.sample) for tag, each in outputs.items())
     compiled.run(_plan_for(criterion, shapes, dtype, runtime.kernels), ports)
     return float(ports["loss"][0]), gathered(ports, "dy")
 

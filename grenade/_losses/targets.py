@@ -143,6 +143,7 @@ def _read_term(
     if not isinstance(loss, NativeLoss):
         prepare_call(loss, tag, target, weights, output, ports)
         return Term(None, tag, factor)
+    output = output._replace(sample=output.sample or (1,))  # as in `Term.trace`
     ports["target" + tag] = read = loss._read(target, output, axis)
     return Term(loss, tag, factor, *weighing, read.dtype == INT64, axis)
 

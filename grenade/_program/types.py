@@ -1,5 +1,6 @@
 """What is known of an array before it exists."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -7,6 +8,11 @@ import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, volume
+
+_SHARING_STEPS = (
+    "each input has a time axis of its own, so give sequences that go in step as the columns"
+    " of one input"
+)
 
 
 class Padded:
@@ -90,6 +96,8 @@ def broadcast(types: list[Type], dtype: np.dtype[Any]) -> Type:
         wide = [axis for axis in column if axis != 1]
         if len({*sizes(wide)}) > 1:
             shapes = " and ".join(str(each.shape) for each in types if each.axes)
-            raise ShapeError(f"cannot broadcast the shapes {shapes} together")
+            are_inputs_steps = all(re.fullmatch(r"time\[.*\]", str(n)) for n in sizes(wide))
+            fix = _SHARING_STEPS if are_inputs_steps else ""
+            raise ShapeError(f"cannot broadcast the shapes {shapes} together", fix=fix)
         joined.append(next((a for a in wide if isinstance(a, Padded)), wide[0] if wide else 1))
     return Type(tuple(joined[deepest:]), dtype, tuple(joined[:deepest]))

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from grenade._base.arrays import as_numbers
 from grenade._base.checking import checked
-from grenade._base.shapes import ShapeLike
+from grenade._base.naming import tagged, untagged
+from grenade._base.shapes import InputsLike
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT64, ArrayLike, Floats
 from grenade._model.layer import Layer
@@ -23,7 +24,7 @@ _ROUNDING = 32 * float(np.finfo(np.float64).eps)
 @checked
 def check_gradients(
     layer: Layer,
-    shape: ShapeLike,
+    shape: InputsLike,
     *,
     x: ArrayLike | None = None,
     lengths: ArrayLike | None = None,
@@ -74,36 +75,39 @@ class _Check(NamedTuple):
             longest = 0 if lengths is None else int(np.max(lengths, initial=0))
             steps = max(blueprint.fewest_steps.get("", 1) + _SPARE_STEPS, longest)
             given = random_input(blueprint, samples, steps, rng)
-        x = as_numbers(given, "x")
+        xs = {tag: as_numbers(each, f"x{tag}") for tag, each in tagged(given).items()}
         own = Tensors(blueprint.parameters, layer._ready.parameters)
         parameters = {name: _nudged(array, rng) for name, array in own.items()}
         layer = layer.with_parameters(parameters)
         options = {"training": self.training, "seed": self.seed, "lengths": lengths}
 
-        def output(layer: Layer, x: Floats) -> Floats:
-            return layer.run_forwards(x, **options)[1]  # type: ignore[arg-type]
+        def run(layer: Layer, xs: dict[str, Any]) -> tuple[Any, Any]:
+            return layer.run_forwards(untagged(xs), **options)  # type: ignore[arg-type]
 
         def output_with(name: str, array: Floats) -> Floats:
-            return output(layer.with_parameters(parameters | {name: array}), x)
+            return _joined(run(layer.with_parameters(parameters | {name: array}), xs)[1])
 
-        tape, y = layer.run_forwards(x, **options)  # type: ignore[arg-type]
-        if not np.isfinite(y).all():
+        def output_at(tag: str, x: Floats) -> Floats:
+            return _joined(run(layer, xs | {tag: x})[1])
+
+        tape, y = run(layer, xs)
+        if not np.isfinite(_joined(y)).all():
             raise ValueError(
                 f"check_gradients: {blueprint.root.place} gives outputs that are not finite;"
                 " pass inputs that suit it as x="
             )
-        dy = rng.standard_normal(y.shape)
+        dy = untagged({tag: rng.standard_normal(each.shape) for tag, each in tagged(y).items()})
         gradients, dx = layer.run_backwards(tape, dy)
-        compare = partial(self._compare, y=y, dy=dy, rng=rng)
+        compare = partial(self._compare, y=_joined(y), dy=_joined(dy), rng=rng)
         for name in reversed(parameters):
             if name not in blueprint.frozen and (
                 fault := compare(partial(output_with, name), parameters[name], gradients[name])
             ):
                 return f"the gradient of {name!r} {fault}"
-        if blueprint.takes_indices:
-            return None
-        fault = compare(partial(output, layer), x.astype(FLOAT64), dx)
-        return fault and f"the gradient of the input {fault}"
+        for tag, slope in tagged({} if blueprint.takes_indices else dx).items():
+            if fault := compare(partial(output_at, tag), xs[tag].astype(FLOAT64), slope):
+                return f"the gradient of the input{tag} {fault}"
+        return None
 
     def _compare(
         self,
@@ -133,6 +137,10 @@ class _Check(NamedTuple):
             else:
                 return f"is {claimed:.7g} {where}, but finite differences give {found[0]:.7g}"
         return None
+
+
+def _joined(outputs: Any) -> Floats:
+    return np.concatenate([each.ravel() for each in tagged(outputs).values()])
 
 
 def _nudged(array: Floats, rng: "np.random.Generator") -> Floats:

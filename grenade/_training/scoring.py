@@ -110,13 +110,6 @@ class Score:
         self._accuracy.weight += float(weights.sum())
 
     def _add_values(self, output: Floats, target: Floats, weights: Floats, sample: Shape) -> None:
-        if not sample:
-            output, target, weights, sample = (
-                output[:, None],
-                target[:, None],
-                weights[:, None],
-                (1,),
-            )
         axis = feature_axis(sample)
         features = 1 if isinstance(sample[axis], str) else output.shape[1 + axis]
         output, target, weights = (

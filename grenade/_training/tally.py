@@ -102,7 +102,8 @@ class Tally:
             )
         for tag in (tag for tag in outputs if tag in targets):
             y, term = targets[tag], terms.get(tag, Term(None))
-            output = batch.ports["y" + tag].reshape(batch.shape_of(outputs[tag]))
+            sample = outputs[tag] or (1,)
+            output = batch.ports["y" + tag].reshape(batch.shape_of(sample))
             if (axis := term.class_axis) != -1:
                 y = y if term.has_labels else np.moveaxis(y, axis, -1)
                 output = np.moveaxis(output, axis, -1)
@@ -110,4 +111,4 @@ class Tally:
             lengths = batch.ports.get(f"y{tag}:lengths")
             each = importance(output, weights.get(tag, weights.get("")), lengths)
             with np.errstate(all="ignore"):  # padding may hold anything
-                self._scores[tag].compare(term.loss, output, y, each, outputs[tag])
+                self._scores[tag].compare(term.loss, output, y, each, sample)

@@ -94,7 +94,7 @@ def test_each_time_axis_has_its_own_length():
     a, b = RNG.normal(size=(2, 3, 2)), RNG.normal(size=(2, 7, 2))
     y = net.predict({"a": a, "b": b}, lengths={"b": [2, 7]})
     np.testing.assert_allclose(y, np.hstack([a.mean(1), b[[0, 1], [1, 6]]]), atol=1e-6)
-    with pytest.raises(g.ShapeError, match=r"time\[a\].*time\[b\]"):
+    with pytest.raises(g.ShapeError, match=r"time\[a\].*time\[b\].*columns of one input"):
         g.Network({"a": ("time", 2), "b": ("time", 2)}, g.Lambda(lambda a, b: a + b))
 
 

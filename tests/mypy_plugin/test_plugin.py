@@ -14,6 +14,7 @@ import pytest
 
 import grenade as g
 from grenade._model.built_in import BUILT_IN
+from tests.engine import copy_tree
 from tests.mypy_plugin.random_programs import random_program, with_unknowns
 
 PACKAGE = Path(g.__file__).parent
@@ -30,8 +31,8 @@ class Project:
 
     def __init__(self, root):
         self.source, self.package = root / "source", root / "library" / "grenade"
-        shutil.copytree(PROGRAMS, self.source)
-        shutil.copytree(PACKAGE, self.package)
+        copy_tree(PROGRAMS, self.source)
+        copy_tree(PACKAGE, self.package)
         self.write(
             "pyproject.toml", '[tool.mypy]\nstrict = true\nplugins = ["grenade.mypy_plugin"]'
         )

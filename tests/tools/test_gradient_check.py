@@ -87,3 +87,10 @@ def test_in_a_network_the_culprit_is_named_and_not_the_layers_that_it_misleads()
 def test_a_layer_that_random_inputs_do_not_suit_is_told_to_pass_some():
     with pytest.raises(ValueError, match="pass inputs that suit it as x="):
         g.check_gradients(Log(), 5)
+
+
+def test_several_inputs_and_outputs_are_all_checked():
+    shapes = {"a": ("time", 2), "b": 2}
+    g.check_gradients(g.Lambda(lambda a, b: {"each": a * b, "total": np.sum(a**2)}), shapes)
+    with pytest.raises(AssertionError, match=r"the gradient of the input\[b\]"):
+        g.check_gradients(g.Lambda(lambda a, b: {"a": a, "b": b * g.stop_gradient(b)}), shapes)
