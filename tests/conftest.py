@@ -19,6 +19,7 @@ collect_ignore = ["bench"] if is_windows else []
 
 # Without this, scikit-learn skips one of its checks. SciPy reads it on import.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
+os.environ["MPLBACKEND"] = "agg"  # no windows
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
 settings.register_profile("quick", max_examples=25, derandomize=True, **_COMMON)

@@ -72,6 +72,7 @@ copy_tree = functools.partial(shutil.copytree, copy_function=shutil.copy)
 
 is_sanitized = "libasan" in os.environ.get("LD_PRELOAD", "")
 is_windows = sys.platform == "win32"
+HOME = "USERPROFILE" if is_windows else "HOME"
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 

@@ -27,6 +27,25 @@ bool ThreadExit::give(void* data) const { return FlsSetValue(key_, data); }
 
 double log_gamma(double x) { return std::lgamma(x); }
 
+// MinGW's own functions run on the x87 unit, where they are slow, lose digits, and round
+// differently from thread to thread. These take their place, and call Python's C library.
+#define FORWARD(T, name, parameters, arguments)                                                  \
+    T forwarded_##name parameters asm(#name);                                                    \
+    T forwarded_##name parameters {                                                              \
+        static const auto found = GetProcAddress(GetModuleHandleA("ucrtbase.dll"), #name);       \
+        return reinterpret_cast<T(*) parameters>(reinterpret_cast<void (*)()>(found)) arguments; \
+    }
+#define UNARY(name) FORWARD(double, name, (double x), (x)) FORWARD(float, name##f, (float x), (x))
+#define BINARY(name)                                    \
+    FORWARD(double, name, (double x, double y), (x, y)) \
+    FORWARD(float, name##f, (float x, float y), (x, y))
+
+// clang-format off
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh)
+UNARY(asinh) UNARY(exp) UNARY(log) UNARY(erfc) UNARY(lgamma) UNARY(tgamma)
+BINARY(atan2) BINARY(fmod) BINARY(pow)
+// clang-format on
+
 }  // namespace grenade
 
 #else

@@ -38,6 +38,10 @@ if sys.platform == "win32":
             return expanded
         return rf"\\?\UNC{whole[1:]}" if whole.startswith("\\\\") else rf"\\?\{whole}"
 
+    def resolve(path: str) -> str:
+        """`realpath` fails on some drives, and on wine's long paths, so it is kept for links."""
+        return os.path.realpath(path) if os.path.islink(path) else os.path.abspath(path)
+
     def open_locked(path: str) -> BinaryIO:
         """Opens a file to write, once no one else is writing to it. It can be renamed meanwhile."""
         while True:
@@ -93,7 +97,7 @@ else:
         with contextlib.suppress(OSError):
             os.fchmod(file.fileno(), stat.S_IMODE(os.stat(source).st_mode))
 
-    replace = os.replace
+    resolve, replace = os.path.realpath, os.replace
 
     def sync(descriptor: int) -> None:
         """On macOS, `fsync` goes no further than the drive's cache."""

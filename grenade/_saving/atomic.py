@@ -10,7 +10,7 @@ from grenade._base import system
 
 def destination(path: str | os.PathLike[str]) -> str:
     """The file that saving to `path` would replace. It raises if that may not be replaced."""
-    target = os.path.realpath(system.expand(path))  # so that a link stays a link
+    target = system.resolve(system.expand(path))  # so that a link stays a link
     if os.path.exists(target) and not os.path.isfile(target):
         kind = IsADirectoryError if os.path.isdir(target) else OSError
         raise kind(f"cannot save to {os.fspath(path)}: it is not a regular file")

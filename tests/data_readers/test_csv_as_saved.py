@@ -11,6 +11,7 @@ import pytest
 
 from grenade.data import read_csv, read_idx
 from grenade.data._rows import RowParser
+from tests.engine import HOME
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -179,7 +180,7 @@ def test_many_columns_can_be_ignored_by_name(read):
 
 
 def test_a_path_may_start_at_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv(HOME, str(tmp_path))
     (tmp_path / "table").write_text("1,2")
     (tmp_path / "labels").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 1, 7]))
     check(read_csv("~/table"), [[2]], [1])

@@ -4,13 +4,14 @@ import pytest
 
 import grenade as g
 from grenade import interop
+from tests.engine import HOME
 
 
 @pytest.mark.parametrize("form", [str, Path])
 @pytest.mark.parametrize("kind", ["haskell", "onnx"])
 def test_a_tilde_is_the_home_folder(kind, form, tmp_path, monkeypatch):
     (tmp_path / "home").mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(HOME, str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     net, path = g.Network(2, g.FullyConnected(2, 3)), form("~/net")
     if kind == "onnx":

@@ -9,7 +9,7 @@ import pytest
 
 import grenade as g
 from grenade._saving.atomic import replacing
-from tests.engine import is_windows, not_on_windows
+from tests.engine import HOME, is_windows, not_on_windows
 
 
 def network(seed):
@@ -128,7 +128,7 @@ def test_the_drive_s_cache_is_flushed_where_fsync_does_not(path, monkeypatch, is
 def home(tmp_path, monkeypatch):
     """A home folder, which is not the current one."""
     (tmp_path / "home").mkdir()
-    monkeypatch.setenv("USERPROFILE" if is_windows else "HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(HOME, str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     return tmp_path / "home"
 

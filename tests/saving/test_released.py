@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import grenade as g
-from tests.engine import assert_close
+from tests.engine import assert_close, not_on_windows
 from tests.saving.released import go_on, images, other_values
 
 FOLDER = Path(__file__).parents[1] / "data" / "release-0.1.0"
@@ -30,6 +30,7 @@ def test_a_trainer_resumes_to_the_same_weights(name, kind):
     assert_close({k: found[k] for k in compared}, {k: expected[k] for k in compared}, 1e-5)
 
 
+@not_on_windows("PosixPath, which these pickles hold")
 def test_other_values_unpickle():
     old, new = unpickled("values"), other_values(images())
     for name in "shapes", "part", "description", "state":
@@ -44,6 +45,7 @@ def test_other_values_unpickle():
     ]
 
 
+@not_on_windows("PosixPath, which these pickles hold")
 def test_pickled_callbacks_still_work(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     trainer = g.Trainer(g.Network(1, g.FullyConnected(1, 1)), g.SGD(0), g.Huber())

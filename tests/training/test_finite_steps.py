@@ -78,7 +78,7 @@ def test_just_the_steps_that_overflow_are_refused(optimizer, kind, dtype, isa):
     trainer = g.Trainer(g.Network(shape, layer, seed=0, dtype=dtype), optimizer, given_gradient)
     root = float(np.finfo(dtype).max) ** 0.5
     # What a large gradient leaves in the state may overflow only steps later.
-    for size in [1, 0, 1, root / 10, root * 1e4, 1, root**2 / 100, *[1] * 12]:
+    for size in [1, 0, 1, root / 10, root * 1e4, 1, root / 100 * root, *[1] * 12]:
         before, (x, y) = trainer.network, batch_of(size)
         unchecked = before.train(optimizer, x, y, given_gradient)
         if is_finite(unchecked):

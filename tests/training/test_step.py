@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -179,7 +180,7 @@ def test_a_warm_step_is_one_native_call_and_allocates_nothing(batch, threads):
     assert trainer.steps == 4
     assert native.allocation_count() == allocations
     in_python = [path for event, path in calls if event == "call" and path.endswith(".py")]
-    assert all(path.endswith("/stepping.py") for path in in_python)
+    assert all(Path(path).name == "stepping.py" for path in in_python)
 
 
 @pytest.fixture
