@@ -20,7 +20,7 @@ build: $(VENV)/.has-runtime  ## compile the engine, or what has changed of it
 demo: build $(VENV)/.has-demo  ## train a small network on handwritten digits
 	$(BIN)/python examples/demo.py
 
-PYTEST = --numprocesses=auto --maxprocesses=4 $(PYTEST_ARGS)
+PYTEST = --numprocesses=auto --maxprocesses=4 --max-worker-restart=0 $(PYTEST_ARGS)
 test: build $(VENV)/.has-test  ## run the tests; PYTEST_ARGS="-k lstm" picks some
 	$(BIN)/python -m pytest $(PYTEST)
 

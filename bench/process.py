@@ -30,6 +30,7 @@ def cache_directory() -> Path:
 def environment(threads: int, *, build: Path | None = None) -> dict[str, str]:
     """A worker's environment. `build` is a directory that holds the grenade package to time."""
     variables = {name: os.environ[name] for name in os.environ.keys() - _OPENBLAS_OVERRIDES}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # start-up is timed as if installed
     variables |= dict.fromkeys(_THREAD_COUNTS, str(threads))
     search_path = build, ROOT, variables.get("PYTHONPATH")
     variables["PYTHONPATH"] = os.pathsep.join(str(entry) for entry in search_path if entry)
