@@ -35,6 +35,15 @@ def isa(request):
 
 
 @pytest.fixture
+def joblib_workers():
+    """joblib's default kind of worker process hangs under wine."""
+    import joblib
+
+    with joblib.parallel_config("multiprocessing" if is_windows else "loky"):
+        yield
+
+
+@pytest.fixture
 def threads():
     """`set_threads`, undone after the test."""
     before = g.runtime_info()["threads"]

@@ -15,9 +15,13 @@ _OCTAL = re.compile(r"\\([0-7]{3})")  # how the list of mounts spells a space
 
 if sys.platform == "win32":
     import ctypes
+    import errno
     import msvcrt
+    from collections.abc import Callable
     from ctypes import wintypes
+    from typing import TypeVar
 
+    _Result = TypeVar("_Result")
     _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
     _kernel.CreateFileW.restype = _kernel.GetCurrentProcess.restype = wintypes.HANDLE
     _GENERIC_WRITE, _SHARE_READ_AND_RENAME, _OPEN_ALWAYS = 0x40000000, 5, 4
@@ -57,19 +61,27 @@ if sys.platform == "win32":
     def copy_permissions(source: str, file: BinaryIO) -> None:
         """A new file has those of its folder."""
 
-    def replace(source: str, target: str) -> None:
-        """An open file cannot be replaced, but a reader or a virus scanner soon lets go of it."""
+    def _patiently(action: Callable[[], _Result]) -> _Result:
+        """A reader, a writer or a virus scanner that has a file open soon lets go of it."""
         deadline = time.monotonic() + _SECONDS_OF_PATIENCE
-        while True:
-            try:
-                return os.replace(source, target)
-            except PermissionError as error:
-                if time.monotonic() > deadline:
-                    cause = (
-                        "it is open in another program, or protected, and has been left as it was"
-                    )
-                    raise PermissionError(error.errno, cause) from None
+        while time.monotonic() < deadline:
+            with contextlib.suppress(PermissionError):
+                return action()
             time.sleep(_SECONDS_BETWEEN_TRIES)
+        return action()
+
+    def replace(source: str, target: str) -> None:
+        try:
+            _patiently(lambda: os.replace(source, target))
+        except PermissionError as error:
+            cause = "it is open in another program, or protected, and has been left as it was"
+            raise PermissionError(error.errno, cause) from None
+
+    def open_to_read(path: str) -> BinaryIO:
+        """It cannot be opened at the moment that it is replaced."""
+        if os.path.isdir(path):
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        return _patiently(lambda: open(path, "rb"))
 
     sync = os.fsync
 
@@ -98,6 +110,9 @@ else:
             os.fchmod(file.fileno(), stat.S_IMODE(os.stat(source).st_mode))
 
     resolve, replace = os.path.realpath, os.replace
+
+    def open_to_read(path: str) -> BinaryIO:
+        return open(path, "rb")
 
     def sync(descriptor: int) -> None:
         """On macOS, `fsync` goes no further than the drive's cache."""

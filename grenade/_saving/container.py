@@ -142,7 +142,7 @@ def _check_start(path: str) -> int:
     """Says what a file is if it is no safetensors file at all. Returns its size."""
     if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         raise ValueError("it is not a regular file")
-    with open(path, "rb") as file:
+    with system.open_to_read(path) as file:
         start, size = file.read(9), os.fstat(file.fileno()).st_size
     header = int.from_bytes(start[:8], "little")
     if len(start) < 9:

@@ -61,6 +61,7 @@ def test_alpha_shrinks_the_weights_as_much_as_in_mlpclassifier():
     assert ours.network_.parameters.norm() == pytest.approx(np.linalg.norm(theirs.coefs_), rel=0.1)
 
 
+@pytest.mark.usefixtures("joblib_workers")
 def test_searches_a_pipeline_in_two_processes_on_a_data_frame_with_text_labels():
     frame, names = pd.DataFrame(X, columns=list("abcd")), pd.Series(np.array(list("xyz"))[Y])
     grid = {"grenadeclassifier__layers": [None, [g.FullyConnected(4, 8), g.Gelu()]]}

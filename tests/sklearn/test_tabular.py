@@ -131,6 +131,7 @@ def test_weights_count():
     assert classifier.predict_proba(x[:1])[0, 1] == pytest.approx(0.9, abs=0.04)
 
 
+@pytest.mark.usefixtures("joblib_workers")
 def test_a_search_in_two_processes_and_a_bar(capsys):
     pipeline = make_pipeline(TabularClassifier(verbose=True))
     grid = {"tabularclassifier__random_state": [0]}
