@@ -14,6 +14,7 @@ import pytest
 
 import grenade as g
 from grenade.interop import to_onnx
+from tests.interop.c import needs_c
 
 ROOT = Path(__file__).parent.parent
 
@@ -77,6 +78,7 @@ def test_embeddings_ignore_padding():
     np.testing.assert_allclose(net.predict([[1, 2], [3, 4, 5, 6]])[0], net([1, 2]), atol=1e-6)
 
 
+@needs_c
 def test_embedded(tmp_path):
     output = run("embedded.py", tmp_path)
     assert figure(output, "noise after") < 0.6 * figure(output, "noise before")

@@ -119,7 +119,9 @@ def test(version: str, arguments: list[str]) -> None:
         "WINEDLLOVERRIDES": "mscoree,mshtml,wbemprox,winedbg.exe=;ucrtbase=n",
         "WINEPATH": str(windows_python(version) / "Library/bin"),
     }
-    python = "wine", windows_python(version) / "python.exe"
+    # A daemon that a test leaves behind would hold the pipe open.
+    then_stop_wine = 'wine "$@"; status=$?; wineserver --kill; exit $status'
+    python = "sh", "-c", then_stop_wine, "sh", windows_python(version) / "python.exe"
     # Wine's folder links to the root, which would send setuptools' search round the whole disk.
     with TemporaryDirectory(ignore_cleanup_errors=True) as prefix:
         run(*python, "-m", "pytest", *arguments, directory=copy, WINEPREFIX=prefix, **wine)
