@@ -51,15 +51,25 @@ class Route:
 class Tape:
     """What a forward pass keeps for the backward pass. It can be used any number of times."""
 
-    __slots__ = ("_memory", "_route", "_weights")
+    __slots__ = ("_final_state", "_memory", "_route", "_weights")
 
-    def __init__(self, weights: Weights[Any], route: Route, memory: Any) -> None:
+    def __init__(
+        self, weights: Weights[Any], route: Route, memory: Any, final_state: Any = None
+    ) -> None:
         self._weights, self._route, self._memory = weights, route, memory
+        self._final_state = final_state  # where the route is shared, and so cannot hold it
 
     @property
     def state(self) -> Tensors:
         """The recurrent state after each sequence's last real step."""
-        return self._route.batch.state_in(self._weights.blueprint, "final_state")
+        return self._batch.state_in(self._weights.blueprint, "final_state")
+
+    @property
+    def _batch(self) -> Batch:
+        batch, state = self._route.batch, self._final_state
+        return (
+            batch if state is None else replace(batch, ports=batch.ports | {"final_state": state})
+        )
 
     @property
     def _passes(self) -> programs.Passes:
@@ -68,11 +78,11 @@ class Tape:
     @property
     def _ports(self) -> Ports:
         """Those that a backward pass reads."""
-        return self._weights.ports | {"tape": self._memory} | self._route.batch.ports
+        return self._weights.ports | {"tape": self._memory} | self._batch.ports
 
     def __reduce__(self) -> tuple[Any, ...]:
         passes = self._passes
-        recipe = self._route.batch, passes.training, _fingerprint(passes)
+        recipe = self._batch, passes.training, _fingerprint(passes)
         return _restored_tape, (self._weights, self._memory, *recipe)
 
 
@@ -100,7 +110,8 @@ def _passes(signature: Signature, batch: Batch, training: bool) -> programs.Pass
 
 
 def _forward_call(signature: Signature) -> Compiled:
-    return Compiled(("x", *PORTS), ("y", "tape"))
+    state = ["final_state"] if signature.state.size else []
+    return Compiled(("x", *PORTS), ("y", "tape", *state))
 
 
 def run_forwards(weights: Weights[Any], x: Data, training: bool) -> tuple[Tape, Any]:
@@ -108,8 +119,7 @@ def run_forwards(weights: Weights[Any], x: Data, training: bool) -> tuple[Tape, 
     signature = weights.blueprint
     call = signature.cached((training, runtime.kernels), _forward_call)
     if found := call.shortcut(x, weights.parameters, weights.buffers, weights.counters):
-        y, memory, route = found
-        return Tape(weights, route, memory), y
+        return Tape(weights, found[-1], *found[1:-1]), found[0]
     return forwards(weights, read_batch(signature, x, None, None), training, None, call)
 
 

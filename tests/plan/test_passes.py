@@ -1,11 +1,13 @@
 """Each pass against the plain plan, and what decides when a network is lowered."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import grenade as g
 from grenade._plan import allocation, assemble, fusion, layout, pruning
-from grenade._running import programs
+from grenade._running import execution, programs
 from tests.checks import noise
 from tests.engine import assert_close, bits
 from tests.networks import Case, random_case
@@ -101,6 +103,22 @@ def test_a_short_plan_gives_the_same_bits_whichever_jobs_it_shares(threads):
         losses = [trainer.step(x, y) for _ in range(200)]  # enough for every trial
         found.append(bits(losses, trainer.network.parameters))
     assert found == [found[0]] * 3
+
+
+def test_a_recurrent_pass_takes_the_shortcut_and_each_tape_keeps_its_own_state(monkeypatch):
+    layers = g.GRU(3, 4), g.LSTM(4, 2)
+    network, x = g.Network(("time", 3), *layers, seed=0), noise((2, 4, 5, 3)).astype(np.float32)
+    expected = [network.run_forwards(each, seed=0) for each in x]  # an option bars the shortcut
+    network.run_forwards(x[0])
+    with monkeypatch.context() as patch:
+        patch.delattr(execution, "forwards")
+        found = [network.run_forwards(each) for each in x]
+    for (tape, y), (slow_tape, slow_y) in zip(found, expected, strict=True):
+        for each in tape, pickle.loads(pickle.dumps(tape)):
+            assert bits(y, each.state) == bits(slow_y, slow_tape.state)
+            assert bits(*network.run_backwards(each, y)) == bits(
+                *network.run_backwards(slow_tape, y)
+            )
 
 
 def test_new_lengths_rates_and_weights_need_no_new_lowering(plans):
