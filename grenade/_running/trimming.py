@@ -10,6 +10,7 @@ from grenade._base.naming import flattened, grouped, tagged
 from grenade._base.ragged import Ragged, as_ragged, with_steps
 from grenade._base.shapes import has_time, sizes_of
 from grenade._base.sizes import Extent, evaluate
+from grenade._base.sparse import Sparse
 from grenade._base.types import Integers
 from grenade._losses.native import NativeLoss
 from grenade._losses.objective import Objective
@@ -182,7 +183,10 @@ def trimmed(signature: Signature, loss: object, columns: dict[str, Any]) -> dict
 
 def as_arrays(signature: Signature, loss: object, batch: Arguments) -> Arguments:
     """Some of `step`'s arguments, with lists of sequences padded and needless padding cut."""
-    if batch.get("lengths") is None and all(type(batch[name]) is np.ndarray for name in "xy"):
+    if batch.get("lengths") is None and {type(batch["x"]), type(batch["y"])} <= {
+        np.ndarray,
+        Sparse,
+    }:
         return batch
     columns = with_lists_read(signature, loss, flattened(batch))
     return batch | grouped(trimmed(signature, loss, columns))
