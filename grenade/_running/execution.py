@@ -53,11 +53,9 @@ class Tape:
 
     __slots__ = ("_final_state", "_memory", "_route", "_weights")
 
-    def __init__(
-        self, weights: Weights[Any], route: Route, memory: Any, final_state: Any = None
-    ) -> None:
+    def __init__(self, weights: Weights[Any], route: Route, memory: Any) -> None:
         self._weights, self._route, self._memory = weights, route, memory
-        self._final_state = final_state  # where the route is shared, and so cannot hold it
+        self._final_state: Any = None  # where the route is shared, and so cannot hold it
 
     @property
     def state(self) -> Tensors:
@@ -119,7 +117,9 @@ def run_forwards(weights: Weights[Any], x: Data, training: bool) -> tuple[Tape, 
     signature = weights.blueprint
     call = signature.cached((training, runtime.kernels), _forward_call)
     if found := call.shortcut(x, weights.parameters, weights.buffers, weights.counters):
-        return Tape(weights, found[-1], *found[1:-1]), found[0]
+        tape = Tape(weights, found[-1], found[1])
+        tape._final_state = found[2] if signature.state.size else None
+        return tape, found[0]
     return forwards(weights, read_batch(signature, x, None, None), training, None, call)
 
 
