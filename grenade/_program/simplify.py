@@ -83,14 +83,14 @@ def _with_transposes_undone(equations: list[Equation]) -> list[Equation]:
         if not isinstance(equation.primitive, Transpose):
             return equation
         (x, y), order = present(equation.inputs + equation.outputs), equation.primitive.order
-        source = producers.get(x)
+        source, inverse = producers.get(x), equation.primitive.inverse_order
         if (x, order) in turned:
             equation = equation._replace(primitive=View(y.type), inputs=(turned[x, order],))
         elif source and isinstance(source.primitive, Elementwise):
             operands = [turned.get((operand, order)) for operand in source.inputs]
             if all(operand is not None for operand in operands):
                 equation = equation._replace(primitive=source.primitive, inputs=tuple(operands))
-        turned[x, order], turned[y, tuple(map(order.index, range(len(order))))] = y, x
+        turned[x, order], turned[y, inverse] = y, x
         return equation
 
     return [*map(undone, equations)]

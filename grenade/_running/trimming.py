@@ -183,10 +183,8 @@ def trimmed(signature: Signature, loss: object, columns: dict[str, Any]) -> dict
 
 def as_arrays(signature: Signature, loss: object, batch: Arguments) -> Arguments:
     """Some of `step`'s arguments, with lists of sequences padded and needless padding cut."""
-    if batch.get("lengths") is None and {type(batch["x"]), type(batch["y"])} <= {
-        np.ndarray,
-        Sparse,
-    }:
+    kinds = {type(batch["x"]), type(batch["y"])}
+    if batch.get("lengths") is None and kinds <= {np.ndarray, Sparse}:
         return batch
     columns = with_lists_read(signature, loss, flattened(batch))
     return batch | grouped(trimmed(signature, loss, columns))

@@ -59,6 +59,10 @@ def in_one_batch(arrays: Sequence[Array]) -> list[Array]:
 class Transpose(Rearrangement):
     order: tuple[int, ...]
 
+    @property
+    def inverse_order(self) -> tuple[int, ...]:
+        return tuple(map(self.order.index, range(len(self.order))))
+
     def type(self, x: Array) -> Type:
         return x.type.with_axes(*(x.type.axes[axis] for axis in self.order))
 
@@ -67,7 +71,7 @@ class Transpose(Rearrangement):
         return Access(tuple(within.strides[axis] for axis in order), within.offset)
 
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
-        return [transpose(dy, *map(self.order.index, range(x.ndim)))]
+        return [transpose(dy, *self.inverse_order)]
 
     def mixed_axes(self, x: Array) -> Axes:
         return ()
