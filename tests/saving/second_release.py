@@ -1,0 +1,90 @@
+"""What the release that wrote format 2 saved, and what each thing went on to do there.
+
+Run under that release, `python tests/saving/second_release.py FOLDER` writes them.
+"""
+
+import pickle
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import grenade as g
+
+FC = g.FullyConnected
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(40, 3))
+LABELS, WEIGHTS = (X[:, 0] > 0).astype(int), RNG.uniform(0.5, 2, 40)
+SEQUENCES = RNG.normal(size=(6, 5, 3))
+
+
+class Noisy(g.Module):
+    def __init__(self):
+        self.inner = FC(4, 4)
+
+    def forward(self, x):
+        x += 0.1 * g.random_normal(4)
+        return np.tanh(self.inner(x))
+
+
+@g.objective
+def smooth(net, x, y):
+    return {"fit": np.mean((net(x)[:, 0] - y) ** 2), "size": 0.01 * np.mean(net(x) ** 2)}
+
+
+def frozen_trunk():
+    net = g.Network(3, g.Frozen(FC(3, 4)), Noisy(), g.Dropout(0.2), FC(4, 1), seed=1)
+    return g.Trainer(net, g.Adam(g.CosineDecay(0.01, 20)), smooth, average=0.9)
+
+
+def go_on(trainer):
+    trainer.fit(X, X[:, 1], epochs=2, batch_size=16)
+
+
+def last_step_of_both_directions():
+    """Later releases refuse to build it."""
+    layers = g.Bidirectional(g.GRU(3, 2)), g.Dropout(0.1), g.LastStep()
+    return g.Network(("time", 3), *layers, seed=2)
+
+
+def estimators():
+    from grenade.sklearn import GrenadeClassifier, GrenadeRegressor
+
+    settings = {"alpha": 0, "batch_size": 8, "random_state": 0}
+    frozen = {"layers": [g.Frozen(FC(3, 4)), g.Tanh()]}
+    return {
+        "classifier": (GrenadeClassifier((4,), **settings), LABELS, {"classes": [0, 1]}),
+        "regressor": (GrenadeRegressor(**frozen, **settings), X[:, 1], {}),
+    }
+
+
+def outputs_of(estimator):
+    return getattr(estimator, "predict_proba", estimator.predict)(X)
+
+
+if __name__ == "__main__":
+    import pandas as pd
+
+    warnings.simplefilter("ignore")
+    folder, expected = Path(sys.argv[1]), {}
+
+    go_on(trainer := frozen_trunk())
+    trainer.save(folder / "frozen-trunk.safetensors")
+    go_on(trainer)
+    expected["frozen-trunk"] = trainer.network.parameters.to_vector()
+
+    g.save(net := last_step_of_both_directions(), folder / "last-step.safetensors")
+    expected["last-step"] = net(SEQUENCES)
+
+    trainer = g.Trainer(g.Network(3, FC(3, 1), seed=3), g.SGD(0.1), g.Huber())
+    trainer.fit(pd.DataFrame(X, columns=["a", "b", "c"]), X[:, 1])
+    trainer.save(folder / "columns.safetensors")
+
+    for name, (estimator, y, options) in estimators().items():
+        estimator.partial_fit(X, y, sample_weight=WEIGHTS, **options)
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(estimator))
+        expected[name] = outputs_of(estimator)
+        estimator.partial_fit(X, y, sample_weight=3 * WEIGHTS)
+        expected[f"{name}-later"] = outputs_of(estimator)
+    np.savez(folder / "expected.npz", **expected)
