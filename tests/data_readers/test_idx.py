@@ -15,6 +15,10 @@ from tests.engine import is_sanitized, on_linux
 CODES = {"u1": 0x08, "i1": 0x09, "i2": 0x0B, "i4": 0x0C, "f4": 0x0D, "f8": 0x0E}
 
 
+def compress(data, level=9):
+    return gzip.compress(data, level, mtime=0)  # The time would get into the names of tests.
+
+
 def header(code, *shape):
     return struct.pack(f">xxBB{len(shape)}I", code, len(shape), *shape)
 
@@ -49,7 +53,7 @@ def test_bytes_written_by_hand(read):
     assert read(bytes.fromhex("00000b01 00000002 0102 fffe")).tolist() == [258, -2]
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, compress])
 @pytest.mark.parametrize("shape", [(), (5,), (0, 3), (2, 3, 4)])
 @pytest.mark.parametrize("dtype", CODES)
 def test_every_element_type(read, dtype, shape, pack):
@@ -61,9 +65,7 @@ def test_every_element_type(read, dtype, shape, pack):
 
 
 def test_gzip_of_several_members(read):
-    np.testing.assert_array_equal(
-        read(gzip.compress(SOUND[:7]) + gzip.compress(SOUND[7:])), read(SOUND)
-    )
+    np.testing.assert_array_equal(read(compress(SOUND[:7]) + compress(SOUND[7:])), read(SOUND))
 
 
 @pytest.mark.parametrize(
@@ -79,7 +81,7 @@ def test_gzip_of_several_members(read):
         (header(0x08, 0, *[2**32 - 1] * 3), "no array can have"),
     ],
 )
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, compress])
 def test_refusals_name_the_file_and_the_cause(read, content, cause, pack):
     with pytest.raises(ValueError, match=f"file.gz: .*{cause}"):
         read(pack(content))
@@ -95,16 +97,16 @@ def test_refusals_name_the_file_and_the_cause(read, content, cause, pack):
 )
 def test_damaged_gzip(read, damage, cause):
     with pytest.raises(ValueError, match=cause):
-        read(damage(gzip.compress(SOUND)))
+        read(damage(compress(SOUND)))
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (header(0x0E, 2**30, 2**20), "truncated"),
-        (gzip.compress(header(0x08, 200_000_000) + bytes(10)), "truncated"),
-        (gzip.compress(header(0x08, 2**30)) + gzip.compress(bytes(2**20)) * 1024, "limit"),
-        (gzip.compress(header(0x08, 4)) + gzip.compress(bytes(2**20)) * 1024, "trailing"),
+        (compress(header(0x08, 200_000_000) + bytes(10)), "truncated"),
+        (compress(header(0x08, 2**30)) + compress(bytes(2**20)) * 1024, "limit"),
+        (compress(header(0x08, 4)) + compress(bytes(2**20)) * 1024, "trailing"),
     ],
     ids=["lying header", "lying gzipped header", "bomb", "bomb after the data"],
 )
@@ -132,7 +134,7 @@ print(peak() - before)
 def test_little_memory_beyond_the_result(tmp_path):
     # Resident memory, since tracemalloc can count a reallocated block twice.
     block = np.arange(2**18, dtype=">i4")
-    packed = gzip.compress(header(0x0C, 32, 2**18)) + gzip.compress(block.tobytes(), 1) * 32
+    packed = compress(header(0x0C, 32, 2**18)) + compress(block.tobytes(), 1) * 32
     (tmp_path / "large").write_bytes(packed)
     array = read_idx(tmp_path / "large")
     growth = subprocess.check_output([sys.executable, "-c", PEAK_GROWTH, tmp_path / "large"])
@@ -144,7 +146,7 @@ def test_little_memory_beyond_the_result(tmp_path):
 def test_a_mutated_file_is_refused_or_read_faithfully(read, start, removed, inserted, gzipped):
     content = SOUND[:start] + inserted + SOUND[start + removed :]
     try:
-        array = read(gzip.compress(content) if gzipped else content)
+        array = read(compress(content) if gzipped else content)
     except ValueError as error:
         assert "file.gz: " in str(error)  # noqa: PT017
     else:

@@ -1,6 +1,5 @@
 import copy
 import pickle
-import random
 import subprocess
 import sys
 import time
@@ -139,10 +138,10 @@ def test_a_process_killed_at_random_moments_resumes_to_the_same_bits(path):
         command = [sys.executable, "-c", TRAINING, str(file), str(epochs)]
         return subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(g.__file__).parents[1])
 
-    for _ in range(6):
+    for pause in np.random.default_rng(0).uniform(0, 0.02, 6):
         with start(path, 10**6) as process:
             assert process.stdout.readline()
-            time.sleep(random.uniform(0, 0.02))  # most of an epoch is spent saving
+            time.sleep(pause)  # most of an epoch is spent saving
             process.kill()
     epochs, unbroken = g.load(path).steps // 3 + 2, path.with_name("unbroken")
     for file in path, unbroken:
