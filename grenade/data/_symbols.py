@@ -1,9 +1,10 @@
 """Numbering symbols, and turning their numbers into vectors."""
 
 import operator
-import warnings
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Generic, Self, SupportsIndex, TypeVar
 
 import numpy as np
@@ -13,6 +14,8 @@ from grenade._base.checking import LARGEST_SIZE, require_sizes
 from grenade._base.types import ArrayLike, DTypeLike
 
 Symbol = TypeVar("Symbol", bound=Hashable)
+
+_SPECIAL_TOKEN = re.compile(r"<.+>|\[.+\]")  # Such as <eos> and [MASK].
 
 
 def one_hot(
@@ -102,13 +105,14 @@ class Vocabulary(Generic[Symbol]):
         return self._symbols
 
     def encode(self, symbols: Iterable[Symbol]) -> Int64[np.ndarray, " length"]:
-        """The index of each symbol, `(length,)`. With no `unknown`, a new one is an error."""
-        if isinstance(symbols, str) and not self._is_text:
-            words = [str(symbols)] if symbols in self else symbols.split()
-            if any(len(word) > 1 and word in self for word in words):
-                shown = f"pass a list, such as {words[:8]!r}, to encode words"
-                warnings.warn(f"a string is encoded letter by letter; {shown}", stacklevel=2)
-        sequence = list(_as_python(symbols))
+        """The index of each symbol, `(length,)`. With no `unknown`, a new one is an error.
+
+        A string stands for its characters, so only a vocabulary of characters takes one.
+        """
+        symbols = _as_python(symbols)
+        if isinstance(symbols, str | bytes):
+            self._check_string(symbols)
+        sequence = list(symbols)
         for unknown in self._unknown:
             sequence = [symbol if symbol in self._indices else unknown for symbol in sequence]
         try:
@@ -119,6 +123,32 @@ class Vocabulary(Generic[Symbol]):
                 f"{unknown!r}, at position {sequence.index(unknown)}, is not in the vocabulary"
                 " (make it with unknown= to have one symbol stand for all such)"
             ) from None
+
+    def _check_string(self, text: str | bytes) -> None:
+        """Refuse a string whose characters, or bytes, are not what the vocabulary numbers."""
+        if isinstance(text, bytes):
+            fits = any(isinstance(symbol, int) for symbol in self._symbols)
+        else:
+            tokens = self._tokens_beside_characters
+            fits = self._is_text or (tokens is not None and not any(t in text for t in tokens))
+        if not fits:
+            raise ValueError(
+                "a string would be encoded letter by letter, but the vocabulary has other "
+                f"symbols; pass a list of them, such as {text[:80].split()[:8]!r}, "
+                "or list(text) if letters are meant"
+            )
+
+    @cached_property
+    def _tokens_beside_characters(self) -> list[str] | None:
+        """The special tokens listed among the characters; None if the symbols are not such."""
+        added = self._padding + self._unknown
+        strings = [symbol for symbol in self._symbols if isinstance(symbol, str)]
+        tokens = [string for string in strings if len(string) > 1]
+        has_characters = any(len(string) == 1 and string not in added for string in strings)
+        has_words = any(t not in added and not _SPECIAL_TOKEN.fullmatch(t) for t in tokens)
+        if has_words or not has_characters:
+            return None
+        return [token for token in tokens if token not in added]
 
     def decode(self, indices: Integer[np.ndarray, " length"] | ArrayLike | int) -> Sequence[Symbol]:
         """The symbols at `indices`, which are `(length,)` or a single index.

@@ -60,17 +60,33 @@ def test_arrays_and_iterators_are_sequences_too():
     assert vocabulary.encode(iter(["dog", "cat"])).tolist() == [1, 0]
 
 
-def test_words_split_into_letters_get_a_warning():
-    words = Vocabulary(["a", "i", "ai", " "])
-    with pytest.warns(UserWarning, match=r"\['ai'\]"):
-        assert words.encode("ai").tolist() == [1, 3]
-    with pytest.warns(UserWarning, match=r"\['a', 'ai'\]"):
-        words.encode("a ai")
+@pytest.mark.parametrize("unknown", [None, "?", "<unk>"])
+@pytest.mark.parametrize("text", ["good film", "a", "unseen words", "", np.str_("ai"), b"good"])
+@pytest.mark.parametrize("words", [["good", "film"], ["a", "i", "ai", " "], ["<a>"], [(1, 2)]])
+def test_a_vocabulary_of_words_refuses_a_string(words, text, unknown):
+    with pytest.raises(ValueError, match=r"letter by letter.*pass a list"):
+        Vocabulary(words, unknown=unknown).encode(text)
 
 
-@pytest.mark.filterwarnings("error")
-def test_letters_beside_special_tokens_get_no_warning():
-    assert Vocabulary(["<pad>", "a", "i"]).encode("ai").tolist() == [1, 2]
+def test_a_rare_word_is_unknown():
+    assert Vocabulary(["good", "film"], unknown="?").encode(["good", "plot"]).tolist() == [2, 0]
+
+
+@pytest.mark.parametrize("letters", ["ai", ["a", "i"], np.array(["a", "i"])])
+def test_letters_may_have_long_added_symbols(letters):
+    vocabulary = Vocabulary(letters, padding="PAD", unknown="UNK")
+    assert vocabulary.encode("aix").tolist() == [2, 3, 1]
+
+
+def test_letters_may_stand_beside_special_tokens():
+    vocabulary = Vocabulary(["<pad>", "a", "i"], unknown="?")
+    assert vocabulary.encode("ai").tolist() == [2, 3]
+    with pytest.raises(ValueError, match="letter by letter"):
+        vocabulary.encode("ai<pad>")
+
+
+def test_bytes_are_symbols_too():
+    assert Vocabulary(b"hello").encode(b"he").tolist() == [1, 0]
 
 
 def test_vocabulary_refusals():
