@@ -101,6 +101,8 @@ class _Drawer(random.Random):
         heads = self._divisor(width)
         options = self._some(causal=True, window=self.randint(1, 4), dropout=0.3, bias=False)
         options |= self._some(key_heads=self._divisor(heads), rotary=width // heads % 2 == 0)
+        if options.get("rotary") and options.get("causal"):
+            options["rotary_base"] = 50.0
         more = self._some(hidden=self._size(), norm_first=False, activation=g.Tanh())
         count = max(self.randint(40, 44), 0 if has_time(shape) else shape[0])
         return self.choice(

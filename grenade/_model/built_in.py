@@ -72,7 +72,8 @@ def built_in(kind: _Kind) -> _Kind:
             constructor.__annotations__[field.name] = field.type.__args__[0]  # type: ignore[union-attr]
 
     def arguments(layer: Layer) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        given = vars(layer)
+        # A pickle lacks any setting that is newer than it.
+        given = {field.name: field.default for field in fields} | vars(layer)
         keywords = {
             f.name: given[f.name] for f in fields if f.kw_only and given[f.name] != f.default
         }

@@ -25,10 +25,10 @@ def attend(
     mask: Optional = None,
     bias: Optional = None,
     scale: float | None = None,
-    rotary: bool = False,
+    rotary_base: float | None = None,
     dropout: float = 0.0,
 ) -> Array:
-    """Each of q, k and v is floats, as (steps, heads, size)."""
+    """Each of q, k and v is floats, as (steps, heads, size). A `rotary_base` turns q and k."""
     pattern = _pattern(q, k, v, scale)._replace(causal=causal, window=window)
     if (causal or window) and q.shape[0] != k.shape[0]:
         raise ShapeError(
@@ -47,10 +47,10 @@ def attend(
         None if x is None else broadcast_to(x, x.type._replace(batch=batch))
         for x in _joined(*(unpadded(unpadded(x, 1), 2) for x in (q, k, v)))
     ]
-    if rotary:
+    if rotary_base is not None:
         turned = (pattern.heads + pattern.key_heads * (arrays[1] is None)), pattern.key_heads
         for index, x in enumerate(present(arrays[:2])):
-            arrays[index] = rotated(x, turned[index], pattern.size)
+            arrays[index] = rotated(x, turned[index], pattern.size, rotary_base)
     terms = _term("mask", mask, scores, batch), _term("bias", bias, scores, batch)
     if not dropout:
         return Attend(pattern)(*arrays, *terms, *lengths, None)

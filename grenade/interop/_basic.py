@@ -243,7 +243,7 @@ def _dropout_factors(own: attention._DropoutFactors, counters: Array) -> Array:
 def _rotary_table(own: rotary.RotaryTable, position: Array | None) -> Array:
     """Whole turns are taken off in float64, as late angles would lose their digits."""
     steps = _column(CountUp(own.steps)()) + (0 if position is None else position)
-    rates = rotary._BASE ** -(np.arange(own.size // 2) / (own.size // 2)) / math.tau
+    rates = own.base ** -(np.arange(own.size // 2) / (own.size // 2)) / math.tau
     turns = elementwise("multiply", cast(steps, FLOAT64), constant(rates))
     angles: Any = cast(turns - elementwise("floor", turns), current().dtype) * math.tau
     return Concatenate(1)(np.cos(angles), np.sin(angles))

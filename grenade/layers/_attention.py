@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY
 from functools import partial
 from typing import Any
 
-from grenade._base.checking import require_between, require_sizes
+from grenade._base.checking import require_between, require_positive, require_sizes
 from grenade._base.shapes import Shape, spelled
 from grenade._model import initializers
 from grenade._model.built_in import built_in
@@ -15,6 +15,7 @@ from grenade._program import Array, current
 from grenade._program.attending import attend
 from grenade._program.primitives.movement import Slice
 from grenade._program.primitives.products import linear
+from grenade._program.primitives.rotary import DEFAULT_BASE
 from grenade._program.primitives.views import with_axes
 from grenade._program.trees import as_array
 from grenade.layers._activations import Gelu
@@ -32,6 +33,7 @@ class _Attending(Layer):
     causal: bool = False
     window: int | None = None
     rotary: bool = False
+    rotary_base: float | None = None
     key_heads: int | None = None
     dropout: float = 0.0
     bias: bool = True
@@ -48,6 +50,13 @@ class _Attending(Layer):
             )
         if self.rotary and (size := self.width // self.heads) % 2:
             raise self._mismatch(f"rotary turns pairs, so width / heads must be even, not {size}")
+        if self.rotary_base is not None:
+            require_positive(self, rotary_base=self.rotary_base)
+            if not self.rotary:
+                raise self._mismatch(
+                    "has a rotary_base, which has no effect without rotary=True",
+                    "add rotary=True, or leave rotary_base out",
+                )
 
     def _require_steps(self, shape: Shape) -> None:
         require_sequence(self, shape)
@@ -60,8 +69,9 @@ class MultiHeadAttention(_Attending):
 
     Inside a module, `layer(x, memory)` attends to another. `causal` hides later steps. `window`
     counts the current step, and without `causal` reaches both ways. `rotary` turns queries and keys
-    by their positions. With `key_heads`, groups of heads share keys and values, and
-    `in_proj_weight` is shorter. `dropout` falls on the attention weights.
+    by their positions, at a `rotary_base` of 10,000 unless another is given. With `key_heads`,
+    groups of heads share keys and values, and `in_proj_weight` is shorter. `dropout` falls on the
+    attention weights.
     """
 
     _takes_more = True
@@ -93,9 +103,8 @@ class MultiHeadAttention(_Attending):
             (q,) = self._projected(x, site, 0, self.heads)
             k, v = self._projected(memory, site, self.heads * size, key_heads, key_heads)
         rate = self.dropout if site.training else 0.0
-        y = attend(
-            q, k, v, causal=self.causal, window=self.window, rotary=self.rotary, dropout=rate
-        )
+        base = (self.rotary_base or DEFAULT_BASE) if self.rotary else None
+        y = attend(q, k, v, causal=self.causal, window=self.window, rotary_base=base, dropout=rate)
         y = with_axes(y, y.type.axes[0], self.width)
         return linear(y, site.parameter("out_proj.weight"), site.optional("out_proj.bias"))
 
@@ -130,7 +139,7 @@ class TransformerBlock(_Attending):
 
     def _parts(self) -> dict[str, Layer]:
         hidden, bias = self.hidden or 4 * self.width, self.bias
-        names = "causal", "window", "rotary", "key_heads", "dropout", "bias"
+        names = "causal", "window", "rotary", "rotary_base", "key_heads", "dropout", "bias"
         settings = {name: getattr(self, name) for name in names}
         norm = LayerNorm(self.width, bias=bias)
         return {

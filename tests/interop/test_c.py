@@ -51,6 +51,10 @@ def test_a_stream(window, capacity, tmp_path):
     check(transformer(window=window), RNG.integers(5, size=(2, 30)), tmp_path, capacity=capacity)
 
 
+def test_a_rotary_base(tmp_path):
+    check(transformer(window=9, rotary_base=3), RNG.integers(5, size=(2, 30)), tmp_path)
+
+
 def test_a_failed_step_changes_nothing(tmp_path):
     run = compiled(transformer(), tmp_path, capacity=3)
     statuses, y = run([[1, 5, -1, 0.5, np.inf, 2, 3, 4]])

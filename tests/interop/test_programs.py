@@ -63,6 +63,15 @@ def test_a_transformer_goes_through_onnx_and_back(tmp_path):
     assert_agree(g.load(tmp_path / "saved")(x), network(x))
 
 
+def test_a_rotary_base_is_exported(tmp_path):
+    block = g.TransformerBlock(8, 2, rotary=True, rotary_base=3)
+    network = g.Network(("time", 8), block, seed=0)
+    x = np.random.default_rng(0).normal(size=(2, 9, 8)).astype(np.float32)
+    to_onnx(network, tmp_path / "model")
+    assert_agree(from_onnx(tmp_path / "model")(x), network(x))
+    assert_agree(to_torch(network)(torch.tensor(x)).detach().numpy(), network(x))
+
+
 def test_the_module_trains_alike_and_follows_its_device():
     layers = (
         g.Convolution1D(3, 4, 2),

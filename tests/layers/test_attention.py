@@ -1,5 +1,7 @@
 """What the table of every layer leaves out: masks, cross-attention, padding and mistakes."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -21,7 +23,12 @@ def padded_case(*layers, dtype="float64"):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     "options",
-    [{}, {"causal": True, "rotary": True, "key_heads": 1}, {"window": 35, "dropout": 0.25}],
+    [
+        {},
+        {"causal": True, "rotary": True, "key_heads": 1},
+        {"rotary": True, "rotary_base": 500_000},
+        {"window": 35, "dropout": 0.25},
+    ],
 )
 def test_padded_sequences_of_several_blocks(options, dtype):
     assert checks.check_against_oracle(
@@ -35,6 +42,25 @@ def test_more_padding_changes_no_bits():
     wider = np.pad(x, [(0, 0), (0, 70), (0, 0)], constant_values=np.inf)
     y, y_wider = (network.run_forwards(each, lengths=lengths)[1] for each in (x, wider))
     assert bits(y) == bits(y_wider[:, : x.shape[1]])
+
+
+def test_layers_of_two_rotary_bases_keep_their_own(tmp_path):
+    layers = (g.MultiHeadAttention(12, 2, rotary=True, rotary_base=base) for base in (7, 1e6))
+    case = padded_case(*layers)
+    assert checks.check_against_oracle(case)
+    g.save(case.network, tmp_path / "saved")
+    assert g.load(tmp_path / "saved") == case.network
+
+
+@pytest.mark.parametrize("kind", [g.MultiHeadAttention, g.TransformerBlock])
+def test_a_pickle_without_a_rotary_base_has_the_default(kind):
+    layer, x = kind(12, 2, rotary=True), checks.noise((9, 12))
+    del vars(layer)["rotary_base"]
+    layer = pickle.loads(pickle.dumps(layer))
+    assert layer == kind(12, 2, rotary=True)
+    explicit = kind(12, 2, rotary=True, rotary_base=10_000)
+    found, expected = (g.Network(("time", 12), each, seed=0)(x) for each in (layer, explicit))
+    assert bits(found) == bits(expected)
 
 
 def compare(torch, network, module, function, x, lengths):
@@ -118,6 +144,10 @@ def test_its_own_memory_and_its_expansion_are_the_same_function(other):
         (lambda: g.MultiHeadAttention(12, 5), "cannot share a width of 12 among 5 heads"),
         (lambda: g.TransformerBlock(12, 4, key_heads=3), "cannot share 3 key_heads"),
         (lambda: g.TransformerBlock(12, 4, rotary=True), "must be even, not 3"),
+        (lambda: g.TransformerBlock(12, 2, rotary_base=10_000), "no effect without rotary=True"),
+        (lambda: g.MultiHeadAttention(12, 2, rotary_base=5e5), "no effect without rotary=True"),
+        (lambda: g.TransformerBlock(12, 2, rotary=True, rotary_base=0), "rotary_base must be"),
+        (lambda: g.TransformerBlock(12, 2, rotary=True, rotary_base=np.nan), "rotary_base must be"),
         (lambda: g.TransformerBlock(12, 4, window=0), "window must be"),
         (lambda: g.TransformerBlock(12, 4, hidden=0), "hidden must be"),
         (lambda: g.MultiHeadAttention(12, 4, dropout=2), "dropout must be"),

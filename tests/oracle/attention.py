@@ -10,9 +10,9 @@ from tests.oracle.features import _rows, dropout, dropout_factors
 from tests.oracle.walk import apply, rule
 
 
-def _rotation(steps, size):
+def _rotation(steps, size, base):
     """A matrix for each step, to multiply a head by."""
-    angles = np.arange(steps)[:, None] / 10_000 ** (np.arange(size // 2) * 2 / size)
+    angles = np.arange(steps)[:, None] / base ** (np.arange(size // 2) * 2 / size)
     cos, sin = (f(angles)[..., None] * np.eye(size // 2) for f in (np.cos, np.sin))
     return np.block([[cos, sin], [-sin, cos]])
 
@@ -21,7 +21,8 @@ def _rotation(steps, size):
 def multi_head_attention(layer, at, x):
     (batch, steps, width), heads = x.shape, layer.heads
     size, key_heads = width // heads, layer.key_heads or heads
-    turn = _rotation(steps, size) if layer.rotary else np.eye(size)[None].repeat(steps, 0)
+    base = layer.rotary_base or 10_000
+    turn = _rotation(steps, size, base) if layer.rotary else np.eye(size)[None].repeat(steps, 0)
     shares = np.eye(key_heads).repeat(heads // key_heads, 0)
     projected = (x @ at["in_proj_weight"].T + at.get("in_proj_bias", 0)).reshape(
         batch, steps, -1, size

@@ -254,7 +254,7 @@ def cached_attention(pattern, batch, capacity, dtype):
 def test_a_cache_gives_what_the_whole_sequence_does(window, capacity, size, dtype, isa):
     def whole(x):
         q, k, v = np.split(x.reshape(-1, 8, size), [4, 6], axis=1)
-        return attend(q, k, v, causal=True, window=window, rotary=True).reshape(-1, 4 * size)
+        return attend(q, k, v, causal=True, window=window, rotary_base=1e4).reshape(-1, 4 * size)
 
     class Whole(g.Layer):
         def _trace_forward(self, x, site):

@@ -6,7 +6,7 @@ from grenade._program.past import Past
 from grenade._program.trace import Array, Primitive, current
 from grenade._program.types import Axes, Type
 
-_BASE = 10_000.0
+DEFAULT_BASE = 10_000.0
 
 
 class RotaryTable(Primitive):
@@ -14,6 +14,7 @@ class RotaryTable(Primitive):
 
     steps: Extent
     size: int
+    base: float = DEFAULT_BASE
 
     def type(self, position: Array | None) -> Type:
         return Type((self.steps, self.size), current().dtype)
@@ -24,7 +25,7 @@ class RotaryTable(Primitive):
 
     def emit(self, graph: Graph, y: Value, position: Value | None) -> None:
         shape = {"steps": self.steps, "half": self.size // 2}
-        graph.emit("rotary_table", position=position, y=y, base=_BASE, **shape)
+        graph.emit("rotary_table", position=position, y=y, base=self.base, **shape)
 
 
 class Rotate(Primitive):
@@ -48,5 +49,5 @@ class Rotate(Primitive):
         graph.emit("rotate", x=x, table=table, y=y, **shape, **turn)
 
 
-def rotated(x: Array, heads: int, size: int) -> Array:
-    return Rotate(heads)(x, RotaryTable(x.shape[0], size)(None))
+def rotated(x: Array, heads: int, size: int, base: float) -> Array:
+    return Rotate(heads)(x, RotaryTable(x.shape[0], size, base)(None))

@@ -110,5 +110,10 @@ def settings_of_every_type(rate=0.1, bias=True, padding=1, init=None):
     )
 
 
+def any_rotary_base(base=500_000):
+    block = g.TransformerBlock(8, 2, rotary=True, rotary_base=base)
+    g.Network(("time", 8), block, g.FullyConnected(7, 2))  # E: expects 7 features, gets 8
+
+
 def a_reshape_fixes_what_was_unknown(make=g.Relu):
     g.Network(12, make(), g.Reshape(3, 4), g.Flatten(), g.BatchNorm(13))  # E: gets 12
