@@ -1,15 +1,18 @@
 """Stream: a network that remembers the steps so far."""
 
+import os
 import threading
-from typing import Any, NamedTuple
+import weakref
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._base.arrays import aligned_zeros, as_numbers
+from grenade._base.arrays import aligned_copy, aligned_zeros, as_numbers
 from grenade._base.checking import require_sizes
 from grenade._base.errors import RangeError, ShapeError
 from grenade._base.naming import gathered, tagged, untagged
+from grenade._base.runtime import native
 from grenade._base.shapes import has_time, resolve
 from grenade._base.sizes import evaluate
 from grenade._base.types import Floats
@@ -35,12 +38,23 @@ class _Side(NamedTuple):
     feed: Compiled
 
 
+class _Backup(NamedTuple):
+    """The rings that a call overwrites, each with a copy. It is done once `side` is not next."""
+
+    side: _Side
+    rings: list[tuple[Floats, Floats]]
+
+
 class Stream:
     """A network part-way through a sequence, as `Network.stream` makes it.
 
     It gives what the whole sequence would, however the steps are split among calls. A call that
-    fails leaves it as it was, and calls from several threads take turns.
+    fails leaves it as it was, and calls from several threads take turns. `copy.copy` and
+    `copy.deepcopy` both give a stream that goes on independently from the same step.
     """
+
+    _at: tuple[int, _Side, _Side]
+    """One assignment takes a step: the steps so far, the side to run next, and the other."""
 
     def __init__(self, weights: Weights[Any], batch: int | None, capacity: int | None) -> None:
         batch, capacity = (n.item() if isinstance(n, np.integer) else n for n in (batch, capacity))
@@ -50,14 +64,18 @@ class Stream:
         self._signature: Signature = weights.blueprint
         self._program = stream_program(self._signature)
         self._samples = 1 if batch is None else batch
-        self._lock = threading.RLock()
         sizes = [(evaluate(t.elements, {"batch": self._samples}), t) for t in self._program.memory]
-        memory, spare = ([aligned_zeros(n, stored_as(t.dtype)) for n, t in sizes] for _ in range(2))
-        self._caches: list[Floats] = []
-        self._slots = 0
-        # One assignment takes a step: the steps so far, the side to run next, and the other.
-        self._at = 0, self._side(memory, spare), self._side(spare, memory)
-        self._grow(capacity or _FIRST_ROOM)
+        memory = [aligned_zeros(n, stored_as(t.dtype)) for n, t in sizes]
+        self._start(0, memory, [], capacity or _FIRST_ROOM)
+
+    def _start(
+        self, count: int, memory: list[NDArray[Any]], caches: list[Floats], slots: int
+    ) -> None:
+        """Makes all that it may not share with another stream."""
+        self._lock = threading.RLock()
+        self._backup: _Backup | None = None
+        self._allocate(count, memory, caches, slots)
+        _streams.add(self)
 
     def step(self, x: Arrays) -> Any:
         """The output for the next step. An input that has no time axis is given every time."""
@@ -86,8 +104,22 @@ class Stream:
         batch = "" if self._batch is None else f", batch {self._batch}"
         return f"<Stream after {self._at[0]:,}{limit} steps{batch}>"
 
+    def __copy__(self) -> Self:
+        """The weights and plans never change, so they are shared."""
+        copy = object.__new__(type(self))
+        with self._lock:
+            vars(copy).update(vars(self))
+            count, side, _ = self._at
+            copy._start(count, side.memory, self._caches, self._slots)
+        return copy
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
+
     def __reduce__(self) -> Any:
-        raise TypeError("a Stream cannot be copied or pickled: feed the same steps to another")
+        raise TypeError(
+            "a Stream cannot be pickled: send its network, and feed the same steps to a new stream"
+        )
 
     def _advance(self, x: Arrays, *, is_step: bool) -> Any:
         arrays, sizes = self._read(x, is_step)
@@ -98,15 +130,27 @@ class Stream:
         count, side, other = self._at
         # Several steps would overwrite slots of a ring that a second try still needs.
         wraps = (ring for ring in self._caches if steps > 1 and count + steps > ring.shape[1])
-        rings = [(ring, ring.copy()) for ring in wraps]
         try:
+            self._backup = _Backup(side, [(ring, ring.copy()) for ring in wraps])
             y = self._run(side, arrays, sizes, is_step)
-        except BaseException:
-            for ring, before in rings:
-                ring[...] = before
-            raise
-        self._at = count + steps, other, side
+            self._at = count + steps, other, side
+        finally:
+            self._undo_unfinished_call()
         return y
+
+    def _undo_unfinished_call(self) -> None:
+        if self._backup is not None and self._backup.side is self._at[1]:
+            for ring, before in self._backup.rings:
+                ring[...] = before
+        self._backup = None
+
+    def _recover_from_fork(self) -> None:
+        """A child has only the thread that forked, so another thread's call will never end."""
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:
+            self._lock = threading.RLock()
+            self._undo_unfinished_call()
 
     def _run(
         self, side: _Side, arrays: dict[str, Any], sizes: dict[str, int], is_step: bool
@@ -150,7 +194,7 @@ class Stream:
         return outputs
 
     def _make_room(self, steps: int) -> None:
-        count = self._at[0]
+        count, side, _ = self._at
         if count + steps <= self._room:
             return
         if self._capacity is not None:
@@ -158,31 +202,49 @@ class Stream:
                 f"the stream has taken {count:,} of its {self._capacity:,} steps, and cannot take"
                 f" {steps:,} more; reset() it, or make one with a larger capacity or none"
             )
-        self._grow(max(2 * self._slots, count + steps))
+        self._allocate(count, side.memory, self._caches, max(2 * self._slots, count + steps))
 
-    def _grow(self, slots: int) -> None:
-        """No ring has gone round unless it is as large as its window, so each slot stays put."""
+    def _allocate(
+        self, count: int, memory: list[NDArray[Any]], old_caches: list[Floats], slots: int
+    ) -> None:
+        """Moves into new arrays, with a copy of what `count` steps have left in those given.
+
+        No ring has gone round unless it is as large as its window, so each slot stays put.
+        """
         caches = [self._new_cache(cache, slots) for cache in self._program.caches]
-        for new, old in zip(caches, self._caches, strict=False):
-            new[:, : old.shape[1]] = old
+        for new, old in zip(caches, old_caches, strict=False):
+            filled = min(count, old.shape[1])
+            new[:, :filled] = old[:, :filled]
         grows = any(cache.window > slots for cache in self._program.caches)
         room = self._capacity or (slots if grows else UNLIMITED)
-        count, side, other = self._at
         shared = {f"cache:{n}": cache for n, cache in enumerate(caches)} | {"capacity": slots}
-        pairs = (side.memory, other.memory), (other.memory, side.memory)
-        side, other = (self._side(read, written, **shared) for read, written in pairs)
+        first, second = ([aligned_copy(array) for array in memory] for _ in range(2))
+        side, other = self._side(first, second, shared), self._side(second, first, shared)
         self._caches, self._slots, self._room, self._at = caches, slots, room, (count, side, other)
 
     def _new_cache(self, cache: Cache, slots: int) -> Floats:
+        """A slot is never read before it is written, so a copy does not pay to clear it."""
         sizes = {"batch": self._samples, "capacity": slots}
-        flat = aligned_zeros(evaluate(cache.type.elements, sizes), self._signature.dtype)
+        flat: Floats = native.empty(evaluate(cache.type.elements, sizes), self._signature.dtype)
         return flat.reshape(-1, *(evaluate(size, sizes) for size in cache.type.shape[-2:]))
 
-    def _side(self, read: list[NDArray[Any]], written: list[NDArray[Any]], **shared: Any) -> _Side:
+    def _side(self, read: list[NDArray[Any]], written: list[NDArray[Any]], shared: Ports) -> _Side:
         ports = self._weights.ports | shared
         for number, pair in enumerate(zip(read, written, strict=True)):
             ports[f"past:{number}"], ports[f"next:{number}"] = pair
         return _Side(read, ports, *(Compiled(("x",), ("y",), [*ports]) for _ in range(2)))
+
+
+_streams: weakref.WeakSet[Stream] = weakref.WeakSet()
+
+
+def _recover_streams() -> None:
+    for stream in _streams:
+        stream._recover_from_fork()
+
+
+if hasattr(os, "register_at_fork"):  # Windows has no fork
+    os.register_at_fork(after_in_child=_recover_streams)
 
 
 def _misfit(

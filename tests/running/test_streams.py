@@ -3,6 +3,8 @@
 import copy
 import itertools
 import os
+import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +13,7 @@ from hypothesis import given, strategies
 
 import grenade as g
 from tests.checks import noise
-from tests.engine import DTYPES, assert_close
+from tests.engine import DTYPES, assert_close, is_sanitized, needs_fork, run_python
 from tests.networks import random_case, randomized
 from tests.program.loops.test_cells import Learned
 
@@ -61,6 +63,7 @@ LAYERS = {
     "convolutions": [g.Convolution1D(4, 4, 3, padding="causal", dilation=n) for n in (1, 4)],
     "attention": [g.PositionEmbedding(141, 4), *[Block(4, 2, causal=True)] * 2],
     "windows": [Attention(4, 2, causal=True, window=n, rotary=True) for n in (1, 3, 100, 2**48)],
+    "rotary base": [Block(4, 1, causal=True, rotary=True, rotary_base=3)],
     "mixed": [
         *(FC(4, 12), Block(12, 6, causal=True, key_heads=2, rotary=True, dropout=0.5)),
         *(g.Convolution1D(12, 3, 2, padding="causal"), Learned(), g.BasicRecurrent(4, 2)),
@@ -293,8 +296,8 @@ def test_mistakes():
         net.stream(2).feed(noise((2, 4)))
     with pytest.raises(g.ShapeError, match="takes no sequence"):
         g.Network(4, FC(4, 2)).stream()
-    with pytest.raises(TypeError, match="cannot be copied"):
-        copy.copy(net.stream())
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(net.stream())
     with pytest.raises(TypeError, match="x"):
         net.stream().step("abcd")
     for name, value in ("batch", -1), ("batch", 1.5), ("capacity", 0), ("capacity", True):
@@ -320,3 +323,90 @@ def test_threads_take_turns(dtype):
     with ThreadPoolExecutor(4) as pool:
         totals = [*pool.map(stream.step, np.ones((500, 1), dtype))]
     assert sorted(total.item() for total in totals) == [*range(1, 501)]
+
+
+@pytest.mark.parametrize("name", [*LAYERS, *FUNCTIONS])
+@pytest.mark.parametrize(("duplicate", "capacity"), [(copy.copy, None), (copy.deepcopy, 141)])
+def test_a_copy_goes_its_own_way(name, duplicate, capacity):
+    net = network(*LAYERS.get(name) or [FUNCTIONS[name]])
+    x, other = noise((2, 3, 141, 4))
+    stream, whole = net.stream(3, capacity=capacity), net(x)
+    for start, stop in itertools.pairwise([0, 1, 2, 7, 64, 130, 141]):
+        branch = duplicate(stream)
+        assert repr(branch) == repr(stream)
+        assert_close(stream.feed(x[:, start:stop]), whole[:, start:stop])
+        expected = net(np.concatenate([x[:, :start], other[:, start:]], 1))
+        assert_close(branch.step(other[:, start]), expected[:, start])
+        assert_close(duplicate(branch).feed(other[:, start + 1 :]), expected[:, start + 1 :])
+        branch.reset()
+
+
+def test_a_copy_keeps_the_capacity():
+    stream = network(g.GRU(4, 2)).stream(capacity=2)
+    stream.feed(noise((2, 4)))
+    with pytest.raises(g.RangeError, match="2 of its 2 steps"):
+        copy.copy(stream).step(noise(4))
+
+
+def test_a_copy_shares_the_weights_and_plans(monkeypatch):
+    stream = network(g.LSTM(4, 500)).stream()  # 8 MB
+    stream.step(noise(4))
+    monkeypatch.setattr("grenade._running.programs.stream_call", None)
+    tracemalloc.start()
+    try:
+        branch = copy.deepcopy(stream)
+        assert tracemalloc.get_traced_memory()[1] < 100_000
+    finally:
+        tracemalloc.stop()
+    assert_close(branch.step(noise(4)), stream.step(noise(4)))
+
+
+@pytest.mark.parametrize("name", ["attention", "windows", "mixed", "bias", "mask"])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_no_slot_of_a_cache_is_read_before_it_is_written(name, dtype):
+    net, x = network(*LAYERS.get(name) or [FUNCTIONS[name]], dtype=dtype), noise((2, 141, 4))
+    stream, whole = net.stream(2, capacity=200), net(x)
+    for cache in stream._caches:
+        cache.fill(np.nan)
+    for start, stop, y in pieces(stream, x, CUTS):
+        assert_close(y, whole[:, start if stop == start + 1 else slice(start, stop)])
+
+
+@needs_fork
+@pytest.mark.skipif(is_sanitized, reason="a child can inherit the sanitizer's allocator locked")
+@pytest.mark.parametrize("stream", ["net.stream()", "copy.copy(net.stream())"])
+def test_a_child_forked_during_another_threads_call_has_the_stream_as_it_was(stream):
+    source = f"""
+    import copy, os, signal, threading, warnings
+    import numpy as np
+    import grenade as g
+
+    warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
+    is_inside, has_forked = threading.Event(), threading.Event()
+
+    class Waiting(g.CustomLayer):
+        def output_shape(self, shape):
+            return shape
+
+        def forward(self, parameters, x, context):
+            if threading.current_thread().name == "feeder":
+                is_inside.set()
+                has_forked.wait()
+            return None, x
+
+    attention = g.MultiHeadAttention(4, 1, causal=True, window=3)
+    net = g.Network(("time", 4), g.LSTM(4, 4), attention, Waiting(), dtype="float64")
+    x = np.random.default_rng(0).normal(size=(12, 4))
+    stream = {stream}
+    stream.feed(x[:5])
+    feeder = threading.Thread(target=stream.feed, args=[x[5:11]], name="feeder")
+    feeder.start()
+    is_inside.wait()  # by now its steps have overwritten the window
+    if not (child := os.fork()):
+        signal.alarm(60)  # so that a hang leaves no process behind
+        os._exit(not np.allclose(stream.step(x[5]), net(x)[5]))
+    has_forked.set()
+    feeder.join()
+    print(os.waitpid(child, 0)[1], np.allclose(stream.step(x[11]), net(x)[11]))
+    """
+    assert run_python(source) == "0 True"
