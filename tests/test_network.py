@@ -81,6 +81,29 @@ def test_data_frames_and_tensors():
         assert bits(network(given)) == bits(network(x))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("library", ["ml_dtypes", "torch"])
+def test_every_bfloat16_is_read_exactly(library, dtype):
+    module, patterns = pytest.importorskip(library), np.arange(2**16, dtype=np.uint16)
+    values = (patterns.astype(np.uint32) << 16).view(np.float32)  # it is half of a float32
+    patterns, values = (each[~np.isnan(values)].reshape(2, -1) for each in (patterns, values))
+    source = module.from_numpy(patterns.view(np.int16)) if library == "torch" else patterns
+    weight = source.view(module.bfloat16)
+    network = g.Network(values.shape[1], FC(values.shape[1], 2, bias=False), dtype=dtype)
+    for given in weight, weight.T.T, list(weight):
+        found = network.with_parameters({"0.weight": given})[0].weight
+        assert bits(found) == bits(values.astype(dtype))
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_narrow_floats_pass_wherever_arrays_do(name):
+    ml_dtypes, torch = pytest.importorskip("ml_dtypes"), pytest.importorskip("torch")
+    network, x = g.Network(2, FC(2, 2, bias=False)), np.float32([[1, -0.375], [2.5, 96]])
+    for given in x.astype(getattr(ml_dtypes, name)), torch.tensor(x).to(getattr(torch, name)):
+        assert bits(network(given)) == bits(network(x))
+        assert bits(network.with_parameters({"0.weight": given})[0].weight) == bits(x)
+
+
 @pytest.mark.parametrize("layers", [[], [g.Flatten()], [FC(3, 3), g.Tanh()]], ids=repr)
 def test_results_belong_to_the_caller_and_a_tape_to_itself(layers):
     network, x, dy = g.Network(3, *layers), noise((2, 3)), noise((2, 3), 1)

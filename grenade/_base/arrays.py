@@ -15,6 +15,7 @@ from grenade._base.types import FLOAT32, FLOAT64, INT64, FloatType, Integers
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 _MOST_AXES = 64  # as in NumPy; a list may hold itself
+_NARROW_TORCH_FLOATS = "torch.bfloat16", "torch.float8"  # NumPy lacks them; float32 holds them
 
 
 def as_numbers(given: object, what: str) -> NDArray[Any]:
@@ -22,6 +23,8 @@ def as_numbers(given: object, what: str) -> NDArray[Any]:
     array = given if type(given) is np.ndarray else _as_array(given, what)
     if array.dtype.kind in "fiub":
         return array
+    if np.can_cast(array.dtype, FLOAT32):  # bfloat16, and the other narrow types of ml_dtypes
+        return array.astype(FLOAT32)
     kinds = set(map(type, array.flat if array.dtype.kind == "O" else array.flat[:1]))
     if array.dtype.kind == "O" and all(map(_is_real, kinds)):
         are_whole = all(issubclass(kind, int | np.integer) for kind in kinds)
@@ -46,10 +49,14 @@ def _as_array(given: Any, what: str) -> NDArray[Any]:
         )
     if getattr(given, "requires_grad", False) is True:  # PyTorch refuses to convert these
         given = given.detach()
-    if str(getattr(given, "dtype", None)) == "torch.bfloat16":  # and NumPy has no such type
+    if str(getattr(given, "dtype", None)).startswith(_NARROW_TORCH_FLOATS):
         given = given.float()
     try:
         return np.asarray(given)
+    except (TypeError, RuntimeError):
+        if not isinstance(given, list | tuple):
+            raise
+        return _as_array([as_numbers(item, what) for item in given], what)  # a list of such tensors
     except ValueError as error:
         raise ShapeError(
             f"{what} is ragged, so it is not an array",
