@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import grenade as g
@@ -168,6 +169,18 @@ def test_a_frozen_batch_norm_that_still_gathers_statistics_warns():
     with pytest.warns(UserWarning, match=r"module 0 becomes Frozen.*call eval\(\)"):
         from_torch(module, 3)
     from_torch(module.eval(), 3)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_a_frozen_recurrent_stack_drops_as_its_mode_says(training, bidirectional):
+    module = nn.GRU(3, 4, 2, dropout=1.0, bidirectional=bidirectional, batch_first=True)
+    module.requires_grad_(False).train(training)
+    network, x = from_torch(module, ("time", 3)), torch.rand(2, 5, 3)
+    tape, y = network.run_forwards(x)
+    assert_agree(y, module(x)[0].numpy())
+    assert_agree(network(x), module.eval()(x)[0].numpy())
+    assert not network.run_backwards(tape, np.ones_like(y))[0].to_vector().any()
 
 
 def test_a_frozen_block_that_was_thawed_learns():

@@ -128,7 +128,11 @@ def _leaf(module: Any, place: _Place) -> g.Layer:
         return layer
     if not is_frozen(module):
         return layer
-    if module.training and (getattr(module, "dropout", 0) or hasattr(module, "running_mean")):
+    if module.training and getattr(module, "dropout", 0) and isinstance(layer, g.Sequential):
+        # A recurrent stack with fixed weights still drops between its layers.
+        parts = (part if isinstance(part, g.Dropout) else g.Frozen(part) for part in layer)
+        return g.Sequential(*parts)
+    if module.training and hasattr(module, "running_mean"):
         warn(
             f"module {place.name or type(module).__name__} becomes Frozen, which always runs in"
             " inference mode, but it is in training mode; call eval() on it"
