@@ -273,7 +273,8 @@ def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
         if is_first and (layer._takes_more or not has_more):
             node.inputs = _shapes(x)
         trace.place, trace.scope = node.place, site
-        y = layer._trace_forward(x, site, *more, **named)
+        x, more, named = trace.enter_layer(node, (x, more, named))
+        y = trace.leave_layer(node, layer._trace_forward(x, site, *more, **named))
         if is_first:
             node.outputs = _shapes(y)
         if trace.watched is not None and node.number is not None and trace.turn is None:

@@ -217,6 +217,14 @@ class Trace(Adjustable):
                 self._note_axes(y.type)
         return equation.outputs
 
+    def enter_layer(self, node: Any, arguments: Any) -> Any:
+        """The arguments that a layer gets. A trace that follows the data flow marks them."""
+        return arguments
+
+    def leave_layer(self, node: Any, y: Any) -> Any:
+        """The output that a layer's caller gets."""
+        return y
+
     def ask_mode(self) -> bool:
         """Whether it is in training, for a user's function."""
         self.depends_on_mode = True
