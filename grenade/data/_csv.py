@@ -2,22 +2,22 @@
 
 import os
 import re
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import SupportsFloat, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
 
-from grenade.data._cells import EMPTY_ROW, is_comment, quote
-from grenade.data._columns import Columns, Key
 from grenade.data._files import MEBIBYTE, open_source
-from grenade.data._layout import Layout, find_layout
-from grenade.data._lines import join_quoted, read_lines
+from grenade.data._layout import Columns, Key, Layout, find_layout
 from grenade.data._rows import Features, Labels, RowParser
+from grenade.data._text import EMPTY_ROW, TOTAL_WORDS, is_comment, quote, read_lines, split_cells
 
 _GZIP_ALLOWANCE = 32 * MEBIBYTE
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
-_TOTAL = re.compile(r"\W*(grand |sub)?(totals?|sum)( *[^\w ]|$|\s+[0-9])", re.IGNORECASE)
+_MENTIONS_TOTAL = re.compile(rf"\b({TOTAL_WORDS})\b", re.IGNORECASE)
+_IS_TOTAL = re.compile(rf"\W*({TOTAL_WORDS})(\W*$|:| \()", re.IGNORECASE)
+_COLUMNS_SUMMED = 8  # Of a wide table, a few will do.
+_TOLERANCE = 1e-3  # Spreadsheets save the rounded numbers that they show.
 
 
 class _Options(TypedDict, total=False):
@@ -28,6 +28,7 @@ class _Options(TypedDict, total=False):
     decimal: str | None
     missing: SupportsFloat | None
     encoding: str | None
+    check_totals: bool
 
 
 @overload
@@ -49,12 +50,13 @@ def read_csv(
     decimal: str | None = None,
     missing: SupportsFloat | None = None,
     encoding: str | None = None,
+    check_totals: bool = True,
 ) -> tuple[Features, Labels | None]:
     """Read a table of numbers, gzipped or not, as `(features, labels)`.
 
     `features` is float64, `(rows, other columns)`. `labels` is `(rows,)`: exact int64 if all are
-    whole numbers, strings if they are text, otherwise float64. The encoding, delimiter, decimal
-    mark, titles and header are worked out from the file; the options settle what it leaves open.
+    whole numbers, strings if they are text, otherwise float64. The delimiter, decimal mark,
+    titles and header are worked out from the file; the options settle what it leaves open.
 
     Args:
         label: The label column's position (from 0, or from the end if negative) or name. With
@@ -65,7 +67,8 @@ def read_csv(
         delimiter: The character between cells; `" "` is any run of white space.
         decimal: `"."` or `","`. The other may then separate thousands.
         missing: The value of features that are empty, `NA`, `NaN` or the like.
-        encoding: A codec's name, for text that is neither Unicode nor Windows-1252.
+        encoding: A codec's name, for labels or names that are not in UTF-8, UTF-16 or UTF-32.
+        check_totals: Whether to refuse a row that looks like a total of the others.
 
     Raises `ValueError`, naming the line and the cause, for anything damaged or ambiguous.
     """
@@ -87,8 +90,7 @@ def read_csv(
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
 
     with open_source(path, allowance=_GZIP_ALLOWANCE) as source:
-        lines = read_lines(source, encoding, skip_lines or 0)
-        doubts = list(join_quoted(lines, delimiter))[:1]
+        lines = read_lines(source, encoding, skip_lines or 0, delimiter)
         name = label if isinstance(label, str) else None
         layout = find_layout(lines, delimiter, header, name, titles=skip_lines is None)
         if label is None and delimiter is None:
@@ -96,9 +98,10 @@ def read_csv(
         columns = Columns(layout, label, ignore, confirmed=bool(header))
         parser = RowParser(lines, layout, columns, None if missing is None else float(missing))
         features, labels = parser.read(decimal)
-    doubts += columns.doubts + parser.doubts[:1] + _doubt_total(lines, columns, features, labels)
-    for doubt in doubts + ([] if missing is None else _doubt_empty_rows(lines, layout)):
-        warnings.warn(f"{os.fspath(path)}: {doubt}", stacklevel=2)
+        if missing is not None:
+            _refuse_empty_rows(lines, layout, labelled=label is not None)
+        if check_totals:
+            _refuse_totals(lines, layout, features, labels)
     return features, labels
 
 
@@ -114,27 +117,55 @@ def _refuse_lone_decimal_commas(lines: list[str], layout: Layout, decimal: str |
         )
 
 
-def _doubt_empty_rows(lines: list[str], layout: Layout) -> list[str]:
-    """With `missing=`, an empty row could as well be a sample that is missing throughout."""
+def _refuse_empty_rows(lines: list[str], layout: Layout, labelled: bool) -> None:
+    """With `missing=`, a row of empty cells could as well be a sample that is all missing."""
     sign = layout.delimiter if len(layout.columns) > 1 else ""
     for number, line in enumerate(lines[layout.start :], layout.start):
         if not line.lstrip(EMPTY_ROW) and sign in line.strip(" "):
-            return [f"line {number} is left out, as are all empty rows; write NA to keep one"]
-    return []
+            if (labelled or not line) and not "".join(lines[number:]).lstrip(EMPTY_ROW):
+                return  # Spreadsheets and editors leave such rows at the end.
+            raise ValueError(
+                f"line {number} is empty, and could be a gap or a row of missing values; "
+                "delete it, or write NA for its features and fill in any label"
+            )
 
 
-def _doubt_total(lines: list[str], columns: Columns, x: Features, y: Labels | None) -> list[str]:
-    """A last row that is called a total, or that sums the others."""
-    filled = (n for n in reversed(range(len(lines))) if lines[n].lstrip(EMPTY_ROW))
-    last = next((number for number in filled if not is_comment(lines[number])), 0)
-    parts = [x] if y is None or columns.text_label else [y.astype(float), x]
-    with np.errstate(all="ignore"):
-        sums = all(
-            (abs(p[:-1].sum(0, where=p[:-1] == p[:-1]) - p[-1]) <= 1e-3 * abs(p[-1])).all()
-            for p in parts
+@np.errstate(all="ignore")
+def _refuse_totals(lines: list[str], layout: Layout, x: Features, y: Labels | None) -> None:
+    """Refuse a row that sums those above or below it, and a last row that is called a total."""
+    table = x[:, :: x.shape[1] // _COLUMNS_SUMMED + 1]
+    if y is not None and y.dtype.kind != "U":
+        table = np.vstack([table.T, y]).T  # Columns that lie together are quicker to sum.
+    sums = list(_find_sums(table))
+    filled = (n for n in reversed(range(layout.start, len(lines))) if lines[n].lstrip(EMPTY_ROW))
+    upwards = (number for number in filled if not is_comment(lines[number]))
+    rows = list(upwards)[::-1] if sums else [next(upwards)]
+    totals = [rows[row] for row, sure in sums if sure or _MENTIONS_TOTAL.search(lines[rows[row]])]
+    words = filter(_IS_TOTAL.match, split_cells(lines[rows[-1]], layout.delimiter) or [])
+    if any(sum(word in line for line in lines[layout.start :]) == 1 for word in words):
+        totals.append(rows[-1])  # A word that recurs is a class, as "total" is of eclipses.
+    if totals:
+        raise ValueError(
+            f"line {totals[0]}, {quote(lines[totals[0]])}, could be a total or an average; "
+            "delete all such lines, or pass check_totals=False to read them as rows"
         )
-    enough = len(x) > (2 if columns.text else 3) and x[-1].any()  # In fewer, sums come by chance.
-    named = columns.text and any(map(_TOTAL.match, re.split("[,;|\t]", lines[last])))
-    if (sums and enough) or named:
-        return [f"line {last} looks like a total, but is read as a row; if it is one, delete it"]
-    return []
+
+
+def _find_sums(table: Features) -> Iterator[tuple[int, bool]]:
+    """Each row with sums in half of its columns, and whether that is too much to be chance."""
+    running = np.nancumsum(table, axis=0)  # At a total, this is twice the total.
+    rows, columns = np.nonzero((abs(running) < 3 * np.nanmax(abs(table), initial=0)) & (table != 0))
+    for on_top in False, True:
+        totals = table[0 if on_top else rows, columns]
+        ends = rows[abs(running[rows, columns] - 2 * totals) < abs(totals) * _TOLERANCE]
+        for end, count in zip(*np.unique(ends, return_counts=True), strict=True):
+            row, terms = (0, table[1 : end + 1]) if on_top else (end, table[:end])
+            total, last = abs(table[row]), end == len(table) - 1
+            if 2 * count < len(total) or (end == 1 and count < len(total)):
+                continue
+            # Small counts and even steps, as in 10, 20, 30, add up by chance.
+            larger, uneven = ~(abs(terms) >= total).any(0), ~np.isclose(total, 3 * abs(terms[0]))
+            telling = larger & ((np.count_nonzero(terms, 0) > 2) | (last & uneven & (total > 10)))
+            enough = telling.sum() >= (1 if last and end > 2 else 2)
+            if 2 * larger.sum() >= len(total) or (total > 10).any():
+                yield row, enough and count == np.count_nonzero(total > 0)

@@ -1,25 +1,32 @@
-"""Working out from its first lines how a table is laid out: delimiter, titles, header, columns.
+"""Working out from its first lines a table's delimiter, titles, header, features and label.
 
 A line is passed over only if it cannot be a row of data. Whatever is in doubt is left to be read
 as a row, so that it stops the reader instead of vanishing.
 """
 
 import itertools
+import operator
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import SupportsIndex
 
-from grenade.data import _cells
-from grenade.data._cells import EMPTY_ROW, is_boolean, is_missing, is_number, is_text, quote
+from grenade.data import _text
+from grenade.data._text import EMPTY_ROW, is_boolean, is_missing, is_number, is_text, is_word
+
+Key = SupportsIndex | str
 
 _EXCEL_HINT = re.compile(r'"?sep=([\t;|,])"?', re.IGNORECASE)
 _WORD = re.compile(r'[^\s,;|"]+')
 _YEAR = re.compile(r"(1[89]|20)[0-9]{2}(\.0)?")
 _NEAR_YEAR = re.compile(r"[12][0-9]{3}(\.[0-9]+)?")
-_WHOLE = re.compile(r"[0-9]{1,9}(\.0)?")
+_WHOLE = re.compile(r"-?[0-9]+(\.0)?")
+_DIGITS = re.compile("[0-9]+")
 _HEAD_LINES, _HEAD_CHARACTERS = 100, 2**20
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 20, 2000
-_MIN_COUNTING_HEADER = 10  # In narrower tables, 0,1,2… is a likely row.
+_NAMES_SHOWN = 8
+_UNNAMED = re.compile(r"(Unnamed: [0-9.]+)?")  # pandas names an index so when it reads it back.
 
 
 @dataclass(frozen=True)
@@ -38,14 +45,13 @@ class _Record:
 
     def is_words(self) -> bool:
         """Whether this is surely no row, not even a damaged one."""
-        words = (c.lstrip("_") for c in self.cells if not (is_missing(c) or is_boolean(c)))
-        return not any(map(is_number, self.cells)) and any(word[:1].isalpha() for word in words)
+        return not any(map(is_number, self.cells)) and any(map(is_word, self.cells))
 
     def is_prose(self) -> bool:
         """Whether this could be a title: it has words, and does not consist mostly of numbers."""
         words = _WORD.findall(" ".join(self.cells)[:_SAMPLE_CHARACTERS])
         numbers = sum(is_number(word) or is_missing(word) for word in words)
-        return 2 * numbers <= len(words) or (words[0][0].isalpha() and len(self.filled) == 1)
+        return 2 * numbers <= len(words) or (is_word(words[0]) and len(self.filled) == 1)
 
     def spans(self, columns: range) -> bool:
         return any(self.cells[columns[-1] : columns.stop]) and not any(self.cells[columns.stop :])
@@ -80,7 +86,7 @@ def find_layout(
         delimiter, start = delimiter or hint[1], head.pop(0)[0] + 1
     delimiter = delimiter or _detect_delimiter([line for _, line in head[-_SAMPLE_LINES:]])
     everything = [_split(number, line, delimiter) for number, line in head]
-    records = [record for record in everything if not _cells.is_comment(record.line)]
+    records = [record for record in everything if not _text.is_comment(record.line)]
     if not any(record.filled for record in records):
         raise ValueError("it holds no rows of numbers")
     columns, width_line = _find_columns(records)
@@ -88,9 +94,9 @@ def find_layout(
     if header is not False:
         if _lacks_name_for_row_names(records[0], records[1:], columns):
             records[0].cells.insert(0, "")
-        wanted = set() if name is None else set(_cells.spellings(name))
-        names = next((r for r in everything if wanted & {*r.cells} and r.spans(columns)), None)
-        if names := names or _find_header(records if titles else records[:1], columns, header):
+        named = (r for r in everything if name and name.strip() in r.cells and r.spans(columns))
+        candidates = records if titles else records[:1]
+        if names := next(named, None) or _find_header(candidates, columns, header):
             for title in records:
                 if title.number < names.number and not (titles and title.is_prose()):
                     raise ValueError(
@@ -102,9 +108,10 @@ def find_layout(
             return Layout(delimiter, columns, cells, names.number, names.number + 1, rows)
 
     rows = [r for r in records if not (titles and _is_title(r, columns))] or records
-    if header is None and len(rows) > 1 and _could_be_names(rows[0], rows[1:], columns):
+    in_doubt = header is None and _could_be_names(rows[0], rows[1:], columns)
+    if in_doubt and not _text_recurs(rows[0], lines, delimiter):
         raise ValueError(
-            f"line {rows[0].number}, {quote(rows[0].line)}, could be column names or a row; "
+            f"line {rows[0].number}, {_text.quote(rows[0].line)}, could be column names or a row; "
             "pass header=True or header=False"
         )
     start = max((r.number + 1 for r in records if r.number < rows[0].number), default=start)
@@ -114,21 +121,21 @@ def find_layout(
 
 def _detect_delimiter(lines: list[str]) -> str:
     """The delimiter that leaves the largest share of numbers in the cells that it makes."""
-    scores = dict.fromkeys(_cells.DELIMITERS, 0.0)
-    for line in itertools.filterfalse(_cells.is_comment, lines):
+    scores = dict.fromkeys(_text.DELIMITERS, 0.0)
+    for line in itertools.filterfalse(_text.is_comment, lines):
         start = line[:_SAMPLE_CHARACTERS]
         start = start.rpartition('"')[0] if start != line and start.count('"') % 2 else start
         for delimiter in scores:
-            cells = _cells.split_cells(start, delimiter) or []
+            cells = _text.split_cells(start, delimiter) or []
             if len(cells) > 1 and (numbers := sum(is_number(c) or is_boolean(c) for c in cells)):
                 scores[delimiter] += numbers / (len(cells) - sum(map(is_missing, cells)))
     return max(scores, key=scores.__getitem__) if any(scores.values()) else ","
 
 
 def _split(number: int, line: str, delimiter: str) -> _Record:
-    _cells.check_line(number, line, delimiter)
-    bare = line[1:] if _cells.is_comment(line) else line  # numpy.savetxt writes its header so.
-    return _Record(number, line, _cells.split_cells(bare, delimiter) or line.split(delimiter))
+    _text.check_line(number, line, delimiter)
+    bare = line[1:] if _text.is_comment(line) else line  # numpy.savetxt writes its header so.
+    return _Record(number, line, _text.split_cells(bare, delimiter) or line.split(delimiter))
 
 
 def _find_columns(records: list[_Record]) -> tuple[range, int]:
@@ -182,20 +189,91 @@ def _is_title(record: _Record, columns: range) -> bool:
 
 def _could_be_names(first: _Record, rows: list[_Record], columns: range) -> bool:
     """Names can be numbers: years, wavelengths, or the 0, 1, 2… of a data frame's columns."""
-    above, below = (list(filter(is_number, record.cells)) for record in (first, rows[0]))
-    words = [n for n, cell in enumerate(first.cells) if cell[:1].isalpha() and is_text(cell)]
-    if len(above) < (1 if words else 2) or not first.spans(columns):
+    rows = [row for row in rows if len(row.cells) >= columns.stop]
+    names = list(filter(is_number, first.cells))
+    if not (rows and names and first.spans(columns)):
         return False
-    if any(all(is_number("".join(r.cells[p : p + 1])) for r in rows) for p in words):
+    text = [p for p in columns if is_word(first.cells[p] or rows[0].cells[p])]
+    if any(all(is_number(row.cells[p]) for row in rows) for p in text):
         return True
-    values = (cell for row in rows[:_SAMPLE_LINES] for cell in row.cells if is_number(cell))
-    numbers = [int(cell.removesuffix(".0")) for cell in above if _WHOLE.fullmatch(cell)]
-    steps = {b - a for a, b in itertools.pairwise(numbers)}
-    if all(map(_YEAR.fullmatch, above)) and (words or all(0 < abs(s) <= 10 for s in steps)):
-        return 2 * sum(near := [bool(_NEAR_YEAR.fullmatch(v)) for v in values]) <= len(near) > 0
-    even = words and len(above) == len(numbers) > 2 and len(steps) == 1 and steps != {0}
-    if even and 2 * sum(whole := [bool(_WHOLE.fullmatch(v)) for v in values]) < len(whole):
-        return True
-    count = [str(number) for number in range(len(columns) + len(below))]
-    likely = len(columns) >= _MIN_COUNTING_HEADER or (first.cells[0], rows[0].cells[0]) == ("", "0")
-    return likely and above == count[: max(len(above), 2)] and below != count[len(columns) :]
+    numbers = [float(_text.spell_plainly(name.replace(",", "."), ".") or 0) for name in names]
+    rising, falling = numbers == sorted(numbers), numbers == sorted(numbers, reverse=True)
+    if len(set(names)) < len(names) or not (text or len(names) > 1):
+        return False
+    if not all(map(_WHOLE.fullmatch, names)):  # Fractions fall into order by chance in short rows.
+        return bool(text) and ((rising and len(names) > 2) or (falling and len(names) > 4))
+    values = [cell for row in rows[:_SAMPLE_LINES] for cell in row.cells if is_number(cell)]
+    over_fractions = 2 * len(list(filter(_WHOLE.fullmatch, values))) < len(values)
+    over_years = 2 * len(list(filter(_NEAR_YEAR.fullmatch, values))) > len(values)
+    years = all(map(_YEAR.fullmatch, names)) and not over_years
+    if text:
+        over_classes = all(len({row.cells[p] for row in rows}) < len(rows) for p in text)
+        ordered = (rising and len(names) > 1) or (falling and len(names) > 2)
+        return ordered or years or over_fractions or over_classes
+    if numbers == list(range(len(names))):  # A next row that counts on is from np.arange.
+        counts_on = values[: len(names)] == [str(len(names) + n) for n in range(len(names))]
+        return not counts_on and (len(columns) > 2 or over_fractions)
+    return (years and (rising or falling)) or (rising and len(names) > 2 and over_fractions)
+
+
+def _text_recurs(first: _Record, lines: list[str], delimiter: str) -> bool:
+    """Whether a text cell comes again in its column, digits aside, as classes and codes do."""
+    text = {p: _DIGITS.sub("0", cell) for p, cell in enumerate(first.cells) if is_word(cell)}
+    below = (line for line in lines[first.number :] if text and line != first.line)
+    rows = (_text.split_cells(line, delimiter) or [] for line in below)
+    return any(_DIGITS.sub("0", row[p]) == text[p] for row in rows for p in text if p < len(row))
+
+
+class Columns:
+    def __init__(self, layout: Layout, label: Key | None, ignore: Iterable[Key], confirmed: bool):
+        self.label = None if label is None else next(_positions([label], layout))
+        line = layout.width_line
+        if self.label is not None and layout.names and not (layout.names[self.label] or confirmed):
+            raise ValueError(
+                f"line {line}: the label column has no name, as if it held row numbers; "
+                "choose another with label=, or pass header=True to confirm it"
+            )
+        self.ignored = set(_positions(ignore, layout))
+        if self.label in self.ignored:
+            raise ValueError(f"the column at position {self.label} is both the label and ignored")
+        chosen = self.ignored | {self.label}
+        for column, name in enumerate(layout.names or ()):
+            if not _UNNAMED.fullmatch(name):
+                break
+            cells = [] if column in chosen else layout.sample(column)
+            if not all(map(is_text, cells)) and len(set(filter(str.isdigit, cells))) < len(cells):
+                raise ValueError(
+                    f"line {line}: column {column + 1} has no name, and could be a row index; pass "
+                    f"ignore={sorted({column, *self.ignored})} if it is one, or else give it a name"
+                )
+            if cells:  # A saved row index: words, or whole numbers that do not repeat.
+                self.ignored.add(column)
+        self.features = sorted(set(range(len(layout.columns))) - self.ignored - chosen)
+        if not self.features:
+            raise ValueError(f"line {line} has no column left for features; check the delimiter")
+        labels = Counter([] if self.label is None else layout.sample(self.label))
+        self.text_label = 2 * sum(labels[c] for c in labels if is_text(c)) > labels.total()
+        self.text = self.ignored | {c for c in [self.label] if c is not None and self.text_label}
+
+
+def _positions(keys: Iterable[Key], layout: Layout) -> Iterator[int]:
+    names, width, line = layout.names, len(layout.columns), layout.width_line
+    alike: dict[str, list[int]] = {}
+    for position, name in enumerate(names or ()):
+        alike.setdefault(name.casefold(), []).append(position)
+    for key in keys:
+        if not isinstance(key, str):
+            if not -width <= operator.index(key) < width:
+                raise ValueError(f"position {key} is outside the {width} columns of line {line}")
+            found = [operator.index(key) % width]
+        elif names is None:
+            raise ValueError(f"no header names the columns of line {line}, so none is {key!r}")
+        elif found := alike.get(key.strip().casefold(), []):
+            found = [position for position in found if names[position] == key.strip()] or found
+        else:
+            some = list(filter(_text.UNDECODED.search, names))[:1] or names[:_NAMES_SHOWN]
+            shown = ", ".join(map(_text.quote, some)) + (", ..." if len(some) < width else "")
+            raise ValueError(f"line {line} has no column called {key!r}, only {shown}")
+        if len(found) > 1:
+            raise ValueError(f"line {line} has {len(found)} columns called {key!r}; use a position")
+        yield found[0]

@@ -8,50 +8,37 @@ from decimal import Decimal
 import numpy as np
 from jaxtyping import Float64, Shaped
 
-from grenade.data import _cells
-from grenade.data._cells import EMPTY_ROW, is_boolean, is_missing, is_number, is_text, quote
-from grenade.data._columns import Columns
-from grenade.data._decimal_mark import DecimalMark
-from grenade.data._layout import Layout
+from grenade.data import _text
+from grenade.data._layout import Columns, Layout
+from grenade.data._text import EMPTY_ROW, is_boolean, is_missing, is_number, is_text, quote
 
 Features = Float64[np.ndarray, "rows features"]
 Labels = Shaped[np.ndarray, " rows"]
 
 _EXACT_LIMIT = 2**53  # From here on, a float64 cannot hold every whole number.
 _BLOCK_SIZE, _SMALLEST_SPLIT = 2**18, 4096  # Characters. A block and its numbers stay in cache.
-_TWO_MARKS = re.compile(r"[0-9][.,][0-9]{3}[.,][0-9]")
 
 
 class RowParser:
-    """Parses the rows of one file, and notes `doubts` about lines that it leaves out."""
+    """Parses the rows of one file."""
 
     def __init__(self, lines: list[str], layout: Layout, columns: Columns, missing: float | None):
         self._lines, self._layout, self._columns, self._missing = lines, layout, columns, missing
-        self._separator = None if layout.delimiter == _cells.SPACES else layout.delimiter
+        self._separator = None if layout.delimiter == _text.SPACES else layout.delimiter
         self._large_labels: dict[int, Decimal] = {}  # By row: those that a float64 may round.
+        self._assumed_point = False  # Whether 1.234 was read as a fraction without proof.
         self._classes: dict[str, int] = {}
         self._words: dict[str, str] = {}  # The likes of NA and True met so far, and their numbers.
         edge = re.escape(layout.delimiter) + r"\n"
         self._stray_quote = re.compile(f'"(?<=[^{edge}]")[^{edge}]')
 
     def read(self, decimal: str | None) -> tuple[Features, Labels | None]:
-        delimiter = self._layout.delimiter
-        try:
-            return self._read(DecimalMark(decimal, delimiter))
-        except ValueError:  # A number such as 1,234.5 settles the mark for the lines above it too.
-            for row in filter(_TWO_MARKS.search, self._lines[self._layout.start :]):
-                cells = [] if _cells.is_comment(row) else _cells.split_cells(row, delimiter) or []
-                for place, cell in enumerate(cells[self._layout.columns.start :]):
-                    numeric = place not in self._columns.text and is_number(cell)
-                    if numeric and _TWO_MARKS.search(cell):
-                        mark = DecimalMark(decimal, delimiter)
-                        mark.spell(cell, f"line {self._lines.index(row)}")
-                        return self._read(mark)
-            raise
+        self._mark, self._proof = decimal, decimal and f"decimal={decimal!r}"
+        table = self._read()
+        return self._read() if self._assumed_point and self._mark == "," else table
 
-    def _read(self, decimal: DecimalMark) -> tuple[Features, Labels | None]:
-        self._decimal, self._rows, self.doubts = decimal, 0, list[str]()
-        kept, label = np.array(self._columns.features), self._columns.label
+    def _read(self) -> tuple[Features, Labels | None]:
+        self._rows, kept, label = 0, np.array(self._columns.features), self._columns.label
         count, size = len(self._lines), sum(map(len, self._lines))
         features = np.empty((min(count, size // max(len(kept) - 1, 1)), len(kept)))
         labels = np.empty(len(features))
@@ -63,7 +50,6 @@ class RowParser:
             labels[self._rows - len(table) : self._rows] = table[:, label or 0]
         if self._rows == 0:
             raise ValueError("it holds no rows of numbers")
-        decimal.check_settled()
         features.resize((self._rows, len(kept)), refcheck=False)
         return features, None if label is None else self._type_labels(labels[: self._rows])
 
@@ -90,22 +76,21 @@ class RowParser:
             return np.concatenate([upper, self._parse(start + half, lines[half:])])
         rows = []
         for number, line in enumerate(lines, start):
-            comment = _cells.is_comment(line)
-            if self._only_looks_commented(number) if comment else line.lstrip(EMPTY_ROW):
+            if _text.is_comment(line):
+                self._check_comment(number, line)
+            elif line.lstrip(EMPTY_ROW):
                 rows.append(self._parse_line(number, line))
                 self._rows += 1
         return np.array(rows, np.float64).reshape(len(rows), len(self._layout.columns))
 
     def _parse_plain(self, lines: list[str]) -> Float64[np.ndarray, "rows columns"] | None:
         """The lines as `_parse_line` would read them, or None if they need a closer look."""
-        delimiter, columns, mark = self._layout.delimiter, self._layout.columns, self._decimal.mark
-        if "" not in self._words or "".join(lines[:1]).count(delimiter) >= len(columns):
+        delimiter, columns, mark = self._layout.delimiter, self._layout.columns, self._mark
+        if "".join(lines[:1]).count(delimiter) >= len(columns):  # Empty cells at the right edge.
             lines = [line.rstrip(delimiter) for line in lines]
         text = given = "\n".join(lines)
-        if columns.start > 0 or not text.strip():
-            return None
-        if self._columns.text and ("#" in text or (mark and not self._decimal.settled)):
-            return None  # Free text could pass a comment off as a row, or settle the mark.
+        if columns.start > 0 or not text.strip() or (self._columns.text and "#" in text):
+            return None  # Free text could pass a comment off as a row.
         if '"' in text and (text.count('"') % 2 or self._stray_quote.search(text)):
             return None
         if self._words:
@@ -129,25 +114,24 @@ class RowParser:
             return None
         if label is not None and not (np.abs(table[:, label]) < _EXACT_LIMIT).all():
             return None
-        self._decimal.notice(text)
         return table
 
-    def _only_looks_commented(self, number: int) -> bool:
-        """Whether a line such as `# 12 Oak St,2,150` is a row whose first cell is text."""
-        cells = _cells.split_cells(self._lines[number], self._layout.delimiter) or []
+    def _check_comment(self, number: int, line: str) -> None:
+        """Refuse a line such as `# 5,2,150` where the first column holds text."""
+        cells = _text.split_cells(line, self._layout.delimiter) or []
         width, text = len(self._layout.columns), self._columns.text
         values = [cell for column, cell in enumerate(cells) if cell and column not in text]
-        if 0 not in text or len(cells) < width or any(cells[width:]) or all(map(is_text, values)):
-            return False
-        kept = is_text(cells[0][1:]) and bool(self._layout.names or self._rows)
-        if not (kept := kept and not any(map(is_text, values))):
-            self.doubts.append(f"line {number} is left out as a comment; if a row, quote the '#'")
-        return kept
+        fits = len(cells) >= width and not any(cells[width:])
+        if 0 in text and fits and not all(map(is_text, values)):
+            raise ValueError(
+                f"line {number}, {quote(line)}, could be a comment or a row; "
+                "delete the line, or put its first cell in quotes to keep it"
+            )
 
     def _parse_line(self, number: int, line: str) -> list[float]:
         layout, columns, text = self._layout, self._layout.columns, self._columns.text
-        _cells.check_line(number, line, layout.delimiter)
-        cells = _cells.split_cells(line, layout.delimiter)
+        _text.check_line(number, line, layout.delimiter)
+        cells = _text.split_cells(line, layout.delimiter)
         if cells is None:
             raise ValueError(f"line {number} has a stray or unclosed quote: {quote(line)}")
         if len(cells) < columns.stop or any(cells[: columns.start]) or any(cells[columns.stop :]):
@@ -169,15 +153,15 @@ class RowParser:
             return 0.0
         is_label, word, absent = column == self._columns.label, cell.lower(), is_missing(cell)
         if column in self._columns.text and word != "nan" and (is_text(cell) or not absent):
+            if cell not in self._classes and _text.UNDECODED.search(cell):
+                raise ValueError(f"line {number} has the unreadable label {quote(cell)}")
             return self._classes.setdefault(cell, len(self._classes))
         place = f"line {number}, column {column + 1}"
-        if self._layout.names and self._layout.names[column]:
-            place += f" ({quote(self._layout.names[column])})"
-        if absent and is_label:
-            raise ValueError(f"{place}: the label is missing{self._advise_on_first_row()}")
-        if absent and self._missing is None:
-            advice = self._advise_on_first_row()
-            raise ValueError(f"{place}: the value is missing; pass missing= to fill it in{advice}")
+        if self._layout.names and (name := self._layout.names[column]) and name.isprintable():
+            place += f" ({quote(name)})"
+        if absent and (is_label or self._missing is None):
+            fault = "label is missing" if is_label else "value is missing; pass missing= to fill it"
+            raise ValueError(f"{place}: the {fault}{self._advise_on_first_row()}")
         if absent or is_boolean(cell):
             plain = "+nAn" if absent else "+1E0" if word == "true" else "+0E0"  # Unlike any class.
             forms = (cell, f" {cell}", f'"{cell}"') if self._separator else (cell or '""',)
@@ -188,7 +172,7 @@ class RowParser:
             if self._rows == 0 and not is_label:
                 advice += f"; to leave the column out, pass ignore=[{column}]"
             raise ValueError(f"{place}: {quote(cell)} is not a number{advice}")
-        value = float(plain := self._decimal.spell(cell, place))
+        value = float(plain := self._spell(cell, place))
         if math.isinf(value) and "inf" not in plain.lower():
             raise ValueError(f"{place}: {quote(cell)} is too large for a float64")
         if is_label and not abs(value) < _EXACT_LIMIT:
@@ -198,6 +182,32 @@ class RowParser:
             if plain.lstrip("+-").isdigit() and not -(2**63) <= exact < 2**63:
                 raise ValueError(f"{place}: the label {quote(cell)} is too large for an int64")
         return value
+
+    def _spell(self, cell: str, place: str) -> str:
+        """A cell that is a number under some decimal mark, as `float` reads it under the file's."""
+        if not self._proof and ("," in cell or "." in cell):
+            # Where a point separates thousands, spreadsheets write semicolons or tabs.
+            if self._layout.delimiter in ", " and "," not in cell and cell.count(".") == 1:
+                self._mark, self._assumed_point = ".", True
+            else:
+                self._mark, self._proof = self._prove_mark(f"{quote(cell)} in {place}")
+        if plain := _text.spell_plainly(cell, self._mark or "."):
+            return plain
+        raise ValueError(f"{place}: {quote(cell)} and {self._proof} have different decimal marks")
+
+    def _prove_mark(self, doubtful: str) -> tuple[str, str]:
+        """The mark and place of the first cell that is a number under one mark only, like `0,5`."""
+        layout = self._layout
+        for number, line in enumerate(self._lines[layout.start :], layout.start):
+            cells = [] if _text.is_comment(line) else _text.split_cells(line, layout.delimiter)
+            for column, cell in enumerate((cells or [])[layout.columns.start :]):
+                marks = [mark for mark in ".," if _text.spell_plainly(cell, mark)]
+                if len(marks) == 1 and column not in self._columns.text:
+                    return marks[0], f"{quote(cell)} in line {number}"
+        raise ValueError(
+            f"{doubtful} could have a decimal mark or a thousands separator; "
+            "pass decimal='.' or decimal=',' to say which is the decimal mark"
+        )
 
     def _advise_on_first_row(self) -> str:
         advice = ", such as a row of units, pass" if self._layout.names else ", pass header=True or"

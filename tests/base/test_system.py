@@ -107,7 +107,7 @@ def test_a_console_need_not_be_utf_8(encoding):
 
 def test_messages_and_reports_are_ascii():
     package = Path(g.__file__).parent
-    not_printed = {"_tools/drawing.py", "data/_cells.py", "data/_lines.py"}  # SVG, and input
+    not_printed = {"_tools/drawing.py", "data/_text.py"}  # SVG, and input
     for path in {*package.rglob("*.py")} - {package / name for name in not_printed}:
         nodes = [*ast.walk(ast.parse(path.read_bytes()))]
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+pytestmark = pytest.mark.filterwarnings("error")
+
 ROWS = "3,0.5,255\n7,-1.25,1000\n1,2e3,9\n"
 CLEAN = "label,größe,b\n" + ROWS
 FEATURES = np.array([[0.5, 255], [-1.25, 1000], [2000, 9]])
@@ -27,7 +29,7 @@ WITH_HEADER = {
         encoding: CLEAN.encode(encoding)
         for encoding in ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
     },
-    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "gzip": gzip.compress(CLEAN.encode("utf-16"), mtime=0),
     "tabs": CLEAN.replace(",", "\t"),
     "pipes": CLEAN.replace(",", "|"),
     "spaces": CLEAN.replace(",", "   "),
@@ -80,12 +82,12 @@ def test_every_form_reads_as_the_clean_one(read, form, label):
     [
         ("1,2,3", {"label": -1}, [[1, 2]], [3]),
         ("1,2,3", {"label": np.int64(1)}, [[1, 3]], [2]),
-        ("a,größe\n1,2".encode("cp1252"), {"label": "größe"}, [[1]], [2]),
+        ("a,größe\n1,2".encode("cp1252"), {"label": "größe", "encoding": "cp1252"}, [[1]], [2]),
         ("X,Label\n1,2", {"label": "label"}, [[1]], [2]),
         ("Y,y\n1,2", {"label": "y"}, [[1]], [2]),
         ("y,0,1\n5,6,7", {"label": "y"}, [[6, 7]], [5]),
         ("0,1,2\n5,6,7", {"header": True}, [[6, 7]], [5]),
-        ("0,1,2\n5,6,7", {}, [[1, 2], [6, 7]], [0, 5]),
+        ("0,1,2\n5,6,7", {"header": False}, [[1, 2], [6, 7]], [0, 5]),
         ("2024\n\ny,x\n,kg\n5,6", {"skip_lines": 4}, [[6]], [5]),
         ("1:2", {"delimiter": ":"}, [[2]], [1]),
         ("1;1.234", {"decimal": ","}, [[1234]], [1]),
@@ -100,7 +102,7 @@ def test_every_form_reads_as_the_clean_one(read, form, label):
             [[6], [8]],
             [5, 7],
         ),
-        ("ann,1,2\nbob,3,4", {"label": 1, "ignore": [0]}, [[2], [4]], [1, 3]),
+        ("ann,2,1\nbob,3,4", {"label": 1, "ignore": [0]}, [[1], [4]], [2, 3]),
         ("a,b\n1,2", {"label": None}, [[1, 2]], None),
         ("x\n1.5\n2", {"label": None}, [[1.5], [2]], None),
         ("x\n1,5\n2,5", {"label": None, "delimiter": ";"}, [[1.5], [2.5]], None),
@@ -154,7 +156,8 @@ def test_whole_labels_are_exact(read, cells, expected):
         ('1,2\n3,"4"5\n', {}, "line 2.*quote"),
         ("1;1.234\n2;12\n", {}, "'1.234' in line 1.*decimal="),
         ('1,"1,234"\n', {}, "'1,234' in line 1.*decimal="),
-        ("1;0,5\n2;1.234\n", {}, "line 2.*'1.234' and '0,5' in line 1.*decimal="),
+        ('1.234,"1,200"\n', {}, "'1,200' in line 1.*decimal="),
+        ("1\t1.234\n2\t950\n", {}, "'1.234' in line 1.*decimal="),
         ("1;0,5\n2;0.5\n", {}, "line 2.*different decimal marks"),
         ("1;1.234;e.g.\n", {"ignore": [2]}, "'1.234' in line 1.*decimal="),
         ("x\n1,5\n2,5\n", {"label": None}, "line 2.*two numbers or one"),
@@ -166,7 +169,7 @@ def test_whole_labels_are_exact(read, cells, expected):
         ("1,2\n", {"ignore": [0]}, "both the label and ignored"),
         ("1,2\n3,4\n\0", {}, "line 3 holds a zero byte"),
         (b"PK\x03\x04", {}, "workbook"),
-        (gzip.compress(b"1,2\n")[:-2], {}, "truncated"),
+        (gzip.compress(b"1,2\n", mtime=0)[:-2], {}, "truncated"),
     ],
 )
 def test_refusals_name_the_line_and_the_cause(read, content, options, message):
@@ -246,7 +249,8 @@ def test_any_table_in_any_form_is_read_or_called_ambiguous(
         features, _ = read(text.encode(encoding), label=None)
     except ValueError as error:
         assert "could" in str(error)  # noqa: PT017
-        features, _ = read(text.encode(encoding), label=None, decimal=decimal, delimiter=delimiter)
+        options = {"decimal": decimal, "delimiter": delimiter, "header": header}
+        features, _ = read(text.encode(encoding), label=None, check_totals=False, **options)
     np.testing.assert_array_equal(features, table)
 
 
