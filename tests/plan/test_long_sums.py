@@ -73,5 +73,18 @@ def test_an_infinite_pixel_spoils_only_the_outputs_near_it(batch, isa):
     x[0, 0, 5, 5] = np.inf
     spoiled = ~np.isfinite(g.Network((16, 12, 12), Conv(16, 16, 3), seed=0)(x))
     assert spoiled[0, :, 3:6, 3:6].all()
-    spoiled[0, :, 2:7, 2:7] = False
+    spoiled[0, :, 3:6, 3:6] = False
     assert not spoiled.any()
+
+
+@pytest.mark.parametrize("kind", [Conv, g.Deconvolution])
+@pytest.mark.parametrize("pixel", [(0, 0), (5, 6), (10, 10)])
+def test_an_infinite_pixel_gives_the_same_in_any_batch(kind, pixel, isa):
+    network = g.Network((16, 11, 11), kind(16, 16, 3), seed=0)
+    x = np.random.default_rng(0).normal(size=(19, 16, 11, 11)).astype(np.float32)
+    clean = network(x)
+    x[17, 3, *pixel] = np.inf
+    y = network(x)
+    assert not np.isnan(y).any()
+    np.testing.assert_allclose(y[17], network(x[17]), atol=1e-5)
+    np.testing.assert_array_equal(y[:17], clean[:17])

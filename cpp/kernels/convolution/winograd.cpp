@@ -6,9 +6,11 @@
 // The sums over channels are 16 matrix products, one for each cell of the transformed square. The
 // transforms only add and halve, so rounding errors stay close to those of the direct method.
 #include <array>
+#include <atomic>
 
 #include "kernels/convolution/convolution.hpp"
 #include "kernels/matmul/matmul.hpp"
+#include "kernels/simd/shuffle.hpp"
 #include "kernels/simd/sums.hpp"
 #include "runtime/interrupt.hpp"
 
@@ -154,9 +156,35 @@ template <class T, class Places>
     }
 }
 
-// weight(group, filter, channel, tap) reads the kernel.
+// Whether the pixels of some transformed squares were finite. Each is in one of the corner cells.
+template <class T>
+bool were_finite(const Matrices<T>& inputs, Size channels, Size squares) {
+    Vec<T> probe{};
+    for (Size channel = 0; channel < channels; ++channel) {
+        for (Size s = 0; s < squares; ++s) {
+            const Size at = channel * inputs.stride + s * width<T>;
+            probe += (load(inputs[0] + at) + load(inputs[3] + at)) +
+                     (load(inputs[12] + at) + load(inputs[15] + at));
+        }
+    }
+    return !nonzero_lanes(probe - probe);
+}
+
+// The transforms subtract neighbouring pixels, which can turn an infinity into NaN. `direct` gives
+// the same outputs without them. Only NaNs are replaced, so other samples keep their bits.
+template <class T, class Direct>
+void replace_nans(T* y, Size batch, Size sample_size, const Direct& direct) {
+    const Size count = round_up(batch, width<T>) * sample_size;
+    const Workspace<T> right(count);
+    direct(right);
+    for_polling({0, count}, [&](Size i) INLINED {
+        if (y[i] != y[i]) y[i] = right[i];
+    });
+}
+
+// weight(group, filter, channel, tap) reads the kernel. Returns whether x was finite.
 template <class T, class Weight>
-void convolve(const Convolution& c, const T* x, const Weight& weight, T* y,
+bool convolve(const Convolution& c, const T* x, const Weight& weight, T* y,
               const Finish<T>& finish) {
     constexpr Size lanes = width<T>, band = 24;  // filters whose sums stay in the cache together
     using Run = Squares<T, tuning.winograd_squares>;
@@ -175,6 +203,7 @@ void convolve(const Convolution& c, const T* x, const Weight& weight, T* y,
     const Size runs = Run::runs(c.window), x_plane = c.window.inputs() * lanes;
     const Size y_plane = c.window.outputs() * lanes;
     const Size cycles = tuning.winograd_squares * cells * c.filters * c.channels / 2;
+    std::atomic<bool> is_finite = true;
     parallel_for(ceil_divide(c.batch, lanes) * c.groups * runs, cycles, [&](Size begin, Size end) {
         const Matrices<T> inputs(c.channels, tuning.winograd_squares * lanes);
         const Matrices<T> sums(band, tuning.winograd_squares * lanes);
@@ -183,6 +212,7 @@ void convolve(const Convolution& c, const T* x, const Weight& weight, T* y,
             const Run run(c.window, task % runs);
             spread<spread_input<Vec<T>>>(x + block * c.channels * x_plane, x_plane, c.channels,
                                          run.inputs, run.count, inputs);
+            if (!were_finite(inputs, c.channels, run.count)) is_finite = false;
             for (Size f = 0; f < c.filters; f += band) {
                 const Size filters = std::min(band, c.filters - f);
                 for (Size cell = 0; cell < cells; ++cell) {
@@ -202,6 +232,7 @@ void convolve(const Convolution& c, const T* x, const Weight& weight, T* y,
             poll_interrupt(cycles);
         }
     });
+    return is_finite;
 }
 
 }  // namespace
@@ -222,7 +253,9 @@ void Winograd<T>::to_y(const Convolution& c, const T* x, const T* weights, T* y,
     const auto weight = [&](Size group, Size filter, Size channel, Size tap) {
         return weights[((group * c.filters + filter) * c.channels + channel) * 9 + tap];
     };
-    convolve(c, x, weight, y, finish);
+    if (convolve(c, x, weight, y, finish)) return;
+    replace_nans(y, c.batch, c.groups * c.filters * c.window.outputs(),
+                 [&](T* right) { Interleaved<T>::to_y(c, x, weights, right, finish); });
 }
 
 // At a stride of 1 the transpose is itself a convolution, with the kernel turned half round.
@@ -236,7 +269,9 @@ void Winograd<T>::to_x(const Convolution& c, const T* y, const T* weights, T* x,
         return weights[((group * c.filters + filter) * c.channels + channel) * 9 + 8 - tap];
     };
     const Window window{back(c.window.rows), back(c.window.columns)};
-    convolve({c.batch, c.groups, c.filters, c.channels, window}, y, weight, x, finish);
+    if (convolve({c.batch, c.groups, c.filters, c.channels, window}, y, weight, x, finish)) return;
+    replace_nans(x, c.batch, c.groups * c.channels * c.window.inputs(),
+                 [&](T* right) { Interleaved<T>::to_x(c, y, weights, right, finish); });
 }
 
 // w = Gᵀ [ Σ over squares and samples of (A y Aᵀ) ⊙ (Bᵀ x B) ] G
