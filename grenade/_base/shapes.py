@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 from grenade._base.checking import LARGEST_SIZE
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import TIME, Extent, Size, evaluate
+from grenade._base.sizes import TIME, Extent, Size, evaluate, is_same_size
 
 Axis: TypeAlias = int | str
 Shape: TypeAlias = tuple[Axis, ...]
@@ -37,7 +37,10 @@ def sizes_of(shape: Shape) -> tuple[Extent, ...]:
 
 
 def spelled(sizes: tuple[Extent, ...]) -> Shape:
-    return tuple(s if isinstance(s, int) else "time" if s == TIME else Time(s) for s in sizes)
+    return tuple(
+        size if isinstance(size, int) else "time" if is_same_size(size, TIME) else Time(size)
+        for size in sizes
+    )
 
 
 def resolve(shape: Shape, known: Mapping[str, int]) -> tuple[int, ...]:

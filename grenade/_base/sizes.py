@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, NamedTuple, NoReturn, TypeAlias
 
@@ -13,15 +13,18 @@ from grenade._base.errors import FreeSizeError
 
 
 class Derived(NamedTuple):
-    """What no polynomial can say: the quotient "/" of two sizes, or the lesser "<"."""
+    """What no polynomial can say: the quotient "/" of two sizes, the lesser "<" or the greater ">".
+
+    The engine never meets the last, which is only in the `exact` formula of a `Clamped` size.
+    """
 
     rule: str
     left: "Extent"
     right: "Extent"
 
     def __str__(self) -> str:
-        if self.rule == "<":
-            return f"min({self.left}, {self.right})"
+        if self.rule != "/":
+            return f"{'min' if self.rule == '<' else 'max'}({self.left}, {self.right})"
         is_sum = isinstance(self.left, Size) and len(self.left.terms) > 1
         return f"({self.left}) // {self.right}" if is_sum else f"{self.left} // {self.right}"
 
@@ -48,7 +51,7 @@ class Size:
         if self._length > _LONGEST:  # products of sums would grow without bound
             raise ValueError(f"a size is a formula of more than {_LONGEST} symbols and numbers")
 
-    def __reduce__(self) -> tuple[type["Size"], tuple[object]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return Size, (self.terms,)  # the hash of a string differs from process to process
 
     def __hash__(self) -> int:
@@ -146,6 +149,75 @@ class Size:
 
 Extent: TypeAlias = int | Size
 
+
+class Clamped(Size):
+    """A size that comes of a slice, which stops at the end of a short sequence.
+
+    The size of `x[3:]` is `time - 3` to a plan, whose padded arrays are always long enough. So it
+    equals that polynomial, and shapes are compared as for long sequences. For one sequence of any
+    length it is `exact`: max(time - 3, 0).
+    """
+
+    __slots__ = ("exact",)
+
+    def __init__(self, terms: tuple[tuple[Factors, int], ...], exact: Extent) -> None:
+        super().__init__(terms)
+        self.exact = exact
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Clamped, (self.terms, self.exact)
+
+    def _on_both(self, function: Callable[[Any, Any], Any], other: Any) -> Extent:
+        plain = Size(other.terms) if isinstance(other, Size) else other
+        long = function(Size(self.terms), plain)
+        return with_exact(long, function(self.exact, exact_size(other)))
+
+    def __add__(self, other: Any) -> Extent:
+        is_whole = isinstance(other, int | Size)
+        return self._on_both(operator.add, other) if is_whole else super().__add__(other)
+
+    def __mul__(self, other: Any) -> Extent:
+        is_whole = isinstance(other, int | Size)
+        return self._on_both(operator.mul, other) if is_whole else super().__mul__(other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __floordiv__(self, divisor: Any) -> Extent:
+        if isinstance(divisor, int) and divisor > 0:
+            return self._on_both(operator.floordiv, divisor)
+        return super().__floordiv__(divisor)
+
+
+def exact_size(size: Extent) -> Extent:
+    """Its formula for sequences of any length, however short."""
+    return size.exact if isinstance(size, Clamped) else size
+
+
+def with_exact(size: Extent, exact: Extent) -> Extent:
+    if isinstance(size, int):
+        return size
+    return Size(size.terms) if size == exact else Clamped(size.terms, exact)
+
+
+def clamped(size: Extent) -> Extent:
+    """The size, or 0 wherever that would be negative."""
+    if isinstance(size, int):
+        return max(size, 0)
+    exact = exact_size(size)
+    return size if is_never_negative(exact) else with_exact(size, greater(exact, 0))
+
+
+def is_same_size(first: Extent, second: Extent) -> bool:
+    """For short sequences too."""
+    return exact_size(first) == exact_size(second)
+
+
+def is_cut_short(size: Extent) -> bool:
+    """Whether some sequence that has steps is too short for its polynomial to hold."""
+    one_step: dict[str, int] = defaultdict(lambda: 1)
+    return evaluate(size, one_step) != evaluate(exact_size(size), one_step)
+
+
 _WHOLE: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -208,6 +280,16 @@ def lesser(left: Extent, right: Extent) -> Extent:
     return _factor(Derived("<", left, right))
 
 
+def greater(size: Extent, least: int) -> Extent:
+    if isinstance(size, int):
+        return max(size, least)
+    offset = dict(size.terms).get((), 0)
+    match [term for term in size.terms if term[0]]:
+        case [([Derived(">", inner, int(floor))], 1)]:  # so that slices of slices do not nest
+            size, least = inner + offset, max(floor + offset, least)
+    return _factor(Derived(">", size, least))
+
+
 def quotient(size: Extent, divisor: Extent) -> Extent | None:
     """What the divisor must be multiplied by to give the size, if that is a size."""
     (top, above), (bottom, below) = _leading(size), _leading(divisor)
@@ -232,7 +314,8 @@ def is_never_negative(size: Extent) -> bool:
     """As far as can be seen from its signs."""
     derived = (f for factors, _ in _terms(size) for f in factors if isinstance(f, Derived))
     return all(coefficient >= 0 for _, coefficient in _terms(size)) and all(
-        is_never_negative(factor.left) and is_never_negative(factor.right) for factor in derived
+        is_never_negative(factor.right) and (factor.rule == ">" or is_never_negative(factor.left))
+        for factor in derived
     )
 
 
@@ -257,6 +340,7 @@ def factored(size: Extent) -> tuple[int, Extent]:
 _RULES: dict[str, Callable[[int, int], int]] = {
     "/": operator.floordiv,
     "<": lambda a, b: a - (a > b) * (a - b),  # `min` would not take arrays of lengths
+    ">": lambda a, b: a + (b > a) * (b - a),
 }
 
 
@@ -276,8 +360,20 @@ def evaluate(size: Extent, known: Mapping[str, int]) -> int:
     return total
 
 
+_DERIVATIONS: dict[str, Callable[..., Extent]] = {
+    "/": operator.floordiv,
+    "<": lesser,
+    ">": lambda size, least: greater(exact_size(size), least),
+}
+
+
 def substituted(size: Extent, known: Mapping[Size, Extent]) -> Extent | None:
     """The size with others in the place of some, if that leaves none of its own symbols."""
+    if isinstance(size, Clamped) and not any(is_same_size(size, each) for each in known):
+        long, exact = substituted(Size(size.terms), known), substituted(size.exact, known)
+        if long is None or exact is None:
+            return long
+        return exact if isinstance(exact, int) else with_exact(long, exact_size(exact))
     if isinstance(size, int) or size in known:
         return size if isinstance(size, int) else known[size]
     total: Extent = 0
@@ -288,7 +384,7 @@ def substituted(size: Extent, known: Mapping[Size, Extent]) -> Extent | None:
             if found is None and isinstance(factor, Derived):
                 left, right = substituted(factor.left, known), substituted(factor.right, known)
                 if left is not None and right is not None:
-                    found = lesser(left, right) if factor.rule == "<" else left // right
+                    found = _DERIVATIONS[factor.rule](left, right)
             if found is None:
                 return None
             term *= found

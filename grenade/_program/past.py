@@ -3,11 +3,19 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from grenade._base.sizes import Extent, is_cut_short
+
 NEEDS_ALL_STEPS = "it needs the whole sequence at once"
 
 
 class CannotStream(Exception):
     """A primitive's reason, which follows "cannot run a step at a time: "."""
+
+
+def require_uncut(steps: Extent) -> None:
+    """For what sums up the sequence so far. A stream has only as many steps as it was given."""
+    if is_cut_short(steps):
+        raise CannotStream("a slice leaves a short sequence with more steps than it had")
 
 
 class Past(Protocol):

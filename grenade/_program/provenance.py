@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import Extent, volume
+from grenade._base.sizes import volume
 from grenade._base.types import BOOL, FLOAT32, INT64
 from grenade._program.primitives.activations import Softmax
 from grenade._program.primitives.elementwise import Cast, Elementwise, where
@@ -80,9 +80,9 @@ def reads_exactly(equation: Equation) -> bool:
     return (is_cast or isinstance(primitive, CheckIndices)) and present(inputs)[0].dtype.kind == "f"
 
 
-def as_indices(x: Array, rows: Extent) -> Array:
-    """x as checked indices of that many rows."""
-    source = exact(x)
+def as_indices(x: Array, check: CheckIndices, counts: Array | None = None) -> Array:
+    """x as indices that have passed the check, wherever they are not padding."""
+    source, rows = exact(x), check.rows
     is_too_many = source.dtype == FLOAT32 and isinstance(rows, int) and rows > 2**24
     if is_too_many and not current().is_survey and not _is_selected_input(source):
         raise ShapeError(
@@ -93,7 +93,7 @@ def as_indices(x: Array, rows: Extent) -> Array:
     if turn and turn.has_padding(x.type):
         steps = volume(sizes(x.type.all_axes[1:2]))
         lengths = where(turn.is_real, steps if lengths is None else lengths, 0)
-    return CheckIndices(rows)(source, lengths)
+    return check(source, lengths, counts)
 
 
 class Squashing(NamedTuple):

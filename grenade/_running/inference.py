@@ -8,7 +8,8 @@ import numpy as np
 from grenade._base import runtime
 from grenade._base.arrays import aligned_zeros
 from grenade._base.naming import gathered, tagged, untagged
-from grenade._base.shapes import resolve
+from grenade._base.shapes import resolve, sizes_of
+from grenade._base.sizes import evaluate, exact_size
 from grenade._base.tensors import Tensors
 from grenade._plan import Compiled
 from grenade._running import probing, programs
@@ -58,7 +59,9 @@ def predict(weights: Weights[Any], x: Data, lengths: Arrays | None, state: State
             x, weights.parameters, weights.buffers, weights.counters, lengths
         ):
             return found[0]
-    samples = read_samples(signature, x, lengths)
+    samples = read_samples(signature, x, lengths, will_pad=True)
+    if signature.cuts_steps and _is_short(signature, samples):
+        return _predict_padded(weights, samples, state)
     count = samples.count
     has_slack = samples.lengths and not samples.single and (call is None or samples.is_ragged)
     if not (has_slack and count) and (count == 1 or count <= chunk_size(signature, samples.sizes)):
@@ -74,6 +77,28 @@ def predict(weights: Weights[Any], x: Data, lengths: Arrays | None, state: State
         for tag, y in found.items():
             if y.base is not outputs[tag]:
                 outputs[tag][(rows, *map(slice, y.shape[1:]))] = y
+    return untagged(outputs)
+
+
+def _is_short(signature: Signature, samples: Samples) -> bool:
+    return any(samples.sizes["time" + tag] < n for tag, n in signature.fewest_steps.items())
+
+
+def _predict_padded(weights: Weights[Any], samples: Samples, state: State | None) -> Any:
+    """For sequences that a slice would pass the end of, which a plan takes only with lengths."""
+    signature, axis = weights.blueprint, int(not samples.single)
+    x = dict(samples.arrays)
+    lengths = {tag: own[0] if samples.single else own for tag, own in samples.lengths.items()}
+    for tag, fewest in signature.fewest_steps.items():
+        if (steps := samples.sizes["time" + tag]) < fewest:
+            widths = [(0, fewest - steps if i == axis else 0) for i in range(x[tag].ndim)]
+            lengths.setdefault(tag, np.full(x[tag].shape[:axis], steps))
+            x[tag] = np.pad(x[tag], widths)
+    outputs = tagged(predict(weights, untagged(x), untagged(lengths), state))
+    for tag, shape in signature.outputs.items():
+        if isinstance(outputs[tag], np.ndarray):
+            counts = (evaluate(exact_size(size), samples.sizes) for size in sizes_of(shape))
+            outputs[tag] = outputs[tag][(..., *map(slice, counts))]
     return untagged(outputs)
 
 

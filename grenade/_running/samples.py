@@ -62,7 +62,10 @@ class Samples:
         return x if not self.single else x[:] if isinstance(x, Sparse) else x[None]
 
 
-def read_samples(signature: Signature, x: Data, lengths: Arrays | None = None) -> Samples:
+def read_samples(
+    signature: Signature, x: Data, lengths: Arrays | None = None, *, will_pad: bool = False
+) -> Samples:
+    """With `will_pad`, a sequence may be too short for the network's slices."""
     if type(x) is not np.ndarray and lengths is not None:
         x = unmasked(signature, None, {"x": x, "lengths": lengths}, "x")
     given = tagged(x)
@@ -70,7 +73,7 @@ def read_samples(signature: Signature, x: Data, lengths: Arrays | None = None) -
         raise misnamed(signature, given)
     arrays, sizes, counts = {}, {}, {}
     for tag, expected in signature.inputs.items():
-        array, single = _read_input(signature, tag, expected, given[tag])
+        array, single = _read_input(signature, tag, expected, given[tag], will_pad)
         arrays[tag], counts[tag] = array, (count := None if single else len(array))
         sizes["time" + tag] = 0 if isinstance(array, Sparse) else array.shape[not single]
     if len(counts) > 1 and len({*counts.values()}) > 1:
@@ -105,7 +108,9 @@ class _WrongKind(ShapeError, TypeError):
     """A dict for an array, or an array for a dict."""
 
 
-def _read_input(signature: Signature, tag: str, expected: Shape, x: Any) -> tuple[Any, bool]:
+def _read_input(
+    signature: Signature, tag: str, expected: Shape, x: Any, will_pad: bool
+) -> tuple[Any, bool]:
     if type(x) is not np.ndarray and (sparse := as_sparse(x)) is not None:
         if len(expected) != 1 or has_time(expected):
             raise ShapeError(f"sparse samples are vectors; the network takes {show(expected)}")
@@ -121,7 +126,12 @@ def _read_input(signature: Signature, tag: str, expected: Shape, x: Any) -> tupl
         if not _fits(sample, expected):
             raise _misfit(expected, array.shape, "x" + tag)
         if sample[0] < (fewest := signature.fewest_steps[tag]):
-            raise ShapeError(f"the network needs {fewest} or more steps; x{tag} has {sample[0]}")
+            can_pad = signature.cuts_steps and sample[0] >= signature.shortest_length(tag)
+            if not (can_pad and will_pad):
+                raise ShapeError(
+                    f"the network needs {fewest} or more steps; x{tag} has {sample[0]}",
+                    fix="pad it, and give lengths=" if can_pad else "",
+                )
     return array, single
 
 

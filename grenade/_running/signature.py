@@ -10,7 +10,17 @@ from typing import Any, Literal
 from grenade._base.caching import Caching
 from grenade._base.naming import listed, untagged
 from grenade._base.shapes import Shape, has_time, sizes_of
-from grenade._base.sizes import BATCH, TIME, Extent, Size, evaluate, symbol, symbols_in, volume
+from grenade._base.sizes import (
+    BATCH,
+    TIME,
+    Extent,
+    Size,
+    evaluate,
+    exact_size,
+    symbol,
+    symbols_in,
+    volume,
+)
 from grenade._base.statistics import Calls
 from grenade._base.tensors import Entry, Layout
 from grenade._base.types import INT64, FloatType
@@ -71,6 +81,10 @@ class Signature(Caching):
         results = (equation.outputs[0] for equation in survey if equation.outputs)
         types = {y.type for y in results if y is not None and y.type.batch}
         self._shapes = {sizes(each.all_axes[1:]) for each in types}
+        self.cuts_steps = any(
+            isinstance(primitive, SlideLengths) and not primitive.is_window
+            for primitive, *_ in survey
+        )
 
     def apply(self, run: Run, x: Any) -> Any:
         """Traces the function."""
@@ -119,12 +133,15 @@ class Signature(Caching):
 
     def _shortest_length(self, tag: str) -> int:
         lengths: dict[Array | None, Extent] = {}
+        windowed: list[Extent] = []
         for primitive, inputs, outputs, *_ in self.inference(padded=[tag]):
             if isinstance(primitive, Load) and primitive.place.port == "lengths" + tag:
                 lengths[outputs[0]] = symbol("time" + tag)
             elif isinstance(primitive, SlideLengths) and inputs[0] in lengths:
                 lengths[outputs[0]] = primitive.slid(lengths[inputs[0]])
-        return _least_steps(lengths.values(), tag)
+                if primitive.is_window:  # a slice may leave nothing, as in NumPy
+                    windowed.append(lengths[outputs[0]])
+        return _least_steps(windowed, tag)
 
     def takes_lengths(self, tag: str) -> bool:
         shape = self.inputs[tag]
@@ -135,7 +152,7 @@ class Signature(Caching):
 
     def source_of_steps(self, output: str) -> str | None:
         """The tag of the input whose steps an output has, if any."""
-        first = sizes_of(self.outputs.get(output, ()))[:1]
+        first = tuple(map(exact_size, sizes_of(self.outputs.get(output, ()))[:1]))
         for tag, shape in self.inputs.items():
             if first == (symbol("time" + tag) if has_time(shape) else shape[0],):
                 return tag

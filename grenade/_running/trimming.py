@@ -9,7 +9,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import flattened, grouped, tagged
 from grenade._base.ragged import Ragged, as_ragged, with_steps
 from grenade._base.shapes import has_time, sizes_of
-from grenade._base.sizes import Extent, evaluate
+from grenade._base.sizes import Extent, evaluate, exact_size
 from grenade._base.sparse import Sparse
 from grenade._base.types import Integers
 from grenade._losses.native import NativeLoss
@@ -48,7 +48,7 @@ def output_lengths(signature: Signature, tag: str, lengths: Mapping[str, Any]) -
     if not has_time(shape := signature.outputs[tag]):
         return None
     try:
-        return np.maximum(evaluate(sizes_of(shape)[0], known), 0)  # type: ignore[no-any-return]
+        return np.maximum(evaluate(exact_size(sizes_of(shape)[0]), known), 0)  # type: ignore[no-any-return]
     except KeyError:
         return None
 

@@ -1,6 +1,7 @@
 """Scripts as JSON. Reading checks only their form: playing them checks all that they ask."""
 
 from collections.abc import Mapping
+from functools import partial
 from types import EllipsisType
 from typing import Any
 
@@ -45,6 +46,8 @@ class ScriptEncoder(Encoder):
                 return self._step(value)
             case Script():
                 return {"function": self._script(value)}
+            case sizes.Clamped():
+                return {"clamped": [self.value(Size(value.terms)), self.value(value.exact)]}
             case Size():
                 return {"size": [[n, *map(self.value, factors)] for factors, n in value.terms]}
             case Derived():
@@ -91,7 +94,7 @@ class ScriptDecoder(Decoder):
                 return self._step(saved)
             case {"function": script}:
                 return self._script(script)
-            case {"size": list()}:
+            case {"size": list()} | {"clamped": list()}:
                 return self._extent(saved)
             case {"slice": [_, _, _] as ends}:
                 return slice(*self.value(ends))
@@ -131,19 +134,24 @@ class ScriptDecoder(Decoder):
         arguments = self.value(field(saved, "with", list))
         return Step(name, arguments, {key: self.value(item) for key, item in named.items()})
 
-    def _extent(self, saved: object) -> Extent:
+    def _extent(self, saved: object, *, is_exact: bool = False) -> Extent:
         """By arithmetic, so that it is in the one form that equal sizes have."""
+        extent = partial(self._extent, is_exact=is_exact)
         match saved:
             case int() if type(saved) is int and abs(saved) < 2**63:
                 return saved
             case str():
                 return sizes.symbol(saved)
             case {"/": [left, int(divisor)]} if 0 < divisor < 2**63:
-                return self._extent(left) // divisor
+                return extent(left) // divisor
             case {"<": [left, right]}:
-                return sizes.lesser(self._extent(left), self._extent(right))
+                return sizes.lesser(extent(left), extent(right))
+            case {"clamped": [long, exact]} if not is_exact:
+                return sizes.with_exact(extent(long), self._extent(exact, is_exact=True))
+            case {">": [left, int(least)]} if is_exact and abs(least) < 2**63:
+                return sizes.greater(extent(left), least)
             case {"size": list(terms)} if all(type(t) is list and len(t) < 64 for t in terms):
-                return sum(sizes.volume(map(self._extent, term)) for term in terms)
+                return sum(sizes.volume(map(extent, term)) for term in terms)
         raise ValueError(f"its description has the size {saved!r:.80}")
 
     def _take(self, name: str) -> np.ndarray[Any, Any]:

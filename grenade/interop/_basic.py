@@ -186,11 +186,12 @@ def _at_last_step(own: Any, x: Array, lengths: Array | None) -> Array:
 
 @_formula_of(sequences.SlideLengths)
 def _slide_lengths(own: sequences.SlideLengths, lengths: Any) -> Array:
-    return where(lengths > 0, elementwise("maximum", (lengths + own.offset) // own.stride, 0), 0)
+    slid = elementwise("maximum", (lengths + own.offset) // own.stride, 0)
+    return where(lengths > 0, slid, 0) if own.is_window else slid
 
 
-@_formula_of(sequences.RequireSteps)
-def _nothing(own: Primitive) -> tuple[()]:
+@_formula_of(sequences.RequireSteps, sequences.RequireSameLengths)
+def _nothing(own: Primitive, *inputs: Array) -> tuple[()]:
     return ()
 
 
@@ -284,9 +285,18 @@ def _batch_norm(own: normalization.BatchNorm, x: Array, *others: Any) -> Any:
 # Tables
 
 
-@_formula_of(tables.CheckIndices)
-def _check_indices(own: tables.CheckIndices, x: Array, lengths: Array | None) -> Array | None:
-    return None if lengths is None else own(_mask(None, x, lengths), None)
+@_formula_of(tables.CheckIndices, tables.RequireIndices)
+def _check_indices(
+    own: tables.CheckIndices, x: Any, lengths: Array | None, counts: Array | None
+) -> Array | None:
+    if lengths is None and counts is None and not own.wraps:
+        return None
+    if own.wraps:
+        x = where(x < 0, elementwise("add", x, own.rows if counts is None else counts), x)
+    if counts is not None:
+        x = where(x < counts, x, own.rows)
+    x = x if lengths is None else _mask(None, x, lengths)
+    return tables.CheckIndices(own.rows, own.kind)(x, None, None)
 
 
 def _are_rows(indices: Array) -> bool:

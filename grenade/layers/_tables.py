@@ -14,7 +14,7 @@ from grenade._model.initializers import Initializer
 from grenade._model.layer import Layer
 from grenade._model.tree import Site
 from grenade._program import Array
-from grenade._program.primitives.tables import LookUp, sparse_product
+from grenade._program.primitives.tables import CheckIndices, LookUp, sparse_product
 from grenade._program.provenance import as_indices
 from grenade.layers._rules import require_features
 
@@ -69,7 +69,7 @@ class Embedding(Layer):
     def _trace_forward(self, x: Array, site: Site) -> Array:
         skipped = -1 if self.padding_index is None else self.padding_index
         look_up = LookUp(self.max_norm or 0.0, skipped, self.scale_by_frequency)
-        y = look_up(site.parameter("weight"), as_indices(x, self.count))
+        y = look_up(site.parameter("weight"), as_indices(x, CheckIndices(self.count)))
         return site.sign(y) if x.ndim == 1 else y
 
 

@@ -65,10 +65,24 @@ void hold_rows(const float* is_real, const T*, const T* instead, T* y, Size rows
     }
 }
 
-// The lengths after a window has slid along each sequence.
-void slide_lengths(const Size* lengths, Size* result, Size batch, Size offset, Size stride) {
+// The lengths after a slice or a join, or after a window has slid along each sequence. A window
+// finds nothing in an empty one, however it is padded.
+void slide_lengths(const Size* lengths, Size* result, Size batch, Size offset, Size stride,
+                   Size is_window) {
     for (Size i = 0; i < batch; ++i) {
-        result[i] = lengths[i] == 0 ? 0 : std::max<Size>(lengths[i] + offset, 0) / stride;
+        const bool stays_empty = is_window && lengths[i] == 0;
+        result[i] = stays_empty ? 0 : std::max<Size>(lengths[i] + offset, 0) / stride;
+    }
+}
+
+// An empty sequence goes with any other.
+void require_same_lengths(const Size* first, const Size* second, Size batch) {
+    for (Size i = 0; i < batch; ++i) {
+        if (first[i] == second[i] || first[i] == 0) continue;
+        fail(Failure::Cause::bad_value,
+             "a short sequence leaves arrays of %lld and %lld steps, which do not fit together;"
+             " join before slicing, as in np.concatenate([start, x])[:-2]",
+             static_cast<long long>(first[i]), static_cast<long long>(second[i]));
     }
 }
 
@@ -108,7 +122,8 @@ void define_sequence(OperationTable& table) {
         table, "last_step_backward", "dy lengths? dx batch steps size");
     define<hold_rows<float>, hold_rows<double>>(table, "hold_rows",
                                                 "is_real x instead? y rows size");
-    define<slide_lengths>(table, "slide_lengths", "lengths result batch offset stride");
+    define<slide_lengths>(table, "slide_lengths", "lengths result batch offset stride is_window");
+    define<require_same_lengths>(table, "require_same_lengths", "first second batch");
     define<require_steps>(table, "require_steps", "size");
     define<weigh_steps<float>, weigh_steps<double>>(
         table, "weigh_steps", "weights? lengths result batch steps per_step given");

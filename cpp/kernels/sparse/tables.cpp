@@ -1,6 +1,8 @@
 // Tables that are read, and get gradients, a few rows at a time. A bag is a weighted sum of rows:
 // bag i has entries offsets[i] to offsets[i + 1]. Without offsets, each entry is a bag of its own.
 // An index of -1 marks padding, and no other index is out of range: check_indices has seen to that.
+#include <cstdio>
+
 #include "kernels/normalization/softmax.hpp"
 #include "kernels/simd/sums.hpp"
 #include "kernels/sparse/prefetch.hpp"
@@ -11,27 +13,49 @@
 namespace grenade::GRENADE_ISA {
 namespace {
 
-// Takes `integers` or `reals`, [sample][step][per_step].
+[[noreturn]] void fail_index(Name kind, const char* index, Size count) {
+    if (kind == "exponents"_name) {
+        fail(Failure::Cause::bad_value,
+             "an integer cannot be raised to the negative power %s; use floats, as in 2.0 ** k",
+             index);
+    }
+    fail(Failure::Cause::out_of_range, "index %s is out of range for %lld %s", index,
+         static_cast<long long>(count),
+         kind == "rows"_name ? "rows"
+         : count == 1        ? "step"
+                             : "steps");
+}
+
+template <class Number>
+[[noreturn]] void fail_index(Name kind, const char* format, Number index, Size count) {
+    char text[32];
+    std::snprintf(text, sizeof text, format, index);
+    fail_index(kind, text, count);
+}
+
+// Takes `integers` or `reals`, [sample][step][per_step]. Each must be less than its own element of
+// `counts`, or without those, than `rows`. If it `wraps`, a negative one counts from the end.
 template <class T>
-void check_indices(const Size* integers, const T* reals, const Size* lengths, Size* indices,
-                   Size batch, Size steps, Size per_step, Size rows) {
+void check_indices(const Size* integers, const T* reals, const Size* lengths, const Size* counts,
+                   Size* indices, Size batch, Size steps, Size per_step, Size rows, Name kind,
+                   Size wraps) {
     const Size count = steps * per_step;
     Pacer pace;
     for (Size sample = 0; sample < batch; ++sample) {
         const Size first = sample * count,
                    end = first + (lengths ? lengths[sample] * per_step : count);
         for_polling({first, end}, [&](Size i) INLINED {
+            const Size limit = counts ? counts[i] : rows;
             if (reals && reals[i] != std::floor(reals[i])) {
                 fail(Failure::Cause::bad_value, "index %g is not a whole number", double(reals[i]));
             }
-            if (reals && (reals[i] < 0 || double(reals[i]) >= double(rows))) {
-                fail(Failure::Cause::out_of_range, "index %.17g is out of range for %lld rows",
-                     double(reals[i]), static_cast<long long>(rows));
+            if (reals && std::abs(double(reals[i])) > double(limit)) {
+                fail_index(kind, "%.17g", double(reals[i]), limit);
             }
-            indices[i] = reals ? Size(reals[i]) : integers[i];
-            if (indices[i] < 0 || indices[i] >= rows) {
-                fail(Failure::Cause::out_of_range, "index %lld is out of range for %lld rows",
-                     static_cast<long long>(indices[i]), static_cast<long long>(rows));
+            const Size given = reals ? Size(reals[i]) : integers[i];
+            indices[i] = wraps && given < 0 ? given + limit : given;
+            if (indices[i] < 0 || indices[i] >= limit) {
+                fail_index(kind, "%lld", static_cast<long long>(given), limit);
             }
         });
         std::fill(indices + end, indices + first + count, -1);
@@ -204,7 +228,8 @@ void from_bags(const Size* offsets, const Size* indices, const T* values, T* x, 
 
 void define_sparse(OperationTable& table) {
     define<check_indices<float>, check_indices<double>>(
-        table, "check_indices", "integers? reals? lengths? indices batch steps per_step rows");
+        table, "check_indices",
+        "integers? reals? lengths? counts? indices batch steps per_step rows kind wraps");
     define<look_up<float>, look_up<double>>(table, "look_up",
                                             "table indices y entries size max_norm");
     define<sum_bags<float>, sum_bags<double>>(table, "sum_bags",

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import Extent, Size, factored
+from grenade._base.sizes import Clamped, Extent, Size, factored
 from grenade._base.types import BOOL, INT64
 from grenade._program.numpy.steps import size_as_number
 from grenade._program.operators import OPERATIONS
@@ -44,9 +44,14 @@ def operation(*names: str) -> Callable[[_Meaning], _Meaning]:
 def check_size(shape: Sequence[Extent]) -> None:
     if len(shape) > MOST_AXES:
         raise ShapeError(f"a traced array has at most {MOST_AXES} axes, not {len(shape)}")
-    known = (size for size in shape if type(size) in (int, Size))  # unlike the checker's guesses
+    known = (
+        size for size in shape if type(size) in (int, Size, Clamped)
+    )  # not the checker's guesses
     if math.prod([factored(size)[0] or 1 for size in known]) > MOST_ELEMENTS:
-        raise ShapeError(f"the shape {tuple(shape)} has more elements than any memory holds")
+        raise ShapeError(
+            f"the shape {tuple(shape)} has more elements than any memory holds: a traced array has"
+            " at most 2**40"
+        )
 
 
 def holds_traced(x: object) -> bool:
@@ -124,7 +129,8 @@ def as_int(given: Any, name: str, least: int = -MOST_ELEMENTS, most: int = MOST_
         raise TypeError(f"{name} must be an integer, not {given!r:.80}")
     number: int = given.__index__()
     if not least <= number <= most:
-        bound = f"at least {least}" if number < least else f"at most {most}"
+        largest = "2**40" if most == MOST_ELEMENTS else most
+        bound = f"at least {least}" if number < least else f"at most {largest}"
         raise ValueError(f"{name} must be {bound}")
     return number
 

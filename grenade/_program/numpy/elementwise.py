@@ -16,7 +16,7 @@ from grenade._program.numpy.arguments import (
     listed,
     operation,
 )
-from grenade._program.numpy.steps import any_padded, keep_batch_first
+from grenade._program.numpy.steps import any_padded, in_step, keep_batch_first
 from grenade._program.primitives import elementwise as primitive
 from grenade._program.primitives.activations import activate
 from grenade._program.primitives.elementwise import Operand, cast, common_dtype
@@ -51,7 +51,7 @@ def computed(function: str, *given: Any) -> Array:
     arrays = [x for x in operands if isinstance(x, Array)]
     is_padded = any(any_padded(x.type.all_axes) for x in arrays)
     if is_padded:
-        alike = iter(padded_alike(*arrays))
+        alike = iter(padded_alike(*in_step(arrays)))
         operands = [next(alike) if isinstance(x, Array) else x for x in operands]
     if function == "where":
         y = primitive.where(*operands)

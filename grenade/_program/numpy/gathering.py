@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import Extent, volume
+from grenade._base.sizes import Extent, symbols_in, volume
 from grenade._base.types import BOOL, INT64
 from grenade._program.numpy.steps import (
     any_padded,
@@ -33,34 +33,44 @@ def counting(x: Array, axis: int) -> Array:
 
 def checked(indices: Array, rows: Extent) -> Array:
     """Integers that are each a row, or else -1 in padding."""
-    if indices.dtype == BOOL:
-        raise TypeError("expected indices, not booleans; use x.astype(int)")
     known = np.atleast_1d(known_value(indices))
-    if known.dtype.kind == "i" and isinstance(rows, int):
+    if known.dtype.kind == "i" and indices.dtype != BOOL and isinstance(rows, int):
         if not (outside := (known < 0) | (known >= rows)).any():
             return indices
         raise IndexError(f"index {known[outside][0]} is out of range for an axis of size {rows}")
+    return passing(indices, CheckIndices(rows))
+
+
+def passing(indices: Array, check: CheckIndices, counts: Array | None = None) -> Array:
+    """Integers that have passed a check when the program runs, or else -1 in padding."""
+    if indices.dtype == BOOL:
+        raise TypeError("expected indices, not booleans; use x.astype(int)")
     if not any_padded(indices.type.all_axes[2:]):
-        return as_indices(indices, rows)
+        return as_indices(indices, check, counts)
     places = [i for i, axis in enumerate(indices.type.all_axes) if isinstance(axis, Padded)]
     real = is_real(indices, places[0])
     for place in places[1:]:
-        real &= is_real(indices, place)
-    return where(real, CheckIndices(rows)(where(real, exact(indices), 0), None), -1)
+        real = real & is_real(indices, place)
+    counts = None if counts is None else where(real, counts, 1)
+    return where(real, check(where(real, exact(indices), 0), None, counts), -1)
 
 
-def checked_along(indices: Array, steps: Axis, is_shown: bool) -> Array:
-    """`is_shown` says that their first axis is the batch."""
-    if not isinstance(steps, Padded):
+def checked_along(indices: Array, steps: Axis, is_shown: bool, *, wraps: bool = False) -> Array:
+    """`is_shown` says that their first axis is the batch. Only along a free axis can they wrap."""
+    if isinstance(steps, int):
         return checked(indices, steps)
-    indices = checked(indices, steps.size)
+    if not isinstance(steps, Padded):
+        is_time = any(name.startswith("time") for name in symbols_in(steps))
+        return passing(indices, CheckIndices(steps, "steps" if is_time else "rows", wraps))
     batch = () if is_shown else steps.lengths.type.batch
     ones = (1,) * (indices.ndim - is_shown)
     lengths = view(
         steps.lengths, Type((steps.lengths.type.elements,)[:is_shown] + ones, INT64, batch)
     )
     # An index into the padding is as wrong as one past its end.
-    return checked(where(indices < lengths, indices, steps.size), steps.size)
+    each = broadcast([indices.type, lengths.type], INT64)
+    check = CheckIndices(steps.size, "steps", wraps)
+    return passing(broadcast_to(indices, each), check, broadcast_to(lengths, each))
 
 
 def rows_at(table: Array, places: Array) -> Array:

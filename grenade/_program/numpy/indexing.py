@@ -19,11 +19,9 @@ from grenade._program.numpy.gathering import checked_along, gathered, picked
 from grenade._program.numpy.gathering import counting as counting
 from grenade._program.numpy.shapes import expand_dims, ravel, without_axes
 from grenade._program.numpy.slicing import one_step, sliced, steps_at
-from grenade._program.numpy.steps import keep_batch_first, real_steps, shows_batch
-from grenade._program.primitives.elementwise import where
+from grenade._program.numpy.steps import keep_batch_first, shows_batch
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.sources import constant
-from grenade._program.primitives.views import with_axes
 from grenade._program.trace import Array
 from grenade._program.types import Padded, broadcast
 
@@ -106,7 +104,7 @@ def getitem(a: Any, index: Any) -> Array:
     is_free = not isinstance(x.type.axes[axis], int)
     if is_free and not others and isinstance(item, np.ndarray) and item.ndim == 1 and place == axis:
         keep_batch_first(x, "indexing the batch", unless=axis != 0)
-        return steps_at(x, axis, constant(item), from_end=(item < 0).any() and constant(item < 0))
+        return steps_at(x, axis, constant(item), from_end=bool((item < 0).any()))
     return gathered(x, {axis: _wrapped(x, axis, item) for axis, item in arrays.items()}, place)
 
 
@@ -140,9 +138,7 @@ def _wrapped(x: Array, axis: int, item: Any) -> Array:
     if not (item < 0).any():
         return constant(item)
     keep_batch_first(x, "counting from the end", unless=not isinstance(steps, Padded))
-    count = real_steps(x, axis)
-    count = with_axes(count) if isinstance(count, Array) else count
-    return where(constant(item < 0), count, 0) + constant(item)
+    return checked_along(constant(item), steps, False, wraps=True)
 
 
 @operation("take")

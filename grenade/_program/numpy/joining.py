@@ -35,6 +35,7 @@ from grenade._program.numpy.slicing import flipped, sliced
 from grenade._program.numpy.steps import (
     bare,
     fixed_size,
+    in_step,
     keep_batch_first,
     lets_padding_in,
     require_plain,
@@ -67,7 +68,9 @@ def concatenate(arrays: Any, /, axis: Any = 0) -> Array:
     has_batch = any(x.type.batch for x in parts)
     for x in parts:
         keep_batch_first(x, "joining along the batch", unless=axis != 0 and not has_batch)
-    *leading, last = parts
+    # Along the axis that is joined, the parts need not be in step.
+    pairs = zip(in_step([bare(x, [axis]) for x in parts]), parts, strict=True)
+    *leading, last = (view(x, x.type.with_axis(axis, own.type.axes[axis])) for x, own in pairs)
     steps, before = last.type.axes[axis], sum(x.shape[axis] for x in leading)
     is_padded = isinstance(steps, Padded)
     if any(isinstance(x.type.axes[axis], Padded) for x in leading) or (

@@ -4,15 +4,29 @@ A padded axis has a length for each place along an array's first axis. That is t
 in an objective, an axis that the code sees, and which then has to stay first.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from grenade._base.errors import FreeSizeError, ShapeError
-from grenade._base.sizes import Derived, Extent, Size, is_never_negative, symbol, symbols_in
+from grenade._base.sizes import (
+    Clamped,
+    Derived,
+    Extent,
+    Size,
+    clamped,
+    evaluate,
+    exact_size,
+    is_cut_short,
+    is_never_negative,
+    is_same_size,
+    symbol,
+    symbols_in,
+)
 from grenade._base.types import INT64
-from grenade._program.primitives.elementwise import elementwise, where
+from grenade._program.primitives.elementwise import cast, elementwise, where
 from grenade._program.primitives.padding import along, is_real
-from grenade._program.primitives.sequences import RequireSteps, SlideLengths
+from grenade._program.primitives.sequences import RequireSameLengths, RequireSteps, SlideLengths
 from grenade._program.primitives.sources import literal
 from grenade._program.primitives.views import view
 from grenade._program.trace import Array, current
@@ -83,23 +97,49 @@ def real_steps(x: Array, axis: int) -> Array | Extent:
 
 
 def slid(steps: Axis, offset: int, stride: int = 1) -> Axis:
-    """An axis of (its length + offset) // stride."""
-    size = (sizes([steps])[0] + offset) // stride
-    if isinstance(size, Size):
-        require_not_negative(size)
-    else:
-        size = max(size, 0)
+    """An axis of (its length + offset) // stride, or of 0 where that is negative."""
+    size = clamped((sizes([steps])[0] + offset) // stride)
+    require_not_negative(size)
     if not isinstance(steps, Padded):
         return size
     lengths = steps.lengths
-    primitive, inputs, *_ = current().producer(lengths)
-    # From the first lengths, so that a sequence which is cut and then made up again is as it was.
-    if isinstance(primitive, SlideLengths) and primitive.stride == 1:
-        earlier = sizes([steps])[0] - primitive.offset
-        if isinstance(earlier, Size) and Padded(earlier, inputs[0]) == current().axes.get(earlier):
-            lengths, offset = inputs[0], offset + primitive.offset
+    earlier, inputs, *_ = current().producer(lengths)
+    if isinstance(earlier, SlideLengths) and earlier.stride == 1:
+        # A sequence that is shifted by a step is as it was, and so an empty one stays empty.
+        whole = current().axes.get(size) if isinstance(size, Size) else None
+        is_restored = isinstance(whole, Padded) and whole.lengths is inputs[0]
+        if whole and is_restored and not is_cut_short(size):
+            return whole
+        # Two changes are one, unless the second gives back steps that the first may not have found.
+        if not earlier.is_window and (earlier.offset >= 0 or offset < stride):
+            lengths, offset = inputs[0], offset + earlier.offset
     is_same = (offset, stride) == (0, 1)
-    return Padded(size, lengths if is_same else SlideLengths(offset, stride)(lengths))
+    return Padded(size, lengths if is_same else SlideLengths(offset, stride, False)(lengths))
+
+
+def in_step(arrays: Sequence[Array]) -> list[Array]:
+    """For arrays that go together step by step, though a slice may have left one with more steps.
+
+    NumPy would refuse such a sequence, and so does the run.
+    """
+    padded = [axis for x in arrays for axis in x.type.axes if isinstance(axis, Padded)]
+    if not any(isinstance(axis.size, Clamped) for axis in padded):
+        return [*arrays]
+    fewest: dict[Extent, Padded] = {}
+    for axis in sorted(padded, key=_steps_when_empty):
+        fewest.setdefault(axis.size, axis)
+
+    def checked(axis: Axis) -> Axis:
+        if not isinstance(axis, Padded) or is_same_size(axis.size, fewest[axis.size].size):
+            return axis
+        RequireSameLengths().outputs(fewest[axis.size].lengths, axis.lengths)
+        return fewest[axis.size]
+
+    return [view(x, x.type.with_axes(*map(checked, x.type.axes))) for x in arrays]
+
+
+def _steps_when_empty(axis: Padded) -> int:
+    return evaluate(exact_size(axis.size), defaultdict(int))
 
 
 def require_not_negative(size: Extent) -> None:
@@ -107,7 +147,7 @@ def require_not_negative(size: Extent) -> None:
         RequireSteps(size).outputs()
 
 
-def _padded_symbols(size: Extent) -> dict[str, Array]:
+def input_lengths(size: Extent) -> dict[str, Array]:
     """The lengths that go with those of its symbols that have any."""
     axes = {name: current().axes.get(symbol(name)) for name in sorted(symbols_in(size))}
     return {name: axis.lengths for name, axis in axes.items() if isinstance(axis, Padded)}
@@ -116,13 +156,19 @@ def _padded_symbols(size: Extent) -> dict[str, Array]:
 def size_as_number(size: Size) -> Array:
     """A number of steps is each sequence's own, whatever it was padded to."""
     current().require_known(size)
-    if not (lengths := _padded_symbols(size)):
+    if not input_lengths(size) and not isinstance(size, Clamped):
         return literal(size, INT64)
-    if not current().scope.batch:
+    if input_lengths(size) and not current().scope.batch:
         raise lets_padding_in(
             f"the size {size} as a number",
             "each sequence has its own length: use np.mean, or np.ones_like(x).sum(axis)",
         )
+    return _for_each_sequence(size)
+
+
+def _for_each_sequence(size: Size) -> Array:
+    formula = exact_size(size)
+    lengths = input_lengths(formula)
 
     def value(extent: Extent) -> Any:
         if isinstance(extent, int):
@@ -138,10 +184,10 @@ def size_as_number(size: Size) -> Array:
     def of_factor(factor: str | Derived) -> Any:
         if isinstance(factor, str):
             return lengths[factor] if factor in lengths else literal(symbol(factor), INT64)
-        function = "floor_divide" if factor.rule == "/" else "minimum"
+        function = {"/": "floor_divide", "<": "minimum", ">": "maximum"}[factor.rule]
         return elementwise(function, value(factor.left), value(factor.right))
 
-    return value(size)  # type: ignore[no-any-return]
+    return cast(value(formula), INT64)
 
 
 def type_for(shape: Sequence[Extent], dtype: Any, batch: Axes = ()) -> Type:
@@ -157,14 +203,19 @@ def type_for(shape: Sequence[Extent], dtype: Any, batch: Axes = ()) -> Type:
 
 
 def _axis_for(size: Extent) -> Axis:
-    if isinstance(size, int) or not _padded_symbols(size):
+    if isinstance(size, int) or not input_lengths(size):
         require_not_negative(size)
         return size
-    if isinstance(known := current().axes.get(size), Padded):
+    known = current().axes.get(size)
+    if isinstance(known, Padded) and is_same_size(clamped(known.size), clamped(size)):
         return known
-    (factors, coefficient), *rest = size.terms
-    if coefficient == 1 == len(factors) and isinstance(factors[0], str):
-        offset = size - symbol(factors[0])
-        if rest and isinstance(offset, int):
-            return slid(current().axes[symbol(factors[0])], offset)
-    raise lets_padding_in(f"an axis of size {size}")
+    name, *others = symbols_in(size)
+    offset = size - symbol(name)
+    if not isinstance(known, Padded) and (others or not isinstance(offset, int)):
+        raise lets_padding_in(f"an axis of size {size}")
+    if isinstance(offset, int) and not isinstance(size, Clamped):
+        return slid(current().axes[symbol(name)], offset)
+    require_not_negative(size)
+    # The formula may have come from a file, so the lengths are kept within the axis.
+    steps = elementwise("maximum", _for_each_sequence(size), 0)
+    return Padded(size, elementwise("minimum", steps, literal(size, INT64)))

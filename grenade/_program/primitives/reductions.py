@@ -6,7 +6,7 @@ from typing import Any
 from grenade._base.sizes import Size, volume
 from grenade._base.types import FLOAT64, INT64
 from grenade._plan import Graph, Value
-from grenade._program.past import Past
+from grenade._program.past import Past, require_uncut
 from grenade._program.primitives.elementwise import Elementwise, cast, elementwise, times, where
 from grenade._program.primitives.movement import Slice, broadcast_to
 from grenade._program.primitives.views import view, with_axes, with_batch
@@ -41,6 +41,7 @@ class Reduction(Primitive):
         """In a stream, for a reduction that joins any two parts by that elementwise function."""
         if not self.crosses_steps(past):
             return past.apart(self, x)
+        require_uncut(volume(past.whole.inputs[0].shape[self.start : self.stop]))
         y = _widened(self(x))
         neutral = {"add": 0, "multiply": 1}.get(function)
         before = past.resumed(y if neutral is None else _full_like(y, neutral))

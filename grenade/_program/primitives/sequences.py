@@ -5,7 +5,7 @@ from typing import Any
 from grenade._base.sizes import Extent, Size, volume
 from grenade._base.window import Slider
 from grenade._plan import Graph, Value
-from grenade._program.past import CannotStream, Past
+from grenade._program.past import CannotStream, Past, require_uncut
 from grenade._program.primitives.padding import lengths_of
 from grenade._program.primitives.views import with_axes
 from grenade._program.trace import Array, Primitive
@@ -57,6 +57,7 @@ class LastSteps(Primitive):
     def streamed(self, past: Past, x: Array, lengths: Array | None) -> Any:
         if past.surplus(past.whole.inputs[0].shape[0]) != self.lead:
             return past.apart(self, x, lengths)
+        require_uncut(past.whole.inputs[0].shape[0])
         return self(x, lengths)
 
     def emit(self, graph: Graph, y: Value, x: Value, lengths: Value | None) -> None:
@@ -87,10 +88,12 @@ def last_step(x: Array) -> Array:
 
 
 class SlideLengths(Primitive):
-    """The lengths after a window has slid along each sequence."""
+    """The lengths after a window has slid along each sequence, or else after a slice or a join."""
 
     offset: int
     stride: int
+    is_window: bool = True
+    """A window finds nothing in an empty sequence, however it is padded."""
 
     def type(self, lengths: Array) -> Type:
         return lengths.type
@@ -100,7 +103,7 @@ class SlideLengths(Primitive):
 
     def emit(self, graph: Graph, y: Value, lengths: Value) -> None:
         given = {"batch": y.count, "offset": self.offset, "stride": self.stride}
-        graph.emit("slide_lengths", lengths=lengths, result=y, **given)
+        graph.emit("slide_lengths", lengths=lengths, result=y, is_window=self.is_window, **given)
 
 
 class RequireSteps(Primitive):
@@ -119,6 +122,19 @@ class RequireSteps(Primitive):
 
     def emit(self, graph: Graph, y: tuple[()]) -> None:
         graph.emit("require_steps", size=self.size, essential=True)
+
+
+class RequireSameLengths(Primitive):
+    """Stops a run in which a sequence has two lengths, unless the first is zero."""
+
+    is_essential = True
+
+    def type(self, first: Array, second: Array) -> tuple[()]:
+        return ()
+
+    def emit(self, graph: Graph, y: tuple[()], first: Value, second: Value) -> None:
+        given = {"first": first, "second": second, "batch": first.count}
+        graph.emit("require_same_lengths", essential=True, **given)
 
 
 def slide_lengths(lengths: Array | None, slider: Slider) -> Array | None:

@@ -20,17 +20,26 @@ Optional = Array | None
 
 
 class CheckIndices(Primitive):
-    """x as integers, each checked to be a row. Padding becomes -1."""
+    """x as integers, each checked to be a row. Padding becomes -1.
+
+    Any `counts` have the shape of x, and say how many of the rows each index may choose from.
+    """
 
     rows: Extent
+    kind: str = "rows"
+    """What the error calls them: "rows", "steps" or "exponents"."""
+    wraps: bool = False
+    """Whether a negative index counts from the end."""
 
-    def type(self, x: Array, lengths: Optional) -> Type:
+    def type(self, x: Array, lengths: Optional, counts: Optional) -> Type:
         return x.type.with_dtype(INT64)
 
-    def mixed_axes(self, x: Array, lengths: Optional) -> Axes:
+    def mixed_axes(self, x: Array, lengths: Optional, counts: Optional) -> Axes:
         return ()
 
-    def emit(self, graph: Graph, y: Value, x: Value, lengths: Value | None) -> None:
+    def emit(
+        self, graph: Graph, y: Value, x: Value, lengths: Value | None, counts: Value | None
+    ) -> None:
         axes = x.batch + x.shape
         shape = {
             "batch": volume(axes[:1]),
@@ -38,7 +47,15 @@ class CheckIndices(Primitive):
             "per_step": volume(axes[2:]),
         }
         source = {"integers" if x.dtype == INT64 else "reals": x, "dtype": x.dtype}
-        graph.emit("check_indices", lengths=lengths, indices=y, rows=self.rows, **source, **shape)
+        limits = {"counts": counts, "rows": self.rows, "kind": self.kind, "wraps": self.wraps}
+        given: dict[str, Any] = {"lengths": lengths, **source, **shape, **limits}
+        graph.emit("check_indices", indices=y, essential=self.is_essential, **given)
+
+
+class RequireIndices(CheckIndices):
+    """For the check alone."""
+
+    is_essential = True
 
 
 class Gather(Primitive):

@@ -175,7 +175,7 @@ def _argsort(code: Code, own: reductions.ArgSort, result: Array, x: Tensor) -> T
 
 
 def _check_indices(
-    code: Code, own: tables.CheckIndices, result: Array, x: Tensor, _: None
+    code: Code, own: tables.CheckIndices, result: Array, x: Tensor, *_: None
 ) -> Tensor:
     with code.each(y := code.new(result), x, scoped=True) as (target, element):
         is_whole = typed(" && a == floor#(a)", x.dtype) * (x.dtype.kind == "f")
