@@ -156,16 +156,14 @@ template <class T, class Places>
     }
 }
 
-// Whether the pixels of some transformed squares were finite. Each is in one of the corner cells.
+// Whether the pixels of some squares were finite. Each pixel is in one of the corner cells, and
+// there it reaches the sums of every filter, so those of the first tell.
 template <class T>
-bool were_finite(const Matrices<T>& inputs, Size channels, Size squares) {
+bool were_finite(const Matrices<T>& sums, Size squares) {
     Vec<T> probe{};
-    for (Size channel = 0; channel < channels; ++channel) {
-        for (Size s = 0; s < squares; ++s) {
-            const Size at = channel * inputs.stride + s * width<T>;
-            probe += (load(inputs[0] + at) + load(inputs[3] + at)) +
-                     (load(inputs[12] + at) + load(inputs[15] + at));
-        }
+    for (Size at = 0; at < squares * width<T>; at += width<T>) {
+        probe +=
+            (load(sums[0] + at) + load(sums[3] + at)) + (load(sums[12] + at) + load(sums[15] + at));
     }
     return !nonzero_lanes(probe - probe);
 }
@@ -212,7 +210,6 @@ bool convolve(const Convolution& c, const T* x, const Weight& weight, T* y,
             const Run run(c.window, task % runs);
             spread<spread_input<Vec<T>>>(x + block * c.channels * x_plane, x_plane, c.channels,
                                          run.inputs, run.count, inputs);
-            if (!were_finite(inputs, c.channels, run.count)) is_finite = false;
             for (Size f = 0; f < c.filters; f += band) {
                 const Size filters = std::min(band, c.filters - f);
                 for (Size cell = 0; cell < cells; ++cell) {
@@ -226,6 +223,7 @@ bool convolve(const Convolution& c, const T* x, const Weight& weight, T* y,
                          .columns = run.count * lanes,
                          .depth = c.channels});
                 }
+                if (f == 0 && !were_finite(sums, run.count)) is_finite = false;
                 finish_outputs(sums, filters, run.outputs, run.count, finish, group_start + f,
                                y + (block * c.filters + f) * y_plane, y_plane);
             }
