@@ -105,12 +105,42 @@ def test_a_stream_refuses_to_sum_rows_that_it_would_not_have_yet():
         network_of(lambda x: np.concatenate([ROWS, x[:-3]]).sum(0)).stream()
 
 
-@pytest.mark.parametrize("join", [np.add, lambda a, b: b + a, lambda a, b: np.hstack([a, b])])
-def test_steps_that_numpy_could_not_pair_are_refused(join):
+@pytest.mark.parametrize(
+    ("function", "expected"), [(np.mean, np.nan), (np.var, np.nan), (g.logsumexp, -np.inf)]
+)
+def test_a_summary_of_an_emptied_sequence_is_numpys(function, expected):
+    y = network_of(lambda x: function(x[2:], 0))(X[1:4], lengths=[2, 0, 4])
+    np.testing.assert_allclose(y, [[expected] * 2, [0, 0], function(X[3, 2:4], 0)])
+
+
+@pytest.mark.parametrize("function", [np.max, np.min, np.argmax, np.ptp])
+def test_an_emptied_sequence_has_no_extreme(function):
+    network = network_of(lambda x: function(x[2:], 0))
+    assert not network(X[2:4], lengths=[0, 4])[0].any()
+    with pytest.raises(ValueError, match="no maximum or minimum"):
+        network(SEQUENCES)
+
+
+def test_steps_along_different_axes_need_not_pair():
+    def function(x):
+        return (np.concatenate([ROWS, x[:-3]])[:, None] - x).sum((0, 1))
+
+    np.testing.assert_allclose(network_of(function)(SEQUENCES), [*map(function, SEQUENCES)])
+
+
+def scanned(a, b):
+    return g.scan(lambda total, pair: (None, pair[0] + pair[1]), None, (a, b))[1]
+
+
+@pytest.mark.parametrize("steps", ["time", 8])
+@pytest.mark.parametrize(
+    "join", [np.add, lambda a, b: b + a, lambda *x: np.hstack(x), lambda a, b: a.T @ b, scanned]
+)
+def test_steps_that_numpy_could_not_pair_are_refused(join, steps):
     def function(x):
         return join(np.concatenate([ROWS, x[:-3]]), x)
 
-    network = network_of(function)
+    network = g.Network((steps, 2), g.Lambda(function), dtype=np.float64)
     np.testing.assert_allclose(network(SEQUENCES[2:])[0], function(SEQUENCES[2]))
     assert not network(X[2:4], lengths=[0, 4])[0].any()
     with pytest.raises(ValueError, match="arrays of 2 and 3 steps"):

@@ -29,7 +29,7 @@ Division<T> divide_down(T a, T b) {
             remainder == 0 ? std::copysign(T(0), b) : remainder};
 }
 
-// NumPy refuses a negative exponent. Here it gives the true power, truncated.
+// Programs refuse a negative exponent, as NumPy does. In padding it gives the power, truncated.
 Size integer_power(Size base, Size exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;
     Word result = 1;

@@ -62,6 +62,14 @@ void activate_backward(const Step& step, const Register<T>* registers, Size coun
                                  count);
 }
 
+// The library's root can be a few digits out, even of an exact cube. A step of Newton's refines it.
+double cube_root(double x) {
+    const double root = std::cbrt(x);
+    if (root == 0 || !std::isfinite(root)) return root;
+    const double whole = std::rint(root);
+    return whole * whole * whole == x ? whole : root - (root - x / (root * root)) / 3;
+}
+
 template <class T>
 Function<T> rare_function(Name name) {
     switch (name) {
@@ -81,6 +89,20 @@ Function<T> rare_function(Name name) {
             return by_lane<T>([](T x) { return std::cosh(x); });
         case "arcsinh"_name:
             return by_lane<T>([](T x) { return std::asinh(x); });
+        case "arccosh"_name:
+            return by_lane<T>([](T x) { return std::acosh(x); });
+        case "log10"_name:
+            if constexpr (sizeof(T) == 4) {
+                return long_formula<T>([](Vec<T> x) { return elementary::log10(x); });
+            } else {
+                return by_lane<T>([](T x) { return std::log10(x); });
+            }
+        case "cbrt"_name:
+            if constexpr (sizeof(T) == 4) {
+                return long_formula<T>([](Vec<T> x) { return elementary::cbrt(x); });
+            } else {
+                return by_lane<T>([](T x) { return cube_root(x); });
+            }
         case "gammaln"_name:
             return by_lane<T>([](T x) { return log_gamma(x); });
         case "polygamma"_name:
@@ -119,6 +141,8 @@ Function<T> real_function(Name name) {
             return long_formula<T>([](V x) { return elementary::expm1(x); });
         case "log"_name:
             return long_formula<T>([](V x) { return elementary::log(x); });
+        case "log2"_name:
+            return long_formula<T>([](V x) { return elementary::log2(x); });
         case "log1p"_name:
             return long_formula<T>([](V x) { return elementary::log1p(x); });
         case "logaddexp"_name:

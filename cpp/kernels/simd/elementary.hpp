@@ -49,9 +49,15 @@ INLINE V expm1(V x) {
     return x > 40 ? elementary::exp(x) : x == 0 ? x : GRENADE_ISA::expm1(x);
 }
 
+// ln x = twos ln 2 + rest
+template <class V>
+struct Logarithm {
+    V twos, rest;
+};
+
 // x = 2^twos (1 + f), with 1 + f between √½ and √2, and ln(1 + f) = 2 atanh(f / (2 + f)).
 template <class V, int terms = by_precision<Scalar<V>>(4, 10)>
-INLINE V log_of_positive(V x) {
+INLINE Logarithm<V> split_logarithm(V x) {
     using T = Scalar<V>;
     using Bits = std::make_unsigned_t<Int<T>>;
     constexpr int fraction_bits = std::numeric_limits<T>::digits - 1;
@@ -63,13 +69,32 @@ INLINE V log_of_positive(V x) {
     const V f = bits_as<V>((shifted & ((Bits{1} << fraction_bits) - 1)) + least) - 1;
     const V s = f / (2 + f), square = s * s;
     const V rest = series<terms>(square, [](int i) { return 2.0 / (2 * i + 3); });
-    return fma(twos, splat(std::numbers::ln2_v<T>), fma(s, fma(square, rest, -f), f));
+    return {twos, fma(s, fma(square, rest, -f), f)};
+}
+
+template <class V, int terms = by_precision<Scalar<V>>(4, 10)>
+INLINE V log_of_positive(V x) {
+    const auto [twos, rest] = split_logarithm<V, terms>(x);
+    return fma(twos, splat(std::numbers::ln2_v<Scalar<V>>), rest);
+}
+
+// A logarithm of x, given one that is right wherever x is positive and finite.
+template <class V>
+INLINE V with_log_limits(V x, V logarithm) {
+    const V otherwise = x == 0 ? splat(-infinity<V>) : x < 0 ? splat(not_a_number<V>) : x;
+    return ((x > 0) & (x < infinity<V>)) ? logarithm : otherwise;
 }
 
 template <class V, int terms = by_precision<Scalar<V>>(4, 10)>
 INLINE V log(V x) {
-    const V otherwise = x == 0 ? splat(-infinity<V>) : x < 0 ? splat(not_a_number<V>) : x;
-    return ((x > 0) & (x < infinity<V>)) ? log_of_positive<V, terms>(x) : otherwise;
+    return with_log_limits(x, log_of_positive<V, terms>(x));
+}
+
+// Exact at powers of two.
+template <class V>
+INLINE V log2(V x) {
+    const auto [twos, rest] = split_logarithm(x);
+    return with_log_limits(x, fma(rest, splat(std::numbers::log2e_v<Scalar<V>>), twos));
 }
 
 template <class V>
@@ -175,20 +200,34 @@ INLINE Vec<float> joined(Narrow low, Narrow high) {
     }(std::make_integer_sequence<int, width<float>>{});
 }
 
-// e^(y ln |x|). The product's absolute error becomes a relative one, so it is worked in double.
+// formula(x...) worked in double, so that a result which a float can hold comes out exact.
+template <class Formula, class... Floats>
+INLINE Vec<float> in_double(const Formula& formula, Floats... x) {
+    return joined(__builtin_convertvector(formula(widened_half<0>(x)...), Narrow),
+                  __builtin_convertvector(formula(widened_half<1>(x)...), Narrow));
+}
+
+// With digits to spare for a float, even after it is multiplied by an exponent.
+INLINE Vec<double> log_for_float(Vec<double> x) { return log<Vec<double>, 6>(x); }
+
+INLINE Vec<float> log10(Vec<float> x) {
+    return in_double(
+        [](Vec<double> wide) INLINED { return log_for_float(wide) * std::numbers::log10e; }, x);
+}
+
+INLINE Vec<float> cbrt(Vec<float> x) {
+    const auto root = [](Vec<double> size)
+                          INLINED { return GRENADE_ISA::exp(log_for_float(size) * (1.0 / 3)); };
+    return flip_bits(in_double(root, abs(x)), sign_bit(x));
+}
+
+// e^(y ln |x|)
 INLINE Vec<float> power(Vec<float> x, Vec<float> y) {
     using V = Vec<float>;
     const V base = abs(x), one = splat(1.f);
-    Narrow rounded[2], rest[2];
-    unroll<2>([&](auto i) INLINED {
-        const Vec<double> product = widened_half<i>(y) * log<Vec<double>, 5>(widened_half<i>(base));
-        rounded[i] = __builtin_convertvector(product, Narrow);
-        rest[i] = __builtin_convertvector(
-            product - __builtin_convertvector(rounded[i], Vec<double>), Narrow);
-    });
-    const V exponent = joined(rounded[0], rounded[1]);
-    const V correction = abs(exponent) < 100 ? 1 + joined(rest[0], rest[1]) : one;
-    V result = y == 1 ? base : elementary::exp(exponent) * correction;
+    const auto raised = [](Vec<double> size, Vec<double> exponent)
+                            INLINED { return GRENADE_ISA::exp(exponent * log_for_float(size)); };
+    V result = in_double(raised, base, y);
     result = (y == 0) | (x == 1) | ((base == 1) & (y == y)) ? one : result;
     const auto whole = rint(y) == y;
     result = flip_bits(result, sign_bit(x) & whole & (rint(y / 2) != y / 2));

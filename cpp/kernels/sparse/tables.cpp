@@ -19,6 +19,11 @@ namespace {
              "an integer cannot be raised to the negative power %s; use floats, as in 2.0 ** k",
              index);
     }
+    if (kind == "extremes"_name) {
+        fail(Failure::Cause::bad_value,
+             "a slice leaves a short sequence with no steps, and so no maximum or minimum; join a"
+             " first step to it with np.concatenate");
+    }
     fail(Failure::Cause::out_of_range, "index %s is out of range for %lld %s", index,
          static_cast<long long>(count),
          kind == "rows"_name ? "rows"

@@ -1,9 +1,11 @@
 """`scan`, as users call it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size
@@ -13,7 +15,8 @@ from grenade._program.loops.eager import scan_now
 from grenade._program.loops.scan import Scan
 from grenade._program.loops.turn import Turn
 from grenade._program.numpy.arguments import as_array, as_size, operation
-from grenade._program.numpy.steps import keep_batch_first, type_for
+from grenade._program.numpy.narrow import is_narrow, marked, nominal_dtype
+from grenade._program.numpy.steps import in_step, keep_batch_first, type_for
 from grenade._program.operators import ACTIVE_TRACE, apply
 from grenade._program.primitives.callbacks import Call
 from grenade._program.primitives.elementwise import cast, common_dtype
@@ -50,23 +53,30 @@ def scan(
 @operation("scan")
 def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
     sequences, firsts = _arrays(xs, "xs"), _arrays(state, "state")
-    steps = _axis(sequences, count_turns(sequences, length))
+    turns = count_turns(sequences, length)
+    sequences = dict(zip(sequences, in_step([*sequences.values()], 0), strict=True))
+    steps = _axis(sequences, turns)
     # The step is traced again only if its state turns out wider: of floats, or for each sample.
     batches = [x.type.with_axes() for x in (*sequences.values(), *firsts.values())]
     batch = broadcast([Type((), BOOL, _samples(steps)), *batches], BOOL).batch
     types = {name: x.type._replace(batch=batch) for name, x in firsts.items()}
+    dtypes = _dtypes(state)
     while True:
         turn = _turn(steps, [*batches, *types.values()])
         states = {name: turn.state(type) for name, type in types.items()}
         slices = [turn.slice(_time_first(x), x.type.with_axis(0)) for x in sequences.values()]
         with current().setting(turn=turn):
-            after, y = as_pair(step(filled(state, states.values()), filled(xs, slices)))
+            given = _filled(state, states.values(), dtypes), _filled(xs, slices, _dtypes(xs))
+            after, y = as_pair(step(*given))
         nexts, ys = alike(states, _arrays(after, "state"), "state"), [*_arrays(y, "y").values()]
         wider = {name: _wider(states[name], x) for name, x in zip(states, nexts, strict=True)}
-        if wider == types:
+        next_dtypes, y_dtypes = _dtypes(after), _dtypes(y)
+        promoted = {name: np.result_type(dtypes[name], next_dtypes[name]) for name in dtypes}
+        is_widened = any(is_narrow(own) and own != promoted[name] for name, own in dtypes.items())
+        if wider == types and not is_widened:
             break
         turn.cut()
-        types = wider
+        types, dtypes = wider, promoted
 
     nexts = [_as_type(x, type) for x, type in zip(nexts, types.values(), strict=True)]
     equations = _checked(turn.cut())
@@ -78,7 +88,17 @@ def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
     lasts = [*map(turn.last, states.values())]
     for (_, keep), last in zip((carried or {}).values(), lasts, strict=False):
         keep(cast(last, current().dtype))
-    return filled(state, lasts), filled(y, (_as_sequence(turn.stack(x), x.type, steps) for x in ys))
+    stacks = (_as_sequence(turn.stack(x), x.type, steps) for x in ys)
+    return _filled(state, lasts, dtypes), _filled(y, stacks, y_dtypes)
+
+
+def _dtypes(tree: Any) -> dict[str, np.dtype[Any]]:
+    """NumPy's, which may be narrower integers than the arrays are held in."""
+    return {name: nominal_dtype(leaf) for name, leaf in named(tree, "").items()}
+
+
+def _filled(tree: Any, arrays: Iterable[Array], dtypes: Mapping[str, np.dtype[Any]]) -> Any:
+    return filled(tree, map(marked, arrays, dtypes.values()))
 
 
 def _arrays(tree: Any, name: str) -> dict[str, Array]:

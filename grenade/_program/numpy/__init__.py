@@ -4,6 +4,7 @@ from grenade._program.numpy import (  # noqa: F401
     attention,
     building,
     elementwise,
+    formulas,
     indexing,
     joining,
     ordering,

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Clamped, Extent, Size, factored
 from grenade._base.types import BOOL, INT64
+from grenade._program.numpy.narrow import as_promoted
 from grenade._program.numpy.steps import size_as_number
 from grenade._program.operators import OPERATIONS
 from grenade._program.primitives.elementwise import Operand, cast, common_dtype
-from grenade._program.primitives.sources import constant
-from grenade._program.trace import Array, current
+from grenade._program.primitives.sources import Narrow, constant
+from grenade._program.trace import Array, current, present
 
 MOST_AXES = 12
 MOST_ELEMENTS = 2**40
@@ -33,7 +34,7 @@ def operation(*names: str) -> Callable[[_Meaning], _Meaning]:
         def checked(*args: Any, **kwargs: Any) -> Any:
             if isinstance(result := meaning(*args, **kwargs), Array):
                 check_size(result.shape)
-            return result
+            return as_promoted(result, names[0], args, kwargs)
 
         OPERATIONS.update(dict.fromkeys(names, checked))
         return meaning
@@ -76,8 +77,8 @@ def real_array(x: Any) -> NDArray[Any]:
 def as_operand(x: Any) -> Operand:
     """An array, or else a Python number."""
     if isinstance(x, Array):
-        current().producer(x)  # which it has none of if it escaped another trace
-        return x
+        primitive, inputs, *_ = current().producer(x)  # which fails if it escaped another trace
+        return present(inputs)[0] if isinstance(primitive, Narrow) else x
     if isinstance(x, Size):
         return size_as_number(x)
     if isinstance(x, np.generic | np.ndarray) and x.ndim == 0 and x.dtype.kind in "biuf":
@@ -122,6 +123,17 @@ def as_dtype(given: Any) -> np.dtype[Any]:
     if kind not in "biuf":
         raise TypeError(f"a traced array holds floats, integers or booleans, not {np.dtype(given)}")
     return current().dtype if kind == "f" else BOOL if kind == "b" else INT64
+
+
+def requested_dtype(given: Any) -> np.dtype[Any]:
+    """A `dtype` argument, if traced arrays can do as that dtype does."""
+    dtype: np.dtype[Any] = np.dtype(given)
+    as_dtype(dtype)  # which refuses what is no real number
+    if dtype == np.float16:
+        raise TypeError("a traced array cannot round to float16; use float, which is the network's")
+    if dtype == np.uint64:
+        raise TypeError("a traced array cannot hold every uint64; use np.int64 or np.uint32")
+    return dtype
 
 
 def as_int(given: Any, name: str, least: int = -MOST_ELEMENTS, most: int = MOST_ELEMENTS) -> int:

@@ -1,25 +1,27 @@
 """New arrays in the shape of another, and the parts of a matrix."""
 
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._program.numpy.arguments import (
     as_array,
     as_axes,
-    as_dtype,
     as_int,
     as_shape,
     listed,
     operation,
 )
-from grenade._program.numpy.elementwise import computed, where
+from grenade._program.numpy.elementwise import astype, computed, where
 from grenade._program.numpy.indexing import counting, getitem
 from grenade._program.numpy.joining import pad
+from grenade._program.numpy.narrow import marked, nominal_dtype
 from grenade._program.numpy.reductions import sum
 from grenade._program.numpy.shapes import broadcast_to, moveaxis, ravel, reshape
 from grenade._program.numpy.steps import fixed_size, real_steps
 from grenade._program.primitives import movement
-from grenade._program.primitives.elementwise import cast
 from grenade._program.trace import Array
 from grenade._program.types import broadcast
 
@@ -27,7 +29,11 @@ from grenade._program.types import broadcast
 @operation("full_like")
 def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
     x = as_array(a)
-    value = cast(as_array(fill_value), x.dtype if dtype is None else as_dtype(dtype))
+    dtype = nominal_dtype(a if isinstance(a, Array) else x) if dtype is None else dtype
+    return marked(_filled_like(x, as_array(astype(fill_value, dtype)), shape), np.dtype(dtype))
+
+
+def _filled_like(x: Array, value: Array, shape: Any) -> Array:
     if shape is not None:
         return broadcast_to(value, as_shape(shape))
     if (target := broadcast([x.type, value.type], value.dtype)).shape != x.shape:
@@ -45,11 +51,15 @@ def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Array:
     return full_like(a, 1, dtype, shape=shape)
 
 
+def _in_dtypes_of(given: Iterable[Any], arrays: Iterable[Array]) -> tuple[Array, ...]:
+    return tuple(map(marked, arrays, map(nominal_dtype, given)))
+
+
 @operation("broadcast_arrays")
 def _broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = [*map(as_array, args)]
     shape = broadcast([x.type for x in arrays], arrays[0].dtype).shape if arrays else ()
-    return tuple(broadcast_to(x, shape) for x in arrays)
+    return _in_dtypes_of(args, (broadcast_to(x, shape) for x in arrays))
 
 
 @operation("meshgrid")
@@ -60,7 +70,7 @@ def _meshgrid(*xi: Any, indexing: str = "xy") -> tuple[Array, ...]:
     if indexing == "xy":
         places[:2] = places[:2][::-1]
     shapes = ([-1 if axis == place else 1 for axis in range(len(xi))] for place in places)
-    return _broadcast_arrays(*map(reshape, map(ravel, xi), shapes))
+    return _in_dtypes_of(xi, _broadcast_arrays(*map(reshape, map(ravel, xi), shapes)))
 
 
 def _above_diagonal(m: Any) -> tuple[Array, Array]:

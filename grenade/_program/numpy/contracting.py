@@ -9,7 +9,7 @@ from grenade._base.types import BOOL, INT64
 from grenade._program.numpy.arguments import check_size, shapes_of
 from grenade._program.numpy.reductions import total
 from grenade._program.numpy.shapes import without_axes
-from grenade._program.numpy.steps import any_padded, bare, parts_from_lengths, shows_batch
+from grenade._program.numpy.steps import any_padded, bare, paired, parts_from_lengths, shows_batch
 from grenade._program.primitives.elementwise import cast, elementwise
 from grenade._program.primitives.movement import Transpose, in_one_batch, transpose
 from grenade._program.primitives.padding import unpadded
@@ -51,6 +51,10 @@ class Labelled(NamedTuple):
 
 def contracted(operands: list[Labelled], result: list[Label]) -> Array:
     axes = _axes_by_label(operands)
+    for label in axes:
+        alike = [x.type.axes[own.index(label)] for x, own in operands if label in own]
+        if padded := paired([axis for axis in alike if isinstance(axis, Padded)]):
+            axes[label] = padded[0]
     wanted = [axes[label] for label in result]
     check_size(sizes(wanted))
     batch = broadcast([x.type.with_axes() for x, _ in operands], BOOL).batch

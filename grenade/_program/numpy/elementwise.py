@@ -1,28 +1,31 @@
 """Functions of each element: NumPy's and SciPy's ufuncs, `where`, `clip` and `astype`."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from grenade._base.types import BOOL, INT64
+from grenade._base.types import BOOL, FLOAT64, INT64
 from grenade._program.numpy.arguments import (
     as_array,
     as_dtype,
-    as_floats,
     as_int,
     as_operand,
     listed,
     operation,
+    requested_dtype,
 )
+from grenade._program.numpy.gathering import passing
+from grenade._program.numpy.narrow import wrapped
 from grenade._program.numpy.steps import any_padded, in_step, keep_batch_first
+from grenade._program.operators import OPERATIONS
 from grenade._program.primitives import elementwise as primitive
 from grenade._program.primitives.activations import activate
 from grenade._program.primitives.elementwise import Operand, cast, common_dtype
 from grenade._program.primitives.padding import is_real, padded_alike
 from grenade._program.primitives.slopes import LOGIC, SLOPES, TESTS
 from grenade._program.primitives.sources import known_value
+from grenade._program.primitives.tables import CheckIndices
 from grenade._program.provenance import exact
 from grenade._program.trace import Array, current
 from grenade._program.types import Padded
@@ -46,8 +49,15 @@ def _is_ramp(arrays: list[Array], operands: list[Operand]) -> bool:
     return has_zero and len(arrays) == 1 and arrays[0].dtype == current().dtype
 
 
+def _mixes_integers_and_floats(operands: list[Operand]) -> bool:
+    has_integers = any(isinstance(x, Array) and x.dtype == INT64 for x in operands)
+    return has_integers and common_dtype(*operands).kind == "f"
+
+
 def computed(function: str, *given: Any) -> Array:
     operands = [*map(as_operand, given)]
+    if function in TESTS and _mixes_integers_and_floats(operands):
+        operands = [cast(x, FLOAT64) for x in operands]  # as NumPy compares them
     arrays = [x for x in operands if isinstance(x, Array)]
     is_padded = any(any_padded(x.type.all_axes) for x in arrays)
     if is_padded:
@@ -64,10 +74,10 @@ def computed(function: str, *given: Any) -> Array:
     for x in arrays:
         keep_batch_first(x, "broadcasting", unless=x.ndim == len(y.type.all_axes))
     is_finite = y.dtype.kind != "f" or _keeps_padding_finite(function, operands)
-    return y if is_finite else _with_zero_padding(y)
+    return y if is_finite else with_zero_padding(y)
 
 
-def _with_zero_padding(y: Array) -> Array:
+def with_zero_padding(y: Array) -> Array:
     for position, axis in enumerate(y.type.all_axes):
         if isinstance(axis, Padded):
             y = primitive.where(is_real(y, position), y, 0)
@@ -87,6 +97,20 @@ def _keeps_padding_finite(function: str, operands: list[Operand]) -> bool:
     return last in (1, 2, 3) if function == "power" else function in _TAME
 
 
+def _whole_exponent(exponent: Array) -> Array:
+    """NumPy refuses to raise an integer to a negative one."""
+    if exponent.dtype == BOOL:
+        return exponent
+    if (known := known_value(exponent)) is None:
+        return passing(exponent, CheckIndices(2**63 - 1, "exponents"))
+    if (least := np.min(known, initial=0)) < 0:
+        raise ValueError(
+            f"an integer cannot be raised to the negative power {least}; use floats, as in"
+            f" k ** {float(least)}"
+        )
+    return exponent
+
+
 def _ufunc(name: str, function: str) -> None:
     def unary(x: Any, /) -> Array:
         x = as_array(x)
@@ -97,6 +121,8 @@ def _ufunc(name: str, function: str) -> None:
 
     def binary(x1: Any, x2: Any, /) -> Array:
         a, b = as_operand(x1), as_operand(x2)
+        if function == "power" and common_dtype(a, b) == INT64:
+            b = _whole_exponent(as_array(b))
         if common_dtype(a, b) != BOOL:
             return computed(function, a, b)
         if function == "subtract":
@@ -148,30 +174,47 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     return y
 
 
+def _may_be_nan(x: Array) -> bool:
+    known = known_value(x)
+    return x.dtype.kind == "f" and (known is None or bool(np.isnan(known).any()))
+
+
 @operation("clip")
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Array:
     x, low, high = as_array(a), min if a_min is None else a_min, max if a_max is None else a_max
     for bound, is_beyond in (low, "less"), (high, "greater"):
-        if bound is not None:
-            x = where(computed(is_beyond, x, bound), bound, x)
+        if bound is None:
+            continue
+        is_replaced = computed(is_beyond, x, bound)
+        if _may_be_nan(limit := as_array(bound)):
+            is_replaced = is_replaced | computed("isnan", limit)
+        x = where(is_replaced, bound, x)
     return x
 
 
 @operation("astype")
 def astype(x: Any, dtype: Any, *, copy: bool = True) -> Array:
-    x, dtype = as_array(x), as_dtype(dtype)
-    return cast(exact(x) if dtype == INT64 else x, dtype)
+    x, held_as = as_array(x), as_dtype(dtype := requested_dtype(dtype))
+    return wrapped(cast(exact(x) if held_as == INT64 else x, held_as), dtype)
+
+
+def _nearest_multiple(x: Array, unit: int) -> Array:
+    """Of integers and an even unit. A half goes to the even multiple."""
+    if unit >= 2**63:
+        return x * 0
+    count, rest = x // unit, x % unit
+    return (count + (rest + count % 2 > unit // 2)) * unit
 
 
 @operation("round", "around")
 def _round(a: Any, decimals: Any = 0) -> Any:
     x, places = as_array(a), as_int(decimals, "decimals", -30, 30)
-    if x.dtype.kind != "f" and places >= 0:
-        return x
+    if x.dtype.kind != "f":
+        return x if places >= 0 else _nearest_multiple(cast(x, INT64), 10**-places)
     if places < 0:
-        return cast(computed("rint", x / 10.0**-places) * 10.0**-places, x.dtype)
+        return computed("rint", x / 10.0**-places) * 10.0**-places
     return computed("rint", x * 10.0**places) / 10.0**places if places else computed("rint", x)
 
 
@@ -187,63 +230,30 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
 
 @operation("isclose")
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
-    a, b = as_floats(a), as_floats(b)
+    a, b = as_array(a), as_array(b)
+    dtype = FLOAT64 if INT64 in (a.dtype, b.dtype) else current().dtype
+    a, b = cast(a, dtype), cast(b, dtype)
     return ((abs(a - b) <= abs(b) * rtol + atol) & computed("isfinite", b)) | (a == b)
 
 
-def _hypot(a: Array, b: Array) -> Array:
-    """Scaled, so that the squares do not overflow. The result does not depend on the scale."""
-    scale = primitive.stop_gradient(computed("maximum", abs(a), abs(b)))
-    scale = where((scale > 0) & (scale < math.inf), scale, 1)
-    return computed("sqrt", computed("square", a / scale) + computed("square", b / scale)) * scale
+@operation("reciprocal")
+def _reciprocal(x: Any, /) -> Array:
+    x = as_array(x)
+    return 1 / x if x.dtype.kind == "f" else where(abs(x) == 1, cast(x, INT64), 0)
 
 
-_LN2 = math.log(2)
-
-# Ufuncs of floats that are written in the others.
-_FORMULAS: dict[str, Callable[..., Any]] = {
-    "fabs": lambda x: abs(x),
-    "reciprocal": lambda x: 1 / x,
-    "float_power": lambda a, b: a**b,
-    "exp2": lambda x: 2.0**x,
-    "log2": lambda x: computed("log", x) / _LN2,
-    "log10": lambda x: computed("log", x) / math.log(10),
-    "logaddexp2": lambda a, b: computed("logaddexp", a * _LN2, b * _LN2) / _LN2,
-    "cbrt": lambda x: computed("sign", x) * abs(x) ** (1 / 3),
-    "hypot": _hypot,
-    "arccosh": lambda x: where(x < 1, math.nan, computed("arcsinh", ((x - 1) * (x + 1)) ** 0.5)),
-    "sinc": lambda x: where(
-        x == 0, 1 - (math.pi * x) ** 2 / 6, computed("sin", math.pi * x) / (math.pi * x)
-    ),
-    "heaviside": lambda x, at_zero: where(x == 0, at_zero, 0.5 + 0.5 * computed("sign", x)),
-    "copysign": lambda a, b: where((b < 0) | (1 / b < 0), -abs(a), abs(a)),
-    "fmax": lambda a, b: computed("maximum", where(a != a, b, a), where(b != b, a, b)),
-    "fmin": lambda a, b: computed("minimum", where(a != a, b, a), where(b != b, a, b)),
-    **dict.fromkeys(["deg2rad", "radians"], lambda x: x * (math.pi / 180)),
-    **dict.fromkeys(["rad2deg", "degrees"], lambda x: x * (180 / math.pi)),
-    # SciPy's
-    "logit": lambda x: computed("log", x / (1 - x)),
-    "log_expit": lambda x: -computed("logaddexp", -x, 0),
-    "xlogy": lambda a, b: where((a == 0) & (b == 0), 0, a * computed("log", b)),
-    "betaln": lambda a, b: (
-        computed("gammaln", a) + computed("gammaln", b) - computed("gammaln", a + b)
-    ),
-    "psi": lambda x: _with_zero_padding(primitive.polygamma(0, x)),
-}
-
-
-def _formula(name: str, formula: Callable[..., Any]) -> None:
-    def unary(x: Any, /) -> Any:
-        return formula(as_floats(x))
-
+def _ignoring_nan(name: str, extreme: str) -> None:
     def binary(x1: Any, x2: Any, /) -> Any:
-        return formula(as_floats(x1), as_floats(x2))
+        a, b = as_array(x1), as_array(x2)
+        if common_dtype(a, b).kind == "f":
+            a, b = where(a != a, b, a), where(b != b, a, b)
+        return OPERATIONS[extreme](a, b)
 
-    operation(name)(unary if formula.__code__.co_argcount == 1 else binary)
+    operation(name)(binary)
 
 
-for _name, _function in _FORMULAS.items():
-    _formula(_name, _function)
+_ignoring_nan("fmax", "maximum")
+_ignoring_nan("fmin", "minimum")
 
 
 @operation("positive", "copy", "real", "conjugate", "constant")

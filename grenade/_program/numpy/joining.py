@@ -224,7 +224,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
     if mode not in (modes := ("constant", "edge", "reflect", "symmetric", "wrap")):
         raise ValueError(f"a traced array is padded in one of the modes {', '.join(modes)}")
     widths = np.broadcast_to(real_array(pad_width), (x.ndim, 2)).tolist()
-    values = np.broadcast_to(real_array(constant_values), (x.ndim, 2))
+    if real_array(constant_values).any() and mode != "constant":
+        raise ValueError(f'constant_values are for the mode "constant", not "{mode}"')
+    values = np.broadcast_to(constant_values, (x.ndim, 2))
     for axis, (pair, ends) in enumerate(zip(widths, values, strict=True)):
         before, after = (as_int(width, "a width", 0) for width in pair)
         if before == after == 0:

@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from grenade._program.numpy.arguments import as_array, as_axis, as_floats, operation
 from grenade._program.numpy.elementwise import computed, where
 from grenade._program.numpy.indexing import take_along_axis
 from grenade._program.numpy.joining import pad
-from grenade._program.numpy.reductions import counted, finished, mean, sum
+from grenade._program.numpy.reductions import counted, finished, in_dtype, mean, sum
 from grenade._program.numpy.shapes import moveaxis, ravel
 from grenade._program.numpy.slicing import sliced
 from grenade._program.numpy.steps import filled, fixed_size, keep_batch_first
@@ -27,7 +29,8 @@ def _along(a: Any, axis: Any) -> tuple[Array, int]:
 @operation("cumsum")
 def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
     x, axis = _along(counted(a, dtype), axis)
-    return view(Cumulate(axis, axis + 1, reverse=False)(unpadded(x, axis)), x.type)
+    sums = Cumulate(axis, axis + 1, reverse=False)(unpadded(x, axis))
+    return in_dtype(view(sums, x.type), dtype)
 
 
 @operation("cumprod")
@@ -37,11 +40,12 @@ def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
     for power in range(max(fixed_size(x, axis, "np.cumprod") - 1, 0).bit_length()):
         widths = [(2**power * (each == axis), 0) for each in range(x.ndim)]
         x = x * pad(sliced(x, axis, slice(-(2**power))), widths, constant_values=1)
-    return x
+    return in_dtype(x, dtype)
 
 
 @operation("argsort")
 def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    np.argsort([], kind=kind, stable=stable)  # which checks them; a stable sort serves for any
     x, axis = _along(a, axis)
     last = {"f": math.nan, "i": 2**63 - 1, "b": True}[x.dtype.kind]
     return moveaxis(ArgSort()(moveaxis(filled(x, [axis], last), axis, -1)), -1, axis)
@@ -50,7 +54,7 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
 @operation("sort")
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     x, axis = _along(a, axis)
-    return take_along_axis(x, _argsort(x, axis), axis)
+    return take_along_axis(x, _argsort(x, axis, kind, stable=stable), axis)
 
 
 @operation("median")

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import Size, symbols_in, volume
-from grenade._base.types import FLOAT64, INT64
+from grenade._base.sizes import Extent, Size, symbols_in, volume
+from grenade._base.types import BOOL, FLOAT64, INT64
 from grenade._program.numpy.arguments import (
     as_array,
     as_axis,
@@ -21,8 +21,10 @@ from grenade._program.numpy.reductions import extreme, finished, reduced_axes, t
 from grenade._program.numpy.steps import (
     any_padded,
     filled,
+    had_steps,
     keep_batch_first,
     lets_padding_in,
+    shows_batch,
     type_for,
 )
 from grenade._program.primitives import elementwise
@@ -57,7 +59,13 @@ def _shifted(x: Array, axes: list[int]) -> tuple[Array, Array, Array]:
 def _logsumexp(x: Any, axis: Any = None, keepdims: Any = False) -> Array:
     axes = reduced_axes(x := as_floats(x), axis)
     largest, _, rest = _shifted(x, axes)
-    return finished(rest + largest, axes, keepdims)
+    y = rest + largest
+    is_across = shows_batch(x) and 0 in axes
+    if any_padded(x.type.axes[axis] for axis in axes) and not is_across:
+        # A slice may have left nothing to sum.
+        is_empty = total(broadcast_to(as_floats(1), x.type), axes) == 0
+        y = where(is_empty & had_steps(x, axes), -np.inf, y)
+    return finished(y, axes, keepdims)
 
 
 @operation("log_softmax")
@@ -98,10 +106,24 @@ def _segment_sum(x: Any, ids: Any, count: Any) -> Array:
     x, places = in_one_batch([x, checked_along(ids, segments, False)])
     batch, samples = x.type.batch, volume(sizes(x.type.batch))
     places = among_all(places, batch, rows) if batch else places
-    dtype = x.dtype if x.dtype.kind == "f" else FLOAT64
-    values = with_axes(elementwise.cast(x, dtype), *places.type.axes, volume(sizes(rest)))
-    y = view(Scatter(samples * rows)(values, places), Type((segments, *rest), dtype, batch))
-    return y if x.dtype.kind == "f" else elementwise.cast(y, INT64)
+    values = with_axes(x, *places.type.axes, volume(sizes(rest)))
+    y = _scattered(values, places, samples * rows)
+    return view(y, Type((segments, *rest), y.dtype, batch))
+
+
+def _scattered(x: Array, places: Array, rows: Extent) -> Array:
+    """The kernel adds floats. Integers go in pieces of 22 bits, whose sums float64 keeps exact."""
+    if x.dtype.kind == "f":
+        return Scatter(rows)(x, places)
+
+    def summed(piece: Array) -> Array:
+        return elementwise.cast(Scatter(rows)(elementwise.cast(piece, FLOAT64), places), INT64)
+
+    if x.dtype == BOOL:
+        return summed(x)
+    unit = 2**22
+    low, middle, high = x % unit, x // unit % unit, x // unit**2
+    return (summed(high) * unit + summed(middle)) * unit + summed(low)
 
 
 def _drawn(shape: Any, *, normal: bool) -> Array:

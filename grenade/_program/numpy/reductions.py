@@ -1,6 +1,7 @@
 """Reductions. Along a padded axis they count real steps only.
 
-A sequence with no steps has a mean, variance, maximum and minimum of zero.
+An input with no steps has a mean, variance, maximum and minimum of zero. A sequence that a slice
+has emptied has what NumPy gives it.
 """
 
 import functools
@@ -11,7 +12,7 @@ import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import volume
-from grenade._base.types import BOOL, INT64
+from grenade._base.types import BOOL, FLOAT64, INT64
 from grenade._program.numpy.arguments import (
     as_array,
     as_axes,
@@ -21,6 +22,7 @@ from grenade._program.numpy.arguments import (
     as_int,
     as_operand,
     operation,
+    requested_dtype,
 )
 from grenade._program.numpy.elementwise import astype, computed, where
 from grenade._program.numpy.shapes import ravel, without_axes
@@ -28,8 +30,10 @@ from grenade._program.numpy.steps import (
     any_padded,
     bare,
     filled,
+    had_steps,
     keep_batch_first,
     real_steps,
+    require_step_left,
     shows_batch,
 )
 from grenade._program.primitives.elementwise import cast, elementwise
@@ -54,8 +58,14 @@ def finished(y: Array, axes: list[int], keepdims: Any) -> Array:
 
 
 def counted(a: Any, dtype: Any) -> Array:
-    x = as_array(a) if dtype is None else astype(a, dtype)
+    """What is to be added or multiplied in that dtype."""
+    x = as_array(a if dtype is None else astype(a, dtype))
     return cast(x, INT64) if x.dtype == BOOL else x
+
+
+def in_dtype(y: Array, dtype: Any) -> Array:
+    """A sum or a product as it would be, had it been worked out in that dtype."""
+    return y if dtype is None else astype(y, dtype)
 
 
 def total(x: Array, axes: list[int]) -> Array:
@@ -74,14 +84,16 @@ def _count(x: Array, axes: list[int]) -> Any:
     return total(count, [0]) if across else count
 
 
-def _share(y: Array, count: Any, ddof: Any = 0) -> Array:
+def _share(y: Array, x: Array, axes: list[int], ddof: int = 0) -> Array:
+    """y over the number of real elements that x has along those axes, less `ddof`."""
+    count = _count(x, axes)
+    if isinstance(count, int):
+        return elementwise("divide", y, max(count - ddof, 0))
+    divisor = elementwise("maximum", elementwise("subtract", count, ddof), 0) if ddof else count
     if isinstance(count, Array):
-        return elementwise("divide", y, elementwise("maximum", count - ddof, 1))
-    if ddof != 0:
-        count = (
-            max(count - ddof, 0) if isinstance(count, int) else elementwise("subtract", count, ddof)
-        )
-    return elementwise("divide", y, count)
+        is_across = shows_batch(x) and 0 in axes
+        divisor = where(count > 0 if is_across else had_steps(x, axes), divisor, 1)
+    return elementwise("divide", y, divisor)
 
 
 def _along_one_run(x: Array, axes: list[int], primitive: Any, *settings: Any) -> Array:
@@ -103,7 +115,7 @@ def sum(
     axes = reduced_axes(x, axis)
     if where is not None:
         x = _chosen(x, where)
-    return finished(total(x, axes), axes, keepdims)
+    return in_dtype(finished(total(x, axes), axes, keepdims), dtype)
 
 
 def _chosen(x: Array, mask: Any) -> Array:
@@ -116,12 +128,17 @@ def _chosen(x: Array, mask: Any) -> Array:
 def mean(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = None
 ) -> Array:
-    x = as_floats(counted(a, dtype) if dtype else a)
+    if dtype is not None and requested_dtype(dtype).kind != "f":
+        options = {"keepdims": keepdims, "where": where}
+        ones = broadcast_to(cast(1, INT64), as_array(a).type)
+        count = computed("maximum", sum(ones, axis, **options), 1)
+        return astype(cast(as_array(sum(a, axis, dtype, **options)), FLOAT64) / count, dtype)
+    x = as_floats(a)
     if where is not None:
         weights = _chosen(broadcast_to(cast(1, x.dtype), x.type), where)
         return sum(x, axis, keepdims=keepdims, where=where) / sum(weights, axis, keepdims=keepdims)
     axes = reduced_axes(x, axis)
-    return finished(_share(total(x, axes), _count(x, axes)), axes, keepdims)
+    return finished(_share(total(x, axes), x, axes), axes, keepdims)
 
 
 @operation("average")
@@ -157,7 +174,7 @@ def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Ar
     x = as_floats(a)
     axes = reduced_axes(x, axis)
     squares = total(computed("square", x - mean(x, axes, keepdims=True)), axes)
-    return finished(_share(squares, _count(x, axes), as_int(ddof, "ddof")), axes, keepdims)
+    return finished(_share(squares, x, axes, as_int(ddof, "ddof")), axes, keepdims)
 
 
 def _root(x: Array, power: float = 0.5) -> Array:
@@ -175,8 +192,9 @@ def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> A
 def _prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Array:
     x = counted(a, dtype)
     if not (axes := reduced_axes(x, axis)):
-        return x
-    return finished(_along_one_run(filled(x, axes, 1), axes, Prod), axes, keepdims)
+        return in_dtype(x, dtype)
+    y = _along_one_run(filled(x, axes, 1), axes, Prod)
+    return in_dtype(finished(y, axes, keepdims), dtype)
 
 
 def _beaten(x: Array, axes: list[int], function: str) -> Array:
@@ -196,14 +214,23 @@ def extreme(function: str, x: Array, axes: list[int]) -> Array:
     return where(count > 0, y, False) if isinstance(count := _count(x, axes), Array) else y
 
 
+def _compared_axes(x: Array, axis: Any) -> list[int]:
+    """Those of a maximum or a minimum, which needs an element."""
+    axes = reduced_axes(x, axis)
+    if not (shows_batch(x) and 0 in axes):
+        for each in axes:
+            require_step_left(x.type.axes[each], 0, "extremes")
+    return axes
+
+
 def _extremes(function: str) -> None:
     def value(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-        axes = reduced_axes(x := as_array(a), axis)
+        axes = _compared_axes(x := as_array(a), axis)
         return finished(extreme(function, x, axes), axes, keepdims)
 
     def place(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
         x = as_array(a)
-        axes = reduced_axes(x, None if axis is None else as_axis(axis, x))
+        axes = _compared_axes(x, None if axis is None else as_axis(axis, x))
         if any_padded(x.type.axes[each] for each in axes[1:]):
             ravel(x)  # which says why there is no such place
         if not axes:
@@ -221,7 +248,7 @@ _extremes("min")
 
 @operation("ptp")
 def _ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    axes = reduced_axes(x := as_array(a), axis)
+    axes = _compared_axes(x := as_array(a), axis)
     return finished(extreme("max", x, axes) - extreme("min", x, axes), axes, keepdims)
 
 

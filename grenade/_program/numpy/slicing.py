@@ -3,30 +3,27 @@
 from typing import Any
 
 from grenade._base.errors import FreeSizeError
-from grenade._base.sizes import Clamped, Size
-from grenade._base.types import INT64
+from grenade._base.sizes import Size
 from grenade._program.numpy.arguments import MOST_ELEMENTS, as_size
 from grenade._program.numpy.gathering import checked_along, counting, gathered
 from grenade._program.numpy.steps import (
     bare,
-    input_lengths,
     keep_batch_first,
     lets_padding_in,
     real_steps,
     require_not_negative,
+    require_step_left,
     shows_batch,
     slid,
     type_for,
 )
-from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.movement import Slice, broadcast_to
 from grenade._program.primitives.padding import lengths_of, unpadded
 from grenade._program.primitives.sequences import LastSteps, reverse
-from grenade._program.primitives.sources import CountUp, literal
-from grenade._program.primitives.tables import RequireIndices
+from grenade._program.primitives.sources import CountUp
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array, current
-from grenade._program.types import Axis, Padded, sizes
+from grenade._program.types import Padded, sizes
 
 
 def _bound(given: Any) -> Any:
@@ -105,20 +102,10 @@ def steps_at(x: Array, axis: int, places: Array, *, from_end: bool) -> Array:
     return gathered(x, {axis: places}, by_sample=by_sample)
 
 
-def _require_step_left(steps: Axis, place: int) -> None:
-    """Only an empty input gives zeros. A sequence that a slice has emptied lacks the step."""
-    if not isinstance(steps, Padded) or not isinstance(steps.size, Clamped):
-        return
-    for whole in input_lengths(steps.size).values():
-        counts = where(whole > 0, steps.lengths, 1)
-        index = broadcast_to(literal(place, INT64), counts.type)
-        RequireIndices(steps.size, "steps", wraps=True)(index, None, counts)
-
-
 def one_step(x: Array, axis: int, place: int) -> Array:
     """The step, as an axis of size 1. The first and last of an empty sequence are zeros."""
     if place in (0, -1):
-        _require_step_left(x.type.axes[axis], place)
+        require_step_left(x.type.axes[axis], place, "steps")
     if place == -1 and axis == 0 and len(x.type.batch) == 1:
         return LastSteps(1, 0)(x, lengths_of(x.type.axes[0]))
     if place == -1 and isinstance(x.type.axes[axis], Padded):

@@ -25,11 +25,13 @@ from grenade._base.sizes import (
 )
 from grenade._base.types import INT64
 from grenade._program.primitives.elementwise import cast, elementwise, where
+from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.padding import along, is_real
 from grenade._program.primitives.sequences import RequireSameLengths, RequireSteps, SlideLengths
 from grenade._program.primitives.sources import literal
+from grenade._program.primitives.tables import RequireIndices
 from grenade._program.primitives.views import view
-from grenade._program.trace import Array, current
+from grenade._program.trace import Array, current, present
 from grenade._program.types import Axes, Axis, Padded, Type, sizes
 
 
@@ -117,29 +119,78 @@ def slid(steps: Axis, offset: int, stride: int = 1) -> Axis:
     return Padded(size, lengths if is_same else SlideLengths(offset, stride, False)(lengths))
 
 
-def in_step(arrays: Sequence[Array]) -> list[Array]:
-    """For arrays that go together step by step, though a slice may have left one with more steps.
+def in_step(arrays: Sequence[Array], axis: int | None = None) -> list[Array]:
+    """Arrays that go together along one axis, or else along all as they broadcast.
 
-    NumPy would refuse such a sequence, and so does the run.
+    A slice may have left one with more steps of a short sequence than another has. NumPy would
+    refuse that sequence, and so does the run.
     """
-    padded = [axis for x in arrays for axis in x.type.axes if isinstance(axis, Padded)]
-    if not any(isinstance(axis.size, Clamped) for axis in padded):
-        return [*arrays]
-    fewest: dict[Extent, Padded] = {}
-    for axis in sorted(padded, key=_steps_when_empty):
-        fewest.setdefault(axis.size, axis)
+    arrays = [*arrays]
+    for place in range(-max(x.ndim for x in arrays), 0) if axis is None else [axis]:
+        axes = {i: x.type.axes[place] for i, x in enumerate(arrays) if -x.ndim <= place < x.ndim}
+        padded = {i: steps for i, steps in axes.items() if isinstance(steps, Padded)}
+        for i, steps in zip(padded, paired([*padded.values()]), strict=True):
+            arrays[i] = view(arrays[i], arrays[i].type.with_axis(place, steps))
+    return arrays
 
-    def checked(axis: Axis) -> Axis:
-        if not isinstance(axis, Padded) or is_same_size(axis.size, fewest[axis.size].size):
-            return axis
-        RequireSameLengths().outputs(fewest[axis.size].lengths, axis.lengths)
-        return fewest[axis.size]
 
-    return [view(x, x.type.with_axes(*map(checked, x.type.axes))) for x in arrays]
+def paired(axes: list[Padded]) -> list[Padded]:
+    """Axes that go together. Each that the run has to check gives way to the shortest."""
+    if len({*axes}) < 2:
+        return axes
+    fewest = min(axes, key=_steps_when_empty)
+    for steps in axes:
+        if _may_differ(fewest, steps):
+            RequireSameLengths().outputs(fewest.lengths, steps.lengths)
+    return [fewest if _may_differ(fewest, steps) else steps for steps in axes]
+
+
+def had_steps(x: Array, axes: Iterable[int]) -> Array | bool:
+    """Whether the sequences along those axes have steps, or had any before they were cut."""
+    found: Any = True
+    for steps in (x.type.axes[axis] for axis in axes):
+        if isinstance(steps, Padded):
+            lengths = elementwise("maximum", _slides(steps.lengths)[0], steps.lengths)
+            found = found & (along(x, 0, lengths) > 0)
+    return found  # type: ignore[no-any-return]
+
+
+def require_step_left(steps: Axis, place: int, kind: str) -> None:
+    """Only an empty input gives zeros. For a sequence that a slice has emptied, NumPy raises."""
+    if not isinstance(steps, Padded):
+        return
+    whole, slides = _slides(steps.lengths)
+    if any(slide.offset < 0 and not slide.is_window for slide in slides):
+        counts = where(whole > 0, steps.lengths, 1)
+        index = broadcast_to(literal(place, INT64), counts.type)
+        RequireIndices(steps.size, kind, wraps=True)(index, None, counts)
+
+
+def _slides(lengths: Array) -> tuple[Array, list[SlideLengths]]:
+    """The lengths that these were made from, and how."""
+    slides: list[SlideLengths] = []
+    while isinstance((equation := current().producer(lengths)).primitive, SlideLengths):
+        slides.insert(0, equation.primitive)
+        (lengths,) = present(equation.inputs)
+    return lengths, slides
+
+
+def _may_differ(first: Padded, second: Padded) -> bool:
+    """Whether they are of one input, and have as many steps only if that is long enough."""
+    if first == second or first.size != second.size:
+        return False
+    if isinstance(first.size, Size):
+        return not is_same_size(first.size, second.size)
+    return _slides(first.lengths)[0] is _slides(second.lengths)[0]
 
 
 def _steps_when_empty(axis: Padded) -> int:
-    return evaluate(exact_size(axis.size), defaultdict(int))
+    if isinstance(axis.size, Size):
+        return evaluate(exact_size(axis.size), defaultdict(int))
+    count = 0
+    for slide in _slides(axis.lengths)[1]:
+        count = 0 if slide.is_window and not count else max(int(slide.slid(count)), 0)
+    return count
 
 
 def require_not_negative(size: Extent) -> None:

@@ -1,5 +1,6 @@
 """Functions of each element on its own, with NumPy's broadcasting."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -102,7 +103,9 @@ def cast(x: Operand, dtype: np.dtype[Any]) -> Array:
         return literal(x != 0 if dtype == BOOL else x, dtype)
     if x.dtype == dtype:
         return x
-    if isinstance(value := literal_value(x), int) or (value is not None and dtype.kind == "f"):
+    value = literal_value(x)
+    fits = isinstance(value, int) or (isinstance(value, float) and abs(value) < 2**63)
+    if value is not None and (fits or dtype.kind == "f"):
         return cast(value, dtype)
     return elementwise("not_equal", x, 0) if dtype == BOOL else Cast(dtype)(x)
 
@@ -144,7 +147,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Array:
 def times(dy: Array, slope: Operand) -> Array:
     """dy × slope, and zero wherever dy is, so that a branch not taken adds nothing."""
     value = literal_value(slope) if isinstance(slope, Array) else slope
-    if value is None:
+    if value is None or (isinstance(value, float) and not math.isfinite(value)):
         is_never_zero = isinstance(factor := literal_value(dy), float) and factor != 0
         return (
             elementwise("multiply", slope, dy) if is_never_zero else elementwise("times", dy, slope)
@@ -161,4 +164,4 @@ def stop_gradient(x: Array) -> Array:
 
 
 FUNCTIONS.update({name: partial(elementwise, name) for name in (*SLOPES, *TESTS, *LOGIC, "share")})
-FUNCTIONS.update(where=where, times=times, polygamma=polygamma)
+FUNCTIONS.update(where=where, times=times, polygamma=polygamma, stop_gradient=stop_gradient)

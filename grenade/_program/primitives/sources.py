@@ -186,6 +186,15 @@ class Fresh(Copy):
         return x
 
 
+class Narrow(Copy):
+    """Integers that NumPy would hold in a dtype of fewer than 64 bits: see `numpy/narrow.py`."""
+
+    dtype: np.dtype[Any]
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> Value:
+        return x
+
+
 class StopGradient(Copy):
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
         return []

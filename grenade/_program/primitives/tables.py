@@ -27,7 +27,7 @@ class CheckIndices(Primitive):
 
     rows: Extent
     kind: str = "rows"
-    """What the error calls them: "rows", "steps" or "exponents"."""
+    """What the error calls them: "rows", "steps", "extremes" or "exponents"."""
     wraps: bool = False
     """Whether a negative index counts from the end."""
 

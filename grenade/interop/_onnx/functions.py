@@ -10,7 +10,7 @@ _SAME = {
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"},
     **{"negative": "Neg", "absolute": "Abs", "maximum": "Max", "minimum": "Min", "rint": "Round"},
     **{"expit": "Sigmoid", "sine": "Sin", "gelu": "Gelu", "ramp": "Relu"},
-    **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "tanh")},
+    **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: name.title() for name in ("sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh")},
     **{name: name.title() for name in ("tanh", "erf", "sign", "floor", "ceil", "relu", "sigmoid")},
 }
@@ -70,6 +70,20 @@ def _expm1(x: Any) -> Any:
     return _where(abs(x) < 0.5, 2 * half / (1 - half), x.node("Exp") - 1)
 
 
+def _logarithm(x: Any, base: int) -> Any:
+    """Exact at the powers of the base."""
+    y = x.node("Log") / math.log(base)
+    whole = y.node("Round")
+    return _where(x.node("Pow", base, whole).equals(x), whole, y)
+
+
+def _cbrt(x: Any) -> Any:
+    """A step of Newton's makes up for the rounding of a third. Whole roots are exact."""
+    rough = x.node("Sign") * x.node("Pow", abs(x), 1 / 3)
+    whole, refined = rough.node("Round"), rough - (rough - x / (rough * rough)) / 3
+    return _where((whole * whole * whole).equals(x), whole, refined)
+
+
 def _remainder(a: Any, b: Any) -> Any:
     if a.dtype.kind != "f":
         return a.node("Mod", a, b)
@@ -105,6 +119,9 @@ def _logaddexp(a: Any, b: Any) -> Any:
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "square": lambda x: x * x,
     "trunc": lambda x: _where(x < 0, x.node("Ceil"), x.node("Floor")),
+    "cbrt": _cbrt,
+    "log2": lambda x: _logarithm(x, 2),
+    "log10": lambda x: _logarithm(x, 10),
     "log1p": _log1p,
     "expm1": _expm1,
     "remainder": _remainder,

@@ -15,6 +15,14 @@ from grenade._model.layer import Layer
 from grenade.interop._program import tags_with_lengths, traced
 from grenade.interop._steps import Lowering, Step
 
+
+def _cbrt(x: Tensor) -> Tensor:
+    """A step of Newton's makes up for the rounding of a third."""
+    rough = x.sign() * x.abs() ** (1 / 3)
+    refined = rough - (rough - x / rough.square()) / 3
+    return torch.where(refined.isnan(), rough, refined)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "expit": torch.sigmoid,
     "ramp": lambda x: torch.maximum(x, x.new_zeros(())),
@@ -23,6 +31,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "gelu": functional.gelu,
     "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
     "power": torch.pow,
+    "cbrt": _cbrt,
     "rint": torch.round,
     "gammaln": torch.lgamma,
     "equal": torch.eq,
