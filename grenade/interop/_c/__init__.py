@@ -54,7 +54,7 @@ typedef struct {name}_state {{
 void {name}_reset({name}_state *state);
 
 /* {runs}.
-   Returns 0, or else 1 if an index is out of range{or_full}.
+   Returns 0, or else 1 if an index or an integer's exponent is out of range{or_full}.
    After a failure, the outputs and the sequence so far are as they were. */
 int {name}_run({name}_state *state, {arguments});
 
@@ -88,8 +88,6 @@ def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int 
         raise ValueError(f"to_c: the name {name!r:.80} is no C identifier; pass one as name=")
     if header == path or not re.fullmatch(r"[\w .+-]+", header.name):
         raise ValueError(f"to_c: C cannot include a header for the file {path.name!r:.80}")
-    if net.dtype != FLOAT32:
-        net = net.initialized(net._ready.blueprint.shape, dtype=FLOAT32)
     blueprint = net._ready.blueprint
     program = _program(blueprint, capacity)
     known = {"batch": 1, "capacity": capacity or UNLIMITED}
@@ -150,11 +148,14 @@ def _in_loops(primitive: Primitive, inputs: tuple[Any, ...]) -> tuple[Any, ...] 
 
 def _program(blueprint: Blueprint, capacity: int | None) -> Streamed:
     require_sizes(blueprint.description, capacity=1 if capacity is None else capacity)
+    floats = [FLOAT32] * len(blueprint.inputs)  # the arguments, whatever the network computes in
     if not blueprint.has_time:
         if capacity is not None:
             raise ValueError('to_c: capacity counts steps, and the input has no "time" axis')
-        return Streamed(simplify(traced(blueprint, "C")[0].equations), [], [], [], [])
-    program = streamed(traced(blueprint, "C", _in_loops)[0], substitute=_basic.substitute)
+        trace, _ = traced(blueprint, "C", dtypes=floats)
+        return Streamed(simplify(trace.equations), [], [], [], [])
+    trace, _ = traced(blueprint, "C", _in_loops, dtypes=floats)
+    program = streamed(trace, substitute=_basic.substitute)
     for obstacle in program.obstacles:
         raise ShapeError(
             str(obstacle), fix='for C, give the input a fixed length in place of "time"'

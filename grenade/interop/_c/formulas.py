@@ -8,7 +8,9 @@ import numpy as np
 from grenade._program.primitives.elementwise import Elementwise
 from grenade.interop._c.code import literals
 
-_FROM_MATH = "sqrt exp expm1 log log1p sin cos tan sinh cosh tanh erf floor ceil trunc rint"
+_FROM_MATH = (
+    "sqrt cbrt exp expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf floor ceil trunc rint"
+)
 _OPERATORS = {
     **{"add": "+", "subtract": "-", "multiply": "*", "divide": "/"},
     **{"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="},
@@ -18,12 +20,12 @@ _SIGMOID = "1 / (1 + exp#(-a))"
 
 _FOR_FLOATS = {
     **{name: f"{name}#(a)" for name in _FROM_MATH.split()},
-    **{f"arc{name}": f"a{name}#(a)" for name in ("sin", "cos", "tan", "sinh", "tanh")},
+    **{f"arc{name}": f"a{name}#(a)" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: f"a {sign} b" for name, sign in _OPERATORS.items()},
     "negative": "-a",
     "absolute": "fabs#(a)",
     "square": "a * a",
-    "sign": "a > 0 ? 1 : a < 0 ? -1 : a",
+    "sign": "a > 0 ? 1 : a < 0 ? -1 : a + 0",
     "power": "pow#(a, b)",
     "arctan2": "atan2#(a, b)",
     "gammaln": "lgamma#(a)",
@@ -79,12 +81,16 @@ _ACTIVATIONS = {
 HELPERS = {
     "floored_remainder": """static REAL floored_remainder#(REAL a, REAL b) {
     const REAL rest = fmod#(a, b);
-    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+    if (rest == 0) return copysign#(0, b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
 }""",
     "floored_quotient": """static REAL floored_quotient#(REAL a, REAL b) {
     const REAL rest = fmod#(a, b);
+    const REAL quotient = (a - rest) / b - (rest != 0 && (rest < 0) != (b < 0));
+    const REAL below = floor#(quotient);
     if (b == 0) return a / b;
-    return rint#((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+    if (quotient == 0) return copysign#(0, a / b);
+    return quotient - below > 0.5# ? below + 1 : below;
 }""",
     "whole_power": """static int64_t whole_power(int64_t base, int64_t power) {
     uint64_t result = 1, square = (uint64_t)base;

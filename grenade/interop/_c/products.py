@@ -15,6 +15,7 @@ from grenade._program.primitives.attention import AttendCached
 from grenade._program.primitives.products import Product, Stacks
 from grenade._program.primitives.windows import Convolve
 from grenade.interop._c.code import Code, literals
+from grenade.interop._c.formulas import typed
 from grenade.interop._c.memory import C_TYPES, Tensor, constant
 
 _PANEL = 64  # sums at a time, which is also the most that a function keeps on its stack
@@ -181,7 +182,7 @@ def attend(code: Code, own: AttendCached, result: Array, *given: Any) -> Tensor:
     (q, k, v), cache = parts, cache.reshaped(count, key_heads, slots, size + value_size)
     keys, values = cache.cut(3, 0, size), cache.cut(3, size, value_size)
     scores, means = code.scratch.new((slots,), y.dtype), y.reshaped(count, heads, value_size)
-    at, now = code.at, code.at(position)
+    at, now, real = code.at, code.at(position), C_TYPES[y.dtype.name]
     with code.block():
         code.line(f"const int seen = {now} < {slots} ? (int){now} + 1 : {slots};")
         for ring, new in (keys, k), (values, v):
@@ -194,21 +195,22 @@ def attend(code: Code, own: AttendCached, result: Array, *given: Any) -> Tensor:
             own_head,
         ):
             head = _sum((shared, heads // key_heads), (own_head, 1))
-            code.line(f"{C_TYPES[y.dtype.name]} most = -INFINITY, total = 0;")
+            code.line(f"{real} most = -INFINITY, total = 0;")
             with code.loops("seen") as (key,):
-                code.line("float dot = 0;")
+                code.line(f"{real} dot = 0;")
                 with code.loops(size) as (i,):
                     code.line(
                         f"dot += {at(q, sample, head, i)} * {at(keys, sample, shared, key, i)};"
                     )
-                code.line(f"{at(scores, key)} = dot *= {literals(np.array(scale, np.float32))[0]};")
+                code.line(f"{at(scores, key)} = dot *= {literals(np.array(scale, y.dtype))[0]};")
                 code.line("most = dot > most ? dot : most;")
             with code.loops("seen") as (key,):
-                code.line(f"total += {at(scores, key)} = expf({at(scores, key)} - most);")
+                exp = typed("exp#", y.dtype)
+                code.line(f"total += {at(scores, key)} = {exp}({at(scores, key)} - most);")
             with code.loops(value_size) as (i,):
                 code.line(f"{at(means, sample, head, i)} = 0;")
             with code.loops("seen") as (key,):
-                code.line(f"const float share = {at(scores, key)} / total;")
+                code.line(f"const {real} share = {at(scores, key)} / total;")
                 with code.loops(value_size) as (i,):
                     term = f"share * {at(values, sample, shared, key, i)}"
                     code.line(f"{at(means, sample, head, i)} += {term};")

@@ -56,6 +56,8 @@ def _elementwise(code: Code, own: Elementwise, result: Array, *operands: Tensor)
         with np.errstate(all="ignore"):
             folded = getattr(np, own.function)(*arrays).astype(result.dtype)
         return constant(folded, max(x.buffer.key for x in operands))
+    if own.function == "power" and arrays[1] is not None and (arrays[1] == 0.5).all():
+        own, operands = Elementwise("sqrt"), operands[:1]  # which differs at -0 and -∞
     if (text := formula(own, dtype)) is None:
         raise NoRule(f"uses {own.function}")
     code.helpers |= {typed(helper, dtype): None for name, helper in HELPERS.items() if name in text}
@@ -80,7 +82,8 @@ def _mapped(code: Code, text: str, result: Array, *operands: Tensor) -> Tensor:
 def _cast(code: Code, own: Cast, result: Array, x: Tensor) -> Tensor:
     text = f"({C_TYPES[own.dtype.name]})a"
     if (x.dtype.kind, own.dtype.kind) == ("f", "i"):  # which C leaves undefined out of range
-        text = typed(f"fabs#(a) < 9.2e18# ? {text} : INT64_MIN", x.dtype)
+        beyond = "a > 0 ? INT64_MAX : a < 0 ? INT64_MIN : 0"
+        text = typed(f"fabs#(a) < {2**63}.0# ? {text} : {beyond}", x.dtype)
     elif x.contents is not None and x.is_dense:
         return constant(x.contents.astype(own.dtype), x.buffer.key)
     return _mapped(code, text, result, x)
@@ -177,10 +180,13 @@ def _argsort(code: Code, own: reductions.ArgSort, result: Array, x: Tensor) -> T
 def _check_indices(
     code: Code, own: tables.CheckIndices, result: Array, x: Tensor, *_: None
 ) -> Tensor:
+    rows = code.size(own.rows)
+    if x.dtype == np.float32 and rows > 2**24:
+        raise NoRule(f"indexes {rows:,} rows by floats, which are exact only up to 2**24")
     with code.each(y := code.new(result), x, scoped=True) as (target, element):
         is_whole = typed(" && a == floor#(a)", x.dtype) * (x.dtype.kind == "f")
         code.line(f"const {C_TYPES[x.dtype.name].replace('uint8_t', 'int')} a = {element};")
-        code.line(f"if (!(a >= 0 && a < {code.size(own.rows)}{is_whole})) return 1;")
+        code.line(f"if (!(a >= 0 && a < {rows}{is_whole})) return 1;")
         code.line(f"{target} = (int64_t)a;")
     return y
 
@@ -234,7 +240,7 @@ _RULES: dict[type, Callable[..., Tensor]] = {
     sources.Constant: lambda code, own, result: constant(own.contents),
     sources.CountUp: lambda code, own, result: constant(np.arange(code.size(own.count))),
     **dict.fromkeys(
-        (View, sources.Copy, sources.Fresh, sources.StopGradient),
+        (View, sources.Copy, sources.Fresh, sources.Narrow, sources.StopGradient),
         lambda code, own, result, x: code.reshaped(x, *code.shape_of(result)),
     ),
     **dict.fromkeys((Elementwise, Activate), _elementwise),
