@@ -22,7 +22,7 @@ from grenade._base.tensors import Tensors
 from grenade._base.types import ArrayLike, DTypeLike, Float, Floats
 from grenade._losses.native import DIFFERENCE, Losses
 from grenade._model.built_in import registered
-from grenade._model.layer import Layer, holding
+from grenade._model.layer import Layer, holding, refuse_seed
 from grenade._model.tree import Site
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
@@ -112,9 +112,11 @@ class Network(Series):
         layers = map(self._part, range(start, stop))
         if self._binding:
             return Sequential(*layers)
-        return Network(
-            self.shapes[start], *layers, seed=self._seed, dtype=self.dtype, precision=self.precision
-        )
+        settings: dict[str, Any] = {"dtype": self.dtype, "precision": self.precision}
+        part = Network(self.shapes[start], *layers, seed=self._seed, **settings)
+        # A slice that is taken again and again must not draw the same numbers each time.
+        draws, columns = self._ready.draws, self._ready.columns if start == 0 else {}
+        return part._holding(part._ready._replace(draws=draws, columns=columns))
 
     def _named(self, name: str) -> Layer:
         node = self._binding.node if self._binding else self._ready.blueprint.root
@@ -133,28 +135,45 @@ class Network(Series):
             return reduce(lambda layer, index: layer._binding.part(index), path, self)
         return holding(reduce(lambda own, n: own.blueprint.part(own, n), path, self._ready))
 
-    def activations(self, x: Data, *, lengths: Arrays | None = None) -> dict[str, Any]:
+    def activations(
+        self, x: Data, *, lengths: Arrays | None = None, seed: int | None = None
+    ) -> dict[str, Any]:
         """The output of every layer and part in inference mode, by its name in `summary`.
 
         A part that is called twice gives its first. One in the step of a scan gives none.
         """
-        return inference.activations(self._ready, x, lengths)
+        return inference.activations(self._ready.for_call(x, False, seed), x, lengths)
 
     def predict(
-        self, x: Data, *, lengths: Arrays | None = None, state: State | None = None
+        self,
+        x: Data,
+        *,
+        lengths: Arrays | None = None,
+        state: State | None = None,
+        seed: int | None = None,
     ) -> "Float[Floats, '*batch_and_output']":
-        """The output in inference mode, for one sample or any number, in bounded memory."""
+        """The output in inference mode, for one sample or any number, in bounded memory.
+
+        A network that draws random numbers draws new ones in each call, unless it has a `seed`.
+        """
         is_plain = type(x) is np.ndarray and self._weights
         if not is_plain and self._is_traced(x):
             if lengths is not None or state is not None:
                 raise TypeError("traced arrays know their own lengths; for state, use run_sequence")
+            refuse_seed(seed)
             return super().__call__(x)  # type: ignore[no-any-return]
-        return inference.predict(self._weights or self._ready, x, lengths, state)  # type: ignore[no-any-return]
+        weights = (self._weights or self._ready).for_call(x, False, seed)
+        return inference.predict(weights, x, lengths, state)  # type: ignore[no-any-return]
 
     if TYPE_CHECKING:  # an assignment would keep the type of Layer's
 
         def __call__(
-            self, x: Data, *, lengths: Arrays | None = None, state: State | None = None
+            self,
+            x: Data,
+            *,
+            lengths: Arrays | None = None,
+            state: State | None = None,
+            seed: int | None = None,
         ) -> "Float[Floats, '*batch_and_output']": ...
 
     else:
@@ -175,6 +194,7 @@ class Network(Series):
         sample_weight: Arrays | None = None,
         lengths: Arrays | None = None,
         state: State | None = None,
+        seed: int | None = None,
     ) -> Tensors:
         """The gradients of `loss` in training mode, with its value as `.loss`.
 
@@ -182,7 +202,7 @@ class Network(Series):
         """
         chosen = DIFFERENCE if loss is None else loss
         return execution.back_propagate(
-            self._ready, chosen, x, target, sample_weight, lengths, state
+            self._ready, seed, chosen, x, target, sample_weight, lengths, state
         )
 
     def train(
@@ -195,18 +215,19 @@ class Network(Series):
         sample_weight: Arrays | None = None,
         lengths: Arrays | None = None,
         state: State | None = None,
+        seed: int | None = None,
     ) -> Self:
         """A new network after one step: `back_propagate`, then `apply_update`."""
         gradients = self.back_propagate(
-            x, target, loss, sample_weight=sample_weight, lengths=lengths, state=state
+            x, target, loss, sample_weight=sample_weight, lengths=lengths, state=state, seed=seed
         )
         return self.apply_update(optimizer, gradients)
 
     def jacobian(
-        self, x: ArrayLike, *, lengths: ArrayLike | None = None
+        self, x: ArrayLike, *, lengths: ArrayLike | None = None, seed: int | None = None
     ) -> "Float[Floats, '*batch_output_and_input']":
         """∂output/∂input in inference mode: (*output, *input), for one sample or for each."""
-        return jacobian(self._ready, x, lengths)
+        return jacobian(self._ready.for_call(x, False, seed), x, lengths)
 
     def initial_state(self, batch: int | None = None) -> Tensors:
         """How every recurrent layer and scan starts, for one sequence or a `batch` of them."""
@@ -216,7 +237,7 @@ class Network(Series):
         return inference.initial_state(self._ready, batch)
 
     def run_recurrent(
-        self, state: State, x: ArrayLike
+        self, state: State, x: ArrayLike, *, seed: int | None = None
     ) -> "tuple[Tensors, Float[Floats, '*output']]":
         """The next state and the output, in inference mode, for one step of one sequence or more.
 
@@ -229,7 +250,8 @@ class Network(Series):
             raise ShapeError(f"one step has shape {expected}, after any batch; x has {step.shape}")
         time = np.s_[None] if step.shape == expected else np.s_[:, None]
         batch = read_batch(blueprint, step[time], None, state)
-        y = inference.infer(self._ready._replace(blueprint=blueprint), batch, with_state=True)
+        weights = self._ready.for_call(x, False, seed)._replace(blueprint=blueprint)
+        y = inference.infer(weights, batch, with_state=True)
         if has_time(blueprint.output_shape):
             y = y.squeeze(0 if batch.single else 1)
         return batch.state_in(blueprint, "final_state"), y

@@ -40,7 +40,7 @@ def check_against_oracle(case, *, training=True):
     scale = max(1, largest(expected.input_gradient, *expected.gradients.values()))
     for name in ISAS:
         with using_isa(name):
-            tape, y = network.run_forwards(case.x, training=training, **case.options)
+            tape, y = network.run_forwards(case.x, training=training, **case.seeded)
             gradients, dx = network.run_backwards(tape, dy)
             assert y.dtype == dx.dtype == network.dtype
             assert_close(y, expected.output, tolerance, what=f"{name}: output")
@@ -49,7 +49,7 @@ def check_against_oracle(case, *, training=True):
                 buffers = network.apply_update(g.SGD(0), gradients).buffers
                 assert_close(buffers, expected.buffers, tolerance, what=f"{name}: buffer")
             if not training:
-                assert_close(network(case.x, **case.options), y, tolerance, what=f"{name}: predict")
+                assert_close(network(case.x, **case.seeded), y, tolerance, what=f"{name}: predict")
             if gradient_tolerance:
                 found = {"input": dx, **gradients}
                 wanted = {"input": expected.input_gradient, **expected.gradients}
@@ -62,11 +62,11 @@ def check_finite_differences(case):
     network, (expected, dy), step = case.network, expectation(case), 1e-6
     if not expected.is_derivative or expected.margin < 100 * step * expected.gain:
         return False
-    gradients, dx = network.run_backwards(network.run_forwards(case.x, **case.options)[0], dy)
+    gradients, dx = network.run_backwards(network.run_forwards(case.x, **case.seeded)[0], dy)
     frozen = network._ready.blueprint.frozen
 
     def slope(moved):
-        ahead, behind = (net.run_forwards(x, **case.options)[1] for net, x in map(moved, (1, -1)))
+        ahead, behind = (net.run_forwards(x, **case.seeded)[1] for net, x in map(moved, (1, -1)))
         return np.nansum((ahead - behind) * dy) / (2 * step)
 
     def compare(found, gradient):
@@ -97,7 +97,7 @@ def check_step(case, optimizer, seed=0):
     may_be_squashed = any(isinstance(node.layer, g.Softmax | g.Sigmoid) for node in tail)
     has_classes = y.ndim > 2 or expected.lengths is None
     if seed % 2 and has_classes and not may_be_squashed:
-        loss, target = g.CrossEntropy(), rng.integers(y.shape[-1], size=y.shape[:-1])
+        loss, target = g.CrossEntropy(axis=-1), rng.integers(y.shape[-1], size=y.shape[:-1])
     else:
         loss, target = g.Huber(), noise(y.shape)
     weight = rng.integers(3, size=len(y)) if seed % 3 == 0 else None
@@ -105,7 +105,7 @@ def check_step(case, optimizer, seed=0):
     value, dy = oracle.loss(loss, y, target, (real.T * (1 if weight is None else weight)).T)
     options = case.options | {"sample_weight": weight}
 
-    gradients = network.back_propagate(case.x, target, loss, **options)
+    gradients = network.back_propagate(case.x, target, loss, **options, seed=network._seed)
     assert_close(gradients.loss, value, tolerance * max(1, largest(y)), what="loss")
     if gradient_tolerance:
         wanted = oracle.run(network, case.x, dy, **case.options).gradients
@@ -123,7 +123,7 @@ def check_step(case, optimizer, seed=0):
 
 def check_purity(case):
     network, x = case.network, case.x
-    tape, y = network.run_forwards(x, **case.options)
+    tape, y = network.run_forwards(x, **case.seeded)
     dy = noise(y.shape).astype(network.dtype)
     gradients, dx = network.run_backwards(tape, dy)
 
@@ -133,18 +133,18 @@ def check_purity(case):
         return bits(*given, *own, y, dx, gradients, tape.state)
 
     before = everything()
-    network.apply_update(g.Adam(0.1), gradients).run_forwards(x, **case.options)
+    network.apply_update(g.Adam(0.1), gradients).run_forwards(x, **case.seeded)
     assert bits(*network.run_backwards(tape, dy)) == bits(gradients, dx)
     assert bits(network.run_backwards(tape, dy, parameters=False)[1]) == bits(dx)
-    assert bits(network.run_forwards(x, **case.options)[1]) == bits(y)
+    assert bits(network.run_forwards(x, **case.seeded)[1]) == bits(y)
     assert everything() == before
 
 
 def all_bits(case):
     """Of the pure passes, a prediction and two training steps."""
     network, x, options = case.network, case.x, case.options
-    tape, y = network.run_forwards(x, **options)
-    passes = y, tape.state, *network.run_backwards(tape, noise(y.shape)), network(x, **options)
+    tape, y = network.run_forwards(x, **case.seeded)
+    passes = y, tape.state, *network.run_backwards(tape, noise(y.shape)), network(x, **case.seeded)
     trainer = g.Trainer(network, g.Adam(1e-3), g.Huber(), clip_norm=0.1 if len(x) > 4 else None)
     losses = [trainer.step(x, noise(y.shape), **options) for _ in range(2)]
     return bits(*passes, losses, trainer.network.parameters, trainer.network.buffers)

@@ -38,6 +38,11 @@ class Case(NamedTuple):
     def options(self):
         return {"lengths": self.lengths, "state": self.state}
 
+    @property
+    def seeded(self):
+        """The options with which every call draws what the network's first would."""
+        return self.options | {"seed": self.network._seed}
+
 
 class _Drawer(random.Random):
     """Each public method draws a layer that is likely to fit `shape`."""
@@ -301,6 +306,8 @@ def random_case(seed, *, dtype=np.float32, batch=None, without=()):
     lengths = state = None
     if (len(shape) > 1 or has_indices) and drawer.random() < (0.1 if is_image(shape) else 0.5):
         lengths = rng.integers(steps + 1, size=batch)
+        shortest = network._ready.blueprint.shortest_length("")
+        lengths[lengths > 0] = lengths[lengths > 0].clip(shortest)
         x[np.arange(steps) >= lengths[:, None]] = math.nan if x.dtype.kind == "f" else -1
     takes_state = not network._ready.blueprint._why_no_state
     if drawer.random() < 0.5 and takes_state and (zeros := network.initial_state(batch)):

@@ -2,11 +2,26 @@
 
 #include "python/fast_function.hpp"
 #include "python/interpreter.hpp"
+#include "runtime/system.hpp"
 
 namespace grenade {
 
+int StepLock::count_forks() {
+    static int forks = (call_in_forked_children([] { ++forks; }), 0);
+    return forks;
+}
+
 bool StepLock::try_acquire() {
     const std::thread::id self = std::this_thread::get_id();
+    // A forked child has none of the other threads, so it would wait for them for ever.
+    if (forks_ != count_forks()) {
+        if (waiting_ > 0 || (depth_ > 0 && owner_ != self)) {
+            throw std::runtime_error(
+                "another thread was using this Trainer when the process forked, so the child "
+                "cannot: fork between steps, or hand the child trainer.network");
+        }
+        forks_ = count_forks();
+    }
     if (owner_ != self && (waiting_ > 0 || !mutex_.try_lock())) return false;
     owner_ = self;
     ++depth_;

@@ -20,13 +20,14 @@ class StepLock {
     bool is_stepping() const { return stepping_; }
 
   private:
+    static int count_forks();
     bool try_acquire();
     void wait_in_line();
 
     std::timed_mutex mutex_, door_;
     // The GIL guards the rest.
     std::thread::id owner_;
-    int depth_ = 0, waiting_ = 0;
+    int depth_ = 0, waiting_ = 0, forks_ = count_forks();
     bool stepping_ = false;
 };
 

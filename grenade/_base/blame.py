@@ -3,7 +3,7 @@
 import contextlib
 import linecache
 from collections.abc import Iterator
-from types import TracebackType
+from types import FrameType, TracebackType
 
 from grenade._base.errors import ShapeError
 
@@ -24,11 +24,15 @@ def blaming_users_line() -> Iterator[None]:
         if str(error).startswith(_NUMPYS_COVER) and isinstance(error.__cause__, TypeError):
             error.args, error.__cause__ = error.__cause__.args, None
         if "_is_blamed" not in vars(error) and (place := _users_place(error.__traceback__)):
-            path, number = place.tb_frame.f_code.co_filename, place.tb_lineno
-            source = linecache.getline(path, number, place.tb_frame.f_globals).strip()
-            blame(error, f"at {path}:{number}{': ' * bool(source)}{source}")
+            blame(error, line_at(place.tb_frame, place.tb_lineno))
             place.tb_next = None
         raise
+
+
+def line_at(frame: FrameType, number: int) -> str:
+    path = frame.f_code.co_filename
+    source = linecache.getline(path, number, frame.f_globals).strip()
+    return f"at {path}:{number}: {source}" if source else f"at {path}:{number}"
 
 
 def blame(error: Exception, line: str) -> None:

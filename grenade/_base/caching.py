@@ -1,11 +1,25 @@
 """Remembers what is slow to make, such as plans, up to a limit."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 _Cached = TypeVar("_Cached")
 _MOST_CACHED = 128
+
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property(functools.cached_property):
+        """Python 3.11's takes a lock, which a forked child may inherit from another thread."""
+
+        def __init__(self, function):
+            super().__init__(function)
+            self.lock = contextlib.nullcontext()
 
 
 class Caching:

@@ -82,10 +82,15 @@ def as_shape(given: ShapeLike) -> Shape:
 def as_inputs(given: InputsLike) -> Inputs:
     """The shape of a network's input, or of each by name. Each time axis has its own length."""
     if not isinstance(given, Mapping):
-        return restarted(as_shape(given))
+        return _as_input(given)
     if not given or not all(isinstance(name, str) and name.isidentifier() for name in given):
         raise ShapeError(f"inputs are named by one or more identifiers, not by {list(given)!r:.80}")
-    return {name: restarted(as_shape(shape)) for name, shape in given.items()}
+    return {name: _as_input(shape) for name, shape in given.items()}
+
+
+def _as_input(given: ShapeLike) -> Shape:
+    """Unlike other shapes, it may be () for one bare number."""
+    return () if isinstance(given, tuple | list) and not given else restarted(as_shape(given))
 
 
 def restarted(shape: Shape) -> Shape:

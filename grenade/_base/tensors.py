@@ -3,12 +3,12 @@
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from grenade._base.arrays import as_numbers, copy_into, frozen
+from grenade._base.caching import cached_property
 from grenade._base.errors import ShapeError
 from grenade._base.statistics import Statistics, pooled
 from grenade._base.types import ArrayLike, Float, Floats, FloatType, Int, Integers

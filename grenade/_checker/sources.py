@@ -12,9 +12,9 @@ import sys
 import tokenize
 import warnings
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from pathlib import Path
 
+from grenade._base.caching import cached_property
 from grenade._checker import syntax
 
 _IMPORT = re.compile(

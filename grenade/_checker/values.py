@@ -9,9 +9,9 @@ import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from grenade._base.caching import cached_property
 from grenade._base.sizes import Extent, symbol
 from grenade._checker import syntax
 from grenade._checker.sources import Source

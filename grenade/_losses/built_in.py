@@ -16,7 +16,7 @@ from grenade._base.warnings import warn
 from grenade._losses.averaging import leading, weighted_mean
 from grenade._losses.loss import Loss
 from grenade._losses.native import Outputs
-from grenade._program import Array
+from grenade._program import Array, current
 from grenade._program.functions import log_softmax, one_hot
 from grenade._program.primitives.elementwise import times
 from grenade._program.primitives.losses import Entropy, Penalty
@@ -110,7 +110,7 @@ class BinaryCrossEntropy(Loss):
     def __post_init__(self) -> None:
         _hold_class_weights(self, "pos_weight")
 
-    def _after(self, squashing: Squashing, y: Array) -> tuple[Self, Array]:
+    def _after(self, squashing: Squashing, y: Array, axis: int) -> tuple[Self, Array]:
         if squashing.function == "sigmoid" and squashing.logits is not None:
             return replace(self, from_logits=True), squashing.logits
         return replace(self, from_logits=False), y
@@ -173,14 +173,19 @@ class CrossEntropy(Loss):
         require_sizes(self, least=-MOST_AXES, most=MOST_AXES - 1, axis=self.axis or 0)
         _hold_class_weights(self, "weight")
 
-    def _after(self, squashing: Squashing, y: Array) -> tuple[Self, Array]:
+    def _after(self, squashing: Squashing, y: Array, axis: int) -> tuple[Self, Array]:
         if squashing.function == "sigmoid":
-            warn(
-                "the network ends in a Sigmoid, but CrossEntropy trains a softmax, so the outputs"
-                " of predict will not add up to 1: end in Softmax(), or use BinaryCrossEntropy()"
+            raise ValueError(
+                "the network ends in a Sigmoid, but CrossEntropy trains a softmax: end in Softmax()"
+                " or in neither, or use BinaryCrossEntropy()"
             )
-        if squashing.logits is None:
-            return replace(self, from_logits=False) if squashing.function == "softmax" else self, y
+        if squashing.axis not in (None, axis):
+            raise ValueError(
+                f"the network ends in a softmax along axis {squashing.axis}, but the classes lie"
+                f" along axis {axis}: leave it out, or use g.softmax(x, axis={axis}) in a Lambda"
+            )
+        if squashing.logits is None or axis != -1:
+            return replace(self, from_logits=False), y
         return replace(self, from_logits=True), squashing.logits
 
     def _class_axis(self, target: NDArray[Any], outputs: Outputs) -> int:
@@ -190,17 +195,18 @@ class CrossEntropy(Loss):
                 problem = f"CrossEntropy has axis={self.axis}; one output has shape {sample}"
                 raise ShapeError(problem, fix="the batch does not count as an axis")
             return self.axis % len(sample) - len(sample)
-        if not outputs.is_image:
-            return -1
-        is_mask = target.shape == (*batch, *sample[1:])
-        if is_mask and sample[1:] != sample[:-1]:
-            return -3
-        is_one_hot = target.shape == outputs.shape and _add_up(target, -3) > _add_up(target, -1)
-        if is_mask or is_one_hot:
-            warn(
-                f"CrossEntropy takes the last axis of {sample} as the classes, but the target fits"
-                " the channels: pass axis=0 for those, or axis=-1 to go on as it is"
-            )
+        if outputs.is_spatial and target.shape == (*batch, *sample[1:]):
+            if sample[1:] == sample[:-1]:
+                raise _unclear_axis(sample)
+            return -3 if len(sample) == 3 else -1
+        if len(sample) > 1 and outputs.steps is None and target.shape == outputs.shape:
+            fits_first, fits_last = _add_up(target, -len(sample)), _add_up(target, -1)
+            if outputs.is_spatial and not outputs.is_padded:
+                is_unclear = target.any() and (fits_first or not fits_last)
+            else:
+                is_unclear = fits_first and not fits_last
+            if is_unclear:
+                raise _unclear_axis(sample)
         return -1
 
     def _read(self, target: NDArray[Any], outputs: Outputs, axis: int) -> NDArray[Any]:
@@ -232,8 +238,7 @@ class CrossEntropy(Loss):
                 "CrossEntropy needs an output for each of two or more classes, and there is one",
                 fix=_YES_OR_NO,
             )
-        is_warned_of = outputs.is_image and self.axis is None and _add_up(target, -3)
-        if not (outputs.is_padded or _add_up(target, axis) or is_warned_of):
+        if not (outputs.is_padded or _add_up(target, axis)):
             warn(
                 "CrossEntropy has targets that do not add up to 1 over the classes: where several"
                 " can be true at once, use BinaryCrossEntropy()"
@@ -275,9 +280,28 @@ class CrossEntropy(Loss):
                 f"CrossEntropy finds no axis of classes in an output of shape {sample}"
             )
         if self.axis is not None:
-            return hidden + self.axis % len(sample)
+            return self.axis % len(sample) - len(sample)
         is_mask = len(sample) == 3 and target.shape[hidden:] == sample[1:] != sample[:-1]
-        return hidden if is_mask else y.ndim - 1
+        return -3 if is_mask else -1
+
+    def _check_traced_call(self, y: Array, target: Array) -> None:
+        is_one_sample = bool(current().scope.batch)
+        if self.weight is not None and is_one_sample and y.ndim == 1 and not target.ndim:
+            raise ValueError(
+                "CrossEntropy divides by the weight of its labels, so on one sample that weight"
+                " cancels: give it to the trainer itself, or multiply by g.constant(weight)[target]"
+            )
+        sample = y.shape[not is_one_sample :]
+        is_spatial = len(sample) > 2 and all(isinstance(size, int) for size in sample)
+        if self.axis is None and is_spatial and (target.shape == y.shape or len({*sample}) == 1):
+            raise _unclear_axis(sample)
+
+
+def _unclear_axis(sample: tuple[Any, ...]) -> ShapeError:
+    return ShapeError(
+        f"CrossEntropy cannot tell which axis of an output of shape {sample} has the classes",
+        fix="pass axis=0 for the channels, or axis=-1 for the last",
+    )
 
 
 def _add_up(target: NDArray[Any], axis: int) -> bool:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from grenade._base.naming import name_in, tagged, untagged
 from grenade._base.sizes import BATCH, Extent
 from grenade._base.types import FLOAT64, INT64
-from grenade._base.warnings import warn
 from grenade._losses.called import call_loss
 from grenade._losses.native import NativeLoss
 from grenade._losses.reports import Reports
@@ -14,7 +13,7 @@ from grenade._losses.traced import SampleLoss
 from grenade._program import Array, Type
 from grenade._program.arguments import Argument
 from grenade._program.primitives.elementwise import cast
-from grenade._program.primitives.losses import CalledLoss, WeighSteps
+from grenade._program.primitives.losses import CalledLoss, ScaleGradient, WeighSteps
 from grenade._program.primitives.movement import move_axis
 from grenade._program.primitives.padding import leading_lengths
 from grenade._program.primitives.sources import Load, Place, literal, load, store
@@ -43,14 +42,7 @@ class Term(NamedTuple):
         """The term and what it is to see, where it does the work of a final squashing."""
         if not isinstance(self.loss, NativeLoss) or (squashing := squashing_of(y)) is None:
             return self, y
-        if squashing.function == "softmax" and self.class_axis != -1:
-            if squashing.logits is not None:
-                warn(
-                    "the network ends in a softmax along its last axis, but the classes lie along"
-                    " another: leave it out, or use g.softmax(x, axis=...) in a Lambda"
-                )
-            squashing = squashing._replace(logits=None)
-        loss, seen = self.loss._after(squashing, y)
+        loss, seen = self.loss._after(squashing, y, self.class_axis)
         return self._replace(loss=loss), seen
 
     def trace(self, y: Any) -> tuple[Array, Array]:
@@ -104,6 +96,10 @@ class Criterion(NamedTuple):
     terms: tuple[Term, ...]
     has_shares: bool = False
     """Whether each term is multiplied by its entry in the port "shares"."""
+    has_scales: bool = False
+    """Whether the gradient of each term is multiplied by its entry in the port "scales"."""
+    recordings: Any = None
+    """The `Recordings` of its traced losses, if it has any."""
 
     def joined_to(self, y: Any) -> tuple["Criterion", dict[str, Any]]:
         """With the outputs by tag, each as its loss is to see it."""
@@ -116,14 +112,24 @@ class Criterion(NamedTuple):
 
     def trace(self, outputs: dict[str, Array], reports: Reports) -> tuple[Array, Array]:
         """The loss, and its total weight."""
-        if not (self.terms and self.terms[0].tag):
-            return self.terms[0].trace(untagged(outputs)) if self.terms else (literal(0),) * 2
+        if not self.terms:
+            return literal(0), literal(0)
+        if not self.terms[0].tag:
+            return self._trace_term(0, untagged(outputs))
         parts: list[Any] = []
         for index, term in enumerate(self.terms):
-            mean, _ = reports.means[name_of(term.tag)] = term.trace(outputs[term.tag])
-            place = Place("shares", len(self.terms), index)
-            parts.append(mean * Load(place, Type((), FLOAT64))() if self.has_shares else mean)
+            mean, _ = reports.means[name_of(term.tag)] = self._trace_term(index, outputs[term.tag])
+            parts.append(mean * self._entry("shares", index) if self.has_shares else mean)
         return sum(parts[1:], parts[0]), literal(BATCH)
+
+    def _trace_term(self, index: int, y: Any) -> tuple[Array, Array]:
+        mean, total = self.terms[index].trace(y)
+        if self.has_scales:
+            mean = ScaleGradient()(mean, cast(self._entry("scales", index), mean.dtype))
+        return mean, total
+
+    def _entry(self, port: str, index: int) -> Array:
+        return Load(Place(port, len(self.terms), index), Type((), FLOAT64))()
 
 
 def name_of(tag: str, figure: str = "loss") -> str:

@@ -9,14 +9,16 @@ import numpy as np
 
 from grenade._base import runtime
 from grenade._base.arrays import as_numbers, plain
+from grenade._base.counters import FROM_SEED_0, Draws
 from grenade._base.errors import ShapeError
 from grenade._base.naming import gathered, tagged, untagged
 from grenade._base.sizes import BATCH
 from grenade._base.types import FLOAT32, FLOAT64, ArrayLike, Float, Floats, FloatType
 from grenade._losses.criterion import Criterion, store_loss
 from grenade._losses.native import NativeLoss, Outputs
+from grenade._losses.recordings import Recordings
 from grenade._losses.reports import Reports
-from grenade._losses.targets import Scalable, read_targets
+from grenade._losses.targets import Scalable, check_loss, read_targets
 from grenade._losses.traced import SampleLoss
 from grenade._plan import Compiled, Graph, Plan, Ports
 from grenade._program import Array, Trace, Type, current, emit
@@ -46,14 +48,20 @@ class _Callable(Scalable):
         `weight` has the shape of one or more of the output's leading axes. What has a weight of
         zero is not looked at.
         """
-        compiled = _compiled(self, runtime.kernels)
-        if weight is None and (found := compiled.shortcut(output, target)):
-            return found[1].item(0), found[0]
-        if not is_traced((output, target, weight)):
-            return _on_real_arrays(self, compiled, output, target, weight)
+        is_plain = type(output) is np.ndarray and type(target) is np.ndarray and weight is None
+        if is_plain or not is_traced((output, target, weight)):
+            return self._on_real_arrays(output, target, weight)
+        if isinstance(output, Array) and isinstance(target, Array) and current().recorder:
+            self._check_traced_call(output, target)
         return apply(
             "loss", self._as_step() if current().recorder else self, output, target, weight
         )
+
+    def _on_real_arrays(self, output: Any, target: Any, weight: Any) -> tuple[float, Any]:
+        raise NotImplementedError
+
+    def _check_traced_call(self, y: Array, target: Array) -> None:
+        pass
 
     def _as_step(self) -> Any:
         """What makes it again in a script."""
@@ -73,7 +81,7 @@ def _in_trace(loss: Any, output: Any, target: Any, weight: Any) -> Array:
     return loss._on_traced(y, target, None if weight is None else floats(weight))
 
 
-class Loss(_Callable, NativeLoss):
+class Loss(NativeLoss, _Callable):
     """The base of the built-in losses. Any function of the same form is a loss too."""
 
     def __init_subclass__(cls) -> None:
@@ -86,9 +94,16 @@ class Loss(_Callable, NativeLoss):
         settings = [field.name for field in dataclasses.fields(self) if field.init]  # type: ignore[arg-type]
         return Step("built_in_loss", (name,), {key: getattr(self, key) for key in settings})
 
+    def _on_real_arrays(self, output: Any, target: Any, weight: Any) -> tuple[float, Any]:
+        compiled = _compiled(self, runtime.kernels)
+        if weight is None and (found := compiled.shortcut(output, target)):
+            return found[1].item(0), found[0]
+        return _evaluate(self, compiled, output, target, weight, {}, None)
+
     def _on_traced(self, y: Array, target: Array, weights: Array | None) -> Array:
-        squashing = squashing_of(y)
-        loss, seen = (self, y) if squashing is None else self._after(squashing, y)
+        loss, seen = self, y
+        if (squashing := squashing_of(y)) is not None:
+            loss, seen = self._after(squashing, y, self._traced_class_axis(y, target))
         return loss._formula(seen, target, weights)
 
 
@@ -100,6 +115,19 @@ def _built_in(name: Any, /, **settings: Any) -> Loss:
 
 
 class TracedLoss(_Callable, SampleLoss):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._recordings: Recordings | None = None
+        self._draws = Draws()
+
+    def _on_real_arrays(self, output: Any, target: Any, weight: Any) -> tuple[float, Any]:
+        recordings = self._recordings.current() if self._recordings else Recordings([self])
+        self._recordings, compiled = recordings, _compiled(recordings, runtime.kernels)
+        counters = self._draws.next_counters(FROM_SEED_0, training=False)
+        if weight is None and (found := compiled.shortcut(output, target, counters)):
+            return found[1].item(0), found[0]
+        return _evaluate(self, compiled, output, target, weight, {"counters": counters}, recordings)
+
     def _as_step(self) -> Step:
         return Step("traced_loss", (Inner(self._run, self.__name__),), {})
 
@@ -123,20 +151,28 @@ def loss(function: Callable[[Any, Any], Any]) -> TracedLoss:
     return TracedLoss(function)
 
 
-def _on_real_arrays(
-    loss: _Callable, compiled: Compiled, output: Any, target: Any, weight: Any
+def _evaluate(
+    loss: _Callable,
+    compiled: Compiled,
+    output: Any,
+    target: Any,
+    weight: Any,
+    ports: Ports,
+    recordings: Recordings | None,
 ) -> tuple[float, Any]:
     arrays = {tag: as_numbers(y, f"the output{tag}") for tag, y in tagged(output).items()}
     first = max(arrays.values(), key=np.ndim)
     dtype = FLOAT32 if first.dtype.kind == "f" and first.itemsize <= 4 else FLOAT64
     batch, outputs = first.shape[: first.ndim > 1], {}
-    ports: Ports = {"batch": len(first) if batch else 1}
+    ports["batch"] = len(first) if batch else 1
     for tag, y in arrays.items():
         if y.shape[: len(batch)] != batch:
             raise ShapeError(f"the output{tag} has shape {y.shape}, in a batch of {batch[0]}")
-        outputs[tag] = Outputs(batch, y.shape[len(batch) :], dtype, is_image=y.ndim == 4)
+        outputs[tag] = Outputs(batch, y.shape[len(batch) :], dtype, is_spatial=y.ndim > 3)
         ports["y" + tag], ports["dy" + tag] = plain(y, dtype), np.empty(y.shape, dtype)
-    criterion = read_targets(loss, target, weight, outputs, ports)
+    if "" not in outputs and isinstance(loss, Loss):
+        check_loss(loss, outputs)
+    criterion = read_targets(loss, target, weight, outputs, ports)._replace(recordings=recordings)
     if not first.size:
         return 0.0, gathered(ports, "dy")
     shapes = tuple((tag, each.sample) for tag, each in outputs.items())
@@ -145,8 +181,8 @@ def _on_real_arrays(
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(loss: _Callable, isa: object) -> Compiled:
-    return Compiled(("y", "target"), ("dy", "loss"))
+def _compiled(loss: Loss | Recordings, isa: object) -> Compiled:
+    return Compiled(("y", "target", "counters"), ("dy", "loss"))
 
 
 @functools.lru_cache(maxsize=64)
@@ -157,5 +193,7 @@ def _plan_for(criterion: Criterion, shapes: Any, dtype: FloatType, isa: object) 
         store_loss(mean, total, Reports())
         for tag, dy in zip(outputs, gradients_of(mean, [*outputs.values()]), strict=True):
             store("dy" + tag, dy)
+    if criterion.recordings:
+        criterion.recordings.note_captures()
     emit(trace.equations, graph := Graph(dtype))
     return Plan(graph.instructions)

@@ -29,7 +29,8 @@ class Outputs(NamedTuple):
     """Empty for one sample that was given alone."""
     sample: tuple[int, ...]
     dtype: FloatType
-    is_image: bool
+    is_spatial: bool
+    """Whether a sample has three or more fixed axes, of which the first may be the channels."""
     is_padded: bool = False
     """Whether some targets may count for nothing, and so hold anything."""
     steps: Size | None = None
@@ -51,13 +52,20 @@ class NativeLoss:
 
     _averages_steps: ClassVar[bool] = True
 
-    def _after(self, squashing: Squashing, y: Array) -> tuple[Self, Array]:
+    def _after(self, squashing: Squashing, y: Array, axis: int) -> tuple[Self, Array]:
         """For an output y of probabilities: the loss to use, and what to give it."""
         return self, y
 
     def _class_axis(self, target: NDArray[Any], outputs: Outputs) -> int:
         """Which axis, counted from the end, `_trace` is to find last."""
         return -1
+
+    def _traced_class_axis(self, y: Array, target: Array) -> int:
+        """The same in traced code."""
+        return -1
+
+    def _check_traced_call(self, y: Array, target: Array) -> None:
+        """Refuses what a user's code cannot have meant. Saved scripts are not asked again."""
 
     def _read(self, target: NDArray[Any], outputs: Outputs, axis: int) -> NDArray[Any]:
         """The target as the engine takes it: floats, or integer labels."""

@@ -21,7 +21,7 @@ class Objective(UsersFunction):
         """The total of what the function returns."""
         if is_tracing():
             parts: Any = self._terms(self._run(*arguments))
-        elif not isinstance(parts := self._function(*arguments), Mapping):
+        elif not isinstance(parts := self._users_function(*arguments), Mapping):
             return parts
         first, *others = parts.values()
         return sum(others, first)

@@ -1,7 +1,8 @@
 """Numbers that a step works out for the history, beside its loss."""
 
 import contextlib
-import threading
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -26,9 +27,9 @@ _SIZE = 1 + 2 * _MOST_REPORTS
 
 _collected: ContextVar["Reports | None"] = ContextVar("reports", default=None)
 
-# A shortcut does not say which plan it ran, so each plan writes its place in this list.
-_NAMES: list[tuple[str, ...]] = [()]
-_NAMES_LOCK = threading.Lock()
+# A shortcut does not say which plan it ran, so each plan writes the number of its names.
+_NAMES: dict[int, tuple[str, ...]] = {0: ()}
+_NUMBERS = itertools.count(1)
 
 
 def report(name: str, number: Any) -> None:
@@ -100,11 +101,10 @@ class Reports:
                 store(Place("reports", _SIZE, offset), cast(figure, FLOAT64))
 
 
+@functools.cache
 def _number_of(names: tuple[str, ...]) -> int:
-    with _NAMES_LOCK:
-        if names not in _NAMES:
-            _NAMES.append(names)
-        return _NAMES.index(names)
+    _NAMES[number := next(_NUMBERS)] = names
+    return number
 
 
 def new_port() -> Floats:

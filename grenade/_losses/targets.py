@@ -74,6 +74,7 @@ def check_loss(loss: object, outputs: Mapping[str, object]) -> None:
                 f"loss must be callable, not {each!r:.80}: a loss is a function of (output, target,"
                 " weight), such as MeanSquaredError()"
             )
+        _refuse_overrides(unscaled(each).loss)
         if tag and isinstance(each, Objective):
             raise TypeError(f"{each!r} is the whole loss: have it return a dict of its own")
         if tag and tag not in outputs:
@@ -85,12 +86,28 @@ def check_loss(loss: object, outputs: Mapping[str, object]) -> None:
             )
 
 
+def _refuse_overrides(loss: object) -> None:
+    """A built-in loss runs as a kernel, which no method of a subclass can change."""
+    if not isinstance(loss, NativeLoss):
+        return
+    for name in "__call__", "forward":
+        method = getattr(type(loss), name, None)
+        if method and not method.__module__.startswith("grenade."):
+            raise TypeError(
+                f"{type(loss).__name__}.{name} would never run, as a built-in loss is a kernel:"
+                " write a function marked @g.loss, which may call the built-in one"
+            )
+
+
+def losses_in(loss: object) -> list[Any]:
+    """Each of a dict, or the only one, without any factor."""
+    return [unscaled(each).loss for each in tagged(loss).values()]
+
+
 def read_targets(
     loss: object, target: Any, weight: Any, outputs: dict[str, Outputs], ports: Ports
 ) -> Criterion:
     """`outputs` are by tag."""
-    if not (isinstance(loss, NativeLoss) and "" in outputs):
-        check_loss(loss, outputs)
     if target is None:
         raise TypeError("y is missing: only an objective does without it")
     if not isinstance(loss, Mapping):

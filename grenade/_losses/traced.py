@@ -19,6 +19,7 @@ from grenade._program.captures import watching_generators
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.views import view, with_batch
 from grenade._program.scope import Scope
+from grenade._program.scripts import Inner, Repertoire
 from grenade._program.types import Axes, Type, sizes
 
 
@@ -32,19 +33,19 @@ class UsersFunction:
             raise TypeError(f"expected a plain function, not {function!r:.80}")
         self.__name__ = type(function).__name__
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
-        self._function = function
+        self._users_function = function
 
     def __reduce__(self) -> Any:
         from pkgutil import resolve_name
 
         name = getattr(self, "__qualname__", "<")
         is_decorated = "<" not in name and resolve_name(f"{self.__module__}:{name}") is self
-        return name if is_decorated else (type(self), (self._function,))
+        return name if is_decorated else (type(self), (self._users_function,))
 
     def _accepts(self, count: int) -> bool:
         """That many arguments."""
         try:
-            inspect.signature(self._function).bind(*range(count))
+            inspect.signature(self._users_function).bind(*range(count))
         except TypeError:
             return False
         except ValueError:  # some compiled functions have no signature
@@ -53,13 +54,14 @@ class UsersFunction:
 
     def _call(self, *arguments: Any) -> Any:
         """As the loss that a network trains on, whose plans all do what the first did."""
-        if (repertoire := current().repertoires.get(self)) is None:
+        if isinstance(self._users_function, Inner):  # it is part of another function's script
             return self._run(*arguments)
+        repertoire = current().repertoires.get(self) or Repertoire()
         return repertoire.call(type(self)._run, self, *arguments)
 
     def _run(self, *arguments: Any) -> Any:
-        with blaming_users_line(), watching_generators(self._function, repr(self)):
-            return call_as_annotated(self._function, *arguments)
+        with blaming_users_line(), watching_generators(self._users_function):
+            return call_as_annotated(self._users_function, *arguments)
 
 
 class SampleLoss(UsersFunction):

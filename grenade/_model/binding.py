@@ -8,7 +8,7 @@ from grenade._model.tree import Description, Node, Site, call
 from grenade._program import Array, current
 from grenade._program.primitives.movement import broadcast_to, transpose
 from grenade._program.primitives.views import view, with_batch
-from grenade._program.scripts import Origin
+from grenade._program.scripts import Handle, Origin
 from grenade._program.trees import as_array, leaves, mapped
 from grenade._running.run import Run
 from grenade._running.weights import warn_of_unknown
@@ -55,7 +55,7 @@ class Binding(NamedTuple):
     def _array(self, key: str, node: Node, name: str) -> Array:
         array = node.array(name, self.run)
         array = transpose(array, 1, 0) if node.declarations[name].transposed else array
-        return self.origin.then("weight", key).holding(array) if self.origin else array
+        return Handle(array, self.origin.then("weight", key)) if self.origin else array
 
     def with_parameters(self, given: Mapping[str, Any], *, strict: bool = True) -> "Binding":
         own = self.arrays("parameter")

@@ -1,9 +1,10 @@
 """All that follows from a layer's description and its input shape, worked out once."""
 
-from collections.abc import Hashable
-from functools import cached_property
+from collections.abc import Hashable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from grenade._base.caching import cached_property
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.shapes import Inputs, Shape, as_inputs, has_time
@@ -12,7 +13,8 @@ from grenade._base.types import FLOAT32, FloatType
 from grenade._losses.reports import Reports
 from grenade._model.binding import Binding
 from grenade._model.tree import Description, Node, as_output
-from grenade._program import Equation, Trace
+from grenade._program import Array, Equation, Trace
+from grenade._program.provenance import with_pixels_of
 from grenade._running.run import Run
 from grenade._running.signature import Signature, traced_inputs
 from grenade._running.streaming import why_no_state
@@ -23,7 +25,10 @@ class Survey(NamedTuple):
     root: Node
     run: Run
     equations: list[Equation]
-    reports: tuple[str, ...]
+    reports: tuple[str, ...] = ()
+    depends_on_mode: bool = False
+    moved_outputs: Mapping[str, str] = MappingProxyType({})
+    """For each output whose pixels training moves at random, the place of the layer that does."""
 
 
 def survey(description: Description, shape: Inputs, dtype: FloatType = FLOAT32) -> Survey:
@@ -34,11 +39,22 @@ def survey(description: Description, shape: Inputs, dtype: FloatType = FLOAT32) 
     with Trace(dtype, is_survey=True) as trace, Reports().collecting() as reports:
         inputs: dict[str, Shape] = tagged(shape)
         padded = [tag for tag, each in inputs.items() if has_time(each)]
-        as_output(root, run, traced_inputs(inputs, dtype, padded))
+        outputs = tagged(as_output(root, run, traced_inputs(inputs, dtype, padded)))
     if trace.depends_on_mode:
         with Trace(dtype, is_survey=True):
             as_output(root, Run(None, training=False), traced_inputs(inputs, dtype, padded))
-    return Survey(root, run, trace.equations, tuple(reports.numbers))
+    moved = _moved_outputs(run.moved_by, trace.equations, outputs) if run.moved_by else {}
+    return Survey(root, run, trace.equations, tuple(reports.numbers), trace.depends_on_mode, moved)
+
+
+def _moved_outputs(
+    images: dict[Array, str], equations: list[Equation], outputs: dict[str, Array]
+) -> dict[str, str]:
+    """Those that keep the pixels all the way, or that come back to their height and width."""
+    by_size = {image.shape[-2:]: place for image, place in images.items()}
+    by_flow = with_pixels_of(images, equations)
+    places = {tag: by_flow.get(y) or by_size.get(y.shape[-2:]) for tag, y in outputs.items()}
+    return {tag: place for tag, place in places.items() if place}
 
 
 class Unplaced(NamedTuple):
@@ -50,7 +66,7 @@ class Unplaced(NamedTuple):
         root = Node(description)
         for node, inputs in zip(root.walk(), self.inputs, strict=True):
             node.inputs = inputs
-        return Survey(root, Run(None, training=True), [], ())
+        return Survey(root, Run(None, training=True), [])
 
 
 class Blueprint(Signature):
@@ -63,11 +79,12 @@ class Blueprint(Signature):
         self.shape: Any = shape
         """As `initialized` takes it."""
         if isinstance(shape, Unplaced):
-            self.root, run, equations, self.reports = shape.survey(description)
-            self.inputs = {}
+            found, self.inputs = shape.survey(description), {}
         else:
-            self.root, run, equations, self.reports = survey(description, shape, dtype)
-            self.inputs = self.root.inputs
+            found = survey(description, shape, dtype)
+            self.inputs = found.root.inputs
+        self.root, run, self.reports = found.root, found.run, found.reports
+        self._moved_outputs = found.moved_outputs
         self.outputs, self.nodes = self.root.outputs, list(self.root.walk())
         self._parts: dict[int, tuple[Blueprint, slice, slice]] = {}
         declared = [
@@ -86,7 +103,7 @@ class Blueprint(Signature):
         self.state = Layout((key, Entry(x.shape, None)) for key, x in run.final_state.items())  # type: ignore[arg-type]
         self.computes_first_state = bool(run.fresh_state)
         self.statistics = tuple(tracked for tracked, _ in run.statistics)
-        super().__init__(equations)
+        super().__init__(found.equations, found.depends_on_mode)
 
     def __reduce__(self) -> tuple[type["Blueprint"], tuple[object, ...]]:
         return Blueprint, self.settings
@@ -108,15 +125,13 @@ class Blueprint(Signature):
 
     @cached_property
     def _with_time(self) -> "Blueprint":
-        if "" not in self.inputs or (len(self.input_shape) == 1 and not self.takes_indices):
+        if not self.inputs.get("") or (len(self.input_shape) == 1 and not self.takes_indices):
             raise ShapeError("the network cannot run a step at a time: it takes no sequence")
         try:
             shape = ("time", *self.input_shape[1:])
-            timed = Blueprint(self.description._over(shape), shape, self.dtype, self.precision)
+            return Blueprint(self.description._over(shape), shape, self.dtype, self.precision)
         except ShapeError as error:
             raise ShapeError(f"the network cannot run a step at a time: {error}") from None
-        timed.repertoires = self.repertoires
-        return timed
 
     @property
     def over_time(self) -> "Blueprint":
@@ -134,16 +149,31 @@ class Blueprint(Signature):
         if self._why_no_state:
             raise ShapeError(self._why_no_state, fix="run whole sequences, without state=")
 
+    def check_target_stays_put(self, output: str) -> None:
+        for tag, place in self._moved_outputs.items():
+            if output in ("", tag):
+                raise ValueError(
+                    f"{place} moves the pixels of each input, and so those of the output{tag}, but"
+                    " not those of its target: take it out of the network, and flip or shift x and"
+                    " y together in an iterable of batches"
+                )
+
     def part(self, weights: "Weights[Blueprint]", index: int) -> "Weights[Blueprint]":
         """Views of the arrays of one part of a block."""
         if index not in self._parts:
             self._parts[index] = self._part(self.root.children[index])
         own, parameters, buffers = self._parts[index]
+        node, untrained, slots = self.root.children[index], weights.untrained, parameters
+        if untrained:
+            untrained = frozenset(k for k in own.parameters.entries if node.key(k) in untrained)
+            slots = _span(node, weights.slot_layout, own.parameters_without(untrained))
         return weights._replace(
             blueprint=own,
             parameters=weights.parameters[parameters],
             buffers=weights.buffers[buffers],
-            slots={name: slot[parameters] for name, slot in weights.slots.items()},
+            columns={},
+            slots={name: slot[slots] for name, slot in weights.slots.items()},
+            untrained=untrained,
         )
 
     def _part(self, node: Node) -> tuple["Blueprint", slice, slice]:
@@ -156,8 +186,14 @@ class Blueprint(Signature):
             shapes = Unplaced(tuple(each.inputs for each in node.walk()))
             own = Blueprint(node.layer, shapes, self.dtype, self.precision)
 
-        def span(ours: Layout, theirs: Layout) -> slice:
-            start = ours.entries[node.key(next(iter(theirs.entries)))].offset if theirs.size else 0
-            return slice(start, (start or 0) + theirs.size)
+        parameters = _span(node, self.parameters, own.parameters)
+        return own, parameters, _span(node, self.buffers, own.buffers)
 
-        return own, span(self.parameters, own.parameters), span(self.buffers, own.buffers)
+
+def _span(node: Node, whole: Layout, part: Layout) -> slice:
+    """Where the arrays of a part lie among those of the block that it is in."""
+    for key, entry in part.entries.items():
+        if entry.offset is not None:
+            start = whole.entries[node.key(key)].offset or 0
+            return slice(start, start + part.size)
+    return slice(0, 0)

@@ -5,23 +5,28 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from grenade._base.blame import blaming_users_line
+from grenade._base.counters import Draws
 from grenade._base.errors import ShapeError
 from grenade._losses.reports import one_number
 from grenade._model.functions import Finish, Function, results
-from grenade._model.layer import Layer
+from grenade._model.layer import Layer, refuse_seed
 from grenade._plan import Ports
 from grenade._program import Array, current, gradients
 from grenade._program.annotations import call_as_annotated
+from grenade._program.captures import watching_generators
 from grenade._program.gradient import gradients_of
 from grenade._program.numpy.arguments import operation
 from grenade._program.operators import apply
 from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import Fresh, literal, store
-from grenade._program.scripts import Inner
+from grenade._program.scripts import Inner, record
 from grenade._program.trace import is_tracing
 from grenade._program.trees import as_array, leaves, mapped
 from grenade._running import execution, programs
+from grenade._running.mistakes import refuse_crossed_batches
+
+_JVP_DRAWS = Draws()  # as it returns no function that could keep a count
 
 
 def grad(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,9 +34,11 @@ def grad(function: Callable[..., Any]) -> Callable[..., Any]:
 
     That is an array, a tuple or dict of arrays, or a network, which then runs in training mode
     and whose gradient is what `apply_update` takes. The other arguments are arrays, numbers, dicts
-    of them, or networks in inference mode. What the function captures is read once.
+    of them, or networks in inference mode. It is traced again if a global or a
+    closure's variable that it names has changed.
 
-    On real arrays the result compiles at its first call, so keep it. In traced code it nests.
+    On real arrays the result compiles at its first call, so keep it. Each call draws new random
+    numbers, unless it has a `seed=`. In traced code it nests.
     """
     both = value_and_grad(function)
     return _named(lambda *arguments, **named: both(*arguments, **named)[1], function)
@@ -40,26 +47,30 @@ def grad(function: Callable[..., Any]) -> Callable[..., Any]:
 def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
     """As `grad`, but the result gives the function's value and then its gradient."""
     _require_function(function)
-    compiled = Function(functools.partial(_stored_gradient, function))
+    compiled = Function(functools.partial(_stored_gradient, function), function, Draws())
 
-    def both(first: Any, /, *others: Any, **named: Any) -> tuple[Any, Any]:
+    def both(first: Any, /, *others: Any, seed: int | None = None, **named: Any) -> tuple[Any, Any]:
         if not is_tracing():
-            return compiled(first, others, named)  # type: ignore[no-any-return]
+            return compiled(first, others, named, seed=seed)  # type: ignore[no-any-return]
+        refuse_seed(seed)
         inner = Inner(lambda x: _call(function, x, *others, **named), _name_of(function))
         return apply("value_and_grad", inner, first)  # type: ignore[no-any-return]
 
     return _named(both, function)
 
 
-def jvp(function: Callable[[Any], Any], x: Any, tangent: Any) -> tuple[Any, Any]:
+def jvp(
+    function: Callable[[Any], Any], x: Any, tangent: Any, *, seed: int | None = None
+) -> tuple[Any, Any]:
     """function(x), and its derivative as x moves along `tangent`, which is shaped like x.
 
     It is meant for traced code. On real arrays, each call compiles anew.
     """
     _require_function(function)
     if not is_tracing():
-        compiled = Function(lambda *given: results("result", jvp(function, *given)))
-        return compiled(x, tangent)  # type: ignore[no-any-return]
+        body = functools.partial(_stored_tangent, function)
+        return Function(body, function, _JVP_DRAWS)(x, tangent, seed=seed)  # type: ignore[no-any-return]
+    refuse_seed(seed)
     inner = Inner(functools.partial(_call, function))
     return apply("jvp", inner, x, tangent)  # type: ignore[no-any-return]
 
@@ -67,7 +78,7 @@ def jvp(function: Callable[[Any], Any], x: Any, tangent: Any) -> tuple[Any, Any]
 @operation("value_and_grad")
 def _nested_gradient(function: Any, first: Any) -> tuple[Array, Any]:
     with current().setting(expands=True):
-        return _traced_gradient(function, first, (), {})
+        return _traced_gradient(functools.partial(_value, function), first)
 
 
 @operation("jvp")
@@ -92,6 +103,7 @@ def _require_function(function: object) -> None:
 
 def _named(wrapper: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
     wrapper.__name__ = f"the gradient of {_name_of(function)}"
+    vars(wrapper)["_users_function"] = function  # for `Captures`
     return wrapper
 
 
@@ -100,13 +112,18 @@ def _name_of(function: Callable[..., Any]) -> str:
 
 
 def _call(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-    with blaming_users_line():
+    with blaming_users_line(), watching_generators(function):
         return call_as_annotated(function, *arguments, **named)
 
 
-def _value(function: Callable[..., Any], first: Any, others: Any, named: Any) -> Array:
-    what = f"the result of {_name_of(function)}, to have a gradient,"
-    return one_number(_call(function, first, *others, **named), what)
+def _value(function: Callable[..., Any], first: Any) -> Array:
+    return one_number(function(first), f"the result of {_name_of(function)}, to have a gradient,")
+
+
+def _recorded(function: Callable[..., Any], others: Any, named: Any) -> Inner:
+    """As a function of its first argument alone."""
+    run = functools.partial(_call, function)
+    return Inner(lambda first: record(run, first, *others, **named)[0], _name_of(function))
 
 
 def _floats(x: Any) -> Array:
@@ -146,20 +163,25 @@ def _like(variables: Any, tangent: Any) -> list[Array]:
     return [masked(broadcast_to(a, b.type)) for a, b in zip(steps, leaves(variables), strict=True)]
 
 
-def _traced_gradient(
-    function: Callable[..., Any], first: Any, others: Any, named: Any
-) -> tuple[Array, Any]:
+def _traced_gradient(value_of: Callable[[Any], Array], first: Any) -> tuple[Array, Any]:
     start, (first, variables) = len(current().equations), _as_variables(first)
-    value = _value(function, first, others, named)
+    value = value_of(first)
     found = iter(gradients_of(value, leaves(variables), start))
     return value, mapped(lambda _: next(found), variables)
 
 
+def _stored_tangent(function: Callable[..., Any], x: Any, tangent: Any) -> Finish:
+    return results("result", _pushed_forward(_recorded(function, (), {}), x, tangent))
+
+
 def _stored_gradient(function: Callable[..., Any], first: Any, others: Any, named: Any) -> Finish:
+    value_of = functools.partial(_value, _recorded(function, others, named))
     if not isinstance(first, Layer):
-        finish = results("result", _traced_gradient(function, first, others, named))
+        finish = results("result", _traced_gradient(value_of, first))
         return lambda ports: (float((found := finish(ports))[0]), found[1])
-    value, run = _value(function, first, others, named), first._binding.run
+    value, run = value_of(first), first._binding.run
+    arrays = [x for x in leaves((others, named)) if isinstance(x, Array) and x.ndim]
+    refuse_crossed_batches(_name_of(function), (x.shape[0] for x in arrays))
     signature = run.owner
     calls = programs.store_statistics(run)
     store("value", value)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from grenade._base import runtime
+from grenade._base.arrays import column_names
 from grenade._base.caching import Caching
+from grenade._base.counters import FROM_SEED_0, Draws, counters_from
 from grenade._base.sizes import Extent, evaluate
 from grenade._base.types import FLOAT32, FLOAT64, FloatType
 from grenade._model.blueprint import Blueprint
@@ -15,17 +17,18 @@ from grenade._model.layer import Layer
 from grenade._plan import Compiled, Graph, Plan, Ports, Regime, optimize, regime_for
 from grenade._program import Array, Trace, current, emit
 from grenade._program.arguments import Argument, read_argument
+from grenade._program.captures import Captures
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import store
 from grenade._program.trees import mapped
+from grenade._running.columns import check_columns
 from grenade._running.free_sizes import Given, with_free_sizes
-from grenade._running.weights import PORTS
+from grenade._running.weights import PORTS, Weights
 
 Finish: TypeAlias = Callable[[Ports], Any]
 """Makes the caller's result from the ports that the plan wrote."""
 
 _MOST_CALLS = 8
-_NO_COUNTERS = np.zeros(4, np.int64)
 
 
 class _Program(NamedTuple):
@@ -34,27 +37,56 @@ class _Program(NamedTuple):
     call: Compiled
 
 
+class _Calls(list[Compiled]):
+    """The latest ways in which a function was called with arguments of one outline."""
+
+    is_random = False
+
+
 class Function(Caching):
     """`body` takes the traced arguments, stores what it wants, and returns its `Finish`.
 
     A network that is the first argument is in training mode, and any other in inference mode.
+    Random numbers follow the first network, or else `draws`. It is traced again whenever what the
+    user's function captures has changed.
     """
 
-    def __init__(self, body: Callable[..., Finish]) -> None:
+    def __init__(self, body: Callable[..., Finish], users_function: object, draws: Draws) -> None:
         super().__init__()
-        self._body = body
+        self._body, self._users_function, self._draws = body, users_function, draws
+        self._captures = Captures([])
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, seed: int | None) -> Any:
+        if self._captures.have_changed():
+            self._cache, self._captures = {}, Captures([])
         arrays: list[Any] = []
-        outline = _outline(arguments, arrays)
+        networks: dict[int, Weights[Blueprint]] = {}
+        outline = _outline(arguments, arrays, networks)
+        if not networks:
+            arrays.append(FROM_SEED_0)
         calls = self.cached((outline, runtime.kernels), _no_calls)
+        if calls.is_random or seed is not None:
+            place, first = next(iter(networks.items()), (-1, None))
+            if seed is None:
+                draws, training = first.draws if first else self._draws, _is_training(outline)
+                arrays[place] = draws.next_counters(arrays[place], training)
+            else:
+                arrays[place] = counters_from(seed)
         for call in calls:
-            if found := call.shortcut(*arrays, _NO_COUNTERS):
+            if found := call.shortcut(*arrays):
                 names, finish = found[-1]
                 return finish(dict(zip(names, found, strict=False)))
-        return self._run(outline, arrays, calls)
+        for weights in networks.values():
+            _check_frames(weights, arrays)
+        (plan, finish, call), ports = self._program_for(outline, arrays)
+        if "counters" in plan.ports and not calls.is_random:
+            calls.is_random = True
+            return self(*arguments, seed=seed)
+        call.run(plan, ports, tag=(call.outputs, _with_sizes(finish, ports)))
+        calls[:] = [call, *(other for other in calls if other is not call)][:_MOST_CALLS]
+        return finish(ports)
 
-    def _run(self, outline: Any, arrays: list[Any], calls: list[Compiled]) -> Any:
+    def _program_for(self, outline: Any, arrays: list[Any]) -> tuple[_Program, Ports]:
         ports: Ports = {}
         given: list[Argument] = []
         networks: list[Blueprint] = []
@@ -69,7 +101,7 @@ class Function(Caching):
                 names.append(port := f"argument {len(given)}")
                 given.append(read_argument(port, next(values), ports, "an argument"))
         if not networks:
-            ports["counters"] = _NO_COUNTERS
+            ports["counters"] = next(values)
             names.append("counters")
         network = networks[0] if networks else None
         dtype = network.dtype if network else _dtype_of(given)
@@ -79,10 +111,7 @@ class Function(Caching):
         def program_for(_: object, arguments: Given) -> _Program:
             return self._compile(outline, arguments, names, dtype, regime, network)
 
-        plan, finish, call = alternatives.compiled(self, (outline, regime), program_for)
-        call.run(plan, ports, tag=(call.outputs, _with_sizes(finish, ports)))
-        calls[:] = [call, *(other for other in calls if other is not call)][:_MOST_CALLS]
-        return finish(ports)
+        return alternatives.compiled(self, (outline, regime), program_for), ports
 
     def _compile(
         self,
@@ -94,16 +123,29 @@ class Function(Caching):
         network: Blueprint | None,
     ) -> _Program:
         with Trace(dtype) as trace:
-            trace.scope.training = isinstance(outline[1][0], Blueprint)
+            trace.scope.training = _is_training(outline)
             finish = self._body(*_traced(outline, iter(arguments), []))
+        self._captures = Captures([self._users_function])
         graph = Graph(dtype, fast=network is not None and network.precision == "fast")
         emit(trace.equations, graph)
         plan = Plan(optimize(graph.instructions, regime))
         return _Program(plan, finish, Compiled(inputs, sorted(plan.ports - {*inputs})))
 
 
-def _no_calls(function: Function) -> list[Compiled]:
-    return []
+def _no_calls(function: Function) -> _Calls:
+    return _Calls()
+
+
+def _is_training(outline: Any) -> bool:
+    return isinstance(outline[1][0], Blueprint)
+
+
+def _check_frames(weights: Weights[Blueprint], arrays: list[Any]) -> None:
+    """Nothing says which argument is the network's input, but one with just its columns must be."""
+    known = {*weights.columns.get("x", ())}
+    for given in arrays if known else ():
+        if {*column_names(given)} == known:
+            check_columns(weights.columns, {"x": given})
 
 
 def _with_sizes(finish: Finish, ports: Ports) -> Finish:
@@ -126,18 +168,26 @@ class _Setting(NamedTuple):
     value: Hashable
 
 
-def _outline(item: Any, arrays: list[Any]) -> Any:
-    """All that a program depends on in an argument but its arrays, which are added to the list."""
+def _outline(item: Any, arrays: list[Any], networks: dict[int, Weights[Blueprint]]) -> Any:
+    """All that a program depends on in an argument but its arrays, which are added to the list.
+
+    A network's weights also go into `networks`, under the place of its counters in that list.
+    """
     if type(item) is np.ndarray:
         return arrays.append(item)
     if isinstance(item, Layer):
         weights = item._ready
         arrays += weights.parameters, weights.buffers, weights.counters
+        networks[len(arrays) - 1] = weights
         return weights.blueprint
     if isinstance(item, Mapping):
-        return dict, tuple([_outline(each, arrays) for each in item.values()]), tuple(item)
+        return (
+            dict,
+            tuple([_outline(each, arrays, networks) for each in item.values()]),
+            tuple(item),
+        )
     if isinstance(item, tuple) or (isinstance(item, list) and not _is_typed_out(item)):
-        return type(item), tuple([_outline(each, arrays) for each in item])
+        return type(item), tuple([_outline(each, arrays, networks) for each in item])
     if item is None or isinstance(item, str) or callable(item):
         return _Setting(item)
     return arrays.append(np.asarray(item) if isinstance(item, numbers.Number) else item)

@@ -7,6 +7,7 @@ import numpy as np
 
 from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.checking import checked
+from grenade._base.counters import SEED, STEPS, Draws, counters_from
 from grenade._base.errors import ShapeError
 from grenade._base.naming import untagged
 from grenade._base.runtime import native
@@ -19,12 +20,11 @@ from grenade._base.shapes import (
 )
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Float, Floats, FloatType
-from grenade._base.warnings import warn
 from grenade._model import foreign, operations  # noqa: F401
 from grenade._model.binding import Binding, made_on_the_spot
 from grenade._model.blueprint import Blueprint, survey
 from grenade._model.spellings import Spellings
-from grenade._model.tree import Description, Node
+from grenade._model.tree import Description, Node, require_within_limits
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
 from grenade._program.operators import apply
@@ -34,7 +34,7 @@ from grenade._running import applying, execution, inference
 from grenade._running.batch import State, read_batch
 from grenade._running.execution import Tape
 from grenade._running.samples import Arrays, Data
-from grenade._running.weights import SEED, STEPS, Weights, as_seed
+from grenade._running.weights import Weights
 
 
 class Layer(Description, Spellings):
@@ -52,6 +52,7 @@ class Layer(Description, Spellings):
         """The shape of the output for one sample of `shape`. Raises `ShapeError` if it is unfit."""
         # One shape may be another layer's output, whose time axis must not start again.
         inputs = as_inputs(shape) if isinstance(shape, Mapping) else as_shape(shape)
+        require_within_limits(type(self).__name__, *self._extent())
         return untagged(survey(self, inputs).root.outputs)  # type: ignore[no-any-return]
 
     def initialized(
@@ -67,21 +68,30 @@ class Layer(Description, Spellings):
         return self._holding(self._new_weights(as_inputs(shape), seed, chosen, precision))
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
-        """In traced code, its output. Anywhere else, that of a layer with weights in inference."""
+        """In traced code, its output. Anywhere else, that of a layer with weights in inference.
+
+        There it also takes `seed=`, as `Network.predict` does.
+        """
         if self._is_traced((inputs, named)):
             return apply("call", self._as_callee(), inputs, named)
+        weights = self._ready
+        seed = None if "[seed]" in weights.blueprint.inputs else named.pop("seed", None)
         if len(inputs) + bool(named) != 1:
             raise TypeError(f"outside traced code, {type(self).__name__} takes one x")
-        return inference.predict(self._ready, inputs[0] if inputs else named, None, None)
+        x = inputs[0] if inputs else named
+        return inference.predict(weights.for_call(x, False, seed), x, None, None)
 
-    def run_sequence(self, x: Any, state: Mapping[str, Any] | None = None) -> tuple[Any, Any]:
+    def run_sequence(
+        self, x: Any, state: Mapping[str, Any] | None = None, *, seed: int | None = None
+    ) -> tuple[Any, Any]:
         """In traced code: the last state and the output, from `state` or else afresh.
 
         A state is a dict, by the names that `initial_state` uses. Gradients flow through it.
         """
         if self._is_traced(x):
+            refuse_seed(seed)
             return apply("run_sequence", self._as_callee(), x, state)  # type: ignore[no-any-return]
-        tape, y = Layer.run_forwards(self, x, training=False, state=state)
+        tape, y = Layer.run_forwards(self, x, training=False, seed=seed, state=state)
         return tape.state, y
 
     def _is_traced(self, inputs: Any) -> bool:
@@ -132,14 +142,14 @@ class Layer(Description, Spellings):
     ) -> "tuple[Tape, Float[Floats, '*batch_and_output']]":
         """The tape for `run_backwards`, and the output, of one sample or a batch.
 
-        With no `seed`, dropout follows the network's seed and step count. `state` starts recurrent
+        Each call draws new random numbers, unless it has a `seed`. `state` starts recurrent
         layers from an earlier `tape.state`. `lengths` says how many steps of each sample are real.
         """
-        weights = self._weights or self._ready
-        if seed is None and state is None and lengths is None:
+        weights = (self._weights or self._ready).for_call(x, bool(training), seed)
+        if state is None and lengths is None:
             return execution.run_forwards(weights, x, bool(training))
         batch = read_batch(weights.blueprint, x, lengths, state)
-        return execution.forwards(weights, batch, bool(training), seed)
+        return execution.forwards(weights, batch, bool(training))
 
     def run_backwards(
         self, tape: Tape, output_gradient: Arrays, *, parameters: bool = True
@@ -169,11 +179,13 @@ class Layer(Description, Spellings):
         """A new layer with a copy of every parameter, and of any buffers that are given.
 
         It keeps the optimizer state. A PyTorch `state_dict` has the right names and layouts.
-        With `strict=False`, parameters that are left out stay as they are.
+        With `strict=False`, parameters that are left out stay as they are. Parameters that were
+        computed from gradients move the running statistics, as `apply_update` would.
         """
         if self._binding:
             return apply("with_parameters", self, parameters, strict)  # type: ignore[no-any-return]
-        return self._holding(self._ready.replaced(parameters, strict=strict))
+        weights = self._ready.replaced(parameters, strict=strict)
+        return self._holding(applying.with_statistics_of(weights, parameters))
 
     @property
     def parameters(self) -> Tensors:
@@ -192,15 +204,16 @@ class Layer(Description, Spellings):
     @property
     def optimizer_state(self) -> dict[str, Tensors]:
         """Each slot of the last optimizer's state, with the same keys as `parameters`."""
-        layout = self._ready.blueprint.parameters
+        layout = self._ready.slot_layout
         return {name: Tensors(layout, slot) for name, slot in self._ready.slots.items()}
 
     @property
     def momentum(self) -> Tensors:
         """The first slot of `optimizer_state`, or zeros until there is one."""
-        weights = self._ready
-        slots = [*weights.slots.values()] or [np.zeros_like(weights.parameters)]
-        return Tensors(weights.blueprint.parameters, slots[0])
+        first = next(iter(self.optimizer_state.values()), None)
+        if first is None:
+            return Tensors(self._ready.blueprint.parameters, np.zeros_like(self._ready.parameters))
+        return first
 
     @property
     def steps(self) -> int:
@@ -253,13 +266,12 @@ class Layer(Description, Spellings):
     def _new_weights(
         self, shape: Inputs, seed: int | None, dtype: FloatType, precision: str
     ) -> Weights[Blueprint]:
+        require_within_limits(type(self).__name__, *self._extent())
         blueprint = Blueprint(self._description()._over(shape), shape, dtype, precision)
-        for node in blueprint.nodes:
-            if node.warning:
-                warn(f"{node.place} {node.warning}")
+        blueprint.root.raise_mistakes()
         layouts = {"parameters": blueprint.parameters, "buffers": blueprint.buffers}
         flat = {role: _new_vector(layout.size, dtype, role) for role, layout in layouts.items()}
-        counters = np.array([0, 0, as_seed(seed), 0], np.int64)
+        counters = counters_from(seed)
         rng = np.random.default_rng(counters.item(SEED))
         for node, name, given in _first_arrays(self, blueprint.root, rng):
             key, array = node.key(name), as_numbers(given, f"the {name} of {node.place}")
@@ -270,7 +282,12 @@ class Layer(Description, Spellings):
                     f"{node.place} needs a {name} of shape {target.shape}, and has {array.shape}"
                 )
             target[...] = array
-        return Weights(blueprint, flat["parameters"], flat["buffers"], counters, "", {})
+        return Weights(blueprint, flat["parameters"], flat["buffers"], counters, Draws())
+
+
+def refuse_seed(seed: int | None) -> None:
+    if seed is not None:
+        raise TypeError("traced code draws what the call that runs it does: pass seed= to that")
 
 
 def _new_vector(count: int, dtype: FloatType, what: str) -> Floats:

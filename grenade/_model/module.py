@@ -17,8 +17,7 @@ from grenade._model.blueprint import Blueprint
 from grenade._model.declarations import Declaration
 from grenade._model.layer import Layer, holding
 from grenade._model.parameter import Parameter
-from grenade._model.tree import Site, extent_of
-from grenade._program import current
+from grenade._model.tree import MOST_NESTING, Site, extent_around
 from grenade._program.annotations import call_as_annotated
 from grenade._program.captures import watching_generators
 from grenade._program.numpy.arguments import operation
@@ -48,6 +47,7 @@ class Module(Layer):
     """
 
     _takes_dicts = True
+    _own_methods = "forward", "backward"
     _repertoire: Any = None
     """What its forward has done in a network, which makes it a value whatever that captures."""
 
@@ -102,7 +102,7 @@ class Module(Layer):
 
     def _trace_forward(self, x: Any, site: Site, *more: Any, **named: Any) -> Any:
         own = Binding(site.node, site.run)
-        if self._repertoire is None:
+        if self._repertoire is None:  # only its shapes are being asked for
             return own.layer._run_forward(x, *more, **named)
         return self._repertoire.call(Module._run_forward, own.token, x, *more, **named)
 
@@ -110,7 +110,7 @@ class Module(Layer):
         forward, arguments = self._function, (x, *more)
         if isinstance(x, Mapping) and not more and not named and _takes_by_name(forward, x):
             arguments, named = (), dict(x)
-        with blaming_users_line(), watching_generators(forward, current().place):
+        with blaming_users_line(), watching_generators(forward):
             return call_as_annotated(forward, *arguments, **named)
 
     def _as_step(self) -> Step:
@@ -131,7 +131,22 @@ class Module(Layer):
         return {key: item for key, item in self._items() if isinstance(item, Layer)}
 
     def _extent(self) -> tuple[int, int]:
-        return extent_of(self._parts().values())
+        known: dict[int, tuple[int, int]] = {}  # a part may be held many times over
+
+        def extent(layer: Layer, depth: int) -> tuple[int, int]:
+            if not isinstance(layer, Module):
+                return layer._extent()
+            if depth > MOST_NESTING:
+                raise ValueError(
+                    f"{type(self).__name__} is part of itself, or its parts nest more than"
+                    f" {MOST_NESTING} deep"
+                )
+            if id(layer) not in known:
+                parts = layer._parts().values()
+                known[id(layer)] = extent_around(extent(part, depth + 1) for part in parts)
+            return known[id(layer)]
+
+        return extent(self, 1)
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Its settings, to be shown. Its constructor may take anything."""

@@ -1,12 +1,14 @@
 """A tree of layers, and the walk that traces it."""
 
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from grenade._base.caching import cached_property
 from grenade._base.checking import LARGEST_SIZE
 from grenade._base.errors import ShapeError
 from grenade._base.naming import listed, tagged, untagged
@@ -17,6 +19,7 @@ from grenade._base.types import ArrayLike
 from grenade._model.declarations import Declaration
 from grenade._program import Array, Equation, Type, current
 from grenade._program.primitives.movement import broadcast_to, zeros
+from grenade._program.primitives.normalization import BatchNorm
 from grenade._program.provenance import ancestry
 from grenade._program.scope import Scope
 from grenade._program.scripts import Followable, Origin
@@ -24,8 +27,12 @@ from grenade._program.trees import as_array, leaves
 from grenade._program.types import Axis, sizes
 from grenade._running.run import Run
 
+MOST_NESTING = 64
+MOST_LAYERS = 100_000
+_SHALLOW, _FRAMES_PER_LEVEL = 16, 40
 _LONGEST_PATH = 128
 
+_PASSES = "run_forwards", "run_backwards"
 _FURTHEST_SIGNER = 100  # in equations, which keeps building linear however many layers ask
 
 
@@ -37,6 +44,8 @@ class Description(Followable):
     """Whether x may be a dict of arrays."""
     _takes_more: ClassVar[bool] = False
     """Whether a module may pass it more than x, which `_trace_forward` then checks."""
+    _own_methods: ClassVar[tuple[str, ...]] = ()
+    """Those that its subclasses are meant to define."""
     _binding: Any = None
     """In traced code: its `Binding`."""
 
@@ -77,6 +86,16 @@ class Description(Followable):
     def _mismatch(self, problem: str, fix: str = "") -> ShapeError:
         return ShapeError(problem, kind=type(self).__name__, fix=fix)
 
+    def _refuse_overrides(self, *names: str) -> None:
+        """Refuses a subclass that defines a method which a network would pass over."""
+        for name in names:
+            method = None if name in self._own_methods else getattr(type(self), name, None)
+            if callable(method) and not str(method.__module__).startswith("grenade."):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} would never run in a network: derive from"
+                    " g.Module and define forward, with any built-in layer as an attribute"
+                )
+
     def _altered(self, **attributes: object) -> Self:
         altered = object.__new__(type(self))
         altered.__dict__.update(self.__dict__, **attributes)
@@ -110,10 +129,21 @@ class Description(Followable):
         return type(self), *parts, *keywords.items()
 
 
-def extent_of(parts: Iterable[Description]) -> tuple[int, int]:
-    """That of a layer with these parts."""
-    extents = [part._extent() for part in parts]
+def extent_around(parts: Iterable[tuple[int, int]]) -> tuple[int, int]:
+    """The extent of a layer whose parts have these."""
+    extents = [*parts]
     return 1 + max((depth for depth, _ in extents), default=0), sum(n + 1 for _, n in extents)
+
+
+def require_within_limits(kind: str, nesting: int, count: int) -> None:
+    if nesting > MOST_NESTING or count > MOST_LAYERS:
+        raise ValueError(
+            f"{kind}: blocks nest at most {MOST_NESTING} deep and hold at most {MOST_LAYERS}"
+            f" layers; this one nests {nesting} deep and holds {count}"
+        )
+    # Tracing a module takes many frames. Python's own limit is only ever raised, and only for this.
+    if nesting > _SHALLOW:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _FRAMES_PER_LEVEL * nesting))
 
 
 class Node:
@@ -131,7 +161,8 @@ class Node:
         self.inputs: dict[str, Shape] = {}
         self.outputs: dict[str, Shape] = {}
         """These two are by tag, from its first call. Inputs that no network could take are none."""
-        self.remark = self.warning = ""
+        self.remark = ""
+        self.mistake: ShapeError | None = None
         if position.count(".") > _LONGEST_PATH:
             raise ValueError(f"{kind} is part of itself, or its parts nest too deeply")
         parts = {} if layer._binding else layer._parts()
@@ -159,6 +190,11 @@ class Node:
     def key(self, name: str) -> str:
         return f"{self.position}.{name}" if self.position and name else self.position or name
 
+    def raise_mistakes(self) -> None:
+        for node in self.walk():
+            if node.mistake:
+                raise node.mistake
+
     def walk(self) -> Iterator["Node"]:
         """This node and all below it, in the order of their parameters."""
         waiting = [self]
@@ -179,9 +215,11 @@ class Site(Scope):
         batches = (each.type.batch for each in leaves(x) if isinstance(each, Array))
         self.batch = max([*batches, outer.batch], key=len)
         self.training = run.training and not node.frozen
-        use, run.uses[node] = run.uses[node], run.uses[node] + 1
+        run.uses[node] += 1
         self._numbers = outer._numbers
         if node.number is not None:
+            uses = current().uses  # of any network's layer in this place, so that all draw apart
+            use, uses[node.number] = uses[node.number], uses[node.number] + 1
             self._numbers = itertools.count(node.number + (use << 20), 1 << 40)
 
     def part(self, index: int, x: Any) -> Any:
@@ -235,17 +273,26 @@ class Site(Scope):
         """What a summary should point out."""
         self.node.remark = text
 
-    def warn(self, text: str) -> None:
-        """For when the network is built."""
-        self.node.warning = text
+    def refuse_to_build(self, problem: str, fix: str) -> None:
+        """For a mistake that can still be run, so that a file which has it opens."""
+        node = self.node
+        node.mistake = ShapeError(problem, fix=fix)._at(node.position, type(node.layer).__name__)
+
+    def moves_pixels(self, image: Array) -> Array:
+        """Marks an image whose pixels this layer has moved at random."""
+        self.run.moved_by[image] = self.node.place
+        return image
 
     def sign(self, sequence: Array) -> Array:
         """Marks a sequence as this layer's, for `signers`."""
         self.run.made_by[sequence] = self.node.layer
         return sequence
 
-    def signers(self, x: Array) -> list[object]:
-        """The layers that signed what x is made of, if its steps are still those."""
+    def signers(self, x: Array, *, step_by_step: bool = False) -> list[object]:
+        """The layers that signed what x is made of, if its steps are still those.
+
+        With `step_by_step`, there are none if anything since has mixed the steps.
+        """
         made_by, asked = self.run.made_by, itertools.count()
 
         def passes(equation: Equation) -> bool:
@@ -255,8 +302,22 @@ class Site(Scope):
             keeps_steps = y is not None and y.ndim > 1 and y.shape[0] == x.shape[0]
             return keeps_steps and y not in made_by and not equation.primitive.is_essential
 
-        found = ancestry(x, passes) if made_by and current().is_survey else ()
+        found = [*ancestry(x, passes)] if made_by and current().is_survey else []
+        if step_by_step and any(
+            _mixes_steps(e, x) for e, _ in found if e.outputs[0] not in made_by
+        ):
+            return []
         return [made_by[y] for e, _ in found if (y := e.outputs[0]) is not None and y in made_by]
+
+
+def _mixes_steps(equation: Equation, sequence: Array) -> bool:
+    primitive, inputs, *_ = equation
+    steps, y = sequence.type.axes[0], equation.outputs[0]
+    if not any(x is not None and x.type.batch for x in inputs) or isinstance(primitive, BatchNorm):
+        return False
+    if y is not None and y.dtype.kind == "f" and y.shape[:1] != sequence.shape[:1]:
+        return True  # it may sum them up
+    return steps in primitive.mixed_axes(*inputs) and not primitive.only_moves
 
 
 def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
@@ -268,6 +329,8 @@ def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
     outer, is_first = (trace.place, trace.scope), trace.is_survey and not run.uses[node]
     has_more = bool(more or named)
     try:
+        if is_first:
+            layer._refuse_overrides("forward", "backward")
         x = x if layer._takes_dicts else _one_array(x, has_more and not layer._takes_more)
         site = Site(node, run, x, trace.scope)
         if is_first and (layer._takes_more or not has_more):
@@ -309,7 +372,10 @@ def _shapes(arrays: Any) -> dict[str, Shape]:
 
 def as_output(node: Node, run: Run, x: Any) -> Any:
     """Traces a layer whose output goes to the next, or to the caller: floats, for every sample."""
-    y, trace = call(node, run, x), current()
+    trace = current()
+    if trace.is_survey:
+        node.layer._refuse_overrides("__call__", *_PASSES if node.position else ())
+    y = call(node, run, x)
     for each in leaves(y):
         if isinstance(each, Array):
             trace.producer(each)  # which has none if it has escaped

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import field
-from functools import cached_property
 
 import numpy as np
 
+from grenade._base.caching import cached_property
 from grenade._base.checking import value_class
 from grenade._base.types import Floats
 from grenade._optim.optimizer import Optimizer, Schedule

@@ -1,22 +1,21 @@
 """What all optimizers share."""
 
-import contextlib
+import dataclasses
 import math
 from collections.abc import Callable
-from functools import cached_property
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 
+from grenade._base.caching import cached_property
 from grenade._base.checking import require_between, value_class
 from grenade._base.types import Floats
-from grenade._base.warnings import warn
 from grenade._optim.rule import SETTINGS, Rule, Rules
-from grenade._optim.schedules import CosineDecay
+from grenade._optim.schedules import CosineDecay, ExponentialDecay, StepDecay
 
 Schedule: TypeAlias = Callable[[int], float]
 
-_SPENT = 0.2  # of a schedule's first rate
+_BUILT_IN = CosineDecay, ExponentialDecay, StepDecay
 
 
 @value_class
@@ -64,7 +63,7 @@ class Optimizer:
 
     @cached_property
     def _state(self) -> tuple[str, tuple[str, ...]]:
-        """Its class's name and the slots in use, as `Weights.ready_for` takes them."""
+        """Its class's name and the slots in use."""
         return type(self).__name__, tuple(filter(None, self._slots()))
 
     @cached_property
@@ -83,47 +82,41 @@ class Optimizer:
     def _settings_at(self, step: int) -> Floats:
         settings = self._fixed_settings.copy()
         settings[0] = self._rate_at(step)
-        if self._begin() and _has_ended(self.rate, step) and not settings[0]:
-            _warn_of_count(step, 0)  # the pure calls have no start but this
         return settings
 
-    def _begin(self) -> bool:
-        """Whether this is its first use. Later ones are taken to go on with the same run."""
-        is_first = "_has_begun" not in vars(self)
-        vars(self)["_has_begun"] = True
-        return is_first
+    @cached_property
+    def _schedule(self) -> str:
+        """Tells its schedules from others, in any process. Empty if its rates are fixed."""
+        return "; ".join(_name_of(each.rate) for each in self._members if callable(each.rate))
 
-    def _check_start(self, step: int, last_optimizer: str) -> None:
-        """Warns if a schedule would start late, because the network has been trained already.
-
-        Weights do not say which schedule trained them, so one that is under way may be resuming.
-        """
-        for each in self._members:
-            if callable(each.rate):
-                each._check_schedule(each.rate, step, is_new=last_optimizer != self._state[0])
-
-    def _check_schedule(self, schedule: Schedule, step: int, *, is_new: bool) -> None:
-        is_first = self._begin()
-        if not step:
-            return
-        rate = first = math.nan
-        with contextlib.suppress(Exception):  # the step will raise it
-            rate, first = float(schedule(step)), float(schedule(0))
-        is_spent = rate < _SPENT * (schedule.rate if isinstance(schedule, CosineDecay) else first)
-        if (
-            _has_ended(schedule, step)
-            or (is_first and is_spent)
-            or (is_new and abs(rate - first) > 0)
-        ):
-            _warn_of_count(step, rate)
+    def _check_start(self, step: int, *, is_new: bool) -> None:
+        """Refuses to begin a schedule part of the way through, or past its end."""
+        for schedule in (each.rate for each in self._members):
+            if not (step and callable(schedule)):
+                continue
+            if isinstance(schedule, _BUILT_IN):
+                is_late = is_new or _has_ended(schedule, step)
+            else:  # it may have been written for the network's count
+                rate = schedule(step)
+                is_late = (is_new or rate == 0) and 0 <= rate < schedule(0)
+            if is_late:
+                raise ValueError(
+                    f"the network has had {step} steps, so the schedule would start there, at a"
+                    f" rate of {float(schedule(step)):.3g}; to restart the count, train network[:],"
+                    " which has the same weights and no steps"
+                )
 
 
-def _has_ended(rate: float | Schedule, step: int) -> bool:
-    return isinstance(rate, CosineDecay) and step >= rate.steps and rate.final < rate.rate
+def _has_ended(schedule: Schedule, step: int) -> bool:
+    if not isinstance(schedule, CosineDecay):
+        return False
+    return step >= schedule.steps and schedule.final < schedule.rate
 
 
-def _warn_of_count(step: int, rate: float) -> None:
-    warn(
-        f"the network has had {step} steps, so the schedule starts there, at a rate of {rate:.3g};"
-        " to restart the count, train network[:], which has the same weights and no steps"
-    )
+def _name_of(schedule: Schedule) -> str:
+    """A built-in one goes by its settings, and a function by its name and the numbers in it."""
+    if isinstance(schedule, _BUILT_IN):
+        return f"{type(schedule).__name__}{[*map(float, dataclasses.astuple(schedule))]}"
+    constants = getattr(getattr(schedule, "__code__", None), "co_consts", ())
+    numbers = [each for each in constants if isinstance(each, int | float)]
+    return f"{getattr(schedule, '__qualname__', type(schedule).__qualname__)}{numbers}"

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from grenade._base.caching import cached_property
 from grenade._base.sizes import Extent, symbol, volume
 from grenade._plan.facts import Facts, facts_of
 from grenade._plan.operations import complete, words

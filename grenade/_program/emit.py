@@ -39,12 +39,15 @@ def _destinations(
     sources: dict[Array | None, Array | None] = {}
     readers: Counter[Array | None] = Counter()
     stores: dict[Array | None, Value] = {}
-    for primitive, inputs, outputs, *_ in equations:
+    phases: dict[Array | None, str] = {}
+    for primitive, inputs, outputs, _, _, phase in equations:
         inputs = tuple(sources.get(x, x) for x in inputs)
         if isinstance(primitive, View):
             sources[outputs[0]] = inputs[0]
         elif isinstance(primitive, Store) and inputs[0] is not None:
             stores.setdefault(inputs[0], primitive.place.memory(graph, inputs[0].dtype))
+            if phases.setdefault(inputs[0], phase) != phase:  # another plan, with other ports
+                readers.update(inputs)
         else:
             readers.update(inputs)
     return {x: memory for x, memory in stores.items() if rereads or not readers[x]}

@@ -58,8 +58,6 @@ def apply_ufunc(ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> An
 
 
 class Methods:
-    """`x += y` makes a new array, as it makes a new number."""
-
     __slots__ = ()
 
     __add__, __radd__ = _operator("add"), _reflected("add")
@@ -95,7 +93,7 @@ class Methods:
     cumsum, cumprod = _method("cumsum"), _method("cumprod")
     astype, copy, clip = _method("astype"), _method("copy"), _method("clip")
     round = __round__ = _method("round")
-    ravel = flatten = _method("ravel")
+    ravel = _method("ravel")
     squeeze, swapaxes, repeat = _method("squeeze"), _method("swapaxes"), _method("repeat")
     take, diagonal = _method("take"), _method("diagonal")
     dot, trace = _method("dot"), _method("trace")
@@ -103,6 +101,10 @@ class Methods:
     def reshape(self, *shape: Any, **kwargs: Any) -> Self:
         """np.reshape of this array."""
         return apply("reshape", self, _one_or_all(shape), **kwargs)  # type: ignore[no-any-return]
+
+    def flatten(self, *args: Any, **kwargs: Any) -> Self:
+        """A copy of np.ravel of this array."""
+        return self.ravel(*args, **kwargs).copy()
 
     def transpose(self, *axes: Any) -> Self:
         """np.transpose of this array."""

@@ -1,6 +1,6 @@
 """Questions about how an array was made."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from grenade._base.errors import ShapeError
@@ -14,6 +14,7 @@ from grenade._program.primitives.randomness import Dropout
 from grenade._program.primitives.sources import Load
 from grenade._program.primitives.summaries import InRangeOf
 from grenade._program.primitives.tables import CheckIndices
+from grenade._program.primitives.views import View
 from grenade._program.trace import Array, Equation, current, present
 from grenade._program.types import sizes
 
@@ -96,12 +97,28 @@ def as_indices(x: Array, check: CheckIndices, counts: Array | None = None) -> Ar
     return check(source, lengths, counts)
 
 
+def with_pixels_of(images: Mapping[Array, str], equations: Iterable[Equation]) -> dict[Array, str]:
+    """Those images, and each later array that still has a place for their pixels or patches."""
+    found = dict(images)
+    for primitive, inputs, outputs, *_ in equations:
+        if (x := next((x for x in present(inputs) if x in found), None)) is None:
+            continue
+        keeps_places = primitive.only_moves or not [*primitive.mixed_axes(*inputs)]
+        for y in present(outputs):
+            is_grid = sum(size != 1 for size in y.shape) > 1
+            if y.type.batch and (is_grid or (keeps_places and y.size == x.size)):
+                found[y] = found[x]
+    return found
+
+
 class Squashing(NamedTuple):
     """How an array came to hold probabilities."""
 
     function: Literal["softmax", "sigmoid"]
     logits: Array | None
     """What they are that function of, unless they have been mixed or cut up since."""
+    axis: int | None = None
+    """Where a softmax's axis is now, counted from the end, if that can be told."""
 
 
 def squashing_of(y: Array) -> Squashing | None:
@@ -127,7 +144,24 @@ def squashing_of(y: Array) -> Squashing | None:
     if functions == {"sigmoid"}:
         return Squashing("sigmoid", _replayed(steps) if all(map(selects, passed)) else None)
     is_whole = len(functions) == 1 and all(selects(e) and _keeps_rows(e) for e in passed)
-    return Squashing("softmax", _replayed(steps) if is_whole else None)
+    return Squashing("softmax", _replayed(steps) if is_whole else None, _softmax_axis(steps))
+
+
+def _softmax_axis(steps: list[tuple[Equation, bool]]) -> int | None:
+    axes: dict[Array | None, int | None] = {}
+    for equation, passes in steps:
+        primitive, y, axis = equation.primitive, present(equation.outputs)[0], None
+        if not passes:
+            axes[y] = -1 if isinstance(primitive, Softmax) else None
+            continue
+        x, *others = _elements_of(equation)
+        if (before := axes[x]) is not None and all(axes[each] == before for each in others):
+            if isinstance(primitive, Transpose):
+                axis = primitive.order.index(x.ndim + before) - y.ndim
+            elif not isinstance(primitive, View) or x.shape[before:] == y.shape[before:]:
+                axis = before if -before <= y.ndim else None
+        axes[y] = axis
+    return axes[y]
 
 
 def _activation(equation: Equation) -> str | None:

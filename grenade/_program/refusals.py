@@ -100,6 +100,30 @@ def assigned() -> TypeError:
     )
 
 
+def written_to_shared(*, is_parameter: bool) -> TypeError:
+    what = "a parameter" if is_parameter else "an array from outside this function"
+    return TypeError(
+        f"{what} cannot be changed in place, nor can a view of one; make a new array, as in"
+        " `y = y + x` for `y += x`"
+    )
+
+
+def changed_through_view(line: str) -> TypeError:
+    return TypeError(
+        f"this array shares its memory with one that was changed in place ({line}), and a traced"
+        " array cannot follow that; make a new array there, as in `y = y + x` for `y += x`, and"
+        " join any parts with np.concatenate or np.stack"
+    )
+
+
+def not_repeatable() -> TypeError:
+    return TypeError(
+        "traced code must do the same each time that it runs, and this does not. NumPy's or"
+        " Python's random numbers would be drawn once, and be constants from then on: use"
+        " g.random_normal(shape) or g.random_uniform(shape), or draw a constant beforehand"
+    )
+
+
 def branched() -> TypeError:
     return TypeError(
         f"{_WHY}, so `if`, `while`, `and`, `or`, `not`, max() and min() cannot look at it; use"

@@ -1,6 +1,7 @@
 """Arrays that stand for values to come, the primitives on them, and the trace that records both."""
 
 import inspect
+from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -179,6 +180,8 @@ class Trace(Adjustable):
         """Those of the losses that are being traced."""
         self.work = 0
         """How much has been asked of it, repeats included."""
+        self.uses: Counter[int] = Counter()
+        """How often the layer with each number has been called."""
         self.watched: list[tuple[Any, Any, Any]] | None = None
         """If anyone is looking: each layer that has been called, with its input and output."""
         self.depends_on_mode = False

@@ -4,16 +4,16 @@ from typing import Any
 
 from grenade._base import runtime
 from grenade._base.arrays import plain
+from grenade._base.counters import STEPS, Draws
 from grenade._base.errors import ShapeError
 from grenade._base.statistics import Calls, Statistics, size_of
 from grenade._base.tensors import Rows, Tensors
-from grenade._base.warnings import warn
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.rule import Rules
 from grenade._plan import Compiled, Ports
 from grenade._running import programs
 from grenade._running.signature import Signature
-from grenade._running.weights import PORTS, STEPS, Kind, Weights
+from grenade._running.weights import PORTS, Kind, Weights
 
 
 def update_ports(weights: Weights[Any], optimizer: Optimizer) -> Ports:
@@ -52,9 +52,9 @@ def add_gradient_ports(signature: Signature, gradients: Any, ports: Ports) -> Ca
         return statistics.calls or signature.statistics
     is_rebuilt = not isinstance(gradients, Tensors) or gradients._layout is signature.parameters
     if signature.statistics and is_rebuilt:
-        warn(
-            "these gradients have no batch statistics, so BatchNorm's running ones do not move:"
-            " change gradients by arithmetic, or as"
+        raise ValueError(
+            "these gradients have lost their batch's statistics, so BatchNorm's running ones would"
+            " never move: change gradients by arithmetic, or as"
             " gradients.from_vector(f(gradients.to_vector()))"
         )
     return ()
@@ -71,6 +71,17 @@ def _fit(statistics: Statistics, signature: Signature) -> bool:
     )
 
 
+def with_statistics_of(weights: Weights[Kind], parameters: object) -> Weights[Kind]:
+    """Parameters that were computed from gradients bring their batch's statistics along."""
+    signature, statistics = weights.blueprint, getattr(parameters, "_statistics", None)
+    if statistics is None or not _fit(statistics, signature):
+        return weights
+    calls = statistics.calls or signature.statistics
+    plan = signature.cached(("tracking", calls, runtime.kernels), programs.tracking, calls)
+    plan.run(ports := {"buffers": weights.buffers.copy(), "statistics": statistics.values})
+    return weights._replace(buffers=ports["buffers"])
+
+
 def _call(signature: Signature, rules: Rules) -> Compiled:
     slots = rules.slots
     outputs = ["new:" + name for name in ("parameters", "counters", *slots)]
@@ -80,7 +91,9 @@ def _call(signature: Signature, rules: Rules) -> Compiled:
 def updated(weights: Weights[Kind], optimizer: Optimizer, gradients: Any) -> Weights[Kind]:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"expected an optimizer, such as Adam(1e-3), not {optimizer!r:.80}")
-    weights = weights.ready_for(*optimizer._state)
+    if optimizer._is_scheduled and weights.schedule is not optimizer._schedule:
+        weights.check_schedule(optimizer)  # it is not the very optimizer of the last update
+    weights = weights.ready_for(optimizer)
     signature, rules = weights.blueprint, optimizer._rules
     ports = update_ports(weights, optimizer)
     call = signature.cached((rules, runtime.kernels), _call, rules)
@@ -88,18 +101,14 @@ def updated(weights: Weights[Kind], optimizer: Optimizer, gradients: Any) -> Wei
     is_plain = is_plain and gradients._statistics is None
     if is_plain and (found := call.shortcut(gradients._flat, *ports.values())):
         parameters, counters, *new_slots = found
-        state = dict(zip(weights.slots, new_slots, strict=True))
-        return Weights(signature, parameters, weights.buffers, counters, weights.optimizer, state)
-    key = rules, add_gradient_ports(signature, gradients, ports)
-    call.run(signature.cached((key, runtime.kernels), programs.update, *key), ports)
-    slots = weights.slots.copy()
-    for name in slots if signature.parameters.size else ():
-        slots[name] = ports["new:" + name]
-    return Weights(
-        signature,
-        ports.get("new:parameters", weights.parameters),
-        ports.get("new:buffers", weights.buffers),
-        ports["new:counters"],
-        weights.optimizer,
-        slots,
-    )
+        slots = dict(zip(weights.slots, new_slots, strict=True))
+        buffers = weights.buffers
+    else:
+        key = rules, add_gradient_ports(signature, gradients, ports)
+        call.run(signature.cached((key, runtime.kernels), programs.update, *key), ports)
+        parameters, buffers, counters = (
+            ports[f"new:{port}" if f"new:{port}" in ports else port] for port in PORTS
+        )
+        slots = {name: ports.get("new:" + name, old) for name, old in weights.slots.items()}
+    state = weights.optimizer, optimizer._schedule, slots, weights.untrained
+    return Weights(signature, parameters, buffers, counters, Draws(), weights.columns, *state)

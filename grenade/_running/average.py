@@ -5,10 +5,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from grenade._base.arrays import aligned_copy
+from grenade._base.counters import STEPS
 from grenade._base.types import Floats, Integers
 from grenade._plan import Ports, operations
 from grenade._running.signature import Signature
-from grenade._running.weights import STEPS, UPDATES, Kind, Weights
+from grenade._running.weights import Kind, Weights
 
 
 def lazy_tables(signature: Signature) -> dict[str, tuple[int, ...]]:
@@ -41,11 +42,9 @@ class Average(NamedTuple):
 
     def in_place_of(self, weights: Weights[Kind], decay: float) -> Weights[Kind]:
         """Those weights' average, in new arrays and with no optimizer state."""
-        signature, own, counters = weights.blueprint, self.copy(), weights.counters.copy()
+        signature, own, now = weights.blueprint, self.copy(), weights.counters.item(STEPS)
         for key, shape in lazy_tables(signature).items():
             start = signature.parameters.entries[key].offset
             arrays = weights.parameters[start:], own.parameters[start:], own.steps[key]
-            now = counters.item(STEPS)
             operations.call("catch_up_average", signature.dtype, *arrays, decay, *shape, now)
-        counters[UPDATES] = 0
-        return Weights(signature, own.parameters, own.buffers, counters, "", {})
+        return weights.without_optimizer()._replace(parameters=own.parameters, buffers=own.buffers)

@@ -12,7 +12,7 @@ from grenade._base import runtime
 from grenade._base.arrays import as_integers, plain
 from grenade._base.errors import ShapeError
 from grenade._base.ragged import Ragged
-from grenade._base.shapes import Shape, fixed_size, has_time, is_image, resolve, sizes_of
+from grenade._base.shapes import Shape, fixed_size, has_time, resolve, sizes_of
 from grenade._base.sparse import Sparse
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT64, ArrayLike, Floats, FloatType, Integers
@@ -44,7 +44,7 @@ class Batch:
     """The value of each free size."""
     single: bool = False
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """Values in these ports need no error or warning if they are within these limits."""
+    """Values in these ports need no error if they are within these limits."""
     listed: dict[str, Integers] | None = None
     """The lengths of the inputs, if they came as lists and so the outputs go as lists."""
 
@@ -56,7 +56,7 @@ class Batch:
         found, hidden = {}, not self.single
         for tag, sample in signature.outputs.items():
             shape, steps = self.shape_of(sample), sizes_of(sample)[0] if has_time(sample) else None
-            looks = is_image(sample), bool(self.form.padded), steps
+            looks = len(sample) > 2 and not has_time(sample), bool(self.form.padded), steps
             found[tag] = Outputs(shape[:hidden], shape[hidden:], signature.dtype, *looks)  # type: ignore[arg-type]
         return found
 

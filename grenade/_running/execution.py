@@ -14,20 +14,22 @@ from grenade._base.ragged import as_ragged
 from grenade._base.statistics import Calls, Statistics
 from grenade._base.tensors import Layout, Rows, Tensors
 from grenade._losses.criterion import Criterion
-from grenade._losses.native import NativeLoss
+from grenade._losses.native import DIFFERENCE, NativeLoss
 from grenade._losses.objective import Objective
-from grenade._losses.targets import read_targets
+from grenade._losses.recordings import Recordings
+from grenade._losses.targets import check_loss, losses_in, read_targets
+from grenade._losses.traced import UsersFunction
 from grenade._plan import Compiled, Plan, Ports
 from grenade._running import programs
-from grenade._running.batch import Batch, State, read_batch
-from grenade._running.free_sizes import Alternatives
+from grenade._running.batch import Batch, Form, State, read_batch
+from grenade._running.columns import check_columns
 from grenade._running.masks import unmasked
-from grenade._running.objectives import Aim, read_for_objective
+from grenade._running.objectives import read_for_objective
 from grenade._running.programs import Goal
 from grenade._running.samples import Arrays, Data
 from grenade._running.signature import Signature
 from grenade._running.trimming import as_arrays, as_lists
-from grenade._running.weights import PORTS, SEED, Weights, as_seed
+from grenade._running.weights import PORTS, Weights
 
 _NO_ARRAYS = Layout(())
 
@@ -120,20 +122,13 @@ def run_forwards(weights: Weights[Any], x: Data, training: bool) -> tuple[Tape, 
         tape = Tape(weights, found[-1], found[1])
         tape._final_state = found[2] if signature.state.size else None
         return tape, found[0]
-    return forwards(weights, read_batch(signature, x, None, None), training, None, call)
+    return forwards(weights, read_batch(signature, x, None, None), training, call)
 
 
 def forwards(
-    weights: Weights[Any],
-    batch: Batch,
-    training: bool,
-    seed: int | None,
-    call: Compiled | None = None,
+    weights: Weights[Any], batch: Batch, training: bool, call: Compiled | None = None
 ) -> tuple[Tape, Any]:
     signature, passes = weights.blueprint, _passes(weights.blueprint, batch, training)
-    if seed is not None:
-        counters = batch.ports["counters"] = np.zeros_like(weights.counters)
-        counters[SEED] = as_seed(seed)
     outputs = batch.new_outputs(signature)
     ports = weights.ports | batch.ports | outputs
     if call:
@@ -142,7 +137,6 @@ def forwards(
     else:
         passes.forward.run(ports)
     callers = {*("x" + tag for tag in signature.inputs), *outputs, "tape", *PORTS}
-    callers -= {"counters"} & batch.ports.keys()
     kept = replace(batch, ports={name: ports[name] for name in ports.keys() - callers})
     y = gathered(outputs, "y")
     y = untagged(as_lists(signature, y, batch.listed)) if batch.listed else y
@@ -234,42 +228,66 @@ def read_examples(
 
 
 def compiled(
-    signature: Signature, make: Callable[..., _Made], batch: Batch, goal: Goal, *settings: Hashable
+    signature: Signature, make: Callable[..., _Made], form: Form, goal: Goal, *settings: Hashable
 ) -> _Made:
     """One of `programs`, made once."""
     if isinstance(goal, Criterion):
-        return signature.cached(
-            (make, batch.form, goal, settings), make, batch.form, goal, *settings
+        made: _Made = signature.cached(
+            (make, form, goal, settings), _made, make, form, goal, settings
         )
+        return made
 
     def made_for(signature: Signature, arguments: Any) -> _Made:
-        return make(signature, batch.form, Aim(goal.objective, arguments), *settings)
+        return _made(signature, make, form, goal._replace(arguments=arguments), settings)
 
-    key = make, batch.form, goal.objective, settings
-    alternatives: Alternatives = goal.arguments
-    return alternatives.compiled(signature, key, made_for)
+    key = make, form, goal._replace(arguments=None), settings
+    return goal.arguments.compiled(signature, key, made_for)  # type: ignore[no-any-return]
+
+
+def _made(
+    signature: Signature, make: Callable[..., _Made], form: Form, goal: Goal, settings: Any
+) -> _Made:
+    """Traced functions run again for each new `Recordings`. If they do the same, so does a plan."""
+    if goal.recordings is None:
+        return make(signature, form, goal, *settings)
+    programs.record_loss(signature, form, goal, training=make is not programs.evaluation)
+    key = make, form, goal._replace(recordings=goal.recordings.fingerprint), settings
+    made = signature.cached(key, make, form, goal, *settings)
+    goal.recordings.note_captures()
+    return made
 
 
 def _gradient_call(signature: Signature) -> Compiled:
     return Compiled(("x", "target", *PORTS), ("gradients", "loss"))
 
 
-def back_propagate(weights: Weights[Any], loss: Any, x: Data, y: Any, *options: Any) -> Tensors:
+def back_propagate(
+    weights: Weights[Any], seed: int | None, loss: Any, x: Data, y: Any, *options: Any
+) -> Tensors:
     """The `options` are the rest of `read_examples`' arguments."""
-    signature = weights.blueprint
-    if not isinstance(loss, NativeLoss) or any(option is not None for option in options):
-        return loss_gradients(weights, *read_examples(signature, loss, x, y, *options))
-    call = signature.cached((loss, runtime.kernels), _gradient_call)
-    if found := call.shortcut(x, y, weights.parameters, weights.buffers, weights.counters):
-        return Tensors(signature.gradients, found[0], loss=found[1].item(0))
-    return loss_gradients(weights, *read_examples(signature, loss, x, y), call)
+    signature, weights, call = weights.blueprint, weights.for_call(x, True, seed), None
+    if isinstance(loss, NativeLoss) and all(option is None for option in options):
+        call = signature.cached((loss, runtime.kernels), _gradient_call)
+        if found := call.shortcut(x, y, weights.parameters, weights.buffers, weights.counters):
+            return Tensors(signature.gradients, found[0], loss=found[1].item(0))
+    if loss is not DIFFERENCE or "" not in signature.outputs:
+        check_loss(loss, signature.outputs)
+    check_columns(weights.columns, {"y": y})
+    batch, goal = read_examples(signature, loss, x, y, *options)
+    if functions := tuple(each for each in losses_in(loss) if isinstance(each, UsersFunction)):
+        latest = signature.cached(("recordings", functions), lambda _: [Recordings(functions)])
+        latest[0] = recordings = latest[0].current()
+        goal = goal._replace(recordings=recordings)
+        if seed is None and not signature.is_random:  # the loss may draw, though no layer does
+            weights = weights.drawing_afresh(True)
+    return loss_gradients(weights, batch, goal, call)
 
 
 def loss_gradients(
     weights: Weights[Any], batch: Batch, goal: Goal, call: Compiled | None = None
 ) -> Tensors:
     """Also leaves the loss with its total weight, and the final state, in the batch's ports."""
-    plan, calls = compiled(weights.blueprint, programs.loss_gradients, batch, goal)
+    plan, calls = compiled(weights.blueprint, programs.loss_gradients, batch.form, goal)
     ports = batch.ports = weights.ports | batch.ports
     call.run(plan, ports) if call else plan.run(ports)
     return gradients_in(weights.blueprint, ports, ports["loss"].item(0), calls)
@@ -277,7 +295,7 @@ def loss_gradients(
 
 def evaluate(weights: Weights[Any], batch: Batch, goal: Goal) -> Goal:
     """Leaves the loss in inference mode in the batch's ports: see `programs.evaluation`."""
-    plan, joined = compiled(weights.blueprint, programs.evaluation, batch, goal)
+    plan, joined = compiled(weights.blueprint, programs.evaluation, batch.form, goal)
     batch.ports = weights.ports | batch.ports
     plan.run(batch.ports)
     return joined

@@ -1,24 +1,21 @@
 """An objective together with the form of its data."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from grenade._base.errors import ShapeError
 from grenade._base.naming import grouped, listed, tagged
 from grenade._base.shapes import has_time
-from grenade._base.warnings import warn
 from grenade._losses.objective import Objective
 from grenade._losses.reports import Reports
 from grenade._plan import Ports, regime_for
-from grenade._program import Array, current
+from grenade._program import Array
 from grenade._program.arguments import Argument, read_argument
-from grenade._program.primitives.elementwise import Elementwise
-from grenade._program.primitives.sources import Load, literal
-from grenade._program.primitives.views import unviewed
+from grenade._program.primitives.sources import literal
 from grenade._running.batch import Batch, Form
 from grenade._running.free_sizes import with_free_sizes
 from grenade._running.masks import unmasked
-from grenade._running.samples import checked_lengths
+from grenade._running.mistakes import refuse_crossed_batches
+from grenade._running.samples import checked_lengths, require_windows_fit
 from grenade._running.signature import Signature
 
 
@@ -26,6 +23,7 @@ class Aim(NamedTuple):
     objective: Objective
     arguments: Any
     """`Alternatives` as they are read, and one of the two while they are traced."""
+    recordings: Any = None
 
     @property
     def samples(self) -> Any:
@@ -34,34 +32,20 @@ class Aim(NamedTuple):
     def trace(self, net: Any, reports: Reports) -> Array:
         given = grouped({argument.port: argument.traced() for argument in self.arguments})
         terms = self.objective._terms(self.objective._call(net, *given.values()))
-        self._look_for_mistakes(net, tagged(given.get("target")).values())
+        batches = (argument.shape[0] for argument in self.arguments if argument.shape)
+        refuse_crossed_batches(repr(self.objective), batches)
+        if net._binding.run.training:
+            self._check_targets_stay_put(net._binding.run.owner)
         if "loss" not in terms:
             reports.means.update({name: (x, literal(self.samples)) for name, x in terms.items()})
         first, *others = terms.values()
         return sum(others, first)
 
-    def _look_for_mistakes(self, net: Any, targets: Iterable[Any]) -> None:
-        """Those that NumPy allows, and that would train the wrong thing without a word."""
-        equations = current().equations
-        ports = {e.primitive.place.port for e in equations if isinstance(e.primitive, Load)}
-        if net._binding.run.owner.parameters.size and "parameters" not in ports:
-            warn(
-                f"{self.objective!r} never uses the network that it is given, so nothing is learned"
-            )
-        vectors = [y for y in targets if y is not None and y.ndim == 1 and y.shape != (1,)]
-        for primitive, inputs, *_ in equations if vectors else ():
-            if primitive.identity[:2] == (Elementwise, "subtract") and _crosses(inputs, vectors):
-                warn(
-                    f"{self.objective!r} subtracts an output of shape (n, 1) and a target of shape"
-                    " (n,), which NumPy broadcasts to (n, n): did you mean net(x)[:, 0]?"
-                )
-
-
-def _crosses(operands: Any, targets: list[Array]) -> bool:
-    return any(
-        any(b is y for y in targets) and a.shape == (*b.shape, 1) and unviewed(a).type.batch
-        for a, b in (operands, operands[::-1])
-    )
+    def _check_targets_stay_put(self, signature: Signature) -> None:
+        images = {each.shape[-2:] for each in self.arguments if each.port.startswith("target")}
+        for tag, shape in signature.outputs.items():
+            if shape[-2:] in images:
+                signature.check_target_stays_put(tag)
 
 
 def _count(arguments: Any) -> Any:
@@ -85,6 +69,8 @@ def read_for_objective(
         samples, steps = ports["x" + tag].shape[:2]
         port = "lengths" + tag
         ports[port], bounds[port] = checked_lengths(given, samples, steps, tag), (0, steps)
+        if len(shape) == len(signature.inputs.get(tag, ())) + 1:
+            bounds[port] = require_windows_fit(signature, tag, ports[port]), steps
         inputs[tag] = inputs[tag]._replace(lengths=port)
     if any(map(has_time, signature.outputs.values())):  # a target for each step is padded alike
         for tag, target in targets.items():

@@ -1,10 +1,10 @@
 """The programs of a network, as plans: predicting, the two pure passes, gradients and updates."""
 
 from collections.abc import Collection, Iterable
-from functools import cached_property
 from itertools import takewhile
 from typing import Any, TypeAlias
 
+from grenade._base.caching import cached_property
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import BATCH, symbol
@@ -12,7 +12,6 @@ from grenade._base.statistics import Calls, size_of
 from grenade._base.types import INT64
 from grenade._losses.criterion import Criterion, store_loss
 from grenade._losses.reports import Reports
-from grenade._losses.traced import UsersFunction
 from grenade._optim.rule import Method, Rules
 from grenade._plan import Graph, Instruction, Plan, optimize, regime_for
 from grenade._plan.allocation import tape_slots
@@ -24,13 +23,13 @@ from grenade._program.primitives.movement import zeros
 from grenade._program.primitives.padding import lengths_of, masked
 from grenade._program.primitives.sources import Copy, Load, Place, literal, load, store
 from grenade._program.primitives.tables import FromBags, touched_rows
-from grenade._program.scripts import Repertoire
 from grenade._program.streaming import streamed
 from grenade._running.batch import Form
+from grenade._running.mistakes import require_learning
 from grenade._running.objectives import Aim
 from grenade._running.run import Run
 from grenade._running.signature import Signature, input_type
-from grenade._running.updating import Updating, trained_by
+from grenade._running.updating import Updating, emit_tracking
 
 Goal: TypeAlias = Criterion | Aim
 """All that a plan depends on in what is to be made smaller."""
@@ -215,19 +214,27 @@ def trace_loss(
     """Stores it. Also gives the goal as it is once joined to the network, and what it then saw."""
     run = signature.new_run(training=training, has_state=form.has_state)
     outputs: dict[str, Array] = {}
-    current().scope.training, current().repertoires = training, signature.repertoires
-    for each in [goal.objective] if isinstance(goal, Aim) else [term.loss for term in goal.terms]:
-        if isinstance(each, UsersFunction):
-            signature.repertoires.setdefault(each, Repertoire())
+    current().scope.training = training
+    if goal.recordings:
+        current().repertoires = goal.recordings.repertoires
     with Reports().collecting() as reports:
         if isinstance(goal, Aim):
             loss = goal.trace(signature.bound(run.from_state(None)), reports)
             store_loss(loss, literal(goal.samples), reports, goal.samples)
         else:
             goal, outputs = goal.joined_to(forward(signature, form, run))
+            for term in goal.terms if training else ():
+                signature.check_target_stays_put(term.tag)
             loss, total = goal.trace(outputs, reports)
             store_loss(loss, total, reports)
     return run, loss, goal, outputs
+
+
+def record_loss(signature: Signature, form: Form, goal: Goal, training: bool = True) -> Goal:
+    """Fills the goal's `recordings`, and makes no plan."""
+    with Trace(signature.dtype):
+        trace_loss(signature, form, goal, training=training)
+    return goal
 
 
 def evaluation(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, Goal]:
@@ -251,6 +258,8 @@ def _through_loss(
         run, loss, *_ = trace_loss(signature, form, goal, training=True)
         _store_state(run)
         calls = store_statistics(run)
+        if goal.recordings:
+            require_learning(signature, loss, goal.recordings.repertoires)
         differentiate(signature, run, [(loss, literal(1, loss.dtype))], held=held)
     return trace, calls
 
@@ -262,8 +271,7 @@ def loss_gradients(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, 
 
 def training_step(signature: Signature, form: Form, goal: Goal, method: Method) -> Plan:
     """Prepares everything in scratch memory, checks it, and only then writes to the weights."""
-    held = signature.parameters.entries.keys() - trained_by(signature, method.rules)
-    trace, calls = _through_loss(signature, form, goal, held)
+    trace, calls = _through_loss(signature, form, goal, signature.untrained_by(method.rules))
     graph = _emitted(signature, trace, unseen=("gradients", "statistics"))
     Updating(graph, signature, method, calls).emit_step()
     return Plan(optimize(graph.instructions, form.regime))
@@ -273,6 +281,12 @@ def step_from_gradients(signature: Signature, method: Method, calls: Calls) -> P
     """The rest of `training_step` after `loss_gradients`, between which ranks add theirs up."""
     Updating(graph := Graph(signature.dtype), signature, method, calls).emit_step()
     return Plan(merge_neighbours(graph.instructions))
+
+
+def tracking(signature: Signature, calls: Calls) -> Plan:
+    """The part of an update that moves the running statistics, in place."""
+    emit_tracking(graph := Graph(signature.dtype), signature, calls, "buffers")
+    return Plan(graph.instructions)
 
 
 def update(signature: Signature, rules: Rules, calls: Calls) -> Plan:

@@ -23,6 +23,8 @@ class Run:
         """How often each layer has been called."""
         self.made_by: dict[Array, object] = {}
         """The layer behind some arrays, for a later one to judge whether it makes sense."""
+        self.moved_by: dict[Array, str] = {}
+        """The place of the layer behind each image that has been flipped or shifted at random."""
         self.replaced: Mapping[str, Array] = {}
         """Arrays that stand in for parameters, buffers or state."""
         self.prefix = ""

@@ -14,7 +14,6 @@ from grenade._base.ragged import Ragged, as_ragged, with_steps
 from grenade._base.shapes import Shape, fixed_size, has_time, show
 from grenade._base.sparse import SciPySparse, Sparse, as_sparse
 from grenade._base.types import ArrayLike, Integers
-from grenade._base.warnings import warn
 from grenade._running.masks import unmasked
 from grenade._running.signature import Signature
 from grenade._running.trimming import check_lengths, fit_input, needed_steps
@@ -75,7 +74,8 @@ def read_samples(
     for tag, expected in signature.inputs.items():
         array, single = _read_input(signature, tag, expected, given[tag], will_pad)
         arrays[tag], counts[tag] = array, (count := None if single else len(array))
-        sizes["time" + tag] = 0 if isinstance(array, Sparse) else array.shape[not single]
+        has_axes = expected and not isinstance(array, Sparse)
+        sizes["time" + tag] = array.shape[not single] if has_axes else 0
     if len(counts) > 1 and len({*counts.values()}) > 1:
         each = (
             f"{name_in(t)} has {'no batch axis' if n is None else n}" for t, n in counts.items()
@@ -141,6 +141,8 @@ def _fits(sample: tuple[int, ...], expected: Shape) -> bool:
 
 
 def _misfit(expected: Shape, shape: tuple[int, ...], x: str) -> ShapeError:
+    if not expected:
+        return ShapeError(f"the network takes one number or a batch of them; {x} has shape {shape}")
     batch, fix = f"(batch, {show(expected)[1:].replace(',)', ')')}", ""
     swapped = (*shape[:-2], *shape[:-3:-1])[-len(expected) :]
     is_fixed = not has_time(expected)
@@ -176,12 +178,22 @@ def _read_lengths(
     if not signature.takes_lengths(tag):
         raise ShapeError(f"lengths are for sequences; the network takes {show(shape)}")
     lengths = checked_lengths(given, batch, steps, tag)
-    if (shortest := signature.shortest_length(tag)) > 1 and (lengths[lengths < shortest] > 0).any():
-        warn(
-            f"the network's windows need {shortest} or more steps, so a shorter sequence counts as"
-            ' empty and gives a constant: use padding="same" or "causal", or leave it out'
-        )
+    require_windows_fit(signature, tag, lengths)
     return lengths
+
+
+def require_windows_fit(signature: Signature, tag: str, lengths: Integers) -> int:
+    """Returns the length from which on nothing is refused. An empty sequence never is."""
+    if (shortest := signature.shortest_length(tag)) == 1:
+        return 0
+    if (is_short := (lengths > 0) & (lengths < shortest)).any():
+        row = int(is_short.argmax())
+        raise ShapeError(
+            f"the network needs {shortest} or more steps; sequence {row} of x{tag} has"
+            f" {lengths[row]}",
+            fix='leave it out, or give the windows padding="same" or "causal"',
+        )
+    return shortest
 
 
 def checked_lengths(given: ArrayLike, batch: int | None, steps: int, tag: str) -> Integers:

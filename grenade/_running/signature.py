@@ -2,12 +2,10 @@
 
 import bisect
 import functools
-import weakref
-from collections.abc import Hashable, Iterable, Mapping, MutableMapping
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal
 
-from grenade._base.caching import Caching
+from grenade._base.caching import Caching, cached_property
 from grenade._base.naming import listed, untagged
 from grenade._base.shapes import Shape, has_time, sizes_of
 from grenade._base.sizes import (
@@ -24,13 +22,14 @@ from grenade._base.sizes import (
 from grenade._base.statistics import Calls
 from grenade._base.tensors import Entry, Layout
 from grenade._base.types import INT64, FloatType
+from grenade._optim.rule import Rules
 from grenade._program import Array, Equation, Trace, Type
+from grenade._program.primitives.normalization import BatchNorm
 from grenade._program.primitives.padding import padded
 from grenade._program.primitives.sequences import SlideLengths
 from grenade._program.primitives.sources import Load, load
 from grenade._program.provenance import reads_exactly
-from grenade._program.scripts import Repertoire
-from grenade._program.trace import flattened
+from grenade._program.trace import flattened, present
 from grenade._program.types import sizes
 from grenade._running.run import Run
 
@@ -68,16 +67,17 @@ class Signature(Caching):
     tables: dict[str, Literal["eager", "lazy"]]
     statistics: Calls
 
-    def __init__(self, survey: list[Equation]) -> None:
+    def __init__(self, survey: list[Equation], depends_on_mode: bool) -> None:
         """`survey` is a trace of it in training mode."""
         super().__init__()
-        self.repertoires: MutableMapping[Any, Repertoire] = weakref.WeakKeyDictionary()
-        """Those of the traced losses and objectives that it has met."""
+        self._depends_on_mode = depends_on_mode
         self.has_time = any(map(has_time, self.inputs.values()))
         self.gradients = Layout(self.parameters.entries.items(), self.frozen.union(self.tables))
         survey = [*flattened(survey)]
         self.takes_indices = any(map(reads_exactly, survey))
         self.is_random = any(equation.primitive.is_random for equation in survey)
+        self.needs_two_samples = next((e.place for e in survey if _normalizes_numbers(e)), "")
+        """The place of any BatchNorm that has only one value of each feature from a sample."""
         results = (equation.outputs[0] for equation in survey if equation.outputs)
         types = {y.type for y in results if y is not None and y.type.batch}
         self._shapes = {sizes(each.all_axes[1:]) for each in types}
@@ -103,6 +103,10 @@ class Signature(Caching):
         """Raises if a call that goes on from an earlier one's state would be wrong."""
         raise NotImplementedError
 
+    def check_target_stays_put(self, output: str) -> None:
+        """Raises if training moves that output's pixels at random, as no target would follow."""
+        raise NotImplementedError
+
     @property
     def input_shape(self) -> Shape:
         """For what can be done only with one input."""
@@ -120,6 +124,27 @@ class Signature(Caching):
         with Trace(self.dtype) as trace:
             self.apply(self.new_run(training=False), traced_inputs(self.inputs, self.dtype, padded))
         return trace.equations
+
+    @cached_property
+    def is_random_in_inference(self) -> bool:
+        if not self.inputs or not (self.is_random or self._depends_on_mode):
+            return False
+        return any(equation.primitive.is_random for equation in flattened(self.inference()))
+
+    def untrained_by(self, rules: Rules) -> frozenset[str]:
+        """The parameters that are frozen, or that the rules hold fixed."""
+        if rules.default is not None and not rules.patterns:
+            return self.frozen
+        return self.cached(("untrained", rules), Signature._untrained_by, rules)
+
+    def _untrained_by(self, rules: Rules) -> frozenset[str]:
+        assigned = rules.assigned(self.parameters.entries)
+        return self.frozen.union(key for key, rule in assigned.items() if rule is None)
+
+    def parameters_without(self, keys: frozenset[str]) -> Layout:
+        if not keys:
+            return self.parameters
+        return self.cached(keys, lambda _: Layout(self.parameters.entries.items(), keys))
 
     @cached_property
     def fewest_steps(self) -> dict[str, int]:
@@ -145,7 +170,7 @@ class Signature(Caching):
 
     def takes_lengths(self, tag: str) -> bool:
         shape = self.inputs[tag]
-        return len(shape) != 1 or has_time(shape) or self.takes_indices
+        return len(shape) > 1 or has_time(shape) or (len(shape) == 1 and self.takes_indices)
 
     def has_steps(self, output: str) -> bool:
         return has_time(self.outputs[output])
@@ -154,7 +179,7 @@ class Signature(Caching):
         """The tag of the input whose steps an output has, if any."""
         first = tuple(map(exact_size, sizes_of(self.outputs.get(output, ()))[:1]))
         for tag, shape in self.inputs.items():
-            if first == (symbol("time" + tag) if has_time(shape) else shape[0],):
+            if shape and first == (symbol("time" + tag) if has_time(shape) else shape[0],):
                 return tag
         return None
 
@@ -171,6 +196,14 @@ class Signature(Caching):
     def state_layout(self, batch: int | None) -> Layout:
         """Each layer's state for the whole batch, or for one sample with no batch axis."""
         return self.state if batch is None else _batched(self.state, batch)
+
+
+def _normalizes_numbers(equation: Equation) -> bool:
+    primitive = equation.primitive
+    if not isinstance(primitive, BatchNorm) or equation.inputs[3] is not None:  # a running mean
+        return False
+    x = present(equation.inputs)[0]
+    return len(x.type.batch) == 1 and x.size == x.shape[primitive.axis]
 
 
 def _only(shapes: dict[str, Shape], noun: str) -> Shape:

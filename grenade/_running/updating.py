@@ -51,6 +51,7 @@ class Updating:
         """`calls` are those whose statistics it has."""
         self.graph, self.signature, self.method, self.calls = graph, signature, method, calls
         self.trained, self.lazy = trained_by(signature, method.rules), lazy_tables(signature)
+        self.slot_layout = signature.parameters_without(signature.untrained_by(method.rules))
         self.counters = graph.port("counters", 4, INT64)
         self.scale: Value | None = None
         graph.phase = "update"
@@ -59,48 +60,59 @@ class Updating:
         """In place. It refuses a step that is not finite, or that would leave anything so."""
         graph = self.graph
         squares = self._check_gradients()
-        for _, statistics in self._each_tracked():
+        for _, statistics in _each_tracked(graph, self.calls):
             graph.emit("check_statistics", essential=True, **statistics)
         if self.method.clip_norm is not None:
             self.scale = graph.buffer(1, FLOAT64)
             graph.emit("clip", squares=squares, scale=self.scale, most_norm=self.method.clip_norm)
         self._check_updates(squares)
         graph.emit("commit", essential=True)
+        for key in self.trained:
+            if key in self.lazy:
+                self._log_rows(key)
         self._update("")
 
     def emit_copy(self) -> None:
         """Each result goes to a port named as its source, after "new:"."""
-        graph, layout = self.graph, self.signature.parameters
-        for key in layout.entries:
+        graph = self.graph
+        for key in self.signature.parameters.entries:
             is_rewritten = key in self.trained and key not in self.lazy
             rewritten = self._ports_of(key) if is_rewritten else []
             for port in "parameters", *self.method.rules.slots:
-                if port not in rewritten:
-                    graph.copy(
-                        self._array(port, layout, key), self._array("new:" + port, layout, key)
-                    )
+                if port not in rewritten and (port == "parameters" or key in self.trained):
+                    graph.copy(self._stored(port, key), self._stored(port, key, "new:"))
         if self.calls and (size := self.signature.buffers.size):
             graph.copy(graph.port("buffers", size), graph.port("new:buffers", size))
         graph.copy(self.counters, graph.port("new:counters", 4, INT64))
         self._update("new:")
 
     def _update(self, new: str) -> None:
-        graph, buffers = self.graph, self.signature.buffers
+        graph = self.graph
         for key in self.trained:
             arrays = self._arrays(key) + self._arrays(key, new)
             self._emit_for_gradient("update", key, arrays=arrays, average=self._average(key))
-        for tracked, statistics in self._each_tracked():
-            mean, variance = (
-                self._array(new + "buffers", buffers, key)
-                for key in (tracked.mean, tracked.variance)
-            )
-            running = {"mean": mean, "variance": variance, "momentum": tracked.momentum}
-            graph.emit("track_statistics", **running, **statistics)
-        if self.method.average is not None and (count := buffers.size):
+        emit_tracking(graph, self.signature, self.calls, new + "buffers")
+        if self.method.average is not None and (count := self.signature.buffers.size):
             average = graph.port("average:buffers", count), None, self.method.average
             values = graph.port("buffers", count)
             graph.emit("update_average", values=values, average=average, count=count)
         graph.emit("advance", counters=graph.port(new + "counters", 4, INT64))
+
+    def _log_rows(self, key: str) -> None:
+        """Into the ports of `undo.py`, whose sizes are known only to that."""
+        graph, (rows, size) = self.graph, self.lazy[key]
+        log, is_logged = (graph.port(f"undo:{name}:{key}", 0, INT64) for name in ("log", "rows"))
+        tables = {port: self._stored(port, key) for port in filter(None, self._ports_of(key))}
+        steps = {}
+        if self.method.average is not None:
+            port = "average:parameters"
+            tables[port] = _array(graph, port, self.signature.parameters, key)
+            steps["steps"] = graph.port(f"average:steps:{key}", rows, INT64)
+            steps["kept_steps"] = graph.port(f"undo:average:steps:{key}", 0, INT64)
+        graph.emit("log_rows", touched=self._rows(key)[0], log=log, is_logged=is_logged, **steps)
+        for port, table in tables.items():
+            kept = graph.port(f"undo:{port}:{key}", 0)
+            graph.emit("keep_rows", log=log, table=table, kept=kept, size=size)
 
     def _check_gradients(self) -> Value:
         """Returns the sum of their squares."""
@@ -113,7 +125,7 @@ class Updating:
                 (touched, sums), size = self._rows(key), entry.stored_shape[1]
                 graph.emit("check_gradient", gradient=sums, touched=touched, count=size, **check)
             else:
-                gradient = self._array("gradients", layout, key)
+                gradient = _array(self.graph, "gradients", layout, key)
                 graph.emit("check_gradient", gradient=gradient, count=entry.size, **check)
         return squares
 
@@ -150,7 +162,7 @@ class Updating:
             sizes = {"rows": rows, "size": size, "lazy": key in self.lazy}
             self.graph.emit(f"{operation}_rows", touched=touched, sums=sums, **sizes, **arguments)
         else:
-            gradient = self._array("gradients", signature.gradients, key)
+            gradient = _array(self.graph, "gradients", signature.gradients, key)
             self.graph.emit(operation, gradient=gradient, count=entry.size, **arguments)
 
     def _optimizer(self, key: str) -> tuple[object, ...]:
@@ -162,16 +174,13 @@ class Updating:
     def _average(self, key: str) -> tuple[object, ...]:
         if self.method.average is None:
             return NO_AVERAGE
-        values, steps = self._array("average:parameters", self.signature.parameters, key), None
+        values, steps = (
+            _array(self.graph, "average:parameters", self.signature.parameters, key),
+            None,
+        )
         if key in self.lazy:
             steps = self.graph.port(f"average:steps:{key}", self.lazy[key][0], INT64)
         return values, steps, self.method.average
-
-    def _array(self, port: str, layout: Layout, key: str) -> Value:
-        entry = layout.entries[key]
-        return Value(
-            self.graph.port(port, layout.size).buffer, (entry.size,), (), entry.offset or 0
-        )
 
     def _ports_of(self, key: str) -> list[str | None]:
         """Those of a parameter and its slots."""
@@ -179,19 +188,40 @@ class Updating:
         return ["parameters", *slots, *[None] * (MOST_SLOTS - len(slots))]
 
     def _arrays(self, key: str, prefix: str = "") -> tuple[Value | None, ...]:
-        layout, ports = self.signature.parameters, self._ports_of(key)
-        return tuple(self._array(prefix + port, layout, key) if port else None for port in ports)
+        ports = self._ports_of(key)
+        return tuple(self._stored(port, key, prefix) if port else None for port in ports)
+
+    def _stored(self, port: str, key: str, prefix: str = "") -> Value:
+        """A parameter, or its part of a slot."""
+        layout = self.signature.parameters if port == "parameters" else self.slot_layout
+        return _array(self.graph, prefix + port, layout, key)
 
     def _rows(self, key: str) -> tuple[Value, Value]:
         """A table's gradient. Its true size is known only from the first of these."""
         touched = self.graph.port(f"gradients:touched:{key}", 1, INT64)
         return touched, self.graph.port(f"gradients:sums:{key}", 0)
 
-    def _each_tracked(self) -> Iterator[tuple[Tracked, dict[str, Any]]]:
-        """With the arguments that say where its batch's statistics are."""
-        statistics = self.graph.port("statistics", size_of(self.calls), FLOAT64)
-        for tracked in self.calls:
-            self.graph.place = tracked.place
-            yield tracked, {"statistics": statistics, "features": tracked.features}
-            statistics = statistics.shifted(size_of((tracked,)))
-        self.graph.place = ""
+
+def emit_tracking(graph: Graph, signature: Signature, calls: Calls, port: str) -> None:
+    """Moves the running statistics in that port towards those in the port "statistics"."""
+    for tracked, statistics in _each_tracked(graph, calls):
+        mean, variance = (
+            _array(graph, port, signature.buffers, key) for key in (tracked.mean, tracked.variance)
+        )
+        running = {"mean": mean, "variance": variance, "momentum": tracked.momentum}
+        graph.emit("track_statistics", **running, **statistics)
+
+
+def _array(graph: Graph, port: str, layout: Layout, key: str) -> Value:
+    entry = layout.entries[key]
+    return Value(graph.port(port, layout.size).buffer, (entry.size,), (), entry.offset or 0)
+
+
+def _each_tracked(graph: Graph, calls: Calls) -> Iterator[tuple[Tracked, dict[str, Any]]]:
+    """With the arguments that say where its batch's statistics are."""
+    statistics = graph.port("statistics", size_of(calls), FLOAT64)
+    for tracked in calls:
+        graph.place = tracked.place
+        yield tracked, {"statistics": statistics, "features": tracked.features}
+        statistics = statistics.shifted(size_of((tracked,)))
+    graph.place = ""

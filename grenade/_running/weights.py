@@ -1,19 +1,22 @@
 """All the arrays of an initialized layer, each kind in one flat vector."""
 
-import secrets
 from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from grenade._base.arrays import aligned_copy, aligned_zeros, as_numbers
+from grenade._base.counters import FIRST_SAMPLE, STEPS, UPDATES, Draws, counters_from
 from grenade._base.errors import ShapeError
+from grenade._base.tensors import Layout, Tensors
 from grenade._base.types import Floats, Integers
 from grenade._base.warnings import warn
+from grenade._optim.optimizer import Optimizer
 from grenade._plan import Ports
+from grenade._running.columns import Columns, check_columns
 from grenade._running.signature import Signature
 
-STEPS, UPDATES, SEED, FIRST_SAMPLE = range(4)  # as in the engine's Counters
 PORTS = "parameters", "buffers", "counters"
 
 Kind = TypeVar("Kind", bound=Signature)
@@ -26,13 +29,37 @@ class Weights(NamedTuple, Generic[Kind]):
     parameters: Floats
     buffers: Floats
     counters: Integers
-    optimizer: str
+    draws: Draws
+    """Neither saved nor compared. An update starts another."""
+    columns: Columns = MappingProxyType({})
+    optimizer: str = ""
     """The name of the class of optimizer whose state is in `slots`."""
-    slots: dict[str, Floats]
+    schedule: str | None = ""
+    """The name of that optimizer's schedule, if any. None where an older file does not say."""
+    slots: Mapping[str, Floats] = MappingProxyType({})
+    untrained: frozenset[str] = frozenset()
+    """The parameters that the slots leave out."""
+
+    @property
+    def slot_layout(self) -> Layout:
+        return self.blueprint.parameters_without(self.untrained)
 
     @property
     def ports(self) -> Ports:
         return {"parameters": self.parameters, "buffers": self.buffers, "counters": self.counters}
+
+    def for_call(self, x: object, training: bool, seed: int | None) -> Self:
+        """The weights for a user's call on x, with the counters that it is to draw from."""
+        if self.columns and type(x) is not np.ndarray:
+            check_columns(self.columns, {"x": x})
+        if seed is not None:
+            return self._replace(counters=counters_from(seed))
+        if self.blueprint.is_random if training else self.blueprint.is_random_in_inference:
+            return self.drawing_afresh(training)
+        return self
+
+    def drawing_afresh(self, training: bool) -> Self:
+        return self._replace(counters=self.draws.next_counters(self.counters, training))
 
     def starting_at(self, sample: int) -> Self:
         """For a part of a batch, whose random numbers follow each sample's place in the whole."""
@@ -49,7 +76,9 @@ class Weights(NamedTuple, Generic[Kind]):
         )
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
-        return _restored, tuple(self)
+        arrays = self.parameters, self.buffers, self.counters
+        state = self.optimizer, dict(self.slots), self.untrained, self.schedule
+        return _restored, (self.blueprint, *arrays, *state, dict(self.columns))
 
     def equals(self, other: Self) -> bool:
         """Whether they would give the same results, in training too."""
@@ -63,16 +92,35 @@ class Weights(NamedTuple, Generic[Kind]):
             and all(map(np.array_equal, arrays(self), arrays(other)))
         )
 
-    def ready_for(self, optimizer: str, slots: tuple[str, ...]) -> Self:
-        """With just these slots. Another class of optimizer starts from nothing."""
-        if optimizer == self.optimizer and slots == tuple(self.slots):
+    def ready_for(self, optimizer: Optimizer) -> Self:
+        """With just its slots. Another class of optimizer starts from nothing."""
+        (name, slots), untrained = optimizer._state, self.blueprint.untrained_by(optimizer._rules)
+        if name == self.optimizer and slots == tuple(self.slots) and untrained == self.untrained:
             return self
         counters, kept = self.counters.copy(), self.slots
-        if optimizer != self.optimizer:
+        if name != self.optimizer:
             counters[UPDATES], kept = 0, {}
-        size, dtype = self.parameters.size, self.parameters.dtype
-        ready = {name: kept[name] if name in kept else aligned_zeros(size, dtype) for name in slots}
-        return self._replace(counters=counters, optimizer=optimizer, slots=ready)
+        layout, dtype = self.blueprint.parameters_without(untrained), self.blueprint.dtype
+        ready = {
+            slot: layout.gather(Tensors(self.slot_layout, kept[slot]), dtype)
+            if slot in kept
+            else aligned_zeros(layout.size, dtype)
+            for slot in slots
+        }
+        return self._replace(counters=counters, optimizer=name, slots=ready, untrained=untrained)
+
+    def without_optimizer(self) -> Self:
+        counters = self.counters.copy()
+        counters[UPDATES] = 0
+        return self._replace(counters=counters, optimizer="", slots={}, untrained=frozenset())
+
+    def check_schedule(self, optimizer: Optimizer) -> None:
+        """Refuses a schedule that is new to weights which have been trained already."""
+        if self.schedule is None:
+            is_same = self.optimizer == optimizer._state[0]
+        else:
+            is_same = self.schedule == optimizer._schedule
+        optimizer._check_start(self.counters.item(STEPS), is_new=not is_same)
 
     def replaced(self, arrays: Mapping[str, object], *, strict: bool) -> Self:
         """With copies of those arrays, among which `strict` needs every parameter."""
@@ -107,17 +155,29 @@ def warn_of_unknown(given: Iterable[str], known: Iterable[str]) -> None:
         warn(f"with_parameters has ignored keys that the layer lacks: {shown}")
 
 
-def _restored(*fields: Any) -> Weights[Any]:
-    """Pickle returns arrays wherever they fall, and the kernels want them on cache lines."""
-    return Weights(*fields).copy()
-
-
-def as_seed(seed: object) -> int:
-    """The seed as the engine holds it, or a random one for None."""
-    if seed is None:
-        return secrets.randbits(63)
-    if not isinstance(seed, int | np.integer) or isinstance(seed, bool):
-        raise TypeError(f"seed must be an int or None, not {seed!r}")
-    if seed < 0:
-        raise ValueError(f"seed must not be negative, and is {seed}")
-    return int(seed) % 2**63
+def _restored(
+    blueprint: Signature,
+    parameters: Floats,
+    buffers: Floats,
+    counters: Integers,
+    optimizer: str,
+    slots: dict[str, Floats],
+    untrained: frozenset[str] = frozenset(),
+    schedule: str | None = None,
+    columns: Columns = MappingProxyType({}),
+) -> Weights[Any]:
+    """The estimators that releases pickled name this function, with its first six arguments."""
+    weights = Weights(
+        blueprint,
+        parameters,
+        buffers,
+        counters,
+        Draws(),
+        columns,
+        optimizer,
+        schedule,
+        slots,
+        untrained,
+    )
+    # Pickle returns arrays wherever they fall, and the kernels want them on cache lines.
+    return weights.copy()

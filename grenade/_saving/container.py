@@ -15,8 +15,7 @@ from grenade._saving.atomic import replacing
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 FilePath: TypeAlias = str | os.PathLike[str]
 
-VERSION = 2
-"""The newest. A file has the oldest version whose readers make the same of it."""
+VERSION = 3
 LARGEST_HEADER = 2**25
 
 _VERSION, _DESCRIPTION, _CHECKSUM = "grenade.version", "grenade.description", "grenade.sha256"
@@ -48,14 +47,10 @@ def can_hold(array: NDArray[Any]) -> bool:
 
 
 def write(
-    path: FilePath,
-    description: Mapping[str, object],
-    arrays: Arrays,
-    notes: Mapping[str, str],
-    version: int,
+    path: FilePath, description: Mapping[str, object], arrays: Arrays, notes: Mapping[str, str]
 ) -> None:
     """safetensors' own writer would need a second copy in memory, or else not be atomic."""
-    metadata = {**notes, _VERSION: str(version), _DESCRIPTION: _as_json(description)}
+    metadata = {**notes, _VERSION: str(VERSION), _DESCRIPTION: _as_json(description)}
     header: dict[str, object] = {"__metadata__": metadata | {_CHECKSUM: checksum(metadata, arrays)}}
     # The widest types go first, so that every array is aligned.
     names, end = sorted(arrays, key=lambda name: -arrays[name].itemsize), 0

@@ -1,4 +1,4 @@
-"""The parts of a trainer's file that version 1 lacks. Each is left out where it is not in use."""
+"""The parts of a trainer's file that are left out where they are not in use."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from grenade._network import Network
 from grenade._running.average import Average, lazy_tables
 from grenade._saving.container import Arrays
 from grenade._saving.networks import take_flat
-from grenade._saving.values import count, field
+from grenade._saving.values import count, decode, encode, field
 
 
 def describe(
@@ -23,6 +23,19 @@ def describe(
     fields = {"average": average, "rate_scale": rate_scale, "plateaus": records}
     unused: dict[str, object] = {"average": None, "rate_scale": 1, "plateaus": {}}
     return {name: value for name, value in fields.items() if value != unused[name]}
+
+
+def describe_data(
+    padding: dict[str, float | None] | None, weights_seen: dict[str, tuple[float, float]] | None
+) -> dict[str, object]:
+    fields = {
+        "padding": {name: encode(value, {}) for name, value in (padding or {}).items()},
+        "weights_seen": {
+            name: {"total": total, "count": count}
+            for name, (total, count) in (weights_seen or {}).items()
+        },
+    }
+    return {name: value for name, value in fields.items() if value}
 
 
 def arrays_of(average: Average, network: Network) -> Arrays:
@@ -42,6 +55,15 @@ def build(saved: dict[str, object], arrays: Arrays, network: Network) -> dict[st
     found["plateaus"] = {
         name: (field(record, "best", float, math.inf), count(record, "waited"))
         for name, record in field(saved, "plateaus", dict, {}).items()
+    }
+    found["padding"] = {
+        name: decode(v, {}) for name, v in field(saved, "padding", dict, {}).items()
+    }
+    if not all(isinstance(value, float | None) for value in found["padding"].values()):
+        raise ValueError(f"its description has the padding {found['padding']!r:.80}")
+    found["weights_seen"] = {
+        name: (_number(record, "total", math.inf), _number(record, "count", math.inf))
+        for name, record in field(saved, "weights_seen", dict, {}).items()
     }
     return found
 

@@ -22,11 +22,12 @@ from grenade._saving.values import NotPlainError, construct, field
 _ADVICE = "pass loss= to Trainer.load"
 
 
-def describe(loss: UsersFunction, blueprint: Blueprint, tag: str, arrays: Arrays) -> object:
+def describe(
+    loss: UsersFunction, repertoire: Repertoire, blueprint: Blueprint, tag: str, arrays: Arrays
+) -> object:
     """`tag` is that of the one output which the loss is for, if it is in a dict of them."""
-    repertoire = blueprint.repertoires.get(loss, Repertoire())
-    if isinstance(loss._function, SavedFunction):
-        repertoire = loss._function.repertoire
+    if isinstance(loss._users_function, SavedFunction):
+        repertoire = loss._users_function.repertoire
     elif isinstance(loss, TracedLoss) and not repertoire.scripts:
         repertoire = _rehearsed(loss, blueprint, tag)
     with contextlib.suppress(NotPlainError):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from grenade._base.checking import checked
+from grenade._base.counters import SEED, STEPS, UPDATES, Draws
 from grenade._base.runtime import native
 from grenade._base.shapes import fixed_size
 from grenade._base.tensors import Layout
@@ -14,8 +15,8 @@ from grenade._model.blueprint import Blueprint, survey
 from grenade._model.layer import holding
 from grenade._model.module import Module
 from grenade._network import Network
-from grenade._optim.rule import MOST_SLOTS
-from grenade._running.weights import SEED, STEPS, UPDATES, Weights
+from grenade._running.columns import Columns
+from grenade._running.weights import Weights
 from grenade._saving import architecture, container
 from grenade._saving.container import Arrays, Contents, FilePath
 from grenade._saving.metadata import Metadata, as_notes, from_notes
@@ -45,8 +46,8 @@ def save(
     that will only predict needs no `optimizer_state`, which may be most of the file.
     """
     if not optimizer_state:
-        network = network._holding(network._ready.ready_for("", ()))
-    container.write(path, *take_apart(network), as_notes(metadata), version_for(network))
+        network = network._holding(network._ready.without_optimizer())
+    container.write(path, *take_apart(network), as_notes(metadata))
 
 
 @checked
@@ -54,12 +55,6 @@ def read_metadata(path: FilePath) -> dict[str, Any]:
     """The `metadata` that a file was saved with. It builds no network, and so needs no code."""
     with container.reading(path) as contents:
         return from_notes(contents.notes)
-
-
-def version_for(network: Network) -> int:
-    blueprint = network._ready.blueprint
-    is_newer = _has_modules(blueprint) or "" not in blueprint.inputs
-    return 2 if is_newer or len(network._ready.slots) > MOST_SLOTS else 1
 
 
 def _has_modules(blueprint: Blueprint) -> bool:
@@ -90,12 +85,32 @@ def take_apart(network: Network) -> tuple[dict[str, object], Arrays]:
         "dtype": blueprint.dtype.name,
         "precision": blueprint.precision,
         **{name: weights.counters.item(index) for name, index in _COUNTERS.items()},
-        "optimizer_state": {"optimizer": weights.optimizer, "slots": list(weights.slots)},
+        "optimizer_state": _describe_state(weights),
     }
+    if weights.columns:
+        description["columns"] = dict(weights.columns)
     arrays |= {**network.parameters, **network.buffers}
     for slot, state in network.optimizer_state.items():
-        arrays |= {f"optimizer/{slot}/{name}": array for name, array in state.items()}
+        trained = (key for key in state if key not in weights.untrained)
+        arrays |= {f"optimizer/{slot}/{key}": state[key] for key in trained}
     return description, arrays
+
+
+def _describe_state(weights: Weights[Blueprint]) -> dict[str, object]:
+    state: dict[str, object] = {"optimizer": weights.optimizer, "slots": list(weights.slots)}
+    if weights.slots and weights.untrained:
+        state["untrained"] = sorted(weights.untrained)
+    if weights.counters[STEPS] and weights.schedule is not None:
+        state["schedule"] = weights.schedule
+    return state
+
+
+def read_columns(saved: object) -> Columns:
+    columns = field(saved, "columns", dict, {})
+    for names in columns.values():
+        if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+            raise ValueError(f"its description has the columns {names!r:.80}")
+    return columns
 
 
 def put_together(contents: Contents, layers: UserLayers) -> Network:
@@ -107,13 +122,20 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
     counters = np.zeros(4, np.int64)
     for name, index in _COUNTERS.items():
         counters[index] = count(description, name)
+    untrained = frozenset(map(str, field(state, "untrained", list, [])))
+    slot_layout = blueprint.parameters_without(untrained)
     weights = Weights(
         blueprint,
         take_flat(arrays, "", blueprint.parameters, dtype),
         take_flat(arrays, "", blueprint.buffers, dtype),
         counters,
+        Draws(),
+        # Before version 3, only a trainer kept the names of columns.
+        read_columns(description) or read_columns(field(description, "trainer", dict, {})),
         field(state, "optimizer", str),
-        {s: take_flat(arrays, f"optimizer/{s}/", blueprint.parameters, dtype) for s in slots},
+        field(state, "schedule", str) if "schedule" in state else None,
+        {slot: take_flat(arrays, f"optimizer/{slot}/", slot_layout, dtype) for slot in slots},
+        untrained,
     )
     if extra := [name for name in arrays if not name.startswith(_NOT_WEIGHTS)]:
         raise ValueError(f"it has an array {extra[0]!r:.80} that its network does not")
@@ -148,12 +170,13 @@ def _check_custom_inputs(network: Network, file_size: int) -> None:
 
 def take_flat(arrays: Arrays, prefix: str, layout: Layout, dtype: FloatType) -> Floats:
     """Moves arrays into one vector, which is allocated only once they are known to fill it."""
-    for name, entry in layout.entries.items():
+    stored = {name: entry for name, entry in layout.entries.items() if entry.offset is not None}
+    for name, entry in stored.items():
         array = arrays.get(prefix + name)
         if array is None or (array.shape, array.dtype) != (entry.shape, dtype):
             found = "none" if array is None else f"{array.dtype} {array.shape}"
             raise ValueError(f"{prefix + name!r} must be {dtype} {entry.shape}; it has {found}")
     flat = native.empty(layout.size, dtype)
-    for name in layout.entries:
+    for name in stored:
         layout.view(flat, name)[...] = arrays.pop(prefix + name)
     return flat

@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from grenade import _losses, _optim
-from grenade._base.naming import tagged
+from grenade._base.naming import name_in, tagged
 from grenade._base.tensors import Tensors
 from grenade._losses.native import Losses
 from grenade._losses.targets import Scaled
 from grenade._losses.traced import UsersFunction
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
+from grenade._program.scripts import Repertoire
 from grenade._running.average import Average
 from grenade._saving import container, controls, functions, networks
 from grenade._saving.container import Arrays, FilePath
@@ -24,11 +25,9 @@ _BUILT_IN: dict[str, type] = {
     for name in package.__all__
     if name not in ("Loss", "Optimizer")
 }
-_FIRST_LOSSES = {
-    *("BinaryCrossEntropy", "CrossEntropy"),
-    *("Huber", "MeanAbsoluteError", "MeanSquaredError"),
-}
-"""Those that version 1 of the format has."""
+
+
+Repertoires: TypeAlias = Mapping[UsersFunction, Repertoire]
 
 
 class Snapshot(NamedTuple):
@@ -40,31 +39,33 @@ class Snapshot(NamedTuple):
     clip_norm: float | None
     seed: int
     state: Tensors | None
-    columns: dict[str, list[str]] | None = None
-    """The names of the columns of "x" and "y", where it was trained on frames."""
     average: float | None = None
     averaged: Average | None = None
     rate_scale: float = 1.0
     plateaus: dict[str, tuple[float, int]] | None = None
+    padding: dict[str, float | None] | None = None
+    """What the training data was padded with, by input: see `Padding`."""
+    weights_seen: dict[str, tuple[float, float]] | None = None
+    """The total and the count of the weights in iterables so far, by loss: see `Weighing`."""
 
 
-def save_trainer(snapshot: Snapshot, path: FilePath, notes: Mapping[str, str]) -> None:
+def save_trainer(
+    snapshot: Snapshot, repertoires: Repertoires, path: FilePath, notes: Mapping[str, str]
+) -> None:
+    """`repertoires` are those of its traced losses."""
     description, arrays = networks.take_apart(snapshot.network)
-    newer = controls.describe(snapshot.average, snapshot.rate_scale, snapshot.plateaus)
     description["trainer"] = {
         "optimizer": _describe(snapshot.optimizer),
-        "loss": (loss := _describe_loss(snapshot.loss, snapshot.network, arrays)),
+        "loss": _describe_loss(snapshot.loss, snapshot.network, repertoires, arrays),
         "clip_norm": snapshot.clip_norm,
         "seed": snapshot.seed,
-        **newer,
-    } | ({"columns": snapshot.columns} if snapshot.columns else {})
+        **controls.describe(snapshot.average, snapshot.rate_scale, snapshot.plateaus),
+        **controls.describe_data(snapshot.padding, snapshot.weights_seen),
+    }
     arrays |= {f"state/{name}": array for name, array in (snapshot.state or {}).items()}
     if snapshot.averaged:
         arrays |= controls.arrays_of(snapshot.averaged, snapshot.network)
-    is_old_loss = "user" in loss or loss.get("kind") in _FIRST_LOSSES
-    is_newer = newer or not is_old_loss or isinstance(snapshot.optimizer, _optim.ByParameter)
-    version = 2 if is_newer else networks.version_for(snapshot.network)
-    container.write(path, description, arrays, notes, version)
+    container.write(path, description, arrays, notes)
 
 
 def load_trainer(
@@ -78,19 +79,15 @@ def load_trainer(
         if optimizer is None:
             optimizer = _build_as(Optimizer, field(saved, "optimizer", dict), "optimizer")
         elif not _has_schedule(saved.get("optimizer"), optimizer):
-            optimizer._check_start(network.steps, network._ready.optimizer)
+            network._ready.check_schedule(optimizer)
         if loss is None:
             loss = _build_loss(field(saved, "loss", dict), contents.arrays)
         clip_norm = saved.get("clip_norm")
         if clip_norm is not None and not 0 < field(saved, "clip_norm", float) < float("inf"):
             raise ValueError(f"its description has a clip_norm of {clip_norm}")
         state = _take_state(contents.arrays, network)
-        columns = field(saved, "columns", dict, {})
-        for names in columns.values():
-            if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
-                raise ValueError(f"its description has the columns {names!r:.80}")
-        seed, newer = count(saved, "seed"), controls.build(saved, contents.arrays, network)
-        return Snapshot(network, optimizer, loss, clip_norm, seed, state, columns, **newer)
+        seed, others = count(saved, "seed"), controls.build(saved, contents.arrays, network)
+        return Snapshot(network, optimizer, loss, clip_norm, seed, state, **others)
 
 
 def _has_schedule(saved: object, optimizer: Optimizer) -> bool:
@@ -102,15 +99,19 @@ def _has_schedule(saved: object, optimizer: Optimizer) -> bool:
     return False
 
 
-def _describe_loss(loss: Any, network: Network, arrays: Arrays, tag: str = "") -> Any:
+def _describe_loss(loss: Any, network: Network, repertoires: Repertoires, arrays: Arrays) -> Any:
+    def described(each: Any, tag: str) -> Any:
+        if type(each) is Scaled:
+            return {"factor": each.factor, "loss": described(each.loss, tag)}
+        if isinstance(each, UsersFunction):
+            return functions.describe(
+                each, repertoires[each], network._ready.blueprint, tag, arrays
+            )
+        return _describe(each)
+
     if isinstance(loss, Mapping):
-        each = zip(loss, tagged(loss).items(), strict=True)
-        return {"each": {key: _describe_loss(it, network, arrays, own) for key, (own, it) in each}}
-    if type(loss) is Scaled:
-        return {"factor": loss.factor, "loss": _describe_loss(loss.loss, network, arrays, tag)}
-    if isinstance(loss, UsersFunction):
-        return functions.describe(loss, network._ready.blueprint, tag, arrays)
-    return _describe(loss)
+        return {"each": {name_in(tag): described(each, tag) for tag, each in tagged(loss).items()}}
+    return described(loss, "")
 
 
 def _build_loss(saved: Any, arrays: Arrays) -> Any:
@@ -132,8 +133,6 @@ def _describe(value: Any) -> object:
         return {"kind": name, "default": _describe(value.default), "patterns": patterns}
     if dataclasses.is_dataclass(value) and _BUILT_IN.get(name) is type(value):
         fields = [f.name for f in dataclasses.fields(value) if f.init]
-        if getattr(value, "axis", 0) is None:  # which leaves the file as earlier releases read it
-            fields.remove("axis")
         return {"kind": name, "fields": {key: _describe(getattr(value, key)) for key in fields}}
     try:
         return encode(value, {})

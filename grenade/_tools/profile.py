@@ -91,7 +91,7 @@ def profile(weights: Weights[Blueprint], batch_size: int, steps: int, x: Data | 
     if samples.single or samples.count < batch_size:
         raise ShapeError(f"profile: x must be a batch of at least {batch_size} samples")
     batch = as_batch(blueprint, samples[:batch_size], None)
-    tape, y = execution.forwards(weights, batch, True, None)
+    tape, y = execution.forwards(weights, batch, True)
     ports = tape._ports | batch.ports
     for tag, each in tagged(y).items():
         ports["y" + tag], ports["dy" + tag] = (

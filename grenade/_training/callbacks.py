@@ -5,15 +5,13 @@ import os
 from pathlib import Path
 
 from grenade._base.checking import checked, require_between, require_sizes
-from grenade._base.warnings import warn
-from grenade._network import Network
-from grenade._running.average import Average
 from grenade._saving.atomic import destination
 from grenade._saving.metadata import Metadata, as_notes
 from grenade._training.direction import Mode
 from grenade._training.history import History
 from grenade._training.hooks import Hooks
 from grenade._training.settings import GuardedSettings
+from grenade._training.stepping import Best
 from grenade._training.trainer import Trainer
 from grenade._training.watching import Watching
 
@@ -24,11 +22,10 @@ class EarlyStopping(Watching):
     Whether it stops training or the epochs run out, the trainer goes back to its best epoch.
     `monitor` is a name in `History`: by default "validation_loss", or "loss" without validation.
     It improves by falling more than `min_delta` if `mode` is "min", or by rising if it is "max".
-    Common names, such as "loss", "score", "accuracy" and "auc", need no `mode`.
+    Losses, scores and the names of scikit-learn's scorers, such as "roc_auc", need no `mode`.
     """
 
     _advice = dict.fromkeys(("patience", "monitor", "mode", "min_delta"), "make a new one")
-    _best_average: Average | None = None  # for a pickle that has none
 
     @checked
     def __init__(
@@ -43,33 +40,38 @@ class EarlyStopping(Watching):
         require_between(self, 0, math.inf, min_delta=min_delta)
         self._patience, self._monitor, self._min_delta = patience, monitor, min_delta
         self._mode = mode
-        self._best: Network | None = None
+        self._best: Best | None = None
         self._lowest, self._waited = math.inf, 0
 
     def __call__(self, trainer: Trainer, history: History) -> bool:
         name = self._watched(history)
-        if len(history[name]) == 1:
-            self._forget()
-        value = self._sign() * history[name][-1]
+        if len(history.get("loss", history[name])) == 1:
+            self._release()
+        if (value := self._new_value(history)) is None:
+            return False
         if value < self._lowest - self._min_delta:
-            self._lowest, self._best, self._waited = value, trainer.network, 0
-            self._best_average = (average := trainer._stepper.average) and average.copy()
+            self._lowest, self._best, self._waited = value, trainer._mark_best(self._best), 0
             return False
         self._waited += 1
         if self._waited < self._patience:
             return False
         if self._best is None and math.isnan(value):
-            warn(f"EarlyStopping has stopped with no best epoch, as {name!r} is NaN")
+            raise ValueError(
+                f"EarlyStopping has no best epoch, as {name!r} has been NaN in every one: monitor"
+                " another figure"
+            )
         self._settle_trainer(trainer)
         return True
 
-    def _forget(self) -> None:
-        self._best, self._best_average, self._lowest, self._waited = None, None, math.inf, 0
-
     def _settle_trainer(self, trainer: Trainer) -> None:
-        if self._best is not None and self._waited:
-            trainer._go_on_from(self._best, self._best_average)
-        self._forget()
+        if self._best is not None:
+            trainer._go_back_to(self._best)
+        self._release()
+
+    def _release(self) -> None:
+        if self._best is not None:
+            self._best.stepper.drop(self._best.bookmark)
+        self._best, self._lowest, self._waited = None, math.inf, 0
 
 
 class ReduceOnPlateau(Watching):
@@ -97,8 +99,9 @@ class ReduceOnPlateau(Watching):
         self._patience, self._factor, self._monitor, self._mode = patience, factor, monitor, mode
 
     def __call__(self, trainer: Trainer, history: History) -> None:
-        name, sign = self._watched(history), self._sign()
-        key, value = f"{name} {self._mode} {self._patience}", float(sign * history[name][-1])
+        if (value := self._new_value(history)) is None:
+            return
+        key = f"{self._watched(history)} {self._mode} {self._patience}"
         lowest, waited = trainer._plateaus.get(key, (math.inf, 0))
         if value < (lowest - 1e-4 * abs(lowest) if lowest < math.inf else lowest):
             lowest, waited = value, 0

@@ -1,39 +1,36 @@
-"""Whether a monitored figure should rise or fall, as far as its name tells."""
+"""Whether a monitored figure should rise or fall."""
 
-import re
 from typing import Literal, TypeAlias
-
-from grenade._base.warnings import warn
 
 Mode: TypeAlias = Literal["min", "max"]
 
-_RISING = (
-    "acc|accuracy|auc|auroc|auprc|aucpr|ap|map|f1|fbeta|precision|recall|sensitivity|specificity"
-    "|r2|iou|miou|dice|jaccard|mcc|kappa|correlation|bleu|rouge|psnr|ssim|ndcg|mrr|reward|score"
-)
-_FALLING = (
-    "loss|logloss|cost|error|err|mse|rmse|msle|rmsle|mae|mape|smape|nll|crossentropy|perplexity"
-    "|ppl|wer|cer|brier"
-)
-_REVERSING = "neg|negative|negated|minus|inv|inverse|gap|drop"
+_AVERAGED = "f1", "precision", "recall", "jaccard"
+_SCORERS = {
+    *("accuracy", "balanced_accuracy", "top_k_accuracy", "average_precision", "matthews_corrcoef"),
+    *("roc_auc", "roc_auc_ovo", "roc_auc_ovo_weighted", "roc_auc_ovr", "roc_auc_ovr_weighted"),
+    *(
+        name + how
+        for name in _AVERAGED
+        for how in ("", "_macro", "_micro", "_samples", "_weighted")
+    ),
+    *("r2", "explained_variance", "d2_absolute_error_score", "d2_brier_score", "d2_log_loss_score"),
+    *("neg_log_loss", "neg_brier_score", "neg_max_error", "neg_median_absolute_error"),
+    *("neg_mean_absolute_error", "neg_mean_absolute_percentage_error"),
+    *("neg_mean_squared_error", "neg_mean_squared_log_error"),
+    *("neg_root_mean_squared_error", "neg_root_mean_squared_log_error"),
+    *("neg_mean_gamma_deviance", "neg_mean_poisson_deviance"),
+}
+"""scikit-learn's, for classifiers and regressors. They all rise."""
 
 
 def mode_for(name: str, callback: str) -> Mode:
-    """Warns where it has to guess."""
-    words = re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-
-    def has(pattern: str, among: list[str]) -> bool:
-        return any(re.fullmatch(rf"({pattern})\d*", word) for word in among)
-
-    rises, falls = has(_RISING, words), has(_FALLING, words)
-    if not (has(_REVERSING, words) or re.match(r"1? ?-", name)):
-        if falls and (not rises or has("loss|error", words[-1:])):
-            return "min"
-        if rises and not falls:
-            return "max"
-    guess: Mode = "max" if name.endswith("score") else "min"
-    warn(
-        f"{callback} cannot tell whether {name!r} should rise or fall, and takes"
-        f' mode="{guess}": pass mode="min" or mode="max"'
+    """For a name in the history."""
+    figure = name.removeprefix("validation_").removeprefix("val_")
+    if figure.partition("/")[0] == "loss":
+        return "min"
+    if figure.partition("/")[0] == "score" or figure in _SCORERS:
+        return "max"
+    raise ValueError(
+        f"{callback} cannot tell whether {name!r} should rise or fall:"
+        ' pass mode="min" or mode="max"'
     )
-    return guess

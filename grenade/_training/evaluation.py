@@ -1,15 +1,18 @@
 """Held-out data: setting it aside, and taking its figures."""
 
+import math
+
 import numpy as np
 
 from grenade._base.naming import tagged
-from grenade._base.warnings import warn
+from grenade._base.shapes import has_time
+from grenade._base.types import Floats
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._losses.targets import unscaled
+from grenade._training.divergence import find_not_finite
 from grenade._training.examples import Examples
 from grenade._training.metrics import Metrics, Predictions
-from grenade._training.screening import screen
-from grenade._training.sources import Source
+from grenade._training.sources import Source, about_validation
 from grenade._training.stepper import Stepper
 from grenade._training.stepping import Stepping
 from grenade._training.tally import Tally
@@ -26,42 +29,74 @@ def hold_out(stepper: Stepper, source: Source, fraction: float) -> tuple[Example
         raise ValueError(
             f"fit: validation={fraction} of {source.count} samples leaves a part empty"
         )
-    training, held = source.part(slice(kept)), source.part(slice(kept, None))
-    screen(stepper, held)
     for tag, loss in tagged(stepper.loss).items():
-        seen, tested = (_classes(stepper, unscaled(loss).loss, p, tag) for p in (training, held))
-        lacks = [f"lack the classes {sorted(seen - tested)[:8]}"] * bool(seen - tested)
-        new = [f"hold the new classes {sorted(tested - seen)[:8]}"] * bool(tested - seen)
-        if lacks or new:
-            warn(
-                f"validation={fraction} holds out the last rows, which {' and '.join(lacks + new)}:"
-                " unless the data is a series, shuffle it first"
+        labels = _labels(stepper, unscaled(loss).loss, source, tag)
+        if labels is not None and (problem := _sorted_by_class(labels[:kept], labels[kept:])):
+            raise ValueError(
+                f"fit: validation={fraction} holds out the last rows, and {problem}: shuffle the"
+                " rows first or, if they are a series, split it yourself and pass validation=(x, y)"
             )
-    return training, held
+    return source.part(slice(kept)), source.part(slice(kept, None))
 
 
-def _classes(stepper: Stepper, loss: object, examples: Examples, tag: str) -> set[int]:
-    """Where each sample has one."""
-    y, shape = examples.columns.get("y" + tag), stepper.weights.blueprint.outputs.get(tag, ())
-    if not isinstance(y, np.ndarray) or len(shape) != 1:
-        return set()
-    if isinstance(loss, CrossEntropy):
-        labels = y.argmax(1) if y.ndim > 1 else y[y != loss.ignore_index]
-        return set(np.unique(labels[np.isfinite(labels)]).astype(int).tolist())
-    is_binary = isinstance(loss, BinaryCrossEntropy) and shape == (1,)
-    return set(np.unique(y > 0.5).astype(int).tolist()) if is_binary else set()
+def _labels(stepper: Stepper, loss: object, examples: Examples, tag: str) -> Floats | None:
+    """The class of each sample, or NaN for none, if the targets are classes."""
+    y, shape = examples.columns.get("y" + tag), stepper.weights.blueprint.outputs.get(tag)
+    if not isinstance(y, np.ndarray) or shape is None or len(shape) > 1 or has_time(shape):
+        return None
+    is_entropy = isinstance(loss, CrossEntropy | BinaryCrossEntropy)
+    if y.ndim > 2 or not (is_entropy or y.dtype.kind in "biu" or np.isin(y, (0, 1)).all()):
+        return None
+    if y.size > len(y):
+        is_one_hot = isinstance(loss, CrossEntropy) or (y.sum(1) == 1).all()
+        return y.argmax(1).astype(float) if is_one_hot else None
+    y = y.reshape(-1)
+    if shape in ((), (1,)):
+        return (y > 0.5).astype(float) if is_entropy or np.isin(y, (0, 1)).all() else None
+    return np.where(y == getattr(loss, "ignore_index", None), np.nan, y.astype(float))
 
 
-def evaluate(trainer: Stepping, source: Source, metrics: Metrics) -> dict[str, float]:
+def _sorted_by_class(trained: Floats, held: Floats) -> str:
+    """What is wrong with the split, if anything. A rare class may well be only in the last rows."""
+    trained, held = trained[np.isfinite(trained)], held[np.isfinite(held)]
+    labels = np.concatenate([trained, held])
+    shares = np.unique_counts(labels).counts / max(len(labels), 1)
+    changes = np.count_nonzero(np.diff(labels))
+    are_in_runs = changes < len(labels) * (1 - np.sum(shares**2)) / 2  # half of those by chance
+    unseen = np.setdiff1d(held, trained).astype(int).tolist()
+    if unseen and (are_in_runs or len(np.unique(trained)) == 1):
+        return f"only those have the classes {unseen[:8]}, which would never be trained on"
+    if are_in_runs and changes == len(shares) - 1:
+        return "the rows are sorted by class"
+    return ""
+
+
+def validate(trainer: Stepping, source: Source, metrics: Metrics) -> dict[str, float]:
+    """`evaluate` for `fit`, whose callbacks can make nothing of a loss that the data has spoilt."""
+    with about_validation():
+        return evaluate(trainer, source, metrics, is_validation=True)
+
+
+def _refuse_what_is_not_finite(stepper: Stepper, examples: Examples) -> None:
+    if culprit := find_not_finite(stepper, examples.given):
+        raise ValueError(f"the validation loss is not finite: its {culprit}; mend or drop that row")
+
+
+def evaluate(
+    trainer: Stepping, source: Source, metrics: Metrics, *, is_validation: bool = False
+) -> dict[str, float]:
     """Each rank takes a share."""
     stepper, team, own, predictions = trainer._stepper, trainer._team, Tally(), Predictions()
     parts = [source] if isinstance(source, Examples) else (Examples(stepper, **b) for b in source)
     for examples in parts:
-        # A stream of training batches has only now shown whether it is padded.
-        trainer._conventions.check_validation_lengths(examples.given)
+        if is_validation:
+            fix = 'validation={"x": x, "y": y, "lengths": lengths}'
+            trainer._padding.require_lengths(examples, "the validation data's ", fix)
         whole = slice(0, 0 if team.rank else examples.count)
         rows = team.share(examples.count) if examples.is_aligned else whole
         own.add(stepper, trainer._lock, examples, rows)
+        if is_validation and not math.isfinite(own.figures["loss"]):
+            _refuse_what_is_not_finite(stepper, examples)
         for chunk in examples.chunks(rows) if metrics else ():
             with trainer._lock:
                 predictions.add(stepper, examples[chunk])

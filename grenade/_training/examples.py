@@ -102,7 +102,7 @@ class Examples:
         """Otherwise it is one batch for an objective, and cannot be cut."""
         return not self._misfit
 
-    can_repeat = True
+    can_repeat = is_in_memory = True
 
     @property
     def is_ragged(self) -> bool:

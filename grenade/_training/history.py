@@ -15,6 +15,25 @@ class History(dict[str, list[float]]):
     names. A callback may add figures of its own.
     """
 
+    def _epochs_of(self, name: str) -> list[int]:
+        """The epoch of each value, counting from 1. A callback may add one only now and then."""
+        epochs: list[int] = vars(self).setdefault("_epochs", {}).setdefault(name, [])
+        count, now = len(self[name]), len(self.get("loss", self[name]))
+        del epochs[count:]
+        new = count - len(epochs)
+        first = max(now - new, epochs[-1] if epochs else 0) + 1
+        epochs += range(first, first + new)
+        return epochs
+
+    def _latest(self) -> dict[str, float]:
+        """The figures that the last epoch added. It must be asked after every epoch."""
+        now = len(self.get("loss", ()))
+        return {
+            name: values[-1]
+            for name, values in self.items()
+            if isinstance(values, list) and values and self._epochs_of(name)[-1] >= now
+        }
+
     def plot(self) -> "Figure":
         """A matplotlib figure of the losses by epoch, with any other figures beside them."""
         pyplot = pyplot_for("History")
@@ -28,7 +47,7 @@ class History(dict[str, list[float]]):
             axes = figure.add_subplot(1, len(panels), index, xlabel="epoch")
             axes.set_ylabel(title, **as_typed)
             for name in names:
-                axes.plot(range(1, len(self[name]) + 1), self[name], marker=".", label=name)
+                axes.plot(self._epochs_of(name), self[name], marker=".", label=name)
             axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
             if names and names != [title]:
                 # The names go in afterwards, as a legend leaves out any that starts with "_".
@@ -42,5 +61,5 @@ def pyplot_for(owner: str) -> Any:
     try:
         from matplotlib import pyplot
     except ImportError as error:
-        raise ImportError(f"{owner}.plot needs matplotlib: pip install 'grenade[plot]'") from error
+        raise ImportError(f"{owner}.plot needs matplotlib: pip install matplotlib") from error
     return pyplot

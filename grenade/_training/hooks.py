@@ -13,7 +13,7 @@ from grenade._training.history import History
 class Hooks:
     """The base of the built-in callbacks. They know `Trainer`, so nothing under it knows them."""
 
-    _changes_trainer = _saves_trainer = False
+    _changes_trainer = _saves_trainer = _logs_history = False
 
     def _before_epochs(self, trainer: Any, names: list[str] | None) -> None:
         """Raises now what the first call would. `names` are the history's, if they are known."""
@@ -23,6 +23,9 @@ class Hooks:
 
     def _after_epochs(self, trainer: Any, history: History) -> None:
         """Sees the trainer as `fit` leaves it."""
+
+    def _release(self) -> None:
+        """Lets go of what it has held for this call, however that ends."""
 
 
 class Callbacks:
@@ -42,6 +45,10 @@ class Callbacks:
         # A checkpoint must hold what ReduceOnPlateau made of its epoch, whichever is listed first.
         if any(getattr(each, "_changes_trainer", False) for each in self._callbacks):
             self._callbacks.sort(key=lambda each: getattr(each, "_saves_trainer", False))
+        self._callbacks.sort(key=lambda each: getattr(each, "_logs_history", False))
+
+    def __bool__(self) -> bool:
+        return bool(self._callbacks)
 
     def check(self, names: list[str] | None) -> None:
         """Given the names that the history will have, if they are known."""
@@ -53,6 +60,7 @@ class Callbacks:
 
     def stop_after_epoch(self, history: History) -> bool:
         answers = [callback(self._trainer, history) for callback in self._callbacks]
+        history._latest()
         return any(answer is True or answer is np.True_ for answer in answers)
 
     def conclude(self, history: History) -> None:
@@ -61,6 +69,11 @@ class Callbacks:
             hooks._settle_trainer(self._trainer)
         for hooks in built_in:
             hooks._after_epochs(self._trainer, history)
+
+    def release(self) -> None:
+        for each in self._callbacks:
+            if isinstance(each, Hooks):
+                each._release()
 
 
 def _is_unchanged(kind: type[Hooks]) -> bool:

@@ -13,6 +13,11 @@ from grenade._base.types import Floats
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
 from grenade._training.means import Mean
 
+_NO_CLASS = (
+    "a target of all zeros has no class to be right or wrong about: leave out such rows, or give"
+    " them a sample_weight of 0"
+)
+
 
 class _Determination:
     """R² of each feature, taken a part at a time."""
@@ -80,7 +85,11 @@ class Score:
         """`output` is what the loss sees: before any final layer that the loss has absorbed."""
         is_elementwise = output.shape in (target.shape, (*target.shape, 1))
         if isinstance(loss, CrossEntropy):
-            labels = target.argmax(-1) if target.shape == output.shape else target
+            labels = target
+            if target.shape == output.shape:
+                labels = target.argmax(-1)
+                if (~target.any(-1) & (weights[..., 0] > 0)).any():
+                    self._misfit = self._misfit or _NO_CLASS
             self._add_classes(output, labels, weights[..., 0] * (labels != loss.ignore_index))
         elif isinstance(loss, BinaryCrossEntropy):
             says_yes = output > (0 if loss.from_logits else 0.5)

@@ -1,11 +1,10 @@
-"""Notices a setting that is assigned to an object which will never read it."""
+"""Refuses a setting that is assigned to an object which will never read it."""
 
 import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from grenade._base.keywords import meant_by
-from grenade._base.warnings import warn
 
 _Value = TypeVar("_Value")
 
@@ -25,7 +24,7 @@ class Overridable(Generic[_Value]):
 
 
 class GuardedSettings:
-    """Any attribute may be added, but one that is named like a setting gets a warning."""
+    """Any attribute may be added, but one that is named like a setting is refused."""
 
     _advice: ClassVar[Mapping[str, str]]
     """What to do instead, by the name of the setting."""
@@ -40,5 +39,6 @@ class GuardedSettings:
                 first = caller.f_code.co_varnames[:1]
                 if not (first == ("self",) and caller.f_locals.get("self") is self):
                     owner = type(self).__name__
-                    warn(f"{owner} never reads the attribute {name!r}: {self._advice[setting]}")
+                    problem = f"{owner} never reads the attribute {name!r}"
+                    raise AttributeError(f"{problem}: {self._advice[setting]}")
             super().__setattr__(name, value)

@@ -1,15 +1,18 @@
 """The forms in which `fit` takes its data: arrays, or an iterable of batches."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import TypeAlias
+
+import numpy as np
 
 from grenade._base.naming import grouped
 from grenade._losses.objective import Objective
 from grenade._running.masks import Arguments
-from grenade._training.conventions import Conventions
 from grenade._training.examples import Examples
-from grenade._training.screening import screen
 from grenade._training.stepper import Stepper
+from grenade._training.stepping import Stepping
 
 _NAMES = ("x", "y", "sample_weight", "lengths", "state")
 
@@ -38,6 +41,10 @@ class Stream:
         return not isinstance(self._batches, Iterator)
 
     @property
+    def is_in_memory(self) -> bool:
+        return isinstance(self._batches, list)
+
+    @property
     def count(self) -> int | None:
         """How many batches there are, if that is known."""
         try:
@@ -59,53 +66,59 @@ class Stream:
 Source: TypeAlias = Examples | Stream
 
 
-def training_source(
-    stepper: Stepper, conventions: Conventions, arguments: Arguments, epochs: int
-) -> Source:
-    conventions.forget_padding()
+def training_source(trainer: Stepping, arguments: Arguments, epochs: int) -> Source:
+    stepper = trainer._stepper
     x, needs_y = arguments["x"], _needs_y(stepper)
     is_data = hasattr(x, "shape") or isinstance(x, Mapping) or not isinstance(x, Iterable)
     if arguments["y"] is not None or (is_data and not needs_y):
-        conventions.check_columns(arguments)
+        trainer._check_columns(arguments)
         examples = _examples(stepper, arguments, "x")
         examples.require_aligned("pass a list of batches, or call step, where they may differ")
-        conventions.adopt_columns(arguments)
-        if arguments["lengths"] is not None and not examples.is_ragged:
-            whole = grouped(examples.columns)
-            conventions.learn_padding(whole["x"], whole["lengths"])
+        trainer._adopt_columns(arguments)
+        whole = grouped(examples.columns)
+        trainer._padding.clear()
+        trainer._padding.learn(whole["x"], whole.get("lengths"))
         return examples
     if is_data:
         raise TypeError(f"fit needs y, unless x is an iterable of batches; x is {type(x).__name__}")
     for name in ("sample_weight", "lengths"):
         if arguments[name] is not None:
             raise TypeError(f"fit: x is an iterable of batches, so give {name} in each, as a dict")
-    return Stream(x, "x", epochs, conventions.learn_columns, needs_y)
+
+    def look(batch: Arguments) -> None:
+        if type(batch["x"]) is not np.ndarray or type(batch.get("y")) is not np.ndarray:
+            trainer._check_columns(batch)
+            trainer._adopt_columns(batch)
+
+    trainer._padding.clear()
+    return Stream(x, "x", epochs, look, needs_y)
 
 
 def _needs_y(stepper: Stepper) -> bool:
     return not (isinstance(stepper.loss, Objective) and stepper.loss._does_without_y)
 
 
-def validation_source(
-    stepper: Stepper, conventions: Conventions, given: object, epochs: int
-) -> Source | None:
+def validation_source(trainer: Stepping, given: object, epochs: int) -> Source | None:
     if given is None:
         return None
-    look, needs_y = conventions.check_validation, _needs_y(stepper)
+    look = functools.partial(trainer._check_columns, whose="the validation data's ")
+    needs_y = _needs_y(trainer._stepper)
     is_list_of_arrays = needs_y and isinstance(given, list) and given and hasattr(given[0], "shape")
     is_one = isinstance(given, tuple | Mapping) or is_list_of_arrays or hasattr(given, "shape")
-    try:
-        if isinstance(given, Iterable) and not is_one:
-            stream = Stream(given, "validation", epochs, look, needs_y)
-            for batch in stream if isinstance(given, list) else ():  # reading others may cost
-                screen(stepper, Examples(stepper, **batch))
-            return stream
+    if isinstance(given, Iterable) and not is_one:
+        return Stream(given, "validation", epochs, look, needs_y)
+    with about_validation():
         look(batch := _as_arguments(given, "validation", needs_y))
-        screen(stepper, examples := _examples(stepper, batch, "validation"))
+        return _examples(trainer._stepper, batch, "validation")
+
+
+@contextlib.contextmanager
+def about_validation() -> Iterator[None]:
+    try:
+        yield
     except ValueError as error:
         error.add_note("This is about the validation data.")
         raise
-    return examples
 
 
 def _examples(stepper: Stepper, arguments: Arguments, what: str) -> Examples:

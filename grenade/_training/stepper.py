@@ -6,30 +6,36 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._base.naming import name_in, tagged_keys
+from grenade._base.counters import SEED, STEPS, Draws
+from grenade._base.naming import name_in, tagged, tagged_keys
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
 from grenade._losses import reports
+from grenade._losses.criterion import Criterion
 from grenade._losses.native import Losses
 from grenade._losses.objective import Objective
-from grenade._losses.targets import check_loss
+from grenade._losses.recordings import Recordings
+from grenade._losses.targets import check_loss, losses_in
 from grenade._model.blueprint import Blueprint
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.rule import Method
 from grenade._plan import Compiled, Plan, Ports
 from grenade._running import execution, masks, programs
 from grenade._running.average import Average
-from grenade._running.batch import Batch, State
+from grenade._running.batch import Batch, Form, State
 from grenade._running.masks import Arguments
 from grenade._running.programs import Goal
 from grenade._running.samples import Arrays, Data
 from grenade._running.trimming import as_arrays, is_tight
+from grenade._running.undo import Bookmark, RowLog, row_logs
 from grenade._running.updating import new_bounds
-from grenade._running.weights import SEED, STEPS, Weights
+from grenade._running.weights import Weights
 from grenade._training.rates import Rates
+from grenade._training.weighing import has_class_weights
 
 _CHANGING = "x", "target", "weights", "lengths", "state", "final_state"
 
+_MOST_FORMS = 8
 Repeat = Callable[..., float | None]
 
 
@@ -63,7 +69,8 @@ class Stepper:
         """`average` is one to go on from."""
         optimizer, loss = setup.optimizer, setup.loss
         check_loss(loss, weights.blueprint.outputs)
-        self.weights = weights.copy().ready_for(*optimizer._state)
+        self.weights = weights.copy().ready_for(optimizer)._replace(schedule=optimizer._schedule)
+        self._draws_began = -1
         self.weights.counters[SEED] = setup.seed
         self.setup, self.optimizer, self.loss = setup, optimizer, loss
         self.method = Method(optimizer._rules, setup.clip_norm, setup.average)
@@ -74,6 +81,13 @@ class Stepper:
         self.result = np.zeros(2)
         """The last loss, and the total weight of which it is the mean."""
         self.reports = reports.new_port()
+        self.scales = np.ones(len(tagged(loss)))
+        """What the gradient of each weighted loss is multiplied by: see `Weighing`."""
+        self.recordings = Recordings(losses_in(loss))
+        self._traced: dict[tuple[Form, Goal], None] = {}
+        """The latest steps that have used those."""
+        self._bookmark: Bookmark | None = None
+        """The one that the rows of lazy tables are being kept for."""
         self._states = _States()
         self._keeps_state = weights.blueprint.state.size and not isinstance(loss, Objective)
         self._ports: Ports = {
@@ -84,10 +98,65 @@ class Stepper:
             "bounds": new_bounds(weights.blueprint, optimizer._rules),
             "loss": self.result,
             "reports": self.reports,
+            "scales": self.scales,
         }
+        self._log_rows(is_on=False)
+
+    def _forget_shortcuts(self) -> None:
         self._call = Compiled(_CHANGING, fixed=[*self._ports])
         self.repeat: Repeat = self._call.shortcut
         """`step`, if its arguments are plain arrays like an earlier step's. Otherwise None."""
+
+    def _log_rows(self, *, is_on: bool) -> dict[str, RowLog]:
+        logs = row_logs(self.weights, self.method.rules, self.average, is_on=is_on)
+        for log in logs.values():
+            self._ports |= log.ports
+        self._forget_shortcuts()
+        return logs
+
+    def bookmark(self) -> Bookmark:
+        """At the present step. It is to be handed to `drop` in the end."""
+        is_first = self._bookmark is None and self.weights.blueprint.tables
+        logs = self._log_rows(is_on=True) if is_first else {}
+        bookmark = Bookmark(self.weights, self.method.rules, self.average, logs)
+        self._bookmark = bookmark if is_first else self._bookmark
+        return bookmark
+
+    def drop(self, bookmark: Bookmark) -> None:
+        if bookmark is self._bookmark:
+            self._bookmark = None
+            self._log_rows(is_on=False)
+
+    def go_back(self, bookmark: Bookmark) -> None:
+        self._ports["bounds"].fill(0)
+        self._states.clear()
+        bookmark.go_back()
+
+    def between_steps(self) -> Weights[Blueprint]:
+        """The weights for a user's own calls, whose count of draws each step starts again."""
+        if self._draws_began != self.steps:
+            self.weights, self._draws_began = self.weights._replace(draws=Draws()), self.steps
+        return self.weights
+
+    def current_recordings(self) -> Recordings:
+        """New ones, with no shortcuts left, if what the traced losses capture has changed."""
+        if (current := self.recordings.current()) is not self.recordings:
+            self.recordings = current
+            self._forget_shortcuts()
+        return current
+
+    def recordings_to_save(self) -> Recordings:
+        """They cover the forms of the latest steps, even if they have just been made anew."""
+        recordings = self.current_recordings()
+        for form, goal in self._traced:
+            goal = goal._replace(recordings=recordings)
+            execution.compiled(self.weights.blueprint, programs.record_loss, form, goal)
+        recordings.note_captures()
+        return recordings
+
+    def take_over_recordings(self, other: "Stepper") -> None:
+        if other.weights.blueprint is self.weights.blueprint:
+            self.recordings, self._traced = other.recordings, other._traced
 
     @property
     def steps(self) -> int:
@@ -102,7 +171,26 @@ class Stepper:
         self, x: Data, y: Arrays | None = None, *options: Any, **named: Any
     ) -> tuple[Batch, Goal]:
         """Takes `step`'s arguments."""
-        return execution.read_examples(self.weights.blueprint, self.loss, x, y, *options, **named)
+        blueprint = self.weights.blueprint
+        batch, goal = execution.read_examples(blueprint, self.loss, x, y, *options, **named)
+        if self.recordings.repertoires:
+            goal = goal._replace(recordings=self.current_recordings())
+        return batch, goal
+
+    def read_step(
+        self, x: Data, y: Arrays | None, sample_weight: Arrays | None, *options: Any
+    ) -> tuple[Batch, Goal]:
+        batch, goal = self.read(x, y, sample_weight, *options)
+        if sample_weight is not None or has_class_weights(self.loss):
+            assert isinstance(goal, Criterion)
+            goal = goal._replace(has_scales=True)
+        return batch, goal
+
+    def note_step(self, batch: Batch, goal: Goal) -> None:
+        if goal.recordings:
+            self._traced[batch.form, goal._replace(recordings=None)] = None
+            if len(self._traced) > _MOST_FORMS:
+                del self._traced[next(iter(self._traced))]
 
     def counted(self, batch: Arguments, name: str, tag: str) -> NDArray[np.bool_]:
         return masks.counted(self.weights.blueprint, self.loss, batch, name, tag)
@@ -112,7 +200,7 @@ class Stepper:
 
     def plan_for(self, batch: Batch, goal: Goal) -> Plan:
         blueprint = self.weights.blueprint
-        return execution.compiled(blueprint, programs.training_step, batch, goal, self.method)
+        return execution.compiled(blueprint, programs.training_step, batch.form, goal, self.method)
 
     def scale_rates(self, scale: float) -> None:
         if not scale and any(each._divides_by_rate for each in self.optimizer._members):
@@ -130,7 +218,7 @@ class Stepper:
         state: State | None = None,
     ) -> float:
         """Returns the loss."""
-        batch, goal = self.read(x, y, sample_weight, lengths, state)
+        batch, goal = self.read_step(x, y, sample_weight, lengths, state)
         if not batch.size:
             raise ValueError("a step needs at least one sample, and x has none")
         plan, ports = self.plan_for(batch, goal), batch.ports
@@ -138,7 +226,9 @@ class Stepper:
         allowed = 0.0, float(np.finfo(self.weights.blueprint.dtype).max)
         bounds = batch.bounds | dict.fromkeys(["weights", *tagged_keys(ports, "weights")], allowed)
         self._call.run(plan, ports | self._ports, bounds)
-        self.repeat = self._trimming(self._on_schedule(self._with_state(self._call.shortcut)))
+        self.note_step(batch, goal)
+        repeat = self._trimming(self._on_schedule(self._with_state(self._call.shortcut)))
+        self.repeat = self._watching_captures(repeat)
         return float(self.result[0])
 
     def _prepare(self, batch: Batch) -> None:
@@ -152,6 +242,14 @@ class Stepper:
 
     # These do for a shortcut what `read` and `_prepare` do. None may hold the stepper, since a
     # cycle would keep its weights alive.
+
+    def _watching_captures(self, repeat: Repeat) -> Repeat:
+        recordings = self.recordings
+
+        def watching(*batch: object) -> float | None:
+            return None if recordings.captures.have_changed() else repeat(*batch)
+
+        return watching if recordings.captures else repeat
 
     def _trimming(self, repeat: Repeat) -> Repeat:
         blueprint, loss = self.weights.blueprint, self.loss

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from grenade._base.checking import checked, require_between, require_positive
+from grenade._base.counters import SEED, as_seed
 from grenade._base.errors import DivergenceError
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
@@ -17,15 +18,19 @@ from grenade._optim.optimizer import Optimizer
 from grenade._running import inference
 from grenade._running.average import Average
 from grenade._running.batch import State
+from grenade._running.columns import check_columns, with_columns_of
+from grenade._running.masks import Arguments
 from grenade._running.samples import Arrays, Data
-from grenade._running.weights import SEED, Weights, as_seed
+from grenade._running.undo import Bookmark
+from grenade._running.weights import Weights
 from grenade._saving import Snapshot
-from grenade._training.conventions import Conventions
 from grenade._training.distributed import Communicator, stepper_for, team_for
 from grenade._training.divergence import blame_step
 from grenade._training.history import History
+from grenade._training.padding import Padding
 from grenade._training.settings import GuardedSettings, Overridable
-from grenade._training.stepper import Setup
+from grenade._training.stepper import Setup, Stepper
+from grenade._training.weighing import Seen
 
 _REBUILD = "make a new Trainer from trainer.network"
 _ADVICE = {
@@ -43,8 +48,20 @@ _ADVICE = {
 }
 
 
+class Best(NamedTuple):
+    """An earlier step that the trainer can go back to."""
+
+    stepper: Stepper
+    bookmark: Bookmark
+    steps: int
+    description: Network
+
+
 class Stepping(GuardedSettings):
     _advice = _ADVICE
+    _stepper: Stepper
+    _pools_weights = False
+    """Whether weights in arrays count with those of earlier calls, as an iterable's always do."""
 
     def _assemble_parts(
         self,
@@ -55,7 +72,8 @@ class Stepping(GuardedSettings):
     ) -> None:
         self._lock = native.StepLock()  # held while the weights are read or written
         self._at_once, self._in_turn = self._lock.guard(waits=False), self._lock.guard(waits=True)
-        self._conventions, self._latest_history = Conventions(), History()
+        self._padding, self._latest_history = Padding(), History()
+        self._weights_seen: Seen = {}
         self._plateaus: dict[str, tuple[float, int]] = {}
         """What each ReduceOnPlateau has seen: its best figure, and the epochs since."""
         self._team = team_for(communicator)
@@ -77,6 +95,8 @@ class Stepping(GuardedSettings):
             network_seed = self._team.gather("a network's seed", network._seed)[0]
         with self._lock:
             self._require_between_steps()
+            if hasattr(self, "_stepper"):
+                stepper.take_over_recordings(self._stepper)
             self._description = network._altered(_weights=None, _held_parts={})
             self._network_seed, self._stepper = network_seed, stepper
             self._loaded_state: Tensors | None = None
@@ -92,23 +112,57 @@ class Stepping(GuardedSettings):
         Set it to go on from another network, at which any average then starts again.
         """
         with self._lock:
-            return self._as_network(self._stepper.weights.copy())
+            return self._as_network(self._stepper.between_steps().copy())
 
     @network.setter
     def network(self, network: Network) -> None:
         if not isinstance(network, Network):
             raise TypeError(f"Trainer: network must be a Network, not {type(network).__name__}")
+        weights = network._ready
+        if weights.schedule != self.optimizer._schedule or network.steps > self.steps:
+            weights.check_schedule(self.optimizer)
         self._go_on_from(network, None)
 
     def _go_on_from(self, network: Network, average: Average | None) -> None:
-        steps, shape = self.steps, self._description._shape
+        steps, columns = self.steps, self._stepper.weights.columns
+        takes_the_same = network._shape == self._description._shape
+        if takes_the_same and not network._ready.columns:
+            network = network._holding(network._ready._replace(columns=columns))
         self._adopt_network(network, self._stepper.setup, average)
         if network.steps != steps:
             self._plateaus = {}
-        if network._shape != shape:
-            self._conventions = Conventions()
-        if self.steps > steps:  # going back, as to the best epoch, is no new start
-            self._stepper.optimizer._check_start(network.steps, network._ready.optimizer)
+        if not takes_the_same:
+            self._padding = Padding()
+
+    def _mark_best(self, earlier: Best | None) -> Best:
+        """The present step, in the place of an earlier one."""
+        with self._lock:
+            stepper = self._stepper
+            if earlier and earlier.stepper is stepper:
+                earlier.bookmark.move()
+                return earlier._replace(steps=self.steps)
+            return Best(stepper, stepper.bookmark(), self.steps, self._description)
+
+    def _go_back_to(self, best: Best) -> None:
+        stepper = best.stepper
+        with self._lock:
+            if stepper is self._stepper and best.steps == self.steps:
+                return
+            self._require_between_steps()
+            stepper.go_back(best.bookmark)
+            self._plateaus, self._loaded_state = {}, None
+        if stepper is not self._stepper:  # a callback has since set the network, or clip_norm
+            weights = stepper.weights.copy()
+            weights.counters[SEED] = self._network_seed
+            self._go_on_from(best.description._holding(weights), stepper.average)
+
+    def _check_columns(self, data: Arguments, whose: str = "") -> None:
+        check_columns(self._stepper.weights.columns, data, whose)
+
+    def _adopt_columns(self, data: Arguments) -> None:
+        weights = self._stepper.weights
+        columns = with_columns_of(weights.columns, {"x": data["x"], "y": data.get("y")})
+        self._stepper.weights = weights._replace(columns=columns)
 
     def _as_network(self, weights: Weights[Blueprint]) -> Network:
         weights.counters[SEED] = self._network_seed
@@ -123,7 +177,7 @@ class Stepping(GuardedSettings):
                 raise AttributeError(
                     "the trainer keeps no average: make it as Trainer(..., average=0.999)"
                 )
-            weights = stepper.average.in_place_of(stepper.weights, stepper.setup.average)
+            weights = stepper.average.in_place_of(stepper.between_steps(), stepper.setup.average)
             return self._as_network(weights)
 
     @property
@@ -207,7 +261,7 @@ class Stepping(GuardedSettings):
         are_plain = type(x) is np.ndarray and type(y) is np.ndarray
         if not are_plain:
             with self._team.together():
-                self._conventions.check_columns(given)
+                self._check_columns(given)
                 x, y = stepper.unmasked(given, "x"), stepper.unmasked(given, "y")
         try:
             loss = stepper.step(x, y, sample_weight, lengths, state)
@@ -215,18 +269,22 @@ class Stepping(GuardedSettings):
             blame_step(error, stepper, given | {"state": state})
             raise
         if not are_plain:
-            self._conventions.adopt_columns(given)
+            self._adopt_columns(given)
+        self._padding.learn(x, lengths)
         return loss
 
     def predict(
-        self, x: Data, *, lengths: Arrays | None = None, state: State | None = None
+        self,
+        x: Data,
+        *,
+        lengths: Arrays | None = None,
+        state: State | None = None,
+        seed: int | None = None,
     ) -> "Float[Floats, '*batch_and_output']":
         """`network.predict`, without the copy that a snapshot takes."""
-        if type(x) is not np.ndarray:
-            self._conventions.check_columns(given := {"x": x, "lengths": lengths})
-            x = self._stepper.unmasked(given, "x")
         with self._lock:
-            return inference.predict(self._stepper.weights, x, lengths, state)  # type: ignore[no-any-return]
+            weights = self._stepper.between_steps().for_call(x, False, seed)
+            return inference.predict(weights, x, lengths, state)  # type: ignore[no-any-return]
 
     def __getstate__(self) -> Snapshot:
         with self._lock:
@@ -235,7 +293,8 @@ class Stepping(GuardedSettings):
                 self.network,
                 **setup._asdict(),
                 state=self.state,
-                columns=dict(self._conventions.columns),
+                padding=dict(self._padding),
+                weights_seen=self._weights_seen,
                 averaged=average and average.copy(),
                 plateaus=dict(self._plateaus),
             )
@@ -246,7 +305,8 @@ class Stepping(GuardedSettings):
     def _resume(self, snapshot: Snapshot, communicator: Communicator | None) -> None:
         setup = Setup(*(getattr(snapshot, name) for name in Setup._fields))
         self._assemble_parts(snapshot.network, setup, communicator, snapshot.averaged)
-        self._conventions.columns.update(snapshot.columns or {})
+        self._padding.update(snapshot.padding or {})
+        self._weights_seen = snapshot.weights_seen or {}
         self._plateaus.update(snapshot.plateaus or {})
         if self._team.size == 1:  # one rank's state is not that of the others' shards
             self._loaded_state = snapshot.state

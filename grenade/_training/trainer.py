@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 import numpy as np
 
 from grenade._base.checking import checked, require_sizes
-from grenade._base.warnings import warn
 from grenade._losses.native import Losses
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
@@ -62,7 +61,9 @@ class Trainer(Stepping):
     ) -> None:
         setup = Setup(optimizer, loss, clip_norm, network._seed if seed is None else seed, average)
         self._assemble_parts(network, setup, communicator)
-        optimizer._check_start(network.steps, network._ready.optimizer)
+        with self._team.together():
+            network._ready.check_schedule(optimizer)
+            self._team.gather("a schedule's start", None)
 
     @Overridable
     def history(self) -> History:
@@ -99,15 +100,13 @@ class Trainer(Stepping):
         require_sizes(self, batch_size=batch_size)
         arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
         with self._team.together():
-            training = training_source(self._stepper, self._conventions, arguments, epochs)
+            training = training_source(self, arguments, epochs)
             held_out: Source | None
             with self._lock:
                 if isinstance(validation, float | np.floating):
                     training, held_out = hold_out(self._stepper, training, float(validation))
                 else:
-                    held_out = validation_source(
-                        self._stepper, self._conventions, validation, epochs
-                    )
+                    held_out = validation_source(self, validation, epochs)
             check_metrics(metrics := metrics or {})
             if metrics and held_out is None:
                 raise ValueError("fit: metrics are taken on held-out data, so pass validation= too")
@@ -130,10 +129,9 @@ class Trainer(Stepping):
         R² is 1 - Σ(output - y)² / Σ(y - mean y)², averaged over the output's features. Where
         the output is a dict, so is the score.
         """
-        self._conventions.check_columns({"x": x, "y": y})
+        self._check_columns({"x": x, "y": y})
         examples = Examples(self._stepper, x, y, sample_weight, lengths, state)
-        if lengths is None and self._conventions.looks_padded(examples):
-            warn("x seems padded as the training data was, so its padding is scored: pass lengths=")
+        self._padding.require_lengths(examples, "", "lengths=")
         tally = Tally()
         tally.add_scores(self._stepper, self._lock, examples, slice(0, examples.count))
         return tally.required_scores()
@@ -151,11 +149,14 @@ class Trainer(Stepping):
         """The figures that validation takes: "loss", "score", and one for each of `metrics`.
 
         A metric sees all the targets and all of `predict`'s outputs at once, unweighted. Of outputs
-        that are sequences it sees the real steps, end to end.
+        that are sequences it sees the real steps, end to end. It sees no target that is ignored or
+        has a weight of 0.
         """
         with self._team.together():
             check_metrics(metrics := metrics or {})
-            return evaluate(self, self._examples(x, y, sample_weight, lengths), metrics)
+            examples = self._examples(x, y, sample_weight, lengths)
+            self._padding.require_lengths(examples, "", "lengths=")
+            return evaluate(self, examples, metrics)
 
     def inspect(
         self,
@@ -171,7 +172,7 @@ class Trainer(Stepping):
         It takes no step and changes nothing. It holds every layer's output, so give it one batch.
         """
         given = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths, "state": state}
-        self._conventions.check_columns(given)
+        self._check_columns(given)
         with self._lock:
             return diagnosed(measure(self._stepper, given))
 
@@ -194,7 +195,7 @@ class Trainer(Stepping):
             return search(self._stepper, examples, batch_size, steps)
 
     def _examples(self, x: Data, y: Arrays | None, *options: Any) -> Examples:
-        self._conventions.check_columns({"x": x, "y": y})
+        self._check_columns({"x": x, "y": y})
         if not (examples := Examples(self._stepper, x, y, *options)).count:
             raise ValueError("x has no samples")
         return examples
@@ -205,7 +206,9 @@ class Trainer(Stepping):
 
         The file is replaced whole or not at all. `read_metadata` gives its `metadata` back.
         """
-        save_trainer(self.__getstate__(), path, as_notes(metadata))
+        with self._lock:
+            snapshot, recordings = self.__getstate__(), self._stepper.recordings_to_save()
+        save_trainer(snapshot, recordings.repertoires, path, as_notes(metadata))
 
     @classmethod
     @checked

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from grenade._base.keywords import meant_by
 from grenade._training.direction import Mode, mode_for
+from grenade._training.history import History
 from grenade._training.hooks import Hooks
 from grenade._training.progress import abbreviated
 from grenade._training.settings import GuardedSettings
@@ -27,6 +28,11 @@ class Watching(Hooks, GuardedSettings):
         elif meant := meant_by(name.replace("val_", "validation_"), known):
             problem += f"; did you mean {meant!r}?"
         raise ValueError(problem)
+
+    def _new_value(self, history: History) -> float | None:
+        """With the sign that makes it fall. None if this epoch added none, as a callback's may."""
+        value = history._latest().get(self._watched(history))
+        return None if value is None else self._sign() * float(value)
 
     def _sign(self) -> int:
         """What makes it a figure that should fall."""

@@ -4,12 +4,12 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, Generic, Self, SupportsIndex, TypeVar
 
 import numpy as np
 from jaxtyping import Int64, Integer, Shaped
 
+from grenade._base.caching import cached_property
 from grenade._base.checking import LARGEST_SIZE, require_sizes
 from grenade._base.types import ArrayLike, DTypeLike
 

@@ -17,7 +17,7 @@ from grenade._program.primitives import activations
 from grenade._program.primitives.activations import activate
 from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.padding import unpadded
-from grenade.layers._rules import per_feature, require_features
+from grenade.layers._rules import per_feature, require_axes, require_features
 
 
 class _Activation(Layer):
@@ -170,6 +170,7 @@ class LogSoftmax(Layer):
 
 
 def _rows_of_features(layer: Layer, x: Array, site: Site) -> Array:
+    require_axes(layer, site.shape)
     if isinstance(site.shape[-1], str):
         raise layer._mismatch("expects features, gets only a time axis")
     return unpadded(x, -1)

@@ -19,7 +19,10 @@ class RandomFlip(Layer):
 
     def _trace_forward(self, x: Any, site: Site) -> Any:
         image_of(self, x, site)
-        return np.where(random_uniform() < 0.5, x[..., ::-1], x) if site.training else x
+        if not site.training:
+            return x
+        flipped: Any = np.where(random_uniform() < 0.5, x[..., ::-1], x)
+        return site.moves_pixels(flipped)
 
 
 @built_in
@@ -36,9 +39,9 @@ class RandomShift(Layer):
 
     def _trace_forward(self, x: Array, site: Site) -> Array:
         image_of(self, x, site)
-        for axis in (-2, -1) if site.training and self.pixels else ():
-            x = self._shifted(x, axis)
-        return x
+        if not (site.training and self.pixels):
+            return x
+        return site.moves_pixels(self._shifted(self._shifted(x, -2), -1))
 
     def _shifted(self, x: Any, axis: int) -> Any:
         size, reach = x.shape[axis], self.pixels

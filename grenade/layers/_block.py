@@ -6,11 +6,9 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import name_in, tagged
 from grenade._model.built_in import Sealed
 from grenade._model.layer import Layer
-from grenade._model.tree import Description, Site, extent_of
+from grenade._model.tree import Description, Site, extent_around, require_within_limits
 from grenade.layers._printing import written_out
 
-MOST_NESTING = 64
-MOST_LAYERS = 100_000
 _LONGEST_TRAIL = 24
 
 
@@ -33,12 +31,8 @@ class Block(Sealed, Layer):
                 hint = "; a function of arrays goes in Lambda(f)" if callable(part) else hint
                 hint = f"; did you mean {part.__name__}()?" if is_class else hint
                 raise TypeError(f"{kind}: layer {index} is {part!r:.80}, not a layer{hint}")
-        nesting, count = extent_of(parts)
-        if nesting > MOST_NESTING or count > MOST_LAYERS:
-            raise ValueError(
-                f"{kind}: blocks nest at most {MOST_NESTING} deep and hold at most {MOST_LAYERS}"
-                f" layers; this one nests {nesting} deep and holds {count}"
-            )
+        nesting, count = extent_around(part._extent() for part in parts)
+        require_within_limits(kind, nesting, count)
         vars(self).update(settings, _members=parts, _nesting=nesting, _layer_count=count)
 
     def _extent(self) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from types import MemberDescriptorType
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grenade._base.arrays import as_numbers, frozen, plain
+from grenade._base.caching import cached_property
+from grenade._base.counters import FIRST_SAMPLE, SEED, STEPS
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, as_shape, has_time, sizes_of
 from grenade._base.types import ArrayLike, Floats, Integers
@@ -22,7 +24,6 @@ from grenade._program import Array, current
 from grenade._program.primitives.callbacks import Call
 from grenade._program.primitives.padding import lengths_of, masked, padded
 from grenade._program.primitives.sources import counters
-from grenade._running.weights import FIRST_SAMPLE, SEED, STEPS
 
 _TRIAL_STEPS = 4
 
@@ -48,6 +49,8 @@ class CustomLayer(Layer):
     Define `output_shape`, `forward` and `backward`, and `initial_parameters` if it has any. Its
     arrays always have a batch axis. `check_gradients` tests it against finite differences.
     """
+
+    _own_methods = "forward", "backward"
 
     # Its attributes may be anything, and may change, so it equals only itself.
     __eq__ = object.__eq__

@@ -13,6 +13,7 @@ from grenade._program import Array
 from grenade._program.primitives.padding import concatenate, padded_alike
 from grenade.layers._block import Block, Wrapper
 from grenade.layers._convolution import Convolution
+from grenade.layers._rules import require_axes
 
 
 class _Branches(Block):
@@ -49,6 +50,7 @@ class Concat(_Branches):
                     "expects branches that differ only along the feature axis, gets"
                     f" {show(shapes[0])} from branch 0 and {show(found)} from branch {index}"
                 )
+        require_axes(self, shapes[0])
         return concatenate(outputs, feature_axis(shapes[0]))
 
 

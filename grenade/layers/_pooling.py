@@ -27,10 +27,12 @@ class _Pool(Layer):
         sliders = self._sliders(as_image(self, site.shape, self._for_sequences))
         require_fit(self, sliders, site.shape)
         site.remark(dropped_by(sliders, site.shape))
-        if x.ndim == 2 and site.signers(x):
-            site.warn(
+        across = sliders[1]
+        if x.ndim == 2 and (across.span, across.stride) != (1, 1) and site.signers(x):
+            site.refuse_to_build(
                 f"takes the sequence {x.shape} as an image of one channel, and so mixes its"
-                f" features: {self._for_sequences}"
+                " features",
+                self._for_sequences,
             )
         return self._pool(image_of(self, x, site), sliders)
 

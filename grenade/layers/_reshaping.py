@@ -16,6 +16,7 @@ from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives import movement
 from grenade._program.primitives.padding import reshape, unpadded
+from grenade.layers._rules import require_axes
 
 
 @built_in
@@ -66,7 +67,7 @@ class Reshape(Sealed, Layer):
             wanted = f"a multiple of {known}" if -1 in self.shape else str(known)
             fix = f"did you mean Reshape({found})?" if len(self.shape) == 1 else ""
             raise self._mismatch(f"expects {wanted} elements, gets {found} in {show(shape)}", fix)
-        sizes = {-1: found // known, "time": shape[0]}
+        sizes = {-1: found // known, "time": shape[0] if shape else 1}
         new = sizes_of(tuple(sizes.get(axis, axis) for axis in self.shape))
         # Other layers look for steps only on the first axis.
         return reshape(x if new[:1] == x.shape[:1] or not x.ndim else unpadded(x, 0), new)
@@ -80,6 +81,7 @@ class Slice(Layer):
     stop: int | None
 
     def _span(self, shape: Shape) -> range:
+        require_axes(self, shape)
         features = shape[feature_axis(shape)]
         if isinstance(features, str):
             raise self._mismatch("expects features, gets only a time axis")

@@ -12,10 +12,14 @@ from grenade._program.primitives.views import with_axes
 _FOR_SEQUENCES = "a sequence takes Convolution1D, or LastStep to end it"
 
 
-def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -> None:
-    """That axis of `shape` has as many features as the layer's `setting` says."""
+def require_axes(layer: Layer, shape: Shape) -> None:
     if not shape:
         raise layer._mismatch("expects an array with axes, gets one number", "x[None] has one axis")
+
+
+def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -> None:
+    """That axis of `shape` has as many features as the layer's `setting` says."""
+    require_axes(layer, shape)
     expected, found = getattr(layer, setting), shape[axis]
     noun = "channels" if setting == "channels" else "features"
     if isinstance(found, str):

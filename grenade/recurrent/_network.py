@@ -47,6 +47,8 @@ class RecurrentNetwork(Network):
         optimizer: Optimizer,
         state: State,
         examples: Sequence[tuple[ArrayLike, ArrayLike | None]],
+        *,
+        seed: int | None = None,
     ) -> tuple[Self, Tensors]:
         """One update from one sequence of (input, target or None), begun from `state`.
 
@@ -66,7 +68,7 @@ class RecurrentNetwork(Network):
         if x.shape[1:] != blueprint.input_shape[1:]:
             expected = blueprint.input_shape[1:]
             raise ShapeError(f"each input must have shape {expected}, not {x.shape[1:]}")
-        tape, error = self.run_forwards(x, state=state)
+        tape, error = self.run_forwards(x, seed=seed, state=state)
         for step, (_, given) in enumerate(pairs):
             target = error[step] if given is None else as_numbers(given, f"target {step}")
             if error.shape[1:] not in (target.shape, (*target.shape, 1)):

@@ -32,8 +32,9 @@ class LastStep(Layer):
 
     def _trace_forward(self, x: Array, site: Site) -> Array:
         _require_steps(self, site.shape)
-        if (signers := site.signers(x)) and all(isinstance(s, Bidirectional) for s in signers):
-            site.warn("; ".join(_AFTER_BIDIRECTIONAL))
+        signers = site.signers(x, step_by_step=True)
+        if signers and all(isinstance(each, Bidirectional) for each in signers):
+            site.refuse_to_build(*_AFTER_BIDIRECTIONAL)
         return last_step(x)
 
     def _why_not_after(self, previous: Description) -> ShapeError | None:

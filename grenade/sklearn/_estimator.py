@@ -1,6 +1,7 @@
 """What the classifier and the regressor share."""
 
 import copy
+import fnmatch
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
@@ -15,9 +16,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from grenade._base.types import ArrayLike, DTypeLike, Floats
 from grenade._base.warnings import warn
+from grenade._losses import MeanSquaredError
 from grenade._losses.native import LossFunction
 from grenade._model.layer import Layer
 from grenade._network import Network
+from grenade._optim.by_parameter import ByParameter
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.optimizers import Adam
 from grenade._running.samples import Data
@@ -29,9 +32,9 @@ from grenade.sklearn._architecture import (
     perceptron,
     with_output_layer,
 )
-from grenade.sklearn._settings import architecture, check_settings, warn_of_changes
+from grenade.sklearn._settings import architecture, check_settings, refuse_changes
 from grenade.sklearn._stopping import Convergence, split
-from grenade.sklearn._weighting import MeanWeight, Rescaled, after, divisors
+from grenade.sklearn._weighting import MeanWeight
 
 RandomState: TypeAlias = int | np.random.RandomState | None
 
@@ -65,8 +68,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _built_from: Mapping[str, object] = MappingProxyType({})
     _mean_weight = MeanWeight()
     scoring: str | Callable[..., float] | None = None  # for a pickle that has none
-    _logits: tuple[Network, Network] | None = None
-    """`network_`, and the same without its last layer, if that is what was trained."""
 
     def __init__(
         self,
@@ -134,6 +135,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             message = f"{type(self).__name__} has not converged in max_iter={self.max_iter} epochs"
             warn(message, ConvergenceWarning)
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        # Some earlier releases kept the optimizer's state in a copy without the last layer.
+        logits = state.pop("_logits", None)
+        if logits and logits[0] is state.get("network_"):
+            network, trained = logits
+            weights = trained._ready._replace(blueprint=network._ready.blueprint)
+            state["network_"] = network._holding(weights)
+        super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")
@@ -203,7 +214,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _network_for(self, task: Task, rng: np.random.RandomState, is_first: bool) -> Network:
         if not is_first:
-            warn_of_changes(self._built_from, self)
+            refuse_changes(self._built_from, self)
             return self.network_
         self._built_from = architecture(self)
         return self._new_network(task, rng)
@@ -220,55 +231,73 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         x, samples = task.x, len(task.target)
         size = min(_AUTOMATIC_BATCH if self.batch_size == "auto" else self.batch_size, samples)
         epochs = self.max_iter if convergence else 1
-        weights = divisors(task.loss, task.target, task.weight)
-        mean = earlier.including(weights, samples)
+        weight = task.weight
+        if weight is None and earlier.value not in (0, 1):
+            weight = np.ones(samples)
+        mean = earlier.including(samples if weight is None else float(weight.sum()), samples)
         # scikit-learn divides the penalty, like the loss, by the total weight of a batch.
         decay = self.alpha / size / (1 if task.weight is None else mean.value)
+        if isinstance(task.loss, MeanSquaredError):  # its own is half the sum over the targets
+            decay *= 2 / task.outputs
         optimizer = self.optimizer
         if optimizer is None:
-            optimizer = Adam(self.learning_rate_init, weight_decay=decay)
+            optimizer = _adam(network, self.learning_rate_init, decay)
+            if convergence:
+                convergence.penalty = _penalty(network, decay)
         if epochs > 1 and x.dtype.kind == "f" and not network._ready.blueprint.takes_indices:
             x = x.astype(network.dtype, copy=False)  # once, and not in every epoch
-        if weights is None:
-            is_even = mean.value == 1
-        else:
-            is_even = convergence is not None and (size == samples or np.ptp(weights) == 0)
-        # Only a built-in loss is joined to a last squashing layer. Any other must start from the
-        # logits to be exact, so then a network without that layer holds the optimizer's state.
-        logits = self._logits[1] if self._logits and self._logits[0] is network else None
-        loss, is_cut = task.loss, False
-        if logits or not is_even:
-            loss, is_cut = after(loss, task.last_layers)
-            loss = loss if is_even else Rescaled(loss, mean.value)
-        trainer = Trainer((logits or network[:-1]) if is_cut else network, optimizer, loss)
-
-        def whole(trained: Network) -> Network:
-            return (
-                network.with_parameters({**trained.parameters, **trained.buffers})
-                if is_cut
-                else trained
-            )
-
+        trainer = Trainer(network, optimizer, task.loss)
+        trainer._pools_weights = True
+        trainer._weights_seen = {"": (earlier.value * earlier.samples, earlier.samples)}
+        before = trainer._weights_seen
         if convergence and held:
-            convergence.validate = lambda trained: self._validation_score(whole(trained), held)
+            convergence.validate = lambda trained: self._validation_score(trained, held)
         history = trainer.fit(
             x,
             task.target,
             epochs=epochs,
             batch_size=size,
             shuffle=bool(self.shuffle),
-            sample_weight=task.weight,
+            sample_weight=weight,
             callbacks=[convergence] if convergence else [],
             progress=bool(self.verbose),
         )
-        kept = (convergence and convergence.best_network) or trainer.network
-        self.network_, self._mean_weight = whole(kept), mean
-        self._logits = (self.network_, kept) if is_cut else None
+        if trainer._weights_seen is not before:  # these include any class weights of the loss
+            mean = MeanWeight().including(*trainer._weights_seen[""])
+        self.network_ = (convergence and convergence.best_network) or trainer.network
+        self._mean_weight = mean
         return history["loss"]
 
     def _record(self, losses: list[float], is_first: bool) -> None:
         self.loss_curve_ = ([] if is_first else self.loss_curve_) + losses
         self.loss_, self.n_iter_ = losses[-1], len(losses)
+
+
+def _biases(network: Network) -> dict[str, list[str]]:
+    """The keys that the penalty spares, as scikit-learn's does, by a pattern that fits them."""
+    keys = {
+        pattern: fnmatch.filter(network.parameters, pattern) for pattern in ("*.bias", "*.bias_*")
+    }
+    return {pattern: fitting for pattern, fitting in keys.items() if fitting}
+
+
+def _adam(network: Network, rate: float, decay: float) -> Optimizer:
+    if not (decay and (biases := _biases(network))):
+        return Adam(rate, weight_decay=decay)
+    return ByParameter(Adam(rate, weight_decay=decay), dict.fromkeys(biases, Adam(rate)))
+
+
+def _penalty(network: Network, decay: float) -> Callable[[Trainer], float]:
+    """The term of the loss whose gradient that weight decay is."""
+    layout = network._ready.blueprint.parameters
+    spared = network._ready.blueprint.frozen.union(*_biases(network).values())
+    keys = [key for key in layout.entries if key not in spared]
+
+    def penalty(trainer: Trainer) -> float:
+        weights = (layout.view(trainer._stepper.weights.parameters, key) for key in keys)
+        return decay / 2 * sum(float(np.square(each).sum()) for each in weights)
+
+    return penalty
 
 
 def refuse_masked(**arguments: object) -> None:

@@ -91,10 +91,10 @@ def architecture(estimator: Any) -> dict[str, object]:
     }
 
 
-def warn_of_changes(built: Mapping[str, object], estimator: Any) -> None:
+def refuse_changes(built: Mapping[str, object], estimator: Any) -> None:
     for name, value in architecture(estimator).items():
         if built.get(name, value) != value:
-            warn(
-                f"the new {name} is ignored, as training goes on from network_:"
+            raise ValueError(
+                f"the new {name} cannot be used, as training goes on from network_:"
                 " to start again, call fit with warm_start=False"
             )

@@ -39,12 +39,14 @@ def split(
 class Convergence:
     """scikit-learn's rule: stop after more than `patience` epochs in a row gain less than `tol`.
 
-    It watches `validate`'s score and keeps the best network, or with no `validate` the loss.
+    It watches `validate`'s score and keeps the best network, or with no `validate` the loss and
+    any `penalty`, without which it would stop while the penalty was still being paid off.
     """
 
     tol: float
     patience: float
     validate: Callable[[Network], float] | None = None
+    penalty: Callable[[Trainer], float] = lambda trainer: 0.0
     scores: list[float] = field(default_factory=list)
     best_network: Network | None = None
     _best: float = -math.inf
@@ -55,7 +57,10 @@ class Convergence:
         return self._idle_epochs > self.patience
 
     def __call__(self, trainer: Trainer, history: History) -> bool:
-        score = self.validate(trainer.network) if self.validate else -history["loss"][-1]
+        if self.validate:
+            score = self.validate(trainer.network)
+        else:
+            score = -history["loss"][-1] - self.penalty(trainer)
         self.scores.append(score)
         self._idle_epochs = 0 if score >= self._best + self.tol else self._idle_epochs + 1
         if score > self._best:

@@ -164,3 +164,15 @@ def test_what_c_cannot_do_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"layer 0 \(Lambda\).*draws random numbers"):
         to_c(noisy, tmp_path / "model.c")
     assert not [*tmp_path.iterdir()]
+
+
+def test_a_header_that_it_did_not_write_is_left_alone(tmp_path):
+    net, header = g.Network(2, g.FullyConnected(2, 1)), tmp_path / "sensor.h"
+    header.write_text("int read_sensor(void);\n")
+    with pytest.raises(FileExistsError, match=r"sensor\.h, which it did not write"):
+        to_c(net, tmp_path / "sensor.c")
+    assert [*tmp_path.iterdir()] == [header]
+    assert header.read_text() == "int read_sensor(void);\n"
+    header.unlink()
+    for _ in range(2):
+        to_c(net, tmp_path / "sensor.c")

@@ -50,7 +50,6 @@ def test_recurrent_stacks_are_read(kind, bidirectional):
     assert_agree(net(x), module(x)[0].detach().numpy())
 
 
-@pytest.mark.filterwarnings("ignore:modules 0 and 1 are one module")
 @pytest.mark.parametrize(
     "module",
     [

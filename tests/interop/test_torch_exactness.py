@@ -158,17 +158,23 @@ def test_neighbours_in_one_block_of_memory_are_not_tied():
     from_torch(nn.Sequential(*(altered(nn.Linear(3, 3), weight=w) for w in (first, second))), 3)
 
 
-def test_a_module_that_appears_twice_warns():
-    with pytest.warns(UserWarning, match="modules 0 and 2 are one module") as caught:
-        from_torch(nn.Sequential(*[nn.Linear(3, 3), nn.ReLU()] * 2), 3)
-    assert [warning.filename for warning in caught] == [__file__]
+def test_a_module_that_appears_twice_stays_one():
+    module, x = nn.Sequential(*[nn.Linear(3, 3), nn.Tanh()] * 2), torch.randn(5, 3)
+    net = from_torch(module, 3)
+    module(x).sum().backward()
+    gradients, _ = net.run_gradient(net.run_forwards(x)[0], np.ones((5, 3)))
+    for found, expected in zip(gradients.values(), module.parameters(), strict=True):
+        np.testing.assert_allclose(found, expected.grad, rtol=1e-4, atol=1e-6)
 
 
-def test_a_frozen_batch_norm_that_still_gathers_statistics_warns():
-    module = nn.Sequential(nn.BatchNorm1d(3)).requires_grad_(False)
-    with pytest.warns(UserWarning, match=r"module 0 becomes Frozen.*call eval\(\)"):
-        from_torch(module, 3)
-    from_torch(module.eval(), 3)
+def test_a_batch_norm_with_fixed_weights_still_gathers_statistics():
+    module, x = nn.Sequential(nn.BatchNorm1d(3)).requires_grad_(False), torch.randn(5, 3)
+    net = from_torch(module, 3)
+    np.testing.assert_allclose(net.run_forwards(x)[1], module(x), rtol=1e-4, atol=1e-5)
+    stepped = net.train(g.SGD(0.1), x, x)
+    assert stepped.parameters == net.parameters
+    mean = next(array for key, array in stepped.buffers.items() if key.endswith("running_mean"))
+    np.testing.assert_allclose(mean, module[0].running_mean, rtol=1e-4)
 
 
 @pytest.mark.parametrize("training", [False, True])

@@ -40,7 +40,7 @@ def test_more_padding_changes_no_bits():
     layer = g.MultiHeadAttention(12, 3, dropout=0.3)
     network, x, lengths, *_ = padded_case(layer, dtype="float32")
     wider = np.pad(x, [(0, 0), (0, 70), (0, 0)], constant_values=np.inf)
-    y, y_wider = (network.run_forwards(each, lengths=lengths)[1] for each in (x, wider))
+    y, y_wider = (network.run_forwards(each, lengths=lengths, seed=1)[1] for each in (x, wider))
     assert bits(y) == bits(y_wider[:, : x.shape[1]])
 
 

@@ -112,7 +112,8 @@ def test_context():
     shapes, modes, draws = zip(*seen, strict=True)
     assert shapes == ((1, 3), (2, 3), (1, 3), (1, 3))
     assert modes == (True, False, True, True)
-    assert draws[0] == draws[2] != draws[3]
+    assert draws[0] == draws[1]  # each is the first of its mode
+    assert len({draws[0], draws[2], draws[3]}) == 3
 
 
 def test_it_cannot_harm_the_callers_arrays_or_the_weights():

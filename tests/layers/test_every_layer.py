@@ -206,7 +206,7 @@ def test_is_an_immutable_value(row):
         with pytest.raises(dataclasses.FrozenInstanceError):
             layer.anything = 1
     for twin in (pickle.loads(pickle.dumps(network)), copy.deepcopy(network)):
-        assert bits(twin.run_forwards(x)[1]) == bits(network.run_forwards(x)[1])
+        assert bits(twin.run_forwards(x)[1]) == bits(network.run_forwards(x, seed=network._seed)[1])
 
 
 @rows(lambda row: row.in_torch)
@@ -265,13 +265,13 @@ def test_second_derivatives(row):
     if not isinstance(row.layer, g.Embedding):
         network = g.Network(row.shape, Scaled(row.shape), network[0], dtype="float64", seed=0)
     both = g.value_and_grad(steepness)
-    slopes, rng = both(network, x)[1], np.random.default_rng(0)
+    slopes, rng = both(network, x, seed=0)[1], np.random.default_rng(0)
     moves = {key: rng.normal(size=np.shape(slope)) for key, slope in slopes.items()}
     moves = {"0.scale": moves["0.scale"]} if isinstance(row.layer, g.Frozen) else moves
 
     def at(step):
         moved = {key: network.parameters[key] + step * move for key, move in moves.items()}
-        return both(network.with_parameters({**network.parameters, **moved}), x)[0]
+        return both(network.with_parameters({**network.parameters, **moved}), x, seed=0)[0]
 
     slope = sum(np.sum(np.asarray(slopes[key]) * move) for key, move in moves.items())
     assert slope == pytest.approx((at(1e-7) - at(-1e-7)) / 2e-7, rel=1e-4, abs=1e-5)

@@ -41,8 +41,8 @@ def test_dropout_at_its_limits():
 
 def test_padding_does_not_move_the_dropout_mask():
     network = g.Network(("time", 5), g.Dropout(0.5), seed=0)
-    short = network.run_forwards(np.ones((3, 2, 5)))[1]
-    padded = network.run_forwards(np.ones((3, 7, 5)), lengths=[2, 2, 2])[1]
+    short = network.run_forwards(np.ones((3, 2, 5)), seed=1)[1]
+    padded = network.run_forwards(np.ones((3, 7, 5)), lengths=[2, 2, 2], seed=1)[1]
     assert (padded[:, :2] == short).all()
 
 

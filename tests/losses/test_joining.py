@@ -60,11 +60,16 @@ def test_a_softmax_is_never_taken_again(after):
     assert trainer.step(x, np.ones(p.shape[:-1], int)) == pytest.approx(-np.log(p[..., 1]).mean())
 
 
-def test_a_sigmoid_under_cross_entropy_is_warned_of():
-    trainer = trainer_of(g.CrossEntropy(), 4, g.Sigmoid())
-    with pytest.warns(UserWarning, match="will not add up to 1.*Softmax") as caught:
-        assert trainer.step(X, [1]) == pytest.approx(g.CrossEntropy()(X, [1])[0])
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize("loss", [g.CrossEntropy(), g.CrossEntropy(from_logits=False)])
+def test_a_sigmoid_under_cross_entropy_is_refused(loss):
+    trainer = trainer_of(loss, 4, g.Sigmoid())
+    for call in [
+        lambda: trainer.step(X, [1]),
+        lambda: trainer.network.back_propagate(X, [1], loss),
+        lambda: g.grad(lambda net, x, y: loss(net(x), y))(trainer.network, X, np.array([1])),
+    ]:
+        with pytest.raises(ValueError, match=r"ends in a Sigmoid.*Softmax"):
+            call()
 
 
 def test_one_output_is_no_set_of_classes():
@@ -95,18 +100,63 @@ def test_classes_on_the_channels():
             trainer = trainer_of(loss, (3, 4, 5))
             assert trainer.score(x, y) == (x.argmax(1) == masks).mean()
             assert trainer.fit(x, y, validation=(x, y))["loss"] == pytest.approx([value])
-    with pytest.warns(UserWarning, match="pass axis=0"):
-        g.CrossEntropy()(x, one_hot)
-    with pytest.warns(UserWarning, match="pass axis=0"):
-        g.CrossEntropy()(np.zeros((2, 3, 3, 3)), np.zeros((2, 3, 3), int))
     with pytest.raises(g.ShapeError, match="batch does not count"):
         g.CrossEntropy(axis=3)(x, masks)
 
 
-def test_a_softmax_across_the_classes_is_warned_of():
+def one_hot_channels(*shape):
+    labels = np.random.default_rng(0).integers(shape[1], size=(shape[0], *shape[2:]))
+    return np.moveaxis(np.eye(shape[1])[labels], -1, 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "target"),
+    [
+        ((3, 4, 5), one_hot_channels(2, 3, 4, 5)),
+        ((3, 4, 5), 0.7 * one_hot_channels(2, 3, 4, 5)),
+        ((3, 3, 3), np.zeros((2, 3, 3), int)),
+        ((3, 2, 4, 5), one_hot_channels(2, 3, 2, 4, 5)),
+        ((3, 3, 3, 3), np.zeros((2, 3, 3, 3), int)),
+    ],
+)
+def test_an_unclear_axis_of_classes_is_refused(shape, target):
+    x, loss = noise((2, *shape)), g.CrossEntropy()
+    for call in [
+        lambda: loss(x, target),
+        lambda: trainer_of(loss, shape).step(x, target),
+        lambda: g.grad(loss)(x, target),
+        lambda: g.loss(lambda output, target: loss(output, target))(x, target),
+    ]:
+        with pytest.raises(g.ShapeError, match="pass axis=0"):
+            call()
+    assert np.isfinite(g.CrossEntropy(axis=0)(x, target)[0])
+
+
+def test_one_hot_targets_show_the_axis_of_their_classes():
+    x, target = noise((2, 3, 8)), one_hot_channels(2, 3, 8)
+    with pytest.raises(g.ShapeError, match="pass axis=0"):
+        g.CrossEntropy()(x, target)
+    x, target = noise((2, 4, 5, 3)), np.moveaxis(one_hot_channels(2, 3, 4, 5), 1, -1)
+    assert g.CrossEntropy()(x, target)[0] == g.CrossEntropy(axis=-1)(x, target)[0]
+
+
+def test_soft_targets_that_do_not_add_up_keep_pytorch_s_value():
+    x, target = noise((2, 3)).astype(float), np.array([[0.5, 0.1, 0], [1, 1, 0]])
+    with pytest.warns(UserWarning, match="do not add up to 1"):
+        value, slope = g.CrossEntropy()(x, target)
+    assert value == pytest.approx(-(target * g.log_softmax(x)).sum(1).mean())
+    assert_close(slope, (g.softmax(x) * target.sum(1, keepdims=True) - target) / 2)
+
+
+def test_a_softmax_across_the_classes_is_refused():
     x, masks, loss = noise((2, 3, 4, 5)), np.zeros((2, 4, 5), int), g.CrossEntropy()
-    with pytest.warns(UserWarning, match="classes lie along another"):
-        trainer_of(loss, (3, 4, 5), g.Softmax()).step(x, masks)
+    by_channel = g.Lambda(lambda x: g.softmax(x, axis=0))
+    for last, y in (g.Softmax(), masks), (by_channel, np.zeros((2, 3, 4), int)):
+        trainer = trainer_of(loss, (3, 4, 5), last)
+        with pytest.raises(ValueError, match="but the classes lie along axis"):
+            trainer.step(x, y)
+        with pytest.raises(ValueError, match="but the classes lie along axis"):
+            g.grad(lambda net, x, y: loss(net(x), y))(trainer.network, x, y)
     with warnings.catch_warnings(action="error"):
         trainer = trainer_of(loss, (3, 4, 5), g.Lambda(lambda x: g.softmax(x, axis=0)))
         assert trainer.step(x, masks) == pytest.approx(loss(x, masks)[0])

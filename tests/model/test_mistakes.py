@@ -77,19 +77,124 @@ def test_what_a_network_cannot_take_or_give():
         0.1 * g.Parameter(4)
 
 
-def test_numpy_s_random_numbers_would_be_constants():
-    for draw in lambda x: x + np.random.randn(4), lambda x: x + RNG.normal(size=4):  # noqa: NPY002
-        with pytest.warns(UserWarning, match=r"use g.random_normal\(shape\)"):
-            g.Network(4, g.Lambda(draw))
-
-
 def test_losses_of_the_wrong_kind():
     net = g.Network(4, g.FullyConnected(4, 1))
     with pytest.raises(TypeError, match=r"write g.loss\(function\)"):
         net.back_propagate(X, X[:, 0], lambda y, t: np.mean((y - t) ** 2))
     with pytest.raises(TypeError, match=r"use g\.objective"):
         g.loss(lambda net, x, y: 0)
-    with pytest.warns(UserWarning, match=r"did you mean net\(x\)\[:, 0\]"):
-        net.back_propagate(X, X[:, 0], g.objective(lambda net, x, y: np.mean((net(x) - y) ** 2)))
-    with pytest.warns(UserWarning, match="never uses the network that it is given"):
-        net.back_propagate(X, None, g.objective(lambda _, x: np.mean(net(x))))
+
+
+def crossed(net, x, y):
+    return np.mean((net(x) - y) ** 2)
+
+
+@pytest.mark.parametrize(
+    ("f", "y"),
+    [
+        (crossed, X[:, 0]),
+        (lambda net, x, y: np.mean((net(x)[:, 0] - y) ** 2), X[:, :1]),
+        (lambda net, x, y: np.mean(-(2 * y - 1) * np.tanh(net(x))), X[:, 0]),
+        (lambda net, x, y: np.mean(np.abs(net(x)[:, :1] / y["a"])) * len(x), {"a": X[:, 0]}),
+    ],
+)
+def test_a_column_of_outputs_against_a_vector_of_data_is_refused(f, y):
+    net = g.Network(4, g.FullyConnected(4, 1))
+    for call in lambda: net.back_propagate(X, y, g.objective(f)), lambda: g.grad(f)(net, X, y):
+        with pytest.raises(g.ShapeError, match=r"did you mean net\(x\)\[:, 0\]"):
+            call()
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        lambda s, y: s - y[None, :],
+        lambda s, y: (s - s[:, 0]) * (y[:, None] > y),
+        lambda s, y: y[:, None] - s.T,
+    ],
+)
+def test_every_pair_may_be_meant(pairs):
+    net, y = g.Network(4, g.FullyConnected(4, 1)), X[:, 0]
+    objective = g.objective(lambda net, x, y: np.mean(pairs(net(x), y) ** 2))
+    expected = np.mean(pairs(net(X), y) ** 2)
+    assert net.back_propagate(X, y, objective).loss == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_loss_with_no_gradient_by_the_network_is_refused():
+    net = g.Network(4, g.FullyConnected(4, 4))
+    for loss in [
+        g.objective(lambda _, x, y: np.mean(net(x))),
+        g.objective(lambda own, x, y: np.mean(g.stop_gradient(own(x)))),
+        g.loss(lambda output, target: np.mean(output > target)),
+    ]:
+        with pytest.raises(ValueError, match="nothing would be learned"):
+            g.Trainer(net, g.SGD(0.1), loss).step(X, X)
+
+
+@pytest.mark.parametrize("name", ["forward", "backward", "__call__", "run_forwards"])
+def test_a_method_that_a_network_would_pass_over_is_refused(name):
+    kind = type("Doubled", (g.FullyConnected,), {name: lambda self, x: 2 * x})
+    for layer in kind(4, 4), g.Residual(kind(4, 4)):
+        with pytest.raises(TypeError, match=f"Doubled.{name} would never run"):
+            g.Network(4, layer)
+
+
+def test_a_module_s_own_call_is_honoured_in_traced_code_and_refused_in_a_network():
+    class Doubled(g.Module):
+        def __call__(self, x):
+            return 2 * super().__call__(x)
+
+        def forward(self, x):
+            return x + 1
+
+    assert g.Network(1, g.Lambda(lambda x: Doubled()(x)))([1]) == 4
+    with pytest.raises(TypeError, match=r"Doubled\.__call__ would never run"):
+        g.Network(1, Doubled())
+
+
+def test_a_loss_s_own_call_is_refused():
+    class Doubled(g.MeanSquaredError):
+        def __call__(self, output, target, weight=None):
+            return tuple(2 * each for each in super().__call__(output, target, weight))
+
+    net = g.Network(4, g.FullyConnected(4, 4))
+    assert Doubled()(X, X + 1)[0] == pytest.approx(2)
+    for call in [
+        lambda: g.Trainer(net, g.SGD(0.1), 2 * Doubled()),
+        lambda: net.back_propagate(X, X, Doubled()),
+    ]:
+        with pytest.raises(TypeError, match=r"Doubled\.__call__ would never run"):
+            call()
+
+
+class Around(g.Module):
+    def __init__(self, inner, twice=False):
+        self.inner, self.again = inner, inner if twice else None
+
+    def forward(self, x):
+        return np.tanh(self.inner(x))
+
+
+def nested(depth, **options):
+    layer = g.FullyConnected(4, 4)
+    for _ in range(depth):
+        layer = Around(layer, **options)
+    return layer
+
+
+def test_modules_nest_to_the_stated_limit(tmp_path):
+    trainer = g.Trainer(g.Network(4, nested(63)), g.SGD(0.1), g.Huber())
+    trainer.step(X, X)
+    trainer.save(tmp_path / "deep")
+    np.testing.assert_array_equal(g.load(tmp_path / "deep")(X), trainer.predict(X))
+
+
+@pytest.mark.parametrize("layer", [nested(65), nested(5000), nested(40, twice=True)], ids="abc")
+def test_modules_past_the_limits_are_refused(layer):
+    for call in (
+        lambda: g.Network(4, layer),
+        lambda: layer.initialized(4),
+        lambda: layer.output_shape(4),
+    ):
+        with pytest.raises(ValueError, match="64 deep"):
+            call()

@@ -226,3 +226,30 @@ def test_only_a_module_takes_a_dict():
         g.Network({"a": 2, "b": 2}, g.FullyConnected(4, 1))
     with pytest.raises(g.ShapeError, match="takes a, c, but its inputs are a, b"):
         g.Network({"a": 2, "b": 2}, g.Lambda(lambda a, c: a + c))
+
+
+def test_an_input_may_be_one_bare_number(tmp_path):
+    class Town(g.Module):
+        def __init__(self):
+            self.cities = g.Embedding(5, 2)
+
+        def forward(self, city, age):
+            return self.cities(city) * age
+
+    net = g.Network({"city": (), "age": ()}, Town(), seed=0)
+    x = {"city": np.array([1, 4, 2]), "age": np.array([0.5, 1, 2])}
+    expected = net.parameters["0.cities.weight"][x["city"]] * x["age"][:, None]
+    np.testing.assert_allclose(net(x), expected)
+    np.testing.assert_allclose(net({"city": 4, "age": 1}), expected[1])
+    trainer = g.Trainer(net, g.Adam(0.1), g.Huber())
+    assert trainer.fit(x, -expected, epochs=100, batch_size=2)["loss"][-1] < 1e-2
+    g.save(net, tmp_path / "town")
+    np.testing.assert_allclose(g.load(tmp_path / "town")(x), expected)
+    with pytest.raises(g.ShapeError, match="takes one number or a batch of them"):
+        net(x | {"age": np.ones((3, 2))})
+
+
+@pytest.mark.parametrize("layer", [g.Softmax(), g.Slice(0, 1), g.Concat(g.Relu(), g.Tanh())])
+def test_layers_that_need_an_axis_refuse_a_bare_number(layer):
+    with pytest.raises(g.ShapeError, match="expects an array with axes"):
+        g.Network((), layer)

@@ -36,8 +36,8 @@ class Mean(g.CustomLayer):
     [[g.Dropout(0.1)], [g.Trivial()], [g.LayerNorm(4), g.Relu()], [g.Residual(g.Tanh())]],
     ids=repr,
 )
-def test_the_last_step_of_both_directions_is_warned_of(between):
-    with pytest.warns(UserWarning, match=r"\(LastStep\) follows Bidirectional.*last=True"):
+def test_the_last_step_of_both_directions_is_refused(between):
+    with pytest.raises(g.ShapeError, match=r"\(LastStep\) follows Bidirectional.*last=True"):
         g.Network(("time", 3), BOTH_WAYS, *between, g.LastStep())
 
 
@@ -49,13 +49,13 @@ def test_a_layer_that_reads_all_the_steps_mends_it():
 
 @pytest.mark.parametrize("pool", [g.GlobalAveragePooling(), g.Pooling(2), g.AveragePooling(2)])
 @pytest.mark.parametrize("before", [g.Convolution1D(8, 4, 3), g.LSTM(8, 4)])
-def test_a_sequence_pooled_as_an_image_is_warned_of(before, pool):
-    with pytest.warns(UserWarning, match=f"did you mean {type(pool).__name__}1D"):
+def test_a_sequence_pooled_as_an_image_is_refused(before, pool):
+    with pytest.raises(g.ShapeError, match=f"did you mean {type(pool).__name__}1D"):
         g.Network((36, 8), before, g.Relu(), pool)
 
 
 def test_embedded_tokens_are_a_sequence_too():
-    with pytest.warns(UserWarning, match="did you mean GlobalAveragePooling1D"):
+    with pytest.raises(g.ShapeError, match="did you mean GlobalAveragePooling1D"):
         g.Network(36, g.Embedding(9, 8), g.GlobalAveragePooling())
 
 
@@ -94,3 +94,16 @@ def test_a_summary_of_the_steps_takes_state_but_does_not_stream():
 def test_a_sigmoid_prints_as_one():
     assert repr(g.Sigmoid()) == "Sigmoid()"
     assert g.Logit is g.Sigmoid
+
+
+@pytest.mark.parametrize(
+    "mixing",
+    [g.Convolution1D(4, 4, 3), g.MultiHeadAttention(4, 2), g.Lambda(lambda x: x - x.mean(0))],
+)
+def test_the_last_step_may_follow_a_layer_that_mixes_the_steps(mixing):
+    net = g.Network(("time", 3), BOTH_WAYS, g.Dropout(0.1), mixing, g.LastStep())
+    assert net.shapes[-1] == (4,)
+
+
+def test_a_sequence_may_be_pooled_along_its_steps_alone():
+    assert g.Network((36, 8), g.LSTM(8, 4), g.Pooling((2, 1))).shapes[-1][-2:] == (18, 4)

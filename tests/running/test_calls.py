@@ -114,15 +114,23 @@ def test_a_hint_never_scrambles_the_data(shape, given, hint):
 
 
 @pytest.mark.parametrize("steps", ["time", 6])
-def test_a_sequence_shorter_than_its_windows_is_warned_of(steps):
+def test_a_sequence_shorter_than_its_windows_is_refused(steps):
     layers = g.Convolution1D(3, 3, 2), g.Convolution1D(3, 2, 2), g.LastStep()
     trainer, _ = watched(*layers, shape=(steps, 3))
     x, y = noise((2, 6, 3)), noise((2, 2))
     trainer.step(x, y, lengths=np.array([6, 3]))
-    with pytest.warns(UserWarning, match="need 3 or more steps"):
-        trainer.step(x, y, lengths=np.array([6, 2]))
-    with pytest.warns(UserWarning, match="need 3 or more steps"):
-        trainer.predict(x, lengths=[6, 2])
+    squares = g.objective(lambda net, x, y: np.mean((net(x) - y) ** 2))
+    for call in [
+        lambda: trainer.step(x, y, lengths=np.array([6, 2])),
+        lambda: trainer.fit(x, y, lengths=[6, 2], batch_size=1, shuffle=False),
+        lambda: trainer.predict(x, lengths=[6, 2]),
+        lambda: trainer.predict([x[0], x[1, :2]]),
+        lambda: trainer.network.back_propagate(x, y, squares, lengths=[6, 2]),
+    ]:
+        with pytest.raises(g.ShapeError, match="needs 3 or more steps; sequence 1 of x has 2"):
+            call()
+    assert trainer.steps == 1
+    assert not trainer.predict(x, lengths=[6, 0])[1].any()
 
 
 def test_unsigned_padding_may_hold_anything():
@@ -143,15 +151,23 @@ def test_a_mask_over_padding_hides_nothing():
         network(x, lengths=[2])
 
 
-def test_gradients_rebuilt_as_a_dict_are_warned_of():
+def test_gradients_rebuilt_as_a_dict_are_refused():
     network = g.Network(2, g.BatchNorm(2))
     gradients = network.back_propagate(noise((4, 2)), noise((4, 2), 1))
-    with pytest.warns(UserWarning, match="from_vector"):
+    with pytest.raises(ValueError, match="from_vector"):
         network.apply_update(g.SGD(0.1), {name: d.clip(-1, 1) for name, d in gradients.items()})
-    with pytest.warns(UserWarning, match="from_vector"):
+    with pytest.raises(ValueError, match="from_vector"):
         network.apply_update(g.SGD(0.1), network.parameters.from_vector(gradients.to_vector()))
     clipped = gradients.from_vector(gradients.to_vector().clip(-1, 1))
     assert network.apply_update(g.SGD(0.1), clipped).buffers["0.running_mean"].any()
+
+
+def test_a_step_by_arithmetic_moves_the_running_statistics():
+    network = g.Network(2, g.BatchNorm(2))
+    gradients = network.back_propagate(noise((4, 2)), noise((4, 2), 1))
+    by_hand = network.with_parameters(network.parameters - 0.1 * gradients)
+    assert by_hand.buffers == network.apply_update(g.SGD(0.1), gradients).buffers != network.buffers
+    assert by_hand.with_parameters(by_hand.parameters * 2).buffers == by_hand.buffers
 
 
 def test_an_impossible_network_says_how_large_it_is():

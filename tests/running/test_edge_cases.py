@@ -182,3 +182,13 @@ def test_decaying_optimizer_state_is_flushed_not_left_subnormal():
             sizes = np.abs(slot.to_vector())
             assert not ((sizes > 0) & (sizes < np.finfo(np.float32).tiny)).any()
     assert trainer.network.momentum.norm() == 0
+
+
+@pytest.mark.parametrize(
+    "f", [np.zeros_like, np.ones_like, lambda x: np.zeros(3) + g.constant(0.0)]
+)
+def test_an_output_that_ignores_its_input_has_a_gradient_of_zeros(f):
+    net, x = g.Network(3, g.Lambda(f)), np.ones((2, 3))
+    for _ in range(2):
+        assert net.run_gradient(net.run_forwards(x)[0], x)[1].tolist() == [[0] * 3] * 2
+    assert not net.jacobian(x).any()

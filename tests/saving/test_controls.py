@@ -47,17 +47,10 @@ def test_a_file_for_serving_has_no_optimizer_state(tmp_path):
     assert loaded.train(adam, X, X).parameters == network[:].train(adam, X, X).parameters
 
 
-def test_only_what_version_1_cannot_resume_is_version_2(tmp_path):
-    def version(trainer):
-        trainer.save(tmp_path / "file")
-        with safe_open(tmp_path / "file", "numpy") as file:
-            return file.metadata()["grenade.version"]
-
-    slower = trained()
-    assert version(slower) == "1"
-    slower.rate_scale = 0.5
-    newer = slower, trained(average=0.0), trained(g.ByParameter(g.SGD(0.1), {"0.*": None}))
-    assert [version(each) for each in newer] == ["2"] * 3
+def test_a_file_has_the_newest_version(tmp_path):
+    trained().save(tmp_path / "file")
+    with safe_open(tmp_path / "file", "numpy") as file:
+        assert file.metadata()["grenade.version"] == "3"
 
 
 def test_some_parameters_can_be_set_alone():

@@ -41,7 +41,7 @@ def test_a_module_opens_without_its_code(path):
     np.testing.assert_equal(loaded[0].gated(ROWS), network[0].gated(ROWS))
     assert loaded == g.load(path)
     assert_predict_alike(pickle.loads(pickle.dumps(loaded)), network)
-    assert contents_of(path)[0]["grenade.version"] == "2"
+    assert contents_of(path)[0]["grenade.version"] == "3"
 
 
 def test_a_loaded_module_saves_again(path, tmp_path):

@@ -78,7 +78,7 @@ def test_foreign_newer_and_altered_safetensors_files(saved):
     metadata, arrays = contents_of(saved)
     for new_arrays, new_metadata, cause in [
         (arrays, None, "not one that grenade saved"),
-        (arrays, metadata | {"grenade.version": "3"}, "version 3, which is newer"),
+        (arrays, metadata | {"grenade.version": "4"}, "version 4, which is newer"),
         (arrays, metadata | {"grenade.version": "one"}, "damaged"),
         (arrays, metadata | {"note": "added"}, "checksum"),
         (arrays | {"0.bias": arrays["0.bias"] * 2}, metadata, "checksum"),

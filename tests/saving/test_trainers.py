@@ -150,3 +150,29 @@ def test_a_process_killed_at_random_moments_resumes_to_the_same_bits(path):
         assert process.returncode == 0
     assert path.read_bytes() == unbroken.read_bytes()
     assert set(path.parent.iterdir()) == {path, unbroken}
+
+
+@pytest.mark.parametrize("by_rule", [False, True])
+def test_what_is_not_trained_has_no_optimizer_state(by_rule, tmp_path):
+    trunk = g.FullyConnected(300, 300)
+    layers = (
+        g.FullyConnected(2, 300),
+        trunk if by_rule else g.Frozen(trunk),
+        g.FullyConnected(300, 1),
+    )
+    optimizer = g.ByParameter(g.Adam(0.01), {"1.*": None}) if by_rule else g.Adam(0.01)
+    net, x = g.Network(2, *layers, seed=0), np.eye(2)
+    trainer = g.Trainer(net, optimizer, g.Huber())
+    trainer.step(x, x[0])
+    trainer.save(tmp_path / "run")
+    assert (tmp_path / "run").stat().st_size < 1.1 * net.parameters.to_vector().nbytes
+    assert len(pickle.dumps(trainer)) < 1.1 * net.parameters.to_vector().nbytes
+    resumed, pure = g.Trainer.load(tmp_path / "run"), net
+    for each in trainer, resumed:
+        each.step(x, x[0])
+    for _ in range(2):
+        pure = pure.train(optimizer, x, x[0], g.Huber())
+    assert (stepped := trainer.network) == resumed.network
+    assert (pure.momentum - stepped.momentum).norm() < 1e-6
+    assert stepped[2].momentum == {k: stepped.momentum[f"2.{k}"] for k in ("weight", "bias")}
+    assert stepped[2].momentum.norm() > 0 == stepped[1].momentum.norm()

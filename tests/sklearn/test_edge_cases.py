@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 
 import grenade as g
 
@@ -84,7 +85,7 @@ def test_weighted_training_starts_from_a_network_that_was_put_in_and_may_be_satu
     model.partial_fit([[0]], [0], [0, 1])
     model.network_ = model.network_.with_parameters({"0.weight": [[0], [0]], "0.bias": [200, 0]})
     assert model.partial_fit([[0]], [1]).loss_ == pytest.approx(200)
-    assert model.network_[0].bias[1] == pytest.approx(1e-3)
+    assert 1e-4 < model.network_[0].bias[1] <= 1e-3  # Adam's second step
 
 
 def test_weighted_early_stopping_keeps_the_best_network_with_its_statistics():
@@ -190,10 +191,10 @@ def test_settings_left_at_their_defaults_do_not_warn(kind):
         ("dtype", "float32"),
     ],
 )
-def test_a_new_architecture_for_a_network_that_goes_on_warns(name, value):
+def test_a_new_architecture_for_a_network_that_goes_on_is_refused(name, value):
     model = GrenadeRegressor(max_iter=1, warm_start=True).fit(X, Y).set_params(**{name: value})
     for train in model.fit, model.partial_fit:
-        with pytest.warns(UserWarning, match=f"the new {name} is ignored"):
+        with pytest.raises(ValueError, match=f"the new {name} cannot be used"):
             train(X, Y)
     model.set_params(warm_start=False).fit(X, Y).partial_fit(X, Y)
 
@@ -277,3 +278,12 @@ def test_layers_take_samples_of_several_axes():
     assert model.fit(images, y).score(images, y) > 0.95
     with pytest.raises(ValueError, match="dim 4"):
         GrenadeClassifier().fit(images, y)
+
+
+@pytest.mark.parametrize("targets", [1, 3])
+def test_the_penalty_is_scikit_learn_s_and_spares_the_intercept(targets):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    y, settings = 10 + x[:, :targets].squeeze(), {"max_iter": 2000, "tol": 1e-6, "random_state": 0}
+    model = GrenadeRegressor((), alpha=200, learning_rate_init=0.05, **settings).fit(x, y)
+    expected = Ridge(alpha=200).fit(x, y).predict(x)
+    np.testing.assert_allclose(model.predict(x), expected, atol=0.02)

@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from sklearn.metrics import get_scorer_names
 
 import grenade as g
+from grenade._training.direction import _SCORERS
 
 X = np.random.default_rng(0).normal(size=(6, 2))
 
@@ -36,7 +38,7 @@ def test_every_callback_sees_every_epoch_and_only_true_stops():
         ("validation_loss", [3, 2, 1], {}, 3, 3),
         ("validation_loss", [3, np.nan, np.nan, 0], {}, 3, 1),
         ("validation_loss", [3, 2.9, 2.8, 0], {"min_delta": 0.5}, 3, 1),
-        ("own_score", [1, 3, 2, 2, 9], {"monitor": "own_score"}, 4, 2),
+        ("own_score", [1, 3, 2, 2, 9], {"monitor": "own_score", "mode": "max"}, 4, 2),
     ],
 )
 def test_early_stopping_leaves_the_best_epoch_in_place(name, values, options, epochs, best):
@@ -80,24 +82,27 @@ def best_epoch(name, **options):
 
 
 @pytest.mark.filterwarnings("error")
-def test_common_names_have_a_direction_and_mode_overrules_it():
-    for name in "val_auc", "accuracy", "top5_acc", "val/F1", "valRecall", "mAP", "r2", "ROC-AUC":
+def test_losses_and_scorers_have_a_direction_and_mode_overrules_it():
+    for name in "accuracy", "val_roc_auc", "validation_explained_variance", "neg_log_loss", "score":
         assert (best_epoch(name), best_epoch(name, mode="min")) == ("max", "min")
-    for name in "val_mae", "error_rate", "dice_loss", "perplexity":
+    for name in "loss/own", "validation_loss":
         assert (best_epoch(name), best_epoch(name, mode="max")) == ("min", "max")
 
 
-@pytest.mark.parametrize(
-    ("name", "guess"),
-    [("gini", "min"), ("neg_auc", "min"), ("1-accuracy", "min"), ("brier_score", "max")],
-)
-def test_any_other_name_warns_of_the_guess(name, guess):
-    with pytest.warns(UserWarning, match=f'takes mode="{guess}"') as caught:
-        assert best_epoch(name) == guess
-    assert [warning.filename for warning in caught] == [__file__]
+def test_every_scorer_that_is_known_is_one_of_scikit_learn_s():
+    assert _SCORERS - set(get_scorer_names()) <= {"d2_brier_score", "d2_log_loss_score"}
 
 
-def test_stopping_on_a_figure_that_is_never_a_number_warns():
+@pytest.mark.parametrize("kind", [g.EarlyStopping, g.ReduceOnPlateau])
+@pytest.mark.parametrize("name", ["gini", "auc", "dice_loss", "pinball_score", "1-accuracy"])
+def test_any_other_name_needs_a_mode(kind, name):
+    trainer, callbacks = fresh(), [kind(2, monitor=f"validation_{name}")]
+    with pytest.raises(ValueError, match='pass mode="min" or mode="max"'):
+        trainer.fit(X, X, validation=(X, X), metrics={name: lambda y, o: 0}, callbacks=callbacks)
+    assert trainer.steps == 0
+
+
+def test_stopping_on_a_figure_that_is_never_a_number_is_refused():
     callbacks = [scripted("score", [np.nan] * 2), g.EarlyStopping(2, monitor="score")]
-    with pytest.warns(UserWarning, match="no best epoch, as 'score' is NaN"):
+    with pytest.raises(ValueError, match="no best epoch, as 'score' has been NaN"):
         fresh().fit(X, X, epochs=9, callbacks=callbacks)

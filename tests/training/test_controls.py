@@ -21,10 +21,32 @@ def test_a_fraction_is_the_last_rows():
     assert new_trainer().fit(X, Y, validation=0.2, epochs=2) == expected
 
 
-def test_a_fraction_of_sorted_classes_is_warned_of():
-    trainer = g.Trainer(g.Network(3, g.FullyConnected(3, 3)), g.SGD(0.1), g.CrossEntropy())
-    with pytest.warns(UserWarning, match=r"lack the classes \[0, 1\] and hold the new classes \[2"):
-        trainer.fit(X, np.arange(100) // 40, validation=0.2)
+def held_out_by_fraction(y, classes, loss=None):
+    net = g.Network(3, g.FullyConnected(3, classes))
+    trainer = g.Trainer(net, g.SGD(0.1), loss or g.CrossEntropy())
+    return trainer.fit(np.ones((len(y), 3)), y, validation=0.2)
+
+
+@pytest.mark.parametrize(
+    ("y", "classes", "loss", "cause"),
+    [
+        (np.arange(100) // 40, 3, None, r"only those have the classes \[2\]"),
+        (np.arange(150) // 50, 3, None, "sorted by class"),
+        (np.eye(3)[np.arange(100) // 40], 3, g.MeanSquaredError(), r"classes \[2\]"),
+        (np.arange(100) > 97, 1, g.BinaryCrossEntropy(), r"classes \[1\]"),
+        (np.repeat([0, 1, 0, 1, 2], [20, 20, 20, 25, 15]), 3, None, r"classes \[2\]"),
+    ],
+)
+def test_a_fraction_of_sorted_classes_is_refused(y, classes, loss, cause):
+    with pytest.raises(ValueError, match=f"{cause}.*shuffle the rows"):
+        held_out_by_fraction(y, classes, loss)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rare_token_may_be_only_in_held_out_text():
+    tokens = np.random.default_rng(0).zipf(1.5, 400).clip(max=48)
+    tokens[-3] = 49
+    assert np.isfinite(held_out_by_fraction(tokens, 50)["validation_loss"])
 
 
 def test_a_metric_sees_all_that_predict_gives():

@@ -1,7 +1,8 @@
-"""What `fit` finds before its first step, and what it warns of."""
+"""What `fit` finds before its first step."""
 
 import os
 import pickle
+from collections import deque
 
 import numpy as np
 import pytest
@@ -59,10 +60,13 @@ def test_a_label_that_does_not_count_may_be_anything():
     assert history["validation_score"] == [trainer.score(X[:-1], LABELS[:-1])]
 
 
-def test_nan_in_the_validation_data_is_named():
-    trainer = trainer_for(g.Huber())
-    with pytest.raises(UserWarning, match="its y has NaN at row 1499, column 0"):
-        trainer.fit(X, X, validation=(X, ending_in(X, np.nan)))
+@pytest.mark.parametrize("form", [tuple, lambda pair: [pair], lambda pair: deque([pair])])
+@pytest.mark.parametrize("name", "xy")
+def test_nan_in_the_validation_data_is_named(form, name):
+    trainer, held_out = trainer_for(g.Huber()), {"x": X, "y": X, name: ending_in(X, np.nan)}
+    validation = form((held_out["x"], held_out["y"]))
+    with pytest.raises(ValueError, match=f"its {name} has NaN at row 1499, column 0"):
+        trainer.fit(X, X, validation=validation, callbacks=[g.EarlyStopping(3)])
     assert trainer.steps == 0
 
 
@@ -87,7 +91,7 @@ def test_a_subclass_may_add_what_it_monitors():
             history.setdefault("own_loss", []).append(1.0)
             return super().__call__(trainer, history)
 
-    callbacks = [OwnStopping(2, monitor="own_loss")]
+    callbacks = [OwnStopping(2, monitor="own_loss", mode="min")]
     assert len(trainer_for(g.Huber()).fit(X, X, epochs=9, callbacks=callbacks)["loss"]) == 3
 
 
@@ -124,19 +128,44 @@ def recurrent():
 def test_validation_without_the_lengths_that_training_has(validation, is_streamed):
     data = {"x": PADDED, "y": PADDED, "lengths": LENGTHS}
     training = {"x": [data]} if is_streamed else data
-    with pytest.warns(UserWarning, match='"lengths": lengths') as caught:
+    with pytest.raises(ValueError, match='"lengths": lengths'):
         recurrent().fit(**training, epochs=2, validation=validation)
-    assert [warning.filename for warning in caught] == [__file__]
     recurrent().fit(**training, validation=data)
 
 
-def test_a_score_on_what_looks_like_the_training_data_s_padding():
+def padded_with(filler):
+    return np.where((np.arange(5) < LENGTHS[:, None])[..., None], PADDED, filler)
+
+
+@pytest.mark.parametrize("filler", [0, -1, np.nan, np.inf, [1, 2, 3]])
+@pytest.mark.parametrize("way", ["fit", "step", "file"])
+def test_a_score_on_padded_arrays_needs_their_lengths(filler, way, tmp_path):
     trainer = recurrent()
-    trainer.fit(PADDED, PADDED, lengths=LENGTHS)
-    with pytest.warns(UserWarning, match="pass lengths="):
-        trainer.score(PADDED, PADDED)
-    trainer.score(PADDED[:, :2], PADDED[:, :2])
+    (trainer.step if way == "step" else trainer.fit)(PADDED, PADDED, lengths=LENGTHS)
+    if way == "file":
+        trainer.save(tmp_path / "run")
+        trainer = g.Trainer.load(tmp_path / "run")
+    for call in trainer.score, trainer.evaluate:
+        with pytest.raises(ValueError, match="pass lengths="):
+            call(padded_with(filler), PADDED)
+        assert call(padded_with(filler), PADDED, lengths=LENGTHS) == call(
+            PADDED, PADDED, lengths=LENGTHS
+        )
+    assert np.isfinite(trainer.score(PADDED[:, :2], PADDED[:, :2]))
     trainer.fit(PADDED, PADDED, lengths=[5] * 4, validation=(PADDED, PADDED))
+
+
+def test_after_padding_of_any_numbers_no_array_is_taken_to_have_none():
+    trainer, x = recurrent(), padded_with(np.arange(60.0).reshape(4, 5, 3))
+    trainer.fit(x, x, lengths=LENGTHS)
+    with pytest.raises(ValueError, match="pass lengths="):
+        trainer.score(x, x)
+
+
+def test_lists_of_sequences_teach_no_padding():
+    trainer, x = recurrent(), [each[:n] for each, n in zip(PADDED, LENGTHS, strict=True)]
+    trainer.fit(x, x)
+    assert np.isfinite(trainer.score(PADDED, PADDED))
 
 
 def trained(optimizer, steps=100):
@@ -152,21 +181,22 @@ def trained(optimizer, steps=100):
         g.SGD(g.CosineDecay(0.01, 40, final=0.005)),
         g.SGD(g.CosineDecay(0.01, 110, warmup=10)),
         g.SGD(g.StepDecay(0.01, 20)),
+        g.ByParameter(g.SGD(0.01), {"*.bias": g.SGD(g.CosineDecay(0.01, 200))}),
         g.SGD(lambda step: 0.01 * 0.9**step),
         g.Adam(g.CosineDecay(0.01, 9000, warmup=50)),  # another rule, so not the same run
     ],
 )
 def test_a_schedule_that_inherits_an_old_count(optimizer):
     network = trained(g.SGD(0.001)).network
-    with pytest.warns(UserWarning, match=r"had 100 steps.*train network\[:\]") as caught:
-        g.Trainer(network, optimizer, g.Huber())
-    assert [warning.filename for warning in caught] == [__file__]
+    for start in g.Trainer, lambda network, optimizer, loss: network.train(optimizer, X, X, loss):
+        with pytest.raises(ValueError, match=r"had 100 steps.*train network\[:\]"):
+            start(network, optimizer, g.Huber())
     restarted = g.Trainer(network[:], optimizer, g.Huber())
     assert (restarted.steps, restarted.network.parameters) == (0, network.parameters)
     assert restarted.step(X, X) > restarted.step(X, X)
 
 
-def test_every_way_to_an_old_count_warns(tmp_path):
+def test_every_way_to_an_old_count_is_refused(tmp_path):
     old = trained(g.SGD(0.001))
     old.save(tmp_path / "old")
     for start in [
@@ -174,7 +204,7 @@ def test_every_way_to_an_old_count_warns(tmp_path):
         lambda optimizer: setattr(trained(optimizer, 1), "network", old.network),
         lambda optimizer: old.network.train(optimizer, X, X),
     ]:
-        with pytest.warns(UserWarning, match="at a rate of 0;"):
+        with pytest.raises(ValueError, match="at a rate of 0;"):
             start(g.SGD(g.CosineDecay(0.01, 40)))
 
 
@@ -185,5 +215,45 @@ def test_going_on_with_a_schedule_is_quiet(tmp_path):
     g.Trainer.load(tmp_path / "run", optimizer=g.SGD(g.ExponentialDecay(0.01, 0.9))).step(X, X)
     pickle.loads(pickle.dumps(trainer)).step(X, X)
     g.Trainer(trainer.network, trainer.optimizer, g.Huber()).step(X, X)
-    g.Trainer(trainer.network, g.SGD(g.CosineDecay(0.01, 200)), g.Huber()).step(X, X)
+    g.Trainer(g.load(tmp_path / "run"), g.SGD(g.ExponentialDecay(0.01, 0.9)), g.Huber()).step(X, X)
     trained(g.SGD(g.CosineDecay(0.01, 40))).step(X[:2], X[:2])
+
+
+def test_a_schedule_that_has_run_out_cannot_train_again():
+    trainer = trained(g.SGD(g.CosineDecay(0.01, 100)))
+    for optimizer in trainer.optimizer, g.SGD(g.CosineDecay(0.01, 100)):
+        with pytest.raises(ValueError, match="at a rate of 0;"):
+            g.Trainer(trainer.network, optimizer, g.Huber())
+
+
+def test_a_pure_loop_goes_on_with_its_schedule():
+    network, kept = trainer_for(g.Huber()).network, g.SGD(g.CosineDecay(0.01, 3))
+    for make in lambda: kept, lambda: g.SGD(lambda step: 0.5**step):
+        looped = network
+        for _ in range(5):
+            looped = looped.train(make(), X, X)
+        assert looped.steps == 5
+
+
+def test_a_function_written_for_the_network_s_count_may_begin_late():
+    later = g.SGD(lambda step: 0.01 * 0.9 ** max(step - 100, 0))
+    assert g.Trainer(trained(g.SGD(0.001)).network, later, g.Huber()).steps == 100
+
+
+@pytest.mark.parametrize("batches", [None, [(X[:1], X[:1])] * 3])
+def test_batch_norm_cannot_be_fitted_a_sample_at_a_time(batches):
+    trainer = trainer_for(g.Huber(), g.FullyConnected(3, 3), g.BatchNorm(3))
+    with pytest.raises(ValueError, match=r"layer 1 \(BatchNorm\) would get one sample at a time"):
+        trainer.fit(batches) if batches else trainer.fit(X, X, batch_size=1)
+    trainer.fit(X[:33], X[:33])
+    trainer.fit([(X[:1], X[:1]), (X[:8], X[:8]), (X[:1], X[:1])])
+    trainer.step(X[0], X[0])
+
+
+@pytest.mark.parametrize(
+    "layers", [[g.Frozen(g.BatchNorm(3))], [g.Reshape(3, 1), g.BatchNorm(1), g.Flatten()]]
+)
+def test_batch_norm_that_needs_no_other_samples_can(layers):
+    trainer = trainer_for(g.Huber(), g.FullyConnected(3, 3), *layers)
+    trainer.fit(X[:4], X[:4], batch_size=1)
+    assert trainer.steps == 4

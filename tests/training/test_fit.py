@@ -52,7 +52,7 @@ def visits(trainer_seed=None, **options):
     ("make", "data"),
     [
         (dense, {"x": X, "y": Y}),
-        (dense, {"x": X, "y": Y, "sample_weight": WEIGHTS}),
+        (dense, {"x": X, "y": Y, "sample_weight": np.full(len(X), 4.0)}),
         (lambda: dense(g.CrossEntropy()), {"x": X, "y": LABELS.astype(float)}),
         (lambda: dense(g.CrossEntropy()), {"x": X, "y": np.eye(3, dtype=int)[LABELS]}),
         (dense, {"x": scipy.sparse.csr_array(X), "y": Y}),
@@ -258,7 +258,7 @@ def test_history_plots_each_figure(monkeypatch):
     lines = [line for axes in history.plot().axes for line in axes.lines]
     assert {line.get_label(): list(line.get_ydata()) for line in lines} == history
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"grenade\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         history.plot()
 
 

@@ -1,5 +1,6 @@
 """Converting frames and masked arrays must not lose what they mean."""
 
+import functools
 import pickle
 from decimal import Decimal
 
@@ -9,7 +10,6 @@ import pytest
 import scipy.sparse
 
 import grenade as g
-from tests import annotations
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -43,10 +43,30 @@ def test_columns_are_held_to_those_of_training(first, use):
         use(trainer, SWAPPED)
     for same in FRAME, X, pd.DataFrame(X):
         use(trainer, same)
-    with pytest.warns(UserWarning, match=r"\['a', 'b', 'd'\] where training had") as caught:
-        use(trainer, FRAME.rename(columns={"c": "d"}))
-    caller = annotations.__file__ if use is USES["predict"] else __file__  # the suite wraps it
-    assert [warning.filename for warning in caught] == [caller]
+    for names in "abd", "bcd", "ABC":
+        with pytest.raises(ValueError, match=r"where training had.*rename them or pass arrays"):
+            use(trainer, FRAME.set_axis([*names], axis=1))
+
+
+def test_a_network_keeps_the_columns_that_it_was_trained_on(tmp_path):
+    trainer = fresh()
+    USES["fit"](trainer, FRAME)
+    trainer.save(tmp_path / "run")
+    g.save(net := trainer.network, tmp_path / "net")
+    others = g.load(tmp_path / "run"), g.load(tmp_path / "net"), pickle.loads(pickle.dumps(net))
+    for each in net, net[:], net.train(g.SGD(0.1), X, net(X)), *others:
+        for call in [
+            each.predict,
+            each.run_forwards,
+            each.activations,
+            each.jacobian,
+            functools.partial(each.back_propagate, target=net(X)),
+            functools.partial(g.grad(lambda net, x: net(x).sum()), each),
+            g.Trainer(each, g.SGD(0.1), g.Huber()).predict,
+        ]:
+            call(FRAME)
+            with pytest.raises(ValueError, match="put them in that order"):
+                call(SWAPPED)
 
 
 def test_swapped_targets_numbered_columns_and_single_rows():

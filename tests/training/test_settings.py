@@ -49,11 +49,10 @@ def test_a_bad_clip_norm_changes_nothing(value, error):
         (g.Checkpoint("unused"), "path", "new one"),
     ],
 )
-def test_a_setting_that_is_never_read_warns(owner, name, advice):
-    with pytest.warns(UserWarning, match=f"never reads the attribute '{name}'.*{advice}") as caught:
+def test_a_setting_that_is_never_read_is_refused(owner, name, advice):
+    with pytest.raises(AttributeError, match=f"never reads the attribute '{name}'.*{advice}"):
         setattr(owner, name, 0)
-    assert [warning.filename for warning in caught] == [__file__]
-    assert getattr(owner, name) == 0
+    assert not hasattr(owner, name)
 
 
 def test_a_program_s_own_attributes_are_its_own():

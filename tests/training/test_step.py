@@ -12,7 +12,7 @@ import pytest
 import grenade as g
 from grenade._base.runtime import native
 from tests.checks import noise
-from tests.engine import assert_close, bits, is_sanitized, is_windows
+from tests.engine import assert_close, bits, is_sanitized, is_windows, needs_fork, run_python
 
 FC = g.FullyConnected
 
@@ -237,3 +237,36 @@ def test_ctrl_c_at_any_moment_leaves_a_whole_step(ctrl_c):
         calm.step(x, y)
     assert calm.steps > 0
     assert everything(interrupted) == everything(calm)
+
+
+@needs_fork
+@pytest.mark.skipif(is_sanitized, reason="a child can inherit the sanitizer's allocator locked")
+def test_a_child_forked_during_another_threads_step_is_refused_the_trainer():
+    source = """
+    import os, signal, threading, warnings
+    import grenade as g
+
+    warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
+    is_inside, has_forked = threading.Event(), threading.Event()
+
+    def waiting(output, target):
+        is_inside.set()
+        has_forked.wait()
+        return 0.0, output
+
+    trainer = g.Trainer(g.Network(1, g.FullyConnected(1, 1)), g.SGD(0.1), waiting)
+    stepping = threading.Thread(target=trainer.step, args=[[1], [1]])
+    stepping.start()
+    is_inside.wait()
+    if not (child := os.fork()):
+        signal.alarm(60)  # so that a hang leaves no process behind
+        try:
+            trainer.network
+        except RuntimeError as error:
+            os._exit("when the process forked" not in str(error))
+        os._exit(1)
+    has_forked.set()
+    stepping.join()
+    print(os.waitpid(child, 0)[1], trainer.steps)
+    """
+    assert run_python(source) == "0 1"

@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
+from grenade._base.caching import cached_property
 from grenade._base.sizes import Extent, factored
 from grenade._base.types import BOOL, INT64
 from grenade._program.loops.body import Body, has_padding, stack_type

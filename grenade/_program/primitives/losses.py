@@ -89,6 +89,19 @@ class CalledLoss(_Loss):
         emit_call(graph, self.function, y, [output, lengths], essential=False)
 
 
+class ScaleGradient(Primitive):
+    """x as it is, but its gradient is multiplied by `factor`."""
+
+    def type(self, x: Array, factor: Array) -> Type:
+        return x.type
+
+    def gradient(self, dy: Array, y: Array, x: Array, factor: Array) -> list[Array]:
+        return [dy * factor]
+
+    def emit(self, graph: Graph, y: Value, x: Value, factor: Value) -> Value:
+        return x
+
+
 class WeighSteps(Primitive):
     """Weights of type `result`, (steps, ...): zero on padding, and elsewhere those given or 1."""
 

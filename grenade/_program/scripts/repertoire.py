@@ -1,14 +1,15 @@
 """The scripts of one function: one for each form of its arguments, and each mode if it asks."""
 
-from collections.abc import Callable, Iterator, Mapping
+import hashlib
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size
-from grenade._program.scripts.recording import PLAIN, Followable, Recorder
-from grenade._program.scripts.script import Player, Script
+from grenade._program.scripts.recording import Followable, Recorder, record
+from grenade._program.scripts.script import PLAIN, Player, Script, fingerprint
 from grenade._program.trace import Array, current
 
 # An objective that needs its sizes as numbers may meet new ones for ever.
@@ -53,21 +54,29 @@ class Repertoire:
         """What the function does that no script can say, if anything."""
         return next((each.flaw for each in self.scripts.values() if each.flaw), self._flaw)
 
+    @property
+    def fingerprint(self) -> Hashable:
+        """Equal for those that have done the same. One that its scripts do not cover is unique."""
+        if self.flaw or not self._room:
+            return object()
+        return tuple((occasion, fingerprint(script)) for occasion, script in self.scripts.items())
+
     def call(self, code: Code, own: Any, /, *arguments: Any, **named: Any) -> Any:
         """`code(own, *arguments, **named)`, or what it did before. `own` is always alike."""
         given = dict(_leaves("", dict(enumerate(arguments))), **dict(_leaves("", named)))
-        inputs, whole = tuple(map(_as_input, given, given.values())), ((own, *arguments), named)
+        inputs = tuple(map(_as_input, given, given.values()))
         for occasion in Occasion(inputs), Occasion(inputs, current().scope.training):
             if (script := self.scripts.get(occasion)) and not script.flaw:
                 try:
                     return _played(occasion, Player(), script, [own, *given.values()])
                 except Exception as error:
                     if self.has_code and "_is_blamed" not in vars(error):
-                        _recorded(code, whole)  # which fails alike, at the user's own line
+                        # It fails alike, at the user's own line.
+                        record(code, own, *arguments, **named)
                     raise
         if not self.has_code:
             return self._play_nearest(inputs, own, given)
-        result, recorder = _recorded(code, whole)
+        result, recorder = record(code, own, *arguments, **named)
         self._learn(inputs, recorder)
         return result
 
@@ -96,11 +105,6 @@ class Repertoire:
         raise ShapeError(problem, fix=self._advice)
 
 
-def _recorded(code: Code, arguments: Any) -> tuple[Any, Recorder]:
-    recorder = Recorder()
-    return recorder.record(recorder.script, code, arguments), recorder
-
-
 def _played(occasion: Occasion, player: Player, script: Script, values: list[Any]) -> Any:
     if occasion.training is not None:
         current().ask_mode()
@@ -121,8 +125,6 @@ def _as_input(path: str, leaf: Any) -> Input:
     if isinstance(leaf, Size):
         return Input(path, "size", (leaf,))
     if isinstance(leaf, np.ndarray | np.generic):
-        import hashlib
-
         return Input(path, f"{leaf.dtype} {hashlib.sha256(leaf.tobytes()).hexdigest()}", leaf.shape)
     if isinstance(leaf, Followable):
         return Input(path, leaf._script_identity() or "")

@@ -1,7 +1,11 @@
 """A script, and how it is played."""
 
-from collections.abc import Callable, Mapping
+import hashlib
+from collections.abc import Callable, Hashable, Mapping
+from types import EllipsisType, NoneType
 from typing import Any
+
+import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size, substituted
@@ -10,6 +14,7 @@ from grenade._program.trace import current
 from grenade._program.trees import leaves, mapped
 
 MOST_WORK = 1_000_000
+PLAIN = NoneType, EllipsisType, int, float, str, range, Size, np.number, np.bool_, np.dtype
 
 
 class Value:
@@ -58,6 +63,30 @@ def rebuilt(function: Callable[[Any], Any], tree: Any) -> Any:
         return function(leaf)
 
     return mapped(visit, tree)
+
+
+def fingerprint(item: Any, of_script: Callable[[Script], Hashable] | None = None) -> Hashable:
+    """Equal for parts of scripts that are. What no script can say counts only by its type."""
+
+    def of(each: Any) -> Hashable:
+        return fingerprint(each, of_script)
+
+    match item:
+        case Value():
+            return item.number
+        case Step():
+            return Step, item.name, of(item.arguments), of(item.keywords)
+        case Script():
+            return of_script(item) if of_script else of((item.first, item.steps, item.result))
+        case tuple() | list():
+            return type(item).__name__, *map(of, item)
+        case Mapping():
+            return dict, *((key, of(value)) for key, value in item.items())
+        case slice():
+            return slice, of((item.start, item.stop, item.step))
+        case np.ndarray():
+            return item.shape, item.dtype, hashlib.sha256(item.tobytes()).digest()
+    return repr(item) if isinstance(item, (*PLAIN, type)) else type(item).__qualname__
 
 
 class Player:

@@ -21,7 +21,7 @@ from grenade._training.distributed.team import Team
 try:
     from mpi4py import MPI
 except ImportError as error:
-    raise ImportError("a communicator needs mpi4py: pip install 'grenade[mpi]'") from error
+    raise ImportError("a communicator needs mpi4py: pip install mpi4py") from error
 
 _Value = TypeVar("_Value")
 _MOST_FIGURES = 4

@@ -54,7 +54,7 @@ class ShardStepper(Stepper):
         )
         with self._ranks.meeting("rank 0's weights"):
             average = self.average.ports if self.average else {}
-            for array in (weights.ports | weights.slots | average).values():
+            for array in {**weights.ports, **weights.slots, **average}.values():
                 self._ranks.broadcast_in_meeting(array)
 
     def step(
@@ -67,7 +67,7 @@ class ShardStepper(Stepper):
     ) -> float:
         ranks = self._ranks
         with ranks.together():
-            batch, goal = self.read(x, y, sample_weight, lengths, state)
+            batch, goal = self.read_step(x, y, sample_weight, lengths, state)
             self._prepare(batch)
             gradients, ports = self._own_gradients(batch, goal), dict(self._ports)
             own = batch.size, *batch.ports["loss"].tolist(), ports["settings"].item(0)
@@ -82,6 +82,7 @@ class ShardStepper(Stepper):
                 if len(self.method.rules.each) > 1:  # a meeting has room for one rate
                     ranks.broadcast_in_meeting(ports["settings"])
                 self._commit(self._sum(gradients, shares[ranks.rank]), ports, losses)
+        self.note_step(batch, goal)
         return float(self.result[0])
 
     def _own_gradients(self, batch: Batch, goal: Goal) -> Tensors:
@@ -95,7 +96,7 @@ class ShardStepper(Stepper):
         if isinstance(self.loss, dict) and isinstance(goal, Criterion):
             ports["shares"], goal = self._shares(batch, goal), goal._replace(has_shares=True)
         if batch.size:
-            ports.update(gradients=self._gradients, reports=self.reports)
+            ports.update(gradients=self._gradients, reports=self.reports, scales=self.scales)
             return execution.loss_gradients(self.weights, batch, goal)
         self._gradients.fill(0)
         nothing = self._gradients[:0]
@@ -107,7 +108,7 @@ class ShardStepper(Stepper):
         """Ranks are weighed by their samples. These make up for terms that count something else."""
         trial, own = replace(batch, ports=batch.ports | {"reports": reports.new_port()}), {}
         if batch.size:
-            execution.evaluate(self.weights, trial, criterion)
+            execution.evaluate(self.weights, trial, criterion._replace(has_scales=False))
             own = reports.taken_from(trial.ports["reports"])
         weights = [own.get(name_of(term.tag), (0, 0))[1] for term in criterion.terms]
         table = np.array(self._ranks.gather("the weights of the losses", [batch.size, *weights]))

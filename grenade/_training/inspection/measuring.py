@@ -47,7 +47,7 @@ def measure(stepper: Stepper, given: Arguments) -> Measurements:
     batch, goal = stepper.read(**given)
     if not batch.size:
         raise ValueError("an inspection needs at least one sample, and x has none")
-    plan, calls = execution.compiled(blueprint, probing.both_passes, batch, goal)
+    plan, calls = execution.compiled(blueprint, probing.both_passes, batch.form, goal)
     plan.run(ports := weights.ports | batch.ports)
     layers: dict[Node, Measured] = {}
     for call in calls:

@@ -17,7 +17,7 @@ from grenade._model.layer import Layer
 from grenade._program import Primitive, current
 from grenade._program.simplify import simplify
 from grenade._program.streaming import UNLIMITED, Streamed, streamed
-from grenade._saving.atomic import replacing
+from grenade._saving.atomic import destination, replacing
 from grenade.interop import _basic
 from grenade.interop._c.body import write_body
 from grenade.interop._c.code import Code, comment
@@ -32,6 +32,7 @@ _KEYWORDS = (
 )
 _MOST_BYTES = 2**31 - 1  # places are ints
 
+_MARK = "a neural network, written by grenade"
 _HEADER = """\
 {title}
 #ifndef {NAME}_H_INCLUDED
@@ -82,12 +83,23 @@ int {name}_run({name}_state *s, {arguments}) {{
 """
 
 
+def _refuse_to_erase(header: Path) -> None:
+    """The caller names only the source file, and may have a header of that name already."""
+    existing = Path(destination(header))
+    if existing.is_file() and _MARK.encode() not in existing.read_bytes().partition(b"\n")[0]:
+        raise FileExistsError(
+            f"to_c would overwrite {header}, which it did not write: move that, or choose another"
+            " path"
+        )
+
+
 def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int | None) -> None:
     name, header = path.stem if name is None else name, path.with_suffix(".h")
     if not re.fullmatch(_IDENTIFIER, name) or re.fullmatch(_KEYWORDS, name):
         raise ValueError(f"to_c: the name {name!r:.80} is no C identifier; pass one as name=")
     if header == path or not re.fullmatch(r"[\w .+-]+", header.name):
         raise ValueError(f"to_c: C cannot include a header for the file {path.name!r:.80}")
+    _refuse_to_erase(header)
     blueprint = net._ready.blueprint
     program = _program(blueprint, capacity)
     known = {"batch": 1, "capacity": capacity or UNLIMITED}
@@ -119,7 +131,7 @@ def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int 
     macros += [f"#define {name.upper()}_STATE_BYTES {state_bytes}"]
     sizes = f"{code.constant_bytes} bytes of weights and {state_bytes} bytes of state"
     parts = {
-        "title": comment(f"{name}: a neural network, written by grenade. It has {sizes}."),
+        "title": comment(f"{name}: {_MARK}. It has {sizes}."),
         "name": name,
         "NAME": name.upper(),
         "header": header.name,

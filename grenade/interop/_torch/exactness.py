@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from torch import nn
 
-from grenade._base.warnings import warn
 from grenade.interop._torch import modules
 
 OWN_CODE = "its {} method is its own"
@@ -94,20 +93,8 @@ def check_sharing(model: nn.Module) -> None:
         for place, module in model.named_modules(remove_duplicate=False)
         for name, array in module.named_parameters(place, recurse=False, remove_duplicate=False)
     )
-    repeats = []
     for first, second in _overlaps(arrays):
-        problem = f"{first.name} and {second.name} are tied, and would train apart"
-        (place, _, name), (other_place, _, other_name) = (
-            span.name.rpartition(".") for span in (first, second)
-        )
-        if first.owner != second.owner or name != other_name:
-            raise ValueError(
-                f"the module cannot be converted: {problem}; give one a copy of its own,"
-                " or freeze both with requires_grad_(False)"
-            )
-        repeats.append(f"modules {place} and {other_place}")
-    if repeats:
-        warn(
-            f"{min(repeats)} are one module, and become two layers that train apart;"
-            " put a copy.deepcopy of it in one place, or freeze it with requires_grad_(False)"
+        raise ValueError(
+            f"the module cannot be converted: {first.name} and {second.name} are tied, and would"
+            " train apart; give one a copy of its own, or freeze both with requires_grad_(False)"
         )

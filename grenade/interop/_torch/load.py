@@ -9,7 +9,6 @@ from torch import nn
 import grenade as g
 from grenade._base.shapes import Inputs, Shape, as_shape, feature_axis
 from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
-from grenade._base.warnings import warn
 from grenade.interop._layers import both_ways, holding, in_series, reshaping
 from grenade.interop._torch import graph, modules
 from grenade.interop._torch.exactness import (
@@ -133,9 +132,9 @@ def _leaf(module: Any, place: _Place) -> g.Layer:
         parts = (part if isinstance(part, g.Dropout) else g.Frozen(part) for part in layer)
         return g.Sequential(*parts)
     if module.training and hasattr(module, "running_mean"):
-        warn(
-            f"module {place.name or type(module).__name__} becomes Frozen, which always runs in"
-            " inference mode, but it is in training mode; call eval() on it"
+        raise UnsupportedError(
+            "it would become Frozen, which always runs in inference mode, but it is in training"
+            " mode; call eval() on it"
         )
     return g.Frozen(layer)
 

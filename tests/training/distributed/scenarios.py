@@ -62,6 +62,19 @@ def scenario_fit_equals_one_process():
         assert_fit_alike(pair(clip_norm=0.3), X, Y, batch_size=size, validation=(X[:9], Y[:9]))
 
 
+def scenario_weights_count_across_batches_and_shards():
+    loss, data = g.CrossEntropy(weight=[1, 9, 2]), {"x": X, "y": LABELS, "sample_weight": WEIGHTS}
+    assert_fit_alike(pair(loss=loss), batch_size=5, **data)
+    batches = [{name: array[at : at + 5] for name, array in data.items()} for at in range(0, 23, 5)]
+    assert_fit_alike(pair(loss=loss), batches)
+
+
+def scenario_batch_norm_needs_two_samples_on_each_rank():
+    shared, _ = pair(layers=(g.BatchNorm(4), *DENSE))
+    with pytest.raises(ValueError, match="one sample at a time"):
+        shared.fit(X, Y, batch_size=SIZE)
+
+
 def scenario_everyday_controls_on_ragged_data():
     layers = g.GRU(3, 4), g.Lambda(np.sin), g.FullyConnected(4, 2)
     rules = g.ByParameter(g.Adam(0.3), {"*.bias": g.SGD(0.1), "0.bias_hh": None})

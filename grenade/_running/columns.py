@@ -1,0 +1,60 @@
+"""The names of a frame's columns, which converting it to an array loses."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from grenade._base.arrays import column_names
+from grenade._base.naming import flattened
+
+Columns: TypeAlias = Mapping[str, list[str]]
+"""The names that training saw, by "x" or "y" and any tag."""
+
+
+def with_columns_of(known: Columns, data: Mapping[str, Any]) -> Columns:
+    """Also the names of any frames among `data`. Mere numbering never replaces real names."""
+    columns = dict(known)
+    for name, given in flattened(data).items():
+        names = column_names(given)
+        if names and not (name in columns and _are_numbered(names)):
+            columns[name] = names
+    return columns
+
+
+def check_columns(known: Columns, data: Mapping[str, Any], whose: str = "") -> None:
+    """Refuses a frame whose columns are not those of training. `whose` begins the message."""
+    arrays = flattened(data) if known else {}
+    for name, expected in known.items():
+        given = arrays.get(name)
+        names = column_names(given) or _row_labels(given)
+        if not names or names == expected:
+            continue
+        problem = (
+            f"{whose}{name} has the columns {_listed(names, expected)} where training had"
+            f" {_listed(expected, names)}"
+        )
+        shared = set(names) & set(expected)
+        if [n for n in names if n in shared] != [n for n in expected if n in shared]:
+            raise ValueError(f"{problem}; columns go by position, so put them in that order")
+        is_row_of_others = not (shared or column_names(given))  # a series, with any index
+        if not (is_row_of_others or _are_numbered(names) or _are_numbered(expected)):
+            raise ValueError(f"{problem}; if they mean the same, rename them or pass arrays")
+
+
+def _row_labels(given: Any) -> list[str]:
+    """The labels of a pandas series, which may be one row of a frame."""
+    index = getattr(given, "index", None)
+    if getattr(getattr(index, "dtype", None), "kind", None) != "O":
+        return []
+    return [str(label) for label in index]  # type: ignore[union-attr]
+
+
+def _are_numbered(names: list[str]) -> bool:
+    """As pandas and polars number the columns of a frame that was given no names."""
+    return all(name in (str(index), f"column_{index}") for index, name in enumerate(names))
+
+
+def _listed(names: list[str], others: list[str]) -> str:
+    """All of a short list, and of a long one the names that differ from the other's."""
+    differing = [name for index, name in enumerate(names) if [name] != others[index : index + 1]]
+    shown = (names if len(names) <= 8 or not differing else differing)[:8]
+    return f"[{', '.join(map(repr, shown))}{', ...' if len(shown) < len(names) else ''}]"

@@ -1,0 +1,38 @@
+"""What was saved in format 2 still opens, and goes on as it would have."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import grenade as g
+from tests.engine import assert_close
+from tests.saving.second_release import SEQUENCES, WEIGHTS, X, estimators, go_on, outputs_of
+
+FOLDER = Path(__file__).parents[1] / "data" / "format-2"
+EXPECTED = dict(np.load(FOLDER / "expected.npz"))
+
+
+def test_a_trainer_with_state_for_frozen_weights_resumes():
+    go_on(trainer := g.Trainer.load(FOLDER / "frozen-trunk.safetensors"))
+    assert_close(trainer.network.parameters.to_vector(), EXPECTED["frozen-trunk"], 1e-5)
+
+
+def test_a_network_that_can_no_longer_be_built_opens():
+    assert_close(g.load(FOLDER / "last-step.safetensors")(SEQUENCES), EXPECTED["last-step"], 1e-5)
+
+
+def test_a_trainer_s_columns_are_its_network_s():
+    with pytest.raises(ValueError, match="put them in that order"):
+        g.load(FOLDER / "columns.safetensors")(pd.DataFrame(X, columns=["b", "a", "c"]))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["classifier", "regressor"])
+def test_a_pickled_estimator_predicts_and_goes_on(name):
+    estimator = pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+    assert_close(outputs_of(estimator), EXPECTED[name], 1e-9)
+    estimator.partial_fit(X, estimators()[name][1], sample_weight=3 * WEIGHTS)
+    assert_close(outputs_of(estimator), EXPECTED[f"{name}-later"], 1e-9)
