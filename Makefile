@@ -45,7 +45,7 @@ format: $(VENV)/.has-lint  ## lay out the Python and the C++
 
 # The instrumented engine is built in a copy of the tree, which leaves the normal one in place.
 # Python is not instrumented, so the sanitizer, and the C++ library that it hooks, are preloaded.
-COPIED := bench cpp docs examples grenade tests tools LICENSE README.md pyproject.toml setup.py
+COPIED := bench cpp docs examples grenade tests tools CHANGELOG.md LICENSE README.md pyproject.toml setup.py
 sanitize: export PYTHONPATH := $(CURDIR)/build/sanitize
 sanitize: $(VENV)/.has-test  ## the pool under ThreadSanitizer, the tests under ASan and UBSan (GCC)
 	$(MAKE) -f tests/native/Makefile pool
