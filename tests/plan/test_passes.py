@@ -125,7 +125,7 @@ def test_new_lengths_rates_and_weights_need_no_new_lowering(plans):
     network = g.Network(("time", 3), g.Convolution1D(3, 3, 2), g.LSTM(3, 4), g.LastStep())
     trainer = g.Trainer(network, g.Adam(lambda step: 1 / (10 + step)), g.Huber())
     counts = []
-    for steps in range(2, 20):
+    for steps in range(3, 21):
         x, y = noise((62 + steps, steps, 3)), np.ones((62 + steps, 4))
         trainer.step(x, y, lengths=np.full(len(x), steps - 1))
         network = network.train(g.Adam(0.01 / steps), x, y)
