@@ -1,9 +1,11 @@
 """The engine's counters, which schedules and random numbers follow."""
 
+import functools
 import itertools
 import secrets
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -17,24 +19,21 @@ FROM_SEED_0 = np.zeros(4, np.int64)
 _STRIDES = {True: 0x1E3779B97F4A7C15, False: 0x3F58476D1CE4E5B9}
 
 
-class Draws(defaultdict[bool, Iterator[int]]):
-    """Counts the calls that have drawn random numbers with no seed, in training and in inference.
+Draws: TypeAlias = defaultdict[bool, Iterator[int]]
+"""Counts the calls that have drawn random numbers with no seed, in training and in inference.
 
-    The two are apart, so that looking at a network does not change how it trains.
-    """
+The two are apart, so that looking at a network does not change how it trains.
+"""
+new_draws: Callable[[], Draws] = functools.partial(defaultdict, itertools.count)
 
-    __slots__ = ()
 
-    def __init__(self) -> None:
-        self.default_factory = itertools.count
-
-    def next_counters(self, counters: Integers, training: bool) -> Integers:
-        """The first call draws from `counters` as they are, and each later one afresh."""
-        call = next(self[training])
-        if call:
-            counters = counters.copy()
-            counters[SEED] = (counters.item(SEED) + call * _STRIDES[training]) % 2**63
-        return counters
+def next_counters(draws: Draws, counters: Integers, training: bool) -> Integers:
+    """The first call draws from `counters` as they are, and each later one afresh."""
+    call = next(draws[training])
+    if call:
+        counters = counters.copy()
+        counters[SEED] = (counters.item(SEED) + call * _STRIDES[training]) % 2**63
+    return counters
 
 
 def counters_from(seed: object) -> Integers:

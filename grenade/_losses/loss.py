@@ -9,7 +9,7 @@ import numpy as np
 
 from grenade._base import runtime
 from grenade._base.arrays import as_numbers, plain
-from grenade._base.counters import FROM_SEED_0, Draws
+from grenade._base.counters import FROM_SEED_0, new_draws, next_counters
 from grenade._base.errors import ShapeError
 from grenade._base.naming import gathered, tagged, untagged
 from grenade._base.sizes import BATCH
@@ -118,12 +118,12 @@ class TracedLoss(_Callable, SampleLoss):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._recordings: Recordings | None = None
-        self._draws = Draws()
+        self._draws = new_draws()
 
     def _on_real_arrays(self, output: Any, target: Any, weight: Any) -> tuple[float, Any]:
         recordings = self._recordings.current() if self._recordings else Recordings([self])
         self._recordings, compiled = recordings, _compiled(recordings, runtime.kernels)
-        counters = self._draws.next_counters(FROM_SEED_0, training=False)
+        counters = next_counters(self._draws, FROM_SEED_0, training=False)
         if weight is None and (found := compiled.shortcut(output, target, counters)):
             return found[1].item(0), found[0]
         return _evaluate(self, compiled, output, target, weight, {"counters": counters}, recordings)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from grenade._base.blame import blaming_users_line
-from grenade._base.counters import Draws
+from grenade._base.counters import new_draws
 from grenade._base.errors import ShapeError
 from grenade._losses.reports import one_number
 from grenade._model.functions import Finish, Function, results
@@ -26,7 +26,7 @@ from grenade._program.trees import as_array, leaves, mapped
 from grenade._running import execution, programs
 from grenade._running.mistakes import refuse_crossed_batches
 
-_JVP_DRAWS = Draws()  # as it returns no function that could keep a count
+_JVP_DRAWS = new_draws()  # as it returns no function that could keep a count
 
 
 def grad(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,7 +47,7 @@ def grad(function: Callable[..., Any]) -> Callable[..., Any]:
 def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
     """As `grad`, but the result gives the function's value and then its gradient."""
     _require_function(function)
-    compiled = Function(functools.partial(_stored_gradient, function), function, Draws())
+    compiled = Function(functools.partial(_stored_gradient, function), function, new_draws())
 
     def both(first: Any, /, *others: Any, seed: int | None = None, **named: Any) -> tuple[Any, Any]:
         if not is_tracing():

@@ -9,7 +9,7 @@ import numpy as np
 from grenade._base import runtime
 from grenade._base.arrays import column_names
 from grenade._base.caching import Caching
-from grenade._base.counters import FROM_SEED_0, Draws, counters_from
+from grenade._base.counters import FROM_SEED_0, Draws, counters_from, next_counters
 from grenade._base.sizes import Extent, evaluate
 from grenade._base.types import FLOAT32, FLOAT64, FloatType
 from grenade._model.blueprint import Blueprint
@@ -69,7 +69,7 @@ class Function(Caching):
             place, first = next(iter(networks.items()), (-1, None))
             if seed is None:
                 draws, training = first.draws if first else self._draws, _is_training(outline)
-                arrays[place] = draws.next_counters(arrays[place], training)
+                arrays[place] = next_counters(draws, arrays[place], training)
             else:
                 arrays[place] = counters_from(seed)
         for call in calls:

@@ -7,7 +7,7 @@ import numpy as np
 
 from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.checking import checked
-from grenade._base.counters import SEED, STEPS, Draws, counters_from
+from grenade._base.counters import SEED, STEPS, counters_from, new_draws
 from grenade._base.errors import ShapeError
 from grenade._base.naming import untagged
 from grenade._base.runtime import native
@@ -282,7 +282,7 @@ class Layer(Description, Spellings):
                     f"{node.place} needs a {name} of shape {target.shape}, and has {array.shape}"
                 )
             target[...] = array
-        return Weights(blueprint, flat["parameters"], flat["buffers"], counters, Draws())
+        return Weights(blueprint, flat["parameters"], flat["buffers"], counters, new_draws())
 
 
 def refuse_seed(seed: int | None) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from grenade._base import runtime
 from grenade._base.arrays import plain
-from grenade._base.counters import STEPS, Draws
+from grenade._base.counters import STEPS, new_draws
 from grenade._base.errors import ShapeError
 from grenade._base.statistics import Calls, Statistics, size_of
 from grenade._base.tensors import Rows, Tensors
@@ -111,4 +111,4 @@ def updated(weights: Weights[Kind], optimizer: Optimizer, gradients: Any) -> Wei
         )
         slots = {name: ports.get("new:" + name, old) for name, old in weights.slots.items()}
     state = weights.optimizer, optimizer._schedule, slots, weights.untrained
-    return Weights(signature, parameters, buffers, counters, Draws(), weights.columns, *state)
+    return Weights(signature, parameters, buffers, counters, new_draws(), weights.columns, *state)

@@ -47,7 +47,8 @@ class RowLog:
         self._tables = tables
         # The system gives them memory only as they fill.
         self._kept = {port: np.empty((rows, *a.shape[1:]), a.dtype) for port, a in tables.items()}
-        self._log, self._is_logged = np.zeros(_HEADER + rows, np.int64), np.zeros(rows, np.int64)
+        self._log = np.zeros(_HEADER + rows, np.int64)
+        self._is_logged = np.zeros(-(-rows // 64), np.int64)
         self._log[0] = 0 if is_on else -1
         arrays = self._kept | {"log": self._log, "rows": self._is_logged}
         self.ports: Ports = {f"undo:{name}:{key}": array for name, array in arrays.items()}
@@ -57,7 +58,7 @@ class RowLog:
         return self._log[_HEADER : _HEADER + self._log[0]]
 
     def clear(self) -> None:
-        self._is_logged[self._rows] = 0
+        self._is_logged[self._rows // 64] = 0
         self._log[:_HEADER] = 0
 
     def undo(self) -> None:

@@ -7,7 +7,15 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from grenade._base.arrays import aligned_copy, aligned_zeros, as_numbers
-from grenade._base.counters import FIRST_SAMPLE, STEPS, UPDATES, Draws, counters_from
+from grenade._base.counters import (
+    FIRST_SAMPLE,
+    STEPS,
+    UPDATES,
+    Draws,
+    counters_from,
+    new_draws,
+    next_counters,
+)
 from grenade._base.errors import ShapeError
 from grenade._base.tensors import Layout, Tensors
 from grenade._base.types import Floats, Integers
@@ -59,7 +67,9 @@ class Weights(NamedTuple, Generic[Kind]):
         return self
 
     def drawing_afresh(self, training: bool) -> Self:
-        return self._replace(counters=self.draws.next_counters(self.counters, training))
+        # `_replace` would take as long as a small network's forward pass.
+        counters = next_counters(self.draws, self.counters, training)
+        return self._make((*self[:3], counters, *self[4:]))
 
     def starting_at(self, sample: int) -> Self:
         """For a part of a batch, whose random numbers follow each sample's place in the whole."""
@@ -172,7 +182,7 @@ def _restored(
         parameters,
         buffers,
         counters,
-        Draws(),
+        new_draws(),
         columns,
         optimizer,
         schedule,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from grenade._base.checking import checked
-from grenade._base.counters import SEED, STEPS, UPDATES, Draws
+from grenade._base.counters import SEED, STEPS, UPDATES, new_draws
 from grenade._base.runtime import native
 from grenade._base.shapes import fixed_size
 from grenade._base.tensors import Layout
@@ -129,7 +129,7 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
         take_flat(arrays, "", blueprint.parameters, dtype),
         take_flat(arrays, "", blueprint.buffers, dtype),
         counters,
-        Draws(),
+        new_draws(),
         # Before version 3, only a trainer kept the names of columns.
         read_columns(description) or read_columns(field(description, "trainer", dict, {})),
         field(state, "optimizer", str),

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._base.counters import SEED, STEPS, Draws
+from grenade._base.counters import SEED, STEPS, new_draws
 from grenade._base.naming import name_in, tagged, tagged_keys
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
@@ -135,7 +135,7 @@ class Stepper:
     def between_steps(self) -> Weights[Blueprint]:
         """The weights for a user's own calls, whose count of draws each step starts again."""
         if self._draws_began != self.steps:
-            self.weights, self._draws_began = self.weights._replace(draws=Draws()), self.steps
+            self.weights, self._draws_began = self.weights._replace(draws=new_draws()), self.steps
         return self.weights
 
     def current_recordings(self) -> Recordings:

@@ -291,11 +291,12 @@ def _penalty(network: Network, decay: float) -> Callable[[Trainer], float]:
     """The term of the loss whose gradient that weight decay is."""
     layout = network._ready.blueprint.parameters
     spared = network._ready.blueprint.frozen.union(*_biases(network).values())
-    keys = [key for key in layout.entries if key not in spared]
+    entries = (entry for key, entry in layout.entries.items() if key not in spared)
+    spans = [slice(entry.offset, (entry.offset or 0) + entry.size) for entry in entries]
 
     def penalty(trainer: Trainer) -> float:
-        weights = (layout.view(trainer._stepper.weights.parameters, key) for key in keys)
-        return decay / 2 * sum(float(np.square(each).sum()) for each in weights)
+        flat = trainer._stepper.weights.parameters
+        return decay / 2 * sum(float(np.square(flat[span]).sum()) for span in spans)
 
     return penalty
 
