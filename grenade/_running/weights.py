@@ -67,9 +67,7 @@ class Weights(NamedTuple, Generic[Kind]):
         return self
 
     def drawing_afresh(self, training: bool) -> Self:
-        # `_replace` would take as long as a small network's forward pass.
-        counters = next_counters(self.draws, self.counters, training)
-        return self._make((*self[:3], counters, *self[4:]))
+        return self._replace(counters=next_counters(self.draws, self.counters, training))
 
     def starting_at(self, sample: int) -> Self:
         """For a part of a batch, whose random numbers follow each sample's place in the whole."""
