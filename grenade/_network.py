@@ -115,8 +115,9 @@ class Network(Series):
         settings: dict[str, Any] = {"dtype": self.dtype, "precision": self.precision}
         part = Network(self.shapes[start], *layers, seed=self._seed, **settings)
         # A slice that is taken again and again must not draw the same numbers each time.
-        draws, columns = self._ready.draws, self._ready.columns if start == 0 else {}
-        return part._holding(part._ready._replace(draws=draws, columns=columns))
+        kept = {"x": start == 0, "y": stop == len(self)}
+        columns = {name: names for name, names in self._ready.columns.items() if kept.get(name[:1])}
+        return part._holding(part._ready._replace(draws=self._ready.draws, columns=columns))
 
     def _named(self, name: str) -> Layer:
         node = self._binding.node if self._binding else self._ready.blueprint.root

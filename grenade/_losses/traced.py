@@ -7,19 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from grenade._base.blame import blaming_users_line
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import Size
 from grenade._losses.averaging import leading, weighted_mean
 from grenade._losses.reports import one_number
 from grenade._program import Array, Padded, current
-from grenade._program.annotations import call_as_annotated
-from grenade._program.captures import watching_generators
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.views import view, with_batch
 from grenade._program.scope import Scope
-from grenade._program.scripts import Inner, Repertoire
+from grenade._program.scripts import Inner, Repertoire, call_users
 from grenade._program.types import Axes, Type, sizes
 
 
@@ -60,8 +57,7 @@ class UsersFunction:
         return repertoire.call(type(self)._run, self, *arguments)
 
     def _run(self, *arguments: Any) -> Any:
-        with blaming_users_line(), watching_generators(self._users_function):
-            return call_as_annotated(self._users_function, *arguments)
+        return call_users(self._users_function, *arguments)
 
 
 class SampleLoss(UsersFunction):

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from grenade._base.blame import blaming_users_line
 from grenade._base.counters import new_draws
 from grenade._base.errors import ShapeError
 from grenade._losses.reports import one_number
@@ -12,19 +11,17 @@ from grenade._model.functions import Finish, Function, results
 from grenade._model.layer import Layer, refuse_seed
 from grenade._plan import Ports
 from grenade._program import Array, current, gradients
-from grenade._program.annotations import call_as_annotated
-from grenade._program.captures import watching_generators
 from grenade._program.gradient import gradients_of
 from grenade._program.numpy.arguments import operation
 from grenade._program.operators import apply
 from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import Fresh, literal, store
-from grenade._program.scripts import Inner, record
+from grenade._program.scripts import Inner, call_users, record
 from grenade._program.trace import is_tracing
 from grenade._program.trees import as_array, leaves, mapped
 from grenade._running import execution, programs
-from grenade._running.mistakes import refuse_crossed_batches
+from grenade._running.mistakes import refuse_crossed_batches, require_learning
 
 _JVP_DRAWS = new_draws()  # as it returns no function that could keep a count
 
@@ -53,7 +50,7 @@ def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any
         if not is_tracing():
             return compiled(first, others, named, seed=seed)  # type: ignore[no-any-return]
         refuse_seed(seed)
-        inner = Inner(lambda x: _call(function, x, *others, **named), _name_of(function))
+        inner = Inner(lambda x: call_users(function, x, *others, **named), _name_of(function))
         return apply("value_and_grad", inner, first)  # type: ignore[no-any-return]
 
     return _named(both, function)
@@ -71,7 +68,7 @@ def jvp(
         body = functools.partial(_stored_tangent, function)
         return Function(body, function, _JVP_DRAWS)(x, tangent, seed=seed)  # type: ignore[no-any-return]
     refuse_seed(seed)
-    inner = Inner(functools.partial(_call, function))
+    inner = Inner(functools.partial(call_users, function))
     return apply("jvp", inner, x, tangent)  # type: ignore[no-any-return]
 
 
@@ -111,18 +108,13 @@ def _name_of(function: Callable[..., Any]) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _call(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-    with blaming_users_line(), watching_generators(function):
-        return call_as_annotated(function, *arguments, **named)
-
-
 def _value(function: Callable[..., Any], first: Any) -> Array:
     return one_number(function(first), f"the result of {_name_of(function)}, to have a gradient,")
 
 
 def _recorded(function: Callable[..., Any], others: Any, named: Any) -> Inner:
     """As a function of its first argument alone."""
-    run = functools.partial(_call, function)
+    run = functools.partial(call_users, function)
     return Inner(lambda first: record(run, first, *others, **named)[0], _name_of(function))
 
 
@@ -183,6 +175,7 @@ def _stored_gradient(function: Callable[..., Any], first: Any, others: Any, name
     arrays = [x for x in leaves((others, named)) if isinstance(x, Array) and x.ndim]
     refuse_crossed_batches(_name_of(function), (x.shape[0] for x in arrays))
     signature = run.owner
+    require_learning(signature, value, [_name_of(function)])
     calls = programs.store_statistics(run)
     store("value", value)
     programs.differentiate(signature, run, [(value, literal(1, value.dtype))])

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from grenade._base.arrays import frozen
-from grenade._base.blame import blaming_users_line
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape
 from grenade._model.binding import Binding
@@ -18,10 +17,8 @@ from grenade._model.declarations import Declaration
 from grenade._model.layer import Layer, holding
 from grenade._model.parameter import Parameter
 from grenade._model.tree import MOST_NESTING, Site, extent_around
-from grenade._program.annotations import call_as_annotated
-from grenade._program.captures import watching_generators
 from grenade._program.numpy.arguments import operation
-from grenade._program.scripts import Inner, Repertoire, Step
+from grenade._program.scripts import Inner, Repertoire, Step, call_users
 from grenade._running.weights import Weights
 
 RESERVED = "_weights", "_binding", "_repertoire"
@@ -110,11 +107,16 @@ class Module(Layer):
         forward, arguments = self._function, (x, *more)
         if isinstance(x, Mapping) and not more and not named and _takes_by_name(forward, x):
             arguments, named = (), dict(x)
-        with blaming_users_line(), watching_generators(forward):
-            return call_as_annotated(forward, *arguments, **named)
+        return call_users(forward, *arguments, **named)
 
     def _as_step(self) -> Step:
         return Step("module", (Inner(self._run_forward),), {})
+
+    @property
+    def _users_function(self) -> Callable[..., Any] | None:
+        """For `Captures`. One that has weights keeps its recording, and so captures nothing."""
+        is_defined = hasattr(self, "forward") or isinstance(self, Lambda)
+        return self._function if is_defined and self._weights is None else None
 
     @property
     def _function(self) -> Callable[..., Any]:
@@ -225,7 +227,7 @@ class Lambda(Module):
 
     @property
     def _function(self) -> Callable[..., Any]:
-        return self.function
+        return getattr(self, "forward", self.function)  # which a subclass may define
 
 
 class _Inlined(Lambda):

@@ -1,9 +1,11 @@
 """What all optimizers share."""
 
+import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -100,11 +102,21 @@ class Optimizer:
                 rate = schedule(step)
                 is_late = (is_new or rate == 0) and 0 <= rate < schedule(0)
             if is_late:
-                raise ValueError(
-                    f"the network has had {step} steps, so the schedule would start there, at a"
-                    f" rate of {float(schedule(step)):.3g}; to restart the count, train network[:],"
-                    " which has the same weights and no steps"
-                )
+                raise _started_late(schedule, step)
+
+    def _check_not_spent(self, step: int) -> None:
+        """Refuses to train on at a rate of 0 for ever."""
+        schedules = [each.rate for each in self._members]
+        if all(callable(each) and _has_ended(each, step) and not each(step) for each in schedules):
+            raise _started_late(schedules[0], step)
+
+
+def _started_late(schedule: Any, step: int) -> ValueError:
+    return ValueError(
+        f"the network has had {step} steps, so the schedule would start there, at a rate of"
+        f" {float(schedule(step)):.3g}; to restart the count, train network[:], which has the same"
+        " weights and no steps"
+    )
 
 
 def _has_ended(schedule: Schedule, step: int) -> bool:
@@ -113,10 +125,22 @@ def _has_ended(schedule: Schedule, step: int) -> bool:
     return step >= schedule.steps and schedule.final < schedule.rate
 
 
+def _numbers(values: list[object]) -> list[float]:
+    return [float(each) for each in values if isinstance(each, int | float)]
+
+
 def _name_of(schedule: Schedule) -> str:
     """A built-in one goes by its settings, and a function by its name and the numbers in it."""
     if isinstance(schedule, _BUILT_IN):
         return f"{type(schedule).__name__}{[*map(float, dataclasses.astuple(schedule))]}"
+    if isinstance(schedule, functools.partial):
+        return f"{_name_of(schedule.func)}{_numbers([*schedule.args, *schedule.keywords.values()])}"
+    captured: list[object] = []
+    for cell in getattr(schedule, "__closure__", None) or ():
+        with contextlib.suppress(ValueError):  # it is not filled yet
+            captured.append(cell.cell_contents)
+    captured += getattr(schedule, "__defaults__", None) or ()
+    captured += getattr(schedule, "__dict__", {}).values()
     constants = getattr(getattr(schedule, "__code__", None), "co_consts", ())
-    numbers = [each for each in constants if isinstance(each, int | float)]
+    numbers = _numbers([*constants, *captured])
     return f"{getattr(schedule, '__qualname__', type(schedule).__qualname__)}{numbers}"

@@ -11,15 +11,11 @@ import numbers
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, MutableSequence
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
-
-from grenade._program import refusals
-from grenade._program.scripts import Rerun
-from grenade._program.trace import current
 
 Reader: TypeAlias = Callable[[], Any]
 """Gives what a variable or an attribute holds now."""
@@ -40,7 +36,7 @@ class Captures:
         self.values: list[Any] = []
         self._identical: list[tuple[Reader, Any]] = []
         self._equal: list[tuple[Reader, Any]] = []
-        self._followed: dict[int, object] = {}
+        self._followed: dict[tuple[int, int], object] = {}
         for function in functions:
             self._follow(function, None)
 
@@ -62,30 +58,25 @@ class Captures:
 
     def _follow(self, function: Any, home: Mapping[str, Any] | None) -> None:
         """`home` is the globals of the function that names it."""
-        function = _unwrapped(function)
-        if id(function) in self._followed:
+        plain, owner = _code_and_owner(function := _unwrapped(function))
+        if (key := (id(plain), id(owner))) in self._followed:
             return
-        self._followed[id(function)] = function
+        self._followed[key] = plain, owner
         if isinstance(function, functools.partial):
             self._follow(function.func, home)
             given, names = [*function.args, *function.keywords.values()], self.names
-        elif isinstance(plain := _code_behind(function), FunctionType):
-            is_foreign = home is not None and plain.__globals__ is not home
-            if is_foreign or str(plain.__globals__.get("__name__")).startswith("grenade."):
-                return
+        elif not isinstance(plain, FunctionType) or _is_ours(plain):
+            return
+        elif home is None or plain.__globals__ is home:
             names, home = {*_names_in(plain.__code__)}, plain.__globals__
             self.names |= names
             given = [*(plain.__defaults__ or ()), *(plain.__kwdefaults__ or {}).values()]
             given += self._variables(plain, names)
-            owner = (
-                function
-                if plain is type(function).__call__
-                else getattr(function, "__self__", None)
-            )
-            if owner is not None:
-                given += self._attributes(owner, names)
+            given += [] if owner is None else self._attributes(owner, names)
         else:
-            return
+            given, names = [], set()
+        if hasattr(plain, "__wrapped__"):  # by a decorator, which may be from anywhere
+            self._follow(plain.__wrapped__, None if home is plain.__globals__ else home)
         for value in given:
             self._look_into(value, names, home)
 
@@ -99,13 +90,21 @@ class Captures:
         return values
 
     def _look_into(self, value: Any, names: set[str], home: Mapping[str, Any] | None) -> None:
+        inner: list[Any] = []
         if isinstance(value, dict | list | set):
             self._equal.append((lambda: value, value.copy()))
-            inner = [*value.values()] if isinstance(value, dict) else []
-        elif isinstance(value, (*_PLAIN, np.ndarray)):
-            inner = []
-        else:
+        elif isinstance(value, MutableMapping | MutableSequence):
+            items = functools.partial(dict if isinstance(value, Mapping) else list, value)
+            self._equal.append((items, items()))
+        elif not isinstance(value, (*_PLAIN, tuple, np.ndarray)):
             inner = self._attributes(value, names)
+            if not (callable(value) or isinstance(value, ModuleType)) and hasattr(
+                value, "__dict__"
+            ):
+                # It may be handed on to code that reads other attributes.
+                self._equal.append((functools.partial(vars, value), {**vars(value)}))
+        if isinstance(value, dict | list | tuple):
+            inner = [*(value.values() if isinstance(value, dict) else value)]
         self.values += value, *inner
         for each in value, *inner:
             if callable(each):
@@ -127,17 +126,23 @@ class Captures:
 
 
 def _unwrapped(function: Any) -> Any:
-    """The user's function inside a traced loss, an objective or a transformation."""
-    while inner := inspect.getattr_static(function, "_users_function", None):
-        function = inner
+    """The user's function inside a traced loss, a transformation or a module with no weights."""
+    while inspect.getattr_static(function, "_users_function", None) and function._users_function:
+        function = function._users_function
     return function
 
 
-def _code_behind(function: Any) -> Any:
-    """The plain function that a method or a callable object runs."""
+def _code_and_owner(function: Any) -> tuple[Any, Any]:
+    """The plain function that a method or a callable object runs, and its `self`."""
     if inspect.ismethod(function):
-        return function.__func__
-    return function if isinstance(function, FunctionType) else type(function).__call__
+        return function.__func__, function.__self__
+    if isinstance(function, FunctionType):
+        return function, None
+    return type(function).__call__, function
+
+
+def _is_ours(function: FunctionType) -> bool:
+    return str(function.__globals__.get("__name__")).startswith("grenade.")
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
@@ -158,36 +163,14 @@ def _is_data(value: object) -> bool:
     return not (callable(value) or isinstance(value, ModuleType))
 
 
-@contextlib.contextmanager
-def watching_generators(function: Callable[..., Any]) -> Iterator[None]:
-    """Refuses a function that draws from a generator, even if it happens to draw the same twice.
-
-    Only its second run counts, since the first may fill a cache or seed the generator.
-    """
-    recorder, captures = current().recorder, Captures([function])
-    generators = _generators_among(captures)
-    if not isinstance(recorder, Rerun):
-        if recorder is not None and not captures.names.isdisjoint(("random", "default_rng")):
-            recorder.names_random = True
-        generators = []
-    before = [*map(pickle.dumps, generators)]
-    yield
-    if before != [*map(pickle.dumps, generators)]:
-        raise refusals.not_repeatable()
-
-
-def _generators_among(captures: Captures) -> list[Any]:
+def states_of_generators(captures: Captures) -> list[object]:
+    """Those of the generators among the captured values, and of Python's and NumPy's own."""
     kinds: tuple[type, ...] = (random.Random,)
-    functions: list[Any] = [random.random]
+    states: list[object] = [random.getstate()]
     if "numpy.random" in sys.modules:
         kinds += np.random.Generator, np.random.RandomState
-        functions.append(np.random.random)
-    named = captures.values + (functions if "random" in captures.names else [])
-    owners = [
-        value.__self__ for value in named if inspect.isroutine(value) and hasattr(value, "__self__")
-    ]
-    return [
-        each
-        for each in named + owners
-        if isinstance(each, kinds) and not isinstance(each, random.SystemRandom)
-    ]
+        states.append(pickle.dumps(np.random.get_state(legacy=False)))  # noqa: NPY002
+    methods = (value for value in captures.values if inspect.isroutine(value))
+    named = [*captures.values, *(getattr(method, "__self__", None) for method in methods)]
+    generators = (each for each in named if isinstance(each, kinds))
+    return states + [pickle.dumps(g) for g in generators if not isinstance(g, random.SystemRandom)]

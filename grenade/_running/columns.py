@@ -25,7 +25,7 @@ def check_columns(known: Columns, data: Mapping[str, Any], whose: str = "") -> N
     arrays = flattened(data) if known else {}
     for name, expected in known.items():
         given = arrays.get(name)
-        names = column_names(given) or _row_labels(given)
+        names = column_names(given) or _row_labels(given, expected)
         if not names or names == expected:
             continue
         problem = (
@@ -35,17 +35,21 @@ def check_columns(known: Columns, data: Mapping[str, Any], whose: str = "") -> N
         shared = set(names) & set(expected)
         if [n for n in names if n in shared] != [n for n in expected if n in shared]:
             raise ValueError(f"{problem}; columns go by position, so put them in that order")
-        is_row_of_others = not (shared or column_names(given))  # a series, with any index
-        if not (is_row_of_others or _are_numbered(names) or _are_numbered(expected)):
+        # Mere numbering says nothing against real names, though it does against other numbers.
+        are_digits = all(name.isdigit() for name in (*names, *expected))
+        if are_digits or not (_are_numbered(names) or _are_numbered(expected)):
             raise ValueError(f"{problem}; if they mean the same, rename them or pass arrays")
 
 
-def _row_labels(given: Any) -> list[str]:
-    """The labels of a pandas series, which may be one row of a frame."""
+def _row_labels(given: Any, expected: list[str]) -> list[str]:
+    """The labels of a pandas series, if it seems to be one row of such a frame."""
     index = getattr(given, "index", None)
-    if getattr(getattr(index, "dtype", None), "kind", None) != "O":
+    if index is None or not hasattr(index, "dtype") or len(index) != len(expected):
         return []
-    return [str(label) for label in index]  # type: ignore[union-attr]
+    labels = [str(label) for label in index]
+    if _are_numbered(expected) or _are_numbered(labels):
+        return []  # it may as well be a column, with its rows in any order
+    return [] if {*labels}.isdisjoint(expected) else labels
 
 
 def _are_numbered(names: list[str]) -> bool:

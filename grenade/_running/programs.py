@@ -259,7 +259,7 @@ def _through_loss(
         _store_state(run)
         calls = store_statistics(run)
         if goal.recordings:
-            require_learning(signature, loss, goal.recordings.repertoires)
+            require_learning(signature, loss, map(repr, goal.recordings.repertoires))
         differentiate(signature, run, [(loss, literal(1, loss.dtype))], held=held)
     return trace, calls
 

@@ -1,5 +1,6 @@
 """Scripts as JSON. Reading checks only their form: playing them checks all that they ask."""
 
+import contextlib
 from collections.abc import Mapping
 from functools import partial
 from types import EllipsisType
@@ -132,7 +133,12 @@ class ScriptDecoder(Decoder):
             raise ValueError(f"it uses {name!r:.80}, which this grenade lacks; is it newer?")
         named: Mapping[str, object] = field(saved, "named", dict, {})
         arguments = self.value(field(saved, "with", list))
-        return Step(name, arguments, {key: self.value(item) for key, item in named.items()})
+        keywords = {key: self.value(item) for key, item in named.items()}
+        if name == "astype":
+            arguments = (*arguments[:1], *map(_as_computed, arguments[1:]))
+        if "dtype" in keywords:
+            keywords["dtype"] = _as_computed(keywords["dtype"])
+        return Step(name, arguments, keywords)
 
     def _extent(self, saved: object, *, is_exact: bool = False) -> Extent:
         """By arithmetic, so that it is in the one form that equal sizes have."""
@@ -157,3 +163,11 @@ class ScriptDecoder(Decoder):
     def _take(self, name: str) -> np.ndarray[Any, Any]:
         (array := self.arrays[name]).flags.writeable = False
         return array
+
+
+def _as_computed(dtype: Any) -> Any:
+    """Version 2 allowed float16 and uint64 in a script, and computed in the usual dtypes."""
+    with contextlib.suppress(TypeError, ValueError):
+        if isinstance(dtype, str | type | np.dtype):
+            return {"float16": float, "uint64": int}.get(np.dtype(dtype).name, dtype)
+    return dtype

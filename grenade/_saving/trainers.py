@@ -79,7 +79,10 @@ def load_trainer(
         if optimizer is None:
             optimizer = _build_as(Optimizer, field(saved, "optimizer", dict), "optimizer")
         elif not _has_schedule(saved.get("optimizer"), optimizer):
-            network._ready.check_schedule(optimizer)
+            if "trainer" in contents.description and _extends(saved.get("optimizer"), optimizer):
+                optimizer._check_start(network.steps, is_new=False)
+            else:
+                network._ready.check_schedule(optimizer)
         if loss is None:
             loss = _build_loss(field(saved, "loss", dict), contents.arrays)
         clip_norm = saved.get("clip_norm")
@@ -88,6 +91,14 @@ def load_trainer(
         state = _take_state(contents.arrays, network)
         seed, others = count(saved, "seed"), controls.build(saved, contents.arrays, network)
         return Snapshot(network, optimizer, loss, clip_norm, seed, state, **others)
+
+
+def _extends(saved: object, optimizer: Optimizer) -> bool:
+    """Whether it has the saved kind of schedule with other settings, as for a longer run."""
+    match saved:
+        case {"fields": {"rate": {"kind": kind}}}:
+            return bool(kind == type(optimizer.rate).__name__)
+    return False
 
 
 def _has_schedule(saved: object, optimizer: Optimizer) -> bool:

@@ -44,8 +44,7 @@ class EarlyStopping(Watching):
         self._lowest, self._waited = math.inf, 0
 
     def __call__(self, trainer: Trainer, history: History) -> bool:
-        name = self._watched(history)
-        if len(history.get("loss", history[name])) == 1:
+        if len(history.get("loss", ())) == 1:
             self._release()
         if (value := self._new_value(history)) is None:
             return False
@@ -57,8 +56,8 @@ class EarlyStopping(Watching):
             return False
         if self._best is None and math.isnan(value):
             raise ValueError(
-                f"EarlyStopping has no best epoch, as {name!r} has been NaN in every one: monitor"
-                " another figure"
+                f"EarlyStopping has no best epoch, as {self._watched(history)!r} has been NaN in"
+                " every one: monitor another figure"
             )
         self._settle_trainer(trainer)
         return True

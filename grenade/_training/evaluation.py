@@ -45,14 +45,15 @@ def _labels(stepper: Stepper, loss: object, examples: Examples, tag: str) -> Flo
     if not isinstance(y, np.ndarray) or shape is None or len(shape) > 1 or has_time(shape):
         return None
     is_entropy = isinstance(loss, CrossEntropy | BinaryCrossEntropy)
-    if y.ndim > 2 or not (is_entropy or y.dtype.kind in "biu" or np.isin(y, (0, 1)).all()):
+    is_binary = len(np.unique(y[:: max(len(y) // 1000, 1)])) <= 2 and len(np.unique(y)) <= 2
+    if y.ndim > 2 or not (is_entropy or y.dtype.kind in "biu" or is_binary):
         return None
     if y.size > len(y):
-        is_one_hot = isinstance(loss, CrossEntropy) or (y.sum(1) == 1).all()
+        is_one_hot = isinstance(loss, CrossEntropy) or np.allclose(y.sum(1), 1)
         return y.argmax(1).astype(float) if is_one_hot else None
     y = y.reshape(-1)
     if shape in ((), (1,)):
-        return (y > 0.5).astype(float) if is_entropy or np.isin(y, (0, 1)).all() else None
+        return y.astype(float) if is_binary else (y > 0.5).astype(float) if is_entropy else None
     return np.where(y == getattr(loss, "ignore_index", None), np.nan, y.astype(float))
 
 
@@ -62,11 +63,12 @@ def _sorted_by_class(trained: Floats, held: Floats) -> str:
     labels = np.concatenate([trained, held])
     shares = np.unique_counts(labels).counts / max(len(labels), 1)
     changes = np.count_nonzero(np.diff(labels))
+    is_grouped = changes == len(shares) - 1 and 2 * len(shares) <= len(labels)
     are_in_runs = changes < len(labels) * (1 - np.sum(shares**2)) / 2  # half of those by chance
     unseen = np.setdiff1d(held, trained).astype(int).tolist()
-    if unseen and (are_in_runs or len(np.unique(trained)) == 1):
+    if unseen and (are_in_runs or is_grouped or len(np.unique(trained)) == 1):
         return f"only those have the classes {unseen[:8]}, which would never be trained on"
-    if are_in_runs and changes == len(shares) - 1:
+    if are_in_runs and is_grouped:
         return "the rows are sorted by class"
     return ""
 

@@ -46,9 +46,12 @@ def run_epochs(
     if epochs and validation and validation.can_repeat:  # noqa: SIM102
         if validation.is_in_memory or metrics or callbacks:
             validate(trainer, validation, metrics)
+    if epochs:
+        trainer.optimizer._check_not_spent(trainer.steps)
     weighing = None
     if epochs and isinstance(training, Examples):
-        _require_two_samples(trainer, min(batch_size, training.count))
+        if training.count > 1:  # one row alone is a last batch
+            _require_two_samples(trainer, min(batch_size, training.count))
         weighing = _weighing(trainer, training, is_pooled=trainer._pools_weights)
         if weighing and trainer._pools_weights:
             trainer._weights_seen = weighing.seen
@@ -129,8 +132,7 @@ class _Epoch:
         self, source: Source, batch_size: int, shuffle: bool, weighing: Weighing | None
     ) -> dict[str, float]:
         if isinstance(source, Examples):
-            with self._trainer._padding.setting(is_settled=True):
-                self._on_examples(source, batch_size, shuffle, weighing)
+            self._on_examples(source, batch_size, shuffle, weighing)
         else:
             self._on_stream(source)
         first, *others = self._trainer._team.gather("the end of an epoch", self._reported)
@@ -177,6 +179,10 @@ class _Epoch:
                 largest = max(largest, _examples_in(trainer, batch).count)
                 if number:  # one may be the odd rows left over
                     _require_two_samples(trainer, largest)
+            if batch.get("sample_weight") is not None:
+                stream.has_weights = True
+            elif stream.has_weights:
+                batch["sample_weight"] = np.ones(_examples_in(trainer, batch).count)
             if is_weighted or batch.get("sample_weight") is not None:
                 examples = _examples_in(trainer, batch)
                 if examples.count and (weighing := _weighing(trainer, examples, is_pooled=True)):

@@ -1,9 +1,17 @@
 """What `fit` returns."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class _Noted(NamedTuple):
+    """A figure as it was when it was last looked at."""
+
+    values: list[float]
+    last: list[float]
+    epochs: list[int]
 
 
 class History(dict[str, list[float]]):
@@ -17,12 +25,18 @@ class History(dict[str, list[float]]):
 
     def _epochs_of(self, name: str) -> list[int]:
         """The epoch of each value, counting from 1. A callback may add one only now and then."""
-        epochs: list[int] = vars(self).setdefault("_epochs", {}).setdefault(name, [])
-        count, now = len(self[name]), len(self.get("loss", self[name]))
-        del epochs[count:]
-        new = count - len(epochs)
+        noted: dict[str, _Noted] = vars(self).setdefault("_noted", {})
+        values, now = self[name], len(self.get("loss", self[name]))
+        before = noted.get(name, _Noted(values, [], []))
+        # A callback may also put another list in its place, or overwrite the last value.
+        kept = min(len(before.epochs), len(values))
+        if kept == len(values) and (before.values is not values or before.last != values[-1:]):
+            kept = max(kept - 1, 0)
+        epochs, new = before.epochs, len(values) - kept
+        del epochs[kept:]
         first = max(now - new, epochs[-1] if epochs else 0) + 1
         epochs += range(first, first + new)
+        noted[name] = _Noted(values, values[-1:], epochs)
         return epochs
 
     def _latest(self) -> dict[str, float]:

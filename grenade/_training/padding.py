@@ -7,31 +7,25 @@ import numpy as np
 from grenade._base.arrays import as_numbers
 from grenade._base.naming import tagged
 from grenade._base.ragged import Ragged, as_ragged
-from grenade._base.temporary import Adjustable
 from grenade._running.masks import without_mask
 from grenade._training.examples import Examples
 
 _MOST_LOOKED_AT = 1024
 
 
-class Padding(dict[str, float | None], Adjustable):
+class Padding(dict[str, float | None]):
     """The number that each padded input was padded with, by tag. None if it was not just one."""
-
-    is_settled = False
-    """While `fit` steps through arrays or lists, whose batches it pads itself."""
 
     def learn(self, x: Any, lengths: Any) -> None:
         """From data whose shapes have been checked."""
-        if lengths is None or self.is_settled:
+        if lengths is None:
             return
         for tag, own in tagged(lengths).items():
             given = tagged(x)[tag]
-            if (
-                tag in self
-                or not np.ndim(own)
-                or isinstance(given, Ragged)
-                or as_ragged(given, "x")
-            ):
+            if tag in self or not np.ndim(own):
+                continue
+            if isinstance(given, Ragged) or as_ragged(given, "x"):
+                self[tag] = 0.0  # as a user would most likely pad such a list
                 continue
             array = as_numbers(without_mask(given), "x")
             rows = np.flatnonzero(as_numbers(own, "lengths") < array.shape[1])[:_MOST_LOOKED_AT]

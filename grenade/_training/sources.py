@@ -20,6 +20,9 @@ _NAMES = ("x", "y", "sample_weight", "lengths", "state")
 class Stream:
     """The caller's own batches. None is asked for early, so one may use `trainer.state`."""
 
+    has_weights = False
+    """Whether any batch so far has had them. In the others, each sample then weighs 1."""
+
     def __init__(
         self,
         batches: Iterable[object],

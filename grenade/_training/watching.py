@@ -15,13 +15,18 @@ class Watching(Hooks, GuardedSettings):
     _monitor: str | None
     _mode: Mode | None = None  # for a pickle that has none
 
-    def _watched(self, names: Collection[str]) -> str:
+    _last_seen = 0
+    """The epoch of the latest value that it has had."""
+
+    def _find(self, names: Collection[str]) -> str | None:
         name = self._monitor or ("validation_loss" if "validation_loss" in names else "loss")
-        if name in names:
-            return name
-        known = [own for own in names if isinstance(own, str)]
-        if in_full := [own for own in known if abbreviated(own) == name]:
-            return in_full[0]
+        in_full = (own for own in names if isinstance(own, str) and abbreviated(own) == name)
+        return name if name in names else next(in_full, None)
+
+    def _watched(self, names: Collection[str]) -> str:
+        if found := self._find(names):
+            return found
+        name, known = self._monitor or "loss", [own for own in names if isinstance(own, str)]
         problem = f"{type(self).__name__} monitors {name!r}; the history has {list(names)}"
         if name.startswith("val") and "validation_loss" not in names:
             problem += ", as fit has no validation="
@@ -31,8 +36,23 @@ class Watching(Hooks, GuardedSettings):
 
     def _new_value(self, history: History) -> float | None:
         """With the sign that makes it fall. None if this epoch added none, as a callback's may."""
-        value = history._latest().get(self._watched(history))
-        return None if value is None else self._sign() * float(value)
+        now = len(history.get("loss", ()))
+        if now <= 1:
+            self._last_seen = 0
+        if not self._find(history):
+            return None  # a later epoch may bring it
+        name = self._watched(history)
+        epoch = history._epochs_of(name)[-1] if history[name] else 0
+        if self._last_seen < epoch < now:
+            raise ValueError(
+                f"{type(self).__name__} gets {name!r} an epoch late: list it after the callback"
+                " that adds that"
+            )
+        self._last_seen = epoch
+        return self._sign() * float(history[name][-1]) if epoch >= max(now, 1) else None
+
+    def _after_epochs(self, trainer: Trainer, history: History) -> None:
+        self._watched(history)
 
     def _sign(self) -> int:
         """What makes it a figure that should fall."""

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import SupportsFloat, SupportsIndex, TypedDict, Unpack, overload
 
 import numpy as np
@@ -14,8 +15,9 @@ from grenade.data._text import EMPTY_ROW, TOTAL_WORDS, is_comment, quote, read_l
 
 _GZIP_ALLOWANCE = 32 * MEBIBYTE
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
+_MOST_SUMMARIES = 8  # the rows of pandas' `describe`
 _MENTIONS_TOTAL = re.compile(rf"\b({TOTAL_WORDS})\b", re.IGNORECASE)
-_IS_TOTAL = re.compile(rf"\W*({TOTAL_WORDS})(\W*$|:| \()", re.IGNORECASE)
+_IS_TOTAL = re.compile(rf"\W*({TOTAL_WORDS})(\W*$|:| \()|average \w", re.IGNORECASE)
 _COLUMNS_SUMMED = 8  # Of a wide table, a few will do.
 _TOLERANCE = 1e-3  # Spreadsheets save the rounded numbers that they show.
 
@@ -98,7 +100,7 @@ def read_csv(
         columns = Columns(layout, label, ignore, confirmed=bool(header))
         parser = RowParser(lines, layout, columns, None if missing is None else float(missing))
         features, labels = parser.read(decimal)
-        if missing is not None:
+        if missing is not None or (len(layout.columns) == 1 and '""' in lines):  # pandas' NaN
             _refuse_empty_rows(lines, layout, labelled=label is not None)
         if check_totals:
             _refuse_totals(lines, layout, features, labels)
@@ -132,18 +134,19 @@ def _refuse_empty_rows(lines: list[str], layout: Layout, labelled: bool) -> None
 
 @np.errstate(all="ignore")
 def _refuse_totals(lines: list[str], layout: Layout, x: Features, y: Labels | None) -> None:
-    """Refuse a row that sums those above or below it, and a last row that is called a total."""
+    """Refuse a row that sums those above or below it, or is near the end and called a total."""
     table = x[:, :: x.shape[1] // _COLUMNS_SUMMED + 1]
     if y is not None and y.dtype.kind != "U":
         table = np.vstack([table.T, y]).T  # Columns that lie together are quicker to sum.
     sums = list(_find_sums(table))
     filled = (n for n in reversed(range(layout.start, len(lines))) if lines[n].lstrip(EMPTY_ROW))
     upwards = (number for number in filled if not is_comment(lines[number]))
-    rows = list(upwards)[::-1] if sums else [next(upwards)]
+    rows = list(upwards if sums else islice(upwards, _MOST_SUMMARIES))[::-1]
     totals = [rows[row] for row, sure in sums if sure or _MENTIONS_TOTAL.search(lines[rows[row]])]
-    words = filter(_IS_TOTAL.match, split_cells(lines[rows[-1]], layout.delimiter) or [])
-    if any(sum(word in line for line in lines[layout.start :]) == 1 for word in words):
-        totals.append(rows[-1])  # A word that recurs is a class, as "total" is of eclipses.
+    for row in rows[-_MOST_SUMMARIES:]:
+        words = filter(_IS_TOTAL.match, split_cells(lines[row], layout.delimiter) or [])
+        if any(sum(word in line for line in lines[layout.start :]) == 1 for word in words):
+            totals.append(row)  # A word that recurs is a class, as "total" is of eclipses.
     if totals:
         raise ValueError(
             f"line {totals[0]}, {quote(lines[totals[0]])}, could be a total or an average; "

@@ -200,14 +200,15 @@ def _could_be_names(first: _Record, rows: list[_Record], columns: range) -> bool
     rising, falling = numbers == sorted(numbers), numbers == sorted(numbers, reverse=True)
     if len(set(names)) < len(names) or not (text or len(names) > 1):
         return False
+    over_classes = all(len({row.cells[p] for row in rows}) < len(rows) for p in text)
     if not all(map(_WHOLE.fullmatch, names)):  # Fractions fall into order by chance in short rows.
-        return bool(text) and ((rising and len(names) > 2) or (falling and len(names) > 4))
+        ordered = (rising and len(names) > 2) or (falling and len(names) > 4)
+        return bool(text) and (ordered or over_classes)
     values = [cell for row in rows[:_SAMPLE_LINES] for cell in row.cells if is_number(cell)]
     over_fractions = 2 * len(list(filter(_WHOLE.fullmatch, values))) < len(values)
     over_years = 2 * len(list(filter(_NEAR_YEAR.fullmatch, values))) > len(values)
     years = all(map(_YEAR.fullmatch, names)) and not over_years
     if text:
-        over_classes = all(len({row.cells[p] for row in rows}) < len(rows) for p in text)
         ordered = (rising and len(names) > 1) or (falling and len(names) > 2)
         return ordered or years or over_fractions or over_classes
     if numbers == list(range(len(names))):  # A next row that counts on is from np.arange.

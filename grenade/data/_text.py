@@ -15,7 +15,7 @@ EMPTY_ROW = ' \t\f\xa0\x1a,;|"'  # What an empty row may hold. DOS programs end 
 
 TOTAL_WORDS = (
     r"(grand |sub-?)?tota+l[set]?|sum(me|ma|a)?|somm?[ae]|gesamt(summe|ergebnis)?|zwischensumme"
-    r"|razem|toplam|итого|всего|合[计計]|总计|all|overall|average|avg|mean|median"
+    r"|razem|toplam|итого|всего|合[计計]|总计|all|overall|average|avg|mean|median|mittelwert|moyenne|promedio"
 )
 # Bytes that are not UTF-8, a stray byte-order mark, and the escapes of ISO 2022.
 UNDECODED = re.compile(r"[\udc80-\udcff\ufeff]|\x1b[$(]")

@@ -294,3 +294,23 @@ def test_a_path_may_start_at_home(tmp_path, monkeypatch):
     (tmp_path / "labels").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 1, 7]))
     check(read_csv("~/table"), [[2]], [1])
     assert read_idx("~/labels").tolist() == [7]
+
+
+TREES = "".join(
+    f"{kind},{n % 7 + 0.5},{n % 5 + 1.25}\n" for n, kind in enumerate(["fir", "oak"] * 9)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "cause"),
+    [
+        ("class,0.25,0.5\n" + TREES, 0, "header="),
+        (TREES + "mean,3.4,3.1\nstd,2.1,1.4\n", 0, "total or an average"),
+        (TREES + "Average size,3.4,3.1\n", 0, "total or an average"),
+        ('a\n1.0\n""\n3.0\n', None, "line 3 is empty"),
+    ],
+)
+def test_no_row_is_gained_or_lost(text, label, cause, tmp_path):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_csv(tmp_path / "table.csv", label=label)

@@ -1,6 +1,7 @@
 """A loss or a transformed function follows the values that it captures."""
 
 import functools
+from collections import ChainMap
 from types import SimpleNamespace
 
 import numpy as np
@@ -73,6 +74,38 @@ def in_a_partial():
     return loss, functools.partial(settings.__setitem__, "beta")
 
 
+def weighed(y, config):
+    return config.beta * y.sum()
+
+
+def in_what_a_helper_is_handed():
+    config = SimpleNamespace(beta=0.0)
+    return lambda y, t: weighed(y, config), functools.partial(setattr, config, "beta")
+
+
+def in_another_kind_of_dict():
+    settings = ChainMap({}, {"beta": 0.0})
+    return lambda y, t: settings["beta"] * y.sum(), functools.partial(settings.__setitem__, "beta")
+
+
+def behind(wrap):
+    def place():
+        f, anneal = in_a_dict()
+        return wrap(f), anneal
+
+    return place
+
+
+def listed(f):
+    terms = [f]
+    return lambda y, t: sum(term(y, t) for term in terms)
+
+
+def as_a_layer(f):
+    layer = g.Lambda(lambda y: f(y, None))
+    return lambda y, t: layer(y)
+
+
 def stepping(f):
     trainer = g.Trainer(one(), g.SGD(0), g.loss(f))
     return lambda: trainer.step(X, X)
@@ -114,6 +147,9 @@ def by_grad(f):
         in_a_helper_s_global,
         in_a_callable_s_property,
         in_a_partial,
+        in_what_a_helper_is_handed,
+        in_another_kind_of_dict,
+        *map(behind, [np.errstate(all="ignore"), listed, as_a_layer]),
     ],
 )
 def test_a_change_is_seen_by_the_next_call(place, use):
@@ -164,3 +200,18 @@ def test_a_layer_with_weights_keeps_its_recording():
     net = g.Network(1, layer)
     settings["gain"] = 3
     assert (net(X)[0], net(X[0]), g.Network(1, layer)(X[0])) == (2, 2, 3)
+
+
+def test_a_method_may_mention_its_own_name():
+    class Unit(g.Module):
+        def norm(self, x):
+            return x / np.linalg.norm(x)
+
+        def forward(self, x):
+            return self.norm(x)
+
+    class Doubled(Unit):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    np.testing.assert_allclose(g.Network(2, Doubled())([3, 4]), [1.2, 1.6])

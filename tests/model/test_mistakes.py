@@ -93,6 +93,11 @@ def crossed(net, x, y):
     ("f", "y"),
     [
         (crossed, X[:, 0]),
+        (lambda net, x, y: np.mean((net(x).ravel() - y.reshape(-1, 1)) ** 2), X[:, 0]),
+        (lambda net, x, y: np.mean(np.sum((net(x) - y) ** 2, axis=1)), X[:, 0]),
+        (lambda net, x, y: np.mean(np.where(y > 0, net(x), 0)), X[:, 0]),
+        (lambda net, x, y: np.mean((net(x) - y - net(-x).max(1)) ** 2), X[:, 0]),
+        (lambda net, x, y: np.mean((g.grad(lambda x: net(x).sum())(x)[:, 0] - net(x)) ** 2), X),
         (lambda net, x, y: np.mean((net(x)[:, 0] - y) ** 2), X[:, :1]),
         (lambda net, x, y: np.mean(-(2 * y - 1) * np.tanh(net(x))), X[:, 0]),
         (lambda net, x, y: np.mean(np.abs(net(x)[:, :1] / y["a"])) * len(x), {"a": X[:, 0]}),
@@ -111,6 +116,8 @@ def test_a_column_of_outputs_against_a_vector_of_data_is_refused(f, y):
         lambda s, y: s - y[None, :],
         lambda s, y: (s - s[:, 0]) * (y[:, None] > y),
         lambda s, y: y[:, None] - s.T,
+        lambda s, y: s**2 + g.stop_gradient(s[::-1, 0]) ** 2 - 2 * s @ s[::-1].T,
+        lambda s, y: g.logsumexp(s - 2 * s[:, 0], axis=1),
     ],
 )
 def test_every_pair_may_be_meant(pairs):
@@ -129,6 +136,8 @@ def test_a_loss_with_no_gradient_by_the_network_is_refused():
     ]:
         with pytest.raises(ValueError, match="nothing would be learned"):
             g.Trainer(net, g.SGD(0.1), loss).step(X, X)
+    with pytest.raises(ValueError, match="nothing would be learned"):
+        g.grad(lambda _, x: np.mean(net(x)))(net, X)
 
 
 @pytest.mark.parametrize("name", ["forward", "backward", "__call__", "run_forwards"])
@@ -198,3 +207,11 @@ def test_modules_past_the_limits_are_refused(layer):
     ):
         with pytest.raises(ValueError, match="64 deep"):
             call()
+
+
+def test_a_subclass_of_lambda_may_define_forward():
+    class Doubled(g.Lambda):
+        def forward(self, x):
+            return 2 * self.function(x)
+
+    assert g.Network(1, Doubled(np.square))([3]) == 18

@@ -7,6 +7,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+import scipy.stats
 
 import grenade as g
 
@@ -160,6 +161,7 @@ FOREIGN_NOISE = {
     "a named generator": lambda x: x + RNG.normal(size=2),
     "a rare branch": lambda x: x if RNG.random() < 0.999999 else -x,
     "Python's": lambda x: x if random.random() < 0.999999 else -x,
+    "another file's": lambda x: x * scipy.stats.bernoulli.rvs(0.999999, size=2),
     "a coin": lambda x: x * np.random.default_rng().integers(2),
     "a permutation": lambda x: x[np.random.default_rng().permutation(2)],
 }

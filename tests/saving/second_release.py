@@ -48,6 +48,11 @@ def last_step_of_both_directions():
     return g.Network(("time", 3), *layers, seed=2)
 
 
+def narrowed(x):
+    """Later releases refuse to trace it."""
+    return x.astype(np.float16) + np.sum(abs(x).astype("uint64"), dtype=np.uint64)
+
+
 def estimators():
     from grenade.sklearn import GrenadeClassifier, GrenadeRegressor
 
@@ -76,6 +81,9 @@ if __name__ == "__main__":
 
     g.save(net := last_step_of_both_directions(), folder / "last-step.safetensors")
     expected["last-step"] = net(SEQUENCES)
+
+    g.save(net := g.Network(3, g.Lambda(narrowed), seed=0), folder / "narrowed.safetensors")
+    expected["narrowed"] = net(X)
 
     trainer = g.Trainer(g.Network(3, FC(3, 1), seed=3), g.SGD(0.1), g.Huber())
     trainer.fit(pd.DataFrame(X, columns=["a", "b", "c"]), X[:, 1])

@@ -24,6 +24,10 @@ def test_a_network_that_can_no_longer_be_built_opens():
     assert_close(g.load(FOLDER / "last-step.safetensors")(SEQUENCES), EXPECTED["last-step"], 1e-5)
 
 
+def test_a_script_with_dtypes_that_are_now_refused_computes_as_it_did():
+    assert_close(g.load(FOLDER / "narrowed.safetensors")(X), EXPECTED["narrowed"], 1e-6)
+
+
 def test_a_trainer_s_columns_are_its_network_s():
     with pytest.raises(ValueError, match="put them in that order"):
         g.load(FOLDER / "columns.safetensors")(pd.DataFrame(X, columns=["b", "a", "c"]))

@@ -33,6 +33,8 @@ def held_out_by_fraction(y, classes, loss=None):
         (np.arange(100) // 40, 3, None, r"only those have the classes \[2\]"),
         (np.arange(150) // 50, 3, None, "sorted by class"),
         (np.eye(3)[np.arange(100) // 40], 3, g.MeanSquaredError(), r"classes \[2\]"),
+        (np.arange(100) // 2, 50, None, r"classes \[40, 41"),
+        (np.repeat([-1, 1], [80, 20]), 1, g.Huber(), r"classes \[1\]"),
         (np.arange(100) > 97, 1, g.BinaryCrossEntropy(), r"classes \[1\]"),
         (np.repeat([0, 1, 0, 1, 2], [20, 20, 20, 25, 15]), 3, None, r"classes \[2\]"),
     ],

@@ -1,5 +1,6 @@
 """What `fit` finds before its first step."""
 
+import functools
 import os
 import pickle
 from collections import deque
@@ -162,10 +163,12 @@ def test_after_padding_of_any_numbers_no_array_is_taken_to_have_none():
         trainer.score(x, x)
 
 
-def test_lists_of_sequences_teach_no_padding():
+def test_so_does_one_after_training_on_lists_of_sequences():
     trainer, x = recurrent(), [each[:n] for each, n in zip(PADDED, LENGTHS, strict=True)]
     trainer.fit(x, x)
-    assert np.isfinite(trainer.score(PADDED, PADDED))
+    assert np.isfinite(trainer.score(x, x) + trainer.score(PADDED[:, :2], PADDED[:, :2]))
+    with pytest.raises(ValueError, match="pass lengths="):
+        trainer.score(PADDED, PADDED)
 
 
 def trained(optimizer, steps=100):
@@ -226,6 +229,31 @@ def test_a_schedule_that_has_run_out_cannot_train_again():
             g.Trainer(trainer.network, optimizer, g.Huber())
 
 
+def test_fit_does_not_begin_where_its_schedule_has_reached_zero():
+    with pytest.raises(ValueError, match="at a rate of 0;"):
+        trained(g.SGD(g.CosineDecay(0.01, 100))).fit(X, X)
+    assert trained(g.SGD(g.CosineDecay(0.01, 100, final=1e-3))).fit(X[:1], X[:1])["loss"]
+
+
+def halving(every, step):
+    return 0.01 * 0.5 ** (step / every)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda n: functools.partial(halving, n), lambda n: lambda step: halving(n, step)]
+)
+def test_schedules_from_one_factory_are_told_apart(make):
+    network = trained(g.SGD(make(10))).network
+    assert g.Trainer(network, g.SGD(make(10)), g.Huber()).steps == 100
+    with pytest.raises(ValueError, match="had 100 steps"):
+        g.Trainer(network, g.SGD(make(5)), g.Huber())
+
+
+def test_a_saved_run_can_be_extended(tmp_path):
+    trained(g.SGD(g.CosineDecay(0.01, 120))).save(tmp_path / "run")
+    assert g.Trainer.load(tmp_path / "run", optimizer=g.SGD(g.CosineDecay(0.01, 400))).steps == 100
+
+
 def test_a_pure_loop_goes_on_with_its_schedule():
     network, kept = trainer_for(g.Huber()).network, g.SGD(g.CosineDecay(0.01, 3))
     for make in lambda: kept, lambda: g.SGD(lambda step: 0.5**step):
@@ -248,6 +276,7 @@ def test_batch_norm_cannot_be_fitted_a_sample_at_a_time(batches):
     trainer.fit(X[:33], X[:33])
     trainer.fit([(X[:1], X[:1]), (X[:8], X[:8]), (X[:1], X[:1])])
     trainer.step(X[0], X[0])
+    trainer.fit(X[:1], X[:1])
 
 
 @pytest.mark.parametrize(

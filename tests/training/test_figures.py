@@ -100,3 +100,30 @@ def test_a_second_run_keeps_the_first_one_s_log(tmp_path):
         assert column(path, "steps") == [str(8 // size * epoch) for epoch in (1, 2, 3)]
         texts.append(path.read_text())
     assert [(tmp_path / f"log.{n}.csv").read_text() for n in (1, 2)] == texts[:2]
+
+
+def test_a_figure_may_first_come_in_a_later_epoch():
+    def add(trainer, history):
+        if len(history["loss"]) % 3 == 0:
+            history.setdefault("bleu", []).append(-trainer.steps)
+
+    trainer, stopping = learner(), g.EarlyStopping(1, monitor="bleu", mode="max")
+    history = trainer.fit(X, X, epochs=20, callbacks=[add, stopping])
+    assert (len(history["loss"]), trainer.steps) == (6, 3)
+    with pytest.raises(ValueError, match="monitors 'bleu'"):
+        trainer.fit(X, X, epochs=2, callbacks=[add, stopping])
+
+
+def test_a_figure_may_be_replaced_in_each_epoch():
+    def replace(trainer, history):
+        history["own"] = [trainer.steps]
+
+    trainer = learner()
+    trainer.fit(X, X, epochs=5, callbacks=[replace, g.EarlyStopping(1, monitor="own", mode="max")])
+    assert trainer.steps == 5
+
+
+def test_a_figure_that_comes_after_its_monitor_is_refused():
+    callbacks = [print, g.EarlyStopping(1, monitor="bleu", mode="max"), every_second_epoch(1, 2)]
+    with pytest.raises(ValueError, match="list it after the callback that adds"):
+        learner().fit(X, X, epochs=4, callbacks=callbacks)

@@ -180,3 +180,19 @@ def test_a_mask_may_hide_what_does_not_count():
     x[0, 5:] = np.ma.masked
     for call in trainer.step, trainer.fit, trainer.score:
         assert call(x, x, lengths=[5, 20]) == call(x.data, x.data, lengths=[5, 20])
+
+
+@pytest.mark.parametrize(("known", "given"), [([0, 1, 2], [1, 2, 3]), ([10, 20, 30], [30, 20, 10])])
+def test_numbers_are_names_too(known, given):
+    trainer = fresh()
+    USES["fit"](trainer, pd.DataFrame(X, columns=known))
+    frame = pd.DataFrame(X, columns=given)
+    for x in [frame, frame.iloc[0]] if known[0] else [frame]:
+        with pytest.raises(ValueError, match="where training had"):
+            trainer.predict(x)
+
+
+def test_a_slice_forgets_the_targets_of_the_layers_that_it_lacks():
+    net = g.Network(3, g.FullyConnected(3, 3), g.FullyConnected(3, 1))
+    (trainer := g.Trainer(net, g.SGD(0.1), g.Huber())).fit(FRAME, FRAME[["a"]])
+    assert g.Trainer(trainer.network[:-1], g.SGD(0.1), g.Huber()).fit(FRAME, FRAME)["loss"]

@@ -105,3 +105,14 @@ def test_class_weights_in_a_loss_of_one_sample_are_refused():
     loss = g.loss(lambda output, label: g.CrossEntropy(weight=[1, 9, 1])(output, label))
     with pytest.raises(ValueError, match="that weight cancels"):
         dense().back_propagate(X, LABELS, loss)
+
+
+def test_batches_without_weights_weigh_one_beside_those_with_them():
+    y = np.arange(2000) % 100 == 5
+    batches = [{"x": np.zeros((10, 1)), "y": each} for each in y.reshape(-1, 10)]
+    for batch in batches[::10]:
+        batch["sample_weight"] = np.where(batch["y"], 99, 1)
+    net, rule = g.Network(1, g.FullyConnected(1, 1), seed=0), g.SGD(g.CosineDecay(0.02, 2000))
+    trainer = g.Trainer(net, rule, g.MeanSquaredError())
+    trainer.fit(batches, epochs=10)
+    assert trainer.predict([0]) == pytest.approx(0.5, abs=0.02)

@@ -5,8 +5,8 @@ saved module meets all the checks that its code would.
 """
 
 from grenade._program.scripts.handles import Handle, Origin
-from grenade._program.scripts.recording import Followable, Rerun, record
+from grenade._program.scripts.recording import Followable, call_users, record
 from grenade._program.scripts.repertoire import Repertoire
 from grenade._program.scripts.script import Inner, Step
 
-__all__ = ["Followable", "Handle", "Inner", "Origin", "Repertoire", "Rerun", "Step", "record"]
+__all__ = ["Followable", "Handle", "Inner", "Origin", "Repertoire", "Step", "call_users", "record"]

@@ -11,7 +11,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from grenade._base.blame import blaming_users_line
 from grenade._program import refusals
+from grenade._program.annotations import call_as_annotated
+from grenade._program.captures import Captures, states_of_generators
 from grenade._program.scripts.aliases import viewed_by
 from grenade._program.scripts.handles import Handle, Origin
 from grenade._program.scripts.script import (
@@ -28,7 +31,8 @@ from grenade._program.trace import Array, current
 from grenade._program.trees import leaves, mapped
 
 _NUMBER_TYPES = bool, int, float, np.number, np.bool_
-_RERUNS_IF_RANDOM = 32  # as a coin may fall alike a few times
+_TRIES = 4  # as another thread may happen to draw from a generator during one
+_MORE_RERUNS = 32  # of code that makes its own generator, as a coin may fall alike a few times
 
 
 class Followable:
@@ -51,9 +55,26 @@ def record(
     """The function's result, and what recorded it. Refuses one that does not repeat itself."""
     recorder = Recorder()
     result = recorder.record(recorder.script, function, (arguments, named))
-    for _ in range(_RERUNS_IF_RANDOM if recorder.names_random else 1):
+    captures = Captures(recorder.users_functions)
+    for _ in range(_TRIES):
+        # The first run does not count, as it may have filled a cache or seeded a generator.
+        before = states_of_generators(captures)
+        Rerun(recorder).check(recorder.script, function)
+        if states_of_generators(captures) == before:
+            break
+    else:
+        raise refusals.not_repeatable()
+    for _ in range(_MORE_RERUNS if "default_rng" in captures.names else 0):
         Rerun(recorder).check(recorder.script, function)
     return result, recorder
+
+
+def call_users(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """Calls a user's own function in a trace. Its errors name the user's line."""
+    if isinstance(recorder := current().recorder, Recorder):
+        recorder.users_functions.append(function)
+    with blaming_users_line():
+        return call_as_annotated(function, *arguments, **named)
 
 
 class _Transcript(NamedTuple):
@@ -72,8 +93,7 @@ class Recorder(Player):
         """The script of the innermost function under way."""
         self.asked_mode = False
         """Whether the function asked if it is in training."""
-        self.names_random = False
-        """Whether its code mentions random numbers other than ours."""
+        self.users_functions: list[Callable[..., Any]] = []
         self._transcripts: dict[Script, _Transcript] = {}
         self._functions: dict[Script, Inner] = {}
 
