@@ -16,6 +16,7 @@ from grenade.data._text import EMPTY_ROW, TOTAL_WORDS, is_comment, quote, read_l
 _GZIP_ALLOWANCE = 32 * MEBIBYTE
 _DECIMAL_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
 _MOST_SUMMARIES = 8  # the rows of pandas' `describe`
+_IS_AVERAGE = re.compile(r"\W*(mean|median|average|avg)\b", re.IGNORECASE)
 _MENTIONS_TOTAL = re.compile(rf"\b({TOTAL_WORDS})\b", re.IGNORECASE)
 _IS_TOTAL = re.compile(rf"\W*({TOTAL_WORDS})(\W*$|:| \()|average \w", re.IGNORECASE)
 _COLUMNS_SUMMED = 8  # Of a wide table, a few will do.
@@ -145,6 +146,8 @@ def _refuse_totals(lines: list[str], layout: Layout, x: Features, y: Labels | No
     totals = [rows[row] for row, sure in sums if sure or _MENTIONS_TOTAL.search(lines[rows[row]])]
     for row in rows[-_MOST_SUMMARIES:]:
         words = filter(_IS_TOTAL.match, split_cells(lines[row], layout.delimiter) or [])
+        if row != rows[-1]:  # Amid the rows, a firm may be called Total.
+            words = filter(_IS_AVERAGE.match, words)
         if any(sum(word in line for line in lines[layout.start :]) == 1 for word in words):
             totals.append(row)  # A word that recurs is a class, as "total" is of eclipses.
     if totals:

@@ -1,4 +1,4 @@
-"""Trainers that a release stopped half way, and what they went on to do there.
+"""What the first release saved half way through training, and what each went on to do there.
 
 Run under a release, `python tests/saving/released.py FOLDER` writes them. It uses public names.
 """
@@ -40,20 +40,26 @@ def go_on(name, trainer):
     return trainer.fit(**data, epochs=2, batch_size=8)
 
 
-def other_values(trainer):
-    network = g.Network(("time", 2), g.Convolution1D(2, 3, 3, stride=2), g.LSTM(3, 2), seed=0)
+def estimator_data():
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    return x, (x[:, 0] > 0).astype(int)
+
+
+def estimators():
+    from grenade.sklearn import GrenadeClassifier, GrenadeRegressor
+
+    layers = [g.Residual(g.Sequential(FC(3, 3), g.BatchNorm(3), g.Logit())), g.Dropout(0.1)]
+    optimizer = g.AdamW(g.StepDecay(0.01, 100))
     return {
-        "shapes": network.shapes,
-        "part": network[1],
-        "description": g.Sequential(g.Sigmoid(), g.Reshape(2, -1), g.Pad(1, 1, 1, 1)),
-        "gradients": network.back_propagate(np.ones((5, 2)), np.ones((2, 2))),
-        "state": network.initial_state(2),
-        "sparse": g.Sparse([1, 2], [3.0, 4.0]),
-        "errors": [g.ShapeError("no fit"), g.RangeError("far"), g.DivergenceError("NaN")],
-        "history": go_on("images", trainer),
-        "classes": [g.Layer, g.Loss, g.Optimizer, g.Tape, g.descend_vector, g.set_threads],
-        "callbacks": [g.EarlyStopping(2), g.Checkpoint("run.safetensors")],
+        "classifier": GrenadeClassifier((4,), alpha=0, batch_size=8, random_state=0),
+        "regressor": GrenadeRegressor(
+            layers=layers, optimizer=optimizer, loss=g.Huber(), batch_size=8, random_state=0
+        ),
     }
+
+
+def outputs_of(estimator):
+    return getattr(estimator, "predict_proba", estimator.predict)(estimator_data()[0])
 
 
 if __name__ == "__main__":
@@ -62,7 +68,12 @@ if __name__ == "__main__":
         name, trainer = make.__name__, make()
         go_on(name, trainer)
         trainer.save(folder / f"{name}.safetensors")
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(trainer))
         go_on(name, trainer)
         g.save(trainer.network, folder / f"{name}-later.safetensors")
-    (folder / "values.pickle").write_bytes(pickle.dumps(other_values(images())))
+    expected = {}
+    for name, estimator in estimators().items():
+        estimator.set_params(max_iter=3).fit(*estimator_data())
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(estimator))
+        expected[name] = outputs_of(estimator)
+        expected[f"{name}-later"] = outputs_of(estimator.partial_fit(*estimator_data()))
+    np.savez(folder / "expected.npz", **expected)

@@ -1,10 +1,10 @@
 """What the release that wrote format 2 saved, and what each thing went on to do there.
 
-Run under that release, `python tests/saving/second_release.py FOLDER` writes them.
+Run under that release, `write(FOLDER)` writes them.
 """
 
 import pickle
-import sys
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -26,6 +26,18 @@ class Noisy(g.Module):
     def forward(self, x):
         x += 0.1 * g.random_normal(4)
         return np.tanh(self.inner(x))
+
+
+class Gated(g.Module):
+    def __init__(self):
+        self.inner, self.gain = FC(4, 4), g.Parameter(4, init=0.5)
+
+    def forward(self, x):
+        return x + self.gain * np.tanh(self.inner(x))
+
+
+def absolute(output, target):
+    return np.mean(np.abs(output - target))
 
 
 @g.objective
@@ -58,9 +70,19 @@ def estimators():
 
     settings = {"alpha": 0, "batch_size": 8, "random_state": 0}
     frozen = {"layers": [g.Frozen(FC(3, 4)), g.Tanh()]}
+    with tempfile.TemporaryDirectory() as folder:
+        g.save(g.Network(4, g.Lambda(lambda x: x[::-1] + x), seed=0), Path(folder) / "lambda")
+        codeless = g.load(Path(folder) / "lambda")[0]
+    block = [g.Reshape(2, 2), g.TransformerBlock(2, 1), g.Flatten()]
+    modules = {
+        "layers": [FC(3, 4), g.Lambda(np.sin), Gated(), codeless, *block],
+        "loss": 0.5 * g.loss(absolute),
+        "optimizer": g.ByParameter(g.Adam(0.01), {"*.bias": g.SGD(0.1)}),
+    }
     return {
         "classifier": (GrenadeClassifier((4,), **settings), LABELS, {"classes": [0, 1]}),
         "regressor": (GrenadeRegressor(**frozen, **settings), X[:, 1], {}),
+        "modules": (GrenadeRegressor(**modules, batch_size=8, random_state=0), X[:, 1], {}),
     }
 
 
@@ -68,11 +90,11 @@ def outputs_of(estimator):
     return getattr(estimator, "predict_proba", estimator.predict)(X)
 
 
-if __name__ == "__main__":
+def write(folder):
     import pandas as pd
 
     warnings.simplefilter("ignore")
-    folder, expected = Path(sys.argv[1]), {}
+    expected = {}
 
     go_on(trainer := frozen_trunk())
     trainer.save(folder / "frozen-trunk.safetensors")

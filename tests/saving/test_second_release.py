@@ -34,7 +34,7 @@ def test_a_trainer_s_columns_are_its_network_s():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("name", ["classifier", "regressor"])
+@pytest.mark.parametrize("name", ["classifier", "regressor", "modules"])
 def test_a_pickled_estimator_predicts_and_goes_on(name):
     estimator = pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
     assert_close(outputs_of(estimator), EXPECTED[name], 1e-9)
