@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from grenade import _moved as _moved
 from grenade._base import runtime as _runtime
 from grenade._base.errors import DivergenceError, RangeError, ShapeError
 from grenade._base.runtime import runtime_info, set_threads
@@ -23,11 +22,7 @@ from grenade._losses import (
 from grenade._losses.loss import loss
 from grenade._losses.objective import objective
 from grenade._losses.reports import report
-from grenade._model.derivatives import grad, jvp, value_and_grad
-from grenade._model.layer import Layer
-from grenade._model.module import Lambda, Module
 from grenade._model.parameter import Parameter
-from grenade._model.spellings import descendMatrix, descendVector
 from grenade._network import Network
 from grenade._optim import (
     FTML,
@@ -74,6 +69,7 @@ from grenade._training.history import History
 from grenade._training.inspection import Inspection, LayerInspection
 from grenade._training.rate_search import RateSearch
 from grenade._training.trainer import Trainer
+from grenade._transforms.derivatives import grad, jvp, value_and_grad
 from grenade.layers import (
     AveragePooling,
     BatchNorm,
@@ -124,6 +120,9 @@ from grenade.layers import (
     Trivial,
     Upsample,
 )
+from grenade.layers._layer import Layer
+from grenade.layers._module import Lambda, Module
+from grenade.layers._spellings import descendMatrix, descendVector
 from grenade.recurrent import (
     GRU,
     LSTM,

@@ -21,9 +21,7 @@ from grenade._base.shapes import (
 from grenade._base.tensors import Tensors
 from grenade._base.types import ArrayLike, DTypeLike, Float, Floats
 from grenade._losses.native import DIFFERENCE, Losses
-from grenade._model.built_in import registered
-from grenade._model.layer import Layer, holding, refuse_seed
-from grenade._model.tree import Site
+from grenade._model.tree import is_ours
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
 from grenade._program.trees import as_array, mapped
@@ -33,9 +31,11 @@ from grenade._running.execution import Tape
 from grenade._running.jacobian import jacobian
 from grenade._running.samples import Arrays, Data
 from grenade._running.stream import Stream
-from grenade._running.streaming import require_steps_by_state
+from grenade._running.weights import Weights
 from grenade._tools.profile import Profile, profile
 from grenade._tools.summary import summarize
+from grenade.layers._built_in import registered
+from grenade.layers._layer import Layer, holding, refuse_seed
 from grenade.layers._printing import written_out
 from grenade.layers._series import Sequential, Series
 
@@ -71,7 +71,7 @@ class Network(Series):
             raise ValueError(f'precision must be "strict" or "fast", not {precision!r}')
         self._assemble(*layers, _shape=self._input_shape(shape))
         weights = self._new_weights(self._shape, seed, as_float_type(dtype), precision)
-        vars(self).update(vars(weights.blueprint.description), _weights=weights)
+        vars(self).update(vars(weights.spec.description), _weights=weights)
 
     @staticmethod
     def _input_shape(given: Any) -> Inputs:
@@ -88,13 +88,13 @@ class Network(Series):
     @property
     def shapes(self) -> tuple[Any, ...]:
         """The shape of one sample at the input, and then after each layer. Some may be dicts."""
-        root = self._binding.node if self._binding else self._ready.blueprint.root
+        root = self._binding.node if self._binding else self._ready.spec.root
         return tuple(map(untagged, [*(node.inputs for node in root.children), root.outputs]))
 
     @property
     def precision(self) -> Literal["strict", "fast"]:
         """Whether its products are exact to its dtype, or may round to bfloat16."""
-        return "fast" if self._ready.blueprint.precision == "fast" else "strict"
+        return "fast" if self._ready.spec.precision == "fast" else "strict"
 
     @overload
     def __getitem__(self, index: int | str) -> Layer: ...
@@ -120,7 +120,7 @@ class Network(Series):
         return part._holding(part._ready._replace(draws=self._ready.draws, columns=columns))
 
     def _named(self, name: str) -> Layer:
-        node = self._binding.node if self._binding else self._ready.blueprint.root
+        node = self._binding.node if self._binding else self._ready.spec.root
         position, path = node.key(name), list[int]()
         while node.position != position:
             inner = [
@@ -134,7 +134,7 @@ class Network(Series):
             node, path = node.children[inner[0]], [*path, inner[0]]
         if self._binding:
             return reduce(lambda layer, index: layer._binding.part(index), path, self)
-        return holding(reduce(lambda own, n: own.blueprint.part(own, n), path, self._ready))
+        return holding(reduce(Weights.part, path, self._ready))
 
     def activations(
         self, x: Data, *, lengths: Arrays | None = None, seed: int | None = None
@@ -244,18 +244,18 @@ class Network(Series):
 
         It agrees with running the whole sequence. A layer that cannot stream raises `ShapeError`.
         """
-        blueprint = self._ready.blueprint.over_time
-        require_steps_by_state(blueprint)
-        step, expected = as_numbers(x, "x"), blueprint.input_shape[1:]
+        spec = self._ready.spec.over_time
+        spec.check_steps_by_state()
+        step, expected = as_numbers(x, "x"), spec.input_shape[1:]
         if expected not in (step.shape, step.shape[1:]):
             raise ShapeError(f"one step has shape {expected}, after any batch; x has {step.shape}")
         time = np.s_[None] if step.shape == expected else np.s_[:, None]
-        batch = read_batch(blueprint, step[time], None, state)
-        weights = self._ready.for_call(x, False, seed)._replace(blueprint=blueprint)
+        batch = read_batch(spec, step[time], None, state)
+        weights = self._ready.for_call(x, False, seed)._replace(spec=spec)
         y = inference.infer(weights, batch, with_state=True)
-        if has_time(blueprint.output_shape):
+        if has_time(spec.output_shape):
             y = y.squeeze(0 if batch.single else 1)
-        return batch.state_in(blueprint, "final_state"), y
+        return batch.state_in(spec, "final_state"), y
 
     def stream(self, batch: int | None = None, *, capacity: int | None = None) -> Stream:
         """Takes one sequence, or a `batch` of them, a step or a few at a time, in inference mode.
@@ -264,11 +264,11 @@ class Network(Series):
         A layer that looks ahead raises `ShapeError` here.
         """
         weights = self._ready
-        return Stream(weights._replace(blueprint=weights.blueprint.over_time), batch, capacity)
+        return Stream(weights._replace(spec=weights.spec.over_time), batch, capacity)
 
     def summary(self) -> str:
         """A table of each layer's output shape and parameters, and of what any window drops."""
-        return summarize(self._ready.blueprint)
+        return summarize(self._ready.spec)
 
     @checked
     def profile(self, batch_size: int = 32, *, steps: int = 32, x: Data | None = None) -> Profile:
@@ -285,23 +285,31 @@ class Network(Series):
             return written_out(self)
         settings = {"dtype": self.dtype.name, "precision": self.precision}
         unusual = {key: v for key, v in settings.items() if v not in ("float32", "strict")}
-        return written_out(self, self._weights.blueprint.root, **unusual)
+        return written_out(self, self._weights.spec.root, **unusual)
 
     def _repr_html_(self) -> str:
         """Its graph, for a notebook. The class keeps MathJax away from users' text."""
         from grenade._tools.drawing import draw
 
         style = "max-height: 50em; overflow: auto"
-        return f'<div class="tex2jax_ignore" style="{style}">{draw(self._ready.blueprint)}</div>'
+        return f'<div class="tex2jax_ignore" style="{style}">{draw(self._ready.spec)}</div>'
 
-    def _trace_forward(self, x: Any, site: Site) -> Any:
+    def _as_traced(self) -> Self:
+        if not is_ours(type(self).forward):
+            raise TypeError(
+                f"{type(self).__name__}.forward would never run: define it in a Module, and put"
+                " that in a Network"
+            )
+        return self
+
+    def forward(self, x: Any) -> Any:
         given, own = (
             {tag: spelled(each.shape) for tag, each in tagged(x).items()},
             tagged(self._shape),
         )
         if given.keys() != own.keys() or not all(_suits(given[tag], own[tag]) for tag in own):
             raise self._mismatch(f"expects {show_all(own)}, gets {show_all(given)}")
-        return super()._trace_forward(mapped(lambda each: as_array(each, current().dtype), x), site)
+        return super().forward(mapped(lambda each: as_array(each, current().dtype), x))
 
     def _over(self, shape: Inputs) -> Self:
         is_plain = isinstance(shape, tuple) and isinstance(self._shape, tuple)

@@ -25,7 +25,8 @@ def _names_an_array(hint):
 def _as_plain(result):
     """A traced array stands for a real one, and a dict of inputs or outputs for each of its own."""
     if isinstance(result, Array):
-        return np.empty([n if isinstance(n, int) else 1 for n in result.shape], result.dtype)
+        shape = [min(n, 2**15) if type(n) is int else 1 for n in result.shape]
+        return np.broadcast_to(np.empty((), result.dtype), shape)
     if type(result) is dict:
         return _as_plain(next(iter(result.values())))
     return tuple(map(_as_plain, result)) if type(result) is tuple else result

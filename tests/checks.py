@@ -63,7 +63,7 @@ def check_finite_differences(case):
     if not expected.is_derivative or expected.margin < 100 * step * expected.gain:
         return False
     gradients, dx = network.run_backwards(network.run_forwards(case.x, **case.seeded)[0], dy)
-    frozen = network._ready.blueprint.frozen
+    frozen = network._ready.spec.frozen
 
     def slope(moved):
         ahead, behind = (net.run_forwards(x, **case.seeded)[1] for net, x in map(moved, (1, -1)))
@@ -90,10 +90,10 @@ def check_step(case, optimizer, seed=0):
     network, rng = case.network, np.random.default_rng(seed)
     expected = oracle.run(network, case.x, **case.options)
     y, (tolerance, gradient_tolerance) = expected.output, _tolerance(case, expected)
-    nodes = reversed(network._ready.blueprint.nodes)
+    nodes = reversed(network._ready.spec.nodes)
     tail = itertools.takewhile(lambda node: node.children or not node.declarations, nodes)
-    has_branches = any(isinstance(n.layer, g.Concat) for n in network._ready.blueprint.nodes)
-    tail = network._ready.blueprint.nodes if has_branches else tail
+    has_branches = any(isinstance(n.layer, g.Concat) for n in network._ready.spec.nodes)
+    tail = network._ready.spec.nodes if has_branches else tail
     may_be_squashed = any(isinstance(node.layer, g.Softmax | g.Sigmoid) for node in tail)
     has_classes = y.ndim > 2 or expected.lengths is None
     if seed % 2 and has_classes and not may_be_squashed:

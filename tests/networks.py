@@ -249,7 +249,7 @@ class _Drawer(random.Random):
                 after = layer.output_shape(shape)
             except ValueError:
                 continue
-            is_mistake = layers and layer._why_not_after(layers[-1])
+            is_mistake = isinstance(layer, g.LastStep) and _ends_both_ways(layers)
             is_wanted = not any(isinstance(n.layer, self.without) for n in Node(layer).walk())
             if fixed_size(after) <= _MOST_ELEMENTS and is_wanted and not is_mistake:
                 layers.append(layer)
@@ -285,6 +285,12 @@ def randomized(network, rng):
     )
 
 
+def _ends_both_ways(layers):
+    while layers and isinstance(last := layers[-1], g.Sequential | g.Frozen | g.Residual):
+        layers = last._members
+    return bool(layers) and isinstance(layers[-1], g.Bidirectional)
+
+
 def random_case(seed, *, dtype=np.float32, batch=None, without=()):
     drawer, rng = _Drawer(seed), np.random.default_rng(seed)
     drawer.without = without
@@ -297,7 +303,7 @@ def random_case(seed, *, dtype=np.float32, batch=None, without=()):
         network = g.Network(shape, *layers, seed=seed, dtype=dtype)
     batch, fewest = (
         batch or drawer.choice(BATCH_SIZES),
-        network._ready.blueprint.fewest_steps.get("", 1),
+        network._ready.spec.fewest_steps.get("", 1),
     )
     steps = max(fewest, 1) + drawer.randint(0, 5) if has_time(shape) else shape[0]
     size = (batch, steps, *shape[1:])
@@ -306,10 +312,10 @@ def random_case(seed, *, dtype=np.float32, batch=None, without=()):
     lengths = state = None
     if (len(shape) > 1 or has_indices) and drawer.random() < (0.1 if is_image(shape) else 0.5):
         lengths = rng.integers(steps + 1, size=batch)
-        shortest = network._ready.blueprint.shortest_length("")
+        shortest = network._ready.spec.shortest_length("")
         lengths[lengths > 0] = lengths[lengths > 0].clip(shortest)
         x[np.arange(steps) >= lengths[:, None]] = math.nan if x.dtype.kind == "f" else -1
-    takes_state = not network._ready.blueprint._why_no_state
+    takes_state = not network._ready.spec._why_no_state
     if drawer.random() < 0.5 and takes_state and (zeros := network.initial_state(batch)):
         state = {name: rng.normal(size=array.shape).astype(dtype) for name, array in zeros.items()}
     return Case(randomized(network, rng), x, lengths, state, has_indices)

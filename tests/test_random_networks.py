@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 import grenade as g
-from grenade._model.built_in import BUILT_IN
+from grenade.layers._built_in import BUILT_IN
 from tests import checks, oracle
 from tests.engine import DTYPES, ISAS, using_isa
 from tests.networks import cases, random_case
@@ -60,7 +60,7 @@ def test_every_layer_and_option_is_drawn():
     drawn = {kind: set() for kind in BUILT_IN.values()}
     seen = set()
     for seed in range(600):
-        for node in random_case(seed).network._ready.blueprint.nodes:
+        for node in random_case(seed).network._ready.spec.nodes:
             seen.add(type(node.layer))
             drawn[type(node.layer)].update(node.layer._arguments()[1])
     assert seen == set(BUILT_IN.values()) - {g.RandomFlip, g.RandomShift} == set(oracle.RULES)

@@ -6,7 +6,7 @@ namespace grenade {
 
 void raise_failure(const Failure& failure, const std::string& place) {
     const auto error = [](const char* name) {
-        return py::module_::import("grenade._errors").attr(name);
+        return py::module_::import("grenade._base.errors").attr(name);
     };
     py::object type = py::reinterpret_borrow<py::object>(PyExc_ValueError);
     if (failure.cause == Failure::Cause::out_of_range) type = error("RangeError");

@@ -115,11 +115,6 @@ class Tensors(Mapping[str, Floats]):
         self._layout, self._flat, self._rows = layout, flat, rows or {}
         self._statistics, self._loss = statistics, loss
 
-    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
-        for name, value in state[1].items():
-            is_bare = name == "_statistics" and isinstance(value, np.ndarray)  # as 0.1.0 kept them
-            setattr(self, name, Statistics(value) if is_bare else value)
-
     @property
     def loss(self) -> float:
         """The loss of which these are the gradients."""

@@ -15,7 +15,7 @@ from grenade._base.caching import cached_property
 from grenade._base.sizes import Extent, symbol
 from grenade._checker import syntax
 from grenade._checker.sources import Source
-from grenade._model.layer import Layer
+from grenade.layers._layer import Layer
 
 Value: TypeAlias = Any
 Values: TypeAlias = tuple[Value, ...]

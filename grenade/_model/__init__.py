@@ -1,1 +1,1 @@
-"""What a layer is: a description that can be traced, and that may hold weights."""
+"""What a model is: a tree of descriptions that can be traced, and the spec that follows."""

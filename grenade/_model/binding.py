@@ -1,17 +1,17 @@
 """Layers as traced code sees them: each bound to its place in a network, and to one run of that."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from grenade._base.errors import ShapeError
+from grenade._base.warnings import warn
+from grenade._model.run import Run
 from grenade._model.tree import Description, Node, Site, call
 from grenade._program import Array, current
 from grenade._program.primitives.movement import broadcast_to, transpose
 from grenade._program.primitives.views import view, with_batch
 from grenade._program.scripts import Handle, Origin
 from grenade._program.trees import as_array, leaves, mapped
-from grenade._running.run import Run
-from grenade._running.weights import warn_of_unknown
 
 
 class Binding(NamedTuple):
@@ -43,6 +43,8 @@ class Binding(NamedTuple):
 
     def array(self, key: str) -> Array:
         """One of those."""
+        if key in self.node.declarations:
+            return self._array(key, self.node, key)
         for own, node, name in self._declared():
             if own == key:
                 return self._array(key, node, name)
@@ -117,6 +119,13 @@ class Binding(NamedTuple):
         if is_inside:
             return last, y
         return mapped(_only_sample if is_single else lambda a: _shown(a, x.type.batch), (last, y))  # type: ignore[no-any-return]
+
+
+def warn_of_unknown(given: Iterable[str], known: Iterable[str]) -> None:
+    """PyTorch passes over these when it is not strict, but they may be misspelt."""
+    if unknown := sorted(map(repr, {*given} - {*known})):
+        shown = ", ".join(unknown[:8]) + (", ..." if len(unknown) > 8 else "")
+        warn(f"with_parameters has ignored keys that the layer lacks: {shown}")
 
 
 def _hidden(x: Any) -> Any:

@@ -17,6 +17,7 @@ from grenade._base.sizes import Size
 from grenade._base.statistics import Tracked
 from grenade._base.types import ArrayLike
 from grenade._model.declarations import Declaration
+from grenade._model.run import Run
 from grenade._program import Array, Equation, Type, current
 from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.primitives.normalization import BatchNorm
@@ -25,58 +26,72 @@ from grenade._program.scope import Scope
 from grenade._program.scripts import Followable, Origin
 from grenade._program.trees import as_array, leaves
 from grenade._program.types import Axis, sizes
-from grenade._running.run import Run
 
 MOST_NESTING = 64
 MOST_LAYERS = 100_000
 _SHALLOW, _FRAMES_PER_LEVEL = 16, 40
 _LONGEST_PATH = 128
 
-_PASSES = "run_forwards", "run_backwards"
 _FURTHEST_SIGNER = 100  # in equations, which keeps building linear however many layers ask
 
 
 class Description(Followable):
-    """What a kind of layer defines. Only `_trace_forward` has no default."""
+    """A layer apart from any weights. A kind of layer defines `forward`, and as many of the hooks
+    below as it needs."""
 
     _freezes: ClassVar[bool] = False
+    """Whether its parts run in inference mode, and are not trained."""
     _takes_dicts: ClassVar[bool] = False
     """Whether x may be a dict of arrays."""
     _takes_more: ClassVar[bool] = False
-    """Whether a module may pass it more than x, which `_trace_forward` then checks."""
-    _own_methods: ClassVar[tuple[str, ...]] = ()
-    """Those that its subclasses are meant to define."""
+    """Whether a module may pass it more than x, which `forward` then checks."""
     _binding: Any = None
     """In traced code: its `Binding`."""
-
-    def _trace_forward(self, x: Array, site: "Site") -> Array:
-        """Its output for one sample, in primitives. Raises `ShapeError` if x is unfit."""
-        raise NotImplementedError(f"{type(self).__name__} must derive from CustomLayer")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         """Its parameters and buffers."""
         return {}
 
     def _draw(self, shape: Shape, rng: "np.random.Generator") -> Mapping[str, ArrayLike]:
+        """The first value of each of those."""
         return {name: d.draw(d.shape, rng) for name, d in self._declare(shape).items()}
 
-    def _parts(self) -> Mapping[str, "Description"]:
-        """The layers inside it, by what each adds to its keys."""
-        return {}
-
-    def _extent(self) -> tuple[int, int]:
-        """How deep the layers inside it nest, and how many they are."""
-        return 0, 0
+    def _map_children(self, function: Callable[[str, Any], Any]) -> Self:
+        """A copy with `function(key, part)` in the place of each layer inside it."""
+        return self._altered()
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """What its constructor needs to make it again, less the keywords left at their default."""
         return (), {}
 
-    def _why_not_after(self, previous: "Description") -> ShapeError | None:
-        """An error for a neighbour whose shape fits, but which is surely a mistake."""
-        return None
+    def _trace(self, place: tuple["Node", Run], x: Any, /, *more: Any, **named: Any) -> Any:
+        """Its output for one sample. Users' code is not traced directly, and overrides this."""
+        raise NotImplementedError
 
     # What all kinds share.
+
+    def _parts(self) -> dict[str, Any]:
+        """The layers inside it, by what each adds to its keys."""
+        parts: dict[str, Any] = {}
+        self._map_children(parts.setdefault)
+        return parts
+
+    def _extent(self, known: dict[int, tuple[int, int]], depth: int = 0) -> tuple[int, int]:
+        """How deep the layers inside it nest, and how many they are.
+
+        A part may be held many times over, so `known` keeps the answers so far.
+        """
+        if id(self) in known:
+            return known[id(self)]
+        if not (parts := self._parts()):
+            return 0, 0
+        if depth >= MOST_NESTING:
+            raise ValueError(
+                f"{type(self).__name__} is part of itself, or its parts nest more than"
+                f" {MOST_NESTING} deep"
+            )
+        known[id(self)] = extent_around(part._extent(known, depth + 1) for part in parts.values())
+        return known[id(self)]
 
     def __repr__(self) -> str:
         positional, keywords = self._arguments()
@@ -85,16 +100,6 @@ class Description(Followable):
 
     def _mismatch(self, problem: str, fix: str = "") -> ShapeError:
         return ShapeError(problem, kind=type(self).__name__, fix=fix)
-
-    def _refuse_overrides(self, *names: str) -> None:
-        """Refuses a subclass that defines a method which a network would pass over."""
-        for name in names:
-            method = None if name in self._own_methods else getattr(type(self), name, None)
-            if callable(method) and not str(method.__module__).startswith("grenade."):
-                raise TypeError(
-                    f"{type(self).__name__}.{name} would never run in a network: derive from"
-                    " g.Module and define forward, with any built-in layer as an attribute"
-                )
 
     def _altered(self, **attributes: object) -> Self:
         altered = object.__new__(type(self))
@@ -115,7 +120,8 @@ class Description(Followable):
 
     def _portable(self) -> Self:
         """This description without any function given as `init`, for once it has been called."""
-        return self
+        portable = self._map_children(lambda _, part: part._portable())
+        return portable._altered(init=None) if callable(vars(self).get("init")) else portable
 
     def _over(self, shape: Any) -> Self:
         """This description, for inputs of `shape`. Only a network fixes its own."""
@@ -162,7 +168,6 @@ class Node:
         self.outputs: dict[str, Shape] = {}
         """These two are by tag, from its first call. Inputs that no network could take are none."""
         self.remark = ""
-        self.mistake: ShapeError | None = None
         if position.count(".") > _LONGEST_PATH:
             raise ValueError(f"{kind} is part of itself, or its parts nest too deeply")
         parts = {} if layer._binding else layer._parts()
@@ -189,11 +194,6 @@ class Node:
 
     def key(self, name: str) -> str:
         return f"{self.position}.{name}" if self.position and name else self.position or name
-
-    def raise_mistakes(self) -> None:
-        for node in self.walk():
-            if node.mistake:
-                raise node.mistake
 
     def walk(self) -> Iterator["Node"]:
         """This node and all below it, in the order of their parameters."""
@@ -222,18 +222,9 @@ class Site(Scope):
             use, uses[node.number] = uses[node.number], uses[node.number] + 1
             self._numbers = itertools.count(node.number + (use << 20), 1 << 40)
 
-    def part(self, index: int, x: Any) -> Any:
-        """The output of one of its parts, as a network's would be."""
-        return as_output(self.node.children[index], self.run, x)
-
-    def parameter(self, name: str) -> Array:
+    def stored(self, name: str) -> Array:
+        """One of its parameters as it is stored, which for some is the transpose."""
         return self.node.array(name, self.run)
-
-    buffer = parameter
-
-    def optional(self, name: str) -> Array | None:
-        """A parameter that the layer may not have."""
-        return self.parameter(name) if name in self.node.declarations else None
 
     def track(self, statistics: Array, mean: str, variance: str, momentum: float) -> None:
         """Has each update move those two buffers towards the batch's statistics."""
@@ -275,8 +266,8 @@ class Site(Scope):
 
     def refuse_to_build(self, problem: str, fix: str) -> None:
         """For a mistake that can still be run, so that a file which has it opens."""
-        node = self.node
-        node.mistake = ShapeError(problem, fix=fix)._at(node.position, type(node.layer).__name__)
+        if current().is_new_network:
+            raise ShapeError(problem, fix=fix)
 
     def moves_pixels(self, image: Array) -> Array:
         """Marks an image whose pixels this layer has moved at random."""
@@ -329,15 +320,13 @@ def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
     outer, is_first = (trace.place, trace.scope), trace.is_survey and not run.uses[node]
     has_more = bool(more or named)
     try:
-        if is_first:
-            layer._refuse_overrides("forward", "backward")
         x = x if layer._takes_dicts else _one_array(x, has_more and not layer._takes_more)
         site = Site(node, run, x, trace.scope)
         if is_first and (layer._takes_more or not has_more):
             node.inputs = _shapes(x)
         trace.place, trace.scope = node.place, site
         x, more, named = trace.enter_layer(node, (x, more, named))
-        y = trace.leave_layer(node, layer._trace_forward(x, site, *more, **named))
+        y = trace.leave_layer(node, layer._trace((node, run), x, *more, **named))
         if is_first:
             node.outputs = _shapes(y)
         if trace.watched is not None and node.number is not None and trace.turn is None:
@@ -370,11 +359,24 @@ def _shapes(arrays: Any) -> dict[str, Shape]:
     return {tag: spelled(x.shape) for tag, x in found.items()}
 
 
+def _refuse_overrides(node: Node) -> None:
+    """Refuses a subclass that defines a method which a network would pass over."""
+    kind = type(node.layer)
+    for name in "__call__", *(("run_forwards", "run_backwards") if node.position else ()):
+        if not is_ours(getattr(kind, name, None)):
+            raise TypeError(f"{kind.__name__}.{name} would never run in a network: define forward")
+
+
+def is_ours(method: object) -> bool:
+    """Whether it is not a method of a user's."""
+    return not callable(method) or str(method.__module__).startswith("grenade.")
+
+
 def as_output(node: Node, run: Run, x: Any) -> Any:
     """Traces a layer whose output goes to the next, or to the caller: floats, for every sample."""
     trace = current()
     if trace.is_survey:
-        node.layer._refuse_overrides("__call__", *_PASSES if node.position else ())
+        _refuse_overrides(node)
     y = call(node, run, x)
     for each in leaves(y):
         if isinstance(each, Array):

@@ -167,6 +167,8 @@ class Trace(Adjustable):
     def __init__(self, dtype: FloatType, *, is_survey: bool = False) -> None:
         """A survey finds out shapes and mistakes, and is never run."""
         self.dtype, self.is_survey = dtype, is_survey
+        self.is_new_network = False
+        """Whether it is of a network that is being built, and not loaded or run."""
         self.equations: list[Equation] = []
         self.place, self.phase = "", "forward"
         self.scope = Scope()

@@ -8,15 +8,15 @@ from grenade._base.counters import STEPS, new_draws
 from grenade._base.errors import ShapeError
 from grenade._base.statistics import Calls, Statistics, size_of
 from grenade._base.tensors import Rows, Tensors
+from grenade._model.spec import ModelSpec
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.rule import Rules
 from grenade._plan import Compiled, Ports
 from grenade._running import programs
-from grenade._running.signature import Signature
-from grenade._running.weights import PORTS, Kind, Weights
+from grenade._running.weights import PORTS, Weights
 
 
-def update_ports(weights: Weights[Any], optimizer: Optimizer) -> Ports:
+def update_ports(weights: Weights, optimizer: Optimizer) -> Ports:
     """The ports that an update reads, apart from the gradients."""
     settings = optimizer._fixed_settings
     if optimizer._is_scheduled:
@@ -24,14 +24,14 @@ def update_ports(weights: Weights[Any], optimizer: Optimizer) -> Ports:
     return {**weights.ports, "settings": settings, **weights.slots}
 
 
-def add_gradient_ports(signature: Signature, gradients: Any, ports: Ports) -> Calls:
+def add_gradient_ports(spec: ModelSpec, gradients: Any, ports: Ports) -> Calls:
     """Takes any mapping with the parameters' names and shapes.
 
     Returns the calls whose statistics came with it.
     """
-    layout, dtype = signature.gradients, signature.dtype
+    layout, dtype = spec.gradients, spec.dtype
     is_ours = type(gradients) is Tensors and gradients._layout.matches(layout)
-    if is_ours and gradients._rows.keys() == signature.tables.keys():
+    if is_ours and gradients._rows.keys() == spec.tables.keys():
         ports["gradients"], rows = plain(gradients._flat, dtype), gradients._rows
     else:
         if not hasattr(gradients, "keys"):
@@ -42,16 +42,16 @@ def add_gradient_ports(signature: Signature, gradients: Any, ports: Ports) -> Ca
             raise ShapeError(f"the gradients do not fit the parameters: {'; '.join(problems)}")
         dense = Tensors(layout.complete, layout.complete.gather(gradients, dtype))
         ports["gradients"] = layout.gather(dense, dtype)
-        rows = {key: Rows.of(*dense.touched_rows(key)) for key in signature.tables}
+        rows = {key: Rows.of(*dense.touched_rows(key)) for key in spec.tables}
     for key, (touched, sums) in rows.items():
         ports[f"gradients:touched:{key}"] = touched
         ports[f"gradients:sums:{key}"] = plain(sums, dtype)
     statistics = getattr(gradients, "_statistics", None)
-    if statistics is not None and _fit(statistics, signature):
+    if statistics is not None and _fit(statistics, spec):
         ports["statistics"] = statistics.values
-        return statistics.calls or signature.statistics
-    is_rebuilt = not isinstance(gradients, Tensors) or gradients._layout is signature.parameters
-    if signature.statistics and is_rebuilt:
+        return statistics.calls or spec.statistics
+    is_rebuilt = not isinstance(gradients, Tensors) or gradients._layout is spec.parameters
+    if spec.statistics and is_rebuilt:
         raise ValueError(
             "these gradients have lost their batch's statistics, so BatchNorm's running ones would"
             " never move: change gradients by arithmetic, or as"
@@ -60,10 +60,10 @@ def add_gradient_ports(signature: Signature, gradients: Any, ports: Ports) -> Ca
     return ()
 
 
-def _fit(statistics: Statistics, signature: Signature) -> bool:
+def _fit(statistics: Statistics, spec: ModelSpec) -> bool:
     if statistics.calls is None:
-        return statistics.values.size == size_of(signature.statistics)
-    shapes = {key: entry.shape for key, entry in signature.buffers.entries.items()}
+        return statistics.values.size == size_of(spec.statistics)
+    shapes = {key: entry.shape for key, entry in spec.buffers.entries.items()}
     return all(
         shapes.get(key) == (tracked.features,)
         for tracked in statistics.calls
@@ -71,44 +71,44 @@ def _fit(statistics: Statistics, signature: Signature) -> bool:
     )
 
 
-def with_statistics_of(weights: Weights[Kind], parameters: object) -> Weights[Kind]:
+def with_statistics_of(weights: Weights, parameters: object) -> Weights:
     """Parameters that were computed from gradients bring their batch's statistics along."""
-    signature, statistics = weights.blueprint, getattr(parameters, "_statistics", None)
-    if statistics is None or not _fit(statistics, signature):
+    spec, statistics = weights.spec, getattr(parameters, "_statistics", None)
+    if statistics is None or not _fit(statistics, spec):
         return weights
-    calls = statistics.calls or signature.statistics
-    plan = signature.cached(("tracking", calls, runtime.kernels), programs.tracking, calls)
+    calls = statistics.calls or spec.statistics
+    plan = spec.cached(("tracking", calls, runtime.kernels), programs.tracking, calls)
     plan.run(ports := {"buffers": weights.buffers.copy(), "statistics": statistics.values})
     return weights._replace(buffers=ports["buffers"])
 
 
-def _call(signature: Signature, rules: Rules) -> Compiled:
+def _call(spec: ModelSpec, rules: Rules) -> Compiled:
     slots = rules.slots
     outputs = ["new:" + name for name in ("parameters", "counters", *slots)]
     return Compiled(("gradients", *PORTS, "settings", *slots), outputs)
 
 
-def updated(weights: Weights[Kind], optimizer: Optimizer, gradients: Any) -> Weights[Kind]:
+def updated(weights: Weights, optimizer: Optimizer, gradients: Any) -> Weights:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"expected an optimizer, such as Adam(1e-3), not {optimizer!r:.80}")
     if optimizer._is_scheduled and weights.schedule is not optimizer._schedule:
         weights.check_schedule(optimizer)  # it is not the very optimizer of the last update
     weights = weights.ready_for(optimizer)
-    signature, rules = weights.blueprint, optimizer._rules
+    spec, rules = weights.spec, optimizer._rules
     ports = update_ports(weights, optimizer)
-    call = signature.cached((rules, runtime.kernels), _call, rules)
-    is_plain = type(gradients) is Tensors and gradients._layout is signature.gradients
+    call = spec.cached((rules, runtime.kernels), _call, rules)
+    is_plain = type(gradients) is Tensors and gradients._layout is spec.gradients
     is_plain = is_plain and gradients._statistics is None
     if is_plain and (found := call.shortcut(gradients._flat, *ports.values())):
         parameters, counters, *new_slots = found
         slots = dict(zip(weights.slots, new_slots, strict=True))
         buffers = weights.buffers
     else:
-        key = rules, add_gradient_ports(signature, gradients, ports)
-        call.run(signature.cached((key, runtime.kernels), programs.update, *key), ports)
+        key = rules, add_gradient_ports(spec, gradients, ports)
+        call.run(spec.cached((key, runtime.kernels), programs.update, *key), ports)
         parameters, buffers, counters = (
             ports[f"new:{port}" if f"new:{port}" in ports else port] for port in PORTS
         )
         slots = {name: ports.get("new:" + name, old) for name, old in weights.slots.items()}
     state = weights.optimizer, optimizer._schedule, slots, weights.untrained
-    return Weights(signature, parameters, buffers, counters, new_draws(), weights.columns, *state)
+    return Weights(spec, parameters, buffers, counters, new_draws(), weights.columns, *state)

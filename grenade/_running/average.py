@@ -1,20 +1,20 @@
 """A moving average of weights, which training steps keep in place."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from grenade._base.arrays import aligned_copy
 from grenade._base.counters import STEPS
 from grenade._base.types import Floats, Integers
+from grenade._model.spec import ModelSpec
 from grenade._plan import Ports, operations
-from grenade._running.signature import Signature
-from grenade._running.weights import Kind, Weights
+from grenade._running.weights import Weights
 
 
-def lazy_tables(signature: Signature) -> dict[str, tuple[int, ...]]:
+def lazy_tables(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
     """Their rows and the size of each, by key."""
-    tables, entries = signature.tables, signature.parameters.entries
+    tables, entries = spec.tables, spec.parameters.entries
     return {key: entries[key].stored_shape for key in tables if tables[key] == "lazy"}
 
 
@@ -26,8 +26,8 @@ class Average(NamedTuple):
     its weights alone, and are made up for when it is next touched."""
 
     @classmethod
-    def starting_at(cls, weights: Weights[Any]) -> Self:
-        tables, now = lazy_tables(weights.blueprint), weights.counters[STEPS]
+    def starting_at(cls, weights: Weights) -> Self:
+        tables, now = lazy_tables(weights.spec), weights.counters[STEPS]
         steps = {key: np.full(rows, now) for key, (rows, _) in tables.items()}
         return cls(aligned_copy(weights.parameters), weights.buffers.copy(), steps)
 
@@ -40,11 +40,11 @@ class Average(NamedTuple):
         steps = {key: each.copy() for key, each in self.steps.items()}
         return type(self)(aligned_copy(self.parameters), self.buffers.copy(), steps)
 
-    def in_place_of(self, weights: Weights[Kind], decay: float) -> Weights[Kind]:
+    def in_place_of(self, weights: Weights, decay: float) -> Weights:
         """Those weights' average, in new arrays and with no optimizer state."""
-        signature, own, now = weights.blueprint, self.copy(), weights.counters.item(STEPS)
-        for key, shape in lazy_tables(signature).items():
-            start = signature.parameters.entries[key].offset
+        spec, own, now = weights.spec, self.copy(), weights.counters.item(STEPS)
+        for key, shape in lazy_tables(spec).items():
+            start = spec.parameters.entries[key].offset
             arrays = weights.parameters[start:], own.parameters[start:], own.steps[key]
-            operations.call("catch_up_average", signature.dtype, *arrays, decay, *shape, now)
+            operations.call("catch_up_average", spec.dtype, *arrays, decay, *shape, now)
         return weights.without_optimizer()._replace(parameters=own.parameters, buffers=own.buffers)

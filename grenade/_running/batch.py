@@ -17,9 +17,9 @@ from grenade._base.sparse import Sparse
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT64, ArrayLike, Floats, FloatType, Integers
 from grenade._losses.native import Outputs
+from grenade._model.spec import ModelSpec
 from grenade._plan import Ports, Regime, regime_for
 from grenade._running.samples import Arrays, Data, Samples, read_samples
-from grenade._running.signature import Signature
 
 State: TypeAlias = Mapping[str, ArrayLike]
 
@@ -52,52 +52,52 @@ class Batch:
         shape: tuple[Any, ...] = resolve(sample, self.sizes) if "time" in sample else sample
         return shape if self.single else (self.size, *shape)
 
-    def outputs(self, signature: Signature) -> dict[str, Outputs]:
+    def outputs(self, spec: ModelSpec) -> dict[str, Outputs]:
         found, hidden = {}, not self.single
-        for tag, sample in signature.outputs.items():
+        for tag, sample in spec.outputs.items():
             shape, steps = self.shape_of(sample), sizes_of(sample)[0] if has_time(sample) else None
             looks = len(sample) > 2 and not has_time(sample), bool(self.form.padded), steps
-            found[tag] = Outputs(shape[:hidden], shape[hidden:], signature.dtype, *looks)  # type: ignore[arg-type]
+            found[tag] = Outputs(shape[:hidden], shape[hidden:], spec.dtype, *looks)  # type: ignore[arg-type]
         return found
 
-    def new_outputs(self, signature: Signature) -> dict[str, Floats]:
+    def new_outputs(self, spec: ModelSpec) -> dict[str, Floats]:
         """By port."""
-        shapes = signature.outputs.items()
-        return {"y" + tag: np.empty(self.shape_of(s), signature.dtype) for tag, s in shapes}
+        shapes = spec.outputs.items()
+        return {"y" + tag: np.empty(self.shape_of(s), spec.dtype) for tag, s in shapes}
 
-    def state_in(self, signature: Signature, port: str) -> Tensors:
-        flat = self.ports[port] if signature.state.size else np.empty(0, signature.dtype)
-        return Tensors(signature.state_layout(None if self.single else self.size), flat)
-
-
-def read_batch(signature: Signature, x: Data, lengths: Arrays | None, state: State | None) -> Batch:
-    return as_batch(signature, read_samples(signature, x, lengths), state)
+    def state_in(self, spec: ModelSpec, port: str) -> Tensors:
+        flat = self.ports[port] if spec.state.size else np.empty(0, spec.dtype)
+        return Tensors(spec.state_layout(None if self.single else self.size), flat)
 
 
-def as_batch(signature: Signature, samples: Samples, state: State | None) -> Batch:
-    dtype, size, single = signature.dtype, samples.count, samples.single
+def read_batch(spec: ModelSpec, x: Data, lengths: Arrays | None, state: State | None) -> Batch:
+    return as_batch(spec, read_samples(spec, x, lengths), state)
+
+
+def as_batch(spec: ModelSpec, samples: Samples, state: State | None) -> Batch:
+    dtype, size, single = spec.dtype, samples.count, samples.single
     ports: Ports = dict(samples.sizes)
     bounds: dict[str, tuple[float, float]] = {}
     for tag, lengths in samples.lengths.items():
         ports["lengths" + tag] = lengths.reshape(()) if single else lengths
-        shortest = signature.shortest_length(tag)
+        shortest = spec.shortest_length(tag)
         bounds["lengths" + tag] = 0 if shortest == 1 else shortest, ports["time" + tag]
     dtypes: list[np.dtype[Any] | None] = []
     for tag, x in samples.arrays.items():
         if isinstance(x, Sparse):
             ports["entries" + tag], ports[f"x{tag}:offsets"] = len(x._indices), x._offsets
-            ports[f"x{tag}:indices"] = x._checked_indices(fixed_size(signature.inputs[tag]))
+            ports[f"x{tag}:indices"] = x._checked_indices(fixed_size(spec.inputs[tag]))
             ports[f"x{tag}:values"] = x._values.astype(dtype)
             dtypes.append(None)
             continue
         x = x.padded() if type(x) is Ragged else x
-        is_exact = signature.takes_indices and x.dtype != dtype
+        is_exact = spec.takes_indices and x.dtype != dtype
         x = ports["x" + tag] = (
             _exact(x, ports.get("lengths" + tag)) if is_exact else plain(x, dtype)
         )
         dtypes.append(x.dtype)
     if state is not None:
-        ports["state"] = read_state(signature, state, None if single else size)
+        ports["state"] = read_state(spec, state, None if single else size)
     looks = tuple(dtypes), tuple(sorted(samples.lengths)), state is not None
     form = _form(size, dtype, looks, runtime.kernels)
     listed = samples.lengths if samples.lengths and samples.is_ragged else None
@@ -118,11 +118,11 @@ def _exact(x: NDArray[Any], lengths: Integers | None) -> NDArray[Any]:
     return as_integers(x, "indices")
 
 
-def read_state(signature: Signature, state: State, batch: int | None) -> Floats:
-    signature.check_carries_state()
-    layout = signature.state_layout(batch)
+def read_state(spec: ModelSpec, state: State, batch: int | None) -> Floats:
+    spec.check_carries_state()
+    layout = spec.state_layout(batch)
     if type(state) is Tensors and state._layout.matches(layout):
-        return plain(state._flat, signature.dtype)
+        return plain(state._flat, spec.dtype)
     if not isinstance(state, Mapping):
         raise TypeError(
             f"state must be a mapping, as initial_state gives, not {type(state).__name__}"
@@ -132,4 +132,4 @@ def read_state(signature: Signature, state: State, batch: int | None) -> Floats:
             f"the state does not fit: {'; '.join(problems)}",
             fix=f"initial_state({'' if batch is None else batch}) gives one that does",
         )
-    return layout.gather(state, signature.dtype)
+    return layout.gather(state, spec.dtype)

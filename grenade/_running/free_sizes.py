@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from grenade._base.caching import Caching
 from grenade._base.shapes import has_time
 from grenade._base.sizes import Size, symbol
+from grenade._model.spec import ModelSpec
 from grenade._plan import Ports
 from grenade._program.arguments import Argument
-from grenade._running.signature import Signature
 
 _Made = TypeVar("_Made")
 
@@ -33,7 +33,7 @@ class Alternatives(NamedTuple):
         return cache.cached((key, self.fixed), make, self.fixed)
 
 
-def with_free_sizes(arguments: Given, ports: Ports, network: Signature | None) -> Alternatives:
+def with_free_sizes(arguments: Given, ports: Ports, network: ModelSpec | None) -> Alternatives:
     """First axes are free, and so are the steps of what the network takes or gives as a sequence.
 
     Axes of one kind that are equally long share a symbol. Its value goes into `ports`.
@@ -62,7 +62,7 @@ def with_free_sizes(arguments: Given, ports: Ports, network: Signature | None) -
     return Alternatives(tuple(map(freed, arguments)), arguments)
 
 
-def is_sequence(argument: Argument, network: Signature) -> bool:
+def is_sequence(argument: Argument, network: ModelSpec) -> bool:
     """Whether it is shaped as a batch for one of the inputs that have a time axis."""
     steps = [shape[1:] for shape in network.inputs.values() if has_time(shape)]
     return len(argument.shape) > 1 and argument.shape[2:] in steps

@@ -11,17 +11,17 @@ from grenade._base.naming import gathered, tagged, untagged
 from grenade._base.shapes import resolve, sizes_of
 from grenade._base.sizes import evaluate, exact_size
 from grenade._base.tensors import Tensors
+from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled
 from grenade._running import probing, programs
 from grenade._running.batch import Batch, State, as_batch, read_batch, read_state
 from grenade._running.samples import Arrays, Data, Samples, read_samples
-from grenade._running.signature import Signature
 from grenade._running.trimming import as_lists, chunk_size, chunks, is_tight
 from grenade._running.weights import Weights
 
 
 def infer(
-    weights: Weights[Any],
+    weights: Weights,
     batch: Batch,
     outputs: dict[str, Any] | None = None,
     *,
@@ -29,50 +29,50 @@ def infer(
     call: Compiled | None = None,
 ) -> Any:
     """The output, which goes into any `outputs`, by port."""
-    signature, key = weights.blueprint, ("predict", batch.form, with_state)
-    plan = signature.cached(key, programs.prediction, *key[1:])
-    batch.ports.update(weights.ports, **(outputs or batch.new_outputs(signature)))
+    spec, key = weights.spec, ("predict", batch.form, with_state)
+    plan = spec.cached(key, programs.prediction, *key[1:])
+    batch.ports.update(weights.ports, **(outputs or batch.new_outputs(spec)))
     y = gathered(batch.ports, "y")
     call.run(plan, batch.ports, batch.bounds) if call else plan.run(batch.ports)
     return y
 
 
-def _call(signature: Signature) -> Compiled:
+def _call(spec: ModelSpec) -> Compiled:
     return Compiled(("x", "parameters", "buffers", "counters", "lengths"), ("y",))
 
 
-def initial_state(weights: Weights[Any], batch: int | None) -> Tensors:
-    signature = weights.blueprint
-    layout = signature.state_layout(batch)
-    flat = aligned_zeros(layout.size, signature.dtype)
-    if signature.computes_first_state:
-        plan = signature.cached(("fresh state", runtime.kernels), programs.fresh_state)
+def initial_state(weights: Weights, batch: int | None) -> Tensors:
+    spec = weights.spec
+    layout = spec.state_layout(batch)
+    flat = aligned_zeros(layout.size, spec.dtype)
+    if spec.computes_first_state:
+        plan = spec.cached(("fresh state", runtime.kernels), programs.fresh_state)
         plan.run({**weights.ports, "batch": 1 if batch is None else batch, "final_state": flat})
     return Tensors(layout, flat)
 
 
-def predict(weights: Weights[Any], x: Data, lengths: Arrays | None, state: State | None) -> Any:
-    signature, call = weights.blueprint, None
-    if state is None and (lengths is None or not signature.has_time or is_tight(x, lengths)):
-        call = signature.cached(runtime.kernels, _call)
+def predict(weights: Weights, x: Data, lengths: Arrays | None, state: State | None) -> Any:
+    spec, call = weights.spec, None
+    if state is None and (lengths is None or not spec.has_time or is_tight(x, lengths)):
+        call = spec.cached(runtime.kernels, _call)
         if found := call.shortcut(
             x, weights.parameters, weights.buffers, weights.counters, lengths
         ):
             return found[0]
-    samples = read_samples(signature, x, lengths, will_pad=True)
-    if signature.cuts_steps and _is_short(signature, samples):
+    samples = read_samples(spec, x, lengths, will_pad=True)
+    if spec.cuts_steps and _is_short(spec, samples):
         return _predict_padded(weights, samples, state)
     count = samples.count
     has_slack = samples.lengths and not samples.single and (call is None or samples.is_ragged)
-    if not (has_slack and count) and (count == 1 or count <= chunk_size(signature, samples.sizes)):
-        return infer(weights, as_batch(signature, samples, state), call=call)
+    if not (has_slack and count) and (count == 1 or count <= chunk_size(spec, samples.sizes)):
+        return infer(weights, as_batch(spec, samples, state), call=call)
     if state is not None:
-        state = Tensors(signature.state_layout(count), read_state(signature, state, count))
+        state = Tensors(spec.state_layout(count), read_state(spec, state, count))
     if samples.is_ragged:
-        return untagged(_as_lists(signature, _in_chunks(weights, samples, state, {})))
+        return untagged(_as_lists(spec, _in_chunks(weights, samples, state, {})))
     make = np.zeros if samples.lengths else np.empty
-    shapes = {tag: resolve(shape, samples.sizes) for tag, shape in signature.outputs.items()}
-    outputs = {tag: make((count, *shape), signature.dtype) for tag, shape in shapes.items()}
+    shapes = {tag: resolve(shape, samples.sizes) for tag, shape in spec.outputs.items()}
+    outputs = {tag: make((count, *shape), spec.dtype) for tag, shape in shapes.items()}
     for rows, _, found in _in_chunks(weights, samples, state, outputs):
         for tag, y in found.items():
             if y.base is not outputs[tag]:
@@ -80,22 +80,22 @@ def predict(weights: Weights[Any], x: Data, lengths: Arrays | None, state: State
     return untagged(outputs)
 
 
-def _is_short(signature: Signature, samples: Samples) -> bool:
-    return any(samples.sizes["time" + tag] < n for tag, n in signature.fewest_steps.items())
+def _is_short(spec: ModelSpec, samples: Samples) -> bool:
+    return any(samples.sizes["time" + tag] < n for tag, n in spec.fewest_steps.items())
 
 
-def _predict_padded(weights: Weights[Any], samples: Samples, state: State | None) -> Any:
+def _predict_padded(weights: Weights, samples: Samples, state: State | None) -> Any:
     """For sequences that a slice would pass the end of, which a plan takes only with lengths."""
-    signature, axis = weights.blueprint, int(not samples.single)
+    spec, axis = weights.spec, int(not samples.single)
     x = dict(samples.arrays)
     lengths = {tag: own[0] if samples.single else own for tag, own in samples.lengths.items()}
-    for tag, fewest in signature.fewest_steps.items():
+    for tag, fewest in spec.fewest_steps.items():
         if (steps := samples.sizes["time" + tag]) < fewest:
             widths = [(0, fewest - steps if i == axis else 0) for i in range(x[tag].ndim)]
             lengths.setdefault(tag, np.full(x[tag].shape[:axis], steps))
             x[tag] = np.pad(x[tag], widths)
     outputs = tagged(predict(weights, untagged(x), untagged(lengths), state))
-    for tag, shape in signature.outputs.items():
+    for tag, shape in spec.outputs.items():
         if isinstance(outputs[tag], np.ndarray):
             counts = (evaluate(exact_size(size), samples.sizes) for size in sizes_of(shape))
             outputs[tag] = outputs[tag][(..., *map(slice, counts))]
@@ -106,20 +106,20 @@ _Parts: TypeAlias = Iterator[tuple[slice, Samples, dict[str, Any]]]
 
 
 def _in_chunks(
-    weights: Weights[Any], samples: Samples, state: State | None, outputs: dict[str, Any]
+    weights: Weights, samples: Samples, state: State | None, outputs: dict[str, Any]
 ) -> _Parts:
     """A chunk that has all the steps goes straight into any `outputs`."""
-    signature = weights.blueprint
-    for rows in chunks(signature, samples.sizes, samples.lengths, slice(0, samples.count)):
+    spec = weights.spec
+    for rows in chunks(spec, samples.sizes, samples.lengths, slice(0, samples.count)):
         own_state = None if state is None else {name: state[name][rows] for name in state}  # type: ignore[index]
-        batch = as_batch(signature, part := samples[rows].trimmed(signature), own_state)
+        batch = as_batch(spec, part := samples[rows].trimmed(spec), own_state)
         is_whole = part.sizes | {"batch": samples.count} == samples.sizes
         places = {"y" + tag: y[rows] for tag, y in outputs.items() if is_whole}
         yield rows, part, tagged(infer(weights.starting_at(rows.start), batch, places))
 
 
-def _as_lists(signature: Signature, parts: _Parts) -> dict[str, Any]:
-    each = [as_lists(signature, untagged(found), part.lengths) for _, part, found in parts]
+def _as_lists(spec: ModelSpec, parts: _Parts) -> dict[str, Any]:
+    each = [as_lists(spec, untagged(found), part.lengths) for _, part, found in parts]
     return {
         tag: [y for part in each for y in part[tag]]
         if isinstance(first, list)
@@ -128,11 +128,11 @@ def _as_lists(signature: Signature, parts: _Parts) -> dict[str, Any]:
     }
 
 
-def activations(weights: Weights[Any], x: Data, lengths: Arrays | None) -> dict[str, Any]:
+def activations(weights: Weights, x: Data, lengths: Arrays | None) -> dict[str, Any]:
     """By position. A layer that is called several times gives its first output."""
-    signature = weights.blueprint
-    batch = read_batch(signature, x, lengths, None)
-    plan, calls = signature.cached(("activations", batch.form), probing.activations, batch.form)
+    spec = weights.spec
+    batch = read_batch(spec, x, lengths, None)
+    plan, calls = spec.cached(("activations", batch.form), probing.activations, batch.form)
     plan.run(ports := weights.ports | batch.ports)
 
     def shown(probe: probing.Probe) -> Any:
@@ -144,7 +144,7 @@ def activations(weights: Weights[Any], x: Data, lengths: Arrays | None) -> dict[
 
     first = {call.node: call.outputs for call in reversed(calls)}
     found: dict[str, Any] = {}
-    for node in signature.nodes:  # a wrapper has the name of what it wraps, and comes first
+    for node in spec.nodes:  # a wrapper has the name of what it wraps, and comes first
         if node.position and node in first and node.position not in found:
             found[node.position] = untagged({tag: shown(p) for tag, p in first[node].items()})
     return found

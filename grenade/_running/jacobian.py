@@ -1,7 +1,6 @@
 """The Jacobian, as backward passes over copies of each sample."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -15,24 +14,24 @@ from grenade._running.trimming import chunk_size
 from grenade._running.weights import Weights
 
 
-def jacobian(weights: Weights[Any], x: ArrayLike, lengths: ArrayLike | None) -> Floats:
-    signature = weights.blueprint
-    input_shape, samples = signature.input_shape, read_samples(signature, x, lengths)
+def jacobian(weights: Weights, x: ArrayLike, lengths: ArrayLike | None) -> Floats:
+    spec = weights.spec
+    input_shape, samples = spec.input_shape, read_samples(spec, x, lengths)
     if isinstance(samples.arrays[""], Sparse):
         raise TypeError("jacobian needs a dense input")
     count = samples.count
     input_shape, output_shape = (
-        resolve(shape, samples.sizes) for shape in (input_shape, signature.output_shape)
+        resolve(shape, samples.sizes) for shape in (input_shape, spec.output_shape)
     )
-    outputs, chunk = math.prod(output_shape), chunk_size(signature, samples.sizes)
+    outputs, chunk = math.prod(output_shape), chunk_size(spec, samples.sizes)
     shape = (*(() if samples.single else (count,)), *output_shape, *input_shape)
-    if signature.is_random_in_inference:
+    if spec.is_random_in_inference:
         return _of_one_draw(weights, samples, outputs).reshape(shape)
     # Row i is the gradient of output i % outputs of sample i // outputs.
-    rows = np.empty((count * outputs, *input_shape), signature.dtype)
+    rows = np.empty((count * outputs, *input_shape), spec.dtype)
     for start in range(0, len(rows), chunk):
         sample, output = np.divmod(np.arange(start, min(start + chunk, len(rows))), outputs)
-        batch = as_batch(signature, samples[sample], None)
+        batch = as_batch(spec, samples[sample], None)
         tape, y = execution.forwards(weights, batch, False)
         y.fill(0)
         y.reshape(len(y), outputs)[np.arange(len(y)), output] = 1
@@ -41,9 +40,9 @@ def jacobian(weights: Weights[Any], x: ArrayLike, lengths: ArrayLike | None) -> 
     return rows.reshape(shape)
 
 
-def _of_one_draw(weights: Weights[Any], samples: Samples, outputs: int) -> Floats:
+def _of_one_draw(weights: Weights, samples: Samples, outputs: int) -> Floats:
     """Copies of a sample would each draw other numbers, so here one tape serves every output."""
-    tape, y = execution.forwards(weights, as_batch(weights.blueprint, samples[:], None), False)
+    tape, y = execution.forwards(weights, as_batch(weights.spec, samples[:], None), False)
     rows = []
     for output in range(outputs):
         y.fill(0)

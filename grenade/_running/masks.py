@@ -8,20 +8,20 @@ from numpy.typing import NDArray
 from grenade._base.arrays import as_numbers, has_masked_values
 from grenade._base.naming import tagged, untagged
 from grenade._losses.targets import unscaled
-from grenade._running.signature import Signature
+from grenade._model.spec import ModelSpec
 
 Arguments: TypeAlias = dict[str, Any]
 """Those of `Trainer.step`, by name."""
 
 
 def counted(
-    signature: Signature, loss: object, batch: Arguments, name: str, tag: str = ""
+    spec: ModelSpec, loss: object, batch: Arguments, name: str, tag: str = ""
 ) -> NDArray[np.bool_]:
     """For each element of an array in "x" or "y". Where shapes do not fit, everything counts."""
     array, source = tagged(batch[name])[tag], tag
     if name == "y":
-        output = tag if tag in signature.outputs else next(iter(signature.outputs), "")
-        source = signature.source_of_steps(output)  # type: ignore[assignment]
+        output = tag if tag in spec.outputs else next(iter(spec.outputs), "")
+        source = spec.source_of_steps(output)  # type: ignore[assignment]
     shape, lengths, parts = array.shape, tagged(batch.get("lengths")).get(source), []
     if lengths is not None and (lengths := as_numbers(lengths, "lengths")).ndim < len(shape):
         parts.append(np.arange(shape[lengths.ndim]) < lengths[..., None])
@@ -42,12 +42,12 @@ def _own(given: Any, tag: str) -> Any:
     return parts.get(tag, parts.get(""))
 
 
-def unmasked(signature: Signature, loss: object, batch: Arguments, name: str) -> Any:
+def unmasked(spec: ModelSpec, loss: object, batch: Arguments, name: str) -> Any:
     """The batch's "x" or "y", without masks that hide only what does not count anyway."""
     arrays = tagged(batch[name])
     for tag, given in arrays.items():
         is_masked = isinstance(given, np.ndarray) and has_masked_values(given)
-        if is_masked and not (given.mask & counted(signature, loss, batch, name, tag)).any():
+        if is_masked and not (given.mask & counted(spec, loss, batch, name, tag)).any():
             arrays[tag] = given.data
     return untagged(arrays)
 

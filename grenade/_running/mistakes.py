@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent
+from grenade._model.spec import ModelSpec
 from grenade._program import Array, current
 from grenade._program.primitives.elementwise import Cast, Elementwise
 from grenade._program.primitives.sources import Load, StopGradient
 from grenade._program.trace import present
-from grenade._running.signature import Signature
 
 
 def _reached_by_parameters() -> set[Array]:
@@ -22,8 +22,8 @@ def _reached_by_parameters() -> set[Array]:
     return reached
 
 
-def require_learning(signature: Signature, loss: Array, functions: Iterable[str]) -> None:
-    if signature.parameters.size and loss not in _reached_by_parameters():
+def require_learning(spec: ModelSpec, loss: Array, functions: Iterable[str]) -> None:
+    if spec.parameters.size and loss not in _reached_by_parameters():
         raise ValueError(
             f"{' and '.join(functions)} has no gradient by the network that it is given,"
             " so nothing would be learned: compute it from its first argument, not from a captured"

@@ -7,6 +7,7 @@ from grenade._base.naming import grouped, listed, tagged
 from grenade._base.shapes import has_time
 from grenade._losses.objective import Objective
 from grenade._losses.reports import Reports
+from grenade._model.spec import ModelSpec
 from grenade._plan import Ports, regime_for
 from grenade._program import Array
 from grenade._program.arguments import Argument, read_argument
@@ -16,7 +17,6 @@ from grenade._running.free_sizes import with_free_sizes
 from grenade._running.masks import unmasked
 from grenade._running.mistakes import refuse_crossed_batches
 from grenade._running.samples import checked_lengths, require_windows_fit
-from grenade._running.signature import Signature
 
 
 class Aim(NamedTuple):
@@ -41,11 +41,11 @@ class Aim(NamedTuple):
         first, *others = terms.values()
         return sum(others, first)
 
-    def _check_targets_stay_put(self, signature: Signature) -> None:
+    def _check_targets_stay_put(self, spec: ModelSpec) -> None:
         images = {each.shape[-2:] for each in self.arguments if each.port.startswith("target")}
-        for tag, shape in signature.outputs.items():
+        for tag, shape in spec.outputs.items():
             if shape[-2:] in images:
-                signature.check_target_stays_put(tag)
+                spec.check_target_stays_put(tag)
 
 
 def _count(arguments: Any) -> Any:
@@ -54,12 +54,12 @@ def _count(arguments: Any) -> Any:
 
 
 def read_for_objective(
-    signature: Signature, objective: Objective, x: Any, y: Any, lengths: Any
+    spec: ModelSpec, objective: Objective, x: Any, y: Any, lengths: Any
 ) -> tuple[Batch, Aim]:
     objective._check_y(y)
     ports: Ports = {}
     bounds: dict[str, tuple[float, float]] = {}
-    x = unmasked(signature, None, {"x": x, "lengths": lengths}, "x")
+    x = unmasked(spec, None, {"x": x, "lengths": lengths}, "x")
     inputs, targets = _read("x", "x", x, ports), {} if y is None else _read("target", "y", y, ports)
     for tag, given in () if lengths is None else tagged(lengths).items():
         if tag not in inputs:
@@ -69,17 +69,17 @@ def read_for_objective(
         samples, steps = ports["x" + tag].shape[:2]
         port = "lengths" + tag
         ports[port], bounds[port] = checked_lengths(given, samples, steps, tag), (0, steps)
-        if len(shape) == len(signature.inputs.get(tag, ())) + 1:
-            bounds[port] = require_windows_fit(signature, tag, ports[port]), steps
+        if len(shape) == len(spec.inputs.get(tag, ())) + 1:
+            bounds[port] = require_windows_fit(spec, tag, ports[port]), steps
         inputs[tag] = inputs[tag]._replace(lengths=port)
-    if any(map(has_time, signature.outputs.values())):  # a target for each step is padded alike
+    if any(map(has_time, spec.outputs.values())):  # a target for each step is padded alike
         for tag, target in targets.items():
             alike = {each.lengths for each in inputs.values() if each.shape[:2] == target.shape[:2]}
             if len(alike) == 1 and len(target.shape) > 1:
                 targets[tag] = target._replace(lengths=alike.pop())
     arguments = (*inputs.values(), *targets.values())
-    form, size = Form(regime_for(_count(arguments), signature.dtype)), _count(arguments)
-    aim = Aim(objective, with_free_sizes(arguments, ports, signature))
+    form, size = Form(regime_for(_count(arguments), spec.dtype)), _count(arguments)
+    aim = Aim(objective, with_free_sizes(arguments, ports, spec))
     return Batch(ports, form, size, {}, bounds=bounds), aim
 
 

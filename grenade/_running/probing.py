@@ -7,6 +7,7 @@ import numpy as np
 from grenade._base.naming import tagged
 from grenade._base.sizes import Extent, evaluate
 from grenade._base.types import Floats
+from grenade._model.spec import ModelSpec
 from grenade._plan import Plan, Ports
 from grenade._program import Array, Padded, Trace, current, gradients
 from grenade._program.primitives.elementwise import cast
@@ -17,7 +18,6 @@ from grenade._program.trees import leaves
 from grenade._program.types import sizes
 from grenade._running import programs
 from grenade._running.batch import Form
-from grenade._running.signature import Signature
 
 
 class Probe(NamedTuple):
@@ -82,19 +82,19 @@ def _calls(trace: Trace, found: dict[Array, Array | None]) -> list[Call]:
     ]
 
 
-def activations(signature: Signature, form: Form) -> tuple[Plan, list[Call]]:
-    with Trace(signature.dtype) as trace:
+def activations(spec: ModelSpec, form: Form) -> tuple[Plan, list[Call]]:
+    with Trace(spec.dtype) as trace:
         trace.watched = []
-        programs.forward(signature, form, signature.new_run(training=False))
+        programs.forward(spec, form, spec.new_run(training=False))
         calls = _calls(trace, {})
-    return programs.planned(signature, trace, form), calls
+    return programs.planned(spec, trace, form), calls
 
 
-def both_passes(signature: Signature, form: Form, goal: programs.Goal) -> tuple[Plan, list[Call]]:
-    with Trace(signature.dtype) as trace:
+def both_passes(spec: ModelSpec, form: Form, goal: programs.Goal) -> tuple[Plan, list[Call]]:
+    with Trace(spec.dtype) as trace:
         trace.watched = watched = list[Any]()
-        loss = programs.trace_loss(signature, form, goal, training=True)[1]
+        loss = programs.trace_loss(spec, form, goal, training=True)[1]
         arrays = {x: None for _, *both in watched for x in _arrays(both) if x.dtype.kind == "f"}
         found = gradients([(loss, literal(1, loss.dtype))], [*arrays])
         calls = _calls(trace, dict(zip(arrays, found, strict=True)))
-    return programs.planned(signature, trace, form), calls
+    return programs.planned(spec, trace, form), calls

@@ -12,6 +12,9 @@ from grenade._base.statistics import Calls, size_of
 from grenade._base.types import INT64
 from grenade._losses.criterion import Criterion, store_loss
 from grenade._losses.reports import Reports
+from grenade._model.run import Run
+from grenade._model.shape_inference import input_type
+from grenade._model.spec import ModelSpec
 from grenade._optim.rule import Method, Rules
 from grenade._plan import Graph, Instruction, Plan, optimize, regime_for
 from grenade._plan.allocation import tape_slots
@@ -27,34 +30,32 @@ from grenade._program.streaming import streamed
 from grenade._running.batch import Form
 from grenade._running.mistakes import require_learning
 from grenade._running.objectives import Aim
-from grenade._running.run import Run
-from grenade._running.signature import Signature, input_type
 from grenade._running.updating import Updating, emit_tracking
 
 Goal: TypeAlias = Criterion | Aim
 """All that a plan depends on in what is to be made smaller."""
 
 
-def _inputs(signature: Signature, form: Form) -> dict[str, Array]:
+def _inputs(spec: ModelSpec, form: Form) -> dict[str, Array]:
     """By tag, as the caller gave them, but in the network's dtype."""
     inputs = {}
-    for (tag, shape), dtype in zip(signature.inputs.items(), form.dtypes, strict=True):
-        type = input_type(shape, signature.dtype, tag, has_lengths=tag in form.padded)
+    for (tag, shape), dtype in zip(spec.inputs.items(), form.dtypes, strict=True):
+        type = input_type(shape, spec.dtype, tag, has_lengths=tag in form.padded)
         if dtype is not None:
-            inputs[tag] = cast(load("x" + tag, type.with_dtype(dtype)), signature.dtype)
+            inputs[tag] = cast(load("x" + tag, type.with_dtype(dtype)), spec.dtype)
             continue
         entries = symbol("entries" + tag)
         inputs[tag] = FromBags(type)(
             load(f"x{tag}:offsets", Type((BATCH + 1,), INT64)),
             load(f"x{tag}:indices", Type((entries,), INT64)),
-            load(f"x{tag}:values", Type((entries,), signature.dtype)),
+            load(f"x{tag}:values", Type((entries,), spec.dtype)),
         )
     return inputs
 
 
-def forward(signature: Signature, form: Form, run: Run) -> Any:
-    inputs = {tag: masked(x) for tag, x in _inputs(signature, form).items()}
-    return signature.apply(run, untagged(inputs))
+def forward(spec: ModelSpec, form: Form, run: Run) -> Any:
+    inputs = {tag: masked(x) for tag, x in _inputs(spec, form).items()}
+    return spec.apply(run, untagged(inputs))
 
 
 def store_outputs(y: Any) -> dict[str, Array]:
@@ -79,14 +80,14 @@ def store_statistics(run: Run) -> Calls:
 
 
 def differentiate(
-    signature: Signature,
+    spec: ModelSpec,
     run: Run,
     seeds: Iterable[tuple[Array, Array]],
     *others: Array,
     held: Collection[str] = (),
 ) -> list[Array | None]:
     """Stores the gradients of the parameters, and returns those of the `others`."""
-    layout, fixed = signature.gradients, signature.frozen.union(held)
+    layout, fixed = spec.gradients, spec.frozen.union(held)
     entries = {key: entry for key, entry in layout.entries.items() if key not in fixed}
     sources = [run.weight("parameters", key, entry.stored_shape) for key, entry in entries.items()]
     found = gradients(seeds, [*sources, *others])
@@ -101,52 +102,52 @@ def differentiate(
     return found[len(sources) :]
 
 
-def _emitted(signature: Signature, trace: Trace, unseen: tuple[str, ...] = ()) -> Graph:
-    graph = Graph(signature.dtype, fast=signature.precision == "fast", unseen=unseen)
+def _emitted(spec: ModelSpec, trace: Trace, unseen: tuple[str, ...] = ()) -> Graph:
+    graph = Graph(spec.dtype, fast=spec.precision == "fast", unseen=unseen)
     emit(trace.equations, graph)
     return graph
 
 
-def _instructions(signature: Signature, trace: Trace, form: Form) -> list[Instruction]:
-    return optimize(_emitted(signature, trace).instructions, form.regime)
+def _instructions(spec: ModelSpec, trace: Trace, form: Form) -> list[Instruction]:
+    return optimize(_emitted(spec, trace).instructions, form.regime)
 
 
-def planned(signature: Signature, trace: Trace, form: Form) -> Plan:
-    return Plan(_instructions(signature, trace, form))
+def planned(spec: ModelSpec, trace: Trace, form: Form) -> Plan:
+    return Plan(_instructions(spec, trace, form))
 
 
-def prediction(signature: Signature, form: Form, with_state: bool) -> Plan:
-    with Trace(signature.dtype) as trace:
-        run = signature.new_run(training=False, has_state=form.has_state)
-        store_outputs(forward(signature, form, run))
+def prediction(spec: ModelSpec, form: Form, with_state: bool) -> Plan:
+    with Trace(spec.dtype) as trace:
+        run = spec.new_run(training=False, has_state=form.has_state)
+        store_outputs(forward(spec, form, run))
         if with_state:
             _store_state(run)
-    return planned(signature, trace, form)
+    return planned(spec, trace, form)
 
 
-def inference_trace(signature: Signature, form: Form) -> tuple[Trace, Run]:
+def inference_trace(spec: ModelSpec, form: Form) -> tuple[Trace, Run]:
     """It stores the outputs, and no state."""
-    with Trace(signature.dtype) as trace:
-        run = signature.new_run(training=False, has_state=form.has_state)
-        store_outputs(forward(signature, form, run))
+    with Trace(spec.dtype) as trace:
+        run = spec.new_run(training=False, has_state=form.has_state)
+        store_outputs(forward(spec, form, run))
     return trace, run
 
 
-def stream_call(signature: Signature, form: Form) -> Plan:
-    graph = Graph(signature.dtype, fast=signature.precision == "fast")
-    emit(streamed(inference_trace(signature, form)[0]).equations, graph, rereads=True)
+def stream_call(spec: ModelSpec, form: Form) -> Plan:
+    graph = Graph(spec.dtype, fast=spec.precision == "fast")
+    emit(streamed(inference_trace(spec, form)[0]).equations, graph, rereads=True)
     return Plan(optimize(graph.instructions, form.regime))
 
 
-def fresh_state(signature: Signature) -> Plan:
+def fresh_state(spec: ModelSpec) -> Plan:
     """Puts in "final_state" each array of state that does not start as zeros."""
-    with Trace(signature.dtype) as trace:
-        form = Form(regime_for(1, signature.dtype), (signature.dtype,) * len(signature.inputs))
-        forward(signature, form, run := signature.new_run(training=False))
+    with Trace(spec.dtype) as trace:
+        form = Form(regime_for(1, spec.dtype), (spec.dtype,) * len(spec.inputs))
+        forward(spec, form, run := spec.new_run(training=False))
         trace.equations = [each for each in trace.equations if not each.primitive.is_essential]
         for key, array in run.fresh_state.items():
             store(run.place("final_state", key, "state"), array)
-    plan = planned(signature, trace, form)
+    plan = planned(spec, trace, form)
     if not plan.ports <= {"parameters", "buffers", "final_state"} or plan.sizes - {"batch"}:
         raise ShapeError(
             "the network has no initial state: a scan's first state depends on the input",
@@ -162,23 +163,23 @@ def _is_callers(x: Array) -> bool:
 class Passes:
     """A forward plan that leaves a tape, and the backward plans that read it."""
 
-    def __init__(self, signature: Signature, form: Form, training: bool) -> None:
-        self.training, self._to_inputs = training, ["dx" + tag for tag in signature.inputs]
-        with Trace(signature.dtype) as trace:
-            run = signature.new_run(training=training, has_state=form.has_state)
-            inputs = _inputs(signature, form)
+    def __init__(self, spec: ModelSpec, form: Form, training: bool) -> None:
+        self.training, self._to_inputs = training, ["dx" + tag for tag in spec.inputs]
+        with Trace(spec.dtype) as trace:
+            run = spec.new_run(training=training, has_state=form.has_state)
+            inputs = _inputs(spec, form)
             dtypes = dict(zip(inputs, form.dtypes, strict=True))
             # The tape must not depend on the caller's arrays, which may change.
             own = {
                 tag: Copy()(x) if _is_callers(x) and tag not in form.padded else masked(x)
                 for tag, x in inputs.items()
             }
-            outputs = store_outputs(signature.apply(run, untagged(own)))
+            outputs = store_outputs(spec.apply(run, untagged(own)))
             _store_state(run)
             store_statistics(run)
             trace.phase, first = "backward", run.first_state
             seeds = [(y, load("dy" + tag, y.type)) for tag, y in outputs.items()]
-            found = differentiate(signature, run, seeds, *inputs.values(), *first.values())
+            found = differentiate(spec, run, seeds, *inputs.values(), *first.values())
             for (tag, x), dx in zip(inputs.items(), found, strict=False):
                 if dtypes[tag] is not None:
                     store("dx" + tag, zeros(x.type) if dx is None else dx)
@@ -186,7 +187,7 @@ class Passes:
             for (key, state), gradient in zip(first.items(), dfirst, strict=True):
                 gradient = zeros(state.type) if gradient is None else gradient
                 store(run.place("state_gradient", key, "state"), gradient)
-        instructions = _instructions(signature, trace, form)
+        instructions = _instructions(spec, trace, form)
         forward = list(takewhile(lambda step: step.phase == "forward", instructions))
         self._backward = instructions[len(forward) :]
         self._tape = tape_slots(forward, self._backward)
@@ -209,87 +210,87 @@ class Passes:
 
 
 def trace_loss(
-    signature: Signature, form: Form, goal: Goal, *, training: bool
+    spec: ModelSpec, form: Form, goal: Goal, *, training: bool
 ) -> tuple[Run, Array, Goal, dict[str, Array]]:
     """Stores it. Also gives the goal as it is once joined to the network, and what it then saw."""
-    run = signature.new_run(training=training, has_state=form.has_state)
+    run = spec.new_run(training=training, has_state=form.has_state)
     outputs: dict[str, Array] = {}
     current().scope.training = training
     if goal.recordings:
         current().repertoires = goal.recordings.repertoires
     with Reports().collecting() as reports:
         if isinstance(goal, Aim):
-            loss = goal.trace(signature.bound(run.from_state(None)), reports)
+            loss = goal.trace(spec.bound(run.from_state(None)), reports)
             store_loss(loss, literal(goal.samples), reports, goal.samples)
         else:
-            goal, outputs = goal.joined_to(forward(signature, form, run))
+            goal, outputs = goal.joined_to(forward(spec, form, run))
             for term in goal.terms if training else ():
-                signature.check_target_stays_put(term.tag)
+                spec.check_target_stays_put(term.tag)
             loss, total = goal.trace(outputs, reports)
             store_loss(loss, total, reports)
     return run, loss, goal, outputs
 
 
-def record_loss(signature: Signature, form: Form, goal: Goal, training: bool = True) -> Goal:
+def record_loss(spec: ModelSpec, form: Form, goal: Goal, training: bool = True) -> Goal:
     """Fills the goal's `recordings`, and makes no plan."""
-    with Trace(signature.dtype):
-        trace_loss(signature, form, goal, training=training)
+    with Trace(spec.dtype):
+        trace_loss(spec, form, goal, training=training)
     return goal
 
 
-def evaluation(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, Goal]:
+def evaluation(spec: ModelSpec, form: Form, goal: Goal) -> tuple[Plan, Goal]:
     """The loss in inference mode, and the goal as it is once joined to the network.
 
     What the loss was given goes to "y", and "y:lengths".
     """
-    with Trace(signature.dtype) as trace:
-        *_, goal, outputs = trace_loss(signature, form, goal, training=False)
+    with Trace(spec.dtype) as trace:
+        *_, goal, outputs = trace_loss(spec, form, goal, training=False)
         for tag, y in outputs.items():
             store("y" + tag, masked(y))
             if y.ndim and (lengths := lengths_of(y.type.axes[0])) is not None:
                 store(f"y{tag}:lengths", lengths)
-    return planned(signature, trace, form), goal
+    return planned(spec, trace, form), goal
 
 
 def _through_loss(
-    signature: Signature, form: Form, goal: Goal, held: Collection[str] = ()
+    spec: ModelSpec, form: Form, goal: Goal, held: Collection[str] = ()
 ) -> tuple[Trace, Calls]:
-    with Trace(signature.dtype) as trace:
-        run, loss, *_ = trace_loss(signature, form, goal, training=True)
+    with Trace(spec.dtype) as trace:
+        run, loss, *_ = trace_loss(spec, form, goal, training=True)
         _store_state(run)
         calls = store_statistics(run)
         if goal.recordings:
-            require_learning(signature, loss, map(repr, goal.recordings.repertoires))
-        differentiate(signature, run, [(loss, literal(1, loss.dtype))], held=held)
+            require_learning(spec, loss, map(repr, goal.recordings.repertoires))
+        differentiate(spec, run, [(loss, literal(1, loss.dtype))], held=held)
     return trace, calls
 
 
-def loss_gradients(signature: Signature, form: Form, goal: Goal) -> tuple[Plan, Calls]:
-    trace, calls = _through_loss(signature, form, goal)
-    return planned(signature, trace, form), calls
+def loss_gradients(spec: ModelSpec, form: Form, goal: Goal) -> tuple[Plan, Calls]:
+    trace, calls = _through_loss(spec, form, goal)
+    return planned(spec, trace, form), calls
 
 
-def training_step(signature: Signature, form: Form, goal: Goal, method: Method) -> Plan:
+def training_step(spec: ModelSpec, form: Form, goal: Goal, method: Method) -> Plan:
     """Prepares everything in scratch memory, checks it, and only then writes to the weights."""
-    trace, calls = _through_loss(signature, form, goal, signature.untrained_by(method.rules))
-    graph = _emitted(signature, trace, unseen=("gradients", "statistics"))
-    Updating(graph, signature, method, calls).emit_step()
+    trace, calls = _through_loss(spec, form, goal, spec.untrained_by(method.rules))
+    graph = _emitted(spec, trace, unseen=("gradients", "statistics"))
+    Updating(graph, spec, method, calls).emit_step()
     return Plan(optimize(graph.instructions, form.regime))
 
 
-def step_from_gradients(signature: Signature, method: Method, calls: Calls) -> Plan:
+def step_from_gradients(spec: ModelSpec, method: Method, calls: Calls) -> Plan:
     """The rest of `training_step` after `loss_gradients`, between which ranks add theirs up."""
-    Updating(graph := Graph(signature.dtype), signature, method, calls).emit_step()
+    Updating(graph := Graph(spec.dtype), spec, method, calls).emit_step()
     return Plan(merge_neighbours(graph.instructions))
 
 
-def tracking(signature: Signature, calls: Calls) -> Plan:
+def tracking(spec: ModelSpec, calls: Calls) -> Plan:
     """The part of an update that moves the running statistics, in place."""
-    emit_tracking(graph := Graph(signature.dtype), signature, calls, "buffers")
+    emit_tracking(graph := Graph(spec.dtype), spec, calls, "buffers")
     return Plan(graph.instructions)
 
 
-def update(signature: Signature, rules: Rules, calls: Calls) -> Plan:
+def update(spec: ModelSpec, rules: Rules, calls: Calls) -> Plan:
     """Applies gradients that already exist, unchecked and into new arrays."""
-    Updating(graph := Graph(signature.dtype), signature, Method(rules), calls).emit_copy()
+    Updating(graph := Graph(spec.dtype), spec, Method(rules), calls).emit_copy()
     return Plan(merge_neighbours(graph.instructions))

@@ -1,4 +1,4 @@
-"""Checks a call's inputs and their lengths against a signature."""
+"""Checks a call's inputs and their lengths against a spec."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from grenade._base.ragged import Ragged, as_ragged, with_steps
 from grenade._base.shapes import Shape, fixed_size, has_time, show
 from grenade._base.sparse import SciPySparse, Sparse, as_sparse
 from grenade._base.types import ArrayLike, Integers
+from grenade._model.spec import ModelSpec
 from grenade._running.masks import unmasked
-from grenade._running.signature import Signature
 from grenade._running.trimming import check_lengths, fit_input, needed_steps
 
 Data: TypeAlias = ArrayLike | Sparse | SciPySparse | Mapping[str, Any]
@@ -44,9 +44,9 @@ class Samples:
     def is_ragged(self) -> bool:
         return any(type(x) is Ragged for x in self.arrays.values())
 
-    def trimmed(self, signature: Signature) -> "Samples":
+    def trimmed(self, spec: ModelSpec) -> "Samples":
         """A batch with no more steps than its longest sequences need."""
-        steps = needed_steps(signature, self.lengths)
+        steps = needed_steps(spec, self.lengths)
         arrays = {tag: with_steps(x, steps.get("time" + tag)) for tag, x in self.arrays.items()}
         return Samples(arrays, self.lengths, False, self.sizes | steps)
 
@@ -62,17 +62,17 @@ class Samples:
 
 
 def read_samples(
-    signature: Signature, x: Data, lengths: Arrays | None = None, *, will_pad: bool = False
+    spec: ModelSpec, x: Data, lengths: Arrays | None = None, *, will_pad: bool = False
 ) -> Samples:
     """With `will_pad`, a sequence may be too short for the network's slices."""
     if type(x) is not np.ndarray and lengths is not None:
-        x = unmasked(signature, None, {"x": x, "lengths": lengths}, "x")
+        x = unmasked(spec, None, {"x": x, "lengths": lengths}, "x")
     given = tagged(x)
-    if given.keys() != signature.inputs.keys():
-        raise misnamed(signature, given)
+    if given.keys() != spec.inputs.keys():
+        raise misnamed(spec, given)
     arrays, sizes, counts = {}, {}, {}
-    for tag, expected in signature.inputs.items():
-        array, single = _read_input(signature, tag, expected, given[tag], will_pad)
+    for tag, expected in spec.inputs.items():
+        array, single = _read_input(spec, tag, expected, given[tag], will_pad)
         arrays[tag], counts[tag] = array, (count := None if single else len(array))
         has_axes = expected and not isinstance(array, Sparse)
         sizes["time" + tag] = array.shape[not single] if has_axes else 0
@@ -90,18 +90,18 @@ def read_samples(
         if tag not in arrays:
             raise ShapeError(f"lengths is {listed(tagged(lengths))}, and x is {listed(arrays)}")
         if own is not None:
-            samples.lengths[tag] = _read_lengths(signature, tag, own, count, sizes["time" + tag])
+            samples.lengths[tag] = _read_lengths(spec, tag, own, count, sizes["time" + tag])
     return samples
 
 
-def misnamed(signature: Signature, given: Mapping[str, object]) -> Exception:
-    if not signature.inputs:
+def misnamed(spec: ModelSpec, given: Mapping[str, object]) -> Exception:
+    if not spec.inputs:
         return ShapeError(
             "this part cannot run alone, as its module does not call it on one array of samples",
             fix="call its initialized(shape), which keeps its weights, or call it in traced code",
         )
-    kind = ShapeError if "" not in given and "" not in signature.inputs else _WrongKind
-    return kind(f"the network takes {listed(signature.inputs)}; x is {listed(given)}")
+    kind = ShapeError if "" not in given and "" not in spec.inputs else _WrongKind
+    return kind(f"the network takes {listed(spec.inputs)}; x is {listed(given)}")
 
 
 class _WrongKind(ShapeError, TypeError):
@@ -109,24 +109,24 @@ class _WrongKind(ShapeError, TypeError):
 
 
 def _read_input(
-    signature: Signature, tag: str, expected: Shape, x: Any, will_pad: bool
+    spec: ModelSpec, tag: str, expected: Shape, x: Any, will_pad: bool
 ) -> tuple[Any, bool]:
     if type(x) is not np.ndarray and (sparse := as_sparse(x)) is not None:
         if len(expected) != 1 or has_time(expected):
             raise ShapeError(f"sparse samples are vectors; the network takes {show(expected)}")
         return sparse, sparse._single
     ragged = None if type(x) is np.ndarray and x.dtype != object else as_ragged(x, "x" + tag)
-    is_ragged = ragged is not None and fit_input(signature, tag, ragged)
+    is_ragged = ragged is not None and fit_input(spec, tag, ragged)
     array: Any = ragged if is_ragged else as_numbers(x, "x" + tag)
-    if array.shape == (0,) and type(x) is list and signature.takes_lengths(tag):
+    if array.shape == (0,) and type(x) is list and spec.takes_lengths(tag):
         raise ShapeError(f"x{tag} is an empty list, with no sequences in it")
     single = array.ndim == len(expected)
     sample = array.shape if single else array.shape[1:]
     if sample != expected:
         if not _fits(sample, expected):
             raise _misfit(expected, array.shape, "x" + tag)
-        if sample[0] < (fewest := signature.fewest_steps[tag]):
-            can_pad = signature.cuts_steps and sample[0] >= signature.shortest_length(tag)
+        if sample[0] < (fewest := spec.fewest_steps[tag]):
+            can_pad = spec.cuts_steps and sample[0] >= spec.shortest_length(tag)
             if not (can_pad and will_pad):
                 raise ShapeError(
                     f"the network needs {fewest} or more steps; x{tag} has {sample[0]}",
@@ -171,20 +171,18 @@ def _regroups(shape: Shape, other: Shape) -> bool:
     return max(ours) == max(theirs) and (ours <= theirs or theirs <= ours)
 
 
-def _read_lengths(
-    signature: Signature, tag: str, given: Any, batch: int | None, steps: int
-) -> Integers:
-    shape = signature.inputs[tag]
-    if not signature.takes_lengths(tag):
+def _read_lengths(spec: ModelSpec, tag: str, given: Any, batch: int | None, steps: int) -> Integers:
+    shape = spec.inputs[tag]
+    if not spec.takes_lengths(tag):
         raise ShapeError(f"lengths are for sequences; the network takes {show(shape)}")
     lengths = checked_lengths(given, batch, steps, tag)
-    require_windows_fit(signature, tag, lengths)
+    require_windows_fit(spec, tag, lengths)
     return lengths
 
 
-def require_windows_fit(signature: Signature, tag: str, lengths: Integers) -> int:
+def require_windows_fit(spec: ModelSpec, tag: str, lengths: Integers) -> int:
     """Returns the length from which on nothing is refused. An empty sequence never is."""
-    if (shortest := signature.shortest_length(tag)) == 1:
+    if (shortest := spec.shortest_length(tag)) == 1:
         return 0
     if (is_short := (lengths > 0) & (lengths < shortest)).any():
         row = int(is_short.argmax())

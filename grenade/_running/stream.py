@@ -16,14 +16,13 @@ from grenade._base.runtime import native
 from grenade._base.shapes import has_time, resolve
 from grenade._base.sizes import evaluate
 from grenade._base.types import Floats
+from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Ports
 from grenade._program.primitives.memory import stored_as
 from grenade._program.streaming import UNLIMITED, Cache
 from grenade._running import programs
 from grenade._running.batch import as_batch
 from grenade._running.samples import Arrays, Samples, misnamed
-from grenade._running.signature import Signature
-from grenade._running.streaming import stream_program
 from grenade._running.weights import Weights
 
 _FIRST_ROOM = 64
@@ -56,13 +55,13 @@ class Stream:
     _at: tuple[int, _Side, _Side]
     """One assignment takes a step: the steps so far, the side to run next, and the other."""
 
-    def __init__(self, weights: Weights[Any], batch: int | None, capacity: int | None) -> None:
+    def __init__(self, weights: Weights, batch: int | None, capacity: int | None) -> None:
         batch, capacity = (n.item() if isinstance(n, np.integer) else n for n in (batch, capacity))
         require_sizes(self, least=0, batch=1 if batch is None else batch)
         require_sizes(self, capacity=1 if capacity is None else capacity)
         self._weights, self._batch, self._capacity = weights, batch, capacity
-        self._signature: Signature = weights.blueprint
-        self._program = stream_program(self._signature)
+        self._signature: ModelSpec = weights.spec
+        self._program = self._signature.streamed()
         self._samples = 1 if batch is None else batch
         sizes = [(evaluate(t.elements, {"batch": self._samples}), t) for t in self._program.memory]
         memory = [aligned_zeros(n, stored_as(t.dtype)) for n, t in sizes]
@@ -166,12 +165,12 @@ class Stream:
 
     def _read(self, x: Arrays, is_step: bool) -> tuple[dict[str, Any], dict[str, int]]:
         """The arrays by tag, and the free sizes."""
-        signature, given = self._signature, tagged(x)
-        if given.keys() != signature.inputs.keys():
-            raise misnamed(signature, given)
+        spec, given = self._signature, tagged(x)
+        if given.keys() != spec.inputs.keys():
+            raise misnamed(spec, given)
         arrays, sizes = {}, {"batch": self._samples}
         batch = () if self._batch is None else (self._batch,)
-        for tag, shape in signature.inputs.items():
+        for tag, shape in spec.inputs.items():
             array, expected = as_numbers(given[tag], "x" + tag), shape
             if has_time(shape):
                 fits = not is_step and array.ndim == len(batch + shape)
@@ -179,10 +178,10 @@ class Stream:
                 expected = shape[1:] if is_step else (steps, *shape[1:])
             if array.shape != batch + expected:
                 raise _misfit(batch, shape, array.shape, tag, is_step)
-            is_exact = signature.takes_indices
-            arrays[tag] = array if is_exact else np.asarray(array, signature.dtype, "C")
+            is_exact = spec.takes_indices
+            arrays[tag] = array if is_exact else np.asarray(array, spec.dtype, "C")
         counts = [size for name, size in sizes.items() if name != "batch"]
-        if 0 in counts and (any(counts) or not all(map(has_time, signature.outputs.values()))):
+        if 0 in counts and (any(counts) or not all(map(has_time, spec.outputs.values()))):
             raise ShapeError("this network needs one or more steps of each sequence in a call")
         return arrays, sizes
 

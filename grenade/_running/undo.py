@@ -19,17 +19,18 @@ _HEADER = 2
 
 
 def changing_arrays(
-    weights: Weights[Any], rules: Rules, average: Average | None
+    weights: Weights, rules: Rules, average: Average | None
 ) -> dict[str, dict[str, NDArray[Any]]]:
     """Views of all that an update of each parameter writes, by its key and then by port."""
-    signature, found = weights.blueprint, {}
-    for key, number in trained_by(signature, rules).items():
-        flats = {"parameters": (signature.parameters, weights.parameters)}
+    spec = weights.spec
+    found: dict[str, dict[str, NDArray[Any]]] = {}
+    for key, number in trained_by(spec, rules).items():
+        flats = {"parameters": (spec.parameters, weights.parameters)}
         for slot in filter(None, rules.each[number].slots):
             flats[slot] = weights.slot_layout, weights.slots[slot]
         if average:
-            flats["average:parameters"] = signature.parameters, average.parameters
-        is_turned = signature.parameters.entries[key].transposed
+            flats["average:parameters"] = spec.parameters, average.parameters
+        is_turned = spec.parameters.entries[key].transposed
         found[key] = {
             port: layout.view(flat, key).T if is_turned else layout.view(flat, key)
             for port, (layout, flat) in flats.items()
@@ -67,9 +68,9 @@ class RowLog:
 
 
 def row_logs(
-    weights: Weights[Any], rules: Rules, average: Average | None, *, is_on: bool
+    weights: Weights, rules: Rules, average: Average | None, *, is_on: bool
 ) -> dict[str, RowLog]:
-    if not (lazy := lazy_tables(weights.blueprint)):
+    if not (lazy := lazy_tables(weights.spec)):
         return {}
     arrays = changing_arrays(weights, rules, average)
     return {key: RowLog(key, arrays[key], is_on=is_on) for key in lazy if key in arrays}
@@ -79,7 +80,7 @@ class Bookmark:
     """A step to go back to. It copies any table that has none of the `logs`."""
 
     def __init__(
-        self, weights: Weights[Any], rules: Rules, average: Average | None, logs: dict[str, RowLog]
+        self, weights: Weights, rules: Rules, average: Average | None, logs: dict[str, RowLog]
     ) -> None:
         by_key = changing_arrays(weights, rules, average)
         arrays = [a for key, own in by_key.items() if key not in logs for a in own.values()]

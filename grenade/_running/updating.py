@@ -12,46 +12,44 @@ import numpy as np
 from grenade._base.statistics import Calls, Tracked, size_of
 from grenade._base.tensors import Layout
 from grenade._base.types import FLOAT64, INT64, Floats
+from grenade._model.spec import ModelSpec
 from grenade._optim.rule import MOST_SLOTS, NO_AVERAGE, SETTINGS, Method, Rules
 from grenade._plan import Graph, Value
 from grenade._running.average import lazy_tables
-from grenade._running.signature import Signature
 
 _RECORD = 2 + MOST_SLOTS  # as in cpp/kernels/training/update_bounds.cpp
 
 
-def trained_by(signature: Signature, rules: Rules) -> dict[str, int]:
+def trained_by(spec: ModelSpec, rules: Rules) -> dict[str, int]:
     """The number of each parameter's rule, for those that are neither frozen nor held."""
-    assigned = rules.assigned(signature.parameters.entries).items()
-    return {key: rule for key, rule in assigned if rule is not None and key not in signature.frozen}
+    assigned = rules.assigned(spec.parameters.entries).items()
+    return {key: rule for key, rule in assigned if rule is not None and key not in spec.frozen}
 
 
-def new_bounds(signature: Signature, rules: Rules) -> Floats:
+def new_bounds(spec: ModelSpec, rules: Rules) -> Floats:
     """For the port "bounds", where checked steps keep what they know of the weights' magnitudes.
 
     It holds only while nothing else changes the weights or the optimizer's state.
     """
-    count = len(_stretches(signature, trained_by(signature, rules)))
-    return np.zeros(_RECORD * count, signature.dtype)
+    count = len(_stretches(spec, trained_by(spec, rules)))
+    return np.zeros(_RECORD * count, spec.dtype)
 
 
-def _stretches(signature: Signature, trained: dict[str, int]) -> list[list[str]]:
+def _stretches(spec: ModelSpec, trained: dict[str, int]) -> list[list[str]]:
     """Runs of parameters that lie side by side and share a rule. A lazy table is one by itself."""
-    lazy = lazy_tables(signature)
-    runs = groupby(
-        signature.parameters.entries, lambda key: (trained.get(key), key in lazy and key)
-    )
+    lazy = lazy_tables(spec)
+    runs = groupby(spec.parameters.entries, lambda key: (trained.get(key), key in lazy and key))
     return [list(keys) for (rule, _), keys in runs if rule is not None]
 
 
 class Updating:
     """It reads the ports "gradients", "statistics" and "loss"."""
 
-    def __init__(self, graph: Graph, signature: Signature, method: Method, calls: Calls) -> None:
+    def __init__(self, graph: Graph, spec: ModelSpec, method: Method, calls: Calls) -> None:
         """`calls` are those whose statistics it has."""
-        self.graph, self.signature, self.method, self.calls = graph, signature, method, calls
-        self.trained, self.lazy = trained_by(signature, method.rules), lazy_tables(signature)
-        self.slot_layout = signature.parameters_without(signature.untrained_by(method.rules))
+        self.graph, self.spec, self.method, self.calls = graph, spec, method, calls
+        self.trained, self.lazy = trained_by(spec, method.rules), lazy_tables(spec)
+        self.slot_layout = spec.parameters_without(spec.untrained_by(method.rules))
         self.counters = graph.port("counters", 4, INT64)
         self.scale: Value | None = None
         graph.phase = "update"
@@ -75,13 +73,13 @@ class Updating:
     def emit_copy(self) -> None:
         """Each result goes to a port named as its source, after "new:"."""
         graph = self.graph
-        for key in self.signature.parameters.entries:
+        for key in self.spec.parameters.entries:
             is_rewritten = key in self.trained and key not in self.lazy
             rewritten = self._ports_of(key) if is_rewritten else []
             for port in "parameters", *self.method.rules.slots:
                 if port not in rewritten and (port == "parameters" or key in self.trained):
                     graph.copy(self._stored(port, key), self._stored(port, key, "new:"))
-        if self.calls and (size := self.signature.buffers.size):
+        if self.calls and (size := self.spec.buffers.size):
             graph.copy(graph.port("buffers", size), graph.port("new:buffers", size))
         graph.copy(self.counters, graph.port("new:counters", 4, INT64))
         self._update("new:")
@@ -91,8 +89,8 @@ class Updating:
         for key in self.trained:
             arrays = self._arrays(key) + self._arrays(key, new)
             self._emit_for_gradient("update", key, arrays=arrays, average=self._average(key))
-        emit_tracking(graph, self.signature, self.calls, new + "buffers")
-        if self.method.average is not None and (count := self.signature.buffers.size):
+        emit_tracking(graph, self.spec, self.calls, new + "buffers")
+        if self.method.average is not None and (count := self.spec.buffers.size):
             average = graph.port("average:buffers", count), None, self.method.average
             values = graph.port("buffers", count)
             graph.emit("update_average", values=values, average=average, count=count)
@@ -106,7 +104,7 @@ class Updating:
         steps = {}
         if self.method.average is not None:
             port = "average:parameters"
-            tables[port] = _array(graph, port, self.signature.parameters, key)
+            tables[port] = _array(graph, port, self.spec.parameters, key)
             steps["steps"] = graph.port(f"average:steps:{key}", rows, INT64)
             steps["kept_steps"] = graph.port(f"undo:average:steps:{key}", 0, INT64)
         graph.emit("log_rows", touched=self._rows(key)[0], log=log, is_logged=is_logged, **steps)
@@ -116,12 +114,12 @@ class Updating:
 
     def _check_gradients(self) -> Value:
         """Returns the sum of their squares."""
-        graph, layout = self.graph, self.signature.gradients
+        graph, layout = self.graph, self.spec.gradients
         check = {"squares": (squares := graph.buffer(1, FLOAT64)), "essential": True}
         graph.emit("check_loss", loss=graph.port("loss", 2, FLOAT64), **check)
         for key in self.trained:
             entry = layout.entries[key]
-            if key in self.signature.tables:
+            if key in self.spec.tables:
                 (touched, sums), size = self._rows(key), entry.stored_shape[1]
                 graph.emit("check_gradient", gradient=sums, touched=touched, count=size, **check)
             else:
@@ -131,8 +129,8 @@ class Updating:
 
     def _check_updates(self, squares: Value) -> None:
         """Bounds each stretch's update, and rehearses it if the bound leaves a doubt."""
-        entries = self.signature.parameters.entries
-        stretches = _stretches(self.signature, self.trained)
+        entries = self.spec.parameters.entries
+        stretches = _stretches(self.spec, self.trained)
         bounds = self.graph.port("bounds", _RECORD * len(stretches))
         for index, keys in enumerate(stretches):
             touched, (rows, size) = None, (1, sum(entries[key].size for key in keys))
@@ -155,14 +153,14 @@ class Updating:
 
     def _emit_for_gradient(self, operation: str, key: str, **arguments: Any) -> None:
         """Emits the form of `operation` that suits how the parameter's gradient is kept."""
-        signature, entry = self.signature, self.signature.parameters.entries[key]
+        spec, entry = self.spec, self.spec.parameters.entries[key]
         arguments["optimizer"] = self._optimizer(key)
-        if key in signature.tables:
+        if key in spec.tables:
             (touched, sums), (rows, size) = self._rows(key), entry.stored_shape
             sizes = {"rows": rows, "size": size, "lazy": key in self.lazy}
             self.graph.emit(f"{operation}_rows", touched=touched, sums=sums, **sizes, **arguments)
         else:
-            gradient = _array(self.graph, "gradients", signature.gradients, key)
+            gradient = _array(self.graph, "gradients", spec.gradients, key)
             self.graph.emit(operation, gradient=gradient, count=entry.size, **arguments)
 
     def _optimizer(self, key: str) -> tuple[object, ...]:
@@ -175,7 +173,7 @@ class Updating:
         if self.method.average is None:
             return NO_AVERAGE
         values, steps = (
-            _array(self.graph, "average:parameters", self.signature.parameters, key),
+            _array(self.graph, "average:parameters", self.spec.parameters, key),
             None,
         )
         if key in self.lazy:
@@ -193,7 +191,7 @@ class Updating:
 
     def _stored(self, port: str, key: str, prefix: str = "") -> Value:
         """A parameter, or its part of a slot."""
-        layout = self.signature.parameters if port == "parameters" else self.slot_layout
+        layout = self.spec.parameters if port == "parameters" else self.slot_layout
         return _array(self.graph, prefix + port, layout, key)
 
     def _rows(self, key: str) -> tuple[Value, Value]:
@@ -202,11 +200,11 @@ class Updating:
         return touched, self.graph.port(f"gradients:sums:{key}", 0)
 
 
-def emit_tracking(graph: Graph, signature: Signature, calls: Calls, port: str) -> None:
+def emit_tracking(graph: Graph, spec: ModelSpec, calls: Calls, port: str) -> None:
     """Moves the running statistics in that port towards those in the port "statistics"."""
     for tracked, statistics in _each_tracked(graph, calls):
         mean, variance = (
-            _array(graph, port, signature.buffers, key) for key in (tracked.mean, tracked.variance)
+            _array(graph, port, spec.buffers, key) for key in (tracked.mean, tracked.variance)
         )
         running = {"mean": mean, "variance": variance, "momentum": tracked.momentum}
         graph.emit("track_statistics", **running, **statistics)

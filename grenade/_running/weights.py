@@ -1,8 +1,8 @@
 """All the arrays of an initialized layer, each kind in one flat vector."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,21 +19,20 @@ from grenade._base.counters import (
 from grenade._base.errors import ShapeError
 from grenade._base.tensors import Layout, Tensors
 from grenade._base.types import Floats, Integers
-from grenade._base.warnings import warn
+from grenade._model.binding import warn_of_unknown
+from grenade._model.spec import ModelSpec
+from grenade._model.tree import Node
 from grenade._optim.optimizer import Optimizer
 from grenade._plan import Ports
 from grenade._running.columns import Columns, check_columns
-from grenade._running.signature import Signature
 
 PORTS = "parameters", "buffers", "counters"
 
-Kind = TypeVar("Kind", bound=Signature)
 
-
-class Weights(NamedTuple, Generic[Kind]):
+class Weights(NamedTuple):
     """Nothing writes to these arrays, except a Trainer to its own copy."""
 
-    blueprint: Kind
+    spec: ModelSpec
     parameters: Floats
     buffers: Floats
     counters: Integers
@@ -50,7 +49,7 @@ class Weights(NamedTuple, Generic[Kind]):
 
     @property
     def slot_layout(self) -> Layout:
-        return self.blueprint.parameters_without(self.untrained)
+        return self.spec.parameters_without(self.untrained)
 
     @property
     def ports(self) -> Ports:
@@ -62,12 +61,26 @@ class Weights(NamedTuple, Generic[Kind]):
             check_columns(self.columns, {"x": x})
         if seed is not None:
             return self._replace(counters=counters_from(seed))
-        if self.blueprint.is_random if training else self.blueprint.is_random_in_inference:
+        if self.spec.is_random if training else self.spec.is_random_in_inference:
             return self.drawing_afresh(training)
         return self
 
     def drawing_afresh(self, training: bool) -> Self:
         return self._replace(counters=next_counters(self.draws, self.counters, training))
+
+    def part(self, index: int) -> Self:
+        """Views of the arrays of one part of a block."""
+        spec, node = self.spec.part(index), self.spec.root.children[index]
+        untrained = frozenset(k for k in spec.parameters.entries if node.key(k) in self.untrained)
+        slots = _span(node, self.slot_layout, spec.parameters_without(untrained))
+        return self._replace(
+            spec=spec,
+            parameters=self.parameters[_span(node, self.spec.parameters, spec.parameters)],
+            buffers=self.buffers[_span(node, self.spec.buffers, spec.buffers)],
+            columns={},
+            slots={name: slot[slots] for name, slot in self.slots.items()},
+            untrained=untrained,
+        )
 
     def starting_at(self, sample: int) -> Self:
         """For a part of a batch, whose random numbers follow each sample's place in the whole."""
@@ -86,7 +99,7 @@ class Weights(NamedTuple, Generic[Kind]):
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         arrays = self.parameters, self.buffers, self.counters
         state = self.optimizer, dict(self.slots), self.untrained, self.schedule
-        return _restored, (self.blueprint, *arrays, *state, dict(self.columns))
+        return _restored, (self.spec, *arrays, *state, dict(self.columns))
 
     def equals(self, other: Self) -> bool:
         """Whether they would give the same results, in training too."""
@@ -95,20 +108,20 @@ class Weights(NamedTuple, Generic[Kind]):
             return weights.parameters, weights.buffers, weights.counters, *weights.slots.values()
 
         return (
-            self.blueprint.settings == other.blueprint.settings
+            self.spec.settings == other.spec.settings
             and (self.optimizer, *self.slots) == (other.optimizer, *other.slots)
             and all(map(np.array_equal, arrays(self), arrays(other)))
         )
 
     def ready_for(self, optimizer: Optimizer) -> Self:
         """With just its slots. Another class of optimizer starts from nothing."""
-        (name, slots), untrained = optimizer._state, self.blueprint.untrained_by(optimizer._rules)
+        (name, slots), untrained = optimizer._state, self.spec.untrained_by(optimizer._rules)
         if name == self.optimizer and slots == tuple(self.slots) and untrained == self.untrained:
             return self
         counters, kept = self.counters.copy(), self.slots
         if name != self.optimizer:
             counters[UPDATES], kept = 0, {}
-        layout, dtype = self.blueprint.parameters_without(untrained), self.blueprint.dtype
+        layout, dtype = self.spec.parameters_without(untrained), self.spec.dtype
         ready = {
             slot: layout.gather(Tensors(self.slot_layout, kept[slot]), dtype)
             if slot in kept
@@ -132,7 +145,7 @@ class Weights(NamedTuple, Generic[Kind]):
 
     def replaced(self, arrays: Mapping[str, object], *, strict: bool) -> Self:
         """With copies of those arrays, among which `strict` needs every parameter."""
-        parameters, buffers = self.blueprint.parameters, self.blueprint.buffers
+        parameters, buffers = self.spec.parameters, self.spec.buffers
         given = {name: buffers.view(self.buffers, name) for name in buffers.entries}
         if not strict:
             given |= {name: parameters.view(self.parameters, name) for name in parameters.entries}
@@ -150,21 +163,23 @@ class Weights(NamedTuple, Generic[Kind]):
         tracked = {name: given.pop(name) for name in buffers.entries}
         if problems := parameters.problems(given) + buffers.problems(tracked):
             raise ShapeError(f"the parameters do not fit: {'; '.join(problems)}")
-        dtype = self.blueprint.dtype
+        dtype = self.spec.dtype
         return self._replace(
             parameters=parameters.gather(given, dtype), buffers=buffers.gather(tracked, dtype)
         )
 
 
-def warn_of_unknown(given: Iterable[str], known: Iterable[str]) -> None:
-    """PyTorch passes over these when it is not strict, but they may be misspelt."""
-    if unknown := sorted(map(repr, {*given} - {*known})):
-        shown = ", ".join(unknown[:8]) + (", ..." if len(unknown) > 8 else "")
-        warn(f"with_parameters has ignored keys that the layer lacks: {shown}")
+def _span(node: Node, whole: Layout, part: Layout) -> slice:
+    """Where the arrays of a part lie among those of the block that it is in."""
+    for key, entry in part.entries.items():
+        if entry.offset is not None:
+            start = whole.entries[node.key(key)].offset or 0
+            return slice(start, start + part.size)
+    return slice(0, 0)
 
 
 def _restored(
-    blueprint: Signature,
+    spec: ModelSpec,
     parameters: Floats,
     buffers: Floats,
     counters: Integers,
@@ -173,10 +188,10 @@ def _restored(
     untrained: frozenset[str] = frozenset(),
     schedule: str | None = None,
     columns: Columns = MappingProxyType({}),
-) -> Weights[Any]:
+) -> Weights:
     """The estimators that releases pickled name this function, with its first six arguments."""
     weights = Weights(
-        blueprint,
+        spec,
         parameters,
         buffers,
         counters,

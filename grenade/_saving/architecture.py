@@ -3,9 +3,6 @@
 from typing import Any
 
 from grenade._base.shapes import as_inputs
-from grenade._model.built_in import BUILT_IN
-from grenade._model.layer import Layer
-from grenade._model.module import Module
 from grenade._model.tree import Description
 from grenade._network import Network
 from grenade._saving import modules
@@ -13,6 +10,9 @@ from grenade._saving.container import Arrays
 from grenade._saving.user_layers import UserLayerReader, UserLayerWriter
 from grenade._saving.values import construct, decode, encode, field
 from grenade.layers import CustomLayer
+from grenade.layers._built_in import BUILT_IN
+from grenade.layers._layer import Layer
+from grenade.layers._module import Module
 
 
 def describe(layer: Description, users: UserLayerWriter, arrays: Arrays) -> dict[str, object]:

@@ -39,8 +39,8 @@ def describe_data(
 
 
 def arrays_of(average: Average, network: Network) -> Arrays:
-    blueprint = network._ready.blueprint
-    flats = (blueprint.parameters, average.parameters), (blueprint.buffers, average.buffers)
+    spec = network._ready.spec
+    flats = (spec.parameters, average.parameters), (spec.buffers, average.buffers)
     arrays: Arrays = {
         f"average/{key}": layout.view(flat, key) for layout, flat in flats for key in layout.entries
     }
@@ -75,12 +75,12 @@ def _number(saved: object, name: str, limit: float, default: float | None = None
 
 
 def _average(arrays: Arrays, network: Network) -> Average:
-    blueprint, steps = network._ready.blueprint, {}
-    for key, (rows, _) in lazy_tables(blueprint).items():
+    spec, steps = network._ready.spec, {}
+    for key, (rows, _) in lazy_tables(spec).items():
         steps[key] = own = arrays.get(name := f"average_steps/{key}", np.empty(0))
         is_laid_out = (own.shape, own.dtype) == ((rows,), INT64)
         if not (is_laid_out and 0 <= own.min() <= own.max() <= network.steps):
             raise ValueError(f"{name!r} must be {rows} counts of steps, from 0 to {network.steps}")
-    layouts = blueprint.parameters, blueprint.buffers
-    parameters, buffers = (take_flat(arrays, "average/", each, blueprint.dtype) for each in layouts)
+    layouts = spec.parameters, spec.buffers
+    parameters, buffers = (take_flat(arrays, "average/", each, spec.dtype) for each in layouts)
     return Average(parameters, buffers, steps)

@@ -9,27 +9,27 @@ from grenade._losses.loss import TracedLoss
 from grenade._losses.objective import Objective
 from grenade._losses.reports import Reports
 from grenade._losses.traced import UsersFunction
-from grenade._model.blueprint import Blueprint
-from grenade._model.codeless import SavedFunction
+from grenade._model.shape_inference import traced_inputs
+from grenade._model.spec import ModelSpec
 from grenade._program import Trace
 from grenade._program.primitives.views import with_batch
 from grenade._program.scripts import Repertoire
-from grenade._running.signature import traced_inputs
 from grenade._saving.container import Arrays
 from grenade._saving.scripts import ScriptDecoder, ScriptEncoder
 from grenade._saving.values import NotPlainError, construct, field
+from grenade.layers._codeless import SavedFunction
 
 _ADVICE = "pass loss= to Trainer.load"
 
 
 def describe(
-    loss: UsersFunction, repertoire: Repertoire, blueprint: Blueprint, tag: str, arrays: Arrays
+    loss: UsersFunction, repertoire: Repertoire, spec: ModelSpec, tag: str, arrays: Arrays
 ) -> object:
     """`tag` is that of the one output which the loss is for, if it is in a dict of them."""
     if isinstance(loss._users_function, SavedFunction):
         repertoire = loss._users_function.repertoire
     elif isinstance(loss, TracedLoss) and not repertoire.scripts:
-        repertoire = _rehearsed(loss, blueprint, tag)
+        repertoire = _rehearsed(loss, spec, tag)
     with contextlib.suppress(NotPlainError):
         if scripts := ScriptEncoder(arrays).scripts(repertoire):
             kind = "objective" if isinstance(loss, Objective) else "traced"
@@ -38,21 +38,21 @@ def describe(
     return {"user": loss.__name__}
 
 
-def _rehearsed(loss: TracedLoss, blueprint: Blueprint, tag: str) -> Repertoire:
+def _rehearsed(loss: TracedLoss, spec: ModelSpec, tag: str) -> Repertoire:
     """Before any step the targets are unknown: these are the shapes that they usually have."""
-    outputs = {"": blueprint.outputs[tag]} if tag else blueprint.outputs
+    outputs = {"": spec.outputs[tag]} if tag else spec.outputs
     places = next(iter(outputs.values()))[: has_time(next(iter(outputs.values())))]
     repertoire = Repertoire()
     for targets in outputs, {"": places}, {"": (*places, 1)}:
-        with contextlib.suppress(Exception), Trace(blueprint.dtype) as trace:
+        with contextlib.suppress(Exception), Trace(spec.dtype) as trace:
             trace.repertoires = {loss: repertoire}
             with Reports().collecting():
-                loss._of_batch(_batch(outputs, blueprint), _batch(targets, blueprint), None)
+                loss._of_batch(_batch(outputs, spec), _batch(targets, spec), None)
     return repertoire
 
 
-def _batch(shapes: Any, blueprint: Blueprint) -> Any:
-    arrays = {tag: traced_inputs({"": s}, blueprint.dtype, ()) for tag, s in shapes.items()}
+def _batch(shapes: Any, spec: ModelSpec) -> Any:
+    arrays = {tag: traced_inputs({"": s}, spec.dtype, ()) for tag, s in shapes.items()}
     return untagged({tag: with_batch(x, 0) for tag, x in arrays.items()})
 
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from grenade._base.warnings import warn
-from grenade._model.codeless import Unsaved, codeless
-from grenade._model.layer import Layer
-from grenade._model.module import RESERVED, Lambda, Module
 from grenade._model.parameter import Parameter, unlearned
 from grenade._saving.container import Arrays
 from grenade._saving.scripts import ScriptDecoder, ScriptEncoder
 from grenade._saving.user_layers import UserLayerReader, UserLayerWriter
 from grenade._saving.values import NotPlainError, construct, count, field
+from grenade.layers._codeless import Unsaved, codeless
+from grenade.layers._layer import Layer
+from grenade.layers._module import RESERVED, Lambda, Module
 
 
 class _Attributes(ScriptEncoder):

@@ -11,9 +11,8 @@ from grenade._base.runtime import native
 from grenade._base.shapes import fixed_size
 from grenade._base.tensors import Layout
 from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
-from grenade._model.blueprint import Blueprint, survey
-from grenade._model.layer import holding
-from grenade._model.module import Module
+from grenade._model.shape_inference import survey
+from grenade._model.spec import ModelSpec
 from grenade._network import Network
 from grenade._running.columns import Columns
 from grenade._running.weights import Weights
@@ -24,6 +23,8 @@ from grenade._saving.scripts import POOL
 from grenade._saving.user_layers import UserLayerReader, UserLayers, UserLayerWriter
 from grenade._saving.values import construct, count, field
 from grenade.layers import CustomLayer
+from grenade.layers._layer import holding
+from grenade.layers._module import Module
 
 _COUNTERS = {"steps": STEPS, "updates": UPDATES, "seed": SEED}
 _NOT_WEIGHTS = "state/", "average/", "average_steps/", POOL
@@ -57,8 +58,8 @@ def read_metadata(path: FilePath) -> dict[str, Any]:
         return from_notes(contents.notes)
 
 
-def _has_modules(blueprint: Blueprint) -> bool:
-    return any(isinstance(node.layer, Module) for node in blueprint.nodes)
+def _has_modules(spec: ModelSpec) -> bool:
+    return any(isinstance(node.layer, Module) for node in spec.nodes)
 
 
 @checked
@@ -75,15 +76,15 @@ def load(path: FilePath, *, layers: UserLayers = ()) -> Network:
 
 def take_apart(network: Network) -> tuple[dict[str, object], Arrays]:
     weights, arrays = network._ready, dict[str, Floats]()
-    blueprint = weights.blueprint
-    if _has_modules(blueprint):
+    spec = weights.spec
+    if _has_modules(spec):
         with contextlib.suppress(TypeError, ValueError, IndexError):
-            _ = blueprint.over_time  # which records the scripts that a stream would play
-    layers = blueprint.description._portable()
+            _ = spec.over_time  # which records the scripts that a stream would play
+    layers = spec.description._portable()
     description = {
         "network": architecture.describe(layers, UserLayerWriter(arrays), arrays),
-        "dtype": blueprint.dtype.name,
-        "precision": blueprint.precision,
+        "dtype": spec.dtype.name,
+        "precision": spec.precision,
         **{name: weights.counters.item(index) for name, index in _COUNTERS.items()},
         "optimizer_state": _describe_state(weights),
     }
@@ -96,7 +97,7 @@ def take_apart(network: Network) -> tuple[dict[str, object], Arrays]:
     return description, arrays
 
 
-def _describe_state(weights: Weights[Blueprint]) -> dict[str, object]:
+def _describe_state(weights: Weights) -> dict[str, object]:
     state: dict[str, object] = {"optimizer": weights.optimizer, "slots": list(weights.slots)}
     if weights.slots and weights.untrained:
         state["untrained"] = sorted(weights.untrained)
@@ -115,19 +116,19 @@ def read_columns(saved: object) -> Columns:
 
 def put_together(contents: Contents, layers: UserLayers) -> Network:
     description, arrays = contents.description, contents.arrays
-    blueprint, state = _blueprint(contents, layers), field(description, "optimizer_state", dict)
-    dtype, slots = blueprint.dtype, field(state, "slots", list)
+    spec, state = _spec(contents, layers), field(description, "optimizer_state", dict)
+    dtype, slots = spec.dtype, field(state, "slots", list)
     if len(slots) > _MOST_SAVED_SLOTS or not all(isinstance(slot, str) for slot in slots):
         raise ValueError(f"its description has the optimizer slots {slots!r:.80}")
     counters = np.zeros(4, np.int64)
     for name, index in _COUNTERS.items():
         counters[index] = count(description, name)
     untrained = frozenset(map(str, field(state, "untrained", list, [])))
-    slot_layout = blueprint.parameters_without(untrained)
+    slot_layout = spec.parameters_without(untrained)
     weights = Weights(
-        blueprint,
-        take_flat(arrays, "", blueprint.parameters, dtype),
-        take_flat(arrays, "", blueprint.buffers, dtype),
+        spec,
+        take_flat(arrays, "", spec.parameters, dtype),
+        take_flat(arrays, "", spec.buffers, dtype),
         counters,
         new_draws(),
         # Before version 3, only a trainer kept the names of columns.
@@ -144,7 +145,7 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
     return network
 
 
-def _blueprint(contents: Contents, layers: UserLayers) -> Blueprint:
+def _spec(contents: Contents, layers: UserLayers) -> ModelSpec:
     description = contents.description
     dtype, precision = field(description, "dtype", str), field(description, "precision", str)
     if dtype not in _DTYPES or precision not in ("strict", "fast"):
@@ -154,15 +155,15 @@ def _blueprint(contents: Contents, layers: UserLayers) -> Blueprint:
     if not isinstance(network, Network):
         raise ValueError(f"it holds a {type(network).__name__}, not a Network")
     # Bidirectional doubles what it holds, so a few bytes could describe a great many layers.
-    if (layer_count := network._extent()[1]) > contents.size:
+    if (layer_count := network._extent({})[1]) > contents.size:
         raise ValueError(f"it describes {layer_count:,} layers in {contents.size:,} bytes")
     construct(_check_custom_inputs, "the network", network, contents.size)
-    return construct(Blueprint, "the network", network, network._shape, _DTYPES[dtype], precision)
+    return construct(ModelSpec, "the network", network, network._shape, _DTYPES[dtype], precision)
 
 
 def _check_custom_inputs(network: Network, file_size: int) -> None:
     """A custom layer's parameters are learned of by drawing them, which may fill its input."""
-    for node in survey(network, network._shape).root.walk():
+    for node in survey(network, network._shape, is_new=False).root.walk():
         size = fixed_size(node.shape)
         if isinstance(node.layer, CustomLayer) and size > _LARGEST_CUSTOM_INPUT + file_size:
             raise ValueError(f"a custom layer takes {size:,} elements a sample")

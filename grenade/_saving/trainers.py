@@ -115,9 +115,7 @@ def _describe_loss(loss: Any, network: Network, repertoires: Repertoires, arrays
         if type(each) is Scaled:
             return {"factor": each.factor, "loss": described(each.loss, tag)}
         if isinstance(each, UsersFunction):
-            return functions.describe(
-                each, repertoires[each], network._ready.blueprint, tag, arrays
-            )
+            return functions.describe(each, repertoires[each], network._ready.spec, tag, arrays)
         return _describe(each)
 
     if isinstance(loss, Mapping):
@@ -177,9 +175,9 @@ def _build(saved: object, argument: str) -> object:
 
 
 def _take_state(arrays: Arrays, network: Network) -> Tensors | None:
-    blueprint = network._ready.blueprint
-    name, entry = next(iter(blueprint.state.entries.items()), ("", None))
+    spec = network._ready.spec
+    name, entry = next(iter(spec.state.entries.items()), ("", None))
     if entry is None or (first := arrays.get(f"state/{name}")) is None:
         return None
-    layout = blueprint.state_layout(len(first) if first.ndim > len(entry.shape) else None)
-    return Tensors(layout, networks.take_flat(arrays, "state/", layout, blueprint.dtype))
+    layout = spec.state_layout(len(first) if first.ndim > len(entry.shape) else None)
+    return Tensors(layout, networks.take_flat(arrays, "state/", layout, spec.dtype))

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from grenade._model.module import Module
 from grenade._saving.container import Arrays
 from grenade._saving.values import NotPlainError, count, decode, encode, field
 from grenade.layers import CustomLayer
+from grenade.layers._module import Module
 
 UserLayers: TypeAlias = Iterable[type[CustomLayer | Module] | CustomLayer | Module]
 _Kind = TypeVar("_Kind")

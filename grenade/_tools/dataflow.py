@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from grenade._base.naming import name_in, tagged
 from grenade._base.shapes import Shape, spelled
-from grenade._model.blueprint import Blueprint
+from grenade._model.shape_inference import traced_inputs
+from grenade._model.spec import ModelSpec
 from grenade._model.tree import Node
 from grenade._program import Array, Primitive, Trace
 from grenade._program.loops.body import Body
@@ -20,7 +21,6 @@ from grenade._program.primitives.sources import Fresh, known_value
 from grenade._program.primitives.views import View
 from grenade._program.trace import present
 from grenade._program.trees import leaves, mapped
-from grenade._running.signature import traced_inputs
 
 # These only relabel or lay out one array, so an edge passes straight through them.
 _UNSEEN = View, Broadcast, Transpose, Cast, Fresh, _Slice
@@ -58,14 +58,14 @@ class Dataflow(NamedTuple):
     calls: Counter[Node]
 
 
-def dataflow(blueprint: Blueprint) -> Dataflow:
-    with _Follower(blueprint) as trace:
-        x = traced_inputs(blueprint.inputs, blueprint.dtype, padded=())
+def dataflow(spec: ModelSpec) -> Dataflow:
+    with _Follower(spec) as trace:
+        x = traced_inputs(spec.inputs, spec.dtype, padded=())
         inputs = []
         for tag, array in tagged(x).items():
             inputs.append(Vertex("input", [name_in(tag)], shapes=_shapes(array)))
             trace.sources[array] = inputs[-1]
-        y = blueprint.apply(blueprint.new_run(training=False), x)
+        y = spec.apply(spec.new_run(training=False), x)
     outputs = [
         Vertex("output", [name_in(tag)], trace.sources_of(array), _shapes(array))
         for tag, array in tagged(y).items()
@@ -91,11 +91,11 @@ def walk(member: Member) -> Iterator[Member]:
 class _Follower(Trace):
     """A trace that notes the vertex behind each array. Weights and constants have none."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        super().__init__(blueprint.dtype)
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec.dtype)
         self.top = Group(None)
         self.sources: dict[Array, Vertex] = {}
-        self._root, self._nodes = blueprint.root, set(blueprint.nodes)
+        self._root, self._nodes = spec.root, set(spec.nodes)
         self._calls: list[tuple[Member, Turn | None]] = [(self.top, None)]
         """Those under way, each with the scan in whose step it began."""
         self._steps: dict[Turn, Group] = {}

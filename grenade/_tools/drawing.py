@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 
 from grenade._base.shapes import show_all
-from grenade._model.blueprint import Blueprint
+from grenade._model.spec import ModelSpec
 from grenade._model.tree import Node
 from grenade._tools import figures
 from grenade._tools.dataflow import Group, Member, Vertex, dataflow, walk
@@ -24,9 +24,9 @@ _LONGEST_PATTERN = 8
 _FEWEST_REPEATS = 3
 
 
-def draw(blueprint: Blueprint) -> str:
+def draw(spec: ModelSpec) -> str:
     """SVG. Blocks are opened to the greatest depth at which the picture stays a sensible size."""
-    flow = dataflow(blueprint)
+    flow = dataflow(spec)
     reads = Counter(
         source
         for member in (*walk(flow.network), *flow.outputs)
@@ -40,7 +40,7 @@ def draw(blueprint: Blueprint) -> str:
         if deeper.boxes > _MOST_BOXES:
             break
         body = deeper
-    total = f"{_counted(blueprint.parameters.size, 'parameter')}, {blueprint.dtype}"
+    total = f"{_counted(spec.parameters.size, 'parameter')}, {spec.dtype}"
     inputs = [_end(vertex) for vertex in flow.inputs]
     outputs = [*map(_end, flow.outputs[:-1]), _end(flow.outputs[-1], total)]
     whole = figures.graph([*inputs, *([body] if body.boxes else []), *outputs], exits=())

@@ -12,8 +12,8 @@ from grenade._base.naming import tagged, untagged
 from grenade._base.shapes import InputsLike
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT64, ArrayLike, Floats
-from grenade._model.layer import Layer
 from grenade._tools.random_input import random_input
+from grenade.layers._layer import Layer
 
 _SAMPLES, _SPARE_STEPS = 3, 3
 _MOST_ELEMENTS = 256  # of one array, tried one by one
@@ -45,11 +45,11 @@ def check_gradients(
     if not 0 < tolerance < 1:
         raise ValueError(f"check_gradients: tolerance must be between 0 and 1, not {tolerance}")
     ready = layer.initialized(shape, seed=seed, dtype=FLOAT64)
-    blueprint, check = ready._ready.blueprint, _Check(training, seed, tolerance)
+    spec, check = ready._ready.spec, _Check(training, seed, tolerance)
     if not (fault := check.first_fault(ready, x, lengths)):
         return
     # One layer's mistake spoils the gradients of all before it, so look for it on its own.
-    for node in reversed(blueprint.nodes[1:]):
+    for node in reversed(spec.nodes[1:]):
         if not node.children and node.shape and isinstance(node.layer, Layer):
             alone = node.layer.initialized(node.shape, seed=seed, dtype=FLOAT64)
             try:
@@ -58,7 +58,7 @@ def check_gradients(
                 continue
             if own:
                 raise AssertionError(f"{node.place}: {own}")
-    raise AssertionError(f"{blueprint.root.place}: {fault}")
+    raise AssertionError(f"{spec.root.place}: {fault}")
 
 
 class _Check(NamedTuple):
@@ -69,14 +69,14 @@ class _Check(NamedTuple):
     def first_fault(
         self, layer: Layer, given: ArrayLike | None, lengths: ArrayLike | None
     ) -> str | None:
-        blueprint, rng = layer._ready.blueprint, np.random.default_rng(self.seed)
+        spec, rng = layer._ready.spec, np.random.default_rng(self.seed)
         if given is None:
             samples = _SAMPLES if lengths is None else int(np.size(lengths))
             longest = 0 if lengths is None else int(np.max(lengths, initial=0))
-            steps = max(blueprint.fewest_steps.get("", 1) + _SPARE_STEPS, longest)
-            given = random_input(blueprint, samples, steps, rng)
+            steps = max(spec.fewest_steps.get("", 1) + _SPARE_STEPS, longest)
+            given = random_input(spec, samples, steps, rng)
         xs = {tag: as_numbers(each, f"x{tag}") for tag, each in tagged(given).items()}
-        own = Tensors(blueprint.parameters, layer._ready.parameters)
+        own = Tensors(spec.parameters, layer._ready.parameters)
         parameters = {name: _nudged(array, rng) for name, array in own.items()}
         layer = layer.with_parameters(parameters)
         options = {"training": self.training, "seed": self.seed, "lengths": lengths}
@@ -93,18 +93,18 @@ class _Check(NamedTuple):
         tape, y = run(layer, xs)
         if not np.isfinite(_joined(y)).all():
             raise ValueError(
-                f"check_gradients: {blueprint.root.place} gives outputs that are not finite;"
+                f"check_gradients: {spec.root.place} gives outputs that are not finite;"
                 " pass inputs that suit it as x="
             )
         dy = untagged({tag: rng.standard_normal(each.shape) for tag, each in tagged(y).items()})
         gradients, dx = layer.run_backwards(tape, dy)
         compare = partial(self._compare, y=_joined(y), dy=_joined(dy), rng=rng)
         for name in reversed(parameters):
-            if name not in blueprint.frozen and (
+            if name not in spec.frozen and (
                 fault := compare(partial(output_with, name), parameters[name], gradients[name])
             ):
                 return f"the gradient of {name!r} {fault}"
-        for tag, slope in tagged({} if blueprint.takes_indices else dx).items():
+        for tag, slope in tagged({} if spec.takes_indices else dx).items():
             if fault := compare(partial(output_at, tag), xs[tag].astype(FLOAT64), slope):
                 return f"the gradient of the input{tag} {fault}"
         return None

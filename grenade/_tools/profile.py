@@ -10,7 +10,7 @@ import numpy as np
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged
 from grenade._base.sizes import evaluate
-from grenade._model.blueprint import Blueprint
+from grenade._model.spec import ModelSpec
 from grenade._plan import Instruction, Plan, Ports
 from grenade._plan.instructions import OWN_SAMPLES, Loop
 from grenade._plan.operations import NO_ACTIVATION
@@ -83,14 +83,14 @@ def _cells(seconds: float, gflops: float) -> tuple[str, str]:
     return f"{seconds * 1e6:,.1f}" if seconds else "", f"{gflops:.1f}" if gflops else ""
 
 
-def profile(weights: Weights[Blueprint], batch_size: int, steps: int, x: Data | None) -> Profile:
-    blueprint, rng = weights.blueprint, np.random.default_rng(0)
+def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Profile:
+    spec, rng = weights.spec, np.random.default_rng(0)
     if x is None:
-        x = random_input(blueprint, batch_size, steps, rng)
-    samples = read_samples(blueprint, x)
+        x = random_input(spec, batch_size, steps, rng)
+    samples = read_samples(spec, x)
     if samples.single or samples.count < batch_size:
         raise ShapeError(f"profile: x must be a batch of at least {batch_size} samples")
-    batch = as_batch(blueprint, samples[:batch_size], None)
+    batch = as_batch(spec, samples[:batch_size], None)
     tape, y = execution.forwards(weights, batch, True)
     ports = tape._ports | batch.ports
     for tag, each in tagged(y).items():
@@ -101,7 +101,7 @@ def profile(weights: Weights[Blueprint], batch_size: int, steps: int, x: Data | 
     # Like a training step, this backward pass leaves out the gradient of the input.
     plans = tape._passes.forward, tape._passes.backward_to_state
     seconds, work = _measure(plans, ports)
-    remarks = _fusions(blueprint, plans[0])
+    remarks = _fusions(spec, plans[0])
 
     def row(position: str, layer: str, places: list[str], remark: str) -> LayerProfile:
         forward, backward = (sum(phase.get(place, 0.0) for place in places) for phase in seconds)
@@ -109,7 +109,7 @@ def profile(weights: Weights[Blueprint], batch_size: int, steps: int, x: Data | 
         return LayerProfile(position, layer, forward, backward, counts[0], counts[1], remark)
 
     busy = seconds[0] | seconds[1]
-    listed = {n.place: n for n in blueprint.nodes[1:] if not n.children or n.place in busy}
+    listed = {n.place: n for n in spec.nodes[1:] if not n.children or n.place in busy}
     layers = (
         row(node.position, brief(node.layer), [place], remarks.get(place, ""))
         for place, node in listed.items()
@@ -144,7 +144,7 @@ def _work(steps: list[Instruction], sizes: Ports, calls: int = 1) -> Iterator[tu
             yield from _work(loop.body, inner, calls * evaluate(loop.turns, sizes))
 
 
-def _fusions(blueprint: Blueprint, forward: Plan) -> dict[str, str]:
+def _fusions(spec: ModelSpec, forward: Plan) -> dict[str, str]:
     """A remark for each product that applies an activation, and for that activation."""
     fused = {
         step.place
@@ -153,7 +153,7 @@ def _fusions(blueprint: Blueprint, forward: Plan) -> dict[str, str]:
         and step.arguments.get("activation", NO_ACTIVATION) != NO_ACTIVATION
     }
     remarks, product = {}, None
-    for node in blueprint.nodes:
+    for node in spec.nodes:
         if node.place in fused:
             product = node
         elif product and isinstance(node.layer, _Activation):

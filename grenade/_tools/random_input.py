@@ -6,30 +6,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grenade._base.naming import untagged
-from grenade._model.blueprint import Blueprint
+from grenade._model.spec import ModelSpec
 from grenade.layers import Embedding
 
 
-def random_input(blueprint: Blueprint, samples: int, steps: int, rng: "np.random.Generator") -> Any:
+def random_input(spec: ModelSpec, samples: int, steps: int, rng: "np.random.Generator") -> Any:
     """An array for each input, with `steps` along any time axis."""
     shapes = {
         tag: [steps if axis == "time" else axis for axis in shape]
-        for tag, shape in blueprint.inputs.items()
+        for tag, shape in spec.inputs.items()
     }
-    return untagged(
-        {tag: _drawn(blueprint, (samples, *shape), rng) for tag, shape in shapes.items()}
-    )
+    return untagged({tag: _drawn(spec, (samples, *shape), rng) for tag, shape in shapes.items()})
 
 
-def _drawn(
-    blueprint: Blueprint, shape: tuple[Any, ...], rng: "np.random.Generator"
-) -> NDArray[Any]:
+def _drawn(spec: ModelSpec, shape: tuple[Any, ...], rng: "np.random.Generator") -> NDArray[Any]:
     """Standard normal numbers or, if any are indices, rows that every table has and learns."""
-    tables = [node.layer for node in blueprint.nodes if isinstance(node.layer, Embedding)]
+    tables = [node.layer for node in spec.nodes if isinstance(node.layer, Embedding)]
     if not tables:
-        if blueprint.takes_indices:  # of arrays that say nothing of their size
+        if spec.takes_indices:  # of arrays that say nothing of their size
             return np.zeros(shape, np.int64)
-        return rng.standard_normal(shape).astype(blueprint.dtype)
+        return rng.standard_normal(shape).astype(spec.dtype)
     count = min(table.count for table in tables)
     indices = rng.integers(count, size=shape)
     for padding in {table.padding_index for table in tables} - {None}:

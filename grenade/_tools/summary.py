@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from grenade._base.shapes import show_all
-from grenade._model.blueprint import Blueprint
+from grenade._model.spec import ModelSpec
 from grenade._model.tree import Node
 from grenade.layers._block import brief
 
@@ -28,15 +28,15 @@ def _rows(parent: Node, depth: int) -> Iterator[tuple[str, ...]]:
         yield from _rows(node, depth + 1)
 
 
-def summarize(blueprint: Blueprint) -> str:
-    entries = blueprint.parameters.entries
-    frozen = sum(entry.size for key, entry in entries.items() if key in blueprint.frozen)
-    total = f"{blueprint.parameters.size:,}", f"{frozen:,} frozen" if frozen else ""
+def summarize(spec: ModelSpec) -> str:
+    entries = spec.parameters.entries
+    frozen = sum(entry.size for key, entry in entries.items() if key in spec.frozen)
+    total = f"{spec.parameters.size:,}", f"{frozen:,} frozen" if frozen else ""
     rows = [
         ("", "layer", "output", "parameters", ""),
-        ("", "input", show_all(blueprint.inputs), "", ""),
-        *_rows(blueprint.root, 0),
-        ("", "total", str(blueprint.dtype), *total),
+        ("", "input", show_all(spec.inputs), "", ""),
+        *_rows(spec.root, 0),
+        ("", "total", str(spec.dtype), *total),
     ]
     return tabulate(rows, "<<<><")
 

@@ -47,13 +47,13 @@ def _as_array(given: object, name: str) -> Any:
 
 def find_not_finite(stepper: Stepper, given: Arguments, rows: Integers | None = None) -> str | None:
     """Describes the first such number that counts, among those `rows` of x and y or all."""
-    blueprint = stepper.weights.blueprint
-    largest = np.float64(np.finfo(blueprint.dtype).max)
+    spec = stepper.weights.spec
+    largest = np.float64(np.finfo(spec.dtype).max)
     callers = flattened({name: given.get(name) for name in ("x", "y", "sample_weight", "lengths")})
-    callers = with_lists_read(blueprint, stepper.loss, callers)
+    callers = with_lists_read(spec, stepper.loss, callers)
     arrays = {name: _as_array(x, name) for name, x in callers.items()}
     inputs = grouped(arrays)["x"]
-    single = not isinstance(stepper.loss, Objective) and read_samples(blueprint, inputs).single
+    single = not isinstance(stepper.loss, Objective) and read_samples(spec, inputs).single
     rows = None if single or rows is None else np.sort(rows)
     if rows is not None:
         arrays = {name: column[rows] for name, column in arrays.items()}
@@ -76,7 +76,7 @@ def find_not_finite(stepper: Stepper, given: Arguments, rows: Integers | None = 
             place[0] = rows[place[0]]
         if (single and len(place) < 2) or not place:
             place = [np.intp(0), *place]
-        shown = f"{value:g}, too large for {blueprint.dtype}," if np.isfinite(value) else value
+        shown = f"{value:g}, too large for {spec.dtype}," if np.isfinite(value) else value
         shown = "NaN" if np.isnan(value) else shown
         return f"{name} has {shown} at {describe_place(callers[name], place)}"
     return None

@@ -41,7 +41,7 @@ def hold_out(stepper: Stepper, source: Source, fraction: float) -> tuple[Example
 
 def _labels(stepper: Stepper, loss: object, examples: Examples, tag: str) -> Floats | None:
     """The class of each sample, or NaN for none, if the targets are classes."""
-    y, shape = examples.columns.get("y" + tag), stepper.weights.blueprint.outputs.get(tag)
+    y, shape = examples.columns.get("y" + tag), stepper.weights.spec.outputs.get(tag)
     if not isinstance(y, np.ndarray) or shape is None or len(shape) > 1 or has_time(shape):
         return None
     is_entropy = isinstance(loss, CrossEntropy | BinaryCrossEntropy)

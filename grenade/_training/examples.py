@@ -46,13 +46,13 @@ class Examples:
         lengths: Arrays | None = None,
         state: State | None = None,
     ) -> None:
-        blueprint, loss = stepper.weights.blueprint, stepper.loss
+        spec, loss = stepper.weights.spec, stepper.loss
         self.given: Arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
         """As the caller passed them, for messages."""
         given = self.given | {name: stepper.unmasked(self.given, name) for name in ("x", "y")}
-        given |= grouped(with_lists_read(blueprint, loss, flattened(given)))
+        given |= grouped(with_lists_read(spec, loss, flattened(given)))
         self._state, self.columns = None, dict[str, Any]()
-        self._blueprint, self._loss = blueprint, loss
+        self._spec, self._loss = spec, loss
         if isinstance(loss, Objective):
             loss._check_y(y)
             single = False
@@ -60,7 +60,7 @@ class Examples:
         elif y is None:
             raise TypeError("y is missing: only an objective does without it")
         else:
-            samples = read_samples(blueprint, given.pop("x"), given.pop("lengths"))
+            samples = read_samples(spec, given.pop("x"), given.pop("lengths"))
             single, samples = samples.single, samples[:] if samples.single else samples
             self.columns |= {"x" + tag: array for tag, array in samples.arrays.items()}
             self.columns |= {"lengths" + tag: array for tag, array in samples.lengths.items()}
@@ -72,14 +72,14 @@ class Examples:
             if name.startswith("sample_weight"):
                 check_weights(column.values if isinstance(column, Ragged) else column)
         if state is not None and not isinstance(loss, Objective):
-            flat = read_state(blueprint, state, None if single else self.count)
-            self._state = Tensors(blueprint.state_layout(self.count), flat)
+            flat = read_state(spec, state, None if single else self.count)
+            self._state = Tensors(spec.state_layout(self.count), flat)
         self._has_dicts = "[" in "".join(self.columns)
         # A function that gives its own gradient is handed the targets, and may keep them.
         losses = [unscaled(each).loss for each in tagged(loss).values()]
         self._reuses_buffers = (
             state is None
-            and not (blueprint.has_time and self._lengths)
+            and not (spec.has_time and self._lengths)
             and not any(isinstance(column, Sparse | Ragged) for column in self.columns.values())
             and all(isinstance(each, NativeLoss | UsersFunction) for each in losses)
         )
@@ -122,27 +122,27 @@ class Examples:
     def chunks(self, rows: slice) -> Iterator[slice]:
         """Of as many as inference takes at a time. Raises unless the network can be run on x."""
         given = grouped({name: column[:1] for name, column in self.columns.items()})
-        sizes = read_samples(self._blueprint, given["x"]).sizes
-        return chunks(self._blueprint, sizes, self._lengths, rows)
+        sizes = read_samples(self._spec, given["x"]).sizes
+        return chunks(self._spec, sizes, self._lengths, rows)
 
     def require_aligned(self, fix: str = "") -> None:
         if self._misfit:
             raise ShapeError(self._misfit, fix=fix)
 
     def _dtype_of(self, stepper: Stepper, name: str) -> Any:
-        blueprint, column = stepper.weights.blueprint, self.columns[name]
+        spec, column = stepper.weights.spec, self.columns[name]
         if isinstance(column, Sparse | Ragged):
             return None
         tag = name.removeprefix("y")
         loss = unscaled(tagged(stepper.loss).get(tag, stepper.loss)).loss
         if name[0] == "x" and not isinstance(loss, Objective):
-            return _exact_dtype(column) if blueprint.takes_indices else blueprint.dtype
+            return _exact_dtype(column) if spec.takes_indices else spec.dtype
         if name[0] not in "xy":
             return column.dtype
         if not isinstance(loss, NativeLoss):
             return column.dtype if column.dtype.kind in "bf" else _exact_dtype(column)
-        if not isinstance(loss, CrossEntropy) or column.ndim > len(blueprint.outputs[tag]):
-            return blueprint.dtype
+        if not isinstance(loss, CrossEntropy) or column.ndim > len(spec.outputs[tag]):
+            return spec.dtype
         is_padded = any(each[0] not in "xy" for each in self.columns)  # with any numbers
         if not (is_padded or np.can_cast(column.dtype, INT64)):
             column = self.columns[name] = as_integers(column, "labels")
@@ -151,9 +151,7 @@ class Examples:
     def __getitem__(self, rows: slice | Integers) -> Arguments:
         columns = {k: a[rows] if self.is_aligned else a for k, a in self.columns.items()}
         has_steps = self._lengths or self.is_ragged
-        batch = self._grouped(
-            trimmed(self._blueprint, self._loss, columns) if has_steps else columns
-        )
+        batch = self._grouped(trimmed(self._spec, self._loss, columns) if has_steps else columns)
         if self._state is not None:
             batch["state"] = {name: array[rows] for name, array in self._state.items()}
         return batch

@@ -91,7 +91,7 @@ def run_epochs(
 
 
 def _require_two_samples(trainer: Stepping, batch_size: int) -> None:
-    place, ranks = trainer._stepper.weights.blueprint.needs_two_samples, trainer._team.size
+    place, ranks = trainer._stepper.weights.spec.needs_two_samples, trainer._team.size
     if place and batch_size <= ranks:
         raise ValueError(
             f"fit: {place} would get one sample at a time, which it turns into a constant, so no"
@@ -106,16 +106,16 @@ def _weighing(trainer: Stepping, examples: Examples, *, is_pooled: bool) -> Weig
     stepper.read(**examples[:1])  # which refuses targets and weights of the wrong shape
     batches = (examples[rows] for rows in examples.chunks(slice(0, examples.count)))
     earlier = trainer._weights_seen if is_pooled else {}
-    return Weighing(stepper.weights.blueprint, stepper.loss, batches, earlier)
+    return Weighing(stepper.weights.spec, stepper.loss, batches, earlier)
 
 
 def _expected_history(stepper: Stepper, *, validates: bool) -> tuple[History, bool]:
     """With no figures yet, and whether it has all its names. Traced code may report more."""
     losses = tagged(stepper.loss)
     is_traced = any(isinstance(unscaled(each).loss, UsersFunction) for each in losses.values())
-    names = ["loss", *(name_of(tag) for tag in losses if tag), *stepper.weights.blueprint.reports]
+    names = ["loss", *(name_of(tag) for tag in losses if tag), *stepper.weights.spec.reports]
     if validates:
-        is_scored = losses.keys() <= stepper.weights.blueprint.outputs.keys()
+        is_scored = losses.keys() <= stepper.weights.spec.outputs.keys()
         is_scored = is_scored and not isinstance(stepper.loss, Objective)
         scores = [name_of(tag, "score") for tag in losses if is_scored]
         names += [f"validation_{name}" for name in (*names, *scores)]
@@ -172,7 +172,7 @@ class _Epoch:
     def _on_stream(self, stream: Stream) -> None:
         trainer, largest = self._trainer, 0
         is_weighted = has_class_weights(trainer._stepper.loss)
-        needs_two_samples = trainer._stepper.weights.blueprint.needs_two_samples
+        needs_two_samples = trainer._stepper.weights.spec.needs_two_samples
         for number, batch in enumerate(stream):
             weighing = scales = None
             if needs_two_samples and largest <= trainer._team.size:

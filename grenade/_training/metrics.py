@@ -46,16 +46,16 @@ class Predictions:
             raise TypeError("a metric compares the outputs with y, and there is none")
         if isinstance(goal := stepper.read(**batch)[1], Criterion):
             self._class_axes = {term.tag: term.class_axis for term in goal.terms}
-        blueprint, lengths = stepper.weights.blueprint, batch.get("lengths")
+        spec, lengths = stepper.weights.spec, batch.get("lengths")
         outputs = inference.predict(stepper.weights, batch["x"], lengths, batch.get("state"))
         given = {} if lengths is None else tagged(lengths)
         counted = {f"c{tag}": _counted(stepper, batch, tag) for tag in tagged(batch["y"])}
         for name, array in (flattened({"y": batch["y"], "o": outputs}) | counted).items():
-            tag = name[1:] if name[1:] in blueprint.outputs else next(iter(blueprint.outputs))
-            own, steps = output_lengths(blueprint, tag, given), tagged(outputs)[tag].shape[1:2]
+            tag = name[1:] if name[1:] in spec.outputs else next(iter(spec.outputs))
+            own, steps = output_lengths(spec, tag, given), tagged(outputs)[tag].shape[1:2]
             if own is not None and array.shape[1:2] == steps:
                 array = array[np.arange(steps[0]) < own[:, None]]
-            elif blueprint.has_steps(tag) and array.shape[1:2] == steps:
+            elif spec.has_steps(tag) and array.shape[1:2] == steps:
                 array = array.reshape(-1, *array.shape[2:])
             self._parts[name].append(array)
 
@@ -94,7 +94,7 @@ def _counted(stepper: Stepper, batch: Arguments, tag: str) -> Any:
         tagged(stepper.loss),
     )
     loss, weight = unscaled(losses.get(tag)).loss, weights.get(tag, weights.get(""))
-    shape = stepper.weights.blueprint.outputs.get(tag, ())
+    shape = stepper.weights.spec.outputs.get(tag, ())
     if isinstance(loss, CrossEntropy) and y.ndim <= len(shape):
         return stepper.counted(batch | {"lengths": None}, "y", tag)
     if weight is None:

@@ -16,7 +16,6 @@ from grenade._losses.native import Losses
 from grenade._losses.objective import Objective
 from grenade._losses.recordings import Recordings
 from grenade._losses.targets import check_loss, losses_in
-from grenade._model.blueprint import Blueprint
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.rule import Method
 from grenade._plan import Compiled, Plan, Ports
@@ -65,10 +64,10 @@ class Stepper:
     It is not safe to share between threads; `Trainer` sees to that.
     """
 
-    def __init__(self, weights: Weights[Blueprint], setup: Setup, average: Average | None) -> None:
+    def __init__(self, weights: Weights, setup: Setup, average: Average | None) -> None:
         """`average` is one to go on from."""
         optimizer, loss = setup.optimizer, setup.loss
-        check_loss(loss, weights.blueprint.outputs)
+        check_loss(loss, weights.spec.outputs)
         self.weights = weights.copy().ready_for(optimizer)._replace(schedule=optimizer._schedule)
         self._draws_began = -1
         self.weights.counters[SEED] = setup.seed
@@ -89,13 +88,13 @@ class Stepper:
         self._bookmark: Bookmark | None = None
         """The one that the rows of lazy tables are being kept for."""
         self._states = _States()
-        self._keeps_state = weights.blueprint.state.size and not isinstance(loss, Objective)
+        self._keeps_state = weights.spec.state.size and not isinstance(loss, Objective)
         self._ports: Ports = {
             **self.weights.ports,
             **self.weights.slots,
             **(self.average.ports if self.average else {}),
             "settings": self.rates.settings,
-            "bounds": new_bounds(weights.blueprint, optimizer._rules),
+            "bounds": new_bounds(weights.spec, optimizer._rules),
             "loss": self.result,
             "reports": self.reports,
             "scales": self.scales,
@@ -116,7 +115,7 @@ class Stepper:
 
     def bookmark(self) -> Bookmark:
         """At the present step. It is to be handed to `drop` in the end."""
-        is_first = self._bookmark is None and self.weights.blueprint.tables
+        is_first = self._bookmark is None and self.weights.spec.tables
         logs = self._log_rows(is_on=True) if is_first else {}
         bookmark = Bookmark(self.weights, self.method.rules, self.average, logs)
         self._bookmark = bookmark if is_first else self._bookmark
@@ -132,7 +131,7 @@ class Stepper:
         self._states.clear()
         bookmark.go_back()
 
-    def between_steps(self) -> Weights[Blueprint]:
+    def between_steps(self) -> Weights:
         """The weights for a user's own calls, whose count of draws each step starts again."""
         if self._draws_began != self.steps:
             self.weights, self._draws_began = self.weights._replace(draws=new_draws()), self.steps
@@ -150,12 +149,12 @@ class Stepper:
         recordings = self.current_recordings()
         for form, goal in self._traced:
             goal = goal._replace(recordings=recordings)
-            execution.compiled(self.weights.blueprint, programs.record_loss, form, goal)
+            execution.compiled(self.weights.spec, programs.record_loss, form, goal)
         recordings.note_captures()
         return recordings
 
     def take_over_recordings(self, other: "Stepper") -> None:
-        if other.weights.blueprint is self.weights.blueprint:
+        if other.weights.spec is self.weights.spec:
             self.recordings, self._traced = other.recordings, other._traced
 
     @property
@@ -171,8 +170,8 @@ class Stepper:
         self, x: Data, y: Arrays | None = None, *options: Any, **named: Any
     ) -> tuple[Batch, Goal]:
         """Takes `step`'s arguments."""
-        blueprint = self.weights.blueprint
-        batch, goal = execution.read_examples(blueprint, self.loss, x, y, *options, **named)
+        spec = self.weights.spec
+        batch, goal = execution.read_examples(spec, self.loss, x, y, *options, **named)
         if self.recordings.repertoires:
             goal = goal._replace(recordings=self.current_recordings())
         return batch, goal
@@ -193,14 +192,14 @@ class Stepper:
                 del self._traced[next(iter(self._traced))]
 
     def counted(self, batch: Arguments, name: str, tag: str) -> NDArray[np.bool_]:
-        return masks.counted(self.weights.blueprint, self.loss, batch, name, tag)
+        return masks.counted(self.weights.spec, self.loss, batch, name, tag)
 
     def unmasked(self, batch: Arguments, name: str) -> Any:
-        return masks.unmasked(self.weights.blueprint, self.loss, batch, name)
+        return masks.unmasked(self.weights.spec, self.loss, batch, name)
 
     def plan_for(self, batch: Batch, goal: Goal) -> Plan:
-        blueprint = self.weights.blueprint
-        return execution.compiled(blueprint, programs.training_step, batch.form, goal, self.method)
+        spec = self.weights.spec
+        return execution.compiled(spec, programs.training_step, batch.form, goal, self.method)
 
     def scale_rates(self, scale: float) -> None:
         if not scale and any(each._divides_by_rate for each in self.optimizer._members):
@@ -223,7 +222,7 @@ class Stepper:
             raise ValueError("a step needs at least one sample, and x has none")
         plan, ports = self.plan_for(batch, goal), batch.ports
         self._prepare(batch)
-        allowed = 0.0, float(np.finfo(self.weights.blueprint.dtype).max)
+        allowed = 0.0, float(np.finfo(self.weights.spec.dtype).max)
         bounds = batch.bounds | dict.fromkeys(["weights", *tagged_keys(ports, "weights")], allowed)
         self._call.run(plan, ports | self._ports, bounds)
         self.note_step(batch, goal)
@@ -233,12 +232,12 @@ class Stepper:
 
     def _prepare(self, batch: Batch) -> None:
         """Sets the coming step's rate, and gives it a place for its final state."""
-        blueprint = self.weights.blueprint
+        spec = self.weights.spec
         self.rates.set_for(self.steps)
         if self._keeps_state:
-            final = native.empty(batch.size * blueprint.state.size, blueprint.dtype)
+            final = native.empty(batch.size * spec.state.size, spec.dtype)
             batch.ports["final_state"] = final
-            self._states.expect(self.steps, batch.state_in(blueprint, "final_state"))
+            self._states.expect(self.steps, batch.state_in(spec, "final_state"))
 
     # These do for a shortcut what `read` and `_prepare` do. None may hold the stepper, since a
     # cycle would keep its weights alive.
@@ -252,15 +251,15 @@ class Stepper:
         return watching if recordings.captures else repeat
 
     def _trimming(self, repeat: Repeat) -> Repeat:
-        blueprint, loss = self.weights.blueprint, self.loss
+        spec, loss = self.weights.spec, self.loss
 
         def trimming(x: Any, y: Any, weight: Any, lengths: Any, state: Any) -> float | None:
             if lengths is not None and not is_tight(x, lengths):
                 given = {"x": x, "y": y, "sample_weight": weight, "lengths": lengths}
-                x, y, weight, lengths = as_arrays(blueprint, loss, given).values()
+                x, y, weight, lengths = as_arrays(spec, loss, given).values()
             return repeat(x, y, weight, lengths, state)
 
-        return trimming if blueprint.has_time else repeat
+        return trimming if spec.has_time else repeat
 
     def _on_schedule(self, repeat: Repeat) -> Repeat:
         set_rates, counters = self.rates.set_for, self.weights.counters
@@ -272,8 +271,8 @@ class Stepper:
         return on_schedule if self.optimizer._is_scheduled else repeat
 
     def _with_state(self, repeat: Repeat) -> Repeat:
-        blueprint, counters, states = self.weights.blueprint, self.weights.counters, self._states
-        tag, shape = next(iter(blueprint.inputs.items()))
+        spec, counters, states = self.weights.spec, self.weights.counters, self._states
+        tag, shape = next(iter(spec.inputs.items()))
 
         def with_state(
             x: Any, y: Any, weight: Any = None, lengths: Any = None, state: Any = None
@@ -281,12 +280,12 @@ class Stepper:
             first = x.get(name_in(tag)) if type(x) is dict else x
             if type(first) is not np.ndarray:
                 return None
-            layout = blueprint.state_layout(len(first) if first.ndim > len(shape) else None)
+            layout = spec.state_layout(len(first) if first.ndim > len(shape) else None)
             if state is not None:
                 if type(state) is not Tensors or not state._layout.matches(layout):
                     return None
                 state = state._flat
-            final = native.empty(layout.size, blueprint.dtype)
+            final = native.empty(layout.size, spec.dtype)
             states.expect(counters.item(STEPS), Tensors(layout, final))
             return repeat(x, y, weight, lengths, state, final)
 

@@ -12,7 +12,6 @@ from grenade._base.errors import DivergenceError
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
 from grenade._base.types import Float, Floats
-from grenade._model.blueprint import Blueprint
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
 from grenade._running import inference
@@ -164,7 +163,7 @@ class Stepping(GuardedSettings):
         columns = with_columns_of(weights.columns, {"x": data["x"], "y": data.get("y")})
         self._stepper.weights = weights._replace(columns=columns)
 
-    def _as_network(self, weights: Weights[Blueprint]) -> Network:
+    def _as_network(self, weights: Weights) -> Network:
         weights.counters[SEED] = self._network_seed
         return self._description._holding(weights)
 

@@ -75,7 +75,7 @@ class Tally:
     def _add_batch(self, stepper: Stepper, given: Arguments) -> None:
         if not isinstance(stepper.loss, Objective):
             return self._score(stepper, *self._evaluate(stepper, given), given)
-        batch = read_batch(stepper.weights.blueprint, given["x"], given.get("lengths"), None)
+        batch = read_batch(stepper.weights.spec, given["x"], given.get("lengths"), None)
         execution.evaluate(stepper.weights, batch, Criterion(()))
         self._score(stepper, batch, Criterion(()), given)
 
@@ -90,7 +90,7 @@ class Tally:
     def _score(
         self, stepper: Stepper, batch: Batch, criterion: Criterion, given: Arguments
     ) -> None:
-        outputs, targets = stepper.weights.blueprint.outputs, tagged(given["y"])
+        outputs, targets = stepper.weights.spec.outputs, tagged(given["y"])
         terms, weights = (
             {term.tag: term for term in criterion.terms},
             tagged(given.get("sample_weight")),

@@ -15,8 +15,8 @@ from grenade._base.shapes import has_time
 from grenade._base.types import Floats
 from grenade._losses import CrossEntropy
 from grenade._losses.targets import losses_in, unscaled
+from grenade._model.spec import ModelSpec
 from grenade._running.masks import Arguments
-from grenade._running.signature import Signature
 from grenade._running.trimming import output_lengths
 
 Seen: TypeAlias = dict[str, tuple[float, float]]
@@ -31,11 +31,11 @@ class Weighing:
     """The weights of some samples, and their mean with those of any `earlier` samples."""
 
     def __init__(
-        self, signature: Signature, loss: object, batches: Iterable[Arguments], earlier: Seen
+        self, spec: ModelSpec, loss: object, batches: Iterable[Arguments], earlier: Seen
     ) -> None:
         losses = {tag: unscaled(each).loss for tag, each in tagged(loss).items()}
         parts = [
-            [_per_sample(signature, tag, each, batch) for tag, each in losses.items()]
+            [_per_sample(spec, tag, each, batch) for tag, each in losses.items()]
             for batch in batches
         ]
         # Each is (losses, samples).
@@ -59,15 +59,15 @@ def _ratio(a: Floats, b: Floats) -> Floats:
     return np.divide(a, b, out=np.ones_like(a), where=b > 0)
 
 
-def _per_sample(signature: Signature, tag: str, loss: object, batch: Arguments) -> Floats:
+def _per_sample(spec: ModelSpec, tag: str, loss: object, batch: Arguments) -> Floats:
     """Two rows: the weight of each sample's terms in the loss, and how many of them count."""
-    output = tag if tag in signature.outputs else next(iter(signature.outputs))
-    shape, targets = signature.outputs[output], tagged(batch["y"])
+    output = tag if tag in spec.outputs else next(iter(spec.outputs))
+    shape, targets = spec.outputs[output], tagged(batch["y"])
     given, y = tagged(batch.get("sample_weight")), targets.get(tag, next(iter(targets.values())))
     factors: list[Any] = [each for each in [given.get(tag, given.get(""))] if each is not None]
     masks: list[Any] = [np.ones(len(y), bool)]
     if batch.get("lengths") is not None and (has_time(shape) or len(shape) > 1):
-        lengths = output_lengths(signature, output, tagged(batch["lengths"]))
+        lengths = output_lengths(spec, output, tagged(batch["lengths"]))
         if lengths is not None:
             arrays = [each for each in (*factors, y) if each.ndim > 1]
             steps = arrays[0].shape[1] if arrays else int(lengths.max())

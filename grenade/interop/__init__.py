@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from grenade._base import system
 from grenade._base.checking import checked
 from grenade._base.shapes import InputsLike, as_inputs, as_shape
-from grenade._model.layer import Layer
 from grenade._network import Network
 from grenade.interop import _haskell
+from grenade.layers._layer import Layer
 
 if TYPE_CHECKING:
     from torch import nn

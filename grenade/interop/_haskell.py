@@ -7,10 +7,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from grenade._base.types import Floats
-from grenade._model.layer import Layer
 from grenade._model.tree import Node
 from grenade._saving.atomic import replacing
 from grenade.layers import Convolution, Deconvolution, FullyConnected
+from grenade.layers._layer import Layer
 from grenade.recurrent import PeepholeLSTM
 
 _Net = TypeVar("_Net", bound=Layer)
@@ -45,7 +45,7 @@ def load(net: _Net, path: str | os.PathLike[str]) -> _Net:
         if file.read(1):
             last = f"{blocks[-1].owner}, the last with weights" if blocks else "its last layer"
             raise ValueError(f"{os.fspath(path)} does not fit the network: it goes on after {last}")
-    fresh = net.initialized(net._ready.blueprint.shape, seed=net._seed)
+    fresh = net.initialized(net._ready.spec.shape, seed=net._seed)
     return fresh.with_parameters(parameters)
 
 
@@ -58,7 +58,7 @@ def save(net: Layer, path: str | os.PathLike[str]) -> None:
 
 
 def _blocks(net: Layer, parameters: Mapping[str, Floats]) -> Iterator[_Block]:
-    for node in net._ready.blueprint.nodes:
+    for node in net._ready.spec.nodes:
         if node.declarations:
             keys = {name: node.key(name) for name in node.declarations}
             own = {name: parameters[key] for name, key in keys.items() if key in parameters}

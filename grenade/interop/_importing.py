@@ -13,10 +13,10 @@ import grenade as g
 from grenade._base.naming import tagged, untagged
 from grenade._base.shapes import Shape, has_time
 from grenade._base.types import FloatType
-from grenade._model.blueprint import survey
-from grenade._model.codeless import codeless
+from grenade._model.shape_inference import survey
 from grenade._program.operators import apply
 from grenade._saving.scripts import ScriptDecoder, ScriptEncoder
+from grenade.layers._codeless import codeless
 
 _PROBE_BATCH, _PROBE_STEPS = 3, 8
 _LARGEST_PROBE = 2**22  # elements of one sample in one array
@@ -79,7 +79,7 @@ def _for_each_sample(graph: Graph, copies: int) -> g.Network:
     module = object.__new__(codeless(type(recorded).__name__))
     vars(module).update(graph.parameters, **graph.notes, _repertoire=repertoire)
     net = g.Network(shape, module, dtype=graph.dtype, seed=0)
-    description = net._ready.blueprint.nodes[1].layer
+    description = net._ready.spec.nodes[1].layer
     vars(description).update({key: it._portable() for key, it in graph.parameters.items()})
     return net
 
@@ -98,9 +98,9 @@ def _require_samples_apart(graph: Graph, net: g.Network) -> None:
         if graph.batch == 1:  # it takes only one sample, which it can mix with no other
             return
         raise
-    if probe._ready.blueprint.widest({}) > count * _LARGEST_PROBE:
+    if probe._ready.spec.widest({}) > count * _LARGEST_PROBE:
         return
-    fractions = not net._ready.blueprint.takes_indices
+    fractions = not net._ready.spec.takes_indices
     x = {t: rng.integers(2, size=s) + fractions * rng.random(s) for t, s in shapes.items()}
     try:
         found, expected = (tagged(each.predict(untagged(x))) for each in (net, probe))

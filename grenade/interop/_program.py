@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from grenade._base.types import INT64
-from grenade._model.blueprint import Blueprint
+from grenade._model.run import Run
+from grenade._model.spec import ModelSpec
 from grenade._plan import regime_for
 from grenade._program import Trace
 from grenade._program.primitives.sources import Load
@@ -12,41 +13,38 @@ from grenade._program.primitives.tables import CheckIndices
 from grenade._program.simplify import live
 from grenade._running import programs
 from grenade._running.batch import Form
-from grenade._running.run import Run
 from grenade.interop import _basic
 from grenade.layers import CustomLayer
 
 
-def tags_with_lengths(blueprint: Blueprint) -> tuple[str, ...]:
+def tags_with_lengths(spec: ModelSpec) -> tuple[str, ...]:
     """Those of the inputs that can have them."""
 
     def can(tag: str) -> bool:
         try:
-            return blueprint.takes_lengths(tag) and bool(blueprint.inference(padded=[tag]))
+            return spec.takes_lengths(tag) and bool(spec.inference(padded=[tag]))
         except (TypeError, ValueError):
             return False
 
-    return tuple(filter(can, blueprint.inputs))
+    return tuple(filter(can, spec.inputs))
 
 
-def only_indexes(blueprint: Blueprint, tag: str) -> bool:
+def only_indexes(spec: ModelSpec, tag: str) -> bool:
     """Whether an input is used as indices, and in no other way."""
-    dtypes = [INT64 if each == tag else blueprint.dtype for each in blueprint.inputs]
+    dtypes = [INT64 if each == tag else spec.dtype for each in spec.inputs]
     integers = set()
-    for own, inputs, outputs, *_ in live(
-        traced(blueprint, "ONNX", None, dtypes=dtypes)[0].equations
-    ):
+    for own, inputs, outputs, *_ in live(traced(spec, "ONNX", None, dtypes=dtypes)[0].equations):
         if isinstance(own, Load) and own.place.port == "x" + tag:
             integers.add(outputs[0])
         elif integers.intersection(inputs) and not isinstance(own, CheckIndices):
             if not own.only_moves:
                 return False
             integers.add(outputs[0])
-    return blueprint.takes_indices
+    return spec.takes_indices
 
 
 def traced(
-    blueprint: Blueprint,
+    spec: ModelSpec,
     format: str,
     substitute: Callable[..., Any] | None = _basic.substitute,
     *,
@@ -55,16 +53,16 @@ def traced(
     dtypes: Iterable[Any] = (),
 ) -> tuple[Trace, Run]:
     """From the ports "x" and "lengths" to "y"."""
-    for node in blueprint.nodes:
+    for node in spec.nodes:
         if isinstance(node.layer, CustomLayer):
             raise ValueError(
                 f"{node.place} cannot be written as {format}: a CustomLayer is Python, so write it"
                 " as a Module"
             )
-    dtypes = tuple(dtypes) or (blueprint.dtype,) * len(blueprint.inputs)
-    form = Form(regime_for(1, blueprint.dtype), dtypes, tuple(padded))
-    with Trace(blueprint.dtype) as trace:
+    dtypes = tuple(dtypes) or (spec.dtype,) * len(spec.inputs)
+    form = Form(regime_for(1, spec.dtype), dtypes, tuple(padded))
+    with Trace(spec.dtype) as trace:
         trace.substitute = substitute
-        run = blueprint.new_run(training=training)
-        programs.store_outputs(programs.forward(blueprint, form, run))
+        run = spec.new_run(training=training)
+        programs.store_outputs(programs.forward(spec, form, run))
     return trace, run

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from grenade._base.sizes import Extent, volume
 from grenade._base.types import BOOL
-from grenade._model.blueprint import Blueprint
+from grenade._model.spec import ModelSpec
 from grenade._program import Array, Equation
 from grenade._program.loops.body import has_padding
 from grenade._program.loops.scan import Scan
@@ -42,14 +42,14 @@ def _shape(x: Array) -> Sizes:
 
 
 class Lowering:
-    def __init__(self, blueprint: Blueprint, format: str) -> None:
+    def __init__(self, spec: ModelSpec, format: str) -> None:
         self.steps: list[Step] = []
-        self._blueprint, self._format, self._place, self._count = blueprint, format, "", 0
+        self._spec, self._format, self._place, self._count = spec, format, "", 0
         self._numbers: dict[Array | None, Any] = {None: None}
         self._keys = {
             (port, entry.offset): (key, entry.transposed)
             for port in ("parameters", "buffers")
-            for key, entry in getattr(blueprint, port).entries.items()
+            for key, entry in getattr(spec, port).entries.items()
         }
 
     def lower(self, equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[int]:
@@ -69,7 +69,7 @@ class Lowering:
         return self._count
 
     def _dtype(self, x: Any) -> str:
-        return "float" if x.dtype in (BOOL, self._blueprint.dtype) else str(x.dtype)
+        return "float" if x.dtype in (BOOL, self._spec.dtype) else str(x.dtype)
 
     def _add(
         self, rule: str, inputs: Iterable[Any], like: Any, shape: Any = None, **settings: Any
@@ -149,7 +149,7 @@ class Lowering:
     def _load(self, own: sources.Load, y: Array) -> Any:
         port, _, offset = own.place
         if port == "counters":
-            return self._add("constant", [], y, array=self._blueprint.dtype.type(0).repeat(4))
+            return self._add("constant", [], y, array=self._spec.dtype.type(0).repeat(4))
         if (port, offset) not in self._keys:
             return self._add("input", [], y, port=port)
         key, is_transposed = self._keys[port, offset]

@@ -7,17 +7,16 @@ import numpy as np
 from grenade._base.checking import require_between, require_positive, require_sizes
 from grenade._base.shapes import Shape, feature_axis
 from grenade._base.types import Float, Floats
-from grenade._model.built_in import BUILT_IN, built_in
 from grenade._model.declarations import Declaration
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.functions import log_softmax
 from grenade._program.primitives import activations
 from grenade._program.primitives.activations import activate
 from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.padding import unpadded
-from grenade.layers._rules import per_feature, require_axes, require_features
+from grenade.layers._built_in import BUILT_IN, Traced, built_in
+from grenade.layers._layer import Layer
+from grenade.layers._rules import per_feature, require_axes, require_features, shape_of
 
 
 class _Activation(Layer):
@@ -25,7 +24,7 @@ class _Activation(Layer):
 
     _kernel: ClassVar[str]
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self, x: Array) -> Array:
         return activate(x, self._kernel)
 
 
@@ -79,7 +78,7 @@ class LeakyRelu(_Activation):
     def __post_init__(self) -> None:
         require_between(self, -math.inf, math.inf, negative_slope=self.negative_slope)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self, x: Array) -> Array:
         return activate(x, "leaky_relu", self.negative_slope)
 
 
@@ -101,16 +100,16 @@ class PRelu(Layer):
     @property
     def weight(self) -> "Float[Floats, ' features']":
         """Of shape (features,)."""
-        return self.parameters["weight"]
+        return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         return {"weight": Declaration((self.features,), lambda size, _: np.full(size, self.init))}
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self: Traced, x: Array) -> Array:
         if self.features > 1:
-            require_features(self, site.shape, "features", axis := feature_axis(site.shape))
+            require_features(self, shape_of(x), "features", axis := feature_axis(shape_of(x)))
             x = unpadded(x, axis)
-        return where(x > 0, x, x * per_feature(site.parameter("weight"), site.shape))
+        return where(x > 0, x, x * per_feature(self.weight, shape_of(x)))
 
 
 @built_in
@@ -123,7 +122,7 @@ class Elu(_Activation):
     def __post_init__(self) -> None:
         require_between(self, -math.inf, math.inf, alpha=self.alpha)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self, x: Array) -> Array:
         return activate(x, "elu", self.alpha)
 
 
@@ -134,7 +133,7 @@ class Gelu(_Activation):
     _: KW_ONLY
     approximate: Literal["none", "tanh"] = "none"
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self, x: Array) -> Array:
         return activate(x, "gelu_tanh" if self.approximate == "tanh" else "gelu")
 
 
@@ -149,7 +148,7 @@ class Softplus(_Activation):
     def __post_init__(self) -> None:
         require_positive(self, beta=self.beta, threshold=self.threshold)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self, x: Array) -> Array:
         return activate(x, "softplus", self.beta, self.threshold)
 
 
@@ -157,20 +156,20 @@ class Softplus(_Activation):
 class Softmax(Layer):
     """y = e^x / Σ e^x along the last axis."""
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        return activations.Softmax()(_rows_of_features(self, x, site))
+    def forward(self, x: Array) -> Array:
+        return activations.Softmax()(_rows_of_features(self, x))
 
 
 @built_in
 class LogSoftmax(Layer):
     """y = x - ln Σ e^x along the last axis."""
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        return log_softmax(_rows_of_features(self, x, site))  # type: ignore[no-any-return]
+    def forward(self, x: Array) -> Array:
+        return log_softmax(_rows_of_features(self, x))  # type: ignore[no-any-return]
 
 
-def _rows_of_features(layer: Layer, x: Array, site: Site) -> Array:
-    require_axes(layer, site.shape)
-    if isinstance(site.shape[-1], str):
+def _rows_of_features(layer: Layer, x: Array) -> Array:
+    require_axes(layer, shape_of(x))
+    if isinstance(shape_of(x)[-1], str):
         raise layer._mismatch("expects features, gets only a time axis")
     return unpadded(x, -1)

@@ -1,16 +1,14 @@
 """Multi-head attention, and the transformer block that is built around it."""
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY
-from functools import partial
-from typing import Any
+from typing import Any, Self, cast
 
 from grenade._base.checking import require_between, require_positive, require_sizes
 from grenade._base.shapes import Shape, spelled
+from grenade._base.types import Floats
 from grenade._model import initializers
-from grenade._model.built_in import built_in
 from grenade._model.declarations import Declaration
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array, current
 from grenade._program.attending import attend
 from grenade._program.primitives.movement import Slice
@@ -19,10 +17,12 @@ from grenade._program.primitives.rotary import DEFAULT_BASE
 from grenade._program.primitives.views import with_axes
 from grenade._program.trees import as_array
 from grenade.layers._activations import Gelu
+from grenade.layers._built_in import Shadowed, Traced, built_in
 from grenade.layers._dense import FullyConnected
 from grenade.layers._dropout import dropped
+from grenade.layers._layer import Layer
 from grenade.layers._normalization import LayerNorm
-from grenade.layers._rules import require_features, require_sequence
+from grenade.layers._rules import require_features, require_sequence, shape_of
 
 
 @built_in
@@ -86,37 +86,50 @@ class MultiHeadAttention(_Attending):
         }
         return {key: each for key, each in declared.items() if self.bias or "weight" in key}
 
-    def _trace_forward(self, x: Array, site: Site, *more: Any, **named: Any) -> Array:
-        if len(more) + len(named) > 1 or named.keys() - {"memory"}:
+    @property
+    def in_proj_weight(self) -> Floats:
+        """Of shape (rows, width): those of the queries, then the keys, then the values."""
+        return self._array("in_proj_weight")
+
+    @property
+    def in_proj_bias(self) -> Floats | None:
+        """One for each of those rows, if it has biases."""
+        return self._array("in_proj_bias")
+
+    def forward(self: Traced, x: Array, memory: Any = None, *more: Any, **named: Any) -> Array:
+        if more or named:
             raise self._mismatch(
                 "takes x, and at most one other sequence for both keys and values",
                 "for anything else, call g.attention",
             )
-        memory = more[0] if more else named.get("memory")
-        self._require_steps(site.shape)
+        self._require_steps(shape_of(x))
         size, key_heads = self.width // self.heads, self.key_heads or self.heads
         if memory is None:
-            q, k, v = self._projected(x, site, 0, self.heads, key_heads, key_heads)
+            q, k, v = self._projected(x, 0, self.heads, key_heads, key_heads)
         else:
             memory = as_array(memory, current().dtype)
             self._require_steps(spelled(memory.shape))
-            (q,) = self._projected(x, site, 0, self.heads)
-            k, v = self._projected(memory, site, self.heads * size, key_heads, key_heads)
-        rate = self.dropout if site.training else 0.0
+            (q,) = self._projected(x, 0, self.heads)
+            k, v = self._projected(memory, self.heads * size, key_heads, key_heads)
+        rate = self.dropout if self._site.training else 0.0
         base = (self.rotary_base or DEFAULT_BASE) if self.rotary else None
         y = attend(q, k, v, causal=self.causal, window=self.window, rotary_base=base, dropout=rate)
         y = with_axes(y, y.type.axes[0], self.width)
-        return linear(y, site.parameter("out_proj.weight"), site.optional("out_proj.bias"))
+        return linear(y, self._array("out_proj.weight"), self._array("out_proj.bias"))
 
-    def _projected(self, x: Array, site: Site, first: int, *heads: int) -> list[Array]:
+    def _projected(self: Traced, x: Array, first: int, *heads: int) -> list[Array]:
         """One product with the input weights from row `first` on, cut into so many heads each."""
         size = self.width // self.heads
-        weight, bias = site.parameter("in_proj_weight"), site.optional("in_proj_bias")
+        weight, bias = self.in_proj_weight, self.in_proj_bias
         if (rows := Slice(0, first, sum(heads) * size)).count != weight.shape[0]:
             weight, bias = rows(weight), None if bias is None else rows(bias)
         y = with_axes(linear(x, weight, bias), x.type.axes[0], sum(heads), size)
         cuts = (Slice(1, sum(heads[:index]), count) for index, count in enumerate(heads))
         return [cut(y) for cut in cuts] if len(heads) > 1 else [y]
+
+
+def _named_part(index: int, doc: str) -> Layer:
+    return cast(Layer, property(lambda block: block._part(index), doc=doc))
 
 
 @built_in
@@ -131,42 +144,41 @@ class TransformerBlock(_Attending):
     _: KW_ONLY
     hidden: int | None = None
     norm_first: bool = True
-    activation: Layer = Gelu()
+    activation: Shadowed[Layer, Layer] = Shadowed(Gelu(), lambda block: block._part(5))
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_sizes(self, hidden=1 if self.hidden is None else self.hidden)
 
-    def _parts(self) -> dict[str, Layer]:
+    self_attn = _named_part(0, "The `MultiHeadAttention`.")
+    linear1 = _named_part(1, "The `FullyConnected` from `width` to `hidden`.")
+    linear2 = _named_part(2, "The `FullyConnected` back to `width`.")
+    norm1 = _named_part(3, "The `LayerNorm` of the attention.")
+    norm2 = _named_part(4, "The `LayerNorm` of the dense layers.")
+
+    def _map_children(self, function: Callable[[str, Any], Any]) -> Self:
+        """All but the activation follow from its settings, so only that can be replaced."""
         hidden, bias = self.hidden or 4 * self.width, self.bias
         names = "causal", "window", "rotary", "rotary_base", "key_heads", "dropout", "bias"
         settings = {name: getattr(self, name) for name in names}
-        norm = LayerNorm(self.width, bias=bias)
-        return {
-            "self_attn": MultiHeadAttention(self.width, self.heads, **settings),
-            "linear1": FullyConnected(self.width, hidden, bias=bias),
-            "linear2": FullyConnected(hidden, self.width, bias=bias),
-            "norm1": norm,
-            "norm2": norm,
-            "activation": self.activation,
-        }
+        function("self_attn", MultiHeadAttention(self.width, self.heads, **settings))
+        function("linear1", FullyConnected(self.width, hidden, bias=bias))
+        function("linear2", FullyConnected(hidden, self.width, bias=bias))
+        function("norm1", LayerNorm(self.width, bias=bias))
+        function("norm2", LayerNorm(self.width, bias=bias))
+        return self._altered(activation=function("activation", vars(self)["activation"]))
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        self._require_steps(site.shape)
-        attention, up, down, first_norm, second_norm, activation = range(6)
+    def forward(self, x: Array) -> Array:
+        self._require_steps(shape_of(x))
+        if self.norm_first:
+            x = x + self._attend(self.norm1(x))
+            return x + self._feed_forward(self.norm2(x))
+        x = self.norm1(x + self._attend(x))
+        return self.norm2(x + self._feed_forward(x))  # type: ignore[no-any-return]
 
-        def drop(y: Array) -> Array:
-            return dropped(y, self.dropout, site)
+    def _attend(self, x: Array) -> Array:
+        return dropped(self, self.self_attn(x), self.dropout)
 
-        def feed_forward(y: Array) -> Any:
-            return site.part(down, drop(site.part(activation, site.part(up, y))))
-
-        for norm, branch in (
-            (first_norm, partial(site.part, attention)),
-            (second_norm, feed_forward),
-        ):
-            if self.norm_first:
-                x = x + drop(branch(site.part(norm, x)))
-            else:
-                x = site.part(norm, x + drop(branch(x)))
-        return x
+    def _feed_forward(self, x: Array) -> Array:
+        hidden = dropped(self, self.activation(self.linear1(x)), self.dropout)
+        return dropped(self, self.linear2(hidden), self.dropout)

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from grenade._base.checking import require_sizes
-from grenade._model.built_in import built_in
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.functions import random_uniform
+from grenade.layers._built_in import built_in
+from grenade.layers._layer import Layer
 from grenade.layers._rules import image_of
 
 
@@ -17,12 +16,12 @@ from grenade.layers._rules import image_of
 class RandomFlip(Layer):
     """In training, mirrors half of the images from left to right."""
 
-    def _trace_forward(self, x: Any, site: Site) -> Any:
-        image_of(self, x, site)
-        if not site.training:
+    def forward(self, x: Any) -> Any:
+        image_of(self, x)
+        if not self._site.training:
             return x
         flipped: Any = np.where(random_uniform() < 0.5, x[..., ::-1], x)
-        return site.moves_pixels(flipped)
+        return self._site.moves_pixels(flipped)
 
 
 @built_in
@@ -37,11 +36,11 @@ class RandomShift(Layer):
     def __post_init__(self) -> None:
         require_sizes(self, least=0, most=2**24, pixels=self.pixels)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        image_of(self, x, site)
-        if not (site.training and self.pixels):
+    def forward(self, x: Array) -> Array:
+        image_of(self, x)
+        if not (self._site.training and self.pixels):
             return x
-        return site.moves_pixels(self._shifted(self._shifted(x, -2), -1))
+        return self._site.moves_pixels(self._shifted(self._shifted(x, -2), -1))
 
     def _shifted(self, x: Any, axis: int) -> Any:
         size, reach = x.shape[axis], self.pixels

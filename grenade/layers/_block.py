@@ -1,12 +1,13 @@
 """What the layers that are made of other layers share."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from grenade._base.errors import ShapeError
 from grenade._base.naming import name_in, tagged
-from grenade._model.built_in import Sealed
-from grenade._model.layer import Layer
-from grenade._model.tree import Description, Site, extent_around, require_within_limits
+from grenade._model.tree import Description, as_output, extent_around, require_within_limits
+from grenade.layers._built_in import Sealed
+from grenade.layers._layer import Layer
 from grenade.layers._printing import written_out
 
 _LONGEST_TRAIL = 24
@@ -20,7 +21,6 @@ class Block(Sealed, Layer):
     _layer_count: int
     _numbers_parts: ClassVar[bool] = True
     """Whether a part's index is in its keys. A wrapper around one block adds nothing to them."""
-    _ends_with_last_part: ClassVar[bool] = False
 
     def _assemble(self, *parts: Layer, **settings: object) -> None:
         kind = type(self).__name__
@@ -31,27 +31,18 @@ class Block(Sealed, Layer):
                 hint = "; a function of arrays goes in Lambda(f)" if callable(part) else hint
                 hint = f"; did you mean {part.__name__}()?" if is_class else hint
                 raise TypeError(f"{kind}: layer {index} is {part!r:.80}, not a layer{hint}")
-        nesting, count = extent_around(part._extent() for part in parts)
+        nesting, count = extent_around(part._extent({}) for part in parts)
         require_within_limits(kind, nesting, count)
         vars(self).update(settings, _members=parts, _nesting=nesting, _layer_count=count)
 
-    def _extent(self) -> tuple[int, int]:
+    def _extent(self, known: dict[int, tuple[int, int]], depth: int = 0) -> tuple[int, int]:
         return self._nesting, self._layer_count
 
     def __repr__(self) -> str:
         return written_out(self)
 
     def _part(self, index: int) -> Layer:
-        """A part, with its share of the weights if this block has any."""
-        member = self._members[index]
-        if self._binding:
-            return self._binding.part(index)  # type: ignore[no-any-return]
-        if self._weights is None:
-            return member
-        bound: dict[int, Layer] = vars(self).setdefault("_held_parts", {})
-        if index not in bound:
-            bound[index] = member._holding(self._weights.blueprint.part(self._weights, index))
-        return bound[index]
+        return super()._part(index) if self._binding or self._weights else self._members[index]
 
     def _all_parts(self) -> tuple[Layer, ...]:
         return tuple(map(self._part, range(len(self._members))))
@@ -59,13 +50,14 @@ class Block(Sealed, Layer):
     def _key(self, index: int) -> str:
         return str(index) if self._numbers_parts else ""
 
-    def _parts(self) -> dict[str, Layer]:
-        return {self._key(index): part for index, part in enumerate(self._members)}
+    def _map_children(self, function: Callable[[str, Any], Any]) -> Self:
+        members = (function(self._key(n), part) for n, part in enumerate(self._members))
+        return self._altered(_members=tuple(members))
 
-    def _apply(self, index: int, x: Any, site: Site, earlier: list[Any] | None = None) -> Any:
+    def _apply(self, index: int, x: Any, earlier: list[Any] | None = None) -> Any:
         """Applies a part, and says where any error was and which arrays led there."""
         try:
-            return site.part(index, x)
+            return as_output(self._site.node.children[index], self._site.run, x)
         except ShapeError as error:
             trail = self._trail(index, x, earlier or [])
             raise error._within(index, trail) from None
@@ -82,14 +74,6 @@ class Block(Sealed, Layer):
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self._members, {}
-
-    def _description(self) -> Self:
-        if self._weights is not None:
-            return super()._description()
-        return self._altered(_members=tuple(part._description() for part in self._members))
-
-    def _portable(self) -> Self:
-        return self._altered(_members=tuple(part._portable() for part in self._members))
 
 
 class Wrapper(Block):

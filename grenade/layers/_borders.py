@@ -2,12 +2,11 @@ from typing import ClassVar
 
 from grenade._base.checking import require_sizes
 from grenade._base.shapes import fixed_axes
-from grenade._model.built_in import built_in
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.movement import Reframe
-from grenade.layers._rules import image_of
+from grenade.layers._built_in import built_in
+from grenade.layers._layer import Layer
+from grenade.layers._rules import image_of, shape_of
 
 
 @built_in
@@ -23,9 +22,9 @@ class _Border(Layer):
         sides = {"left": self.left, "top": self.top, "right": self.right, "bottom": self.bottom}
         require_sizes(self, least=0, most=2**31, **sides)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        x = image_of(self, x, site)
-        rows, columns = fixed_axes(site.shape)[-2:]
+    def forward(self, x: Array) -> Array:
+        x = image_of(self, x)
+        rows, columns = fixed_axes(shape_of(x))[-2:]
         tall, wide = self.top + self.bottom, self.left + self.right
         if self._growth < 0 and (rows <= tall or columns <= wide):
             raise self._mismatch(

@@ -5,14 +5,20 @@ from grenade._base.checking import require_sizes
 from grenade._base.shapes import Shape
 from grenade._base.types import Float, Floats
 from grenade._base.window import Pair, Slider, pair, require_window, sliders
-from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.windows import Convolve, convolve
-from grenade.layers._rules import as_image, dropped_by, image_of, require_features, require_fit
+from grenade.layers._built_in import Bias, Traced, bias_setting, built_in
+from grenade.layers._layer import Layer
+from grenade.layers._rules import (
+    as_image,
+    dropped_by,
+    image_of,
+    require_features,
+    require_fit,
+    shape_of,
+)
 
 
 def require_groups(layer: Layer, channels: int, filters: int, groups: int) -> None:
@@ -45,9 +51,9 @@ class _Convolution(Layer):
     def _sliders(self) -> tuple[Slider, Slider]:
         return sliders(self.kernel, self.stride, self.dilation, self.padding)
 
-    def _image(self, x: Array, site: Site) -> Array:
-        require_features(self, as_image(self, site.shape), "channels", axis=0)
-        return image_of(self, x, site)
+    def _image(self, x: Array) -> Array:
+        require_features(self, as_image(self, shape_of(x)), "channels", axis=0)
+        return image_of(self, x)
 
 
 @built_in
@@ -68,13 +74,13 @@ class Convolution(_Convolution):
     @property
     def weight(self) -> "Float[Floats, 'filters channels_in_group kernel_rows kernel_columns']":
         """Of shape (filters, channels / groups, kernel rows, kernel columns)."""
-        return self.parameters["weight"]
+        return self._array("weight")
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        x = self._image(x, site)
-        require_fit(self, self._sliders, site.shape)
-        site.remark(dropped_by(self._sliders, site.shape))
-        weight, bias = site.parameter("weight"), site.optional("bias")
+    def forward(self: Traced, x: Array) -> Array:
+        x = self._image(x)
+        require_fit(self, self._sliders, shape_of(x))
+        self._site.remark(dropped_by(self._sliders, shape_of(x)))
+        weight, bias = self.weight, self.bias
         return convolve(x, weight, bias, self._sliders, self.groups)
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
@@ -106,17 +112,17 @@ class Deconvolution(_Convolution):
     @property
     def weight(self) -> "Float[Floats, 'channels filters_in_group kernel_rows kernel_columns']":
         """Of shape (channels, filters / groups, kernel rows, kernel columns)."""
-        return self.parameters["weight"]
+        return self._array("weight")
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        x, image = self._image(x, site), as_image(self, site.shape)
+    def forward(self: Traced, x: Array) -> Array:
+        x, image = self._image(x), as_image(self, shape_of(x))
         axes = zip(self._sliders, image[1:], pair(self.output_padding), strict=True)
         rows, columns = (slider.inputs(size) + extra for slider, size, extra in axes)
         if min(rows, columns) < 1:
             problem = f"expects an image that outlasts its padding, gets {image[1]}x{image[2]}"
             raise self._mismatch(problem, "use less padding")
         widen = Convolve(self._sliders, self.groups, "wide", (self.filters, rows, columns))
-        return widen(None, x, site.parameter("weight"), site.optional("bias"))
+        return widen(None, x, self.weight, self.bias)
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         weight = (self.channels, self.filters // self.groups, *pair(self.kernel))

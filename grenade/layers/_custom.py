@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,13 +17,14 @@ from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, as_shape, has_time, sizes_of
 from grenade._base.types import ArrayLike, Floats, Integers
 from grenade._model.declarations import Declaration
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
+from grenade._model.run import Run
+from grenade._model.tree import Node
 from grenade._plan import Ports
 from grenade._program import Array, current
 from grenade._program.primitives.callbacks import Call
 from grenade._program.primitives.padding import lengths_of, masked, padded
 from grenade._program.primitives.sources import counters
+from grenade.layers._layer import Layer
 
 _TRIAL_STEPS = 4
 
@@ -49,8 +50,6 @@ class CustomLayer(Layer):
     Define `output_shape`, `forward` and `backward`, and `initial_parameters` if it has any. Its
     arrays always have a batch axis. `check_gradients` tests it against finite differences.
     """
-
-    _own_methods = "forward", "backward"
 
     # Its attributes may be anything, and may change, so it equals only itself.
     __eq__ = object.__eq__
@@ -86,6 +85,9 @@ class CustomLayer(Layer):
         """Each parameter's gradient, summed over the batch, and the input's gradient."""
         raise NotImplementedError(f"{type(self).__name__} must define backward")
 
+    def _portable(self) -> Self:
+        return self
+
     def _checked_shape(self, shape: Shape) -> Shape:
         with _blaming(type(self).__name__, "output_shape"):
             found = as_shape(self.output_shape(shape))
@@ -112,7 +114,8 @@ class CustomLayer(Layer):
             )
         return {name: Declaration(np.shape(array)) for name, array in drawn.items()}
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def _trace(self, place: tuple[Node, Run], x: Any, /, *more: Any, **named: Any) -> Array:
+        site = self._site
         shape, lengths = self._checked_shape(site.shape), lengths_of(x.type.axes[0])
         steps, *rest = sizes_of(shape)
         keeps_steps = steps == x.shape[0] and len(shape) >= min(x.ndim, 2)
@@ -123,7 +126,7 @@ class CustomLayer(Layer):
             self, site.node.place, site.new_number(), site.training, names, site.shape, shape
         )
         call = Call(use.forward, use.backward, result, 1 + len(names), use.why_not_streaming)
-        return masked(call(masked(x), *map(site.parameter, names), counters(), lengths))
+        return masked(call(masked(x), *map(site.stored, names), counters(), lengths))
 
 
 @contextlib.contextmanager

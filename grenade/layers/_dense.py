@@ -3,14 +3,13 @@ from dataclasses import KW_ONLY
 from grenade._base.checking import require_sizes
 from grenade._base.shapes import Shape
 from grenade._base.types import Float, Floats
-from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.products import linear
-from grenade.layers._rules import require_features
+from grenade.layers._built_in import Bias, Traced, bias_setting, built_in
+from grenade.layers._layer import Layer
+from grenade.layers._rules import require_features, shape_of
 
 
 @built_in
@@ -29,12 +28,12 @@ class FullyConnected(Layer):
     @property
     def weight(self) -> "Float[Floats, 'outputs inputs']":
         """Of shape (outputs, inputs)."""
-        return self.parameters["weight"]
+        return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         biases = self.outputs if vars(self)["bias"] else None
         return weight_and_bias(self.init, (self.outputs, self.inputs), biases)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_features(self, site.shape, "inputs")
-        return linear(x, site.parameter("weight"), site.optional("bias"))
+    def forward(self: Traced, x: Array) -> Array:
+        require_features(self, shape_of(x), "inputs")
+        return linear(x, self.weight, self.bias)

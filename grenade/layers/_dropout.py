@@ -1,10 +1,9 @@
 from grenade._base.checking import require_between
-from grenade._model.built_in import built_in
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives import randomness
 from grenade._program.primitives.sources import counters
+from grenade.layers._built_in import built_in
+from grenade.layers._layer import Layer
 
 
 @built_in
@@ -19,11 +18,12 @@ class Dropout(Layer):
     def __post_init__(self) -> None:
         require_between(self, 0, 1, rate=self.rate)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        return dropped(x, self.rate, site)
+    def forward(self, x: Array) -> Array:
+        return dropped(self, x, self.rate)
 
 
-def dropped(x: Array, rate: float, site: Site) -> Array:
+def dropped(layer: Layer, x: Array, rate: float) -> Array:
+    site = layer._site
     if not site.training or rate == 0:
         return x
     return randomness.Dropout(rate, site.new_number())(x, counters())

@@ -6,30 +6,29 @@ from grenade._base.checking import require_between, require_positive, require_si
 from grenade._base.shapes import Shape, feature_axis
 from grenade._base.tensors import Tensors
 from grenade._base.types import Float, Floats
-from grenade._model.built_in import Bias, Shadowed, bias_setting, built_in
 from grenade._model.declarations import Declaration, ones, zeros
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives import normalization
 from grenade._program.primitives.elementwise import elementwise
 from grenade._program.primitives.padding import leading_lengths, unpadded
 from grenade._program.primitives.views import view, with_axes
-from grenade.layers._rules import per_feature, require_features
+from grenade.layers._built_in import Bias, Shadowed, Traced, bias_setting, built_in
+from grenade.layers._layer import Layer
+from grenade.layers._rules import per_feature, require_features, shape_of
 
 
 class _Scaled(Layer):
     @property
     def weight(self) -> "Float[Floats, ' features'] | None":
         """Of shape (features,), if it is affine."""
-        return self.parameters.get("weight")
+        return self._array("weight")
 
 
 class _Affine(_Scaled):
     @property
     def bias(self) -> "Float[Floats, ' features'] | None":
         """Of shape (features,), if it is affine."""
-        return self.parameters.get("bias")
+        return self._array("bias")
 
 
 def _weight_and_bias(features: int) -> dict[str, Declaration]:
@@ -63,15 +62,15 @@ class BatchNorm(_Affine):
             "running_var": Declaration(size, ones, "buffer"),
         }
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        axis, running = feature_axis(site.shape), ("running_mean", "running_var")
-        require_features(self, site.shape, "features", axis)
-        x, affine = unpadded(x, axis), map(site.optional, ("weight", "bias"))
-        fixed = (None, None) if site.training else map(site.buffer, running)
+    def forward(self: Traced, x: Array) -> Array:
+        axis, running = feature_axis(shape_of(x)), ("running_mean", "running_var")
+        require_features(self, shape_of(x), "features", axis)
+        x, affine = unpadded(x, axis), (self.weight, self.bias)
+        fixed = (None, None) if self._site.training else map(self._array, running)
         normalize = normalization.BatchNorm(axis, self.eps)
         y, _, statistics = normalize.outputs(x, *affine, *fixed, leading_lengths(x))
-        if site.training:
-            site.track(statistics, *running, vars(self)["momentum"])
+        if self._site.training:
+            self._site.track(statistics, *running, vars(self)["momentum"])
         return y  # type: ignore[no-any-return]
 
 
@@ -97,10 +96,9 @@ class LayerNorm(_Scaled):
         declared = {name: Declaration((self.features,), draw) for name, draw in draws.items()}
         return declared if self.elementwise_affine else {}
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_features(self, site.shape, "features")
-        affine = map(site.optional, ("weight", "bias"))
-        return normalization.LayerNorm(self.eps)(unpadded(x, -1), *affine)
+    def forward(self: Traced, x: Array) -> Array:
+        require_features(self, shape_of(x), "features")
+        return normalization.LayerNorm(self.eps)(unpadded(x, -1), self.weight, self.bias)
 
 
 @built_in
@@ -124,10 +122,10 @@ class RMSNorm(_Scaled):
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         return {"weight": Declaration((self.features,), ones)} if self.elementwise_affine else {}
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_features(self, site.shape, "features")
+    def forward(self: Traced, x: Array) -> Array:
+        require_features(self, shape_of(x), "features")
         normalize = normalization.LayerNorm(self.eps or float(np.finfo(x.dtype).eps), centres=False)
-        return normalize(unpadded(x, -1), site.optional("weight"), None)
+        return normalize(unpadded(x, -1), self.weight, None)
 
 
 @built_in
@@ -153,8 +151,8 @@ class GroupNorm(_Affine):
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         return _weight_and_bias(self.features) if self.affine else {}
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_features(self, site.shape, "features", axis := feature_axis(site.shape))
+    def forward(self: Traced, x: Array) -> Array:
+        require_features(self, shape_of(x), "features", axis := feature_axis(shape_of(x)))
         x = unpadded(x, axis)
         if axis == 0:  # each group lies in one piece
             groups = with_axes(x, self.groups, x.size // self.groups)
@@ -167,5 +165,5 @@ class GroupNorm(_Affine):
         y = view(y, x.type)
         if not self.affine:
             return y
-        weight, bias = (per_feature(site.parameter(key), site.shape) for key in ("weight", "bias"))
+        weight, bias = (per_feature(self._array(key), shape_of(x)) for key in ("weight", "bias"))
         return y * weight + bias

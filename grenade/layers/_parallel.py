@@ -6,13 +6,12 @@ from typing import Any
 
 from grenade._base.checking import checked
 from grenade._base.shapes import Shape, feature_axis, same_shape, show, spelled, with_features
-from grenade._model.built_in import registered
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.padding import concatenate, padded_alike
 from grenade.layers._block import Block, Wrapper
+from grenade.layers._built_in import registered
 from grenade.layers._convolution import Convolution
+from grenade.layers._layer import Layer
 from grenade.layers._rules import require_axes
 
 
@@ -27,8 +26,8 @@ class _Branches(Block):
         """The branches in order, each with its weights."""
         return self._all_parts()
 
-    def _outputs(self, x: Array, site: Site) -> tuple[list[Array], list[Shape]]:
-        outputs = [self._apply(index, x, site) for index in range(len(self._members))]
+    def _outputs(self, x: Array) -> tuple[list[Array], list[Shape]]:
+        outputs = [self._apply(index, x) for index in range(len(self._members))]
         return outputs, [spelled(y.shape) for y in outputs]
 
 
@@ -40,8 +39,8 @@ def _sum(*terms: Array) -> Array:
 class Concat(_Branches):
     """Every branch's output, joined along the feature axis. Their other axes must agree."""
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        outputs, shapes = self._outputs(x, site)
+    def forward(self, x: Array) -> Array:
+        outputs, shapes = self._outputs(x)
         for index, found in enumerate(shapes):
             if found == ("time",):
                 raise self._mismatch(f"expects features, gets only a time axis from branch {index}")
@@ -58,8 +57,8 @@ class Concat(_Branches):
 class Merge(_Branches):
     """The sum of every branch's output. Their shapes must be equal."""
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        outputs, shapes = self._outputs(x, site)
+    def forward(self, x: Array) -> Array:
+        outputs, shapes = self._outputs(x)
         for index, found in enumerate(shapes):
             if not same_shape(found, shapes[0]):
                 raise self._mismatch(
@@ -73,8 +72,8 @@ class Merge(_Branches):
 class Residual(Wrapper):
     """y = x + block(x), for a block that keeps its input's shape."""
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        y = self._apply(0, x, site)
+    def forward(self, x: Array) -> Array:
+        y = self._apply(0, x)
         if y.shape != x.shape:
             raise self._mismatch(
                 f"expects its block to keep the shape {x.shape}, gets {y.shape}",

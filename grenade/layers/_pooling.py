@@ -2,12 +2,11 @@ from dataclasses import KW_ONLY
 from typing import ClassVar
 
 from grenade._base.window import Pair, Slider, pair, require_window, sliders
-from grenade._model.built_in import built_in
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.windows import PoolAverage, PoolMaximum
-from grenade.layers._rules import as_image, dropped_by, image_of, require_fit
+from grenade.layers._built_in import built_in
+from grenade.layers._layer import Layer
+from grenade.layers._rules import as_image, dropped_by, image_of, require_fit, shape_of
 
 # The engine records where a maximum was as a 32-bit offset within its window.
 _WIDEST_REACH = 2**31
@@ -23,18 +22,18 @@ class _Pool(Layer):
     def _pool(self, x: Array, sliders: tuple[Slider, Slider]) -> Array:
         return PoolAverage(sliders, getattr(self, "count_include_pad", True))(x)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        sliders = self._sliders(as_image(self, site.shape, self._for_sequences))
-        require_fit(self, sliders, site.shape)
-        site.remark(dropped_by(sliders, site.shape))
+    def forward(self, x: Array) -> Array:
+        sliders = self._sliders(as_image(self, shape_of(x), self._for_sequences))
+        require_fit(self, sliders, shape_of(x))
+        self._site.remark(dropped_by(sliders, shape_of(x)))
         across = sliders[1]
-        if x.ndim == 2 and (across.span, across.stride) != (1, 1) and site.signers(x):
-            site.refuse_to_build(
+        if x.ndim == 2 and (across.span, across.stride) != (1, 1) and self._site.signers(x):
+            self._site.refuse_to_build(
                 f"takes the sequence {x.shape} as an image of one channel, and so mixes its"
                 " features",
                 self._for_sequences,
             )
-        return self._pool(image_of(self, x, site), sliders)
+        return self._pool(image_of(self, x), sliders)
 
 
 def require_pool(

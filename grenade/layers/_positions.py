@@ -4,14 +4,13 @@ from grenade._base.checking import require_sizes
 from grenade._base.shapes import Shape
 from grenade._base.types import Float, Floats
 from grenade._model import initializers
-from grenade._model.built_in import built_in, respelled
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.functions import positions
-from grenade.layers._rules import require_features, require_sequence
+from grenade.layers._built_in import Traced, built_in, respelled
+from grenade.layers._layer import Layer
+from grenade.layers._rules import require_features, require_sequence, shape_of
 
 
 @built_in
@@ -29,16 +28,17 @@ class PositionEmbedding(Layer):
     @property
     def weight(self) -> "Float[Floats, 'count width']":
         """Of shape (count, width)."""
-        return self.parameters["weight"]
+        return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         size = self.count, self.width
         return {"weight": initializers.weight(self.init, size, initializers.standard_normal)}
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_sequence(self, site.shape)
-        require_features(self, site.shape, "width")
-        if isinstance(steps := site.shape[0], int) and steps > self.count:
+    def forward(self: Traced, x: Array) -> Array:
+        require_sequence(self, shape_of(x))
+        require_features(self, shape_of(x), "width")
+        if isinstance(steps := shape_of(x)[0], int) and steps > self.count:
             fix = respelled(self, count=steps)
             raise self._mismatch(f"has {self.count} positions, gets {steps} steps", fix)
-        return x + site.parameter("weight")[positions(x)]
+        y: Array = x + self.weight[positions(x)]
+        return y

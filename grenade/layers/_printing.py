@@ -1,8 +1,8 @@
 """A block as its constructor call, laid out as a formatter would."""
 
 from grenade._base.shapes import show_all
-from grenade._model.layer import Layer
 from grenade._model.tree import Node
+from grenade.layers._layer import Layer
 
 _LONGEST_LINE = 60
 _INDENT = " " * 4

@@ -10,20 +10,19 @@ from grenade._base.shapes import (
     show,
     sizes_of,
 )
-from grenade._model.built_in import Sealed, built_in, registered
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives import movement
 from grenade._program.primitives.padding import reshape, unpadded
-from grenade.layers._rules import require_axes
+from grenade.layers._built_in import Sealed, built_in, registered
+from grenade.layers._layer import Layer
+from grenade.layers._rules import require_axes, shape_of
 
 
 @built_in
 class Trivial(Layer):
     """y = x, for any shape."""
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self, x: Array) -> Array:
         return x
 
 
@@ -31,8 +30,8 @@ class Trivial(Layer):
 class Flatten(Layer):
     """All of a sample's axes as one, row by row."""
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        if has_time(shape := site.shape):
+    def forward(self, x: Array) -> Array:
+        if has_time(shape := shape_of(x)):
             raise self._mismatch(
                 f"expects a fixed size, gets {show(shape)}",
                 "LastStep() ends a sequence, and EachStep(Flatten()) flattens each step",
@@ -57,8 +56,8 @@ class Reshape(Sealed, Layer):
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return self.shape, {}
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        if has_time(shape := site.shape) != has_time(self.shape):
+    def forward(self, x: Array) -> Array:
+        if has_time(shape := shape_of(x)) != has_time(self.shape):
             wanted = "a time axis" if has_time(self.shape) else "a fixed size"
             fix = 'begin its shape with "time"' if has_time(shape) else ""
             raise self._mismatch(f"expects {wanted}, gets {show(shape)}", fix)
@@ -90,6 +89,6 @@ class Slice(Layer):
             raise self._mismatch(f"expects features {self.start} to {self.stop}, gets {features}")
         return span
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        span, axis = self._span(site.shape), feature_axis(site.shape)
+    def forward(self, x: Array) -> Array:
+        span, axis = self._span(shape_of(x)), feature_axis(shape_of(x))
         return movement.Slice(axis, span.start, len(span))(unpadded(x, axis))

@@ -1,15 +1,27 @@
 """Shape rules that several layers share."""
 
-from grenade._base.shapes import Shape, feature_axis, fixed_axes, fixed_size, has_time, show
+from grenade._base.shapes import (
+    Shape,
+    feature_axis,
+    fixed_axes,
+    fixed_size,
+    has_time,
+    show,
+    spelled,
+)
 from grenade._base.window import Slider
-from grenade._model.built_in import respelled
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.padding import unpadded
 from grenade._program.primitives.views import with_axes
+from grenade.layers._built_in import respelled
+from grenade.layers._layer import Layer
 
 _FOR_SEQUENCES = "a sequence takes Convolution1D, or LastStep to end it"
+
+
+def shape_of(x: Array) -> Shape:
+    """As users write it, with "time" for a free size."""
+    return spelled(x.shape)
 
 
 def require_axes(layer: Layer, shape: Shape) -> None:
@@ -49,9 +61,9 @@ def require_sequence(layer: Layer, shape: Shape) -> None:
         raise layer._mismatch(f"expects a sequence (steps, features), gets {show(shape)}", fix)
 
 
-def slide_over_steps(layer: Layer, slider: Slider, site: Site) -> None:
+def slide_over_steps(layer: Layer, slider: Slider, shape: Shape) -> None:
     """Checks that a window fits a fixed number of steps, and remarks on any that it leaves out."""
-    if isinstance(steps := site.shape[0], str):
+    if isinstance(steps := shape[0], str):
         return
     if not slider.fits(steps):
         raise layer._mismatch(
@@ -59,7 +71,7 @@ def slide_over_steps(layer: Layer, slider: Slider, site: Site) -> None:
             "use a smaller kernel, or more padding",
         )
     if dropped := slider.dropped(steps):
-        site.remark(f"drops the last {dropped} of {steps} steps")
+        layer._site.remark(f"drops the last {dropped} of {steps} steps")
 
 
 def as_image(
@@ -99,7 +111,7 @@ def dropped_by(sliders: tuple[Slider, Slider], shape: Shape) -> str:
     return f"drops {' and '.join(parts)}" if parts else ""
 
 
-def image_of(layer: Layer, x: Array, site: Site) -> Array:
+def image_of(layer: Layer, x: Array) -> Array:
     """x as (channels, rows, columns), with zeros for any padding."""
-    shape = as_image(layer, site.shape)
+    shape = as_image(layer, shape_of(x))
     return with_axes(unpadded(x, 0), *shape)

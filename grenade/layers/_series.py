@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from typing import Any, overload
 
-from grenade._model.built_in import registered
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade.layers._block import Block, Wrapper
+from grenade.layers._built_in import registered
+from grenade.layers._layer import Layer
 
 
 class Series(Block):
-    _ends_with_last_part = _takes_dicts = True
+    _takes_dicts = True
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -36,12 +35,10 @@ class Series(Block):
             raise IndexError(f"there is no layer {index} among {len(self)}")
         return self._part(index % len(self))
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self, x: Array) -> Array:
         arrays = [x]
-        for index, layer in enumerate(self._members):
-            if index and (problem := layer._why_not_after(self._members[index - 1])):
-                raise problem._at(site.node.key(self._key(index)), "")._within(index, [])
-            arrays.append(self._apply(index, arrays[-1], site, arrays))
+        for index in range(len(self)):
+            arrays.append(self._apply(index, arrays[-1], arrays))
         return arrays[-1]
 
 
@@ -69,7 +66,6 @@ class Frozen(Wrapper):
     """
 
     _freezes = _takes_dicts = True
-    _ends_with_last_part = True
 
-    def _trace_forward(self, x: Any, site: Site) -> Any:
-        return self._apply(0, x, site)
+    def forward(self, x: Any) -> Any:
+        return self._apply(0, x)

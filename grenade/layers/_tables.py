@@ -8,15 +8,14 @@ from grenade._base.checking import require_positive, require_sizes
 from grenade._base.shapes import Shape
 from grenade._base.types import Float, Floats
 from grenade._model import initializers
-from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.tables import CheckIndices, LookUp, sparse_product
 from grenade._program.provenance import as_indices
-from grenade.layers._rules import require_features
+from grenade.layers._built_in import Bias, Traced, bias_setting, built_in
+from grenade.layers._layer import Layer
+from grenade.layers._rules import require_features, shape_of
 
 
 @built_in
@@ -48,7 +47,7 @@ class Embedding(Layer):
     @property
     def weight(self) -> "Float[Floats, 'count size']":
         """Of shape (count, size)."""
-        return self.parameters["weight"]
+        return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         declared = initializers.weight(
@@ -66,11 +65,11 @@ class Embedding(Layer):
 
         return {"weight": replace(declared, draw=draw, table="lazy" if self.sparse else "eager")}
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self: Traced, x: Array) -> Array:
         skipped = -1 if self.padding_index is None else self.padding_index
         look_up = LookUp(self.max_norm or 0.0, skipped, self.scale_by_frequency)
-        y = look_up(site.parameter("weight"), as_indices(x, CheckIndices(self.count)))
-        return site.sign(y) if x.ndim == 1 else y
+        y = look_up(self.weight, as_indices(x, CheckIndices(self.count)))
+        return self._site.sign(y) if x.ndim == 1 else y
 
 
 LookupTable = Embedding
@@ -96,7 +95,7 @@ class SparseLinear(Layer):
     @property
     def weight(self) -> "Float[Floats, 'outputs inputs']":
         """Of shape (outputs, inputs)."""
-        return self.parameters["weight"]
+        return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         bound = self.inputs**-0.5
@@ -113,6 +112,6 @@ class SparseLinear(Layer):
             declared["bias"] = Declaration((self.outputs,), initializers.uniform(bound * 1e-6))
         return declared
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_features(self, site.shape, "inputs")
-        return sparse_product(x, site.parameter("weight"), site.optional("bias"))
+    def forward(self: Traced, x: Array) -> Array:
+        require_features(self, shape_of(x), "inputs")
+        return sparse_product(x, self._site.stored("weight"), self.bias)

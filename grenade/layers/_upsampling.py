@@ -2,14 +2,13 @@ from dataclasses import KW_ONLY
 from typing import Literal
 
 from grenade._base.checking import require_sizes
-from grenade._model.built_in import built_in
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.movement import Concatenate, Slice, broadcast_to
 from grenade._program.primitives.sources import CountUp
 from grenade._program.primitives.views import view, with_axes
+from grenade.layers._built_in import built_in
+from grenade.layers._layer import Layer
 from grenade.layers._rules import image_of
 
 
@@ -28,8 +27,8 @@ class Upsample(Layer):
     def __post_init__(self) -> None:
         require_sizes(self, factor=self.factor)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        x = image_of(self, x, site)
+    def forward(self, x: Array) -> Array:
+        x = image_of(self, x)
         down, across = self.factor if isinstance(self.factor, tuple) else (self.factor,) * 2
         return self._stretched(self._stretched(x, 2, across), 1, down)
 

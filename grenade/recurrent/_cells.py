@@ -9,16 +9,16 @@ from grenade._base.checking import require_sizes
 from grenade._base.shapes import Shape
 from grenade._base.types import Float, Floats
 from grenade._model import initializers
-from grenade._model.built_in import built_in
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer
-from grenade._model.layer import Layer
 from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.padding import lengths_of
 from grenade._program.primitives.products import linear
 from grenade._program.primitives.recurrence import Cell, Recur
-from grenade.layers._rules import require_features, require_sequence
+from grenade.layers._built_in import Traced, built_in
+from grenade.layers._layer import Layer
+from grenade.layers._rules import require_features, require_sequence, shape_of
 
 
 @built_in
@@ -41,12 +41,12 @@ class _Cell(Layer):
     @property
     def weight_ih(self) -> "Float[Floats, 'gates_by_outputs inputs']":
         """The weights of the input: each gate's (outputs, inputs), one under another."""
-        return self.parameters["weight_ih"]
+        return self._array("weight_ih")
 
     @property
     def weight_hh(self) -> "Float[Floats, 'gates_by_outputs outputs']":
         """The weights of the state: each gate's (outputs, outputs), one under another."""
-        return self.parameters["weight_hh"]
+        return self._array("weight_hh")
 
     def _recur(self) -> Recur:
         return Recur(self._cell)
@@ -64,13 +64,15 @@ class _Cell(Layer):
             declared[name] = initializers.bias(self.init, rows, units)
         return declared
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_sequence(self, site.shape)
-        require_features(self, site.shape, "inputs")
+    def forward(self: Traced, x: Array) -> Array:
+        require_sequence(self, shape_of(x))
+        require_features(self, shape_of(x), "inputs")
         state = x.type.with_axes(self.outputs)
-        projected = linear(x, site.parameter("weight_ih"), site.optional("bias_ih"))
-        carried, memory, *_ = *(site.first_state(name, state) for name in self._states), None
-        weights = site.parameter("weight_hh"), site.optional("bias_hh")
+        projected = linear(x, self.weight_ih, self._array("bias_ih"))
+        site: Site = self._site
+        first = [site.first_state(name, state) for name in self._states]
+        carried, memory = first if len(first) == 2 else (first[0], None)
+        weights = self.weight_hh, self._array("bias_hh")
         y, *last = self._recur().outputs(
             projected, *weights, carried, memory, lengths_of(x.type.axes[0])
         )

@@ -4,19 +4,18 @@ from typing import Literal
 from grenade._base.shapes import Shape
 from grenade._base.types import Float, Floats
 from grenade._base.window import Slider, require_window
-from grenade._model.built_in import Bias, bias_setting, built_in
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.movement import Concatenate, transpose
 from grenade._program.primitives.padding import lengths_of, padded, unpadded
 from grenade._program.primitives.sequences import LastSteps, slide_lengths
 from grenade._program.primitives.views import with_axes
 from grenade._program.primitives.windows import convolve
+from grenade.layers._built_in import Bias, Traced, bias_setting, built_in
 from grenade.layers._convolution import require_groups
-from grenade.layers._rules import require_features, require_sequence, slide_over_steps
+from grenade.layers._layer import Layer
+from grenade.layers._rules import require_features, require_sequence, shape_of, slide_over_steps
 
 
 @built_in
@@ -46,7 +45,7 @@ class Convolution1D(Layer):
     @property
     def weight(self) -> "Float[Floats, 'filters channels_in_group kernel']":
         """Of shape (filters, channels / groups, kernel)."""
-        return self.parameters["weight"]
+        return self._array("weight")
 
     @property
     def _slider(self) -> Slider:
@@ -60,17 +59,19 @@ class Convolution1D(Layer):
         weight = (self.filters, self.channels // self.groups, self.kernel)
         return weight_and_bias(self.init, weight, self.filters if vars(self)["bias"] else None)
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_sequence(self, site.shape)
-        require_features(self, site.shape, "channels")
-        slide_over_steps(self, self._slider, site)
+    def forward(self: Traced, x: Array) -> Array:
+        require_sequence(self, shape_of(x))
+        require_features(self, shape_of(x), "channels")
+        slide_over_steps(self, self._slider, shape_of(x))
         slider, lengths, x = self._slider, lengths_of(x.type.axes[0]), unpadded(x, 0)
         if lead := self._history:
-            x = Concatenate(0)(site.first_state("history", x.type.with_axis(0, lead)), x)
-            site.keep_state("history", LastSteps(lead, lead)(x, lengths))
+            x = Concatenate(0)(self._site.first_state("history", x.type.with_axis(0, lead)), x)
+            self._site.keep_state("history", LastSteps(lead, lead)(x, lengths))
         # As an image of one row, it runs on the kernels of Convolution.
         image = with_axes(transpose(x, 1, 0), self.channels, 1, x.shape[0])
         sliders = Slider(), slider._replace(before=slider.before - lead)
-        y = convolve(image, site.parameter("weight"), site.optional("bias"), sliders, self.groups)
+        y = convolve(image, self.weight, self.bias, sliders, self.groups)
         steps = padded(y.shape[2], slide_lengths(lengths, slider))
-        return site.sign(transpose(with_axes(y, self.filters, steps), 1, 0))
+        y = transpose(with_axes(y, self.filters, steps), 1, 0)
+        self._site.sign(y)
+        return y

@@ -8,12 +8,12 @@ from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, ShapeLike, as_shape, same_shape, show
 from grenade._base.tensors import Tensors
 from grenade._base.types import ArrayLike, DTypeLike
-from grenade._model.built_in import registered
-from grenade._model.layer import Layer
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
 from grenade._running import execution
 from grenade._running.batch import State, read_state
+from grenade.layers._built_in import registered
+from grenade.layers._layer import Layer
 
 
 @registered
@@ -56,17 +56,17 @@ class RecurrentNetwork(Network):
         over time, is applied once. Returns the new network and the learned *initial* state:
         state ← (1 - rate decay) state - rate gradient.
         """
-        blueprint = self._ready.blueprint
-        if not same_shape(blueprint.output_shape[:1], ("time",)):
+        spec = self._ready.spec
+        if not same_shape(spec.output_shape[:1], ("time",)):
             raise ShapeError(
-                f"train_recurrent needs an output for each step, not {show(blueprint.output_shape)}"
+                f"train_recurrent needs an output for each step, not {show(spec.output_shape)}"
             )
         pairs = list(examples)
         if not pairs or any(len(pair) != 2 for pair in pairs):
             raise ValueError("examples must be one or more pairs of (input, target or None)")
         x = as_numbers([given for given, _ in pairs], "the sequence of inputs")
-        if x.shape[1:] != blueprint.input_shape[1:]:
-            expected = blueprint.input_shape[1:]
+        if x.shape[1:] != spec.input_shape[1:]:
+            expected = spec.input_shape[1:]
             raise ShapeError(f"each input must have shape {expected}, not {x.shape[1:]}")
         tape, error = self.run_forwards(x, seed=seed, state=state)
         for step, (_, given) in enumerate(pairs):
@@ -75,9 +75,9 @@ class RecurrentNetwork(Network):
                 raise ShapeError(f"target {step} has shape {target.shape}, not {error.shape[1:]}")
             error[step] = 0 if given is None else error[step] - target
         ports, _ = execution.backwards(tape, tape._passes.backward_to_state, error)
-        trained = self.apply_update(optimizer, execution.gradients_in(blueprint, ports))
+        trained = self.apply_update(optimizer, execution.gradients_in(spec, ports))
         first = optimizer._members[0]
         rate = first._rate_at(self.steps)
-        learned = read_state(blueprint, state, None) * (1 - rate * first._decay)
+        learned = read_state(spec, state, None) * (1 - rate * first._decay)
         learned -= rate * ports.get("state_gradient", 0)
-        return trained, Tensors(blueprint.state, learned)
+        return trained, Tensors(spec.state, learned)

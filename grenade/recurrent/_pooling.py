@@ -6,9 +6,6 @@ import numpy as np
 
 from grenade._base.shapes import fixed_size, spelled
 from grenade._base.window import Slider
-from grenade._model.built_in import built_in
-from grenade._model.layer import Layer
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.movement import Spread, broadcast_to
@@ -23,8 +20,10 @@ from grenade._program.primitives.summaries import (
 )
 from grenade._program.primitives.views import with_axes
 from grenade._program.primitives.windows import PoolAverage, PoolMaximum
+from grenade.layers._built_in import built_in
+from grenade.layers._layer import Layer
 from grenade.layers._pooling import require_pool, require_reach, rounded_up
-from grenade.layers._rules import require_sequence, slide_over_steps
+from grenade.layers._rules import require_sequence, shape_of, slide_over_steps
 
 
 class _SlidingPool(Layer):
@@ -36,12 +35,12 @@ class _SlidingPool(Layer):
         """Every window of x, those that lie in its padding too."""
         raise NotImplementedError
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_sequence(self, site.shape)
-        slide_over_steps(self, self._slider, site)
+    def forward(self, x: Array) -> Array:
+        require_sequence(self, shape_of(x))
+        slide_over_steps(self, self._slider, shape_of(x))
         y, lengths = self._pool(x), slide_lengths(lengths_of(x.type.axes[0]), self._slider)
         y = with_axes(y, padded(y.shape[0], lengths), y.shape[1])
-        return site.sign(InRangeOf()(masked(y), x))
+        return self._site.sign(InRangeOf()(masked(y), x))
 
 
 def _down_the_rows(pool: PoolAverage | PoolMaximum, x: Array) -> Array:
@@ -126,8 +125,8 @@ class GlobalAveragePooling1D(Layer):
     An empty sequence gives zeros.
     """
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_sequence(self, site.shape)
+    def forward(self, x: Array) -> Array:
+        require_sequence(self, shape_of(x))
         return mean_of_steps(x)
 
 
@@ -138,6 +137,6 @@ class GlobalMaxPooling1D(Layer):
     An empty sequence gives zeros. Of tied maxima the first takes the gradient, and a NaN wins.
     """
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
-        require_sequence(self, site.shape)
+    def forward(self, x: Array) -> Array:
+        require_sequence(self, shape_of(x))
         return maximum_of_steps(x)

@@ -13,7 +13,7 @@ from grenade import layers
 from grenade._base.arrays import as_float_type
 from grenade._base.shapes import fixed_size
 from grenade._base.types import FLOAT32, FLOAT64, FloatType
-from grenade._model.layer import Layer
+from grenade.layers._layer import Layer
 
 Activation: TypeAlias = Literal["identity", "logistic", "tanh", "relu"] | Layer
 Layers: TypeAlias = Layer | Sequence[Layer] | Callable[[Any], Sequence[Layer]]

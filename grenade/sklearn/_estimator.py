@@ -3,7 +3,6 @@
 import copy
 import fnmatch
 from collections.abc import Callable, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -18,13 +17,14 @@ from grenade._base.types import ArrayLike, DTypeLike, Floats
 from grenade._base.warnings import warn
 from grenade._losses import MeanSquaredError
 from grenade._losses.native import LossFunction
-from grenade._model.layer import Layer
 from grenade._network import Network
 from grenade._optim.by_parameter import ByParameter
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.optimizers import Adam
 from grenade._running.samples import Data
+from grenade._saving.pickles import upgrade_layers
 from grenade._training.trainer import Trainer
+from grenade.layers._layer import Layer
 from grenade.sklearn._architecture import (
     Activation,
     Layers,
@@ -65,9 +65,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     network_: Network
     loss_curve_: list[float]
-    _built_from: Mapping[str, object] = MappingProxyType({})
-    _mean_weight = MeanWeight()
-    scoring: str | Callable[..., float] | None = None  # for a pickle that has none
+    _built_from: Mapping[str, object]
+    _mean_weight: MeanWeight
 
     def __init__(
         self,
@@ -137,12 +136,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        """Also takes what earlier releases pickled."""
+        lacking: dict[str, Any] = {"scoring": None}
+        if "network_" in state:
+            lacking |= {"_built_from": {}, "_mean_weight": MeanWeight()}
+        state = lacking | state
+        upgrade_layers([state.get("layers"), state.get("activation"), state.get("_built_from")])
         # Some earlier releases kept the optimizer's state in a copy without the last layer.
         logits = state.pop("_logits", None)
         if logits and logits[0] is state.get("network_"):
             network, trained = logits
-            weights = trained._ready._replace(blueprint=network._ready.blueprint)
+            weights = trained._ready._replace(spec=network._ready.spec)
             state["network_"] = network._holding(weights)
         super().__setstate__(state)
 
@@ -244,7 +248,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             optimizer = _adam(network, self.learning_rate_init, decay)
             if convergence:
                 convergence.penalty = _penalty(network, decay)
-        if epochs > 1 and x.dtype.kind == "f" and not network._ready.blueprint.takes_indices:
+        if epochs > 1 and x.dtype.kind == "f" and not network._ready.spec.takes_indices:
             x = x.astype(network.dtype, copy=False)  # once, and not in every epoch
         trainer = Trainer(network, optimizer, task.loss)
         trainer._pools_weights = True
@@ -289,8 +293,8 @@ def _adam(network: Network, rate: float, decay: float) -> Optimizer:
 
 def _penalty(network: Network, decay: float) -> Callable[[Trainer], float]:
     """The term of the loss whose gradient that weight decay is."""
-    layout = network._ready.blueprint.parameters
-    spared = network._ready.blueprint.frozen.union(*_biases(network).values())
+    layout = network._ready.spec.parameters
+    spared = network._ready.spec.frozen.union(*_biases(network).values())
     entries = (entry for key, entry in layout.entries.items() if key not in spared)
     spans = [slice(entry.offset, (entry.offset or 0) + entry.size) for entry in entries]
 

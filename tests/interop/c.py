@@ -38,8 +38,8 @@ needs_c = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compi
 def compiled(network, folder, flags=SANITIZED, **options):
     """A function from (sequences, steps, all the inputs) to the statuses and all the outputs."""
     to_c(network, folder / "model.c", **options)
-    blueprint, arguments, totals = network._ready.blueprint, [], {}
-    for name, shapes in ("x", blueprint.inputs), ("y", blueprint.outputs):
+    spec, arguments, totals = network._ready.spec, [], {}
+    for name, shapes in ("x", spec.inputs), ("y", spec.outputs):
         sizes = [int(np.prod([n for n in s if isinstance(n, int)])) for s in shapes.values()]
         arguments += [f"{name} + {start}" for start in np.cumsum([1, *sizes])[:-1]]
         totals["inputs" if name == "x" else "outputs"] = sum(sizes)
@@ -61,7 +61,7 @@ def compiled(network, folder, flags=SANITIZED, **options):
 
 def check(network, x, folder, **options):
     """That C gives what `predict` does; or for sequences, after each step, what a stream does."""
-    if network._ready.blueprint.has_time:
+    if network._ready.spec.has_time:
         stream = network.stream(len(x))
         expected = np.stack([stream.step(step) for step in x.swapaxes(0, 1)], 1)
     else:

@@ -25,10 +25,7 @@ def test_random_networks(seed, tmp_path):
     except g.ShapeError:
         with pytest.raises(g.ShapeError, match="fixed length"):
             to_c(network, tmp_path / "model.c", capacity=9)
-        if (
-            any(len(node.output_shape) == 3 for node in network._ready.blueprint.nodes)
-            or x.ndim == 4
-        ):
+        if any(len(node.output_shape) == 3 for node in network._ready.spec.nodes) or x.ndim == 4:
             # With a fixed length, those steps would be an image's channels.
             return
         network, capacity = g.Network(x.shape[1:], *network), None

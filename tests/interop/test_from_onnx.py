@@ -28,7 +28,7 @@ def reverses_within_steps(net):
     native = g.LSTM | g.GRU | g.BasicRecurrent
     return any(
         not isinstance(node.children[0].layer, native)
-        for outer in net._ready.blueprint.nodes
+        for outer in net._ready.spec.nodes
         if isinstance(outer.layer, g.EachStep)
         for node in outer.walk()
         if isinstance(node.layer, g.Bidirectional)

@@ -1,7 +1,5 @@
 """What the table of every layer leaves out: masks, cross-attention, padding and mistakes."""
 
-import pickle
-
 import numpy as np
 import pytest
 
@@ -50,17 +48,6 @@ def test_layers_of_two_rotary_bases_keep_their_own(tmp_path):
     assert checks.check_against_oracle(case)
     g.save(case.network, tmp_path / "saved")
     assert g.load(tmp_path / "saved") == case.network
-
-
-@pytest.mark.parametrize("kind", [g.MultiHeadAttention, g.TransformerBlock])
-def test_a_pickle_without_a_rotary_base_has_the_default(kind):
-    layer, x = kind(12, 2, rotary=True), checks.noise((9, 12))
-    del vars(layer)["rotary_base"]
-    layer = pickle.loads(pickle.dumps(layer))
-    assert layer == kind(12, 2, rotary=True)
-    explicit = kind(12, 2, rotary=True, rotary_base=10_000)
-    found, expected = (g.Network(("time", 12), each, seed=0)(x) for each in (layer, explicit))
-    assert bits(found) == bits(expected)
 
 
 def compare(torch, network, module, function, x, lengths):

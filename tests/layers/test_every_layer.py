@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import grenade as g
-from grenade._model.built_in import BUILT_IN
+from grenade.layers._built_in import BUILT_IN
 from tests import checks
 from tests.engine import DTYPES, assert_close, bits
 from tests.networks import Case, randomized

@@ -140,7 +140,7 @@ def test_a_loss_with_no_gradient_by_the_network_is_refused():
         g.grad(lambda _, x: np.mean(net(x)))(net, X)
 
 
-@pytest.mark.parametrize("name", ["forward", "backward", "__call__", "run_forwards"])
+@pytest.mark.parametrize("name", ["backward", "__call__", "run_forwards"])
 def test_a_method_that_a_network_would_pass_over_is_refused(name):
     kind = type("Doubled", (g.FullyConnected,), {name: lambda self, x: 2 * x})
     for layer in kind(4, 4), g.Residual(kind(4, 4)):

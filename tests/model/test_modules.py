@@ -274,3 +274,66 @@ def test_a_size_error_points_at_the_user_s_line():
     assert "test_modules.py:" in str(caught.value)
     assert "self.ups[0](self.norm(x))" in str(caught.value)
     assert "self.norm(x)" in str(caught.traceback[-1].statement)
+
+
+class Adapted(g.FullyConnected):
+    """It adds a part, and reads a setting and a weight of its own."""
+
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs)
+        self.extra, self.gain = g.FullyConnected(inputs, outputs, bias=False), 0.5
+
+    def forward(self, x):
+        return super().forward(x) + self.gain * self.extra(x) + self.bias / self.outputs
+
+
+def test_a_subclass_of_a_built_in_layer_may_define_forward(tmp_path):
+    net, x = g.Network(3, g.Sequential(Adapted(3, 2)), seed=0), np.eye(3)
+    assert list(net.parameters) == ["0.0.weight", "0.0.bias", "0.0.extra.weight"]
+    weight, bias, extra = net.parameters.values()
+    expected = x @ (weight + 0.5 * extra).T + 1.5 * bias
+    g.save(net, tmp_path / "net")
+    alone = Adapted(3, 2).initialized(3).with_parameters(net[0][0].parameters)
+    for each in net, g.load(tmp_path / "net"), pickle.loads(pickle.dumps(net)), alone:
+        np.testing.assert_allclose(each(x), expected, atol=1e-6)
+    np.testing.assert_array_equal(net[0][0].weight, weight)
+    g.check_gradients(Adapted(3, 2), 3)
+
+
+def test_so_may_one_of_a_block_or_of_a_layer_that_is_made_on_the_spot():
+    class Twice(g.Sequential):
+        def forward(self, x):
+            return super().forward(super().forward(x)) + self[0](x)
+
+    class Shifted(g.Relu):
+        def forward(self, x):
+            return super().forward(x - 1)
+
+    assert g.Network(1, Twice(Shifted()))([5]) == 3 + 4
+    assert g.Network(1, g.Lambda(lambda x: Shifted()(x) + g.Relu().forward(x)))([5]) == 4 + 5
+
+
+def test_a_transformer_block_has_pytorch_s_names():
+    block = g.TransformerBlock(4, 2, activation=g.PRelu()).initialized(("time", 4), seed=0)
+    found = {
+        "linear1.weight": block.linear1.weight,
+        "linear2.bias": block.linear2.bias,
+        "norm1.weight": block.norm1.weight,
+        "norm2.bias": block.norm2.bias,
+        "self_attn.in_proj_weight": block.self_attn.in_proj_weight,
+        "activation.weight": block.activation.weight,
+    }
+    for key, array in found.items():
+        np.testing.assert_array_equal(array, block.parameters[key])
+    assert g.TransformerBlock(4, 2).linear1 == g.FullyConnected(4, 16)
+
+
+def test_a_module_with_weights_gives_its_output_shape():
+    class Scaled(g.Module):
+        def __init__(self):
+            self.gain = g.Parameter(3)
+
+        def forward(self, x):
+            return self.gain * x
+
+    assert g.Sequential(Scaled().initialized(3)).output_shape((2, 3)) == (2, 3)

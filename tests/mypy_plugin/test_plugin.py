@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import grenade as g
-from grenade._model.built_in import BUILT_IN
+from grenade.layers._built_in import BUILT_IN
 from tests.engine import copy_tree
 from tests.mypy_plugin.random_programs import random_program, with_unknowns
 
@@ -202,14 +202,13 @@ def test_a_program_with_no_file(project):
 
 NEW_LAYER = """
 __all__ += ["Repeat"]
-from grenade._model.built_in import built_in
-from grenade._model.tree import Site
+from grenade.layers._built_in import built_in
 from grenade._program import Array
 from grenade._program.primitives.movement import Spread
 @built_in
 class Repeat(Layer):
     times: int
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self, x: Array) -> Array:
         return Spread(0, 0, x.shape[0] * self.times)(x)
 """
 

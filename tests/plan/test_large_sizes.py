@@ -74,7 +74,7 @@ def case_of(shape, layer, size, dtype):
         return Case(network, checks.noise(size))
     lengths = np.random.default_rng(0).integers(size[1] + 1, size=size[0]) if size[0] > 2 else None
     if lengths is not None:
-        lengths[lengths < network._ready.blueprint.shortest_length("")] = 0
+        lengths[lengths < network._ready.spec.shortest_length("")] = 0
     state = {name: checks.noise(a.shape) for name, a in network.initial_state(size[0]).items()}
     return Case(network, checks.noise(size), lengths, state or None)
 

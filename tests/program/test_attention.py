@@ -257,7 +257,7 @@ def test_a_cache_gives_what_the_whole_sequence_does(window, capacity, size, dtyp
         return attend(q, k, v, causal=True, window=window, rotary_base=1e4).reshape(-1, 4 * size)
 
     class Whole(g.Layer):
-        def _trace_forward(self, x, site):
+        def forward(self, x):
             return whole(x)
 
     x, cuts = checks.noise((3, 250, 8 * size)), [0, 1, 2, 4, 7, 8, 45, 46, 47, 180, 181, 250]

@@ -88,7 +88,7 @@ def test_every_small_window_is_pytorch_s():
         window = {"stride": stride, "padding": padding, "dilation": dilation}
         network = g.Network(("time", 2), g.Pooling1D(kernel, ceil_mode=ceil_mode, **window))
         module = torch.nn.MaxPool1d(kernel, ceil_mode=ceil_mode, **window)
-        for steps in range(network._ready.blueprint.fewest_steps[""], 10):
+        for steps in range(network._ready.spec.fewest_steps[""], 10):
             x = noise((steps, 2))
             np.testing.assert_array_equal(network(x), module(torch.tensor(x.T)).T)
 

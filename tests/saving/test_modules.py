@@ -181,7 +181,7 @@ def doubled(depth):
         (module_of(scans(2, 2**20)), "steps in all"),
         (module_of(scans(9, 1)), "nest at most"),
         (module_of(name="os.system"), "a module named"),
-        (module_of(attributes={"_trace_forward": 1}), "no setting"),
+        (module_of(attributes={"_trace": 1}), "no setting"),
     ],
 )
 def test_a_script_is_checked(path, change, cause):

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import grenade as g
-from grenade._model.built_in import BUILT_IN
+from grenade.layers._built_in import BUILT_IN
 from tests.saving.samples import (
     LABELS,
     TOKENS,
@@ -97,7 +97,7 @@ def test_version_1_still_means_the_same():
 def test_every_built_in_layer_is_in_a_kept_file():
     """For a new layer, add a small file tests/data/version-1-NAME.safetensors."""
     networks = map(g.load, DATA.glob("version-*.safetensors"))
-    kept = {type(node.layer) for n in networks for node in n._ready.blueprint.nodes}
+    kept = {type(node.layer) for n in networks for node in n._ready.spec.nodes}
     assert set(BUILT_IN.values()) - kept == set()
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import grenade as g
-from grenade._model.built_in import BUILT_IN
+from grenade.layers._built_in import BUILT_IN
 from tests.saving.samples import Scale, contents_of, rewrite, trained_on_every_layer
 
 FUZZING = settings(
@@ -111,7 +111,7 @@ HUGE = 2**22
         (network_of([3], nested("Sequential", 70)), "nest at most"),
         (network_of([3], {"kind": "os.system", "arguments": ["true"]}), "lacks"),
         (network_of([3], {"custom": "os.system", "settings": {}}), "pass layers="),
-        (network_of([3], {"custom": "Scale", "settings": {"_trace_forward": 1}}), "no setting"),
+        (network_of([3], {"custom": "Scale", "settings": {"_trace": 1}}), "no setting"),
         (network_of([4], {"kind": "FullyConnected", "arguments": [3, 2]}), "expects"),
         (lambda d, arrays: d["trainer"]["loss"].update(kind="Adam", fields={"rate": 1}), "as the"),
         (lambda d, arrays: d["trainer"]["optimizer"].update(kind="Optimizer"), "lacks"),

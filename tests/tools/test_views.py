@@ -68,7 +68,7 @@ def test_a_custom_repr_of_several_lines_is_indented():
 def test_the_repr_builds_the_same_network(seed):
     network = random_case(seed, dtype=["float32", "float64"][seed % 2], batch=1).network
     again = eval(repr(network), dict(vars(g)))
-    assert again._ready.blueprint.structure == network._ready.blueprint.structure
+    assert again._ready.spec.structure == network._ready.spec.structure
 
 
 def test_the_picture_has_each_layer_with_its_shape_and_parameters():

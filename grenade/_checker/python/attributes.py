@@ -25,7 +25,7 @@ from grenade._checker.values import (
     Unknown,
     Value,
 )
-from grenade._model.module import Module
+from grenade.layers._module import Module
 
 _LIBRARY_KINDS = {List: "list", Dict: "dict", str: "str", Recipe: "Layer", Training: "Trainer"}
 

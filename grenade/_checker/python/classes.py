@@ -17,7 +17,7 @@ from grenade._checker.values import (
     Value,
     has_gap,
 )
-from grenade._model.module import Module
+from grenade.layers._module import Module
 
 INITIALIZER = External("dataclass.__init__")
 

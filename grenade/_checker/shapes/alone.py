@@ -1,14 +1,15 @@
 """A module that is checked on its own, with whatever its `forward` could be given."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 from grenade._base.errors import ShapeError
 from grenade._checker.machine import Machine
 from grenade._checker.shapes import fitting, hints, modules, recipes
 from grenade._checker.shapes.guesses import CannotKnow, Path
 from grenade._checker.values import Function, Instance, Recipe, Unknown
-from grenade._model.layer import Layer
-from grenade._model.tree import Site, call
+from grenade._model.tree import call
+from grenade.layers._layer import Layer
 
 
 class _Caller(Layer):
@@ -17,12 +18,12 @@ class _Caller(Layer):
     def __init__(self, module: Layer, name: str | None, others: list[str]) -> None:
         self.module, self.name, self.others = module, name, others
 
-    def _parts(self) -> dict[str, Layer]:
-        return {"": self.module}
+    def _map_children(self, function: Callable[[str, Any], Any]) -> Self:
+        return self._altered(module=function("", self.module))
 
-    def _trace_forward(self, x: Any, site: Site) -> Any:
+    def forward(self, x: Any) -> Any:
         first, *rest = (x if name == self.name else Unknown(name) for name in self.others)
-        call(site.node.children[0], site.run, first, *rest)
+        call(self._site.node.children[0], self._site.run, first, *rest)
         return x
 
 

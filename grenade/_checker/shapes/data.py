@@ -15,7 +15,7 @@ from grenade._base.types import FLOAT32
 from grenade._checker.machine import Machine
 from grenade._checker.values import GAP, Data, Dict, Recipe, Value, Values
 from grenade._losses.native import NativeLoss, Outputs
-from grenade._model.blueprint import Blueprint
+from grenade._model.spec import ModelSpec
 from grenade._network import Network
 from grenade._running.samples import read_samples
 
@@ -38,9 +38,9 @@ def check_input(m: Machine, network: Recipe, x: Value, *, is_step: bool = False)
 
 
 def _check_samples(m: Machine, shape: Shape, x: Data) -> None:
-    signature = Blueprint(Network._described(shape), shape, FLOAT32, "strict")
+    spec = ModelSpec(Network._described(shape), shape, FLOAT32, "strict")
     trials = _could_be(x.axes, shape)
-    _require_one(m, x, ((each, lambda array: read_samples(signature, array)) for each in trials))
+    _require_one(m, x, ((each, lambda array: read_samples(spec, array)) for each in trials))
 
 
 def check_target(m: Machine, network: Recipe, loss: Value, x: Value, y: Value) -> None:

@@ -11,10 +11,10 @@ from grenade._checker.machine import Machine
 from grenade._checker.shapes.guesses import CannotKnow, Guess, Path, explore
 from grenade._checker.shapes.recipes import build, parts_of
 from grenade._checker.values import GAP, Recipe, Stack, Unknown, Value, Values
-from grenade._model.blueprint import survey
-from grenade._model.layer import Layer
+from grenade._model.shape_inference import survey
 from grenade._model.tree import Node
 from grenade.layers._block import Block
+from grenade.layers._layer import Layer
 from grenade.layers._series import Frozen, Sequential
 
 Form: TypeAlias = Any

@@ -21,10 +21,10 @@ from grenade._checker.values import (
 from grenade._losses import Loss
 from grenade._losses.loss import loss as traced_loss
 from grenade._losses.native import DIFFERENCE
-from grenade._model.built_in import BUILT_IN
-from grenade._model.module import Lambda
 from grenade._model.parameter import Parameter
 from grenade._training.trainer import Trainer
+from grenade.layers._built_in import BUILT_IN
+from grenade.layers._module import Lambda
 
 _SOME_LOSS = External("a loss of one sample")
 

@@ -21,10 +21,10 @@ from grenade._checker.values import (
     Value,
     is_plain,
 )
-from grenade._model.module import Module
 from grenade._program import Array, Type, current
 from grenade._program.primitives.movement import zeros
 from grenade._program.trees import leaves
+from grenade.layers._module import Module
 
 
 def snapshot(m: Machine, value: Value, *, of_modules: bool) -> Value:

@@ -27,8 +27,8 @@ from grenade._checker.values import (
     has_gap,
     is_plain,
 )
-from grenade._model.layer import Layer
 from grenade._network import Network
+from grenade.layers._layer import Layer
 
 Argument: TypeAlias = tuple[str | None, Value, Any]
 
@@ -42,7 +42,7 @@ class Opaque(Layer):
 
     _takes_dicts = True
 
-    def _trace_forward(self, *arguments: Any, **named: Any) -> Any:
+    def forward(self, *arguments: Any, **named: Any) -> Any:
         raise CannotKnow
 
     def __repr__(self) -> str:

@@ -28,9 +28,9 @@ from grenade._checker.values import (
     Value,
     Values,
 )
-from grenade._model.layer import Layer
-from grenade._model.module import Lambda
 from grenade._program import Array
+from grenade.layers._layer import Layer
+from grenade.layers._module import Lambda
 
 _KINDS = {f"builtins.{kind.__name__}": kind for kind in (int, float, bool)}
 _KINDS |= {f"numpy.{name}": getattr(np, name) for name in ("float32", "float64", "int32", "int64")}

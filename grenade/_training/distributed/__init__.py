@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, TypeAlias
 
-from grenade._model.blueprint import Blueprint
 from grenade._running.average import Average
 from grenade._running.weights import Weights
 from grenade._training.distributed.team import Team
@@ -27,9 +26,7 @@ def team_for(communicator: Communicator | None) -> Team:
     return ranks if ranks.size > 1 else Team()
 
 
-def stepper_for(
-    team: Team, weights: Weights[Blueprint], setup: Setup, average: Average | None
-) -> Stepper:
+def stepper_for(team: Team, weights: Weights, setup: Setup, average: Average | None) -> Stepper:
     if team.size == 1:
         return Stepper(weights, setup, average)
     from grenade._training.distributed.ranks import Ranks

@@ -12,7 +12,7 @@ from grenade._base.types import Floats
 from grenade._losses import reports
 from grenade._losses.criterion import Criterion, name_of
 from grenade._losses.native import NativeLoss
-from grenade._model.blueprint import Blueprint
+from grenade._model.spec import ModelSpec
 from grenade._plan import Ports
 from grenade._running import applying, execution, programs
 from grenade._running.average import Average
@@ -29,23 +29,23 @@ class ShardStepper(Stepper):
     """Every rank applies the same summed gradient to the same weights, so they stay identical."""
 
     def __init__(
-        self, ranks: Ranks, weights: Weights[Blueprint], setup: Setup, average: Average | None
+        self, ranks: Ranks, weights: Weights, setup: Setup, average: Average | None
     ) -> None:
         super().__init__(weights, setup, average)
-        blueprint = weights.blueprint
-        _refuse_what_cannot_be_sharded(blueprint)
+        spec = weights.spec
+        _refuse_what_cannot_be_sharded(spec)
         self._ranks = ranks
-        self._gradients = aligned_zeros(blueprint.gradients.size, blueprint.dtype)
+        self._gradients = aligned_zeros(spec.gradients.size, spec.dtype)
         self._start_from_rank_0()
 
     def _start_from_rank_0(self) -> None:
-        weights, blueprint = self.weights, self.weights.blueprint
+        weights, spec = self.weights, self.weights.spec
         self._ranks.require_same(
             "a new network",
-            layers=[type(node.layer).__name__ for node in blueprint.nodes],
-            shapes={name: entry.shape for name, entry in blueprint.parameters.entries.items()},
-            buffers=blueprint.buffers.size,
-            dtype=blueprint.dtype,
+            layers=[type(node.layer).__name__ for node in spec.nodes],
+            shapes={name: entry.shape for name, entry in spec.parameters.entries.items()},
+            buffers=spec.buffers.size,
+            dtype=spec.dtype,
             optimizer=(self.optimizer._state, self.optimizer._fixed_settings.tolist()),
             patterns=self.method.rules.patterns,
             clip_norm=self.method.clip_norm,
@@ -86,8 +86,8 @@ class ShardStepper(Stepper):
         return float(self.result[0])
 
     def _own_gradients(self, batch: Batch, goal: Goal) -> Tensors:
-        blueprint, ports = self.weights.blueprint, batch.ports
-        if blueprint.is_random or not isinstance(self.loss, NativeLoss):
+        spec, ports = self.weights.spec, batch.ports
+        if spec.is_random or not isinstance(self.loss, NativeLoss):
             # Random numbers depend on each sample's place in the whole batch.
             with self._ranks.meeting("a step's sizes", batch.size) as (sizes,):
                 ports["counters"] = self.weights.starting_at(
@@ -101,8 +101,8 @@ class ShardStepper(Stepper):
         self._gradients.fill(0)
         nothing = self._gradients[:0]
         ports["loss"] = np.zeros(2)
-        rows = dict.fromkeys(blueprint.tables, Rows(np.zeros(1, np.int64), nothing))
-        return Tensors(blueprint.gradients, self._gradients, rows)
+        rows = dict.fromkeys(spec.tables, Rows(np.zeros(1, np.int64), nothing))
+        return Tensors(spec.gradients, self._gradients, rows)
 
     def _shares(self, batch: Batch, criterion: Criterion) -> Floats:
         """Ranks are weighed by their samples. These make up for terms that count something else."""
@@ -118,11 +118,11 @@ class ShardStepper(Stepper):
 
     def _sum(self, own: Tensors, share: float) -> Tensors:
         """The whole batch's gradients, with its touched rows and its pooled statistics."""
-        blueprint, flat = self.weights.blueprint, self._gradients
+        spec, flat = self.weights.spec, self._gradients
         with np.errstate(all="ignore"):  # the update reports what is not finite, on every rank
             flat *= share
             self._ranks.sum_in_meeting(flat)
-            if not (blueprint.tables or blueprint.buffers.size):
+            if not (spec.tables or spec.buffers.size):
                 return own
             rest = Tensors(own._layout, flat[:0], own._rows, own._statistics) * share
             parts = self._ranks.gather_in_meeting((rest._rows, rest._statistics))
@@ -131,12 +131,10 @@ class ShardStepper(Stepper):
         return Tensors(own._layout, flat, rest._rows, rest._statistics)
 
     def _commit(self, gradients: Tensors, ports: Ports, losses: list[float]) -> None:
-        blueprint = self.weights.blueprint
-        calls = applying.add_gradient_ports(blueprint, gradients, ports)
+        spec = self.weights.spec
+        calls = applying.add_gradient_ports(spec, gradients, ports)
         key = self.method, calls
-        plan = blueprint.cached(
-            ("shards", key, runtime.kernels), programs.step_from_gradients, *key
-        )
+        plan = spec.cached(("shards", key, runtime.kernels), programs.step_from_gradients, *key)
         try:
             plan.run(ports)
         except DivergenceError as error:
@@ -144,8 +142,8 @@ class ShardStepper(Stepper):
             raise
 
 
-def _refuse_what_cannot_be_sharded(blueprint: Blueprint) -> None:
-    for node in blueprint.nodes:
+def _refuse_what_cannot_be_sharded(spec: ModelSpec) -> None:
+    for node in spec.nodes:
         if isinstance(node.layer, Embedding) and node.layer.scale_by_frequency and not node.frozen:
             raise ValueError(
                 f"{node.place} has scale_by_frequency, which needs the whole batch on one rank"

@@ -43,11 +43,11 @@ class Measurements:
 
 
 def measure(stepper: Stepper, given: Arguments) -> Measurements:
-    weights, blueprint = stepper.weights, stepper.weights.blueprint
+    weights, spec = stepper.weights, stepper.weights.spec
     batch, goal = stepper.read(**given)
     if not batch.size:
         raise ValueError("an inspection needs at least one sample, and x has none")
-    plan, calls = execution.compiled(blueprint, probing.both_passes, batch.form, goal)
+    plan, calls = execution.compiled(spec, probing.both_passes, batch.form, goal)
     plan.run(ports := weights.ports | batch.ports)
     layers: dict[Node, Measured] = {}
     for call in calls:
@@ -59,9 +59,9 @@ def measure(stepper: Stepper, given: Arguments) -> Measurements:
             for probes in (call.output_gradients, call.input_gradients)
         )
         own.spoils_gradient |= is_sound and not stays_sound
-    before, after = blueprint.parameters, _stepped(stepper, given)
+    before, after = spec.parameters, _stepped(stepper, given)
     gradients = execution.loss_gradients(weights, batch, goal)
-    for node in blueprint.nodes:
+    for node in spec.nodes:
         own = layers.setdefault(node, Measured(node))
         keys = [node.key(name) for name, d in node.declarations.items() if d.role == "parameter"]
         arrays = [before.view(weights.parameters, key) for key in keys]
@@ -72,7 +72,7 @@ def measure(stepper: Stepper, given: Arguments) -> Measurements:
                 own.change = _norm(
                     before.view(after, k) - a for k, a in zip(keys, arrays, strict=True)
                 )
-    return Measurements(ports["loss"].item(0), layers, blueprint.root, blueprint.takes_indices)
+    return Measurements(ports["loss"].item(0), layers, spec.root, spec.takes_indices)
 
 
 def _stepped(stepper: Stepper, given: Arguments) -> Floats | None:

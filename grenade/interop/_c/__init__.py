@@ -12,8 +12,7 @@ from grenade._base.naming import name_in
 from grenade._base.shapes import fixed_size, has_time, show
 from grenade._base.sizes import evaluate
 from grenade._base.types import FLOAT32, INT64
-from grenade._model.blueprint import Blueprint
-from grenade._model.layer import Layer
+from grenade._model.spec import ModelSpec
 from grenade._program import Primitive, current
 from grenade._program.simplify import simplify
 from grenade._program.streaming import UNLIMITED, Streamed, streamed
@@ -23,6 +22,7 @@ from grenade.interop._c.body import write_body
 from grenade.interop._c.code import Code, comment
 from grenade.interop._c.memory import C_TYPES, POOLS, Buffer, Tensor, constant, whole
 from grenade.interop._program import traced
+from grenade.layers._layer import Layer
 
 _IDENTIFIER = r"[A-Za-z][A-Za-z0-9_]*"
 _KEYWORDS = (
@@ -100,11 +100,11 @@ def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int 
     if header == path or not re.fullmatch(r"[\w .+-]+", header.name):
         raise ValueError(f"to_c: C cannot include a header for the file {path.name!r:.80}")
     _refuse_to_erase(header)
-    blueprint = net._ready.blueprint
-    program = _program(blueprint, capacity)
+    spec = net._ready.spec
+    program = _program(spec, capacity)
     known = {"batch": 1, "capacity": capacity or UNLIMITED}
-    code = Code(known | {"time" + tag: 1 for tag in blueprint.inputs}, quantizes=weights == "int8")
-    arguments, macros = _arguments(blueprint, code, name.upper())
+    code = Code(known | {"time" + tag: 1 for tag in spec.inputs}, quantizes=weights == "int8")
+    arguments, macros = _arguments(spec, code, name.upper())
     fields = _fields(program, code, counts_steps=capacity is not None)
     code.line(
         ", ".join(f"(void){each}" for each in ("s", *(x.buffer.name for x in arguments.values())))
@@ -139,8 +139,8 @@ def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int 
         "fields": "\n".join(
             f"    {C_TYPES[t.name]} {field}[{max(n, 1)}];" for t, field, n in arrays
         ),
-        "again": ", and again before each new sequence" * blueprint.has_time,
-        "runs": "Takes the next step of the sequence" if blueprint.has_time else "Runs one sample",
+        "again": ", and again before each new sequence" * spec.has_time,
+        "runs": "Takes the next step of the sequence" if spec.has_time else "Runs one sample",
         "or_full": f", or 2 after {capacity} steps" * (capacity is not None),
         "arguments": ", ".join(
             f"{'const ' * (port[0] == 'x')}float *{x.buffer.name}" for port, x in arguments.items()
@@ -158,15 +158,15 @@ def _in_loops(primitive: Primitive, inputs: tuple[Any, ...]) -> tuple[Any, ...] 
     return _basic.substitute(primitive, inputs) if current().turn else None
 
 
-def _program(blueprint: Blueprint, capacity: int | None) -> Streamed:
-    require_sizes(blueprint.description, capacity=1 if capacity is None else capacity)
-    floats = [FLOAT32] * len(blueprint.inputs)  # the arguments, whatever the network computes in
-    if not blueprint.has_time:
+def _program(spec: ModelSpec, capacity: int | None) -> Streamed:
+    require_sizes(spec.description, capacity=1 if capacity is None else capacity)
+    floats = [FLOAT32] * len(spec.inputs)  # the arguments, whatever the network computes in
+    if not spec.has_time:
         if capacity is not None:
             raise ValueError('to_c: capacity counts steps, and the input has no "time" axis')
-        trace, _ = traced(blueprint, "C", dtypes=floats)
+        trace, _ = traced(spec, "C", dtypes=floats)
         return Streamed(simplify(trace.equations), [], [], [], [])
-    trace, _ = traced(blueprint, "C", _in_loops, dtypes=floats)
+    trace, _ = traced(spec, "C", _in_loops, dtypes=floats)
     program = streamed(trace, substitute=_basic.substitute)
     for obstacle in program.obstacles:
         raise ShapeError(
@@ -177,14 +177,12 @@ def _program(blueprint: Blueprint, capacity: int | None) -> Streamed:
     return program._replace(equations=simplify(program.equations))
 
 
-def _arguments(
-    blueprint: Blueprint, code: Code, prefix: str
-) -> tuple[dict[str, Tensor], list[str]]:
+def _arguments(spec: ModelSpec, code: Code, prefix: str) -> tuple[dict[str, Tensor], list[str]]:
     """By port, with the macros that give their sizes."""
     arguments, macros = {}, []
     for port, noun, shapes in (
-        ("x", "INPUTS", blueprint.inputs),
-        ("y", "OUTPUTS", blueprint.outputs),
+        ("x", "INPUTS", spec.inputs),
+        ("y", "OUTPUTS", spec.outputs),
     ):
         if len({tag.upper() for tag in shapes}) < len(shapes):
             raise ValueError(f"to_c: the names of the {noun.lower()} differ only in case")
@@ -215,9 +213,9 @@ def _fields(program: Streamed, code: Code, *, counts_steps: bool) -> dict[str, T
 
 def _weights(net: Layer) -> dict[Any, Tensor]:
     """By port and offset."""
-    blueprint, arrays = net._ready.blueprint, net._stored()
+    spec, arrays = net._ready.spec, net._stored()
     return {
         (port, entry.offset): constant(arrays[key], key)
         for port in ("parameters", "buffers")
-        for key, entry in getattr(blueprint, port).entries.items()
+        for key, entry in getattr(spec, port).entries.items()
     }

@@ -29,7 +29,7 @@ _OPERATORS: dict[type, str] = {kind: operator for operator, kind in PLAIN_ACTIVA
 
 
 def write(net: g.Layer, path: str | os.PathLike[str], *, lengths: bool) -> None:
-    blueprint = net._ready.blueprint
+    spec = net._ready.spec
     if (size := net._ready.parameters.nbytes + net._ready.buffers.nbytes) > _LARGEST_MODEL:
         raise ValueError(f"an ONNX file holds under 2 GiB, and the weights take {size:,} bytes")
     body = None if lengths else _by_layers(net)
@@ -37,7 +37,7 @@ def write(net: g.Layer, path: str | os.PathLike[str], *, lengths: bool) -> None:
         graph = ProgramWriter(net, lengths=lengths)
         name = type(net).__name__
         body = helper.make_graph(graph.nodes, name, graph.inputs, graph.outputs, graph.constants)
-    rounds_up = any(getattr(node.layer, "ceil_mode", False) for node in blueprint.nodes)
+    rounds_up = any(getattr(node.layer, "ceil_mode", False) for node in spec.nodes)
     model = helper.make_model_gen_version(
         body,
         opset_imports=[helper.make_opsetid("", _OPSET_FOR_CEIL_MODE if rounds_up else _OPSET)],
@@ -49,18 +49,18 @@ def write(net: g.Layer, path: str | os.PathLike[str], *, lengths: bool) -> None:
 
 
 def _by_layers(net: g.Layer) -> onnx.GraphProto | None:
-    blueprint, graph = net._ready.blueprint, Writer(net)
+    spec, graph = net._ready.spec, Writer(net)
     try:
-        result = _export(graph, blueprint.root, "input")
+        result = _export(graph, spec.root, "input")
     except NoCounterpart:
         return None
     graph.nodes.append(helper.make_node("Identity", [result], ["output"], "output"))
-    takes = onnx.TensorProto.INT64 if index_readers([blueprint.root]) else graph.element_type
+    takes = onnx.TensorProto.INT64 if index_readers([spec.root]) else graph.element_type
     return helper.make_graph(
         graph.nodes,
         type(net).__name__,
-        [batch_of("input", takes, blueprint.input_shape)],
-        [batch_of("output", graph.element_type, blueprint.output_shape)],
+        [batch_of("input", takes, spec.input_shape)],
+        [batch_of("output", graph.element_type, spec.output_shape)],
         graph.constants,
     )
 

@@ -11,11 +11,11 @@ from onnx import helper
 from grenade._base.naming import name_in
 from grenade._base.sizes import Extent, Size
 from grenade._base.types import INT64
-from grenade._model.layer import Layer
 from grenade.interop._onnx import functions
 from grenade.interop._onnx.writer import Writer, batch_of
 from grenade.interop._program import only_indexes, tags_with_lengths, traced
 from grenade.interop._steps import Lowering, Step
+from grenade.layers._layer import Layer
 
 _REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 
@@ -23,28 +23,28 @@ _REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "max": "ReduceMax", "mi
 class ProgramWriter(Writer):
     def __init__(self, net: Layer, *, lengths: bool) -> None:
         super().__init__(net)
-        blueprint, self._top = net._ready.blueprint, self.nodes
+        spec, self._top = net._ready.spec, self.nodes
         self._values: dict[int | None, str] = {None: ""}
         self._sizes: dict[Any, str] = {}
         self._weights: dict[str, str] = {}
-        self._inputs = {tag: name_in(tag) or "input" for tag in blueprint.inputs}
-        self._outputs = {tag: name_in(tag) or "output" for tag in blueprint.outputs}
+        self._inputs = {tag: name_in(tag) or "input" for tag in spec.inputs}
+        self._outputs = {tag: name_in(tag) or "output" for tag in spec.outputs}
         self._outputs |= {
             t: f"{n}_output" for t, n in self._outputs.items() if n in self._inputs.values()
         }
-        dtypes = [INT64 if only_indexes(blueprint, tag) else self.dtype for tag in self._inputs]
+        dtypes = [INT64 if only_indexes(spec, tag) else self.dtype for tag in self._inputs]
         self.inputs = [
-            batch_of(name, helper.np_dtype_to_tensor_dtype(dtype), blueprint.inputs[tag])
+            batch_of(name, helper.np_dtype_to_tensor_dtype(dtype), spec.inputs[tag])
             for (tag, name), dtype in zip(self._inputs.items(), dtypes, strict=True)
         ]
         self.outputs = [
-            batch_of(name, self.element_type, blueprint.outputs[tag])
+            batch_of(name, self.element_type, spec.outputs[tag])
             for tag, name in self._outputs.items()
         ]
-        padded = [t for t in tags_with_lengths(blueprint) if lengths or t in blueprint.fewest_steps]
+        padded = [t for t in tags_with_lengths(spec) if lengths or t in spec.fewest_steps]
         self._lengths = {tag: self._optional_lengths(tag) for tag in padded}
-        lowering = Lowering(blueprint, "ONNX")
-        lowering.lower(traced(blueprint, "ONNX", padded=padded, dtypes=dtypes)[0].equations)
+        lowering = Lowering(spec, "ONNX")
+        lowering.lower(traced(spec, "ONNX", padded=padded, dtypes=dtypes)[0].equations)
         self._write(lowering.steps)
 
     def _optional_lengths(self, tag: str) -> str:

@@ -10,8 +10,8 @@ from onnx import helper, numpy_helper
 
 from grenade._base.shapes import Shape, show
 from grenade._base.types import ArrayLike, Floats
-from grenade._model.layer import Layer
 from grenade._model.tree import Node
+from grenade.layers._layer import Layer
 
 
 def batch_of(name: str, element_type: int, shape: Shape) -> onnx.ValueInfoProto:

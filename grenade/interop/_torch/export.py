@@ -39,7 +39,7 @@ def module_of(net: g.Layer, *, lengths: bool) -> nn.Module:
 
 
 def _by_layers(net: g.Layer) -> nn.Module:
-    root, arrays = net._ready.blueprint.root, {**net.parameters, **net.buffers}
+    root, arrays = net._ready.spec.root, {**net.parameters, **net.buffers}
     dtype, readers = getattr(torch, net.dtype.name), index_readers([root])
 
     def convert(node: Node) -> nn.Module:

@@ -11,9 +11,9 @@ from torch.nn import functional
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import Size, evaluate
-from grenade._model.layer import Layer
 from grenade.interop._program import tags_with_lengths, traced
 from grenade.interop._steps import Lowering, Step
+from grenade.layers._layer import Layer
 
 
 def _cbrt(x: Tensor) -> Tensor:
@@ -99,19 +99,19 @@ class Program(nn.Module):
 
     def __init__(self, net: Layer) -> None:
         super().__init__()
-        blueprint, arrays = net._ready.blueprint, {**net.parameters, **net.buffers}
-        self._tags, self._constants = [*blueprint.inputs], 0
+        spec, arrays = net._ready.spec, {**net.parameters, **net.buffers}
+        self._tags, self._constants = [*spec.inputs], 0
         self._places = _state_dict_keys(net)
         self.register_buffer("_like", torch.zeros(0, dtype=getattr(torch, net.dtype.name)), False)
         for key, array in arrays.items():
             tensor = torch.tensor(array)
-            if key in blueprint.parameters.entries:
-                tensor = nn.Parameter(tensor, key not in blueprint.frozen)
+            if key in spec.parameters.entries:
+                tensor = nn.Parameter(tensor, key not in spec.frozen)
             for number, place in enumerate(self._places.setdefault(key, [key])):
                 self._hold(place, tensor, is_saved=place != f"_unsaved.{key}" or bool(number))
         for place, array in getattr(_imported(net), "_other_state", {}).items():
             self._hold(place, torch.tensor(array))
-        self._padded = tags_with_lengths(blueprint)
+        self._padded = tags_with_lengths(spec)
         self._programs = {
             (training, bool(padded)): self._lowered(net, training, padded)
             for training in (False, True)
@@ -135,8 +135,8 @@ class Program(nn.Module):
         return (owner._parameters if name in owner._parameters else owner._buffers)[name]
 
     def _lowered(self, net: Layer, training: bool, padded: tuple[str, ...]) -> Any:
-        trace, run = traced(net._ready.blueprint, "PyTorch", training=training, padded=padded)
-        lowering = Lowering(net._ready.blueprint, "PyTorch")
+        trace, run = traced(net._ready.spec, "PyTorch", training=training, padded=padded)
+        lowering = Lowering(net._ready.spec, "PyTorch")
         numbers = lowering.lower(trace.equations, [array for _, array in run.statistics])
         tracked = [(*each[1:3], each.momentum) for each, _ in run.statistics]
         return self._without_arrays(lowering.steps), [*zip(tracked, numbers, strict=True)]
@@ -247,12 +247,12 @@ class Program(nn.Module):
 
 def _imported(net: Layer) -> Any:
     """Its one layer, if that came from PyTorch."""
-    nodes = net._ready.blueprint.nodes
+    nodes = net._ready.spec.nodes
     return nodes[-1].layer if len(nodes) <= 2 and "_state_keys" in vars(nodes[-1].layer) else None
 
 
 def _state_dict_keys(net: Layer) -> dict[str, list[str]]:
     """Where the module that a network came from keeps each array, which may be several places."""
-    node = net._ready.blueprint.nodes[-1]
+    node = net._ready.spec.nodes[-1]
     keys = getattr(_imported(net), "_state_keys", {})
     return {node.key(k): [*places] or [f"_unsaved.{node.key(k)}"] for k, places in keys.items()}

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import grenade as g
 from grenade._base.shapes import Shape, as_shape
-from grenade._model.tree import Site
 from grenade._program import Array
 from grenade.interop._layers import both_ways, in_series, reshaping
 
@@ -46,7 +45,7 @@ class Reversal(g.Layer):
 
     subject: str
 
-    def _trace_forward(self, x: Array, site: Site) -> Array:
+    def forward(self, x: Array) -> Array:
         return x
 
 
@@ -114,8 +113,6 @@ def _finished(layers: list[g.Layer]) -> list[g.Layer]:
             inner = inner.block
         if isinstance(inner, Reversal):
             raise ValueError(f"{inner.subject}: only half of a Bidirectional can run in reverse")
-        if result and layer._why_not_after(result[-1]):
-            result.append(g.Trivial())  # It may be a mistake, but it is what the model computes.
         result.append(layer)
     return result
 

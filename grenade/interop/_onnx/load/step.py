@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from grenade._base.shapes import Shape
 from grenade._base.types import Floats, FloatType
-from grenade._model.layer import Layer
 from grenade.interop._layers import holding
 from grenade.interop._onnx.load.file import ModelFile
 from grenade.interop._onnx.load.sizes import MOST_RANK, Size, fixed
 from grenade.interop._onnx.load.tensor import Tensor
+from grenade.layers._layer import Layer
 
 _Setting = TypeVar("_Setting")
 _Kinds = onnx.AttributeProto

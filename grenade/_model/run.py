@@ -17,7 +17,7 @@ from grenade._program.primitives.sources import Load, Place
 
 class Run:
     def __init__(self, owner: Any, *, training: bool, has_state: bool = False) -> None:
-        """`owner` is the `Signature` that lays out its ports. A survey comes before any."""
+        """`owner` is the `ModelSpec` that lays out its ports. A survey comes before any."""
         self.owner, self.training, self._has_state = owner, training, has_state
         self.uses: Counter[object] = Counter()
         """How often each layer has been called."""

@@ -1,10 +1,11 @@
 """Layers that users write as a forward pass in NumPy."""
 
+import functools
 import inspect
 import numbers
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from types import MemberDescriptorType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
 
 import numpy as np
 
@@ -12,14 +13,15 @@ from grenade._base.arrays import frozen
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape
 from grenade._model.binding import Binding
-from grenade._model.blueprint import Blueprint
 from grenade._model.declarations import Declaration
-from grenade._model.layer import Layer, holding
 from grenade._model.parameter import Parameter
-from grenade._model.tree import MOST_NESTING, Site, extent_around
+from grenade._model.run import Run
+from grenade._model.tree import Node
 from grenade._program.numpy.arguments import operation
 from grenade._program.scripts import Inner, Repertoire, Step, call_users
+from grenade._program.trees import leaves
 from grenade._running.weights import Weights
+from grenade.layers._layer import Layer, holding
 
 RESERVED = "_weights", "_binding", "_repertoire"
 
@@ -44,7 +46,6 @@ class Module(Layer):
     """
 
     _takes_dicts = True
-    _own_methods = "forward", "backward"
     _repertoire: Any = None
     """What its forward has done in a network, which makes it a value whatever that captures."""
 
@@ -97,8 +98,8 @@ class Module(Layer):
 
     __hash__ = Layer.__hash__
 
-    def _trace_forward(self, x: Any, site: Site, *more: Any, **named: Any) -> Any:
-        own = Binding(site.node, site.run)
+    def _trace(self, place: tuple[Node, Run], x: Any, /, *more: Any, **named: Any) -> Any:
+        own = Binding(*place)
         if self._repertoire is None:  # only its shapes are being asked for
             return own.layer._run_forward(x, *more, **named)
         return self._repertoire.call(Module._run_forward, own.token, x, *more, **named)
@@ -129,26 +130,8 @@ class Module(Layer):
             key: item._declaration for key, item in self._items() if isinstance(item, Parameter)
         }
 
-    def _parts(self) -> dict[str, Layer]:
-        return {key: item for key, item in self._items() if isinstance(item, Layer)}
-
-    def _extent(self) -> tuple[int, int]:
-        known: dict[int, tuple[int, int]] = {}  # a part may be held many times over
-
-        def extent(layer: Layer, depth: int) -> tuple[int, int]:
-            if not isinstance(layer, Module):
-                return layer._extent()
-            if depth > MOST_NESTING:
-                raise ValueError(
-                    f"{type(self).__name__} is part of itself, or its parts nest more than"
-                    f" {MOST_NESTING} deep"
-                )
-            if id(layer) not in known:
-                parts = layer._parts().values()
-                known[id(layer)] = extent_around(extent(part, depth + 1) for part in parts)
-            return known[id(layer)]
-
-        return extent(self, 1)
+    def _map_children(self, function: Callable[[str, Any], Any]) -> Self:
+        return self._replacing(lambda key, it: function(key, it) if isinstance(it, Layer) else it)
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Its settings, to be shown. Its constructor may take anything."""
@@ -178,15 +161,15 @@ class Module(Layer):
             lambda _, it: it._portable() if isinstance(it, Layer | Parameter) else it
         )
 
-    def _holding(self, weights: Weights[Blueprint]) -> Self:
-        blueprint, description = weights.blueprint, super()._holding(weights)
+    def _holding(self, weights: Weights) -> Self:
+        spec, description = weights.spec, super()._holding(weights)
         parts = {key: index for index, key in enumerate(description._parts())}
 
         def held(key: str, item: Any) -> Any:
             if isinstance(item, Parameter):
                 role = item._declaration.role + "s"
-                return frozen(getattr(blueprint, role).view(getattr(weights, role), key))
-            return holding(blueprint.part(weights, parts[key])) if key in parts else item
+                return frozen(getattr(spec, role).view(getattr(weights, role), key))
+            return holding(weights.part(parts[key])) if key in parts else item
 
         return description._replacing(held)
 
@@ -230,10 +213,65 @@ class Lambda(Module):
         return getattr(self, "forward", self.function)  # which a subclass may define
 
 
+class Overriding(Module):
+    """A user's subclass of a built-in layer that defines `forward`, as the module that it is.
+
+    The built-in layer is its part, under the empty key, and `super().forward` is a call of that.
+    """
+
+    _subclass: ClassVar[type[Layer]]
+
+    @staticmethod
+    def of(layer: Any, built_in: type[Layer]) -> Module:
+        """Any layers and `Parameter`s that the subclass adds are further parts."""
+        settings = getattr(built_in, "__dataclass_fields__", ())
+        added = {
+            name: value
+            for name, value in vars(layer).items()
+            if name not in settings and name != "_members" and _holds_parts(value)
+        }
+        plain = object.__new__(built_in)
+        vars(plain).update({k: v for k, v in vars(layer).items() if k not in added})
+        module = _blank_overriding(type(layer))
+        vars(module).update({"": plain}, **added)
+        return module._description()
+
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        own: Any = object.__new__(self._subclass)
+        built_in = vars(self)[""]
+        vars(own).update(vars(built_in), **self._attributes, _super=built_in)
+        return own.forward(*inputs, **named)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if "" not in vars(self):  # as while it is being copied
+                raise AttributeError(name)
+            return getattr(vars(self)[""], name)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        if self._weights is not None:
+            return super().__reduce_ex__(protocol)
+        return _blank_overriding, (self._subclass,), vars(self)
+
+
+def _holds_parts(value: Any) -> bool:
+    return any(isinstance(leaf, Layer | Parameter) for leaf in leaves(value))
+
+
+@functools.cache
+def _overriding(subclass: type) -> type[Overriding]:
+    return type(subclass.__name__, (Overriding,), {"_subclass": subclass})
+
+
+def _blank_overriding(subclass: type) -> Module:
+    return object.__new__(_overriding(subclass))
+
+
 class _Inlined(Lambda):
     """One that a recorded function made on the spot. Its steps are among that function's."""
 
-    def _trace_forward(self, x: Any, site: Site, *more: Any, **named: Any) -> Any:
+    def _trace(self, place: tuple[Node, Run], x: Any, /, *more: Any, **named: Any) -> Any:
         return self.function(x, *more, **named)
 
 

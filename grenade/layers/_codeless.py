@@ -5,9 +5,9 @@ import inspect
 from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
-from grenade._model.module import Module
 from grenade._program.scripts import Repertoire
 from grenade._program.trace import is_tracing
+from grenade.layers._module import Module
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Layer: an immutable description that may also hold weights."""
 
+import inspect
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self, SupportsIndex
+from typing import Any, ClassVar, Self, SupportsIndex, cast
 
 import numpy as np
 
@@ -22,9 +23,10 @@ from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Float, Floats, FloatType
 from grenade._model import foreign, operations  # noqa: F401
 from grenade._model.binding import Binding, made_on_the_spot
-from grenade._model.blueprint import Blueprint, survey
-from grenade._model.spellings import Spellings
-from grenade._model.tree import Description, Node, require_within_limits
+from grenade._model.run import Run
+from grenade._model.shape_inference import survey
+from grenade._model.spec import ModelSpec
+from grenade._model.tree import Description, Node, Site, require_within_limits
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
 from grenade._program.operators import apply
@@ -35,25 +37,58 @@ from grenade._running.batch import State, read_batch
 from grenade._running.execution import Tape
 from grenade._running.samples import Arrays, Data
 from grenade._running.weights import Weights
+from grenade.layers._spellings import Spellings
 
 
 class Layer(Description, Spellings):
     """A function with a shape rule and, once initialized, weights. Nothing ever mutates one.
 
     Built from sizes, a layer is only a description. A `Network` checks its shape and gives it
-    weights; `initialized` does the same for a layer on its own. To write one, see `CustomLayer`.
+    weights; `initialized` does the same for a layer on its own. To write one, see `Module`.
     """
 
-    _weights: Weights[Blueprint] | None = None
+    _weights: Weights | None = None
     _kind_name: ClassVar[str | None] = None
     """That of the built-in layer which it is, or derives from."""
+
+    def _trace(self, place: tuple[Node, Run], x: Any, /, *more: Any, **named: Any) -> Any:
+        if not hasattr(self, "forward"):
+            raise NotImplementedError(f"{type(self).__name__} must derive from Module")
+        forward = inspect.unwrap(type(self).forward)
+        return forward(self._bound(Binding(*place)), x, *more, **named)
+
+    @property
+    def _site(self) -> Site:
+        """In `forward`: this call of the layer."""
+        site = current().scope
+        assert isinstance(site, Site)
+        return site
+
+    def _array(self, name: str) -> Floats:
+        """One of its own parameters or buffers, traced or real. None if it has no such one."""
+        if self._binding:
+            found = self._binding.array(name) if name in self._binding.node.declarations else None
+        else:
+            found = self.parameters.get(name, self.buffers.get(name))
+        return cast(Floats, found)
+
+    def _part(self, index: int) -> "Layer":
+        """One of its parts: traced, or with its share of any weights."""
+        if self._binding:
+            return self._binding.part(index)  # type: ignore[no-any-return]
+        if self._weights is None:
+            return [*self._parts().values()][index]  # type: ignore[no-any-return]
+        held: dict[int, Layer] = vars(self).setdefault("_held_parts", {})
+        if index not in held:
+            held[index] = holding(self._weights.part(index))
+        return held[index]
 
     def output_shape(self, shape: Any) -> Shape:  # a ShapeLike, which a CustomLayer may narrow
         """The shape of the output for one sample of `shape`. Raises `ShapeError` if it is unfit."""
         # One shape may be another layer's output, whose time axis must not start again.
         inputs = as_inputs(shape) if isinstance(shape, Mapping) else as_shape(shape)
-        require_within_limits(type(self).__name__, *self._extent())
-        return untagged(survey(self, inputs).root.outputs)  # type: ignore[no-any-return]
+        require_within_limits(type(self).__name__, *self._extent({}))
+        return untagged(survey(self._description(), inputs).root.outputs)  # type: ignore[no-any-return]
 
     def initialized(
         self, shape: InputsLike, *, seed: int | None = None, dtype: DTypeLike | None = None
@@ -62,10 +97,10 @@ class Layer(Description, Spellings):
 
         `dtype` defaults to that of those weights, or else to float32.
         """
-        own = self._weights and self._weights.blueprint
+        own = self._weights and self._weights.spec
         chosen = as_float_type(dtype) if dtype is not None else own.dtype if own else FLOAT32
         precision = own.precision if own else "strict"
-        return self._holding(self._new_weights(as_inputs(shape), seed, chosen, precision))
+        return holding(self._new_weights(as_inputs(shape), seed, chosen, precision))  # type: ignore[return-value]
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """In traced code, its output. Anywhere else, that of a layer with weights in inference.
@@ -75,7 +110,7 @@ class Layer(Description, Spellings):
         if self._is_traced((inputs, named)):
             return apply("call", self._as_callee(), inputs, named)
         weights = self._ready
-        seed = None if "[seed]" in weights.blueprint.inputs else named.pop("seed", None)
+        seed = None if "[seed]" in weights.spec.inputs else named.pop("seed", None)
         if len(inputs) + bool(named) != 1:
             raise TypeError(f"outside traced code, {type(self).__name__} takes one x")
         x = inputs[0] if inputs else named
@@ -105,6 +140,8 @@ class Layer(Description, Spellings):
         return self._as_step() or self
 
     def _as_step(self) -> Step | None:
+        if (traced := self._as_traced()) is not self:
+            return traced._as_step()
         if self._kind_name is None:
             return None
         positional, keywords = self._arguments()
@@ -118,13 +155,13 @@ class Layer(Description, Spellings):
         if self._weights is None:
             return made_on_the_spot(self)
         arrays = {key: as_array(array, current().dtype) for key, array in self._stored().items()}
-        run = self._weights.blueprint.new_run(training=False).from_state(arrays)
-        return Binding(self._weights.blueprint.root, run)
+        run = self._weights.spec.new_run(training=False).from_state(arrays)
+        return Binding(self._weights.spec.root, run)
 
     def _stored(self) -> dict[str, Floats]:
         """Its parameters and buffers, laid out as the engine reads them."""
-        weights, blueprint = self._ready, self._ready.blueprint
-        pairs = (blueprint.parameters, weights.parameters), (blueprint.buffers, weights.buffers)
+        weights, spec = self._ready, self._ready.spec
+        pairs = (spec.parameters, weights.parameters), (spec.buffers, weights.buffers)
         return {
             key: layout.view(flat, key).T if entry.transposed else layout.view(flat, key)
             for layout, flat in pairs
@@ -148,7 +185,7 @@ class Layer(Description, Spellings):
         weights = (self._weights or self._ready).for_call(x, bool(training), seed)
         if state is None and lengths is None:
             return execution.run_forwards(weights, x, bool(training))
-        batch = read_batch(weights.blueprint, x, lengths, state)
+        batch = read_batch(weights.spec, x, lengths, state)
         return execution.forwards(weights, batch, bool(training))
 
     def run_backwards(
@@ -159,15 +196,15 @@ class Layer(Description, Spellings):
         They are taken at the weights that recorded the tape. With `parameters=False` the first are
         not computed, and the mapping is empty. A sparse input's gradient is an empty array.
         """
-        blueprint = (self._weights or self._ready).blueprint
+        spec = (self._weights or self._ready).spec
         if type(tape) is not Tape:
             raise TypeError(f"expected the tape from run_forwards, not {type(tape).__name__}")
-        recorded = tape._weights.blueprint
-        if recorded is not blueprint and recorded.structure != blueprint.structure:
+        recorded = tape._weights.spec
+        if recorded is not spec and recorded.structure != spec.structure:
             raise ShapeError(f"the tape is from another network, not this {type(self).__name__}")
         if not parameters:
             _, dx = execution.backwards(tape, tape._passes.backward_to_input, output_gradient)
-            return execution.no_gradients(blueprint), dx
+            return execution.no_gradients(spec), dx
         return execution.run_backwards(tape, output_gradient)
 
     def apply_update(self, optimizer: Optimizer, gradients: Mapping[str, ArrayLike]) -> Self:
@@ -192,14 +229,14 @@ class Layer(Description, Spellings):
         """The learned arrays, by names such as "weight", "0.weight" and "3.1.bias"."""
         if self._binding:
             return self._binding.arrays("parameter")  # type: ignore[no-any-return]
-        return Tensors(self._ready.blueprint.parameters, self._ready.parameters)
+        return Tensors(self._ready.spec.parameters, self._ready.parameters)
 
     @property
     def buffers(self) -> Tensors:
         """The running statistics."""
         if self._binding:
             return self._binding.arrays("buffer")  # type: ignore[no-any-return]
-        return Tensors(self._ready.blueprint.buffers, self._ready.buffers)
+        return Tensors(self._ready.spec.buffers, self._ready.buffers)
 
     @property
     def optimizer_state(self) -> dict[str, Tensors]:
@@ -212,7 +249,7 @@ class Layer(Description, Spellings):
         """The first slot of `optimizer_state`, or zeros until there is one."""
         first = next(iter(self.optimizer_state.values()), None)
         if first is None:
-            return Tensors(self._ready.blueprint.parameters, np.zeros_like(self._ready.parameters))
+            return Tensors(self._ready.spec.parameters, np.zeros_like(self._ready.parameters))
         return first
 
     @property
@@ -223,7 +260,7 @@ class Layer(Description, Spellings):
     @property
     def dtype(self) -> FloatType:
         """Of its weights and results: float32 or float64."""
-        return self._ready.blueprint.dtype
+        return self._ready.spec.dtype
 
     def __eq__(self, other: object) -> bool:
         """Layers are equal if they were built alike and hold the same weights, if any."""
@@ -242,7 +279,7 @@ class Layer(Description, Spellings):
         return holding, (self._weights,)
 
     @property
-    def _ready(self) -> Weights[Blueprint]:
+    def _ready(self) -> Weights:
         if self._weights is None:
             raise ValueError(
                 f"{' '.join(repr(self).split()):.200} is only a description, with no weights yet:"
@@ -254,35 +291,40 @@ class Layer(Description, Spellings):
     def _seed(self) -> int:
         return int(self._ready.counters[SEED])
 
-    def _holding(self, weights: Weights[Blueprint]) -> Self:
+    def _holding(self, weights: Weights) -> Self:
         layer = object.__new__(type(self))
-        layer.__dict__.update(weights.blueprint.description.__dict__, _weights=weights)
+        layer.__dict__.update(weights.spec.description.__dict__, _weights=weights)
         return layer
 
     def _description(self) -> Self:
         """This layer with no weights, in itself or in any part."""
-        return description_of(self._weights) if self._weights else self._altered()  # type: ignore[return-value]
+        if self._weights:
+            return description_of(self._weights)  # type: ignore[return-value]
+        return self._map_children(lambda _, part: part._description())._as_traced()
+
+    def _as_traced(self) -> Self:
+        """This description as a network holds it. A user's subclass may need another form."""
+        return self
 
     def _new_weights(
         self, shape: Inputs, seed: int | None, dtype: FloatType, precision: str
-    ) -> Weights[Blueprint]:
-        require_within_limits(type(self).__name__, *self._extent())
-        blueprint = Blueprint(self._description()._over(shape), shape, dtype, precision)
-        blueprint.root.raise_mistakes()
-        layouts = {"parameters": blueprint.parameters, "buffers": blueprint.buffers}
+    ) -> Weights:
+        require_within_limits(type(self).__name__, *self._extent({}))
+        spec = ModelSpec(self._description()._over(shape), shape, dtype, precision, is_new=True)
+        layouts = {"parameters": spec.parameters, "buffers": spec.buffers}
         flat = {role: _new_vector(layout.size, dtype, role) for role, layout in layouts.items()}
         counters = counters_from(seed)
         rng = np.random.default_rng(counters.item(SEED))
-        for node, name, given in _first_arrays(self, blueprint.root, rng):
+        for node, name, given in _first_arrays(self, spec.root, rng):
             key, array = node.key(name), as_numbers(given, f"the {name} of {node.place}")
-            role = "buffers" if key in blueprint.buffers.entries else "parameters"
+            role = "buffers" if key in spec.buffers.entries else "parameters"
             target = layouts[role].view(flat[role], key)
             if array.shape != target.shape:
                 raise ShapeError(
                     f"{node.place} needs a {name} of shape {target.shape}, and has {array.shape}"
                 )
             target[...] = array
-        return Weights(blueprint, flat["parameters"], flat["buffers"], counters, new_draws())
+        return Weights(spec, flat["parameters"], flat["buffers"], counters, new_draws())
 
 
 def refuse_seed(seed: int | None) -> None:
@@ -301,24 +343,25 @@ def _first_arrays(
 ) -> Iterator[tuple[Node, str, ArrayLike]]:
     """For each layer of the tree as the user built it: the weights that it has, or new ones."""
     if isinstance(layer, Layer) and layer._weights is not None:
-        own, blueprint = layer._weights, layer._weights.blueprint
+        own, spec = layer._weights, layer._weights.spec
         arrays = {
-            **Tensors(blueprint.parameters, own.parameters),
-            **Tensors(blueprint.buffers, own.buffers),
+            **Tensors(spec.parameters, own.parameters),
+            **Tensors(spec.buffers, own.buffers),
         }
         yield from ((node, *pair) for pair in arrays.items())
         return
+    layer = layer._as_traced() if isinstance(layer, Layer) else layer
     yield from ((node, *pair) for pair in layer._draw(node.shape, rng).items())
     for part, child in zip(layer._parts().values(), node.children, strict=True):
         yield from _first_arrays(part, child, rng)
 
 
-def description_of(weights: Weights[Blueprint]) -> Layer:
-    description = weights.blueprint.description
+def description_of(weights: Weights) -> Layer:
+    description = weights.spec.description
     assert isinstance(description, Layer)
     return description
 
 
-def holding(weights: Weights[Blueprint]) -> Layer:
+def holding(weights: Weights) -> Layer:
     """The layer that has these weights."""
     return description_of(weights)._holding(weights)

@@ -12,8 +12,7 @@ from grenade._base.caching import Caching
 from grenade._base.counters import FROM_SEED_0, Draws, counters_from, next_counters
 from grenade._base.sizes import Extent, evaluate
 from grenade._base.types import FLOAT32, FLOAT64, FloatType
-from grenade._model.blueprint import Blueprint
-from grenade._model.layer import Layer
+from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Graph, Plan, Ports, Regime, optimize, regime_for
 from grenade._program import Array, Trace, current, emit
 from grenade._program.arguments import Argument, read_argument
@@ -24,6 +23,7 @@ from grenade._program.trees import mapped
 from grenade._running.columns import check_columns
 from grenade._running.free_sizes import Given, with_free_sizes
 from grenade._running.weights import PORTS, Weights
+from grenade.layers._layer import Layer
 
 Finish: TypeAlias = Callable[[Ports], Any]
 """Makes the caller's result from the ports that the plan wrote."""
@@ -60,7 +60,7 @@ class Function(Caching):
         if self._captures.have_changed():
             self._cache, self._captures = {}, Captures([])
         arrays: list[Any] = []
-        networks: dict[int, Weights[Blueprint]] = {}
+        networks: dict[int, Weights] = {}
         outline = _outline(arguments, arrays, networks)
         if not networks:
             arrays.append(FROM_SEED_0)
@@ -89,11 +89,11 @@ class Function(Caching):
     def _program_for(self, outline: Any, arrays: list[Any]) -> tuple[_Program, Ports]:
         ports: Ports = {}
         given: list[Argument] = []
-        networks: list[Blueprint] = []
+        networks: list[ModelSpec] = []
         names: list[str] = []
         values = iter(arrays)
         for leaf in _leaves(outline):
-            if isinstance(leaf, Blueprint):
+            if isinstance(leaf, ModelSpec):
                 names += (own := [_prefix(len(networks)) + port for port in PORTS])
                 ports.update(zip(own, values, strict=False))
                 networks.append(leaf)
@@ -120,7 +120,7 @@ class Function(Caching):
         inputs: list[str],
         dtype: FloatType,
         regime: Regime,
-        network: Blueprint | None,
+        network: ModelSpec | None,
     ) -> _Program:
         with Trace(dtype) as trace:
             trace.scope.training = _is_training(outline)
@@ -137,10 +137,10 @@ def _no_calls(function: Function) -> _Calls:
 
 
 def _is_training(outline: Any) -> bool:
-    return isinstance(outline[1][0], Blueprint)
+    return isinstance(outline[1][0], ModelSpec)
 
 
-def _check_frames(weights: Weights[Blueprint], arrays: list[Any]) -> None:
+def _check_frames(weights: Weights, arrays: list[Any]) -> None:
     """Nothing says which argument is the network's input, but one with just its columns must be."""
     known = {*weights.columns.get("x", ())}
     for given in arrays if known else ():
@@ -168,7 +168,7 @@ class _Setting(NamedTuple):
     value: Hashable
 
 
-def _outline(item: Any, arrays: list[Any], networks: dict[int, Weights[Blueprint]]) -> Any:
+def _outline(item: Any, arrays: list[Any], networks: dict[int, Weights]) -> Any:
     """All that a program depends on in an argument but its arrays, which are added to the list.
 
     A network's weights also go into `networks`, under the place of its counters in that list.
@@ -179,7 +179,7 @@ def _outline(item: Any, arrays: list[Any], networks: dict[int, Weights[Blueprint
         weights = item._ready
         arrays += weights.parameters, weights.buffers, weights.counters
         networks[len(arrays) - 1] = weights
-        return weights.blueprint
+        return weights.spec
     if isinstance(item, Mapping):
         return (
             dict,
@@ -200,7 +200,7 @@ def _is_typed_out(item: Any) -> bool:
     return isinstance(item, numbers.Number)
 
 
-def _leaves(outline: Any) -> Iterator[Blueprint | None]:
+def _leaves(outline: Any) -> Iterator[ModelSpec | None]:
     if type(outline) is tuple:
         for each in outline[1]:
             yield from _leaves(each)
@@ -208,12 +208,12 @@ def _leaves(outline: Any) -> Iterator[Blueprint | None]:
         yield outline
 
 
-def _traced(outline: Any, arguments: Iterator[Argument], networks: list[Blueprint]) -> Any:
+def _traced(outline: Any, arguments: Iterator[Argument], networks: list[ModelSpec]) -> Any:
     if outline is None:
         return next(arguments).traced()
     if isinstance(outline, _Setting):
         return outline.value
-    if isinstance(outline, Blueprint):
+    if isinstance(outline, ModelSpec):
         run = outline.new_run(training=current().scope.training and not networks).from_state(None)
         run.prefix, run.dtype = _prefix(len(networks)), outline.dtype
         networks.append(outline)

@@ -7,8 +7,6 @@ from typing import Any
 from grenade._base.counters import new_draws
 from grenade._base.errors import ShapeError
 from grenade._losses.reports import one_number
-from grenade._model.functions import Finish, Function, results
-from grenade._model.layer import Layer, refuse_seed
 from grenade._plan import Ports
 from grenade._program import Array, current, gradients
 from grenade._program.gradient import gradients_of
@@ -22,6 +20,8 @@ from grenade._program.trace import is_tracing
 from grenade._program.trees import as_array, leaves, mapped
 from grenade._running import execution, programs
 from grenade._running.mistakes import refuse_crossed_batches, require_learning
+from grenade._transforms.compiling import Finish, Function, results
+from grenade.layers._layer import Layer, refuse_seed
 
 _JVP_DRAWS = new_draws()  # as it returns no function that could keep a count
 
@@ -174,14 +174,14 @@ def _stored_gradient(function: Callable[..., Any], first: Any, others: Any, name
     value, run = value_of(first), first._binding.run
     arrays = [x for x in leaves((others, named)) if isinstance(x, Array) and x.ndim]
     refuse_crossed_batches(_name_of(function), (x.shape[0] for x in arrays))
-    signature = run.owner
-    require_learning(signature, value, [_name_of(function)])
+    spec = run.owner
+    require_learning(spec, value, [_name_of(function)])
     calls = programs.store_statistics(run)
     store("value", value)
-    programs.differentiate(signature, run, [(value, literal(1, value.dtype))])
+    programs.differentiate(spec, run, [(value, literal(1, value.dtype))])
 
     def with_gradients(ports: Ports) -> Any:
         number = ports["value"].item(0)
-        return number, execution.gradients_in(signature, ports, number, calls)
+        return number, execution.gradients_in(spec, ports, number, calls)
 
     return with_gradients

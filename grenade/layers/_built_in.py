@@ -1,13 +1,16 @@
 """How a built-in layer is declared: a frozen dataclass of its settings, with checked types."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Generic, TypeAlias, TypeVar, dataclass_transform
 
 from grenade._base.checking import checked
 from grenade._base.types import Floats
-from grenade._model.layer import Layer
+from grenade._model.tree import is_ours
 from grenade._program.numpy.arguments import operation
+from grenade.layers._layer import Layer
+from grenade.layers._module import Overriding
 
 BUILT_IN: dict[str, type[Layer]] = {}
 """Every built-in layer, by the name that saved files and the type checker know it under."""
@@ -40,18 +43,47 @@ class Shadowed(Generic[_Given, _Shown]):
         return self.default if layer is None else vars(layer)[self.name]  # type: ignore[return-value]
 
 
+Traced: TypeAlias = Any
+"""`self` in a `forward` that uses its weights, which are traced there and real anywhere else."""
+
 Bias: TypeAlias = Shadowed[bool, Floats | None]
 
 
 def bias_setting() -> Bias:
-    return Shadowed(True, lambda layer: layer.parameters.get("bias"))
+    return Shadowed(True, lambda layer: layer._array("bias"))
 
 
 def registered(kind: _Kind) -> _Kind:
     """For a built-in layer that writes its own constructor."""
     if not kind.__name__.startswith("_"):
         BUILT_IN[kind.__name__], kind._kind_name = kind, kind.__name__
+        own: Any = kind
+        own.forward = _as_call(own.forward)
+        if own._as_traced is Layer._as_traced:
+            own._as_traced = _as_traced
     return kind
+
+
+def _as_call(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Only a network runs a built-in `forward` itself. From users' code it calls the layer."""
+
+    @functools.wraps(forward)
+    def call(self: Layer, *inputs: Any, **named: Any) -> Any:
+        layer = vars(self).get("_super", self)  # see `Overriding`
+        return Layer.__call__(layer, *inputs, **named)
+
+    call.__doc__ = (
+        "The output for one sample, as calling the layer gives. A subclass may extend it."
+    )
+    return call
+
+
+def _as_traced(layer: Layer) -> Layer:
+    kind: Any = type(layer)
+    if not is_ours(getattr(kind, "backward", None)):
+        raise TypeError(f"{kind.__name__}.backward would never run: derive from CustomLayer")
+    base: Any = BUILT_IN[kind._kind_name]
+    return layer if kind.forward is base.forward else Overriding.of(layer, base)
 
 
 @operation("layer")
@@ -72,28 +104,14 @@ def built_in(kind: _Kind) -> _Kind:
             constructor.__annotations__[field.name] = field.type.__args__[0]  # type: ignore[union-attr]
 
     def arguments(layer: Layer) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        # A pickle lacks any setting that is newer than it.
-        given = {field.name: field.default for field in fields} | vars(layer)
+        given = vars(layer)
         keywords = {
             f.name: given[f.name] for f in fields if f.kw_only and given[f.name] != f.default
         }
         return tuple(given[field.name] for field in fields if not field.kw_only), keywords
 
-    def with_parts(layer: Layer, change: Callable[[Layer], Layer]) -> Layer:
-        given = vars(layer).items()
-        return layer._altered(**{name: change(it) for name, it in given if isinstance(it, Layer)})
-
-    def portable(layer: Layer) -> Layer:
-        layer = with_parts(layer, lambda part: part._portable())
-        return layer._altered(init=None) if callable(vars(layer).get("init")) else layer
-
-    def description(layer: Layer) -> Layer:
-        return with_parts(Layer._description(layer), lambda part: part._description())
-
-    methods: dict[str, object] = {"__init__": checked(constructor), "_arguments": arguments}
-    methods |= {"_portable": portable, "_description": description}
-    for name, method in methods.items():
-        setattr(kind, name, method)
+    own: Any = kind
+    own.__init__, own._arguments = checked(constructor), arguments
     return registered(kind)
 
 

@@ -1,0 +1,1 @@
+"""Transformations of users' functions, and the compiled calls that they return."""
