@@ -19,9 +19,9 @@ from grenade._losses import (
     PoissonLikelihood,
     Quantile,
 )
-from grenade._losses.loss import loss
 from grenade._losses.objective import objective
 from grenade._losses.reports import report
+from grenade._losses.traced import loss
 from grenade._model.parameter import Parameter
 from grenade._network import Network
 from grenade._optim import (
@@ -57,17 +57,16 @@ from grenade._program.functions import (
     training,
 )
 from grenade._program.loops import scan
-from grenade._running.execution import Tape
+from grenade._running.calls import Tape
 from grenade._running.stream import Stream
 from grenade._saving import load, read_metadata, save
 from grenade._tools.benchmark import BenchmarkResult, benchmark
 from grenade._tools.gradient_check import check_gradients
 from grenade._tools.profile import LayerProfile, Profile
-from grenade._training.callbacks import Checkpoint, EarlyStopping, ReduceOnPlateau
-from grenade._training.csv_logger import CSVLogger
+from grenade._training.callbacks import Checkpoint, CSVLogger, EarlyStopping, ReduceOnPlateau
+from grenade._training.find_rate import RateSearch
 from grenade._training.history import History
 from grenade._training.inspection import Inspection, LayerInspection
-from grenade._training.rate_search import RateSearch
 from grenade._training.trainer import Trainer
 from grenade._transforms.derivatives import grad, jvp, value_and_grad
 from grenade.layers import (

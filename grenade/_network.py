@@ -20,16 +20,16 @@ from grenade._base.shapes import (
 )
 from grenade._base.tensors import Tensors
 from grenade._base.types import ArrayLike, DTypeLike, Float, Floats
-from grenade._losses.native import DIFFERENCE, Losses
+from grenade._batch.feed import feed_inputs
+from grenade._batch.reading import Arrays, Data, State, read_inputs
+from grenade._losses.built_in import DIFFERENCE
+from grenade._losses.loss import Losses
 from grenade._model.tree import is_ours
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
 from grenade._program.trees import as_array, mapped
-from grenade._running import execution, inference
-from grenade._running.batch import State, read_batch
-from grenade._running.execution import Tape
-from grenade._running.jacobian import jacobian
-from grenade._running.samples import Arrays, Data
+from grenade._running import calls, inference
+from grenade._running.calls import Tape
 from grenade._running.stream import Stream
 from grenade._running.weights import Weights
 from grenade._tools.profile import Profile, profile
@@ -38,10 +38,6 @@ from grenade.layers._built_in import registered
 from grenade.layers._layer import Layer, holding, refuse_seed
 from grenade.layers._printing import written_out
 from grenade.layers._series import Sequential, Series
-
-
-class _NoSuchLayer(KeyError, TypeError):
-    __str__ = TypeError.__str__
 
 
 @registered
@@ -129,8 +125,8 @@ class Network(Series):
                 if f"{position}.".startswith(f"{c.position}.")
             ]
             if not inner:
-                hint = "; arrays are in .parameters" * (name in self.parameters)
-                raise _NoSuchLayer(f"there is no layer named {name!r:.80} in summary(){hint}")
+                hint = "; arrays are in .parameters" if name in self.parameters else ""
+                raise KeyError(f"there is no layer named {name!r:.80} in summary(){hint}")
             node, path = node.children[inner[0]], [*path, inner[0]]
         if self._binding:
             return reduce(lambda layer, index: layer._binding.part(index), path, self)
@@ -202,7 +198,7 @@ class Network(Series):
         With no loss, `output - target` is sent back, averaged over the batch.
         """
         chosen = DIFFERENCE if loss is None else loss
-        return execution.back_propagate(
+        return calls.back_propagate(
             self._ready, seed, chosen, x, target, sample_weight, lengths, state
         )
 
@@ -228,7 +224,7 @@ class Network(Series):
         self, x: ArrayLike, *, lengths: ArrayLike | None = None, seed: int | None = None
     ) -> "Float[Floats, '*batch_output_and_input']":
         """∂output/∂input in inference mode: (*output, *input), for one sample or for each."""
-        return jacobian(self._ready.for_call(x, False, seed), x, lengths)
+        return calls.jacobian(self._ready.for_call(x, False, seed), x, lengths)
 
     def initial_state(self, batch: int | None = None) -> Tensors:
         """How every recurrent layer and scan starts, for one sequence or a `batch` of them."""
@@ -250,12 +246,12 @@ class Network(Series):
         if expected not in (step.shape, step.shape[1:]):
             raise ShapeError(f"one step has shape {expected}, after any batch; x has {step.shape}")
         time = np.s_[None] if step.shape == expected else np.s_[:, None]
-        batch = read_batch(spec, step[time], None, state)
+        feed = feed_inputs(read_inputs(spec, step[time], None, state))
         weights = self._ready.for_call(x, False, seed)._replace(spec=spec)
-        y = inference.infer(weights, batch, with_state=True)
+        y = inference.infer(weights, feed, with_state=True)
         if has_time(spec.output_shape):
-            y = y.squeeze(0 if batch.single else 1)
-        return batch.state_in(spec, "final_state"), y
+            y = y.squeeze(0 if feed.single else 1)
+        return feed.state_in(spec, "final_state"), y
 
     def stream(self, batch: int | None = None, *, capacity: int | None = None) -> Stream:
         """Takes one sequence, or a `batch` of them, a step or a few at a time, in inference mode.

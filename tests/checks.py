@@ -15,6 +15,11 @@ def noise(shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
+def step_plan(trainer, x, y):
+    step = trainer._step
+    return step.plan_for(step.feed(step.read(x, y)), step.criterion)
+
+
 def expectation(case, *, training=True):
     """The oracle's result, and the output gradient that it was sent: NaN at the padding."""
     sent = []

@@ -43,10 +43,7 @@ def as_numbers(given: object, what: str) -> NDArray[Any]:
 
 def _as_array(given: Any, what: str) -> NDArray[Any]:
     if has_masked_values(given):
-        raise ValueError(
-            f"{what} has masked values, which would be read as numbers: replace them with"
-            " .filled(value), and give a target that should not count a sample_weight of 0"
-        )
+        raise masked_values_error(what)
     if getattr(given, "requires_grad", False) is True:  # PyTorch refuses to convert these
         given = given.detach()
     if str(getattr(given, "dtype", None)).startswith(_NARROW_TORCH_FLOATS):
@@ -94,6 +91,18 @@ def has_masked_values(given: Any) -> bool:
     if first is given:
         return isinstance(given, masked.MaskedArray) and bool(masked.is_masked(given))
     return isinstance(first, np.ndarray) and any(map(has_masked_values, given))
+
+
+def masked_values_error(what: str) -> ValueError:
+    return ValueError(
+        f"{what} has masked values, which would be read as numbers: replace them with"
+        " .filled(value), and give a target that should not count a sample_weight of 0"
+    )
+
+
+def with_rank(array: NDArray[Any], rank: int) -> NDArray[Any]:
+    """With axes of size 1 after its own, so that it broadcasts along another's leading axes."""
+    return array.reshape(array.shape + (1,) * (rank - array.ndim))
 
 
 def column_names(given: Any) -> list[str]:

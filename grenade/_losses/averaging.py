@@ -1,4 +1,4 @@
-"""The weighted mean that every loss ends in, for traced arrays."""
+"""The weighted mean that every loss ends in: of traced arrays, and over the batches of a run."""
 
 from typing import Any
 
@@ -34,3 +34,18 @@ def weighted_mean(terms: Any, weights: Any, counts: Any = None) -> tuple[Array, 
     else:
         total = np.sum(np.ones_like(terms) * (1.0 if counts is None else counts))
     return np.sum(terms) * np.where(total > 0, 1 / total, 0.0), total
+
+
+class Mean:
+    """A weighted mean, taken a part at a time."""
+
+    def __init__(self) -> None:
+        self.sum = self.weight = 0.0
+
+    def add(self, mean: float, weight: float) -> None:
+        self.sum += mean * weight
+        self.weight += weight
+
+    @property
+    def value(self) -> float:
+        return self.sum / self.weight if self.weight else 0.0

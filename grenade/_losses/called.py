@@ -1,5 +1,7 @@
-"""A user's loss as a NumPy function that returns its own gradient. Each run is handed it."""
+"""A user's loss as a function of real arrays that returns its own gradient."""
 
+import functools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -8,31 +10,60 @@ from numpy.typing import NDArray
 from grenade._base.arrays import as_numbers
 from grenade._base.errors import ShapeError
 from grenade._base.types import Floats, Integers
-from grenade._losses.native import Outputs
+from grenade._losses.loss import Loss, LossFunction
+from grenade._losses.primitives import LossCallback
+from grenade._losses.targets import Output, TargetSpec, only_target
 from grenade._plan import Ports
+from grenade._program import Array
+from grenade._program.primitives.padding import leading_lengths
 
 
-def prepare_call(
-    loss: object, tag: str, target: NDArray[Any], weight: object, outputs: Outputs, ports: Ports
-) -> None:
-    shape, single = outputs.shape, not outputs.batch
-    if not single and target.shape[:1] != shape[:1]:
-        raise ShapeError(f"the target has shape {target.shape}; the output has {shape}")
-    if not outputs.sample and target.shape == (*shape, 1):
-        target = target[..., 0]
-    # A copy, which NumPy will not broadcast across samples.
-    own = np.array(target[..., None] if (*target.shape, 1) == shape else target)
-    ports[f"loss{tag}:call"] = loss, own, weight, shape, single
+class CalledLoss(Loss):
+    """Each run of a plan is handed the function, so one plan serves all such losses."""
+
+    def __init__(self, function: LossFunction) -> None:
+        self._function = function
+
+    @property
+    def _key(self) -> Hashable:
+        return CalledLoss
+
+    def _read(
+        self,
+        targets: dict[str, NDArray[Any]],
+        weights: NDArray[Any] | None,
+        outputs: dict[str, Output],
+        spec: TargetSpec,
+        ports: Ports,
+    ) -> TargetSpec:
+        target, output = only_target(targets), outputs[""]
+        shape = output.shape
+        if weights is not None:
+            spec.with_weights(weights, output, ports)
+            weights = ports[spec.weights]
+        if output.batch and target.shape[:1] != shape[:1]:
+            raise ShapeError(f"the target has shape {target.shape}; the output has {shape}")
+        if not output.sample and target.shape == (*shape, 1):
+            target = target[..., 0]
+        # A copy, which NumPy will not broadcast across samples.
+        target = np.array(target[..., None] if (*target.shape, 1) == shape else target)
+        if not output.batch:
+            shape, target = (1, *shape), target[None]
+            weights = None if weights is None else weights[None]
+        ports[f"{spec.port}:call"] = self._function, target, weights, shape
+        return TargetSpec(spec.port)
+
+    def _trace(self, y: Array, spec: TargetSpec) -> tuple[Array, Array]:
+        call = functools.update_wrapper(functools.partial(call_loss, spec.port), call_loss)
+        mean, total, _ = LossCallback(call).outputs(y, leading_lengths(y))
+        return mean, total
 
 
 def call_loss(
-    tag: str, ports: Ports, output: Floats, lengths: Integers | None
+    port: str, ports: Ports, output: Floats, lengths: Integers | None
 ) -> list[NDArray[Any]]:
     """Runs a user's loss on a batch or, if it is padded, on its real steps as one batch."""
-    function, target, weight, shape, single = ports[f"loss{tag}:call"]
-    if single:
-        shape, target = (1, *shape), target[None]
-        weight = None if weight is None else weight[None]
+    function, target, weight, shape = ports[f"{port}:call"]
     real, gradient = np.s_[:], np.zeros_like(output)
     if lengths is not None:
         real = np.arange(shape[1]) < lengths[:, None]  # type: ignore[assignment]

@@ -1,129 +1,143 @@
-"""A loss together with the form of its targets: all that a plan depends on in them."""
+"""Criterion: whatever was given as `loss=`, checked once and put in one form."""
 
-import functools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from grenade._base.naming import name_in, tagged, untagged
-from grenade._base.sizes import BATCH, Extent
-from grenade._base.types import FLOAT64, INT64
-from grenade._losses.called import call_loss
-from grenade._losses.native import NativeLoss
+from numpy.typing import NDArray
+
+from grenade._base.caching import cached_property
+from grenade._base.errors import ShapeError
+from grenade._base.naming import listed, name_in, tagged, untagged
+from grenade._base.sizes import BATCH
+from grenade._base.types import FLOAT64
+from grenade._losses.called import CalledLoss
+from grenade._losses.loss import Loss, unscaled
+from grenade._losses.objective import Objective
+from grenade._losses.primitives import ScaleGradient
+from grenade._losses.recordings import Recordings, UsersFunction
 from grenade._losses.reports import Reports
-from grenade._losses.traced import SampleLoss
+from grenade._losses.targets import Output, TargetSpec
+from grenade._plan import Ports
 from grenade._program import Array, Type
-from grenade._program.arguments import Argument
 from grenade._program.primitives.elementwise import cast
-from grenade._program.primitives.losses import CalledLoss, ScaleGradient, WeighSteps
-from grenade._program.primitives.movement import move_axis
-from grenade._program.primitives.padding import leading_lengths
-from grenade._program.primitives.sources import Load, Place, literal, load, store
-from grenade._program.primitives.views import with_axes, with_batch
-from grenade._program.provenance import squashing_of
-from grenade._program.types import Axes, sizes
+from grenade._program.primitives.sources import Load, Place, literal
 
 
 class Term(NamedTuple):
-    """One loss, of the output with this `tag` or else of the whole output."""
+    """One loss: of the output with this `tag`, or with none, of the whole output."""
 
-    loss: NativeLoss | SampleLoss | None
-    """None for a function that gives its own gradient, which each run is handed."""
-    tag: str = ""
-    factor: float = 1.0
-    weights: str = ""
-    """Their port, if there are any."""
-    weight_axes: int = 0
-    """How many leading axes of the output the weights have, the batch included."""
-    has_labels: bool = False
-    class_axis: int = -1
-    targets: tuple[Argument, ...] = ()
-    """Those of a traced loss, each with the shape of one sample."""
-
-    def joined_to(self, y: Any) -> tuple["Term", Any]:
-        """The term and what it is to see, where it does the work of a final squashing."""
-        if not isinstance(self.loss, NativeLoss) or (squashing := squashing_of(y)) is None:
-            return self, y
-        loss, seen = self.loss._after(squashing, y, self.class_axis)
-        return self._replace(loss=loss), seen
-
-    def trace(self, y: Any) -> tuple[Array, Array]:
-        """Its value, and the total weight of which that is the mean."""
-        if self.loss is None:
-            call = functools.update_wrapper(functools.partial(call_loss, self.tag), call_loss)
-            mean, total, _ = CalledLoss(call).outputs(y, leading_lengths(y))
-        elif isinstance(self.loss, SampleLoss):
-            mean, total = self._trace_users(self.loss, tagged(y))
-        else:
-            y = y if y.ndim else with_axes(y, 1)
-            target = load("target" + self.tag, self.loss._target_type(y.type))
-            target = move_axis(target, self.class_axis, -1)
-            y = move_axis(y, self.class_axis, -1)
-            if self.has_labels:
-                target = load("target" + self.tag, y.type.with_axis(-1).with_dtype(INT64))
-            mean, total, _ = self.loss._trace(y, target, self._weights_of_steps(self.loss, y))
-        return mean if self.factor == 1 else mean * self.factor, total
-
-    def _trace_users(self, loss: SampleLoss, outputs: dict[str, Array]) -> tuple[Array, Array]:
-        first, targets = next(iter(outputs.values())), {}
-        for target in self.targets:
-            tag = target.port.removeprefix("target" + self.tag)
-            axes: Axes = target.shape
-            for y in [outputs[tag]] if tag in outputs else outputs.values():
-                if axes and y.shape[:1] == sizes(axes[:1]):  # and so padded alike
-                    axes = y.type.axes[0], *axes[1:]
-            targets[tag] = target.traced_as(axes, first.type.batch)
-        weights = self._given_weights(first)
-        output, target = (
-            untagged({tag: with_batch(x, 0) for tag, x in arrays.items()})
-            for arrays in (outputs, targets)
-        )
-        return loss._of_batch(output, target, None if weights is None else with_batch(weights, 0))
-
-    def _given_weights(self, y: Array) -> Array | None:
-        axes = y.type.axes[: self.weight_axes - 1]
-        return load(self.weights, y.type.with_axes(*axes)) if self.weights else None
-
-    def _weights_of_steps(self, loss: NativeLoss, y: Array) -> Array | None:
-        weights, lengths = self._given_weights(y), leading_lengths(y)
-        if lengths is None or not loss._averages_steps:
-            return weights
-        axes = y.type.axes[: max(self.weight_axes - 1, 1)]
-        return WeighSteps(y.type.with_axes(*axes))(weights, lengths)
+    tag: str
+    loss: Loss
+    factor: float
 
 
-class Criterion(NamedTuple):
-    """The sum of some terms. With none, a plan only gives the outputs that a score needs."""
+@dataclass(frozen=True)
+class Criterion:
+    """A sum of terms, or an objective. With neither, a plan only gives the network's outputs."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[Term, ...] = ()
+    objective: Objective | None = None
+    recordings: Recordings | None = None
+    """What its traced functions did, if it has any."""
     has_shares: bool = False
     """Whether each term is multiplied by its entry in the port "shares"."""
     has_scales: bool = False
     """Whether the gradient of each term is multiplied by its entry in the port "scales"."""
-    recordings: Any = None
-    """The `Recordings` of its traced losses, if it has any."""
 
-    def joined_to(self, y: Any) -> tuple["Criterion", dict[str, Any]]:
-        """With the outputs by tag, each as its loss is to see it."""
+    @cached_property
+    def key(self) -> Hashable:
+        """All that a plan depends on in it, apart from the recordings."""
+        terms = tuple((term.tag, term.loss._key, term.factor) for term in self.terms)
+        return terms, self.objective, self.has_shares, self.has_scales
+
+    @cached_property
+    def with_scales(self) -> "Criterion":
+        return replace(self, has_scales=True)
+
+    @cached_property
+    def has_class_weights(self) -> bool:
+        return any(term.loss._label_weights for term in self.terms)
+
+    @cached_property
+    def is_by_output(self) -> bool:
+        """Whether it was given as a dict."""
+        return any(term.tag for term in self.terms)
+
+    @property
+    def needs_y(self) -> bool:
+        return not (self.objective and self.objective._does_without_y)
+
+    def current(self) -> "Criterion":
+        """Itself or, if a value that its functions capture has changed, one with no recordings."""
+        if self.recordings and (current := self.recordings.current()) is not self.recordings:
+            return replace(self, recordings=current)
+        return self
+
+    def loss_for(self, tag: str) -> Loss | None:
+        """The loss that reads the target with that tag."""
+        return next((term.loss for term in self.terms if term.tag in (tag, "")), None)
+
+    def read(
+        self,
+        targets: dict[str, NDArray[Any]],
+        weights: dict[str, NDArray[Any]],
+        outputs: dict[str, Output],
+        ports: Ports,
+    ) -> tuple[TargetSpec, ...]:
+        """Has each term put its targets and weights in ports. All three dicts are by tag."""
+        if not self.terms:
+            return ()
+        losses = {term.tag: term.loss for term in self.terms}
+        if self.is_by_output and not losses.keys() <= targets.keys() <= outputs.keys():
+            raise ShapeError(f"y is {listed(targets)}, and the loss is {listed(losses)}")
+        if weights and not weights.keys() <= {"", *losses}:
+            raise ShapeError(f"the weights are {listed(weights)}, and the loss is {listed(losses)}")
+        if not self.is_by_output:
+            spec = TargetSpec(weights="weights" if weights else "")
+            return (losses[""]._read(targets, weights.get(""), outputs, spec, ports),)
+        specs = []
+        for tag, loss in losses.items():
+            own = tag if tag in weights else ""
+            spec = TargetSpec("target" + tag, "weights" + own if own in weights else "")
+            try:
+                target, output = {"": targets[tag]}, {"": outputs[tag]}
+                specs.append(loss._read(target, weights.get(own), output, spec, ports))
+            except (TypeError, ValueError) as error:
+                error.add_note(f"This is about the output {name_in(tag)}.")
+                raise
+        return tuple(specs)
+
+    def joined_to(self, y: Any, specs: Sequence[TargetSpec]) -> tuple["Criterion", dict[str, Any]]:
+        """Each loss as it is once joined to any final activation, and what it then sees, by tag."""
         outputs, terms = tagged(y), []
-        for term in self.terms:
+        for term, spec in zip(self.terms, specs, strict=True):
             if term.tag in outputs:
-                term, outputs[term.tag] = term.joined_to(outputs[term.tag])
+                loss, outputs[term.tag] = term.loss._joined_to(outputs[term.tag], spec.class_axis)
+                term = term._replace(loss=loss)
             terms.append(term)
-        return self._replace(terms=tuple(terms)), outputs
+        return replace(self, terms=tuple(terms)), outputs
 
-    def trace(self, outputs: dict[str, Array], reports: Reports) -> tuple[Array, Array]:
-        """The loss, and its total weight."""
+    def trace(
+        self, outputs: dict[str, Array], specs: Sequence[TargetSpec], reports: Reports
+    ) -> tuple[Array, Array]:
+        """The sum of the terms, and its total weight."""
         if not self.terms:
             return literal(0), literal(0)
-        if not self.terms[0].tag:
-            return self._trace_term(0, untagged(outputs))
+        if not self.is_by_output:
+            return self._trace_term(0, untagged(outputs), specs[0])
         parts: list[Any] = []
         for index, term in enumerate(self.terms):
-            mean, _ = reports.means[name_of(term.tag)] = self._trace_term(index, outputs[term.tag])
+            mean, total = self._trace_term(index, outputs[term.tag], specs[index])
+            reports.means[name_of(term.tag)] = mean, total
             parts.append(mean * self._entry("shares", index) if self.has_shares else mean)
         return sum(parts[1:], parts[0]), literal(BATCH)
 
-    def _trace_term(self, index: int, y: Any) -> tuple[Array, Array]:
-        mean, total = self.terms[index].trace(y)
+    def _trace_term(self, index: int, y: Any, spec: TargetSpec) -> tuple[Array, Array]:
+        term = self.terms[index]
+        mean, total = term.loss._trace(y, spec)
+        if term.factor != 1:
+            mean = mean * term.factor
         if self.has_scales:
             mean = ScaleGradient()(mean, cast(self._entry("scales", index), mean.dtype))
         return mean, total
@@ -132,12 +146,49 @@ class Criterion(NamedTuple):
         return Load(Place(port, len(self.terms), index), Type((), FLOAT64))()
 
 
+def as_criterion(given: object, outputs: Mapping[str, object]) -> Criterion:
+    """Checks a loss, a dict of losses or an objective, for a network with outputs of these tags."""
+    if isinstance(given, Objective):
+        return Criterion(objective=given, recordings=Recordings([given]))
+    if isinstance(given, Mapping) and not given:
+        raise ValueError("the dict of losses is empty")
+    terms = tuple(_as_term(tag, each, outputs) for tag, each in tagged(given).items())
+    functions = [term.loss for term in terms if isinstance(term.loss, UsersFunction)]
+    return Criterion(terms, recordings=Recordings(functions) if functions else None)
+
+
+def _as_term(tag: str, given: object, outputs: Mapping[str, object]) -> Term:
+    factor, loss = unscaled(given)
+    if isinstance(loss, type):
+        raise TypeError(f"loss must be a loss; did you mean {loss.__name__}()?")
+    if not callable(loss):
+        raise TypeError(
+            f"loss must be callable, not {loss!r:.80}: a loss is a function of (output, target,"
+            " weight), such as MeanSquaredError()"
+        )
+    if isinstance(loss, Objective):
+        raise TypeError(f"{loss!r} is the whole loss: have it return a dict of its own")
+    if isinstance(loss, Loss):
+        _refuse_overrides(loss)
+    else:
+        loss = CalledLoss(loss)
+    if not tag:
+        loss._require_fits(outputs)
+    elif tag not in outputs:
+        raise ShapeError(f"there is a loss for {name_in(tag)}; the output is {listed(outputs)}")
+    return Term(tag, loss, factor)
+
+
+def _refuse_overrides(loss: Loss) -> None:
+    for name in "__call__", "forward":
+        method = getattr(type(loss), name, None)
+        if method and not method.__module__.startswith("grenade."):
+            raise TypeError(
+                f"{type(loss).__name__}.{name} would never run, as a built-in loss is a kernel:"
+                " write a function marked @g.loss, which may call the built-in one"
+            )
+
+
 def name_of(tag: str, figure: str = "loss") -> str:
-    """In the history."""
+    """The name in the history of one output's loss or score."""
     return f"{figure}/{name_in(tag)}" if tag else figure
-
-
-def store_loss(mean: Array, total: Array, reports: Reports, samples: Extent = BATCH) -> None:
-    for offset, figure in enumerate((mean, total)):
-        store(Place("loss", 2, offset), cast(figure, FLOAT64))
-    reports.store(literal(samples, FLOAT64))

@@ -11,21 +11,25 @@ from grenade._base.checking import value_class
 from grenade._base.errors import ShapeError
 from grenade._base.types import ArrayLike, Floats
 from grenade._losses.averaging import weighted_mean
-from grenade._losses.loss import Loss
-from grenade._losses.native import Outputs
+from grenade._losses.base import BuiltInLoss
+from grenade._losses.score import Score
+from grenade._losses.targets import Output, TargetSpec
 from grenade._program import Array, Type
 from grenade._program.primitives.padding import masked
-from grenade._program.primitives.views import with_batch
 
 
-class _Distribution(Loss):
+class _Distribution(BuiltInLoss):
     """Along the last axis, the output has the parameters and the target has its own width."""
 
     def _width(self, outputs: Any) -> Any:
-        """Of the target, given the output's. Raises if there can be none."""
+        """The target's width, given the output's. Raises if there can be none."""
         return outputs
 
     def _terms(self, y: Any, target: Any) -> Any:
+        raise NotImplementedError
+
+    def _estimate(self, output: Floats) -> Floats:
+        """What a score compares with the target."""
         raise NotImplementedError
 
     def _check_target(self, shape: Sequence[Any], target: Sequence[Any]) -> tuple[Any, ...]:
@@ -37,20 +41,22 @@ class _Distribution(Loss):
             )
         return expected
 
-    def _read(self, target: NDArray[Any], outputs: Outputs, axis: int) -> NDArray[Any]:
-        self._check_target(outputs.shape, target.shape)
-        return plain(target, outputs.dtype)
+    def _checked(self, target: NDArray[Any], output: Output, spec: TargetSpec) -> NDArray[Any]:
+        self._check_target(output.shape, target.shape)
+        return plain(target, output.dtype)
+
+    def _checked_traced(self, y: Array, target: Any) -> tuple[Array, Array]:
+        return y, target.reshape(self._check_target(y.shape, target.shape))
 
     def _target_type(self, y: Type) -> Type:
         return y.with_axis(-1, self._width(y.axes[-1]))
 
-    def _trace(self, y: Array, target: Array, weights: Array | None) -> Any:
-        terms = with_batch(self._terms(y, masked(target)), 0)
-        return *weighted_mean(terms, None if weights is None else with_batch(weights, 0)), None
+    def _mean(self, y: Array, target: Array, weights: Array | None, *, by_kernel: bool) -> Any:
+        return weighted_mean(self._terms(y, masked(target)), weights)
 
-    def _formula(self, y: Any, target: Any, weights: Array | None) -> Array:
-        target = target.reshape(self._check_target(y.shape, target.shape))
-        return weighted_mean(self._terms(y, target), weights)[0]
+    def _score(self, score: Score, output: Floats, target: NDArray[Any], weights: Floats) -> None:
+        estimate = self._estimate(output)
+        score.add(estimate, target, weights[..., : estimate.shape[-1]])
 
 
 @value_class

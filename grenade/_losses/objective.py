@@ -1,11 +1,17 @@
 """A loss that sees the network and the whole batch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from grenade._losses.traced import UsersFunction
+from grenade._base.naming import grouped
+from grenade._base.sizes import Extent
+from grenade._losses.mistakes import refuse_crossed_batches
+from grenade._losses.recordings import UsersFunction
+from grenade._losses.reports import Reports
 from grenade._program import Array
+from grenade._program.arguments import Argument
 from grenade._program.operators import apply
+from grenade._program.primitives.sources import literal
 from grenade._program.trace import is_tracing
 
 
@@ -26,8 +32,22 @@ class Objective(UsersFunction):
         first, *others = parts.values()
         return sum(others, first)
 
+    def _trace(
+        self, net: Any, arrays: Sequence[Argument], reports: Reports
+    ) -> tuple[Array, Extent]:
+        """The loss on those arrays of x and y, and its weight: the length of the first."""
+        lengths = [array.shape[0] for array in arrays if array.shape]
+        samples = lengths[0] if lengths else 1
+        given = grouped({array.port: array.traced() for array in arrays})
+        terms = self._terms(self._call(net, *given.values()))
+        refuse_crossed_batches(repr(self), lengths)
+        if "loss" not in terms:
+            reports.means.update({name: (x, literal(samples)) for name, x in terms.items()})
+        first, *others = terms.values()
+        return sum(others, first), samples
+
     def _terms(self, result: Any) -> dict[str, Array]:
-        """By their names in the history."""
+        """The parts of what the function returned, by their names in the history."""
         what = f"the result of the objective {self.__name__}"
         if not isinstance(result, Mapping) or not result:
             return {"loss": apply("one_number", result, what)}

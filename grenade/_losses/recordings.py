@@ -1,17 +1,60 @@
-"""What the traced functions of a loss did, for as long as the values that they capture last."""
+"""A user's function that is traced as a loss, and what it did while its captured values last."""
 
-from collections.abc import Hashable, Iterable
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
-from grenade._losses.traced import UsersFunction
+from grenade._program import current
 from grenade._program.captures import Captures
-from grenade._program.scripts import Repertoire
+from grenade._program.scripts import Inner, Repertoire, call_users
+
+
+class UsersFunction:
+    """The base of `@g.loss` and `@g.objective`, which take their function's name and pickle by it."""
+
+    __name__: str
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if isinstance(function, type | UsersFunction) or not callable(function):
+            raise TypeError(f"expected a plain function, not {function!r:.80}")
+        self.__name__ = type(function).__name__
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        self._users_function = function
+
+    def __reduce__(self) -> Any:
+        from pkgutil import resolve_name
+
+        name = getattr(self, "__qualname__", "<")
+        is_decorated = "<" not in name and resolve_name(f"{self.__module__}:{name}") is self
+        return name if is_decorated else (type(self), (self._users_function,))
+
+    def _accepts(self, count: int) -> bool:
+        """Whether the function takes that many arguments."""
+        try:
+            inspect.signature(self._users_function).bind(*range(count))
+        except TypeError:
+            return False
+        except ValueError:  # some compiled functions have no signature
+            pass
+        return True
+
+    def _call(self, *arguments: Any) -> Any:
+        """Calls it as the loss that a network trains on, whose plans all do what the first did."""
+        if isinstance(self._users_function, Inner):  # it is part of another function's script
+            return self._run(*arguments)
+        repertoire = current().repertoires.get(self) or Repertoire()
+        return repertoire.call(type(self)._run, self, *arguments)
+
+    def _run(self, *arguments: Any) -> Any:
+        return call_users(self._users_function, *arguments)
 
 
 class Recordings:
-    """Its owner, such as a trainer, replaces it once it is stale, and so gets new plans."""
+    """What some such functions did. Their owner replaces this once it is stale, for new plans."""
 
-    def __init__(self, losses: Iterable[object]) -> None:
-        self.repertoires = {f: Repertoire() for f in losses if isinstance(f, UsersFunction)}
+    def __init__(self, functions: Iterable[UsersFunction]) -> None:
+        self.repertoires = {function: Repertoire() for function in functions}
         self.note_captures()
 
     def note_captures(self) -> None:

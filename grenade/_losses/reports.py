@@ -12,7 +12,7 @@ import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.types import FLOAT64, Floats
-from grenade._losses.averaging import weighted_mean
+from grenade._losses.averaging import Mean, weighted_mean
 from grenade._program import Array
 from grenade._program.numpy.arguments import operation
 from grenade._program.operators import apply
@@ -71,7 +71,7 @@ def one_number(given: Any, what: str) -> Array:
 
 
 class Reports:
-    """Those of one program."""
+    """The numbers that one program reports."""
 
     def __init__(self) -> None:
         self.numbers: defaultdict[str, list[Array]] = defaultdict(list)
@@ -101,6 +101,11 @@ class Reports:
                 store(Place("reports", _SIZE, offset), cast(figure, FLOAT64))
 
 
+def store_loss(mean: Array, total_weight: Array) -> None:
+    for offset, figure in enumerate((mean, total_weight)):
+        store(Place("loss", 2, offset), cast(figure, FLOAT64))
+
+
 @functools.cache
 def _number_of(names: tuple[str, ...]) -> int:
     _NAMES[number := next(_NUMBERS)] = names
@@ -116,3 +121,24 @@ def taken_from(port: Floats) -> dict[str, tuple[float, float]]:
     names, port[0] = _NAMES[int(port.item(0))], 0
     figures = port[1 : 1 + 2 * len(names)].tolist()
     return dict(zip(names, zip(figures[::2], figures[1::2], strict=True), strict=True))
+
+
+class ReportedMeans:
+    """The parts of the loss, and whatever else is reported, over many batches."""
+
+    def __init__(self) -> None:
+        self._means: defaultdict[str, Mean] = defaultdict(Mean)
+
+    def take(self, port: Floats) -> None:
+        for name, figures in taken_from(port).items():
+            self._means[name].add(*figures)
+
+    def merge(self, other: "ReportedMeans") -> None:
+        for name, mean in other._means.items():
+            self._means[name].add(mean.value, mean.weight)
+
+    def beside(self, loss: float) -> dict[str, float]:
+        """The figures by their names in the history. A loss that has parts is their sum."""
+        figures = {name: mean.value for name, mean in self._means.items()}
+        parts = [value for name, value in figures.items() if name.startswith("loss/")]
+        return {"loss": sum(parts) if parts else loss} | figures

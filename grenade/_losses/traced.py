@@ -1,66 +1,47 @@
 """A loss that the user writes for one sample, in NumPy."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from grenade._base import runtime
+from grenade._base.counters import FROM_SEED_0, new_draws, next_counters
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import Size
+from grenade._base.types import FloatType
 from grenade._losses.averaging import leading, weighted_mean
+from grenade._losses.loss import Loss, call_for, evaluate
+from grenade._losses.recordings import Recordings, UsersFunction
 from grenade._losses.reports import one_number
+from grenade._losses.targets import Output, TargetSpec
+from grenade._plan import Ports
 from grenade._program import Array, Padded, current
+from grenade._program.arguments import Argument, argument_dtype, read_argument
+from grenade._program.numpy.arguments import operation
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.views import view, with_batch
 from grenade._program.scope import Scope
-from grenade._program.scripts import Inner, Repertoire, call_users
+from grenade._program.scripts import Inner, Step
+from grenade._program.trees import leaves
 from grenade._program.types import Axes, Type, sizes
 
 
-class UsersFunction:
-    """It stands where the function was defined, as a decorator leaves it."""
+@operation("traced_loss")
+def loss(function: Callable[[Any, Any], Any]) -> "TracedLoss":
+    """Makes a loss of `f(output, target)`, which gives one number for one sample, in NumPy.
 
-    __name__: str
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        if isinstance(function, type | UsersFunction) or not callable(function):
-            raise TypeError(f"expected a plain function, not {function!r:.80}")
-        self.__name__ = type(function).__name__
-        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
-        self._users_function = function
-
-    def __reduce__(self) -> Any:
-        from pkgutil import resolve_name
-
-        name = getattr(self, "__qualname__", "<")
-        is_decorated = "<" not in name and resolve_name(f"{self.__module__}:{name}") is self
-        return name if is_decorated else (type(self), (self._users_function,))
-
-    def _accepts(self, count: int) -> bool:
-        """That many arguments."""
-        try:
-            inspect.signature(self._users_function).bind(*range(count))
-        except TypeError:
-            return False
-        except ValueError:  # some compiled functions have no signature
-            pass
-        return True
-
-    def _call(self, *arguments: Any) -> Any:
-        """As the loss that a network trains on, whose plans all do what the first did."""
-        if isinstance(self._users_function, Inner):  # it is part of another function's script
-            return self._run(*arguments)
-        repertoire = current().repertoires.get(self) or Repertoire()
-        return repertoire.call(type(self)._run, self, *arguments)
-
-    def _run(self, *arguments: Any) -> Any:
-        return call_users(self._users_function, *arguments)
+    Where the output is a sequence, f sees each real step as a sample. The library takes the
+    weighted mean and the gradient. The target has any shape, or is a dict.
+    """
+    return TracedLoss(function)
 
 
-class SampleLoss(UsersFunction):
+class TracedLoss(Loss, UsersFunction):
+    _takes_dicts = True
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         if not self._accepts(2):
@@ -68,6 +49,62 @@ class SampleLoss(UsersFunction):
                 f"a loss takes (output, target), and {self.__name__} cannot: for a function of"
                 " (net, x, y), use g.objective"
             )
+        self._recordings: Recordings | None = None
+        self._draws = new_draws()
+
+    def __repr__(self) -> str:
+        return f"loss({self.__name__})"
+
+    def _read(
+        self,
+        targets: dict[str, NDArray[Any]],
+        weights: NDArray[Any] | None,
+        outputs: dict[str, Output],
+        spec: TargetSpec,
+        ports: Ports,
+    ) -> TargetSpec:
+        if weights is not None:
+            spec = spec.with_weights(weights, next(iter(outputs.values())), ports)
+        arrays = {
+            tag: _read_target(spec.port, tag, y, outputs, ports) for tag, y in targets.items()
+        }
+        return spec._replace(arrays=tuple(arrays.items()))
+
+    def _trace(self, y: Any, spec: TargetSpec) -> tuple[Array, Array]:
+        outputs: dict[str, Array] = tagged(y)
+        first, targets = next(iter(outputs.values())), {}
+        for tag, target in spec.arrays:
+            axes: Axes = target.shape
+            for output in [outputs[tag]] if tag in outputs else outputs.values():
+                if axes and output.shape[:1] == sizes(axes[:1]):  # and so padded alike
+                    axes = output.type.axes[0], *axes[1:]
+            targets[tag] = target.traced_as(axes, first.type.batch)
+        weights = spec.traced_weights(first)
+        return self._of_batch(
+            _with_batch(outputs, 0),
+            _with_batch(targets, 0),
+            None if weights is None else with_batch(weights, 0),
+        )
+
+    def _target_dtype(self, given: np.dtype[Any], floats: FloatType) -> np.dtype[Any]:
+        return argument_dtype(given)
+
+    def _as_step(self, y: Any, target: Any) -> Step:
+        return Step("traced_loss", (Inner(self._run, self.__name__),), {})
+
+    def _in_traced_code(self, y: Any, target: Any, weights: Any) -> Any:
+        if any(each.ndim > 1 for each in leaves(y)) and not current().scope.batch:
+            return self._of_batch(y, target, weights)[0]
+        value: Any = self._of_one(y, target)
+        return value if weights is None else np.where(weights > 0, value, 0.0)
+
+    def _on_real_arrays(self, output: Any, target: Any, weight: Any) -> tuple[float, Any]:
+        recordings = self._recordings.current() if self._recordings else Recordings([self])
+        self._recordings, call = recordings, call_for(recordings, runtime.kernels)
+        counters = next_counters(self._draws, FROM_SEED_0, training=False)
+        if weight is None and (found := call.shortcut(output, target, counters)):
+            return found[1].item(0), found[0]
+        return evaluate(self, recordings, output, target, weight, {"counters": counters})
 
     def _of_one(self, output: Any, target: Any) -> Array:
         return one_number(self._call(output, target), f"the result of the loss {self.__name__}")
@@ -89,9 +126,24 @@ class SampleLoss(UsersFunction):
         scope, outer = Scope(), current().scope
         vars(scope).update(vars(outer), batch=batch)
         with current().setting(scope=scope):
-            each = self._of_one(*(_hidden(arrays, batch) for arrays in (outputs, targets)))
+            each = self._of_one(_with_batch(outputs, len(batch)), _with_batch(targets, len(batch)))
         each = broadcast_to(each, Type((), each.dtype, batch))
         return weighted_mean(with_batch(each, 0), weights)
+
+
+def _read_target(
+    port: str, tag: str, given: NDArray[Any], outputs: dict[str, Output], ports: Ports
+) -> Argument:
+    """Where a target's steps are as many as an output's, they are those."""
+    target = read_argument(port + tag, given, ports, f"the target{tag}")
+    batch = next(iter(outputs.values())).batch
+    if target.shape[: len(batch)] != batch:
+        raise ShapeError(f"x has {batch[0]} samples, but the target{tag} has shape {target.shape}")
+    sample = target.shape[len(batch) :]
+    for output in [outputs[tag]] if tag in outputs else outputs.values():
+        if output.steps is not None and sample[:1] == output.sample[:1]:
+            return target._replace(shape=(output.steps, *sample[1:]))
+    return target._replace(shape=sample)
 
 
 def _batch_of(outputs: dict[str, Array]) -> Axes:
@@ -114,5 +166,5 @@ def _per_place(x: Array, batch: Axes, what: str) -> Array:
     return view(x, x.type.with_axes(*batch, *x.type.axes[len(batch) :]))
 
 
-def _hidden(arrays: dict[str, Array], batch: Axes) -> Any:
-    return untagged({tag: with_batch(x, len(batch)) for tag, x in arrays.items()})
+def _with_batch(arrays: dict[str, Array], count: int) -> Any:
+    return untagged({tag: with_batch(x, count) for tag, x in arrays.items()})

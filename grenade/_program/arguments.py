@@ -51,3 +51,8 @@ def read_argument(port: str, given: Any, ports: Ports, what: str) -> Argument:
     if array.dtype == BOOL:
         ports[BOOLEANS] = (*ports.get(BOOLEANS, ()), port)
     return Argument(port, array.shape, BOOL if array.dtype == BOOL else ports[port].dtype)
+
+
+def argument_dtype(given: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype in which such numbers need no converting. uint64 does, as it must be checked."""
+    return INT64 if given.kind in "iu" and np.can_cast(given, INT64) else given

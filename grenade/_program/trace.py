@@ -178,7 +178,7 @@ class Trace(Adjustable):
         """`f(primitive, inputs)` gives the outputs by other primitives, or None: for exporters."""
         self.recorder: Any = None
         """The `Recorder` of the user's function that is running."""
-        self.repertoires: Mapping[object, Any] = {}
+        self.repertoires: Mapping[Any, Any] = {}
         """Those of the losses that are being traced."""
         self.work = 0
         """How much has been asked of it, repeats included."""

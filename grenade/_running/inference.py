@@ -1,6 +1,7 @@
 """Inference: in chunks for large inputs, and by a native shortcut for small ones seen before."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,29 +12,29 @@ from grenade._base.naming import gathered, tagged, untagged
 from grenade._base.shapes import resolve, sizes_of
 from grenade._base.sizes import evaluate, exact_size
 from grenade._base.tensors import Tensors
+from grenade._batch.batch import Batch, as_lists, chunk_size, is_tight
+from grenade._batch.feed import Feed, feed_inputs
+from grenade._batch.reading import Arrays, Data, State, read_inputs
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled
 from grenade._running import probing, programs
-from grenade._running.batch import Batch, State, as_batch, read_batch, read_state
-from grenade._running.samples import Arrays, Data, Samples, read_samples
-from grenade._running.trimming import as_lists, chunk_size, chunks, is_tight
 from grenade._running.weights import Weights
 
 
 def infer(
     weights: Weights,
-    batch: Batch,
+    feed: Feed,
     outputs: dict[str, Any] | None = None,
     *,
     with_state: bool = False,
     call: Compiled | None = None,
 ) -> Any:
     """The output, which goes into any `outputs`, by port."""
-    spec, key = weights.spec, ("predict", batch.form, with_state)
+    spec, key = weights.spec, ("predict", feed.spec, with_state)
     plan = spec.cached(key, programs.prediction, *key[1:])
-    batch.ports.update(weights.ports, **(outputs or batch.new_outputs(spec)))
-    y = gathered(batch.ports, "y")
-    call.run(plan, batch.ports, batch.bounds) if call else plan.run(batch.ports)
+    feed.ports.update(weights.ports, **(outputs or feed.new_outputs(spec)))
+    y = gathered(feed.ports, "y")
+    call.run(plan, feed.ports, feed.bounds) if call else plan.run(feed.ports)
     return y
 
 
@@ -59,67 +60,63 @@ def predict(weights: Weights, x: Data, lengths: Arrays | None, state: State | No
             x, weights.parameters, weights.buffers, weights.counters, lengths
         ):
             return found[0]
-    samples = read_samples(spec, x, lengths, will_pad=True)
-    if spec.cuts_steps and _is_short(spec, samples):
-        return _predict_padded(weights, samples, state)
-    count = samples.count
-    has_slack = samples.lengths and not samples.single and (call is None or samples.is_ragged)
-    if not (has_slack and count) and (count == 1 or count <= chunk_size(spec, samples.sizes)):
-        return infer(weights, as_batch(spec, samples, state), call=call)
-    if state is not None:
-        state = Tensors(spec.state_layout(count), read_state(spec, state, count))
-    if samples.is_ragged:
-        return untagged(_as_lists(spec, _in_chunks(weights, samples, state, {})))
-    make = np.zeros if samples.lengths else np.empty
-    shapes = {tag: resolve(shape, samples.sizes) for tag, shape in spec.outputs.items()}
+    return predict_batch(weights, read_inputs(spec, x, lengths, state, will_pad=True), call)
+
+
+def predict_batch(weights: Weights, batch: Batch, call: Compiled | None = None) -> Any:
+    spec, count = weights.spec, batch.count
+    if spec.cuts_steps and _is_short(batch):
+        return _predict_padded(weights, batch)
+    has_slack = batch.lengths and not batch.single and (call is None or batch.is_ragged)
+    if not (has_slack and count) and (count == 1 or count <= chunk_size(spec, batch.sizes)):
+        return infer(weights, feed_inputs(batch), call=call)
+    if batch.is_ragged:
+        return untagged(_as_lists(spec, _in_chunks(weights, batch, {})))
+    make = np.zeros if batch.lengths else np.empty
+    shapes = {tag: resolve(shape, batch.sizes) for tag, shape in spec.outputs.items()}
     outputs = {tag: make((count, *shape), spec.dtype) for tag, shape in shapes.items()}
-    for rows, _, found in _in_chunks(weights, samples, state, outputs):
+    for rows, _, found in _in_chunks(weights, batch, outputs):
         for tag, y in found.items():
             if y.base is not outputs[tag]:
                 outputs[tag][(rows, *map(slice, y.shape[1:]))] = y
     return untagged(outputs)
 
 
-def _is_short(spec: ModelSpec, samples: Samples) -> bool:
-    return any(samples.sizes["time" + tag] < n for tag, n in spec.fewest_steps.items())
+def _is_short(batch: Batch) -> bool:
+    return any(batch.sizes["time" + tag] < n for tag, n in batch.model.fewest_steps.items())
 
 
-def _predict_padded(weights: Weights, samples: Samples, state: State | None) -> Any:
+def _predict_padded(weights: Weights, batch: Batch) -> Any:
     """For sequences that a slice would pass the end of, which a plan takes only with lengths."""
-    spec, axis = weights.spec, int(not samples.single)
-    x = dict(samples.arrays)
-    lengths = {tag: own[0] if samples.single else own for tag, own in samples.lengths.items()}
+    spec, axis = weights.spec, int(not batch.single)
+    x, lengths, sizes = dict(batch.x), dict(batch.lengths), dict(batch.sizes)
     for tag, fewest in spec.fewest_steps.items():
-        if (steps := samples.sizes["time" + tag]) < fewest:
+        if (steps := sizes["time" + tag]) < fewest:
             widths = [(0, fewest - steps if i == axis else 0) for i in range(x[tag].ndim)]
             lengths.setdefault(tag, np.full(x[tag].shape[:axis], steps))
-            x[tag] = np.pad(x[tag], widths)
-    outputs = tagged(predict(weights, untagged(x), untagged(lengths), state))
+            x[tag], sizes["time" + tag] = np.pad(x[tag], widths), fewest
+    outputs = tagged(predict_batch(weights, replace(batch, x=x, lengths=lengths, sizes=sizes)))
     for tag, shape in spec.outputs.items():
         if isinstance(outputs[tag], np.ndarray):
-            counts = (evaluate(exact_size(size), samples.sizes) for size in sizes_of(shape))
+            counts = (evaluate(exact_size(size), batch.sizes) for size in sizes_of(shape))
             outputs[tag] = outputs[tag][(..., *map(slice, counts))]
     return untagged(outputs)
 
 
-_Parts: TypeAlias = Iterator[tuple[slice, Samples, dict[str, Any]]]
+_Parts: TypeAlias = Iterator[tuple[slice, Batch, dict[str, Any]]]
 
 
-def _in_chunks(
-    weights: Weights, samples: Samples, state: State | None, outputs: dict[str, Any]
-) -> _Parts:
+def _in_chunks(weights: Weights, batch: Batch, outputs: dict[str, Any]) -> _Parts:
     """A chunk that has all the steps goes straight into any `outputs`."""
-    spec = weights.spec
-    for rows in chunks(spec, samples.sizes, samples.lengths, slice(0, samples.count)):
-        own_state = None if state is None else {name: state[name][rows] for name in state}  # type: ignore[index]
-        batch = as_batch(spec, part := samples[rows].trimmed(spec), own_state)
-        is_whole = part.sizes | {"batch": samples.count} == samples.sizes
+    for rows in batch.chunks():
+        part = batch[rows].trimmed()
+        is_whole = part.sizes | {"batch": batch.count} == batch.sizes
         places = {"y" + tag: y[rows] for tag, y in outputs.items() if is_whole}
-        yield rows, part, tagged(infer(weights.starting_at(rows.start), batch, places))
+        yield rows, part, tagged(infer(weights.starting_at(rows.start), feed_inputs(part), places))
 
 
 def _as_lists(spec: ModelSpec, parts: _Parts) -> dict[str, Any]:
-    each = [as_lists(spec, untagged(found), part.lengths) for _, part, found in parts]
+    each = [as_lists(spec, found, part.lengths) for _, part, found in parts]
     return {
         tag: [y for part in each for y in part[tag]]
         if isinstance(first, list)
@@ -129,18 +126,18 @@ def _as_lists(spec: ModelSpec, parts: _Parts) -> dict[str, Any]:
 
 
 def activations(weights: Weights, x: Data, lengths: Arrays | None) -> dict[str, Any]:
-    """By position. A layer that is called several times gives its first output."""
+    """Each layer's output by its position. A layer that is called several times gives its first output."""
     spec = weights.spec
-    batch = read_batch(spec, x, lengths, None)
-    plan, calls = spec.cached(("activations", batch.form), probing.activations, batch.form)
-    plan.run(ports := weights.ports | batch.ports)
+    feed = feed_inputs(read_inputs(spec, x, lengths))
+    plan, calls = spec.cached(("activations", feed.spec), probing.activations, feed.spec)
+    plan.run(ports := weights.ports | feed.ports)
 
     def shown(probe: probing.Probe) -> Any:
         y = probe.whole(ports)
-        if batch.listed and probe.is_padded and len(probe.batch) == 1:
+        if feed.listed and probe.is_padded and len(probe.batch) == 1:
             counts = probe.whole(ports, ":real").reshape(*y.shape[:2], -1).any(2).sum(1)
             return [sample[:count] for sample, count in zip(y, counts, strict=True)]
-        return y[0] if batch.single and len(probe.batch) == 1 else y
+        return y[0] if feed.single and len(probe.batch) == 1 else y
 
     first = {call.node: call.outputs for call in reversed(calls)}
     found: dict[str, Any] = {}

@@ -7,6 +7,8 @@ import numpy as np
 from grenade._base.naming import tagged
 from grenade._base.sizes import Extent, evaluate
 from grenade._base.types import Floats
+from grenade._batch.feed import BatchSpec
+from grenade._losses.criterion import Criterion
 from grenade._model.spec import ModelSpec
 from grenade._plan import Plan, Ports
 from grenade._program import Array, Padded, Trace, current, gradients
@@ -17,7 +19,6 @@ from grenade._program.primitives.sources import literal, store
 from grenade._program.trees import leaves
 from grenade._program.types import sizes
 from grenade._running import programs
-from grenade._running.batch import Form
 
 
 class Probe(NamedTuple):
@@ -39,8 +40,8 @@ class Probe(NamedTuple):
         return np.ma.masked_array(self.whole(ports), hidden)
 
 
-class Call(NamedTuple):
-    """One call of a layer. Those of its parts come before it."""
+class LayerCall(NamedTuple):
+    """One call of a layer. The calls of its parts come before it."""
 
     node: Any
     inputs: list[Probe]
@@ -63,7 +64,7 @@ def _arrays(tree: Any) -> list[Array]:
     return [x for x in leaves(tree) if isinstance(x, Array)]
 
 
-def _calls(trace: Trace, found: dict[Array, Array | None]) -> list[Call]:
+def _calls(trace: Trace, found: dict[Array, Array | None]) -> list[LayerCall]:
     """`found` has the gradients of some arrays."""
     probes = _Probes()
 
@@ -77,24 +78,28 @@ def _calls(trace: Trace, found: dict[Array, Array | None]) -> list[Call]:
         return {tag: probes[each] for tag, each in named.items() if isinstance(each, Array)}
 
     return [
-        Call(node, [probes[a] for a in _arrays(x)], outputs(y), gradients_at(x), gradients_at(y))
+        LayerCall(
+            node, [probes[a] for a in _arrays(x)], outputs(y), gradients_at(x), gradients_at(y)
+        )
         for node, x, y in trace.watched or ()
     ]
 
 
-def activations(spec: ModelSpec, form: Form) -> tuple[Plan, list[Call]]:
+def activations(spec: ModelSpec, batch: BatchSpec) -> tuple[Plan, list[LayerCall]]:
     with Trace(spec.dtype) as trace:
         trace.watched = []
-        programs.forward(spec, form, spec.new_run(training=False))
+        programs.forward(spec, batch, spec.new_run(training=False))
         calls = _calls(trace, {})
-    return programs.planned(spec, trace, form), calls
+    return programs.planned(spec, trace, batch), calls
 
 
-def both_passes(spec: ModelSpec, form: Form, goal: programs.Goal) -> tuple[Plan, list[Call]]:
+def both_passes(
+    spec: ModelSpec, batch: BatchSpec, criterion: Criterion
+) -> tuple[Plan, list[LayerCall]]:
     with Trace(spec.dtype) as trace:
         trace.watched = watched = list[Any]()
-        loss = programs.trace_loss(spec, form, goal, training=True)[1]
+        loss = programs.trace_loss(spec, batch, criterion, training=True)[1]
         arrays = {x: None for _, *both in watched for x in _arrays(both) if x.dtype.kind == "f"}
         found = gradients([(loss, literal(1, loss.dtype))], [*arrays])
         calls = _calls(trace, dict(zip(arrays, found, strict=True)))
-    return programs.planned(spec, trace, form), calls
+    return programs.planned(spec, trace, batch), calls

@@ -1,24 +1,26 @@
-"""The programs of a network, as plans: predicting, the two pure passes, gradients and updates."""
+"""The programs of a network, as plans: predicting, the two pure passes, gradients and a step."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import replace
 from itertools import takewhile
-from typing import Any, TypeAlias
+from typing import Any, TypeVar
 
 from grenade._base.caching import cached_property
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import BATCH, symbol
 from grenade._base.statistics import Calls, size_of
-from grenade._base.types import INT64
-from grenade._losses.criterion import Criterion, store_loss
-from grenade._losses.reports import Reports
+from grenade._base.types import FLOAT64, INT64
+from grenade._batch.feed import BatchSpec
+from grenade._losses.criterion import Criterion
+from grenade._losses.mistakes import require_learning
+from grenade._losses.reports import Reports, store_loss
 from grenade._model.run import Run
 from grenade._model.shape_inference import input_type
 from grenade._model.spec import ModelSpec
-from grenade._optim.rule import Method, Rules
+from grenade._optim.rule import Method
 from grenade._plan import Graph, Instruction, Plan, optimize, regime_for
 from grenade._plan.allocation import tape_slots
-from grenade._plan.fusion import merge_neighbours
 from grenade._plan.pruning import prune
 from grenade._program import Array, Trace, Type, current, emit, gradients
 from grenade._program.primitives.elementwise import cast
@@ -27,20 +29,16 @@ from grenade._program.primitives.padding import lengths_of, masked
 from grenade._program.primitives.sources import Copy, Load, Place, literal, load, store
 from grenade._program.primitives.tables import FromBags, touched_rows
 from grenade._program.streaming import streamed
-from grenade._running.batch import Form
-from grenade._running.mistakes import require_learning
-from grenade._running.objectives import Aim
-from grenade._running.updating import Updating, emit_tracking
+from grenade._running.update import UpdateEmitter
 
-Goal: TypeAlias = Criterion | Aim
-"""All that a plan depends on in what is to be made smaller."""
+_Made = TypeVar("_Made")
 
 
-def _inputs(spec: ModelSpec, form: Form) -> dict[str, Array]:
-    """By tag, as the caller gave them, but in the network's dtype."""
+def _inputs(spec: ModelSpec, batch: BatchSpec) -> dict[str, Array]:
+    """The inputs by tag, as the caller gave them, but in the network's dtype."""
     inputs = {}
-    for (tag, shape), dtype in zip(spec.inputs.items(), form.dtypes, strict=True):
-        type = input_type(shape, spec.dtype, tag, has_lengths=tag in form.padded)
+    for (tag, shape), dtype in zip(spec.inputs.items(), batch.dtypes, strict=True):
+        type = input_type(shape, spec.dtype, tag, has_lengths=tag in batch.padded)
         if dtype is not None:
             inputs[tag] = cast(load("x" + tag, type.with_dtype(dtype)), spec.dtype)
             continue
@@ -53,8 +51,8 @@ def _inputs(spec: ModelSpec, form: Form) -> dict[str, Array]:
     return inputs
 
 
-def forward(spec: ModelSpec, form: Form, run: Run) -> Any:
-    inputs = {tag: masked(x) for tag, x in _inputs(spec, form).items()}
+def forward(spec: ModelSpec, batch: BatchSpec, run: Run) -> Any:
+    inputs = {tag: masked(x) for tag, x in _inputs(spec, batch).items()}
     return spec.apply(run, untagged(inputs))
 
 
@@ -71,7 +69,7 @@ def _store_state(run: Run) -> None:
 
 
 def store_statistics(run: Run) -> Calls:
-    """Returns the calls that they are from."""
+    """Returns the calls of layers that the statistics are from."""
     calls, offset = tuple(tracked for tracked, _ in run.statistics), 0
     for tracked, array in run.statistics:
         store(Place("statistics", size_of(calls), offset), array)
@@ -108,46 +106,40 @@ def _emitted(spec: ModelSpec, trace: Trace, unseen: tuple[str, ...] = ()) -> Gra
     return graph
 
 
-def _instructions(spec: ModelSpec, trace: Trace, form: Form) -> list[Instruction]:
-    return optimize(_emitted(spec, trace).instructions, form.regime)
+def _instructions(spec: ModelSpec, trace: Trace, batch: BatchSpec) -> list[Instruction]:
+    return optimize(_emitted(spec, trace).instructions, batch.regime)
 
 
-def planned(spec: ModelSpec, trace: Trace, form: Form) -> Plan:
-    return Plan(_instructions(spec, trace, form))
+def planned(spec: ModelSpec, trace: Trace, batch: BatchSpec) -> Plan:
+    return Plan(_instructions(spec, trace, batch))
 
 
-def prediction(spec: ModelSpec, form: Form, with_state: bool) -> Plan:
+def prediction(spec: ModelSpec, batch: BatchSpec, with_state: bool) -> Plan:
     with Trace(spec.dtype) as trace:
-        run = spec.new_run(training=False, has_state=form.has_state)
-        store_outputs(forward(spec, form, run))
+        run = spec.new_run(training=False, has_state=batch.has_state)
+        store_outputs(forward(spec, batch, run))
         if with_state:
             _store_state(run)
-    return planned(spec, trace, form)
+    return planned(spec, trace, batch)
 
 
-def inference_trace(spec: ModelSpec, form: Form) -> tuple[Trace, Run]:
-    """It stores the outputs, and no state."""
+def stream_call(spec: ModelSpec, batch: BatchSpec) -> Plan:
     with Trace(spec.dtype) as trace:
-        run = spec.new_run(training=False, has_state=form.has_state)
-        store_outputs(forward(spec, form, run))
-    return trace, run
-
-
-def stream_call(spec: ModelSpec, form: Form) -> Plan:
+        store_outputs(forward(spec, batch, spec.new_run(training=False)))
     graph = Graph(spec.dtype, fast=spec.precision == "fast")
-    emit(streamed(inference_trace(spec, form)[0]).equations, graph, rereads=True)
-    return Plan(optimize(graph.instructions, form.regime))
+    emit(streamed(trace).equations, graph, rereads=True)
+    return Plan(optimize(graph.instructions, batch.regime))
 
 
 def fresh_state(spec: ModelSpec) -> Plan:
     """Puts in "final_state" each array of state that does not start as zeros."""
     with Trace(spec.dtype) as trace:
-        form = Form(regime_for(1, spec.dtype), (spec.dtype,) * len(spec.inputs))
-        forward(spec, form, run := spec.new_run(training=False))
+        batch = BatchSpec(regime_for(1, spec.dtype), (spec.dtype,) * len(spec.inputs))
+        forward(spec, batch, run := spec.new_run(training=False))
         trace.equations = [each for each in trace.equations if not each.primitive.is_essential]
         for key, array in run.fresh_state.items():
             store(run.place("final_state", key, "state"), array)
-    plan = planned(spec, trace, form)
+    plan = planned(spec, trace, batch)
     if not plan.ports <= {"parameters", "buffers", "final_state"} or plan.sizes - {"batch"}:
         raise ShapeError(
             "the network has no initial state: a scan's first state depends on the input",
@@ -163,15 +155,15 @@ def _is_callers(x: Array) -> bool:
 class Passes:
     """A forward plan that leaves a tape, and the backward plans that read it."""
 
-    def __init__(self, spec: ModelSpec, form: Form, training: bool) -> None:
+    def __init__(self, spec: ModelSpec, batch: BatchSpec, training: bool) -> None:
         self.training, self._to_inputs = training, ["dx" + tag for tag in spec.inputs]
         with Trace(spec.dtype) as trace:
-            run = spec.new_run(training=training, has_state=form.has_state)
-            inputs = _inputs(spec, form)
-            dtypes = dict(zip(inputs, form.dtypes, strict=True))
+            run = spec.new_run(training=training, has_state=batch.has_state)
+            inputs = _inputs(spec, batch)
+            dtypes = dict(zip(inputs, batch.dtypes, strict=True))
             # The tape must not depend on the caller's arrays, which may change.
             own = {
-                tag: Copy()(x) if _is_callers(x) and tag not in form.padded else masked(x)
+                tag: Copy()(x) if _is_callers(x) and tag not in batch.padded else masked(x)
                 for tag, x in inputs.items()
             }
             outputs = store_outputs(spec.apply(run, untagged(own)))
@@ -187,7 +179,7 @@ class Passes:
             for (key, state), gradient in zip(first.items(), dfirst, strict=True):
                 gradient = zeros(state.type) if gradient is None else gradient
                 store(run.place("state_gradient", key, "state"), gradient)
-        instructions = _instructions(spec, trace, form)
+        instructions = _instructions(spec, trace, batch)
         forward = list(takewhile(lambda step: step.phase == "forward", instructions))
         self._backward = instructions[len(forward) :]
         self._tape = tape_slots(forward, self._backward)
@@ -210,87 +202,103 @@ class Passes:
 
 
 def trace_loss(
-    spec: ModelSpec, form: Form, goal: Goal, *, training: bool
-) -> tuple[Run, Array, Goal, dict[str, Array]]:
-    """Stores it. Also gives the goal as it is once joined to the network, and what it then saw."""
-    run = spec.new_run(training=training, has_state=form.has_state)
+    spec: ModelSpec, batch: BatchSpec, criterion: Criterion, *, training: bool
+) -> tuple[Run, Array, Criterion, dict[str, Array]]:
+    """Stores the loss. Also gives the criterion as joined to the network, and what it then saw."""
+    run = spec.new_run(training=training, has_state=batch.has_state)
     outputs: dict[str, Array] = {}
     current().scope.training = training
-    if goal.recordings:
-        current().repertoires = goal.recordings.repertoires
+    if criterion.recordings:
+        current().repertoires = criterion.recordings.repertoires
     with Reports().collecting() as reports:
-        if isinstance(goal, Aim):
-            loss = goal.trace(spec.bound(run.from_state(None)), reports)
-            store_loss(loss, literal(goal.samples), reports, goal.samples)
+        if criterion.objective:
+            net = spec.bound(run.from_state(None))
+            loss, samples = criterion.objective._trace(net, batch.arrays, reports)
+            total = literal(samples)
+            images = {each.shape[-2:] for each in batch.arrays if each.port.startswith("target")}
+            compared = [tag for tag, shape in spec.outputs.items() if shape[-2:] in images]
         else:
-            goal, outputs = goal.joined_to(forward(spec, form, run))
-            for term in goal.terms if training else ():
-                spec.check_target_stays_put(term.tag)
-            loss, total = goal.trace(outputs, reports)
-            store_loss(loss, total, reports)
-    return run, loss, goal, outputs
+            criterion, outputs = criterion.joined_to(forward(spec, batch, run), batch.targets)
+            (loss, total), samples = criterion.trace(outputs, batch.targets, reports), BATCH
+            compared = [term.tag for term in criterion.terms]
+        for tag in compared if training else ():
+            spec.check_target_stays_put(tag)
+        store_loss(loss, total)
+        reports.store(literal(samples, FLOAT64))
+    return run, loss, criterion, outputs
 
 
-def record_loss(spec: ModelSpec, form: Form, goal: Goal, training: bool = True) -> Goal:
-    """Fills the goal's `recordings`, and makes no plan."""
+def record_loss(
+    spec: ModelSpec, batch: BatchSpec, criterion: Criterion, training: bool = True
+) -> bool:
+    """Fills the criterion's `recordings`, and makes no plan."""
     with Trace(spec.dtype):
-        trace_loss(spec, form, goal, training=training)
-    return goal
+        trace_loss(spec, batch, criterion, training=training)
+    return True
 
 
-def evaluation(spec: ModelSpec, form: Form, goal: Goal) -> tuple[Plan, Goal]:
-    """The loss in inference mode, and the goal as it is once joined to the network.
+def evaluation(spec: ModelSpec, batch: BatchSpec, criterion: Criterion) -> tuple[Plan, Criterion]:
+    """The loss in inference mode, and the criterion as it is once joined to the network.
 
     What the loss was given goes to "y", and "y:lengths".
     """
     with Trace(spec.dtype) as trace:
-        *_, goal, outputs = trace_loss(spec, form, goal, training=False)
+        *_, criterion, outputs = trace_loss(spec, batch, criterion, training=False)
         for tag, y in outputs.items():
             store("y" + tag, masked(y))
             if y.ndim and (lengths := lengths_of(y.type.axes[0])) is not None:
                 store(f"y{tag}:lengths", lengths)
-    return planned(spec, trace, form), goal
+    return planned(spec, trace, batch), replace(criterion, recordings=None)
 
 
 def _through_loss(
-    spec: ModelSpec, form: Form, goal: Goal, held: Collection[str] = ()
+    spec: ModelSpec, batch: BatchSpec, criterion: Criterion, held: Collection[str] = ()
 ) -> tuple[Trace, Calls]:
     with Trace(spec.dtype) as trace:
-        run, loss, *_ = trace_loss(spec, form, goal, training=True)
+        run, loss, *_ = trace_loss(spec, batch, criterion, training=True)
         _store_state(run)
         calls = store_statistics(run)
-        if goal.recordings:
-            require_learning(spec, loss, map(repr, goal.recordings.repertoires))
+        if criterion.recordings and spec.parameters.size:
+            require_learning(loss, map(repr, criterion.recordings.repertoires))
         differentiate(spec, run, [(loss, literal(1, loss.dtype))], held=held)
     return trace, calls
 
 
-def loss_gradients(spec: ModelSpec, form: Form, goal: Goal) -> tuple[Plan, Calls]:
-    trace, calls = _through_loss(spec, form, goal)
-    return planned(spec, trace, form), calls
+def loss_gradients(spec: ModelSpec, batch: BatchSpec, criterion: Criterion) -> tuple[Plan, Calls]:
+    trace, calls = _through_loss(spec, batch, criterion)
+    return planned(spec, trace, batch), calls
 
 
-def training_step(spec: ModelSpec, form: Form, goal: Goal, method: Method) -> Plan:
+def training_step(spec: ModelSpec, batch: BatchSpec, criterion: Criterion, method: Method) -> Plan:
     """Prepares everything in scratch memory, checks it, and only then writes to the weights."""
-    trace, calls = _through_loss(spec, form, goal, spec.untrained_by(method.rules))
+    trace, calls = _through_loss(spec, batch, criterion, spec.untrained_by(method.rules))
     graph = _emitted(spec, trace, unseen=("gradients", "statistics"))
-    Updating(graph, spec, method, calls).emit_step()
-    return Plan(optimize(graph.instructions, form.regime))
+    UpdateEmitter(graph, spec, method, calls).emit_step()
+    return Plan(optimize(graph.instructions, batch.regime))
 
 
-def step_from_gradients(spec: ModelSpec, method: Method, calls: Calls) -> Plan:
-    """The rest of `training_step` after `loss_gradients`, between which ranks add theirs up."""
-    Updating(graph := Graph(spec.dtype), spec, method, calls).emit_step()
-    return Plan(merge_neighbours(graph.instructions))
+def compiled(
+    make: Callable[..., _Made],
+    spec: ModelSpec,
+    batch: BatchSpec,
+    criterion: Criterion,
+    *more: Hashable,
+) -> _Made:
+    """`make(spec, batch, criterion, *more)` for one of the programs with a loss, made once."""
+    if criterion.recordings is None:
+        return spec.cached((make, batch, criterion.key, more), make, batch, criterion, *more)
+    recordings = criterion.recordings
 
+    def made(spec: ModelSpec, arrays: Any) -> _Made:
+        # Traced functions run again for each new `Recordings`. If they do the same, so does a plan.
+        own = batch._replace(arrays=arrays)
+        record_loss(spec, own, criterion, training=make is not evaluation)
+        key = make, own, criterion.key, recordings.fingerprint, more
+        found = spec.cached(key, make, own, criterion, *more)
+        recordings.note_captures()
+        return found
 
-def tracking(spec: ModelSpec, calls: Calls) -> Plan:
-    """The part of an update that moves the running statistics, in place."""
-    emit_tracking(graph := Graph(spec.dtype), spec, calls, "buffers")
-    return Plan(graph.instructions)
-
-
-def update(spec: ModelSpec, rules: Rules, calls: Calls) -> Plan:
-    """Applies gradients that already exist, unchecked and into new arrays."""
-    Updating(graph := Graph(spec.dtype), spec, Method(rules), calls).emit_copy()
-    return Plan(merge_neighbours(graph.instructions))
+    key = make, batch._replace(arrays=None), criterion.key, recordings, more
+    if criterion.objective:
+        return batch.arrays.compiled(spec, key, made)  # type: ignore[no-any-return]
+    return spec.cached(key, made, None)

@@ -16,13 +16,14 @@ from grenade._base.runtime import native
 from grenade._base.shapes import has_time, resolve
 from grenade._base.sizes import evaluate
 from grenade._base.types import Floats
+from grenade._batch.batch import Batch
+from grenade._batch.feed import feed_inputs
+from grenade._batch.reading import Arrays, misnamed
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Ports
 from grenade._program.primitives.memory import stored_as
 from grenade._program.streaming import UNLIMITED, Cache
 from grenade._running import programs
-from grenade._running.batch import as_batch
-from grenade._running.samples import Arrays, Samples, misnamed
 from grenade._running.weights import Weights
 
 _FIRST_ROOM = 64
@@ -60,8 +61,8 @@ class Stream:
         require_sizes(self, least=0, batch=1 if batch is None else batch)
         require_sizes(self, capacity=1 if capacity is None else capacity)
         self._weights, self._batch, self._capacity = weights, batch, capacity
-        self._signature: ModelSpec = weights.spec
-        self._program = self._signature.streamed()
+        self._spec: ModelSpec = weights.spec
+        self._program = self._spec.streamed()
         self._samples = 1 if batch is None else batch
         sizes = [(evaluate(t.elements, {"batch": self._samples}), t) for t in self._program.memory]
         memory = [aligned_zeros(n, stored_as(t.dtype)) for n, t in sizes]
@@ -157,15 +158,15 @@ class Stream:
         call = side.step if is_step else side.feed
         if found := call.shortcut(untagged(arrays)):
             return found[0]
-        batch = as_batch(self._signature, Samples(arrays, {}, self._batch is None, sizes), None)
-        plan = self._signature.cached(("stream", batch.form), programs.stream_call, batch.form)
-        ports = side.ports | batch.ports | self._new_outputs(sizes, is_step)
+        feed = feed_inputs(Batch(self._spec, arrays, {}, sizes, self._batch is None))
+        plan = self._spec.cached(("stream", feed.spec), programs.stream_call, feed.spec)
+        ports = side.ports | feed.ports | self._new_outputs(sizes, is_step)
         call.run(plan, ports)
         return gathered(ports, "y")
 
     def _read(self, x: Arrays, is_step: bool) -> tuple[dict[str, Any], dict[str, int]]:
         """The arrays by tag, and the free sizes."""
-        spec, given = self._signature, tagged(x)
+        spec, given = self._spec, tagged(x)
         if given.keys() != spec.inputs.keys():
             raise misnamed(spec, given)
         arrays, sizes = {}, {"batch": self._samples}
@@ -187,9 +188,9 @@ class Stream:
 
     def _new_outputs(self, sizes: dict[str, int], is_step: bool) -> dict[str, Floats]:
         batch, outputs = () if self._batch is None else (self._batch,), {}
-        for tag, shape in self._signature.outputs.items():
+        for tag, shape in self._spec.outputs.items():
             kept = tuple(size for size in shape if isinstance(size, int) or not is_step)
-            outputs["y" + tag] = np.empty(batch + resolve(kept, sizes), self._signature.dtype)
+            outputs["y" + tag] = np.empty(batch + resolve(kept, sizes), self._spec.dtype)
         return outputs
 
     def _make_room(self, steps: int) -> None:
@@ -224,7 +225,7 @@ class Stream:
     def _new_cache(self, cache: Cache, slots: int) -> Floats:
         """A slot is never read before it is written, so a copy does not pay to clear it."""
         sizes = {"batch": self._samples, "capacity": slots}
-        flat: Floats = native.empty(evaluate(cache.type.elements, sizes), self._signature.dtype)
+        flat: Floats = native.empty(evaluate(cache.type.elements, sizes), self._spec.dtype)
         return flat.reshape(-1, *(evaluate(size, sizes) for size in cache.type.shape[-2:]))
 
     def _side(self, read: list[NDArray[Any]], written: list[NDArray[Any]], shared: Ports) -> _Side:

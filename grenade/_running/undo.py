@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from grenade._base.counters import STEPS
 from grenade._optim.rule import Rules
 from grenade._plan import Ports
-from grenade._running.average import Average, lazy_tables
-from grenade._running.updating import trained_by
-from grenade._running.weights import Weights
+from grenade._running.update import trained_by
+from grenade._running.weights import Average, Weights, lazy_tables
 
 _HEADER = 2
 
@@ -77,18 +77,20 @@ def row_logs(
 
 
 class Bookmark:
-    """A step to go back to. It copies any table that has none of the `logs`."""
+    """A step to go back to. Any table that has none of the `logs` is copied whole."""
 
     def __init__(
         self, weights: Weights, rules: Rules, average: Average | None, logs: dict[str, RowLog]
     ) -> None:
+        self.weights, self.average, self.steps = weights, average, weights.counters.item(STEPS)
         by_key = changing_arrays(weights, rules, average)
         arrays = [a for key, own in by_key.items() if key not in logs for a in own.values()]
         arrays += weights.buffers, weights.counters, *([average.buffers] if average else [])
         self.logs, self._copies = logs, [(array, array.copy("K")) for array in arrays]
 
     def move(self) -> None:
-        """To the present step."""
+        """Moves it on to the present step."""
+        self.steps = self.weights.counters.item(STEPS)
         for array, copy in self._copies:
             copy[...] = array
         for log in self.logs.values():

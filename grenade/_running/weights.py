@@ -19,12 +19,12 @@ from grenade._base.counters import (
 from grenade._base.errors import ShapeError
 from grenade._base.tensors import Layout, Tensors
 from grenade._base.types import Floats, Integers
+from grenade._batch.columns import Columns, check_columns
 from grenade._model.binding import warn_of_unknown
 from grenade._model.spec import ModelSpec
 from grenade._model.tree import Node
 from grenade._optim.optimizer import Optimizer
-from grenade._plan import Ports
-from grenade._running.columns import Columns, check_columns
+from grenade._plan import Ports, operations
 
 PORTS = "parameters", "buffers", "counters"
 
@@ -58,7 +58,7 @@ class Weights(NamedTuple):
     def for_call(self, x: object, training: bool, seed: int | None) -> Self:
         """The weights for a user's call on x, with the counters that it is to draw from."""
         if self.columns and type(x) is not np.ndarray:
-            check_columns(self.columns, {"x": x})
+            check_columns(self.columns, x)
         if seed is not None:
             return self._replace(counters=counters_from(seed))
         if self.spec.is_random if training else self.spec.is_random_in_inference:
@@ -167,6 +167,46 @@ class Weights(NamedTuple):
         return self._replace(
             parameters=parameters.gather(given, dtype), buffers=buffers.gather(tracked, dtype)
         )
+
+
+def lazy_tables(spec: ModelSpec) -> dict[str, tuple[int, ...]]:
+    """The count of rows and the size of each, for each table that is updated lazily, by key."""
+    tables, entries = spec.tables, spec.parameters.entries
+    return {key: entries[key].stored_shape for key in tables if tables[key] == "lazy"}
+
+
+class Average(NamedTuple):
+    """A moving average of weights, which training steps keep in place."""
+
+    parameters: Floats
+    buffers: Floats
+    steps: dict[str, Integers]
+    """For each row of each lazy table: the step that its average has reached. The others have left
+    its weights alone, and are made up for when it is next touched."""
+
+    @classmethod
+    def starting_at(cls, weights: Weights) -> Self:
+        tables, now = lazy_tables(weights.spec), weights.counters[STEPS]
+        steps = {key: np.full(rows, now) for key, (rows, _) in tables.items()}
+        return cls(aligned_copy(weights.parameters), weights.buffers.copy(), steps)
+
+    @property
+    def ports(self) -> Ports:
+        steps = {f"average:steps:{key}": each for key, each in self.steps.items()}
+        return {"average:parameters": self.parameters, "average:buffers": self.buffers} | steps
+
+    def copy(self) -> Self:
+        steps = {key: each.copy() for key, each in self.steps.items()}
+        return type(self)(aligned_copy(self.parameters), self.buffers.copy(), steps)
+
+    def in_place_of(self, weights: Weights, decay: float) -> Weights:
+        """The average as weights, in new arrays and with no optimizer state."""
+        spec, own, now = weights.spec, self.copy(), weights.counters.item(STEPS)
+        for key, shape in lazy_tables(spec).items():
+            start = spec.parameters.entries[key].offset
+            arrays = weights.parameters[start:], own.parameters[start:], own.steps[key]
+            operations.call("catch_up_average", spec.dtype, *arrays, decay, *shape, now)
+        return weights.without_optimizer()._replace(parameters=own.parameters, buffers=own.buffers)
 
 
 def _span(node: Node, whole: Layout, part: Layout) -> slice:

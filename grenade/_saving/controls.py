@@ -7,7 +7,7 @@ import numpy as np
 
 from grenade._base.types import INT64
 from grenade._network import Network
-from grenade._running.average import Average, lazy_tables
+from grenade._running.weights import Average, lazy_tables
 from grenade._saving.container import Arrays
 from grenade._saving.networks import take_flat
 from grenade._saving.values import count, decode, encode, field

@@ -5,10 +5,10 @@ from typing import Any
 
 from grenade._base.naming import untagged
 from grenade._base.shapes import has_time
-from grenade._losses.loss import TracedLoss
 from grenade._losses.objective import Objective
+from grenade._losses.recordings import UsersFunction
 from grenade._losses.reports import Reports
-from grenade._losses.traced import UsersFunction
+from grenade._losses.traced import TracedLoss
 from grenade._model.shape_inference import traced_inputs
 from grenade._model.spec import ModelSpec
 from grenade._program import Trace

@@ -11,10 +11,10 @@ from grenade._base.runtime import native
 from grenade._base.shapes import fixed_size
 from grenade._base.tensors import Layout
 from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
+from grenade._batch.columns import Columns
 from grenade._model.shape_inference import survey
 from grenade._model.spec import ModelSpec
 from grenade._network import Network
-from grenade._running.columns import Columns
 from grenade._running.weights import Weights
 from grenade._saving import architecture, container
 from grenade._saving.container import Arrays, Contents, FilePath

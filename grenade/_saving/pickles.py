@@ -18,6 +18,8 @@ from grenade.layers._layer import Layer
 
 _MOVED = {
     "_layer": {"_layer_holding": "layers._layer:holding"},
+    "_losses.loss": {"TracedLoss": "_losses.traced:TracedLoss"},
+    "_losses.targets": {"Scaled": "_losses.loss:Scaled"},
     "_model.codeless": {name: f"layers._codeless:{name}" for name in ("Unsaved", "_blank")},
     "_model.layer": {"holding": "layers._layer:holding"},
     "_model.module": {"Lambda": "layers._module:Lambda"},

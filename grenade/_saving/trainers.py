@@ -7,13 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 from grenade import _losses, _optim
 from grenade._base.naming import name_in, tagged
 from grenade._base.tensors import Tensors
-from grenade._losses.native import Losses
-from grenade._losses.targets import Scaled
-from grenade._losses.traced import UsersFunction
+from grenade._losses.loss import Losses, Scaled
+from grenade._losses.recordings import UsersFunction
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
 from grenade._program.scripts import Repertoire
-from grenade._running.average import Average
+from grenade._running.weights import Average
 from grenade._saving import container, controls, functions, networks
 from grenade._saving.container import Arrays, FilePath
 from grenade._saving.user_layers import UserLayers
@@ -46,7 +45,7 @@ class Snapshot(NamedTuple):
     padding: dict[str, float | None] | None = None
     """What the training data was padded with, by input: see `Padding`."""
     weights_seen: dict[str, tuple[float, float]] | None = None
-    """The total and the count of the weights in iterables so far, by loss: see `Weighing`."""
+    """The total and the count of the weights in iterables so far, by loss: see `Weighting`."""
 
 
 def save_trainer(

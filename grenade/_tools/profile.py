@@ -10,13 +10,13 @@ import numpy as np
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged
 from grenade._base.sizes import evaluate
+from grenade._batch.feed import feed_inputs
+from grenade._batch.reading import Data, read_inputs
 from grenade._model.spec import ModelSpec
 from grenade._plan import Instruction, Plan, Ports
 from grenade._plan.instructions import OWN_SAMPLES, Loop
 from grenade._plan.operations import NO_ACTIVATION
-from grenade._running import execution
-from grenade._running.batch import as_batch
-from grenade._running.samples import Data, read_samples
+from grenade._running import calls
 from grenade._running.weights import Weights
 from grenade._tools.random_input import random_input
 from grenade._tools.summary import tabulate
@@ -87,12 +87,12 @@ def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Pr
     spec, rng = weights.spec, np.random.default_rng(0)
     if x is None:
         x = random_input(spec, batch_size, steps, rng)
-    samples = read_samples(spec, x)
+    samples = read_inputs(spec, x)
     if samples.single or samples.count < batch_size:
         raise ShapeError(f"profile: x must be a batch of at least {batch_size} samples")
-    batch = as_batch(spec, samples[:batch_size], None)
-    tape, y = execution.forwards(weights, batch, True)
-    ports = tape._ports | batch.ports
+    feed = feed_inputs(samples[:batch_size])
+    tape, y = calls.forwards(weights, feed, True)
+    ports = tape._ports | feed.ports
     for tag, each in tagged(y).items():
         ports["y" + tag], ports["dy" + tag] = (
             each,
@@ -135,13 +135,13 @@ def _measure(
     return seconds, work
 
 
-def _work(steps: list[Instruction], sizes: Ports, calls: int = 1) -> Iterator[tuple[str, int]]:
+def _work(steps: list[Instruction], sizes: Ports, times: int = 1) -> Iterator[tuple[str, int]]:
     """The place and operations of each instruction, with the body of each loop after it."""
     for step in steps:
-        yield step.place, 2 * calls * evaluate(step.facts.multiplications(step.arguments), sizes)
+        yield step.place, 2 * times * evaluate(step.facts.multiplications(step.arguments), sizes)
         if isinstance(loop := step.operation, Loop):
             inner = sizes | {str(OWN_SAMPLES): evaluate(loop.samples, sizes)}
-            yield from _work(loop.body, inner, calls * evaluate(loop.turns, sizes))
+            yield from _work(loop.body, inner, times * evaluate(loop.turns, sizes))
 
 
 def _fusions(spec: ModelSpec, forward: Plan) -> dict[str, str]:

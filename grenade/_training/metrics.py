@@ -2,24 +2,54 @@
 
 import numbers
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grenade._base.blame import blame
-from grenade._base.naming import flattened, grouped, tagged
+from grenade._base.naming import tagged, untagged
 from grenade._base.shapes import has_time
-from grenade._losses import CrossEntropy
+from grenade._batch.batch import Batch, output_lengths
 from grenade._losses.criterion import Criterion
-from grenade._losses.targets import unscaled
 from grenade._program.trees import mapped
 from grenade._running import inference
-from grenade._running.masks import Arguments
-from grenade._running.trimming import output_lengths
-from grenade._training.stepper import Stepper
+from grenade._training.step import TrainStep
 
 Metrics: TypeAlias = Mapping[str, Callable[[Any, Any], object]]
+Mode: TypeAlias = Literal["min", "max"]
+
+_AVERAGED = "f1", "precision", "recall", "jaccard"
+_SCORERS = {
+    *("accuracy", "balanced_accuracy", "top_k_accuracy", "average_precision", "matthews_corrcoef"),
+    *("roc_auc", "roc_auc_ovo", "roc_auc_ovo_weighted", "roc_auc_ovr", "roc_auc_ovr_weighted"),
+    *(
+        name + how
+        for name in _AVERAGED
+        for how in ("", "_macro", "_micro", "_samples", "_weighted")
+    ),
+    *("r2", "explained_variance", "d2_absolute_error_score", "d2_brier_score", "d2_log_loss_score"),
+    *("neg_log_loss", "neg_brier_score", "neg_max_error", "neg_median_absolute_error"),
+    *("neg_mean_absolute_error", "neg_mean_absolute_percentage_error"),
+    *("neg_mean_squared_error", "neg_mean_squared_log_error"),
+    *("neg_root_mean_squared_error", "neg_root_mean_squared_log_error"),
+    *("neg_mean_gamma_deviance", "neg_mean_poisson_deviance"),
+}
+"""scikit-learn's, for classifiers and regressors. They all rise."""
+
+
+def mode_for(name: str, callback: str) -> Mode:
+    """Whether the figure with that name in the history should rise or fall."""
+    figure = name.removeprefix("validation_").removeprefix("val_")
+    if figure.partition("/")[0] == "loss":
+        return "min"
+    if figure.partition("/")[0] == "score" or figure in _SCORERS:
+        return "max"
+    raise ValueError(
+        f"{callback} cannot tell whether {name!r} should rise or fall:"
+        ' pass mode="min" or mode="max"'
+    )
 
 
 def check_metrics(metrics: Metrics) -> None:
@@ -37,71 +67,74 @@ class Predictions:
     """Gathers what `predict` gives, beside the targets. Of sequences it keeps the real steps."""
 
     def __init__(self) -> None:
-        self._parts: defaultdict[str, list[Any]] = defaultdict(list)
-        """By "y", "o" for outputs or "c" for which targets count, and then the tag."""
+        # Each is by tag, with an array for each batch.
+        self._targets: defaultdict[str, list[Any]] = defaultdict(list)
+        self._outputs: defaultdict[str, list[Any]] = defaultdict(list)
+        self._counted: defaultdict[str, list[Any]] = defaultdict(list)
         self._class_axes: dict[str, int] = {}
 
-    def add(self, stepper: Stepper, batch: Arguments) -> None:
-        if batch.get("y") is None:
-            raise TypeError("a metric compares the outputs with y, and there is none")
-        if isinstance(goal := stepper.read(**batch)[1], Criterion):
-            self._class_axes = {term.tag: term.class_axis for term in goal.terms}
-        spec, lengths = stepper.weights.spec, batch.get("lengths")
-        outputs = inference.predict(stepper.weights, batch["x"], lengths, batch.get("state"))
-        given = {} if lengths is None else tagged(lengths)
-        counted = {f"c{tag}": _counted(stepper, batch, tag) for tag in tagged(batch["y"])}
-        for name, array in (flattened({"y": batch["y"], "o": outputs}) | counted).items():
-            tag = name[1:] if name[1:] in spec.outputs else next(iter(spec.outputs))
-            own, steps = output_lengths(spec, tag, given), tagged(outputs)[tag].shape[1:2]
-            if own is not None and array.shape[1:2] == steps:
-                array = array[np.arange(steps[0]) < own[:, None]]
-            elif spec.has_steps(tag) and array.shape[1:2] == steps:
-                array = array.reshape(-1, *array.shape[2:])
-            self._parts[name].append(array)
+    @property
+    def _parts(self) -> tuple[defaultdict[str, list[Any]], ...]:
+        return self._targets, self._outputs, self._counted
 
-    def figures(self, metrics: Metrics, others: Iterable["Predictions"]) -> dict[str, float]:
-        """Of these and then the others."""
-        for other in others:
-            for name, parts in other._parts.items():
-                self._parts[name] += parts
-            self._class_axes |= other._class_axes
-        whole = {name: np.concatenate(parts) for name, parts in self._parts.items()}
-        for tag in [name[1:] for name in whole if name[0] == "c"]:
-            self._leave_out_what_does_not_count(whole, tag)
-        for array in whole.values():
+    def add(self, step: TrainStep, batch: Batch) -> None:
+        spec, criterion = step.weights.spec, step.criterion
+        if criterion.terms:
+            terms = zip(criterion.terms, step.feed(batch).spec.targets, strict=True)
+            self._class_axes = {term.tag: target.class_axis for term, target in terms}
+        outputs = tagged(inference.predict_batch(step.weights, batch))
+        counted = {tag: _counted(criterion, batch, tag) for tag in batch.y}
+        for parts, arrays in zip(self._parts, (batch.y, outputs, counted), strict=True):
+            for tag, array in arrays.items():
+                output = tag if tag in outputs else next(iter(outputs))
+                real, steps = (
+                    output_lengths(spec, output, batch.lengths),
+                    outputs[output].shape[1:2],
+                )
+                if real is not None and array.shape[1:2] == steps:
+                    array = array[np.arange(steps[0]) < real[:, None]]
+                elif spec.has_steps(output) and array.shape[1:2] == steps:
+                    array = array.reshape(-1, *array.shape[2:])
+                parts[tag].append(array)
+
+    def merge(self, other: "Predictions") -> None:
+        for ours, theirs in zip(self._parts, other._parts, strict=True):
+            for tag, arrays in theirs.items():
+                ours[tag] += arrays
+        self._class_axes |= other._class_axes
+
+    def figures(self, metrics: Metrics) -> dict[str, float]:
+        targets, outputs, counted = (
+            {tag: np.concatenate(arrays) for tag, arrays in parts.items()} for parts in self._parts
+        )
+        for tag, counts in counted.items():
+            for arrays in () if counts.all() else (targets, outputs):
+                for own in arrays.keys() & {tag} if tag else [*arrays]:
+                    arrays[own] = _selected(arrays[own], counts, self._class_axes.get(tag, -1))
+        for array in *targets.values(), *outputs.values():
             array.flags.writeable = False  # the next metric sees them too
-        y, outputs = (grouped(whole)[name] for name in "yo")
-        return {name: _figure(name, metric, y, outputs) for name, metric in metrics.items()}
-
-    def _leave_out_what_does_not_count(self, whole: dict[str, Any], tag: str) -> None:
-        """The rest then lie end to end, with any classes along the last axis."""
-        counts, axis = whole.pop("c" + tag), self._class_axes.get(tag, -1)
-        if counts.all():
-            return
-        is_alone = [name for name in whole if name[0] == "y"] == ["y"]
-        for name in [*whole] if is_alone else {"y" + tag, "o" + tag} & whole.keys():
-            array = whole[name]
-            if array.ndim > max(counts.ndim, -axis):
-                array = np.moveaxis(array, axis, -1)
-            whole[name] = array[counts] if array.shape[: counts.ndim] == counts.shape else array
+        given = untagged(targets), untagged(outputs)
+        return {name: _figure(name, metric, *given) for name, metric in metrics.items()}
 
 
-def _counted(stepper: Stepper, batch: Arguments, tag: str) -> Any:
+def _selected(array: NDArray[Any], counts: NDArray[np.bool_], class_axis: int) -> NDArray[Any]:
+    """What counts, end to end, with any classes along the last axis."""
+    if array.ndim > max(counts.ndim, -class_axis):
+        array = np.moveaxis(array, class_axis, -1)
+    return array[counts] if array.shape[: counts.ndim] == counts.shape else array
+
+
+def _counted(criterion: Criterion, batch: Batch, tag: str) -> Any:
     """For the leading axes of a target: whether it has any weight, and is no ignored label."""
-    y, weights, losses = (
-        tagged(batch["y"])[tag],
-        tagged(batch.get("sample_weight")),
-        tagged(stepper.loss),
-    )
-    loss, weight = unscaled(losses.get(tag)).loss, weights.get(tag, weights.get(""))
-    shape = stepper.weights.spec.outputs.get(tag, ())
-    if isinstance(loss, CrossEntropy) and y.ndim <= len(shape):
-        return stepper.counted(batch | {"lengths": None}, "y", tag)
-    if weight is None:
-        weight = np.ones(len(y))
-    if weight.ndim == 1 and has_time(shape) and y.ndim > 1:
-        weight = np.broadcast_to(weight[:, None], y.shape[:2])
-    return weight != 0
+    y, weights, loss = batch.y[tag], batch.weights_for(tag), criterion.loss_for(tag)
+    shape = batch.model.outputs.get(tag, ())
+    if loss and loss._takes_labels(y, shape):
+        return batch.counted_targets(tag, criterion)
+    if weights is None:
+        weights = np.ones(len(y))
+    if weights.ndim == 1 and has_time(shape) and y.ndim > 1:
+        weights = np.broadcast_to(weights[:, None], y.shape[:2])
+    return weights != 0
 
 
 def _figure(name: str, metric: Callable[[Any, Any], Any], y: Any, outputs: Any) -> float:

@@ -1,41 +1,62 @@
 """Trainer: the one mutable object."""
 
+import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
-from grenade._base.checking import checked, require_sizes
-from grenade._losses.native import Losses
+from grenade._base.checking import checked, require_between, require_positive, require_sizes
+from grenade._base.counters import as_seed
+from grenade._base.errors import DivergenceError
+from grenade._base.tensors import Tensors
+from grenade._base.types import Float, Floats
+from grenade._batch.batch import Batch
+from grenade._batch.dataset import Dataset
+from grenade._batch.loader import Arguments, Loader
+from grenade._batch.reading import Arrays, Data, State
+from grenade._losses.loss import Losses
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
-from grenade._running.batch import State
-from grenade._running.samples import Arrays, Data
-from grenade._saving import UserLayers, load_trainer, save_trainer
+from grenade._running import inference
+from grenade._running.undo import Bookmark
+from grenade._running.weights import Average, Weights
+from grenade._saving import Snapshot, UserLayers, load_trainer, save_trainer
 from grenade._saving.metadata import Metadata, as_notes
-from grenade._training.distributed import Communicator, team_for
-from grenade._training.evaluation import evaluate, hold_out
-from grenade._training.examples import Examples
-from grenade._training.fitting import run_epochs
+from grenade._training.checks import blame_step, refuse_unread_setting
+from grenade._training.evaluate import MetricAccumulator, evaluate
+from grenade._training.find_rate import RateSearch, search
+from grenade._training.fit import CallbackList, Fit, hold_out, read_training, read_validation
 from grenade._training.history import History
-from grenade._training.hooks import Callbacks
 from grenade._training.inspection import Inspection, diagnosed, measure
 from grenade._training.metrics import Metrics, check_metrics
-from grenade._training.rate_search import RateSearch, search
-from grenade._training.settings import Overridable
-from grenade._training.sources import Source, training_source, validation_source
-from grenade._training.stepper import Setup
-from grenade._training.stepping import Stepping
-from grenade._training.tally import Tally
+from grenade._training.mpi import Communicator, group_for
+from grenade._training.step import Settings, TrainStep
+from grenade.layers._layer import holding
 
 if TYPE_CHECKING:
     Callback: TypeAlias = Callable[["Trainer", History], object]
 else:
     Callback = Callable[[Any, History], object]
 
+_REBUILD = "make a new Trainer from trainer.network"
+_ADVICE = {
+    "clip_norm": "did you mean clip_norm?",
+    "rate_scale": "did you mean rate_scale?",
+    "network": "did you mean network?",
+    **dict.fromkeys(("optimizer", "loss", "seed", "average", "communicator"), _REBUILD),
+    **dict.fromkeys(
+        ("rate", "schedule", "scheduler", "momentum", "weight_decay", "betas", "eps"),
+        f"that is the optimizer's business; set rate_scale, or {_REBUILD}, with another",
+    ),
+    **dict.fromkeys(
+        ("epochs", "batch_size", "shuffle", "validation", "callbacks", "progress"), "pass it to fit"
+    ),
+}
 
-class Trainer(Stepping):
+
+class Trainer:
     """Trains its own copy of `network` in place.
 
     `clip_norm` scales each step's whole gradient down to that norm. With `average`, each step moves
@@ -46,6 +67,9 @@ class Trainer(Stepping):
     With an mpi4py `communicator`, its ranks train rank 0's network together. Every rank passes the
     same data to `fit`, or its own shard to `step`; an error on one is raised on all.
     """
+
+    _pools_weights = False
+    """Whether weights in arrays count with those of earlier calls of `fit`, as a loader's do."""
 
     @checked
     def __init__(
@@ -59,16 +83,180 @@ class Trainer(Stepping):
         seed: int | None = None,
         communicator: Communicator | None = None,
     ) -> None:
-        setup = Setup(optimizer, loss, clip_norm, network._seed if seed is None else seed, average)
-        self._assemble_parts(network, setup, communicator)
-        with self._team.together():
+        seed = network._seed if seed is None else seed
+        self._start(network, Settings(optimizer, loss, clip_norm, seed, average), communicator)
+        with self._step.group.together():
             network._ready.check_schedule(optimizer)
-            self._team.gather("a schedule's start", None)
+            self._step.group.gather("a schedule's start", None)
 
-    @Overridable
+    def _start(
+        self,
+        network: Network,
+        settings: Settings,
+        communicator: Communicator | None,
+        average: Average | None = None,
+    ) -> None:
+        group, loss = group_for(communicator), settings.loss
+        with group.together():
+            if settings.clip_norm is not None:
+                require_positive(self, clip_norm=settings.clip_norm)
+            if settings.average is not None and not 0 <= settings.average < 1:
+                raise ValueError(
+                    f"{type(self).__name__}: average is the share that a step leaves, such as"
+                    f" 0.999, and must be at least 0 and below 1, not {settings.average}"
+                )
+            seed = group.gather("a trainer's seed", as_seed(settings.seed))[0]
+            loss = dict(loss) if isinstance(loss, Mapping) else loss
+            settings = settings._replace(loss=loss, seed=seed)
+            self._step = TrainStep(network._ready, settings, average, group)
+        self._history = History()
+        self._plateaus: dict[str, tuple[float, int]] = {}
+        """What each ReduceOnPlateau has seen: its best figure, and the epochs since."""
+
+    if not TYPE_CHECKING:  # a type checker would take it as leave to assign anything
+
+        def __setattr__(self, name, value):
+            refuse_unread_setting(self, name, _ADVICE)
+            super().__setattr__(name, value)
+
+    @property
+    def network(self) -> Network:
+        """A snapshot, which later steps do not change.
+
+        Set it to go on from another network, at which any average then starts again.
+        """
+        with self._step.lock:
+            return _as_network(self._step.snapshot())
+
+    @network.setter
+    def network(self, network: Network) -> None:
+        if not isinstance(network, Network):
+            raise TypeError(f"Trainer: network must be a Network, not {type(network).__name__}")
+        weights, steps = network._ready, self.steps
+        if weights.schedule != self.optimizer._schedule or network.steps > steps:
+            weights.check_schedule(self.optimizer)
+        self._step.go_on_from(weights)
+        if network.steps != steps:
+            self._plateaus = {}
+
+    def _go_back_to(self, bookmark: Bookmark) -> None:
+        if self._step.go_back(bookmark):
+            self._plateaus = {}
+
+    @property
+    def averaged(self) -> Network:
+        """A snapshot of the moving average that `average=` keeps, running statistics included."""
+        with self._step.lock:
+            if (weights := self._step.averaged()) is None:
+                raise AttributeError(
+                    "the trainer keeps no average: make it as Trainer(..., average=0.999)"
+                )
+            return _as_network(weights)
+
+    @property
+    def clip_norm(self) -> float | None:
+        """The norm that each step's whole gradient is scaled down to, if any. It can be set."""
+        return self._step.settings.clip_norm
+
+    @clip_norm.setter
+    @checked
+    def clip_norm(self, clip_norm: float | None) -> None:
+        with self._step.group.together():
+            if clip_norm is not None:
+                require_positive(self, clip_norm=clip_norm)
+            self._step.set_clip_norm(clip_norm)
+
+    @property
+    def rate_scale(self) -> float:
+        """What the optimizer's rate, or each of its rates, is multiplied by. It can be set."""
+        return self._step.settings.rate_scale
+
+    @rate_scale.setter
+    @checked
+    def rate_scale(self, rate_scale: float) -> None:
+        require_between(self, 0, math.inf, rate_scale=rate_scale)
+        self._step.set_rate_scale(rate_scale)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer that it was given."""
+        return self._step.settings.optimizer
+
+    @property
+    def loss(self) -> Any:
+        """The loss that it was given."""
+        return self._step.settings.loss
+
+    @property
+    def steps(self) -> int:
+        """How many updates the network has had."""
+        return self._step.steps
+
+    @property
+    def state(self) -> Tensors | None:
+        """The recurrent state after the last step, for the next one's `state=`; or None."""
+        return self._step.state
+
+    @property
     def history(self) -> History:
-        """That of the latest call to `fit`, as far as it got."""
-        return self._latest_history
+        """The history of the latest call to `fit`, as far as it got."""
+        return self._history
+
+    def step(
+        self,
+        x: Data,
+        y: Arrays | None = None,
+        *,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
+        state: State | None = None,
+    ) -> float:
+        """One update from one sample or a batch. Returns the loss before the update.
+
+        Raises `DivergenceError`, and changes nothing, if the loss or a gradient is not finite.
+        """
+        step = self._step
+        try:
+            loss: float | None = step.at_once(step.fast_path, x, y, sample_weight, lengths, state)
+        except DivergenceError as error:
+            blame_step(error, step, step.read(x, y, sample_weight, lengths, state))
+            raise
+        if loss is None:
+            with step.group.together():
+                batch = step.read(x, y, sample_weight, lengths, state)
+            loss = self._step_on(batch.trimmed())
+            step.note_training_data(batch)
+        return loss
+
+    def _step_on(self, batch: Batch) -> float:
+        try:
+            return self._step(batch)
+        except DivergenceError as error:
+            blame_step(error, self._step, batch)
+            raise
+
+    def _step_in_fit(self, batch: Batch | Arguments) -> float:
+        """A subclass's own `step` sees every batch."""
+        if isinstance(batch, dict):
+            return self.step(**batch)
+        if type(self).step is Trainer.step:
+            return self._step_on(batch)
+        x, y, sample_weight, lengths, state = batch.arguments
+        options = {"sample_weight": sample_weight, "lengths": lengths, "state": state}
+        return self.step(x, y, **{name: each for name, each in options.items() if each is not None})
+
+    def predict(
+        self,
+        x: Data,
+        *,
+        lengths: Arrays | None = None,
+        state: State | None = None,
+        seed: int | None = None,
+    ) -> "Float[Floats, '*batch_and_output']":
+        """`network.predict`, without the copy that a snapshot takes."""
+        with self._step.lock:
+            weights = self._step.between_steps().for_call(x, False, seed)
+            return inference.predict(weights, x, lengths, state)  # type: ignore[no-any-return]
 
     @checked
     def fit(
@@ -99,21 +287,41 @@ class Trainer(Stepping):
         require_sizes(self, least=0, epochs=epochs)
         require_sizes(self, batch_size=batch_size)
         arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
-        with self._team.together():
-            training = training_source(self, arguments, epochs)
-            held_out: Source | None
-            with self._lock:
-                if isinstance(validation, float | np.floating):
-                    training, held_out = hold_out(self._stepper, training, float(validation))
-                else:
-                    held_out = validation_source(self, validation, epochs)
+        step = self._step
+        held_out: Dataset | Loader | None = None
+        with step.group.together():
+            training = read_training(step, arguments, epochs)
+            if isinstance(validation, float | np.floating):
+                training, held_out = hold_out(step, training, float(validation))
+            elif validation is not None:
+                held_out = read_validation(step, validation, epochs)
             check_metrics(metrics := metrics or {})
             if metrics and held_out is None:
                 raise ValueError("fit: metrics are taken on held-out data, so pass validation= too")
-            calls = Callbacks(self, callbacks)
-            return run_epochs(
-                self, training, held_out, metrics, epochs, batch_size, shuffle, calls, progress
+            fit = Fit(
+                step=step,
+                take=self._step_in_fit,
+                training=training,
+                validation=held_out,
+                metrics=metrics,
+                callbacks=CallbackList(self, callbacks),
+                batch_size=batch_size,
+                shuffle=shuffle,
+                pools_weights=self._pools_weights,
             )
+            history = fit.new_history()
+            if epochs:
+                fit.check(history)
+            step.group.require_same(
+                "the start of fit",
+                length_of_x=training.count,
+                batch_size=batch_size,
+                shuffle=shuffle,
+            )
+            self._history = history
+            if epochs:
+                fit.run(epochs, history, progress)
+            return history
 
     def score(
         self,
@@ -129,12 +337,11 @@ class Trainer(Stepping):
         R² is 1 - Σ(output - y)² / Σ(y - mean y)², averaged over the output's features. Where
         the output is a dict, so is the score.
         """
-        self._check_columns({"x": x, "y": y})
-        examples = Examples(self._stepper, x, y, sample_weight, lengths, state)
-        self._padding.require_lengths(examples, "", "lengths=")
-        tally = Tally()
-        tally.add_scores(self._stepper, self._lock, examples, slice(0, examples.count))
-        return tally.required_scores()
+        step, accumulator = self._step, MetricAccumulator()
+        data = Dataset(step.read(x, y, sample_weight, lengths, state), step.criterion)
+        step.padding.require_lengths(data.whole, "", "lengths=")
+        accumulator.add_scores(step, data, slice(0, data.count))
+        return accumulator.required_scores()
 
     @checked
     def evaluate(
@@ -152,11 +359,11 @@ class Trainer(Stepping):
         that are sequences it sees the real steps, end to end. It sees no target that is ignored or
         has a weight of 0.
         """
-        with self._team.together():
+        with self._step.group.together():
             check_metrics(metrics := metrics or {})
-            examples = self._examples(x, y, sample_weight, lengths)
-            self._padding.require_lengths(examples, "", "lengths=")
-            return evaluate(self, examples, metrics)
+            data = self._dataset(x, y, sample_weight, lengths)
+            self._step.padding.require_lengths(data.whole, "", "lengths=")
+            return evaluate(self._step, [data], metrics)
 
     def inspect(
         self,
@@ -171,10 +378,9 @@ class Trainer(Stepping):
 
         It takes no step and changes nothing. It holds every layer's output, so give it one batch.
         """
-        given = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths, "state": state}
-        self._check_columns(given)
-        with self._lock:
-            return diagnosed(measure(self._stepper, given))
+        batch = self._step.read(x, y, sample_weight, lengths, state)
+        with self._step.lock:
+            return diagnosed(measure(self._step, batch.trimmed()))
 
     @checked
     def find_rate(
@@ -190,15 +396,15 @@ class Trainer(Stepping):
         """Finds the `best` rate: a copy takes up to `steps`, as its rate rises from 10⁻⁶ to 10."""
         require_sizes(self, batch_size=batch_size)
         require_sizes(self, least=10, steps=steps)
-        examples = self._examples(x, y, sample_weight, lengths)
-        with self._lock:
-            return search(self._stepper, examples, batch_size, steps)
+        data = self._dataset(x, y, sample_weight, lengths)
+        with self._step.lock:
+            return search(self._step, data, batch_size, steps)
 
-    def _examples(self, x: Data, y: Arrays | None, *options: Any) -> Examples:
-        self._check_columns({"x": x, "y": y})
-        if not (examples := Examples(self._stepper, x, y, *options)).count:
+    def _dataset(self, x: Data, y: Arrays | None, *options: Any) -> Dataset:
+        data = Dataset(self._step.read(x, y, *options), self._step.criterion)
+        if not data.count:
             raise ValueError("x has no samples")
-        return examples
+        return data
 
     @checked
     def save(self, path: str | os.PathLike[str], *, metadata: Metadata | None = None) -> None:
@@ -206,9 +412,11 @@ class Trainer(Stepping):
 
         The file is replaced whole or not at all. `read_metadata` gives its `metadata` back.
         """
-        with self._lock:
-            snapshot, recordings = self.__getstate__(), self._stepper.recordings_to_save()
-        save_trainer(snapshot, recordings.repertoires, path, as_notes(metadata))
+        with self._step.lock:
+            snapshot, recordings = self.__getstate__(), self._step.recordings_to_save()
+        save_trainer(
+            snapshot, recordings.repertoires if recordings else {}, path, as_notes(metadata)
+        )
 
     @classmethod
     @checked
@@ -227,8 +435,40 @@ class Trainer(Stepping):
         function, the `loss` if it is yours and not traced, and the class of each `CustomLayer` in
         `layers`. An `optimizer` or `loss` also takes the place of a saved one.
         """
-        with team_for(communicator).together():
+        with group_for(communicator).together():
             snapshot = load_trainer(path, optimizer, loss, layers)
         trainer = cls.__new__(cls)
         trainer._resume(snapshot, communicator)
         return trainer
+
+    def __getstate__(self) -> Snapshot:
+        step = self._step
+        with step.lock:
+            return Snapshot(
+                self.network,
+                **step.settings._asdict(),
+                state=step.state,
+                padding=dict(step.padding),
+                weights_seen=step.weights_seen,
+                averaged=step.average and step.average.copy(),
+                plateaus=dict(self._plateaus),
+            )
+
+    def __setstate__(self, snapshot: Snapshot) -> None:
+        self._resume(snapshot, None)
+
+    def _resume(self, snapshot: Snapshot, communicator: Communicator | None) -> None:
+        settings = Settings(*(getattr(snapshot, name) for name in Settings._fields))
+        self._start(snapshot.network, settings, communicator, snapshot.averaged)
+        self._step.padding.update(snapshot.padding or {})
+        self._step.weights_seen = snapshot.weights_seen or {}
+        self._plateaus.update(snapshot.plateaus or {})
+        # One rank's state is not that of the others' shards.
+        if snapshot.state is not None and self._step.group.size == 1:
+            self._step.resume_state(snapshot.state)
+
+
+def _as_network(weights: Weights) -> Network:
+    network = holding(weights)
+    assert isinstance(network, Network)
+    return network

@@ -12,6 +12,8 @@ from grenade._base.caching import Caching
 from grenade._base.counters import FROM_SEED_0, Draws, counters_from, next_counters
 from grenade._base.sizes import Extent, evaluate
 from grenade._base.types import FLOAT32, FLOAT64, FloatType
+from grenade._batch.columns import check_columns
+from grenade._batch.free_sizes import Given, with_free_sizes
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Graph, Plan, Ports, Regime, optimize, regime_for
 from grenade._program import Array, Trace, current, emit
@@ -20,8 +22,6 @@ from grenade._program.captures import Captures
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import store
 from grenade._program.trees import mapped
-from grenade._running.columns import check_columns
-from grenade._running.free_sizes import Given, with_free_sizes
 from grenade._running.weights import PORTS, Weights
 from grenade.layers._layer import Layer
 
@@ -145,7 +145,7 @@ def _check_frames(weights: Weights, arrays: list[Any]) -> None:
     known = {*weights.columns.get("x", ())}
     for given in arrays if known else ():
         if {*column_names(given)} == known:
-            check_columns(weights.columns, {"x": given})
+            check_columns(weights.columns, given)
 
 
 def _with_sizes(finish: Finish, ports: Ports) -> Finish:

@@ -6,6 +6,7 @@ from typing import Any
 
 from grenade._base.counters import new_draws
 from grenade._base.errors import ShapeError
+from grenade._losses.mistakes import refuse_crossed_batches, require_learning
 from grenade._losses.reports import one_number
 from grenade._plan import Ports
 from grenade._program import Array, current, gradients
@@ -18,8 +19,7 @@ from grenade._program.primitives.sources import Fresh, literal, store
 from grenade._program.scripts import Inner, call_users, record
 from grenade._program.trace import is_tracing
 from grenade._program.trees import as_array, leaves, mapped
-from grenade._running import execution, programs
-from grenade._running.mistakes import refuse_crossed_batches, require_learning
+from grenade._running import calls, programs
 from grenade._transforms.compiling import Finish, Function, results
 from grenade.layers._layer import Layer, refuse_seed
 
@@ -175,13 +175,14 @@ def _stored_gradient(function: Callable[..., Any], first: Any, others: Any, name
     arrays = [x for x in leaves((others, named)) if isinstance(x, Array) and x.ndim]
     refuse_crossed_batches(_name_of(function), (x.shape[0] for x in arrays))
     spec = run.owner
-    require_learning(spec, value, [_name_of(function)])
-    calls = programs.store_statistics(run)
+    if spec.parameters.size:
+        require_learning(value, [_name_of(function)])
+    tracked = programs.store_statistics(run)
     store("value", value)
     programs.differentiate(spec, run, [(value, literal(1, value.dtype))])
 
     def with_gradients(ports: Ports) -> Any:
         number = ports["value"].item(0)
-        return number, execution.gradients_in(spec, ports, number, calls)
+        return number, calls.gradients_in(spec, ports, number, tracked)
 
     return with_gradients

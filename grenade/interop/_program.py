@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from grenade._base.types import INT64
+from grenade._batch.feed import BatchSpec
 from grenade._model.run import Run
 from grenade._model.spec import ModelSpec
 from grenade._plan import regime_for
@@ -12,7 +13,6 @@ from grenade._program.primitives.sources import Load
 from grenade._program.primitives.tables import CheckIndices
 from grenade._program.simplify import live
 from grenade._running import programs
-from grenade._running.batch import Form
 from grenade.interop import _basic
 from grenade.layers import CustomLayer
 
@@ -60,9 +60,9 @@ def traced(
                 " as a Module"
             )
     dtypes = tuple(dtypes) or (spec.dtype,) * len(spec.inputs)
-    form = Form(regime_for(1, spec.dtype), dtypes, tuple(padded))
+    batch = BatchSpec(regime_for(1, spec.dtype), dtypes, tuple(padded))
     with Trace(spec.dtype) as trace:
         trace.substitute = substitute
         run = spec.new_run(training=training)
-        programs.store_outputs(programs.forward(spec, form, run))
+        programs.store_outputs(programs.forward(spec, batch, run))
     return trace, run

@@ -21,6 +21,8 @@ from grenade._base.shapes import (
 )
 from grenade._base.tensors import Tensors
 from grenade._base.types import FLOAT32, ArrayLike, DTypeLike, Float, Floats, FloatType
+from grenade._batch.feed import feed_inputs
+from grenade._batch.reading import Arrays, Data, State, read_inputs
 from grenade._model import foreign, operations  # noqa: F401
 from grenade._model.binding import Binding, made_on_the_spot
 from grenade._model.run import Run
@@ -32,10 +34,8 @@ from grenade._program import current
 from grenade._program.operators import apply
 from grenade._program.scripts import Step
 from grenade._program.trees import as_array, is_traced
-from grenade._running import applying, execution, inference
-from grenade._running.batch import State, read_batch
-from grenade._running.execution import Tape
-from grenade._running.samples import Arrays, Data
+from grenade._running import calls, inference, update
+from grenade._running.calls import Tape
 from grenade._running.weights import Weights
 from grenade.layers._spellings import Spellings
 
@@ -184,9 +184,9 @@ class Layer(Description, Spellings):
         """
         weights = (self._weights or self._ready).for_call(x, bool(training), seed)
         if state is None and lengths is None:
-            return execution.run_forwards(weights, x, bool(training))
-        batch = read_batch(weights.spec, x, lengths, state)
-        return execution.forwards(weights, batch, bool(training))
+            return calls.run_forwards(weights, x, bool(training))
+        feed = feed_inputs(read_inputs(weights.spec, x, lengths, state))
+        return calls.forwards(weights, feed, bool(training))
 
     def run_backwards(
         self, tape: Tape, output_gradient: Arrays, *, parameters: bool = True
@@ -203,13 +203,13 @@ class Layer(Description, Spellings):
         if recorded is not spec and recorded.structure != spec.structure:
             raise ShapeError(f"the tape is from another network, not this {type(self).__name__}")
         if not parameters:
-            _, dx = execution.backwards(tape, tape._passes.backward_to_input, output_gradient)
-            return execution.no_gradients(spec), dx
-        return execution.run_backwards(tape, output_gradient)
+            _, dx = calls.backwards(tape, tape._passes.backward_to_input, output_gradient)
+            return calls.no_gradients(spec), dx
+        return calls.run_backwards(tape, output_gradient)
 
     def apply_update(self, optimizer: Optimizer, gradients: Mapping[str, ArrayLike]) -> Self:
         """A new layer, one step on. Its running statistics and `steps` advance too."""
-        return self._holding(applying.updated(self._weights or self._ready, optimizer, gradients))
+        return self._holding(update.updated(self._weights or self._ready, optimizer, gradients))
 
     @checked
     def with_parameters(self, parameters: Mapping[str, object], *, strict: bool = True) -> Self:
@@ -222,7 +222,7 @@ class Layer(Description, Spellings):
         if self._binding:
             return apply("with_parameters", self, parameters, strict)  # type: ignore[no-any-return]
         weights = self._ready.replaced(parameters, strict=strict)
-        return self._holding(applying.with_statistics_of(weights, parameters))
+        return self._holding(update.with_statistics_of(weights, parameters))
 
     @property
     def parameters(self) -> Tensors:

@@ -8,10 +8,10 @@ from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, ShapeLike, as_shape, same_shape, show
 from grenade._base.tensors import Tensors
 from grenade._base.types import ArrayLike, DTypeLike
+from grenade._batch.reading import State, read_state
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
-from grenade._running import execution
-from grenade._running.batch import State, read_state
+from grenade._running import calls
 from grenade.layers._built_in import registered
 from grenade.layers._layer import Layer
 
@@ -74,10 +74,10 @@ class RecurrentNetwork(Network):
             if error.shape[1:] not in (target.shape, (*target.shape, 1)):
                 raise ShapeError(f"target {step} has shape {target.shape}, not {error.shape[1:]}")
             error[step] = 0 if given is None else error[step] - target
-        ports, _ = execution.backwards(tape, tape._passes.backward_to_state, error)
-        trained = self.apply_update(optimizer, execution.gradients_in(spec, ports))
+        ports, _ = calls.backwards(tape, tape._passes.backward_to_state, error)
+        trained = self.apply_update(optimizer, calls.gradients_in(spec, ports))
         first = optimizer._members[0]
         rate = first._rate_at(self.steps)
-        learned = read_state(spec, state, None) * (1 - rate * first._decay)
+        learned = read_state(spec, state, None)._flat * (1 - rate * first._decay)
         learned -= rate * ports.get("state_gradient", 0)
         return trained, Tensors(spec.state, learned)

@@ -12,10 +12,10 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from grenade._base.types import ArrayLike, ArrayOf, DTypeLike, Floats
+from grenade._batch.reading import Data
 from grenade._losses import BinaryCrossEntropy, CrossEntropy
-from grenade._losses.native import LossFunction
+from grenade._losses.loss import LossFunction
 from grenade._optim.optimizer import Optimizer
-from grenade._running.samples import Data
 from grenade.layers import Sigmoid, Softmax
 from grenade.sklearn._architecture import Activation, Layers
 from grenade.sklearn._estimator import Estimator, RandomState, Task, refuse_masked, weighted

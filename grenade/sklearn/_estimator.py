@@ -15,13 +15,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from grenade._base.types import ArrayLike, DTypeLike, Floats
 from grenade._base.warnings import warn
+from grenade._batch.reading import Data
 from grenade._losses import MeanSquaredError
-from grenade._losses.native import LossFunction
+from grenade._losses.loss import LossFunction
 from grenade._network import Network
 from grenade._optim.by_parameter import ByParameter
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.optimizers import Adam
-from grenade._running.samples import Data
 from grenade._saving.pickles import upgrade_layers
 from grenade._training.trainer import Trainer
 from grenade.layers._layer import Layer
@@ -252,8 +252,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             x = x.astype(network.dtype, copy=False)  # once, and not in every epoch
         trainer = Trainer(network, optimizer, task.loss)
         trainer._pools_weights = True
-        trainer._weights_seen = {"": (earlier.value * earlier.samples, earlier.samples)}
-        before = trainer._weights_seen
+        trainer._step.weights_seen = {"": (earlier.value * earlier.samples, earlier.samples)}
+        before = trainer._step.weights_seen
         if convergence and held:
             convergence.validate = lambda trained: self._validation_score(trained, held)
         history = trainer.fit(
@@ -266,8 +266,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             callbacks=[convergence] if convergence else [],
             progress=bool(self.verbose),
         )
-        if trainer._weights_seen is not before:  # these include any class weights of the loss
-            mean = MeanWeight().including(*trainer._weights_seen[""])
+        if trainer._step.weights_seen is not before:  # these include any class weights of the loss
+            mean = MeanWeight().including(*trainer._step.weights_seen[""])
         self.network_ = (convergence and convergence.best_network) or trainer.network
         self._mean_weight = mean
         return history["loss"]
@@ -299,7 +299,7 @@ def _penalty(network: Network, decay: float) -> Callable[[Trainer], float]:
     spans = [slice(entry.offset, (entry.offset or 0) + entry.size) for entry in entries]
 
     def penalty(trainer: Trainer) -> float:
-        flat = trainer._stepper.weights.parameters
+        flat = trainer._step.weights.parameters
         return decay / 2 * sum(float(np.square(flat[span]).sum()) for span in spans)
 
     return penalty

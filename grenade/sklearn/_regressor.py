@@ -8,8 +8,8 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import validate_data
 
 from grenade._base.types import ArrayLike, Floats
+from grenade._batch.reading import Data
 from grenade._losses import Huber, MeanAbsoluteError, MeanSquaredError
-from grenade._running.samples import Data
 from grenade.sklearn._estimator import Estimator, Task, refuse_masked, weighted
 from grenade.sklearn._losses import AnyLoss, chosen_loss, poisson
 

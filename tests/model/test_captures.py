@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import grenade as g
+from tests.checks import step_plan
 
 X = np.ones((4, 1))
 BETA = 0.0
@@ -172,8 +173,7 @@ def test_a_new_trainer_runs_its_loss_again():
 
 def test_a_new_trainer_reuses_the_plan_of_an_equal_recording():
     net, loss = one(), g.loss(lambda y, t: np.sum((y - t) ** 2))
-    steppers = (g.Trainer(net, g.SGD(0), loss)._stepper for _ in range(2))
-    first, second = (each.plan_for(*each.read(X, X)) for each in steppers)
+    first, second = (step_plan(g.Trainer(net, g.SGD(0), loss), X, X) for _ in range(2))
     assert first is second
 
 

@@ -7,6 +7,7 @@ import pytest
 from jaxtyping import Float
 
 import grenade as g
+from tests.checks import step_plan
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(9, 4))
@@ -211,8 +212,8 @@ def test_a_dense_network_as_a_module_is_the_built_in_s_plan():
             return self.head(np.tanh(self.weight @ x + self.bias))
 
     def operations(*layers):
-        stepper = g.Trainer(built(*layers), g.Adam(0.1), g.MeanSquaredError())._stepper
-        steps = stepper.plan_for(*stepper.read(X, X)).instructions
+        trainer = g.Trainer(built(*layers), g.Adam(0.1), g.MeanSquaredError())
+        steps = step_plan(trainer, X, X).instructions
         return sorted(step.operation.replace("activate_backward", "chain") for step in steps)
 
     assert operations(Dense()) == operations(

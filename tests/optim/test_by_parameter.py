@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import grenade as g
+from tests.checks import step_plan
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -53,7 +54,7 @@ def test_what_is_held_costs_nothing_and_is_not_clipped():
     found = []
     for trainer in ours, theirs:
         trainer.fit(TOKENS, Y, epochs=3)
-        plan = trainer._stepper.plan_for(*trainer._stepper.read(TOKENS, Y))
+        plan = step_plan(trainer, TOKENS, Y)
         operations = [step.operation for step in plan.instructions]
         found.append((operations, trainer.network.parameters.to_vector().tolist()))
     assert found[0] == found[1]

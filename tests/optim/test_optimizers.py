@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import grenade as g
+from tests.checks import step_plan
 from tests.engine import DTYPES, assert_close, bits
 from tests.oracle import updates as oracle
 
@@ -92,7 +93,7 @@ def test_a_trainers_step_equals_the_pure_one_fused_or_not(optimizer, batch, isa)
         net = net.train(optimizer, x, y, g.MeanSquaredError())
     assert_close(trainer.network.parameters, net.parameters, 1e-9)
     assert_close(trainer.network.momentum, net.momentum, 1e-9)
-    plan = trainer._stepper.plan_for(*trainer._stepper.read(x, y, None, None, None))
+    plan = step_plan(trainer, x, y)
     assert ("update_by_product" in str(plan)) == (batch == 1)
 
 

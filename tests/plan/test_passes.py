@@ -7,7 +7,7 @@ import pytest
 
 import grenade as g
 from grenade._plan import allocation, assemble, fusion, layout, pruning
-from grenade._running import execution, programs
+from grenade._running import calls, programs
 from tests.checks import noise
 from tests.engine import assert_close, bits
 from tests.networks import Case, random_case
@@ -111,7 +111,7 @@ def test_a_recurrent_pass_takes_the_shortcut_and_each_tape_keeps_its_own_state(m
     expected = [network.run_forwards(each, seed=0) for each in x]  # an option bars the shortcut
     network.run_forwards(x[0])
     with monkeypatch.context() as patch:
-        patch.delattr(execution, "forwards")
+        patch.delattr(calls, "forwards")
         found = [network.run_forwards(each) for each in x]
     for (tape, y), (slow_tape, slow_y) in zip(found, expected, strict=True):
         for each in tape, pickle.loads(pickle.dumps(tape)):

@@ -20,8 +20,8 @@ FC = g.FullyConnected
 def watched(*layers, shape=("time", 3), loss=None):
     """A trainer, and a list that grows with each step that takes the long way."""
     trainer = g.Trainer(g.Network(shape, *layers, seed=0), g.Adam(0.01), loss or g.Huber())
-    slow, step = [], trainer._stepper.step
-    trainer._stepper.step = lambda *batch: slow.append(1) or step(*batch)
+    slow, step = [], trainer._step._slow_path
+    trainer._step._slow_path = lambda *batch: slow.append(1) or step(*batch)
     return trainer, slow
 
 
@@ -90,7 +90,7 @@ def test_no_cycle_holds_weights():
         trainer.fit(x, network(x), epochs=2, validation=(x, network(x)))
         tape, y = network.run_forwards(x)
         network.run_recurrent(network.initial_state(), x[0, 0]), network[1].block
-        arrays = network._ready.parameters, trainer._stepper.weights.parameters, tape._memory, y
+        arrays = network._ready.parameters, trainer._step.weights.parameters, tape._memory, y
         watchers = [*map(weakref.ref, arrays)]
         del network, trainer, tape, y, arrays
         assert [watcher() is None for watcher in watchers] == [True] * 4

@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import get_scorer_names
 
 import grenade as g
-from grenade._training.direction import _SCORERS
+from grenade._training.metrics import _SCORERS
 
 X = np.random.default_rng(0).normal(size=(6, 2))
 

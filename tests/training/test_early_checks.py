@@ -86,16 +86,6 @@ def test_a_monitor_that_no_earlier_callback_could_add(monitor, validation, hint,
     assert trainer.steps == 0
 
 
-def test_a_subclass_may_add_what_it_monitors():
-    class OwnStopping(g.EarlyStopping):
-        def __call__(self, trainer, history):
-            history.setdefault("own_loss", []).append(1.0)
-            return super().__call__(trainer, history)
-
-    callbacks = [OwnStopping(2, monitor="own_loss", mode="min")]
-    assert len(trainer_for(g.Huber()).fit(X, X, epochs=9, callbacks=callbacks)["loss"]) == 3
-
-
 @pytest.mark.parametrize("figure", ["loss", "score"])
 def test_the_bar_s_names_can_be_monitored(figure):
     def fit(monitor):

@@ -1,3 +1,4 @@
+import copy
 import io
 import sys
 import tracemalloc
@@ -62,9 +63,7 @@ def visits(trainer_seed=None, **options):
     ],
 )
 def test_fit_takes_the_steps_that_a_loop_would(make, data, size, monkeypatch):
-    monkeypatch.setattr(
-        "grenade._training.examples._GATHERED_BYTES", 300
-    )  # so that buffers are reused
+    monkeypatch.setattr("grenade._batch.dataset._GATHERED_BYTES", 300)  # so that buffers are reused
     fitted, streamed, looped = make(), make(), make()
     history = fitted.fit(**data, epochs=2, batch_size=size, shuffle=False)
     assert streamed.fit(slices(size, **data), epochs=2) == history
@@ -82,6 +81,32 @@ def test_any_form_of_array_trains_alike(tmp_path):
     labels = pd.Series(LABELS, index=np.arange(23)[::-1])
     for x in forms:
         assert dense(g.CrossEntropy()).fit(x, labels, batch_size=5) == expected
+
+
+def test_a_subclass_s_own_step_sees_every_batch():
+    class Counting(g.Trainer):
+        def step(self, x, y):
+            sizes.append(len(x))
+            return super().step(x, y)
+
+    sizes, plain = [], dense()
+    own = Counting(plain.network, plain.optimizer, plain.loss)
+    assert own.fit(X, Y, batch_size=10) == plain.fit(X, Y, batch_size=10)
+    own.fit([(X[:2], Y[:2])])
+    assert sizes == [10, 10, 3, 2]
+
+
+def test_a_callback_may_put_in_a_network_of_another_dtype():
+    trainer, wide = dense(), dense()
+    net = trainer.network
+    wide.network = g.Network(net.shapes[0], *net, seed=0, dtype=np.float64)
+
+    def replace(trainer, history):
+        trainer.network = wide.network
+
+    found = trainer.fit(X, Y, epochs=2, shuffle=False, validation=(X, Y), callbacks=[replace])
+    expected = copy.deepcopy(wide).fit(X, Y, shuffle=False, validation=(X, Y))
+    assert {name: values[1:] for name, values in found.items()} == expected
 
 
 def test_one_sample_is_a_batch_of_one():
@@ -103,15 +128,15 @@ def test_the_data_is_never_copied_whole(layout):
 
 def test_converted_batches_take_the_fast_path():
     trainer, slow_steps = dense(g.CrossEntropy()), []
-    step = trainer._stepper.step
-    trainer._stepper.step = lambda *batch: slow_steps.append(1) or step(*batch)
+    step = trainer._step._slow_path
+    trainer._step._slow_path = lambda *batch: slow_steps.append(1) or step(*batch)
     trainer.fit(X.astype(np.uint8), LABELS.astype(np.uint8), batch_size=1, epochs=2)
     assert (trainer.steps, len(slow_steps)) == (46, 1)
 
 
 def test_each_epoch_sees_each_sample_once_in_an_order_that_the_seed_decides(monkeypatch):
     monkeypatch.setattr(
-        "grenade._training.examples._GATHERED_BYTES", 1
+        "grenade._batch.dataset._GATHERED_BYTES", 1
     )  # a kept target is not overwritten
     seen = visits()
     first, second = np.concatenate(seen).reshape(2, 23).tolist()

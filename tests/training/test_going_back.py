@@ -66,5 +66,5 @@ def test_sparse_inputs_go_back_too():
 
 
 def test_a_bookmark_copies_no_lazy_table():
-    bookmark = fresh(rows=100_000)._stepper.bookmark()
+    bookmark = fresh(rows=100_000)._step.bookmark()
     assert sum(copy.size for _, copy in bookmark._copies) < 1000

@@ -58,11 +58,11 @@ def test_a_setting_that_is_never_read_is_refused(owner, name, advice):
 def test_a_program_s_own_attributes_are_its_own():
     class Own(g.Trainer):
         def __init__(self, *arguments):
-            self.lr = self.clip_norm = 0.5
-            super().__init__(*arguments, clip_norm=self.clip_norm)
+            self.lr = 0.5
+            super().__init__(*arguments, clip_norm=self.lr)
 
     own, plain = fresh(Own), fresh()
-    own.lr, plain.name, plain.losses, plain.history, plain.epoch_count = 0.1, "a", [], {}, 0
+    own.lr, plain.name, plain.losses, plain.epoch_count = 0.1, "a", [], 0
     assert (own.lr, own.clip_norm, plain.name) == (0.1, 0.5, "a")
 
 

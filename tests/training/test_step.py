@@ -133,7 +133,7 @@ def test_replacing_the_network_from_another_thread_refuses_and_loses_no_step():
     trainer = g.Trainer(net, g.SGD(0.1), g.MeanSquaredError())
     trainer.step(x, x)
     with ThreadPoolExecutor(1) as pool:
-        with trainer._lock:
+        with trainer._step.lock:
             queued = pool.submit(trainer.step, x, x)
             wait([queued], timeout=0.1)
             trainer.network = net
@@ -180,7 +180,7 @@ def test_a_warm_step_is_one_native_call_and_allocates_nothing(batch, threads):
     assert trainer.steps == 4
     assert native.allocation_count() == allocations
     in_python = [path for event, path in calls if event == "call" and path.endswith(".py")]
-    assert all(Path(path).name == "stepping.py" for path in in_python)
+    assert all(Path(path).name == "trainer.py" for path in in_python)
 
 
 @pytest.fixture

@@ -12,12 +12,13 @@ from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape, is_image, sizes_of
 from grenade._base.sizes import TIME
 from grenade._base.types import FLOAT32
+from grenade._batch.reading import read_inputs
 from grenade._checker.machine import Machine
 from grenade._checker.values import GAP, Data, Dict, Recipe, Value, Values
-from grenade._losses.native import NativeLoss, Outputs
+from grenade._losses.base import BuiltInLoss
+from grenade._losses.targets import Output, TargetSpec
 from grenade._model.spec import ModelSpec
 from grenade._network import Network
-from grenade._running.samples import read_samples
 
 _ANY_SIZE = 2
 _MOST_ELEMENTS = 2**22
@@ -40,13 +41,13 @@ def check_input(m: Machine, network: Recipe, x: Value, *, is_step: bool = False)
 def _check_samples(m: Machine, shape: Shape, x: Data) -> None:
     spec = ModelSpec(Network._described(shape), shape, FLOAT32, "strict")
     trials = _could_be(x.axes, shape)
-    _require_one(m, x, ((each, lambda array: read_samples(spec, array)) for each in trials))
+    _require_one(m, x, ((each, lambda array: read_inputs(spec, array)) for each in trials))
 
 
 def check_target(m: Machine, network: Recipe, loss: Value, x: Value, y: Value) -> None:
     """x may be one sample or a batch, and of any length, unless its annotation says otherwise."""
     output = network.shapes and network.shapes.outputs.get("")
-    if not (output and isinstance(loss, NativeLoss) and isinstance(y, Data)):
+    if not (output and isinstance(loss, BuiltInLoss) and isinstance(y, Data)):
         return
     if any(type(size) is not int and size != TIME for size in sizes_of(output)):
         return
@@ -58,8 +59,8 @@ def check_target(m: Machine, network: Recipe, loss: Value, x: Value, y: Value) -
     def reading(batch: int, shape: tuple[int, ...]) -> Callable[[Any], object]:
         if math.prod(shape) > _MOST_ELEMENTS:
             raise _TooLarge
-        outputs = Outputs(shape[:batch], shape[batch:], FLOAT32, is_image(output))
-        return lambda target: loss._read(target, outputs, loss._class_axis(target, outputs))
+        outputs = {"": Output(shape[:batch], shape[batch:], FLOAT32, is_image(output))}
+        return lambda target: loss._read({"": target}, None, outputs, TargetSpec(), {})
 
     trials = (
         (target, reading(len(batch), shape))

@@ -19,8 +19,8 @@ from grenade._checker.values import (
     is_plain,
 )
 from grenade._losses import Loss
-from grenade._losses.loss import loss as traced_loss
-from grenade._losses.native import DIFFERENCE
+from grenade._losses.built_in import DIFFERENCE
+from grenade._losses.traced import loss as traced_loss
 from grenade._model.parameter import Parameter
 from grenade._training.trainer import Trainer
 from grenade.layers._built_in import BUILT_IN

@@ -268,9 +268,9 @@ class CountingWorld:
 
 
 def scenario_large_exchanges_go_in_pieces():
-    with mock.patch("grenade._training.distributed.ranks._PIECE_BYTES", 56):
+    with mock.patch("grenade._training.mpi._PIECE_BYTES", 56):
         shared, alone = pair(("time",), [g.Embedding(30, 3), g.GRU(3, 3)])
-        world = shared._team._world = CountingWorld()
+        world = shared._step.group._world = CountingWorld()
         shared.network = shared.network
         assert_fit_alike((shared, alone), TOKENS, SEQUENCES, batch_size=12)
     assert max(world.sizes) == 56
@@ -293,14 +293,14 @@ def scenario_bad_data_and_new_settings_reach_every_rank():
 
 def scenario_ctrl_c_during_an_exchange_waits_for_the_step():
     shared, alone = pair()
-    add_up = shared._team.sum_in_meeting
+    add_up = shared._step.group.all_reduce
 
     def interrupted(array):
         signal.raise_signal(signal.SIGINT)
         add_up(array)
 
     if RANK == LAST:
-        shared._team.sum_in_meeting = interrupted
+        shared._step.group.all_reduce = interrupted
     with pytest.raises(KeyboardInterrupt):
         shared.fit(X, Y, epochs=3)
     alone.fit(X, Y)

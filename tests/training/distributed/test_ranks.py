@@ -53,7 +53,6 @@ def test_an_uncaught_error_ends_the_job_with_its_cause():
 
 def test_a_missing_mpi4py_gives_the_command_that_installs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
-    monkeypatch.delitem(sys.modules, "grenade._training.distributed.ranks", raising=False)
     with pytest.raises(ImportError, match="pip install mpi4py"):
         g.Trainer(g.Network(2), g.SGD(0.1), g.Huber(), communicator=object())
 

@@ -1,0 +1,361 @@
+"""`Trainer.fit`: its data, its checks, and the loop over epochs."""
+
+import contextlib
+import inspect
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from grenade._base.errors import DivergenceError
+from grenade._base.tensors import Tensors
+from grenade._base.types import Floats, Integers
+from grenade._batch.batch import Batch
+from grenade._batch.dataset import Dataset
+from grenade._batch.loader import Arguments, Loader, as_arguments
+from grenade._batch.reading import read_state
+from grenade._batch.weighting import Weighting
+from grenade._losses.averaging import Mean
+from grenade._losses.criterion import name_of
+from grenade._losses.reports import ReportedMeans
+from grenade._training.checks import blame_data, require_mixed_classes, require_two_samples
+from grenade._training.evaluate import evaluate
+from grenade._training.history import History
+from grenade._training.metrics import Metrics
+from grenade._training.progress import Progress, is_watched
+from grenade._training.step import TrainStep
+
+_VALIDATION = "the validation data's "
+
+
+def read_training(step: TrainStep, arguments: Arguments, epochs: int) -> Dataset | Loader:
+    x, needs_y = arguments["x"], step.criterion.needs_y
+    is_data = hasattr(x, "shape") or isinstance(x, Mapping) or not isinstance(x, Iterable)
+    if arguments["y"] is not None or (is_data and not needs_y):
+        data = _dataset(step, step.read(**arguments), "x")
+        data.require_aligned("pass a list of batches, or call step, where they may differ")
+        step.padding.clear()
+        step.note_training_data(data.whole)
+        return data
+    if is_data:
+        raise TypeError(f"fit needs y, unless x is an iterable of batches; x is {type(x).__name__}")
+    for name in ("sample_weight", "lengths"):
+        if arguments[name] is not None:
+            raise TypeError(f"fit: x is an iterable of batches, so give {name} in each, as a dict")
+    step.padding.clear()
+    return Loader(x, "x", epochs, needs_y)
+
+
+def read_validation(step: TrainStep, given: object, epochs: int) -> Dataset | Loader:
+    needs_y = step.criterion.needs_y
+    is_list_of_arrays = needs_y and isinstance(given, list) and given and hasattr(given[0], "shape")
+    is_one = isinstance(given, tuple | Mapping) or is_list_of_arrays or hasattr(given, "shape")
+    if isinstance(given, Iterable) and not is_one:
+        return Loader(given, "validation", epochs, needs_y)
+    with _about_validation():
+        arguments = as_arguments(given, "validation", needs_y)
+        return _dataset(step, step.read(**arguments, whose=_VALIDATION), "validation")
+
+
+def hold_out(step: TrainStep, data: Dataset | Loader, fraction: float) -> tuple[Dataset, Dataset]:
+    """Splits off the last rows, so that windows of a series do not leak into the first."""
+    if not isinstance(data, Dataset):
+        raise TypeError("fit: a fraction of batches cannot be held out: pass validation=(x, y)")
+    if not 0 < fraction < 1:
+        raise ValueError(f"fit: validation must be a fraction between 0 and 1, not {fraction}")
+    kept = int(data.count * (1 - fraction) + 1e-9)
+    if not 0 < kept < data.count:
+        raise ValueError(f"fit: validation={fraction} of {data.count} samples leaves a part empty")
+    require_mixed_classes(step.criterion, data.whole, kept, fraction)
+    return data.part(slice(kept)), data.part(slice(kept, None))
+
+
+def _dataset(step: TrainStep, batch: Batch, what: str) -> Dataset:
+    data = Dataset(batch, step.criterion)
+    if not data.count:
+        raise ValueError(f"fit: {what} has no samples")
+    return data
+
+
+@contextlib.contextmanager
+def _about_validation() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        error.add_note("This is about the validation data.")
+        raise
+
+
+class Hooks:
+    """The base of the built-in callbacks, which also act before and after all the epochs."""
+
+    # These decide the order in which callbacks are called.
+    _changes_trainer = _saves_trainer = _logs_history = False
+
+    def _before_epochs(self, trainer: Any, names: list[str] | None) -> None:
+        """Raises now what the first call would. `names` are the history's, if they are known."""
+
+    def _settle_trainer(self, trainer: Any) -> None:
+        """Makes any last change to the trainer."""
+
+    def _after_epochs(self, trainer: Any, history: History) -> None:
+        """Sees the trainer as `fit` leaves it."""
+
+    def _release(self) -> None:
+        """Lets go of what it has held for this call, however that ends."""
+
+
+class CallbackList:
+    """The callbacks of one call to `fit`, in order."""
+
+    def __init__(self, trainer: object, callbacks: Iterable[Callable[[Any, History], object]]):
+        self._trainer = trainer
+        self._callbacks: list[Any] = list(callbacks)
+        for callback in self._callbacks:
+            try:
+                with contextlib.suppress(ValueError):  # some compiled functions have no signature
+                    inspect.signature(callback).bind("trainer", "history")
+            except TypeError:
+                raise TypeError(
+                    f"fit: a callback is called as f(trainer, history); {callback!r} cannot be"
+                ) from None
+        # A checkpoint must hold what ReduceOnPlateau made of its epoch, whichever is listed first.
+        if any(getattr(each, "_changes_trainer", False) for each in self._callbacks):
+            self._callbacks.sort(key=lambda each: getattr(each, "_saves_trainer", False))
+        self._callbacks.sort(key=lambda each: getattr(each, "_logs_history", False))
+
+    def __bool__(self) -> bool:
+        return bool(self._callbacks)
+
+    def check(self, names: list[str] | None) -> None:
+        """Raises now what the first calls would. `names` are the history's, if they are known."""
+        for callback in self._callbacks:
+            if isinstance(callback, Hooks):
+                callback._before_epochs(self._trainer, names)
+            else:
+                names = None  # it may add figures of its own
+
+    def stop_after_epoch(self, history: History) -> bool:
+        answers = [callback(self._trainer, history) for callback in self._callbacks]
+        history._latest()
+        return any(answer is True or answer is np.True_ for answer in answers)
+
+    def conclude(self, history: History) -> None:
+        built_in = [each for each in self._callbacks if isinstance(each, Hooks)]
+        for hooks in built_in:
+            hooks._settle_trainer(self._trainer)
+        for hooks in built_in:
+            hooks._after_epochs(self._trainer, history)
+
+    def release(self) -> None:
+        for each in self._callbacks:
+            if isinstance(each, Hooks):
+                each._release()
+
+
+@dataclass
+class Fit:
+    """One call of `fit`."""
+
+    step: TrainStep
+    take: Callable[[Batch | Arguments], float]
+    """Takes a step as the trainer does."""
+    training: Dataset | Loader
+    validation: Dataset | Loader | None
+    metrics: Metrics
+    callbacks: CallbackList
+    batch_size: int
+    shuffle: bool
+    pools_weights: bool
+    """Whether weights in arrays count with those of earlier calls, as a loader's always do."""
+
+    _weighting: Weighting | None = None
+    _loader_has_weights: bool = False
+    """Whether any batch so far has had them. In the others, each sample then weighs 1."""
+    _bar: Progress | None = None
+
+    def new_history(self) -> History:
+        """With the names that are known already. Traced code may report more."""
+        criterion, spec = self.step.criterion, self.step.weights.spec
+        tags = [term.tag for term in criterion.terms]
+        names = ["loss", *(name_of(tag) for tag in tags if tag), *spec.reports]
+        if self.validation is not None:
+            scores = [name_of(tag, "score") for tag in tags if tag in spec.outputs]
+            names += [f"validation_{name}" for name in (*names, *scores, *self.metrics)]
+        return History({name: [] for name in names})
+
+    def check(self, history: History) -> None:
+        """Finds what faults it can, so that none costs an epoch."""
+        step, training, validation = self.step, self.training, self.validation
+        if isinstance(validation, Loader):  # reading one once more may itself cost much
+            is_worth_it = validation.is_in_memory or self.metrics or self.callbacks
+            validation = validation if validation.can_repeat and is_worth_it else None
+        if validation is not None:
+            self._validate()
+        step.settings.optimizer._check_not_spent(step.steps)
+        if isinstance(training, Dataset):
+            if training.count > 1:  # one row alone is a last batch
+                require_two_samples(step, min(self.batch_size, training.count))
+            self._weighting = self._weighting_of(training, is_pooled=self.pools_weights)
+            if self._weighting and self.pools_weights:
+                step.weights_seen = self._weighting.seen
+        self.callbacks.check(None if step.criterion.recordings else list(history))
+
+    def run(self, epochs: int, history: History, progress: bool | None) -> None:
+        group, training, recorded = self.step.group, self.training, list(history)
+        if group.rank == 0 and (is_watched() if progress is None else progress):
+            is_cut = isinstance(training, Dataset)
+            batches = math.ceil(training.count / self.batch_size) if is_cut else training.count  # type: ignore[operator]
+            self._bar = Progress(epochs, batches)
+        try:
+            for epoch in range(epochs):
+                if self._bar:
+                    self._bar.start_epoch(epoch)
+                figures = self._train_for_an_epoch()
+                figures |= {f"validation_{name}": each for name, each in self._validate().items()}
+                recorded += (name for name in figures if name not in recorded)
+                for name in recorded:
+                    history.setdefault(name, [math.nan] * epoch).append(figures.get(name, math.nan))
+                if self._bar:
+                    self._bar.show(figures)
+                if any(group.gather("the callbacks", self.callbacks.stop_after_epoch(history))):
+                    break
+            self.callbacks.conclude(history)
+        finally:
+            self.callbacks.release()
+            if self._bar:
+                self._bar.close()
+        group.gather("the end of fit", None)  # by which time any checkpoint is on the disk
+
+    def _validate(self) -> dict[str, float]:
+        if self.validation is None:
+            return {}
+        with _about_validation():
+            return evaluate(
+                self.step, self._held_out(self.validation), self.metrics, is_validation=True
+            )
+
+    def _held_out(self, source: Dataset | Loader) -> Iterator[Dataset]:
+        step = self.step
+        datasets: Iterable[Dataset] = (
+            [source]
+            if isinstance(source, Dataset)
+            else (Dataset(step.read(**each, whose=_VALIDATION), step.criterion) for each in source)
+        )
+        for data in datasets:
+            fix = 'validation={"x": x, "y": y, "lengths": lengths}'
+            step.padding.require_lengths(data.whole, _VALIDATION, fix)
+            yield data
+
+    def _train_for_an_epoch(self) -> dict[str, float]:
+        self._loss, self._reported = Mean(), ReportedMeans()
+        self.step.reports[0] = 0
+        if isinstance(self.training, Dataset):
+            self.training = self.training.for_model(self.step.weights.spec)
+            self._train_on_dataset(self.training)
+        else:
+            self._train_on_loader(self.training)
+        reported, *others = self.step.group.gather("the end of an epoch", self._reported)
+        for other in others:
+            reported.merge(other)
+        return reported.beside(self._loss.value)
+
+    def _train_on(self, batch: Batch | Arguments, scales: Floats | None) -> None:
+        step = self.step
+        if scales is None:
+            loss = self.take(batch)
+        else:
+            step.scales[:] = scales
+            try:
+                loss = self.take(batch)
+            finally:
+                step.scales.fill(1)
+        self._loss.add(loss, step.result.item(1))
+        if step.reports.item(0):
+            self._reported.take(step.reports)
+        if self._bar:
+            self._bar.advance(self._loss.value)
+
+    def _train_on_dataset(self, data: Dataset) -> None:
+        step, size, order = self.step, self.batch_size, np.arange(data.count)
+        if self.shuffle:
+            # The seed and the step count are all that a saved trainer needs to shuffle alike.
+            np.random.default_rng([step.settings.seed, step.steps]).shuffle(order)
+        scales = self._weighting.scales(order, size) if self._weighting else None
+        for number, batch in enumerate(self._own_batches(data, order)):
+            try:
+                self._train_on(batch, None if scales is None else scales[number])
+            except DivergenceError as error:
+                blame_data(error, step.criterion, data.whole, order[number * size :][:size])
+                raise
+
+    def _own_batches(self, data: Dataset, order: Integers) -> Iterator[Batch]:
+        """This rank's part of each batch."""
+        whole = len(order) - len(order) % self.batch_size
+        for table in order[:whole].reshape(-1, self.batch_size), order[None, whole:]:
+            if table.size:
+                yield from data.batches(table[:, self.step.group.share(table.shape[1])])
+
+    def _train_on_loader(self, loader: Loader) -> None:
+        step, largest = self.step, 0
+        needs_two_samples = step.weights.spec.needs_two_samples
+        for number, arguments in enumerate(loader):
+            self._loader_has_weights |= arguments.get("sample_weight") is not None
+            counts_samples = needs_two_samples and largest <= step.group.size
+            is_plain = not (
+                counts_samples
+                or self._loader_has_weights
+                or step.criterion.has_class_weights
+                or step.group.size > 1
+                or (arguments.get("lengths") is not None and not step.padding)
+            )
+            try:
+                if is_plain:  # the fast path may spare reading it
+                    self._train_on(arguments, None)
+                    continue
+                data, own_state = self._read_whole(arguments)
+                largest = max(largest, data.count)
+                if counts_samples and number:  # one may be the odd rows left over
+                    require_two_samples(step, largest)
+                self._train_on_whole(data, own_state)
+            except DivergenceError as error:
+                error.add_note(f"This is about batch {number} of the epoch, counting from 0.")
+                raise
+
+    def _read_whole(self, arguments: Arguments) -> tuple[Dataset, Tensors | None]:
+        """A loader's batch, and apart from it any state that is of this rank's part already."""
+        step, own = self.step, None
+        if step.group.size > 1 and step.state is not None and arguments.get("state") is step.state:
+            own = arguments.pop("state")
+        data = Dataset(step.read(**arguments), step.criterion)
+        if self._loader_has_weights and not data.whole.weights:
+            data.whole.weights = {"": np.ones(data.count)}
+        if step.group.size > 1:
+            data.require_aligned("hand each rank its own shard, through step")
+        return data, own
+
+    def _train_on_whole(self, data: Dataset, own_state: Tensors | None) -> None:
+        """One step, in which each rank takes its part."""
+        step, whole = self.step, data.whole
+        weighting = self._weighting_of(data, is_pooled=True) if data.count else None
+        scales = weighting.scales(np.arange(data.count), data.count)[0] if weighting else None
+        batch = data[step.group.share(data.count)]
+        if own_state is not None:
+            batch = replace(batch, state=read_state(batch.model, own_state, batch.count))
+        try:
+            self._train_on(batch, scales)
+        except DivergenceError as error:
+            blame_data(error, step.criterion, whole)
+            raise
+        step.note_training_data(whole)
+        if weighting:
+            step.weights_seen = weighting.seen
+
+    def _weighting_of(self, data: Dataset, *, is_pooled: bool) -> Weighting | None:
+        step = self.step
+        if not (data.whole.weights or step.criterion.has_class_weights):
+            return None
+        step.feed(data[:1])  # which refuses targets and weights of the wrong shape
+        return Weighting(step.criterion, data.chunks(), step.weights_seen if is_pooled else {})

@@ -1,0 +1,416 @@
+"""The training step: gradients, a reduction across any ranks, and the update, in place."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from grenade._base import runtime
+from grenade._base.counters import SEED, STEPS, new_draws
+from grenade._base.naming import name_in
+from grenade._base.runtime import native
+from grenade._base.tensors import Tensors
+from grenade._base.types import Integers
+from grenade._batch.batch import Batch, is_tight
+from grenade._batch.columns import check_columns, with_columns_of
+from grenade._batch.feed import BatchSpec, Feed, feed_examples
+from grenade._batch.padding import Padding
+from grenade._batch.reading import Arrays, Data, State, read_examples
+from grenade._batch.weighting import WeightTotals
+from grenade._losses import reports
+from grenade._losses.criterion import Criterion, as_criterion
+from grenade._losses.loss import Losses
+from grenade._losses.recordings import Recordings
+from grenade._model.spec import ModelSpec
+from grenade._optim.optimizer import Optimizer
+from grenade._optim.rule import SETTINGS, Method
+from grenade._plan import Compiled, Plan, Ports
+from grenade._running import programs, update
+from grenade._running.undo import Bookmark, RowLog, row_logs
+from grenade._running.weights import Average, Weights
+from grenade._training.mpi import MPIGroup, ProcessGroup, Reduction
+
+FastPath: TypeAlias = Callable[..., float | None]
+"""A step on x, y, sample_weight, lengths and state, if they are plain arrays like an earlier
+step's. For any others it does nothing, and gives None."""
+
+_CHANGING = "x", "target", "weights", "lengths", "state", "final_state"
+_MOST_SPECS_SAVED = 8
+
+
+class Settings(NamedTuple):
+    """What a trainer has been told."""
+
+    optimizer: Optimizer
+    loss: Losses
+    clip_norm: float | None
+    seed: int
+    average: float | None = None
+    rate_scale: float = 1.0
+
+    @property
+    def method(self) -> Method:
+        return Method(self.optimizer._rules, self.clip_norm, self.average)
+
+
+class _Rates:
+    """The optimizer's numbers, as a plan reads them."""
+
+    def __init__(self, optimizer: Optimizer, scale: float) -> None:
+        self.scale, self.port = scale, optimizer._fixed_settings.copy()
+        members = enumerate(optimizer._members)
+        self._sources = [(SETTINGS * number, each._rate_at) for number, each in members]
+
+    def set_for(self, step: int) -> None:
+        for place, rate_at in self._sources:
+            self.port[place] = rate_at(step) * self.scale
+
+
+class _States(dict[int, Tensors]):
+    """The recurrent state after each count of steps.
+
+    A step's is filed before it runs, so that the two are committed as one.
+    """
+
+    def expect(self, steps: int, state: Tensors) -> None:
+        self.pop(steps - 1, None)
+        self[steps + 1] = state
+
+
+class TrainStep:
+    """Steps a private copy of a network's weights. Each step commits whole or changes nothing."""
+
+    weights: Weights
+    average: Average | None
+    criterion: Criterion
+    _draws_began: int
+    fast_path: FastPath
+    """For arguments that have not been read. It is to be called through `at_once`."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        settings: Settings,
+        average: Average | None = None,
+        group: ProcessGroup | None = None,
+    ) -> None:
+        """`average` is one to go on from."""
+        self.settings, self.group = settings, group or ProcessGroup()
+        self.lock = native.StepLock()
+        """Held while the weights are read or written."""
+        self.at_once, self._in_turn = self.lock.guard(waits=False), self.lock.guard(waits=True)
+        self.result = np.zeros(2)
+        """The last loss, and the total weight of which it is the mean."""
+        self.reports = reports.new_port()
+        self.padding = Padding()
+        self.weights_seen: WeightTotals = {}
+        self._rates = _Rates(settings.optimizer, settings.rate_scale)
+        self.criterion = as_criterion(settings.loss, weights.spec.outputs)
+        self.scales = np.ones(len(self.criterion.terms))
+        """What the gradient of each weighted loss is multiplied by: see `Weighting`."""
+        self._traced_specs: dict[BatchSpec, None] = {}
+        """Those of the latest steps, which a saved recording of a traced loss must cover."""
+        self.group.require_same(
+            "a new trainer", clip_norm=settings.clip_norm, average=settings.average
+        )
+        self._start(weights, average, self.criterion)
+
+    # Taking a step.
+
+    def read(
+        self,
+        x: Data,
+        y: Arrays | None = None,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
+        state: State | None = None,
+        *,
+        whose: str = "",
+    ) -> Batch:
+        """`whose` begins a message about the names of columns."""
+        weights = self.weights
+        if weights.columns:
+            check_columns(weights.columns, x, y, whose)
+        return read_examples(weights.spec, self.criterion, x, y, sample_weight, lengths, state)
+
+    def __call__(self, batch: Batch) -> float:
+        """Takes a step on a trimmed batch. Returns the loss before it."""
+        loss: float | None = self.at_once(self._fast_path, *batch.arguments)
+        return self._in_turn(self._slow_path, batch) if loss is None else loss
+
+    def _slow_path(self, batch: Batch) -> float:
+        with self.group.together():
+            feed, criterion = self.feed(batch), self.criterion
+            if batch.weights or criterion.has_class_weights:
+                criterion = criterion.with_scales
+            self._rates.set_for(self.steps)
+            self._expect_state(feed)
+            if self._reduction is None:
+                self._run_fused(feed, criterion)
+            else:
+                self._reduction.run(feed, criterion, self._ports, self._update)
+        if criterion.recordings:
+            self._traced_specs[feed.spec] = None
+            if len(self._traced_specs) > _MOST_SPECS_SAVED:
+                del self._traced_specs[next(iter(self._traced_specs))]
+        return self.result.item(0)
+
+    def feed(self, batch: Batch) -> Feed:
+        """The batch in ports, for `criterion`, which this first brings up to date."""
+        if batch.model is not self.weights.spec:  # the network has since been replaced
+            batch = self.read(*batch.arguments)
+        self._refresh_criterion()
+        return feed_examples(batch, self.criterion)
+
+    def plan_for(self, feed: Feed, criterion: Criterion) -> Plan:
+        spec, method = self.weights.spec, self.settings.method
+        return programs.compiled(programs.training_step, spec, feed.spec, criterion, method)
+
+    def _run_fused(self, feed: Feed, criterion: Criterion) -> None:
+        """With nothing to reduce, the gradients and the update are one plan."""
+        if not feed.count:
+            raise ValueError("a step needs at least one sample, and x has none")
+        earlier = self._call.shortcut
+        self._call.run(self.plan_for(feed, criterion), feed.ports | self._ports, feed.bounds)
+        if self._call.shortcut is not earlier:
+            self._wrap_fast_path()
+
+    def _update(self, gradients: Tensors) -> None:
+        spec, ports = self.weights.spec, dict(self._ports)
+        key = self.settings.method, update.add_gradient_ports(spec, gradients, ports)
+        spec.cached((key, runtime.kernels), update.checked_update, *key).run(ports)
+
+    @property
+    def _keeps_state(self) -> bool:
+        return bool(self.weights.spec.state.size) and not self.criterion.objective
+
+    def _expect_state(self, feed: Feed) -> None:
+        if self._keeps_state:
+            spec = self.weights.spec
+            feed.ports["final_state"] = native.empty(feed.count * spec.state.size, spec.dtype)
+            self._states.expect(self.steps, feed.state_in(spec, "final_state"))
+
+    def _refresh_criterion(self) -> None:
+        """Starts new recordings, if a value that a traced loss captures has changed."""
+        if (criterion := self.criterion.current()) is not self.criterion:
+            self._forget_fast_paths()
+            self.criterion = criterion
+
+    def _forget_fast_paths(self) -> None:
+        self._call = Compiled(_CHANGING, fixed=[*self._ports])
+        self.fast_path = self._fast_path = self._call.shortcut
+
+    def _wrap_fast_path(self) -> None:
+        """Has it do what `_slow_path` does around the plan.
+
+        No wrapper may hold `self`, since a cycle would keep the weights alive.
+        """
+        spec, counters, path = self.weights.spec, self.weights.counters, self._call.shortcut
+        if self._keeps_state:
+            path = _with_state(path, spec, counters, self._states)
+        if self.settings.optimizer._is_scheduled:
+            path = _on_schedule(path, self._rates, counters)
+        if (recordings := self.criterion.recordings) and recordings.captures:
+            path = _unless_stale(path, recordings)
+        self._fast_path, self.fast_path = path, _if_tight(path) if spec.has_time else path
+
+    # What it holds.
+
+    @property
+    def steps(self) -> int:
+        return int(self.weights.counters.item(STEPS))
+
+    @property
+    def state(self) -> Tensors | None:
+        """The recurrent state after the last whole step."""
+        return self._states.get(self.steps)
+
+    def resume_state(self, state: Tensors) -> None:
+        self._states[self.steps] = state
+
+    def between_steps(self) -> Weights:
+        """The weights for a user's own calls, whose count of draws each step starts again."""
+        if self._draws_began != self.steps:
+            self.weights, self._draws_began = self.weights._replace(draws=new_draws()), self.steps
+        return self.weights
+
+    def snapshot(self) -> Weights:
+        return self._with_network_seed(self.between_steps().copy())
+
+    def averaged(self) -> Weights | None:
+        if self.average is None or self.settings.average is None:
+            return None
+        weights = self.average.in_place_of(self.between_steps(), self.settings.average)
+        return self._with_network_seed(weights)
+
+    def _with_network_seed(self, copy: Weights) -> Weights:
+        copy.counters[SEED] = self._network_seed
+        return copy
+
+    def recordings_to_save(self) -> Recordings | None:
+        """They cover the latest steps, even if they have just been made anew."""
+        self._refresh_criterion()
+        for batch_spec in self._traced_specs:
+            programs.compiled(programs.record_loss, self.weights.spec, batch_spec, self.criterion)
+        return self.criterion.recordings
+
+    # Changing it, between steps.
+
+    def note_training_data(self, batch: Batch) -> None:
+        """Remembers its columns' names and its padding, for later data to be checked against."""
+        if batch.frames:
+            with self.lock:
+                columns = with_columns_of(self.weights.columns, batch.frames)
+                self.weights = self.weights._replace(columns=columns)
+        self.padding.learn(batch)
+
+    def set_clip_norm(self, clip_norm: float | None) -> None:
+        self.group.require_same("a new clip_norm", clip_norm=clip_norm)
+        with self.lock:
+            self._require_between_steps()
+            self._forget_fast_paths()
+            self.settings = self.settings._replace(clip_norm=clip_norm)
+
+    def set_rate_scale(self, scale: float) -> None:
+        optimizer = self.settings.optimizer
+        if not scale and any(each._divides_by_rate for each in optimizer._members):
+            raise ValueError("rate_scale cannot be 0, as the optimizer divides by its rate")
+        with self.lock:
+            self._require_between_steps()
+            self.settings, self._rates.scale = self.settings._replace(rate_scale=scale), scale
+            if not optimizer._is_scheduled:  # the fast path does not set them again
+                self._rates.set_for(self.steps)
+
+    def go_on_from(self, weights: Weights, average: Average | None = None) -> None:
+        """Takes a copy of other weights. With no `average`, any starts again at them."""
+        before, criterion = self.weights, self.criterion
+        takes_the_same = weights.spec.inputs == before.spec.inputs
+        if takes_the_same and not weights.columns:
+            weights = weights._replace(columns=before.columns)
+        with self.group.together():
+            if weights.spec is not before.spec:
+                criterion = as_criterion(self.settings.loss, weights.spec.outputs)
+            self._start(weights, average, criterion)
+        if weights.spec is not before.spec:
+            self._traced_specs = {}
+        if not takes_the_same:
+            self.padding = Padding()
+
+    def _start(self, given: Weights, earlier: Average | None, criterion: Criterion) -> None:
+        optimizer, average, reduction = self.settings.optimizer, None, None
+        weights = given.copy().ready_for(optimizer)._replace(schedule=optimizer._schedule)
+        weights.counters[SEED] = self.settings.seed
+        if self.settings.average is not None:
+            average = earlier.copy() if earlier else Average.starting_at(given)
+        if isinstance(self.group, MPIGroup):
+            reduction = Reduction(self.group, weights, average, optimizer)
+        network_seed = self.group.gather("a network's seed", given.counters.item(SEED))[0]
+        ports: Ports = {
+            **weights.ports,
+            **weights.slots,
+            **(average.ports if average else {}),
+            "settings": self._rates.port,
+            "bounds": update.new_bounds(weights.spec, optimizer._rules),
+            "loss": self.result,
+            "reports": self.reports,
+            "scales": self.scales,
+        }
+        with self.lock:
+            self._require_between_steps()
+            self.weights, self.average, self.criterion = weights, average, criterion
+            self._ports, self._reduction, self._network_seed = ports, reduction, network_seed
+            self._states, self._draws_began = _States(), -1
+            self._logged_for: Bookmark | None = None
+            """The bookmark that the rows of lazy tables are being kept for."""
+            self._log_rows(is_on=False)
+
+    def _require_between_steps(self) -> None:
+        if self.lock.is_stepping:
+            raise RuntimeError("a trainer cannot be changed in the middle of a step")
+
+    # Going back.
+
+    def bookmark(self, earlier: Bookmark | None = None) -> Bookmark:
+        """Marks the present step, instead of an earlier one. It is handed to `drop` in the end."""
+        with self.lock:
+            if earlier and self._holds(earlier):
+                earlier.move()
+                return earlier
+            keeps_rows = self._logged_for is None and self.weights.spec.tables
+            logs = self._log_rows(is_on=True) if keeps_rows else {}
+            bookmark = Bookmark(self.weights, self.settings.optimizer._rules, self.average, logs)
+            if keeps_rows:
+                self._logged_for = bookmark
+            return bookmark
+
+    def drop(self, bookmark: Bookmark) -> None:
+        if bookmark is self._logged_for:
+            self._logged_for = None
+            self._log_rows(is_on=False)
+
+    def go_back(self, bookmark: Bookmark) -> bool:
+        """Returns whether that changed anything."""
+        with self.lock:
+            if self._holds(bookmark) and bookmark.steps == self.steps:
+                return False
+            self._require_between_steps()
+            self._ports["bounds"].fill(0)
+            self._states.clear()
+            bookmark.go_back()
+        if not self._holds(bookmark):  # a callback has since set the network
+            self.go_on_from(self._with_network_seed(bookmark.weights.copy()), bookmark.average)
+        return True
+
+    def _holds(self, bookmark: Bookmark) -> bool:
+        return bookmark.weights.parameters is self.weights.parameters
+
+    def _log_rows(self, *, is_on: bool) -> dict[str, RowLog]:
+        logs = row_logs(self.weights, self.settings.optimizer._rules, self.average, is_on=is_on)
+        for log in logs.values():
+            self._ports |= log.ports
+        self._forget_fast_paths()
+        return logs
+
+
+def _if_tight(path: FastPath) -> FastPath:
+    """Declines a batch that may have padding to trim."""
+
+    def if_tight(x: Any, y: Any, weight: Any, lengths: Any, state: Any) -> float | None:
+        is_ready = lengths is None or is_tight(x, lengths)
+        return path(x, y, weight, lengths, state) if is_ready else None
+
+    return if_tight
+
+
+def _unless_stale(path: FastPath, recordings: Recordings) -> FastPath:
+    def unless_stale(*arguments: object) -> float | None:
+        return None if recordings.captures.have_changed() else path(*arguments)
+
+    return unless_stale
+
+
+def _on_schedule(path: FastPath, rates: _Rates, counters: Integers) -> FastPath:
+    def on_schedule(*arguments: object) -> float | None:
+        rates.set_for(counters.item(STEPS))
+        return path(*arguments)
+
+    return on_schedule
+
+
+def _with_state(path: FastPath, spec: ModelSpec, counters: Integers, states: _States) -> FastPath:
+    tag, shape = next(iter(spec.inputs.items()))
+
+    def with_state(x: Any, y: Any, weight: Any, lengths: Any, state: Any) -> float | None:
+        first = x.get(name_in(tag)) if type(x) is dict else x
+        if type(first) is not np.ndarray:
+            return None
+        layout = spec.state_layout(len(first) if first.ndim > len(shape) else None)
+        if state is not None:
+            if type(state) is not Tensors or not state._layout.matches(layout):
+                return None
+            state = state._flat
+        final = native.empty(layout.size, spec.dtype)
+        states.expect(counters.item(STEPS), Tensors(layout, final))
+        return path(x, y, weight, lengths, state, final)
+
+    return with_state
