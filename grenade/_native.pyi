@@ -67,7 +67,7 @@ def call(
     A variadic argument is one operand: a list of (kind, word) pairs.
     """
 
-def shortcut(
+def fast_path(
     plan: Plan,
     ports: dict[str, Any],
     inputs: tuple[str, ...],
@@ -85,7 +85,7 @@ def shortcut(
     """
 
 def instruction_sets() -> list[InstructionSet]:
-    """Those that this processor has, widest first."""
+    """The instruction sets that this processor has, widest first."""
 
 def operations() -> dict[str, tuple[str, list[str]]]:
     """For each operation, its arguments' names and their kinds."""

@@ -27,7 +27,7 @@ from grenade._losses.loss import Losses
 from grenade._model.tree import is_ours
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
-from grenade._program.trees import as_array, mapped
+from grenade._program.trees import as_array, tree_map
 from grenade._running import calls, inference
 from grenade._running.calls import Tape
 from grenade._running.stream import Stream
@@ -284,7 +284,7 @@ class Network(Series):
         return written_out(self, self._weights.spec.root, **unusual)
 
     def _repr_html_(self) -> str:
-        """Its graph, for a notebook. The class keeps MathJax away from users' text."""
+        """The network's graph, for a notebook. The class keeps MathJax away from users' text."""
         from grenade._tools.drawing import draw
 
         style = "max-height: 50em; overflow: auto"
@@ -305,7 +305,7 @@ class Network(Series):
         )
         if given.keys() != own.keys() or not all(_suits(given[tag], own[tag]) for tag in own):
             raise self._mismatch(f"expects {show_all(own)}, gets {show_all(given)}")
-        return super().forward(mapped(lambda each: as_array(each, current().dtype), x))
+        return super().forward(tree_map(lambda each: as_array(each, current().dtype), x))
 
     def _over(self, shape: Inputs) -> Self:
         is_plain = isinstance(shape, tuple) and isinstance(self._shape, tuple)

@@ -19,7 +19,7 @@ from grenade._base.arrays import as_floats, as_numbers, float_type_for, plain
 from grenade._base.errors import ShapeError
 from grenade._base.runtime import native
 from grenade._base.types import FLOAT32, FLOAT64, INT64, ArrayLike, Floats, FloatType
-from grenade._base.window import Pair, Window, sliders
+from grenade._base.window import ImageWindow, Pair, windows
 from grenade._plan.operations import NO_ACTIVATION, call
 
 __all__ = [
@@ -205,7 +205,7 @@ def _reframe(image: ArrayLike, growth: int, left: int, top: int, right: int, bot
     return y
 
 
-class _Window(NamedTuple):
+class _FittedWindow(NamedTuple):
     """A window that fits its image."""
 
     words: tuple[object, ...]
@@ -217,7 +217,7 @@ class _Window(NamedTuple):
 
 def _window(
     shape: tuple[int, ...], kernel: Pair, stride: Pair, padding: Pair, dilation: Pair
-) -> _Window:
+) -> _FittedWindow:
     try:
         return _remembered_window(shape, kernel, stride, padding, dilation)
     except TypeError:  # a list cannot be remembered
@@ -226,11 +226,11 @@ def _window(
 
 def _new_window(
     shape: tuple[int, ...], kernel: Pair, stride: Pair, padding: Pair, dilation: Pair
-) -> _Window:
+) -> _FittedWindow:
     channels, rows, columns = _as_image(shape)
     kernel, padding = _pair("kernel", kernel, 1), _pair("padding", padding, 0)
     stride, dilation = _pair("stride", stride, 1), _pair("dilation", dilation, 1)
-    down, across = sliders(kernel, stride, dilation, padding)
+    down, across = windows(kernel, stride, dilation, padding)
     if not (down.fits(rows) and across.fits(columns)):
         raise ShapeError(
             f"a {down.span}x{across.span} window does not fit an image of {rows}x{columns}",
@@ -242,8 +242,8 @@ def _new_window(
         unfit_to_pool = f"padding {padding} must be at most half of kernel {kernel}"
     if min(down.span, rows) * columns >= _WIDEST_REACH:
         unfit_to_pool = f"one window cannot span {_WIDEST_REACH} pixels"
-    return _Window(
-        (channels, *Window.between((down, across), (rows, columns), (height, width))),
+    return _FittedWindow(
+        (channels, *ImageWindow.between((down, across), (rows, columns), (height, width))),
         (channels * down.taps * across.taps, height * width),
         (*shape[:-2], height, width),
         unfit_to_pool,
@@ -255,7 +255,7 @@ _remembered_window = functools.lru_cache(maxsize=256, typed=True)(_new_window)
 
 def _pooling_window(
     shape: tuple[int, ...], kernel: Pair, stride: Pair | None, padding: Pair
-) -> _Window:
+) -> _FittedWindow:
     window = _window(shape, kernel, kernel if stride is None else stride, padding, 1)
     if window.unfit_to_pool:
         raise ValueError(window.unfit_to_pool)

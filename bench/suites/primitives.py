@@ -141,7 +141,8 @@ def _conv_case(
         Form("torch", partial(_conv_with_torch, *arguments, channels_last=False), "eager"),
         Form("torch", partial(_conv_with_torch, *arguments, channels_last=True), "channels-last"),
     ]
-    name = f"conv/{dimensions(shape)}-f{filters}-k{kernel}-s{stride}{'-bias' * bias}-{precision}"
+    window = f"k{kernel}-s{stride}{'-bias' if bias else ''}"
+    name = f"conv/{dimensions(shape)}-f{filters}-{window}-{precision}"
     return Case(name, forms, flops=workload.forward_flops(), tolerance=_TOLERANCES[precision])
 
 

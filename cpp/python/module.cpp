@@ -1,9 +1,9 @@
 // grenade._native: the bindings. grenade/_native.pyi documents each name.
 #include <pybind11/stl.h>
 
+#include "python/fast_path.hpp"
 #include "python/kernel_call.hpp"
 #include "python/plan.hpp"
-#include "python/shortcut.hpp"
 #include "python/step_lock.hpp"
 #include "python/update_tensors.hpp"
 #include "runtime/memory.hpp"
@@ -27,7 +27,7 @@ std::vector<double> time_plan(const Plan& plan, const py::dict& arrays) {
     Frame frame = plan.bind(arrays);
     frame.progress.stopwatch = &stopwatch;
     plan.execute(frame, arrays);
-    stopwatch.turn_to(plan.length());
+    stopwatch.switch_to(plan.length());
     stopwatch.seconds.pop_back();
     return stopwatch.seconds;
 }
@@ -58,7 +58,7 @@ PYBIND11_MODULE(_native, module) {
         .def("guard", make_guard, py::arg("waits"));
 
     module.attr("call") = make_kernel_caller();
-    module.def("shortcut", make_shortcut);
+    module.def("fast_path", make_fast_path);
     module.def("instruction_sets", instruction_sets, py::return_value_policy::reference);
     module.def("operations", describe_operations);
     module.def("name_code", [](std::string_view text) { return Size(name_of(text)); });

@@ -249,24 +249,24 @@ int thread_count() { return threads.load(std::memory_order_relaxed); }
 
 void run_in_parts(const Job& job, Size count) {
     const Size allowed = thread_count(), cycles = count * job.cycles;
-    Pool& team = *pool;
-    if (allowed == 1 || team.busy.load(std::memory_order_relaxed) || !is_worth_sharing(cycles) ||
-        team.busy.exchange(true, std::memory_order_acquire)) {
+    Pool& shared = *pool;
+    if (allowed == 1 || shared.busy.load(std::memory_order_relaxed) || !is_worth_sharing(cycles) ||
+        shared.busy.exchange(true, std::memory_order_acquire)) {
         return run_range(job, 0, count);
     }
     const Size helpers =
-        team.hire(std::min({count, cycles / least_share, allowed}) - 1, allowed - 1);
-    team.abandoned.store(false, std::memory_order_relaxed);
+        shared.hire(std::min({count, cycles / least_share, allowed}) - 1, allowed - 1);
+    shared.abandoned.store(false, std::memory_order_relaxed);
     const auto part = [&, parts = helpers + 1, interruptible = interrupts_allowed()](Size index) {
         return Part{job, count * index / parts, count * (index + 1) / parts, interruptible};
     };
-    for (Size i = 0; i < helpers; ++i) team.workers[i]->offer(part(i + 1));
-    std::exception_ptr error = part(0).run(team.abandoned);
-    for (Size i = 0; i < helpers; ++i) team.workers[i]->run_if_unclaimed();
+    for (Size i = 0; i < helpers; ++i) shared.workers[i]->offer(part(i + 1));
+    std::exception_ptr error = part(0).run(shared.abandoned);
+    for (Size i = 0; i < helpers; ++i) shared.workers[i]->run_if_unclaimed();
     for (Size i = 0; i < helpers; ++i) {
-        if (std::exception_ptr theirs = team.workers[i]->join(); !error) error = theirs;
+        if (std::exception_ptr theirs = shared.workers[i]->join(); !error) error = theirs;
     }
-    team.busy.store(false, std::memory_order_release);
+    shared.busy.store(false, std::memory_order_release);
     if (error) std::rethrow_exception(error);
 }
 

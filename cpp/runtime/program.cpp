@@ -15,21 +15,22 @@ constexpr Size cycles_per_instruction = 1 << 15, instructions_per_poll = 8;
 // A loop's operands are this header, the registers that its body is given, and a cursor for each of
 // the body's ports. The first of those registers becomes the number of a thread's own samples.
 struct [[gnu::may_alias]] LoopHeader {
-    Size turns;
-    Size samples;      // that threads may share out, each then running every turn on its own
+    Size iterations;
+    Size samples;      // that threads may share out, each then running every iteration on its own
     Size least_share;  // of them
-    Size cycles;       // of a sample in a turn
+    Size cycles;       // of a sample in an iteration
     Size given;
 };
 
-// An address that moves with each turn, so that the body reads and writes slices where they lie.
+// An address that moves with each iteration, so that the body reads and writes slices where they
+// lie.
 struct [[gnu::may_alias]] Cursor {
-    Word first, turn_stride;
-    Word turn_mask;  // all ones, or 1 to alternate between two slices
+    Word first, iteration_stride;
+    Word iteration_mask;  // all ones, or 1 to alternate between two slices
     Word sample_stride;
 
-    const void* at(Word turn, Word sample) const {
-        return reinterpret_cast<void*>(first + (turn & turn_mask) * turn_stride +
+    const void* at(Word iteration, Word sample) const {
+        return reinterpret_cast<void*>(first + (iteration & iteration_mask) * iteration_stride +
                                        sample * sample_stride);
     }
 };
@@ -57,7 +58,7 @@ Size derive(char rule, Size left, Size right) {
 
 }  // namespace
 
-void Stopwatch::turn_to(std::size_t position) {
+void Stopwatch::switch_to(std::size_t position) {
     const auto now = std::chrono::steady_clock::now();
     if (!seconds.empty()) seconds[running_] += std::chrono::duration<double>(now - since_).count();
     seconds.resize(std::max(seconds.size(), position + 1));
@@ -67,7 +68,7 @@ void Stopwatch::turn_to(std::size_t position) {
 
 inline void Progress::start(std::size_t next) {
     position = next;
-    if (stopwatch) stopwatch->turn_to(next);
+    if (stopwatch) stopwatch->switch_to(next);
     if (++started % instructions_per_poll == 0) {
         poll_interrupt(instructions_per_poll * cycles_per_instruction);
     }
@@ -123,10 +124,10 @@ void Program::run_as_body(const Word* operands, Progress& progress, Callbacks& c
     const auto& loop = *reinterpret_cast<const LoopHeader*>(operands);
     const auto* given = reinterpret_cast<const Size*>(&loop + 1);
     const auto* cursors = reinterpret_cast<const Cursor*>(given + loop.given);
-    if (loop.turns == 0) return;
+    if (loop.iterations == 0) return;
     const std::size_t position = progress.position;
     const Size shares = std::max<Size>(loop.samples / loop.least_share, 1);
-    const double cycles = double(loop.turns) * double(loop.cycles) * double(loop.least_share);
+    const double cycles = double(loop.iterations) * double(loop.cycles) * double(loop.least_share);
     parallel_shares(shares, Size(std::min(cycles, 1e9)), [&](Size begin, Size end) {
         const Size first = begin * loop.least_share;
         std::vector<Size> registers(given, given + loop.given);
@@ -135,10 +136,10 @@ void Program::run_as_body(const Word* operands, Progress& progress, Callbacks& c
         const Workspace<char> scratch(frame.registers[scratch_bytes]);
         frame.place(scratch_base, scratch);
         Progress& own = begin == 0 ? progress : frame.progress;
-        for (Size turn = 0; turn < loop.turns; ++turn) {
+        for (Size iteration = 0; iteration < loop.iterations; ++iteration) {
             own.start(position);
             for (std::size_t base = first_port_base; base < operands_by_base_.size(); ++base) {
-                frame.place(base, cursors[base - first_port_base].at(turn, first));
+                frame.place(base, cursors[base - first_port_base].at(iteration, first));
             }
             run_once(frame, own, callbacks);
         }

@@ -1,6 +1,6 @@
 // The plan executor: a list of kernel calls whose sizes and addresses are worked out from a few
-// run-time numbers. A loop is a call of another program, once for each turn. The executor knows
-// nothing of layers, and owns none of the memory it addresses.
+// run-time numbers. A loop is a call of another program, once for each iteration. The executor
+// knows nothing of layers, and owns none of the memory it addresses.
 #pragma once
 
 #include <chrono>
@@ -24,13 +24,13 @@ struct Operand {
     int base, offset;
 };
 
-// The seconds that each instruction has taken, over all the turns of any loop.
+// The seconds that each instruction has taken, over all the iterations of any loop.
 class Stopwatch {
   public:
     std::vector<double> seconds;
 
     // The time from now until the next call is that of `position`.
-    void turn_to(std::size_t position);
+    void switch_to(std::size_t position);
 
   private:
     std::size_t running_ = 0;
@@ -41,7 +41,7 @@ class Stopwatch {
 struct Progress {
     std::size_t position = 0;  // of the latest instruction to start
     Stopwatch* stopwatch = nullptr;
-    unsigned started = 0;  // instructions and turns, for pacing the polls
+    unsigned started = 0;  // instructions and iterations, for pacing the polls
 
     void start(std::size_t next);
 };

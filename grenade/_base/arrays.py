@@ -106,7 +106,7 @@ def with_rank(array: NDArray[Any], rank: int) -> NDArray[Any]:
 
 
 def column_names(given: Any) -> list[str]:
-    """Those of a frame of pandas, polars or Arrow. Anything else has none."""
+    """The column names of a frame of pandas, polars or Arrow. Anything else has none."""
     for attribute in "column_names", "columns":
         if hasattr(type(given), attribute):
             return [str(name) for name in getattr(given, attribute)]

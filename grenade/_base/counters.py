@@ -37,7 +37,7 @@ def next_counters(draws: Draws, counters: Integers, training: bool) -> Integers:
 
 
 def counters_from(seed: object) -> Integers:
-    """Those of a network that has taken no steps."""
+    """The counters of a network that has taken no steps."""
     return np.array([0, 0, as_seed(seed), 0], np.int64)
 
 

@@ -33,14 +33,8 @@ def listed(tags: Mapping[str, object]) -> str:
     return "one array" if "" in tags else f"a dict of {', '.join(map(name_in, tags)) or 'nothing'}"
 
 
-def flattened(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Each array of each argument that is not None, by the argument's name and its own tag."""
-    given = ((name, each) for name, each in arguments.items() if each is not None)
-    return {name + tag: item for name, each in given for tag, item in tagged(each).items()}
-
-
 def grouped(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """Undoes `flattened`."""
+    """Ports as arguments: those with tags become a dict under their common name."""
     arguments: dict[str, Any] = {}
     for key, item in flat.items():
         name, _, rest = key.partition("[")

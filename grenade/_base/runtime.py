@@ -1,4 +1,4 @@
-"""Which instruction set the kernels use, and on how many threads."""
+"""The instruction set that the kernels use, and the number of threads."""
 
 import os
 import warnings

@@ -189,7 +189,7 @@ class Clamped(Size):
 
 
 def exact_size(size: Extent) -> Extent:
-    """Its formula for sequences of any length, however short."""
+    """The formula of a size that holds for sequences of any length, however short."""
     return size.exact if isinstance(size, Clamped) else size
 
 

@@ -1,4 +1,4 @@
-"""All that differs between operating systems. The engine's share is in cpp/runtime/system.cpp."""
+"""Differences between operating systems. The engine's share is in cpp/runtime/system.cpp."""
 
 import contextlib
 import math
@@ -78,7 +78,7 @@ if sys.platform == "win32":
             raise PermissionError(error.errno, cause) from None
 
     def open_to_read(path: str) -> BinaryIO:
-        """It cannot be opened at the moment that it is replaced."""
+        """Tries again, as a file cannot be opened at the moment that it is replaced."""
         if os.path.isdir(path):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
         return _patiently(lambda: open(path, "rb"))

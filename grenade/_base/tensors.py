@@ -81,7 +81,7 @@ class Rows(NamedTuple):
     """The rows of a table's gradient that are not zero, as the engine lists them."""
 
     touched: Integers
-    """Their number, then their indices in order."""
+    """The number of rows, then their indices in order."""
     sums: Floats
 
     @classmethod

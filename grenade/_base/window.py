@@ -12,7 +12,7 @@ _Extent = TypeVar("_Extent", bound=Extent)
 _LARGEST_SETTING = 2**24
 
 
-class Slider(NamedTuple):
+class Window(NamedTuple):
     """Tap t of output o reads input o * stride + t * dilation - before."""
 
     taps: int = 1
@@ -44,7 +44,7 @@ class Slider(NamedTuple):
         """The fewest inputs that give this many outputs."""
         return outputs * self.stride - self.offset
 
-    def padded(self, padding: int | str) -> "Slider":
+    def padded(self, padding: int | str) -> "Window":
         if isinstance(padding, int):
             return self._replace(before=padding, after=padding)
         total = 0 if padding == "valid" else self.span - 1
@@ -52,8 +52,8 @@ class Slider(NamedTuple):
         return self._replace(before=before, after=total - before)
 
 
-class Window(NamedTuple):
-    """The engine's account of two sliders on an image, word by word."""
+class ImageWindow(NamedTuple):
+    """The engine's account of two windows on an image, word by word."""
 
     rows: Extent
     out_rows: Extent
@@ -70,10 +70,10 @@ class Window(NamedTuple):
 
     @classmethod
     def between(
-        cls, sliders: tuple[Slider, Slider], inputs: Sequence[Extent], outputs: Sequence[Extent]
-    ) -> "Window":
+        cls, windows: tuple[Window, Window], inputs: Sequence[Extent], outputs: Sequence[Extent]
+    ) -> "ImageWindow":
         """For the last two axes of two shapes."""
-        down, across = sliders
+        down, across = windows
         return cls(inputs[-2], outputs[-2], *down[:4], inputs[-1], outputs[-1], *across[:4])
 
 
@@ -81,12 +81,12 @@ def pair(value: Pair) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else value
 
 
-def sliders(
+def windows(
     kernel: Pair, stride: Pair, dilation: Pair, padding: Pair | str
-) -> tuple[Slider, Slider]:
+) -> tuple[Window, Window]:
     """For the rows and for the columns."""
     paddings = (padding, padding) if isinstance(padding, str) else pair(padding)
-    rows, columns = map(Slider, pair(kernel), pair(stride), pair(dilation))
+    rows, columns = map(Window, pair(kernel), pair(stride), pair(dilation))
     return rows.padded(paddings[0]), columns.padded(paddings[1])
 
 

@@ -41,7 +41,7 @@ class Batch:
     sizes: dict[str, int]
     """The value of each free size."""
     single: bool = False
-    """Whether the caller gave one sample, so that nothing here or in the answer has a batch axis."""
+    """Whether the caller gave one sample, so that no column or answer has a batch axis."""
     state: Tensors | None = None
     y: dict[str, Column] = field(default_factory=dict)
     weights: dict[str, Column] = field(default_factory=dict)
@@ -132,7 +132,7 @@ class Batch:
         return evaluate(sizes_of(shape)[0], sizes) if has_time(shape) and column.ndim > 1 else None
 
     def _targets_follow_outputs(self) -> bool:
-        """Whether it is sure which targets have steps. If some are wrong, their loss will say so."""
+        """Whether it is sure which targets have steps. If some are wrong, the loss says so."""
         if not any(map(has_time, self.model.outputs.values())):
             return True
         return all(
@@ -163,7 +163,7 @@ class Batch:
         return _everywhere_in(shape, [real_steps(self.lengths.get(tag), shape)])
 
     def counted_targets(self, tag: str, criterion: Criterion) -> NDArray[np.bool_]:
-        """Whether each element of a target counts: it is no padding, has weight and is not ignored."""
+        """Whether each element of a target is real, has weight and is not ignored."""
         target, loss = self.y[tag], criterion.loss_for(tag)
         output = tag if tag in self.model.outputs else next(iter(self.model.outputs), "")
         source = self.model.source_of_steps(output)

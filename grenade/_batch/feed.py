@@ -20,16 +20,16 @@ from grenade._batch.reading import for_no_objective
 from grenade._losses.criterion import Criterion
 from grenade._losses.targets import Output, TargetSpec
 from grenade._model.spec import ModelSpec
-from grenade._plan import Ports, Regime, regime_for
+from grenade._plan import PlanOptions, Ports, plan_options_for
 from grenade._program.arguments import read_argument
 
 
 class BatchSpec(NamedTuple):
-    """All that a plan depends on in a batch. Its size and lengths are left for run time."""
+    """A batch as a key for plans. Its size and lengths are left for run time."""
 
-    regime: Regime
+    plan_options: PlanOptions
     dtypes: tuple[np.dtype[Any] | None, ...] = ()
-    """Of each input: the network's, or 64 bits that keep indices exact. None for sparse samples."""
+    """For each input: the network's, or 64 bits that keep indices exact. None if sparse."""
     padded: tuple[str, ...] = ()
     """The tags of the inputs that have lengths."""
     has_state: bool = False
@@ -129,13 +129,13 @@ def _feed_objective(batch: Batch) -> Feed:
             if len(alike) == 1 and len(target.shape) > 1:
                 targets[index] = target._replace(lengths=alike.pop())
     arrays = with_free_sizes((*inputs.values(), *targets), ports, model)
-    spec = BatchSpec(regime_for(batch.count, model.dtype), arrays=arrays)
+    spec = BatchSpec(plan_options_for(batch.count, model.dtype), arrays=arrays)
     return Feed(ports, spec, batch.sizes, bounds=bounds)
 
 
 @functools.lru_cache(maxsize=256)
 def _spec(count: int, dtype: FloatType, looks: tuple[Any, ...], isa: object) -> BatchSpec:
-    return BatchSpec(regime_for(count, dtype), *looks)
+    return BatchSpec(plan_options_for(count, dtype), *looks)
 
 
 def _safe_length(model: ModelSpec, tag: str) -> int:

@@ -160,7 +160,7 @@ def _refuse_masked_inputs(batch: Batch, given: dict[str, Any]) -> None:
 
 
 def _read_input(model: ModelSpec, tag: str, x: Any, will_pad: bool) -> tuple[Column, bool]:
-    """Also gives whether it is one sample."""
+    """One input's column, and whether that is a single sample."""
     expected = model.inputs[tag]
     if type(x) is not np.ndarray and (sparse := as_sparse(x)) is not None:
         if len(expected) != 1 or has_time(expected):

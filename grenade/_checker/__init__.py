@@ -7,14 +7,14 @@ reported only if some line of the file fails every time that it runs.
 
 from pathlib import Path
 
-from grenade._checker.findings import Finding, findings
+from grenade._checker.findings import Diagnostic, findings
 from grenade._checker.interpreter import Interpreter
 from grenade._checker.sources import Project
 
-__all__ = ["Finding", "Project", "check"]
+__all__ = ["Diagnostic", "Project", "check"]
 
 
-def check(project: Project, path: Path, *, untyped_too: bool = True) -> list[Finding]:
+def check(project: Project, path: Path, *, untyped_too: bool = True) -> list[Diagnostic]:
     source = project.source(path)
     if not source.reaches_grenade:
         return []

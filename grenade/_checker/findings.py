@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from grenade._checker.machine import Failure
-from grenade._checker.sources import Source
-from grenade._checker.values import Place
+from grenade._checker.sources import SourceFile
+from grenade._checker.values import Location
 
 
-class Finding(NamedTuple):
+class Diagnostic(NamedTuple):
     line: int
     column: int
     message: str
@@ -19,9 +19,9 @@ class Finding(NamedTuple):
     """The program expects the error, so it is no mistake."""
 
 
-def findings(source: Source, failures: list[Failure]) -> list[Finding]:
+def findings(source: SourceFile, failures: list[Failure]) -> list[Diagnostic]:
     """A mistake that needs no caller is not reported again for each."""
-    found: dict[tuple[Place, ...], Finding] = {}
+    found: dict[tuple[Location, ...], Diagnostic] = {}
     for failure in sorted(failures, key=lambda each: len(each.raised)):
         raised = failure.raised
         if not any(raised[start:] in found for start in range(len(raised))):
@@ -29,20 +29,20 @@ def findings(source: Source, failures: list[Failure]) -> list[Finding]:
     return sorted(set(found.values()))
 
 
-def _finding(source: Source, failure: Failure) -> Finding:
+def _finding(source: SourceFile, failure: Failure) -> Diagnostic:
     error, raised, blamed, is_handled = failure
     ours = [place for place in blamed if place.source is source]
     node = (ours or [place for place in raised if place.source is source])[-1].node
     message = ", ".join([error._headline, *_context(source, failure, node)])
-    return Finding(node.lineno, node.col_offset, message, error.fix, is_handled)
+    return Diagnostic(node.lineno, node.col_offset, message, error.fix, is_handled)
 
 
-def _context(source: Source, failure: Failure, node: ast.expr | ast.stmt) -> Iterator[str]:
+def _context(source: SourceFile, failure: Failure, node: ast.expr | ast.stmt) -> Iterator[str]:
     if (last := failure.blamed[-1]).source is not source:
         yield f"at {_shown(last.source)}:{last.node.lineno}"
     told = [node]
 
-    def is_news(place: Place) -> bool:
+    def is_news(place: Location) -> bool:
         first, last = place.node.lineno, place.node.end_lineno or 0
         is_told = any(first <= each.lineno <= last for each in told)
         return place.source is source and not is_told and not isinstance(place.node, ast.ClassDef)
@@ -54,7 +54,7 @@ def _context(source: Source, failure: Failure, node: ast.expr | ast.stmt) -> Ite
             yield f"in the {what} on line {place.node.lineno}"
 
 
-def _shown(other: Source) -> str:
+def _shown(other: SourceFile) -> str:
     try:
         return os.path.relpath(other.path)
     except ValueError:  # it is on another drive

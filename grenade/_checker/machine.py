@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from grenade._base.errors import ShapeError
 from grenade._base.temporary import Adjustable
 from grenade._checker import syntax
-from grenade._checker.memory import Changes, Memory, joined
-from grenade._checker.sources import Source
-from grenade._checker.values import GAP, Place, Scope, Stack, Unknown, Value
+from grenade._checker.memory import Changes, Heap, joined
+from grenade._checker.sources import SourceFile
+from grenade._checker.values import GAP, Location, Namespace, Stack, Unknown, Value
 
 
 class PathEnds(BaseException):
@@ -39,9 +39,9 @@ class Region:
     exit: type[ast.stmt] | None = None
     """The statement that leaves it: return, break or continue."""
     is_specific: bool = False
-    """It is one call of a function, or one run of a loop, out of the many that share its lines."""
+    """Whether it is one call of a function, or one run of a loop, of many that share its lines."""
     is_doubtful: bool = False
-    """It may not be entered, or may have been left."""
+    """Whether it may not be entered, or may have been left."""
     is_handled: bool = False
     """The program expects errors in it."""
     on_leaving: Callable[[], object] | None = None
@@ -52,9 +52,9 @@ class Region:
 class Machine(Adjustable):
     """The interpreter fills in the three methods through which its parts call each other."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceFile) -> None:
         self.source, self.altered = source, source.altered
-        self.memory = Memory()
+        self.memory = Heap()
         self.limit = 0
         self.stack: Stack = ()
         self.regions: list[Region] = []
@@ -62,16 +62,16 @@ class Machine(Adjustable):
         self.doubted = 0
         """How many failures were passed over, as they may not be reached."""
         self.last_layer_at = 0
-        self.modules: dict[Source, Scope] = {}
+        self.modules: dict[SourceFile, Namespace] = {}
         self.is_settled = False
         """Whether any function may have run by now, rather than only what was followed."""
         self.path: Any = None
         """Inside a trace: the guesses that it has made."""
 
-    def evaluate(self, node: ast.expr, scope: Scope) -> Value:
+    def evaluate(self, node: ast.expr, scope: Namespace) -> Value:
         raise NotImplementedError
 
-    def execute(self, body: Iterable[ast.stmt], scope: Scope) -> None:
+    def execute(self, body: Iterable[ast.stmt], scope: Namespace) -> None:
         raise NotImplementedError
 
     def call(self, function: Value, /, *positional: Value, **keywords: Value) -> Value:
@@ -83,9 +83,9 @@ class Machine(Adjustable):
             raise OutOfBudget
 
     def at(
-        self, node: ast.expr | ast.stmt, scope: Scope
+        self, node: ast.expr | ast.stmt, scope: Namespace
     ) -> contextlib.AbstractContextManager[None]:
-        return self.setting(stack=(*self.stack, Place(scope.source, node)))
+        return self.setting(stack=(*self.stack, Location(scope.source, node)))
 
     def inside(self, region: Region) -> contextlib.AbstractContextManager[None]:
         return self.setting(regions=[*self.regions, region])
@@ -101,7 +101,7 @@ class Machine(Adjustable):
         self.memory.escape(*escaping)
         return GAP
 
-    def skip(self, node: ast.AST, scope: Scope) -> Unknown:
+    def skip(self, node: ast.AST, scope: Namespace) -> Unknown:
         """Allows for all that a statement or an expression might do."""
         found = self.unknown(*self.memory.expose(node, scope))
         for name in syntax.bound_in(ast.Expression(node)):  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""All that a program can change, with the means to go back and to join two paths.
+"""The mutable state of a program, with the means to go back and to join two paths.
 
 A cell is a `Mutable`, or a scope and a name. Once code that is not followed can reach a mutable, it
 has escaped, and holds None for good.
@@ -12,14 +12,14 @@ from grenade._checker import syntax
 from grenade._checker.values import (
     GAP,
     Class,
-    Code,
+    Closure,
     Decorated,
     Instance,
     List,
     Mutable,
+    Namespace,
     Partial,
     Recipe,
-    Scope,
     Unknown,
     Value,
     Values,
@@ -31,14 +31,14 @@ Changes: TypeAlias = dict[Hashable, Value]
 UNBOUND = Unknown()
 
 
-class Memory:
+class Heap:
     def __init__(self) -> None:
         self.cells: Changes = {}
         self.history: list[tuple[Hashable, Value]] = []
         """Every write, even those that were undone."""
         self.reads: Changes | None = None
         """What has been read, while someone wants to know."""
-        self.modules: list[Scope] = []
+        self.modules: list[Namespace] = []
         self.work = 0
         self._undoing: list[tuple[Hashable, Value]] = []
 
@@ -57,7 +57,7 @@ class Memory:
         self.write(mutable, contents)
         return mutable
 
-    def bind(self, scope: Scope, name: str, value: Value) -> None:
+    def bind(self, scope: Namespace, name: str, value: Value) -> None:
         if name in scope.exposed or name in scope.volatile:
             self.escape(value)
         self.write((scope, name), value)
@@ -127,9 +127,9 @@ class Memory:
                 return value
             case dict():
                 return value.values()
-            case Code():
+            case Closure():
                 return getattr(value, "defaults", None), *self.expose(value.node, value.scope)
-            case Scope():
+            case Namespace():
                 value.exposed |= value.names
                 return [self.cells.get((value, name)) for name in value.names]
             case Class():
@@ -142,7 +142,7 @@ class Memory:
                 return value.kind, *(argument for _, argument, _ in value.arguments)
         return ()
 
-    def expose(self, node: ast.AST, scope: Scope) -> Iterator[Value]:
+    def expose(self, node: ast.AST, scope: Namespace) -> Iterator[Value]:
         """What some code that may run at any time could read."""
         own = syntax.bound_in(node) if isinstance(node, syntax.FunctionNode) else ()
         for name in syntax.mentioned_in(node).difference(own):
@@ -179,4 +179,4 @@ def _common_ends(lists: list[Values], lost: list[Value]) -> Values:
     lost += [items[head : len(items) - tail] for items in lists]
     before, after = lists[0][:head], lists[0][len(lists[0]) - tail :]
     is_open = any(item is GAP for item in before[-1:] + after[:1])
-    return before + (GAP,) * (not is_open) + after
+    return before + ((GAP,) if not is_open else ()) + after

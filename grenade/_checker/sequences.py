@@ -79,6 +79,6 @@ def extend(m: Machine, target: Value, items: Values) -> None:
 
 
 def exactly(m: Machine, value: Value) -> Values | None:
-    """Its items, if it is a tuple or a list of known length."""
+    """The items of a tuple, or of a list of known length."""
     items = held(m, value)
     return None if items is None or has_gap(items) else items

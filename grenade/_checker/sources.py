@@ -34,7 +34,7 @@ def read(path: Path) -> str:
         return file.read()
 
 
-class Source:
+class SourceFile:
     """One file, and the others that bear on it."""
 
     def __init__(self, project: "Project", path: Path, text: str) -> None:
@@ -48,7 +48,7 @@ class Source:
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return ast.Module([], [])
 
-    def imported(self, name: str) -> "Source | None":
+    def imported(self, name: str) -> "SourceFile | None":
         """The project's module that this file means by `name`, which may begin with dots."""
         parts = name.lstrip(".").split(".")
         if level := len(name) - len(name.lstrip(".")):
@@ -68,19 +68,19 @@ class Source:
         """Perhaps too many. They are found without parsing, as most files never need it."""
         names = set()
         for origin, members, modules in _IMPORT.findall(self.text):
-            prefix = origin + "." * bool(origin.strip("."))
+            prefix = origin + ("." if origin.strip(".") else "")
             for name in [prefix + each for each in re.findall(r"[\w.]+", members or modules)]:
                 names |= {name, *(name[: dot.start()] for dot in re.finditer(r"\b\.", name))}
             names.add(origin)
         return names - {""}
 
     @cached_property
-    def imports(self) -> list["Source"]:
+    def imports(self) -> list["SourceFile"]:
         return [found for name in sorted(self._named_imports) if (found := self.imported(name))]
 
     @cached_property
-    def closure(self) -> list["Source"]:
-        """It, and all that it imports, however indirectly."""
+    def closure(self) -> list["SourceFile"]:
+        """This file and all that it imports, however indirectly."""
         found, seen = [self], {self}
         for source in found:
             found += [each for each in source.imports if each not in seen]
@@ -102,7 +102,7 @@ class Source:
 
     @cached_property
     def altered(self) -> set[str]:
-        """Also by the files beside it, which may import it and change it before they call it."""
+        """The attributes that are assigned, here or by the files beside it, which may import it."""
         closure, beside = set(self.closure), self.project.sources_in(self.path.parent)
         importers = (each for each in beside if not closure.isdisjoint(each.imports))
         return self.altered_by_imports.union(*(each.alterations for each in importers))
@@ -114,27 +114,27 @@ class Project:
     def __init__(self, roots: Iterable[Path], texts: Mapping[Path, str] | None = None) -> None:
         self.roots = [root.resolve() for root in roots]
         self._texts = {path.resolve(): text for path, text in (texts or {}).items()}
-        self._sources: dict[Path, Source] = {}
-        self._modules: dict[Path, Source | None] = {}
-        self._folders: dict[Path, list[Source]] = {}
+        self._sources: dict[Path, SourceFile] = {}
+        self._modules: dict[Path, SourceFile | None] = {}
+        self._folders: dict[Path, list[SourceFile]] = {}
 
-    def source(self, path: Path) -> Source:
-        """One that cannot be read is empty."""
+    def source(self, path: Path) -> SourceFile:
+        """A file that cannot be read is empty."""
         if (path := path.resolve()) not in self._sources:
             text = self._texts.get(path)
             with contextlib.suppress(OSError, SyntaxError, ValueError):
                 text = read(path) if text is None else text
-            self._sources[path] = Source(self, path, text or "")
+            self._sources[path] = SourceFile(self, path, text or "")
         return self._sources[path]
 
-    def module_at(self, stem: Path) -> Source | None:
+    def module_at(self, stem: Path) -> SourceFile | None:
         if stem not in self._modules:
             files = (stem / "__init__.py", Path(f"{stem}.py"))
             found = next((file for file in files if _is_file(file)), None)
             self._modules[stem] = self.source(found) if found else None
         return self._modules[stem]
 
-    def sources_in(self, folder: Path) -> list[Source]:
+    def sources_in(self, folder: Path) -> list[SourceFile]:
         if folder not in self._folders:
             self._folders[folder] = [*map(self.source, folder.glob("*.py"))]
         return self._folders[folder]

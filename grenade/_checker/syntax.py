@@ -36,7 +36,7 @@ def bound_in(node: ast.AST) -> frozenset[str]:
 
 @remembered
 def loop_variables(node: ast.AST) -> frozenset[str]:
-    """Those of its comprehensions."""
+    """The variables of the comprehensions in a node."""
     loops = (each for each in within(node) if isinstance(each, ast.comprehension))
     return frozenset().union(*(mentioned_in(each.target) for each in loops))
 

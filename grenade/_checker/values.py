@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from grenade._base.caching import cached_property
 from grenade._base.sizes import Extent, symbol
 from grenade._checker import syntax
-from grenade._checker.sources import Source
+from grenade._checker.sources import SourceFile
 from grenade.layers._layer import Layer
 
 Value: TypeAlias = Any
@@ -55,17 +55,17 @@ def has_gap(items: Values | list[Value]) -> bool:
     return any(item is GAP for item in items)
 
 
-class Place(NamedTuple):
-    source: Source
+class Location(NamedTuple):
+    source: SourceFile
     node: ast.expr | ast.stmt
 
 
-Stack: TypeAlias = tuple[Place, ...]
+Stack: TypeAlias = tuple[Location, ...]
 """The calls that led somewhere, outermost first, and then the place itself."""
 
 
 class Mutable:
-    """Its contents are in the `Memory`."""
+    """A value whose contents are in the `Heap`."""
 
 
 class List(Mutable):
@@ -96,47 +96,47 @@ class Lazy(Mutable):
 
 
 @dataclass(eq=False)
-class Scope:
+class Namespace:
     """Where names are bound: in a module, a class, a comprehension or one call of a function."""
 
-    source: Source
+    source: SourceFile
     node: ast.AST
-    parent: "Scope | None"
+    parent: "Namespace | None"
     names: frozenset[str]
     volatile: frozenset[str] = frozenset()
-    """Those that code which is not followed may bind."""
+    """The names that code which is not followed may bind."""
     exposed: set[str] = field(default_factory=set)
-    """Those that such code may read."""
+    """The names that such code may read."""
     serial: int = field(default_factory=SERIALS.__next__)
 
     @classmethod
     def of(
-        cls, source: Source, node: ast.Module | syntax.FunctionNode, up: "Scope | None"
-    ) -> "Scope":
+        cls, source: SourceFile, node: ast.Module | syntax.FunctionNode, up: "Namespace | None"
+    ) -> "Namespace":
         return cls(source, node, up, syntax.bound_in(node), syntax.bound_from_afar(node))
 
-    def home_of(self, name: str) -> "Scope":
+    def home_of(self, name: str) -> "Namespace":
         scope = self
         while scope.parent and name not in scope.names:
             scope = scope.parent
         return scope
 
     @property
-    def closed_over(self) -> "Scope":
+    def closed_over(self) -> "Namespace":
         """By the functions that are defined in it."""
         return self.parent if self.parent and isinstance(self.node, ast.ClassDef) else self
 
 
 @dataclass(eq=False)
-class Code:
-    """It runs later, and reads the names around it then."""
+class Closure:
+    """Code that runs later, and reads the names around it then."""
 
     node: ast.AST
-    scope: Scope
+    scope: Namespace
 
 
 @dataclass(eq=False)
-class Function(Code):
+class FunctionValue(Closure):
     node: syntax.FunctionNode
     defaults: dict[str, Value]
 
@@ -172,7 +172,7 @@ class Class:
     base: "Class | None"
     members: dict[str, Value]
     fields: dict[str, Field]
-    """Of a dataclass or a NamedTuple."""
+    """The fields, if it is a dataclass or a NamedTuple."""
     is_module: bool = False
     is_tuple: bool = False
     is_frozen: bool = False
@@ -214,7 +214,7 @@ class Recipe:
     """Whether it has no such part."""
     count: int
     shapes: Any = None
-    """Of a network whose every shape is known: the root of its survey."""
+    """The root of the inferred shapes, for a network whose every shape is known."""
 
 
 @dataclass(eq=False)

@@ -19,8 +19,8 @@ from grenade._program.primitives.movement import move_axis
 from grenade._program.primitives.padding import leading_lengths
 from grenade._program.primitives.sources import load
 from grenade._program.primitives.views import with_axes, with_batch
-from grenade._program.provenance import Squashing, squashing_of
-from grenade._program.scripts import Step
+from grenade._program.provenance import FinalActivation, final_activation_of
+from grenade._program.recording import RecordedCall
 
 _BY_NAME: dict[str, type["BuiltInLoss"]] = {}
 
@@ -68,7 +68,7 @@ class BuiltInLoss(Loss):
     def _check_traced_call(self, y: Array, target: Array) -> None:
         """Refuses what a user's code cannot have meant. A saved recording is not asked again."""
 
-    def _after(self, activation: Squashing, y: Array, axis: int) -> tuple[Self, Array]:
+    def _after(self, activation: FinalActivation, y: Array, axis: int) -> tuple[Self, Array]:
         """For an output y of probabilities: the loss to use, and what to give it."""
         return self, y
 
@@ -114,19 +114,19 @@ class BuiltInLoss(Loss):
         return mean, total
 
     def _joined_to(self, y: Array, class_axis: int) -> tuple[Self, Array]:
-        activation = squashing_of(y)
+        activation = final_activation_of(y)
         return (self, y) if activation is None else self._after(activation, y, class_axis)
 
     def _target_dtype(self, given: np.dtype[Any], floats: FloatType) -> np.dtype[Any]:
         return floats
 
-    def _as_step(self, y: Any, target: Any) -> Any:
+    def _as_recorded(self, y: Any, target: Any) -> Any:
         if isinstance(y, Array) and isinstance(target, Array):
             self._check_traced_call(y, target)
         if _BY_NAME.get(name := type(self).__name__) is not type(self):
             return self
         settings = [field.name for field in dataclasses.fields(self) if field.init]  # type: ignore[arg-type]
-        return Step("built_in_loss", (name,), {key: getattr(self, key) for key in settings})
+        return RecordedCall("built_in_loss", (name,), {key: getattr(self, key) for key in settings})
 
     def _in_traced_code(self, y: Array, target: Array, weights: Array | None) -> Array:
         loss, y = self._joined_to(y, self._traced_class_axis(y, target))
@@ -136,7 +136,7 @@ class BuiltInLoss(Loss):
 
 def mean_by(primitive: LossPrimitive, *inputs: Array | None, by_kernel: bool) -> Any:
     """The first two outputs of a primitive, or of its decomposition."""
-    return (primitive.outputs(*inputs) if by_kernel else primitive.expansion(*inputs))[:2]
+    return (primitive.outputs(*inputs) if by_kernel else primitive.decomposition(*inputs))[:2]
 
 
 @operation("built_in_loss")

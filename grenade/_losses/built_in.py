@@ -23,7 +23,7 @@ from grenade._program.primitives.movement import move_axis
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import Constant
 from grenade._program.primitives.views import with_axes
-from grenade._program.provenance import Squashing
+from grenade._program.provenance import FinalActivation
 
 _YES_OR_NO = "for a yes or no, use BinaryCrossEntropy()"
 
@@ -107,7 +107,7 @@ class BinaryCrossEntropy(BuiltInLoss):
     def __post_init__(self) -> None:
         _hold_class_weights(self, "pos_weight")
 
-    def _after(self, activation: Squashing, y: Array, axis: int) -> tuple[Self, Array]:
+    def _after(self, activation: FinalActivation, y: Array, axis: int) -> tuple[Self, Array]:
         if activation.function == "sigmoid" and activation.logits is not None:
             return replace(self, from_logits=True), activation.logits
         return replace(self, from_logits=False), y
@@ -163,7 +163,7 @@ class CrossEntropy(BuiltInLoss):
         require_sizes(self, least=-MOST_AXES, most=MOST_AXES - 1, axis=self.axis or 0)
         _hold_class_weights(self, "weight")
 
-    def _after(self, activation: Squashing, y: Array, axis: int) -> tuple[Self, Array]:
+    def _after(self, activation: FinalActivation, y: Array, axis: int) -> tuple[Self, Array]:
         if activation.function == "sigmoid":
             raise ValueError(
                 "the network ends in a Sigmoid, but CrossEntropy trains a softmax: end in Softmax()"

@@ -47,7 +47,7 @@ class Criterion:
 
     @cached_property
     def key(self) -> Hashable:
-        """All that a plan depends on in it, apart from the recordings."""
+        """The loss as a key for plans, apart from its recordings."""
         terms = tuple((term.tag, term.loss._key, term.factor) for term in self.terms)
         return terms, self.objective, self.has_shares, self.has_scales
 

@@ -27,7 +27,7 @@ from grenade._program.gradient import gradients_of
 from grenade._program.numpy.arguments import operation
 from grenade._program.operators import apply
 from grenade._program.primitives.sources import load, store
-from grenade._program.trees import as_array, is_traced, mapped
+from grenade._program.trees import as_array, is_traced, tree_map
 
 LossFunction: TypeAlias = Callable[..., Any]
 """One of ours, or `loss(output, target, weight=None) -> (value, gradient)`."""
@@ -72,7 +72,7 @@ class Loss:
         return self, y
 
     def _score(self, score: Score, output: Floats, target: NDArray[Any], weights: Floats) -> None:
-        """Adds a batch to the score. `output` is what the joined loss saw, with any classes last."""
+        """Adds a batch to the score. `output` is what the joined loss saw, classes last."""
         score.add(output, target, weights)
 
     def _takes_labels(self, target: Any, output: Shape) -> bool:
@@ -80,7 +80,7 @@ class Loss:
         return False
 
     def _ignores(self, target: NDArray[Any]) -> NDArray[np.bool_] | None:
-        """Which targets count for nothing, whatever their weight."""
+        """A mask of the targets that count for nothing, whatever their weight."""
         return None
 
     @property
@@ -99,7 +99,7 @@ class Loss:
 
     # A loss that users can call in traced code also defines these.
 
-    def _as_step(self, y: Any, target: Any) -> Any:
+    def _as_recorded(self, y: Any, target: Any) -> Any:
         """What makes it again in a recording of that call."""
         return self
 
@@ -126,7 +126,7 @@ class Loss:
         is_plain = type(output) is np.ndarray and type(target) is np.ndarray and weight is None
         if is_plain or not is_traced((output, target, weight)):
             return self._on_real_arrays(output, target, weight)
-        callee = self._as_step(output, target) if current().recorder else self
+        callee = self._as_recorded(output, target) if current().recorder else self
         return apply("loss", callee, output, target, weight)
 
     def __mul__(self, factor: float) -> "Loss":
@@ -139,7 +139,7 @@ class Loss:
 
     def _on_real_arrays(self, output: Any, target: Any, weight: Any) -> tuple[float, Any]:
         call = call_for(self, runtime.kernels)
-        if weight is None and (found := call.shortcut(output, target)):
+        if weight is None and (found := call.fast_path(output, target)):
             return found[1].item(0), found[0]
         return evaluate(self, None, output, target, weight, {})
 
@@ -166,7 +166,7 @@ class Scaled(Loss):
         return f"{self.factor} * {self.loss!r}"
 
     def __call__(self, output: Any, target: Any, weight: Any = None) -> Any:
-        return mapped(lambda x: x * self.factor, self.loss(output, target, weight))
+        return tree_map(lambda x: x * self.factor, self.loss(output, target, weight))
 
 
 def unscaled(loss: Any) -> tuple[float, Any]:

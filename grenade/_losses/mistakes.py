@@ -40,7 +40,7 @@ def refuse_crossed_batches(what: str, batches: Iterable[Extent]) -> None:
     crossed: dict[Array, set[Array]] = {}
     """For each array of every pair so far: the results of the crossings that it comes from."""
     suspects: dict[Array, bool] = {}
-    """Those results, each with whether one side of it is mere data."""
+    """The result of each crossing, with whether one side of it is mere data."""
     for primitive, inputs, outputs, _, place, *_ in current().equations:
         operands = present(inputs)
         origins = set[Array]().union(*(crossed.get(x, ()) for x in operands))

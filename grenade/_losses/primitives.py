@@ -47,7 +47,7 @@ class Penalty(LossPrimitive):
     sums_samples: bool = False
     """The mean is over the samples, or runs that share a weight, of the sum within each."""
 
-    def expansion(self, y: Any, target: Any, weights: Optional, positive: Optional) -> Any:
+    def decomposition(self, y: Any, target: Any, weights: Optional, positive: Optional) -> Any:
         terms = self._terms(y, target, positive)
         if self.sums_samples:
             terms = np.sum(terms, axis=tuple(range(1 if weights is None else weights.ndim, y.ndim)))
@@ -93,7 +93,7 @@ class Entropy(LossPrimitive):
     ignored_label: int
     smoothing: float
 
-    def expansion(self, y: Any, target: Any, weights: Optional, class_weights: Optional) -> Any:
+    def decomposition(self, y: Any, target: Any, weights: Optional, class_weights: Optional) -> Any:
         classes, has_labels = y.shape[-1], target.ndim < y.ndim
         each: Any = 1.0 if class_weights is None else class_weights
         counts: Any = None

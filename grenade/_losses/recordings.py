@@ -7,11 +7,11 @@ from typing import Any
 
 from grenade._program import current
 from grenade._program.captures import Captures
-from grenade._program.scripts import Inner, Repertoire, call_users
+from grenade._program.recording import Inner, RecordingCache, call_users
 
 
 class UsersFunction:
-    """The base of `@g.loss` and `@g.objective`, which take their function's name and pickle by it."""
+    """The base of `@g.loss` and `@g.objective`, which pickle by their function's name."""
 
     __name__: str
 
@@ -41,10 +41,10 @@ class UsersFunction:
 
     def _call(self, *arguments: Any) -> Any:
         """Calls it as the loss that a network trains on, whose plans all do what the first did."""
-        if isinstance(self._users_function, Inner):  # it is part of another function's script
+        if isinstance(self._users_function, Inner):  # it is part of another function's recording
             return self._run(*arguments)
-        repertoire = current().repertoires.get(self) or Repertoire()
-        return repertoire.call(type(self)._run, self, *arguments)
+        recording_cache = current().recording_caches.get(self) or RecordingCache()
+        return recording_cache.call(type(self)._run, self, *arguments)
 
     def _run(self, *arguments: Any) -> Any:
         return call_users(self._users_function, *arguments)
@@ -54,17 +54,17 @@ class Recordings:
     """What some such functions did. Their owner replaces this once it is stale, for new plans."""
 
     def __init__(self, functions: Iterable[UsersFunction]) -> None:
-        self.repertoires = {function: Repertoire() for function in functions}
+        self.recording_caches = {function: RecordingCache() for function in functions}
         self.note_captures()
 
     def note_captures(self) -> None:
         """To be called after a trace too, as a function may itself change what it captures."""
-        self.captures = Captures(self.repertoires)
+        self.captures = Captures(self.recording_caches)
 
     def current(self) -> "Recordings":
         """Itself, or a new one if anything has changed."""
-        return Recordings(self.repertoires) if self.captures.have_changed() else self
+        return Recordings(self.recording_caches) if self.captures.have_changed() else self
 
     @property
     def fingerprint(self) -> Hashable:
-        return tuple(each.fingerprint for each in self.repertoires.values())
+        return tuple(each.fingerprint for each in self.recording_caches.values())

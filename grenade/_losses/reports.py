@@ -27,7 +27,7 @@ _SIZE = 1 + 2 * _MOST_REPORTS
 
 _collected: ContextVar["Reports | None"] = ContextVar("reports", default=None)
 
-# A shortcut does not say which plan it ran, so each plan writes the number of its names.
+# A fast path does not say which plan it ran, so each plan writes the number of its names.
 _NAMES: dict[int, tuple[str, ...]] = {0: ()}
 _NUMBERS = itertools.count(1)
 
@@ -52,7 +52,7 @@ def _check_name(name: object) -> None:
 @operation("report")
 def _report(name: Any, number: Any) -> None:
     _check_name(name)
-    if current().turn:
+    if current().iteration:
         raise TypeError("report cannot be in the step of a scan: return the number as y instead")
     if (reports := _collected.get()) is not None:
         reports.numbers[name].append(one_number(number, f"the report {name!r:.80}"))

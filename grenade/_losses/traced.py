@@ -23,9 +23,9 @@ from grenade._program.arguments import Argument, argument_dtype, read_argument
 from grenade._program.numpy.arguments import operation
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.views import view, with_batch
+from grenade._program.recording import Inner, RecordedCall
 from grenade._program.scope import Scope
-from grenade._program.scripts import Inner, Step
-from grenade._program.trees import leaves
+from grenade._program.trees import tree_leaves
 from grenade._program.types import Axes, Type, sizes
 
 
@@ -89,11 +89,11 @@ class TracedLoss(Loss, UsersFunction):
     def _target_dtype(self, given: np.dtype[Any], floats: FloatType) -> np.dtype[Any]:
         return argument_dtype(given)
 
-    def _as_step(self, y: Any, target: Any) -> Step:
-        return Step("traced_loss", (Inner(self._run, self.__name__),), {})
+    def _as_recorded(self, y: Any, target: Any) -> RecordedCall:
+        return RecordedCall("traced_loss", (Inner(self._run, self.__name__),), {})
 
     def _in_traced_code(self, y: Any, target: Any, weights: Any) -> Any:
-        if any(each.ndim > 1 for each in leaves(y)) and not current().scope.batch:
+        if any(each.ndim > 1 for each in tree_leaves(y)) and not current().scope.batch:
             return self._of_batch(y, target, weights)[0]
         value: Any = self._of_one(y, target)
         return value if weights is None else np.where(weights > 0, value, 0.0)
@@ -102,7 +102,7 @@ class TracedLoss(Loss, UsersFunction):
         recordings = self._recordings.current() if self._recordings else Recordings([self])
         self._recordings, call = recordings, call_for(recordings, runtime.kernels)
         counters = next_counters(self._draws, FROM_SEED_0, training=False)
-        if weight is None and (found := call.shortcut(output, target, counters)):
+        if weight is None and (found := call.fast_path(output, target, counters)):
             return found[1].item(0), found[0]
         return evaluate(self, recordings, output, target, weight, {"counters": counters})
 

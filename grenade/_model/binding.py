@@ -10,8 +10,8 @@ from grenade._model.tree import Description, Node, Site, call
 from grenade._program import Array, current
 from grenade._program.primitives.movement import broadcast_to, transpose
 from grenade._program.primitives.views import view, with_batch
-from grenade._program.scripts import Handle, Origin
-from grenade._program.trees import as_array, leaves, mapped
+from grenade._program.recording import Handle, Origin
+from grenade._program.trees import as_array, tree_leaves, tree_map
 
 
 class Binding(NamedTuple):
@@ -35,14 +35,14 @@ class Binding(NamedTuple):
         return Binding(self.node.children[index], self.run, origin).layer
 
     def arrays(self, role: str) -> dict[str, Array]:
-        """Its parameters or buffers, under the keys and in the layouts that users see."""
+        """The layer's parameters or buffers, under the keys and in the layouts that users see."""
         found = self._declared()
         return {
             k: self._array(k, n, name) for k, n, name in found if n.declarations[name].role == role
         }
 
     def array(self, key: str) -> Array:
-        """One of those."""
+        """One parameter or buffer, by its key."""
         if key in self.node.declarations:
             return self._array(key, self.node, key)
         for own, node, name in self._declared():
@@ -90,18 +90,20 @@ class Binding(NamedTuple):
     def _call_on_batch(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """From outside any layer, where a batch is an axis like any other."""
         x, *more = arguments
-        x = mapped(as_array, x) if isinstance(x, Mapping) else as_array(x)
+        x = tree_map(as_array, x) if isinstance(x, Mapping) else as_array(x)
         if self._is_one_sample(x):
             y = call(
-                self.node, self.run, *mapped(_as_batch, [x, *more]), **mapped(_as_batch, named)
+                self.node, self.run, *tree_map(_as_batch, [x, *more]), **tree_map(_as_batch, named)
             )
-            return mapped(_only_sample, y)
-        y = call(self.node, self.run, *mapped(_hidden, [x, *more]), **mapped(_hidden, named))
-        batch = _hidden(leaves(x)[0]).type.batch
-        return mapped(lambda each: _shown(each, batch), y)
+            return tree_map(_only_sample, y)
+        y = call(self.node, self.run, *tree_map(_hidden, [x, *more]), **tree_map(_hidden, named))
+        batch = _hidden(tree_leaves(x)[0]).type.batch
+        return tree_map(lambda each: _shown(each, batch), y)
 
     def _is_one_sample(self, x: Any) -> bool:
-        tag, array = (f"[{next(iter(x))}]", leaves(x)[0]) if isinstance(x, Mapping) else ("", x)
+        tag, array = (
+            (f"[{next(iter(x))}]", tree_leaves(x)[0]) if isinstance(x, Mapping) else ("", x)
+        )
         return array.ndim in (0, len(self.node.inputs.get(tag, ("of unknown size",))))
 
     def run_sequence(self, x: Any, state: Mapping[str, Any] | None) -> tuple[dict[str, Array], Any]:
@@ -118,7 +120,7 @@ class Binding(NamedTuple):
             raise ShapeError(f"the state of {self.node.place} has {[*last]}, not {[*state]}")
         if is_inside:
             return last, y
-        return mapped(_only_sample if is_single else lambda a: _shown(a, x.type.batch), (last, y))  # type: ignore[no-any-return]
+        return tree_map(_only_sample if is_single else lambda a: _shown(a, x.type.batch), (last, y))  # type: ignore[no-any-return]
 
 
 def warn_of_unknown(given: Iterable[str], known: Iterable[str]) -> None:

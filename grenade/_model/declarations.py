@@ -27,7 +27,7 @@ class Declaration:
     draw: Draw = zeros
     role: Literal["parameter", "buffer"] = "parameter"
     table: Literal["eager", "lazy"] | None = None
-    """Its gradient holds touched rows only. A lazy update leaves the other rows alone."""
+    """A table's gradient holds touched rows only. A lazy update leaves the other rows alone."""
     transposed: bool = False
     """The rows of this table are the columns of the array that users see."""
     frozen: bool = False

@@ -7,12 +7,12 @@ from typing import Any
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Size
-from grenade._base.window import Slider
+from grenade._base.window import Window
 from grenade._model.tree import Site
 from grenade._program import Array, Padded, Type, current
 from grenade._program.numpy.arguments import as_int, operation
-from grenade._program.primitives.movement import Slice, broadcast_to
-from grenade._program.primitives.normalization import BatchNorm
+from grenade._program.primitives.movement import StridedSlice, broadcast_to
+from grenade._program.primitives.normalization import NormalizeBatch
 from grenade._program.primitives.padding import unpadded
 from grenade._program.primitives.sequences import RequireSteps
 from grenade._program.primitives.views import view
@@ -25,7 +25,7 @@ _LARGEST_SETTING = 2**24
 @operation("without_lengths")
 def _without_lengths(x: Any) -> Array:
     x = as_array(x)
-    if x.ndim and isinstance(x.type.axes[0], Padded) and not current().is_survey:
+    if x.ndim and isinstance(x.type.axes[0], Padded) and not current().infers_shapes:
         raise ShapeError(
             "is an imported graph, which knows nothing of lengths",
             fix="give it sequences of one length, or the mask that its own inputs take",
@@ -46,7 +46,7 @@ def _with_steps_of(x: Any, other: Any) -> Array:
         if isinstance(difference, int):
             raise ShapeError(f"needs as many steps in each input, not {x.shape[0]} and {steps}")
         RequireSteps(difference).outputs()
-    return Slice(0, 0, steps)(x)
+    return StridedSlice(0, 0, steps)(x)
 
 
 def _plain(x: Any, what: str, rank: int | None = None) -> Array:
@@ -82,7 +82,7 @@ def _convolve(x: Any, weight: Any, bias: Any, windows: Any, groups: Any, size: A
         map(int, weight.shape),
     )
     down, across = (
-        Slider(
+        Window(
             count,
             *(
                 as_int(n, "a window", least, _LARGEST_SETTING)
@@ -129,7 +129,7 @@ def _batch_norm(x: Any, weight: Any, bias: Any, keys: Any, momentum: Any, eps: A
             raise ShapeError(f"{key!r:.80} is no running statistic of {x.shape[1]} channels")
     affine = _vector(weight, x.shape[1], "a weight"), _vector(bias, x.shape[1], "a bias")
     x = broadcast_to(x, x.type._replace(batch=site.batch))
-    y, _, statistics = BatchNorm(1, float(eps)).outputs(x, None, None, None, None, None)
+    y, _, statistics = NormalizeBatch(1, float(eps)).outputs(x, None, None, None, None, None)
     site.track(statistics, mean, variance, float(momentum))
     scale, shift = (
         a if a is None else view(a, a.type.with_axes(*a.shape, *[1] * (x.ndim - 2))) for a in affine

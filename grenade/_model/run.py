@@ -17,7 +17,7 @@ from grenade._program.primitives.sources import Load, Place
 
 class Run:
     def __init__(self, owner: Any, *, training: bool, has_state: bool = False) -> None:
-        """`owner` is the `ModelSpec` that lays out its ports. A survey comes before any."""
+        """`owner` is the `ModelSpec` that lays out its ports. Shape inference comes before any."""
         self.owner, self.training, self._has_state = owner, training, has_state
         self.uses: Counter[object] = Counter()
         """How often each layer has been called."""
@@ -28,13 +28,13 @@ class Run:
         self.replaced: Mapping[str, Array] = {}
         """Arrays that stand in for parameters, buffers or state."""
         self.prefix = ""
-        """Of its ports, where a program has several networks."""
+        """The prefix of its ports, where a program has several networks."""
         self.dtype: FloatType | None = None
-        """Of its weights, if it is not the trace's."""
+        """The dtype of its weights, if that is not the trace's."""
         self.carries_state = True
         """Whether its state is the caller's, and so has one axis of batch."""
-        self.turn: object = None
-        """Of the loop in whose step it is."""
+        self.iteration: object = None
+        """The iteration of the loop in whose step it is."""
         self.fresh_state: dict[str, Array] = {}
         """How state starts if the caller gives none, where that may not be zeros."""
         self.first_state: dict[str, Array] = {}
@@ -51,7 +51,7 @@ class Run:
         """The same with a state of its own, which starts as given or afresh."""
         replaced = {**self.replaced, **(state or {})}
         own: dict[str, Any] = {"fresh_state": {}, "first_state": {}, "final_state": {}}
-        own |= {"_has_state": False, "carries_state": False, "turn": current().turn}
+        own |= {"_has_state": False, "carries_state": False, "iteration": current().iteration}
         return self.but(replaced=replaced, **own)
 
     def place(self, port: str, key: str, layout: str) -> Place:

@@ -37,7 +37,7 @@ def traced_inputs(inputs: Mapping[str, Shape], dtype: FloatType, padded: Iterabl
     return untagged({tag: load("x" + tag, type) for tag, type in types.items()})
 
 
-class Survey(NamedTuple):
+class InferredShapes(NamedTuple):
     root: Node
     run: Run
     equations: list[Equation]
@@ -47,29 +47,31 @@ class Survey(NamedTuple):
     """For each output whose pixels training moves at random, the place of the layer that does."""
 
 
-def survey(
+def infer_shapes(
     description: Description, shape: Inputs, dtype: FloatType = FLOAT32, *, is_new: bool = True
-) -> Survey:
+) -> InferredShapes:
     """Traces a layer to learn its shapes, or its mistakes. It allocates no weights."""
     root, run = Node(description), Run(None, training=True)
     for number, node in enumerate(root.walk()):
         node.number = number
-    with Trace(dtype, is_survey=True) as trace, Reports().collecting() as reports:
+    with Trace(dtype, infers_shapes=True) as trace, Reports().collecting() as reports:
         trace.is_new_network = is_new
         inputs: dict[str, Shape] = tagged(shape)
         padded = [tag for tag, each in inputs.items() if has_time(each)]
         outputs = tagged(as_output(root, run, traced_inputs(inputs, dtype, padded)))
     if trace.depends_on_mode:
-        with Trace(dtype, is_survey=True):
+        with Trace(dtype, infers_shapes=True):
             as_output(root, Run(None, training=False), traced_inputs(inputs, dtype, padded))
     moved = _moved_outputs(run.moved_by, trace.equations, outputs) if run.moved_by else {}
-    return Survey(root, run, trace.equations, tuple(reports.numbers), trace.depends_on_mode, moved)
+    return InferredShapes(
+        root, run, trace.equations, tuple(reports.numbers), trace.depends_on_mode, moved
+    )
 
 
 def _moved_outputs(
     images: dict[Array, str], equations: list[Equation], outputs: dict[str, Array]
 ) -> dict[str, str]:
-    """Those that keep the pixels all the way, or that come back to their height and width."""
+    """The outputs that keep moved pixels all the way, or come back to their height and width."""
     by_size = {image.shape[-2:]: place for image, place in images.items()}
     by_flow = with_pixels_of(images, equations)
     places = {tag: by_flow.get(y) or by_size.get(y.shape[-2:]) for tag, y in outputs.items()}
@@ -81,8 +83,8 @@ class Unplaced(NamedTuple):
 
     inputs: tuple[dict[str, Shape], ...]
 
-    def survey(self, description: Description) -> Survey:
+    def infer_shapes(self, description: Description) -> InferredShapes:
         root = Node(description)
         for node, inputs in zip(root.walk(), self.inputs, strict=True):
             node.inputs = inputs
-        return Survey(root, Run(None, training=True), [])
+        return InferredShapes(root, Run(None, training=True), [])

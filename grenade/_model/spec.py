@@ -1,4 +1,4 @@
-"""All that follows from a layer's description and its input shape, worked out once."""
+"""ModelSpec: the shapes and layouts that follow from a description and its input shape."""
 
 import bisect
 import functools
@@ -22,11 +22,11 @@ from grenade._base.tensors import Entry, Layout
 from grenade._base.types import FloatType
 from grenade._model.binding import Binding
 from grenade._model.run import Run
-from grenade._model.shape_inference import Unplaced, survey, traced_inputs
+from grenade._model.shape_inference import Unplaced, infer_shapes, traced_inputs
 from grenade._model.tree import Description, as_output
 from grenade._optim.rule import Rules
 from grenade._program import Array, Equation, Trace
-from grenade._program.primitives.normalization import BatchNorm
+from grenade._program.primitives.normalization import NormalizeBatch
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sequences import SlideLengths
 from grenade._program.primitives.sources import Load, store
@@ -44,7 +44,7 @@ class ModelSpec(Caching):
 
     inputs: dict[str, Shape]
     outputs: dict[str, Shape]
-    """These two are by tag. A part of a module that cannot run alone has none."""
+    """The shapes of both are by tag. A part of a module that cannot run alone has none."""
 
     def __init__(
         self,
@@ -61,9 +61,9 @@ class ModelSpec(Caching):
         self.shape: Any = shape
         """As `initialized` takes it."""
         if isinstance(shape, Unplaced):
-            found, self.inputs = shape.survey(description), {}
+            found, self.inputs = shape.infer_shapes(description), {}
         else:
-            found = survey(description, shape, dtype, is_new=is_new)
+            found = infer_shapes(description, shape, dtype, is_new=is_new)
             self.inputs = found.root.inputs
         self.root, run, self.reports = found.root, found.run, found.reports
         self._moved_outputs = found.moved_outputs
@@ -257,7 +257,7 @@ class ModelSpec(Caching):
         return self.state if batch is None else _batched(self.state, batch)
 
     def streamed(self, *, has_state: bool = False) -> Streamed:
-        """Its program for a stream, from the ports "x" to "y". Raises if a layer looks ahead."""
+        """The program for a stream, from the ports "x" to "y". Raises if a layer looks ahead."""
         program = self.cached(("streamed", has_state), ModelSpec._streamed, has_state)
         if program.obstacles:
             raise ShapeError(str(program.obstacles[0]))
@@ -292,7 +292,9 @@ class ModelSpec(Caching):
 
 def _normalizes_numbers(equation: Equation) -> bool:
     primitive = equation.primitive
-    if not isinstance(primitive, BatchNorm) or equation.inputs[3] is not None:  # a running mean
+    if (
+        not isinstance(primitive, NormalizeBatch) or equation.inputs[3] is not None
+    ):  # a running mean
         return False
     x = present(equation.inputs)[0]
     return len(x.type.batch) == 1 and x.size == x.shape[primitive.axis]

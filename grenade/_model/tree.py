@@ -20,11 +20,11 @@ from grenade._model.declarations import Declaration
 from grenade._model.run import Run
 from grenade._program import Array, Equation, Type, current
 from grenade._program.primitives.movement import broadcast_to, zeros
-from grenade._program.primitives.normalization import BatchNorm
+from grenade._program.primitives.normalization import NormalizeBatch
 from grenade._program.provenance import ancestry
+from grenade._program.recording import Followable, Origin
 from grenade._program.scope import Scope
-from grenade._program.scripts import Followable, Origin
-from grenade._program.trees import as_array, leaves
+from grenade._program.trees import as_array, tree_leaves
 from grenade._program.types import Axis, sizes
 
 MOST_NESTING = 64
@@ -49,7 +49,7 @@ class Description(Followable):
     """In traced code: its `Binding`."""
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
-        """Its parameters and buffers."""
+        """The layer's own parameters and buffers."""
         return {}
 
     def _draw(self, shape: Shape, rng: "np.random.Generator") -> Mapping[str, ArrayLike]:
@@ -65,7 +65,7 @@ class Description(Followable):
         return (), {}
 
     def _trace(self, place: tuple["Node", Run], x: Any, /, *more: Any, **named: Any) -> Any:
-        """Its output for one sample. Users' code is not traced directly, and overrides this."""
+        """The output for one sample. Users' code is not traced directly, and overrides this."""
         raise NotImplementedError
 
     # What all kinds share.
@@ -109,13 +109,13 @@ class Description(Followable):
     def _bound(self, binding: Any) -> Self:
         return self._altered(_binding=binding)
 
-    def _script_origin(self) -> Origin | None:
+    def _recorded_origin(self) -> Origin | None:
         return self._binding.origin if self._binding else None
 
-    def _with_script_origin(self, origin: Origin) -> Self:
+    def _with_recorded_origin(self, origin: Origin) -> Self:
         return self._binding._replace(origin=origin).layer if self._binding else self
 
-    def _script_identity(self) -> str | None:
+    def _recorded_identity(self) -> str | None:
         return f"layer {self._binding.node.position}".strip() if self._binding else None
 
     def _portable(self) -> Self:
@@ -155,7 +155,7 @@ def require_within_limits(kind: str, nesting: int, count: int) -> None:
 class Node:
     """One layer in its place. The same description in two places is two nodes.
 
-    The survey fills in what follows from the input's shape.
+    Shape inference fills in what follows from the input's shape.
     """
 
     def __init__(self, layer: Description, position: str = "", frozen: bool = False) -> None:
@@ -166,7 +166,7 @@ class Node:
         """Among all the nodes of a network, if it is in one."""
         self.inputs: dict[str, Shape] = {}
         self.outputs: dict[str, Shape] = {}
-        """These two are by tag, from its first call. Inputs that no network could take are none."""
+        """The shapes by tag, from its first call. Inputs that no network could take are none."""
         self.remark = ""
         if position.count(".") > _LONGEST_PATH:
             raise ValueError(f"{kind} is part of itself, or its parts nest too deeply")
@@ -212,7 +212,7 @@ class Site(Scope):
     def __init__(self, node: Node, run: Run, x: Any, outer: Scope) -> None:
         self.node, self.run = node, run
         self.shape = spelled(x.shape) if isinstance(x, Array) else ()
-        batches = (each.type.batch for each in leaves(x) if isinstance(each, Array))
+        batches = (each.type.batch for each in tree_leaves(x) if isinstance(each, Array))
         self.batch = max([*batches, outer.batch], key=len)
         self.training = run.training and not node.frozen
         run.uses[node] += 1
@@ -237,7 +237,9 @@ class Site(Scope):
         key, kept = self.node.key(name), self.run.final_state
         keys = itertools.chain([key], (f"{key}.{use}" for use in itertools.count(1)))
         is_kept = len(type.batch) == 1 or not self.run.carries_state
-        is_kept &= self.run.turn is current().turn  # in a step, each turn would have its own
+        is_kept &= (
+            self.run.iteration is current().iteration
+        )  # in a step, each iteration would have its own
         return next(each for each in keys if each not in kept) if is_kept else None
 
     def is_time(self, axis: Axis) -> bool:
@@ -293,7 +295,7 @@ class Site(Scope):
             keeps_steps = y is not None and y.ndim > 1 and y.shape[0] == x.shape[0]
             return keeps_steps and y not in made_by and not equation.primitive.is_essential
 
-        found = [*ancestry(x, passes)] if made_by and current().is_survey else []
+        found = [*ancestry(x, passes)] if made_by and current().infers_shapes else []
         if step_by_step and any(
             _mixes_steps(e, x) for e, _ in found if e.outputs[0] not in made_by
         ):
@@ -304,7 +306,9 @@ class Site(Scope):
 def _mixes_steps(equation: Equation, sequence: Array) -> bool:
     primitive, inputs, *_ = equation
     steps, y = sequence.type.axes[0], equation.outputs[0]
-    if not any(x is not None and x.type.batch for x in inputs) or isinstance(primitive, BatchNorm):
+    if not any(x is not None and x.type.batch for x in inputs) or isinstance(
+        primitive, NormalizeBatch
+    ):
         return False
     if y is not None and y.dtype.kind == "f" and y.shape[:1] != sequence.shape[:1]:
         return True  # it may sum them up
@@ -317,7 +321,7 @@ def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
     if layer._binding:  # a part, inside a block that was made on the spot
         return call(layer._binding.node, layer._binding.run, x, *more, **named)
     trace.work += 1
-    outer, is_first = (trace.place, trace.scope), trace.is_survey and not run.uses[node]
+    outer, is_first = (trace.place, trace.scope), trace.infers_shapes and not run.uses[node]
     has_more = bool(more or named)
     try:
         x = x if layer._takes_dicts else _one_array(x, has_more and not layer._takes_more)
@@ -329,7 +333,7 @@ def call(node: Node, run: Run, x: Any, /, *more: Any, **named: Any) -> Any:
         y = trace.leave_layer(node, layer._trace((node, run), x, *more, **named))
         if is_first:
             node.outputs = _shapes(y)
-        if trace.watched is not None and node.number is not None and trace.turn is None:
+        if trace.watched is not None and node.number is not None and trace.iteration is None:
             trace.watched.append((node, x, y))
     except ShapeError as error:
         error._at(node.position, type(layer).__name__)
@@ -375,13 +379,13 @@ def is_ours(method: object) -> bool:
 def as_output(node: Node, run: Run, x: Any) -> Any:
     """Traces a layer whose output goes to the next, or to the caller: floats, for every sample."""
     trace = current()
-    if trace.is_survey:
+    if trace.infers_shapes:
         _refuse_overrides(node)
     y = call(node, run, x)
-    for each in leaves(y):
+    for each in tree_leaves(y):
         if isinstance(each, Array):
             trace.producer(each)  # which has none if it has escaped
-    batch = max([*(each.type.batch for each in leaves(x)), trace.scope.batch], key=len)
+    batch = max([*(each.type.batch for each in tree_leaves(x)), trace.scope.batch], key=len)
     if isinstance(y, Array) and y.dtype == trace.dtype and len(y.type.batch) == len(batch):
         return y
     arrays = tagged(y)
@@ -396,6 +400,6 @@ def as_output(node: Node, run: Run, x: Any) -> Any:
     with trace.setting(place=node.place):
         arrays = {tag: as_array(each, trace.dtype) for tag, each in arrays.items()}
         arrays = {tag: broadcast_to(a, a.type._replace(batch=batch)) for tag, a in arrays.items()}
-    if trace.is_survey and not node.outputs:
+    if trace.infers_shapes and not node.outputs:
         node.outputs = {tag: spelled(each.shape) for tag, each in arrays.items()}
     return untagged(arrays)

@@ -52,7 +52,7 @@ class Optimizer:
 
     @property
     def _members(self) -> tuple["Optimizer", ...]:
-        """Those that have a formula and a rate, in the order of `_rules`."""
+        """The optimizers in it that have a formula and a rate, in the order of `_rules`."""
         return (self,)
 
     @cached_property
@@ -65,7 +65,7 @@ class Optimizer:
 
     @cached_property
     def _state(self) -> tuple[str, tuple[str, ...]]:
-        """Its class's name and the slots in use."""
+        """The name of its class, and the slots in use."""
         return type(self).__name__, tuple(filter(None, self._slots()))
 
     @cached_property

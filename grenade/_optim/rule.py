@@ -10,7 +10,7 @@ NO_AVERAGE = None, None, 0.0
 
 
 class Rule(NamedTuple):
-    """All that a plan depends on in a formula. Its numbers are left for run time."""
+    """An optimizer's formula as a key for plans. Its numbers are left for run time."""
 
     name: str
     slots: tuple[str | None, ...]
@@ -18,7 +18,7 @@ class Rule(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """Which of some rules updates each parameter. Each has its own `SETTINGS` numbers, in turn."""
+    """The rules, and which updates each parameter. Each has its own `SETTINGS` numbers, in turn."""
 
     each: tuple[Rule, ...]
     patterns: tuple[tuple[str, int | None], ...] = ()
@@ -38,8 +38,8 @@ class Rules(NamedTuple):
         return {key: found.get(key, self.default) for key in keys}
 
 
-class Method(NamedTuple):
-    """All that a plan depends on in how a step uses its gradients."""
+class UpdateSpec(NamedTuple):
+    """How a step uses its gradients, as a key for plans."""
 
     rules: Rules
     clip_norm: float | None = None

@@ -8,7 +8,7 @@ from grenade._plan.assemble import Plan
 from grenade._plan.compiled import Compiled
 from grenade._plan.graph import Graph
 from grenade._plan.instructions import Buffer, Callback, Cursor, Instruction, Ports, Value
-from grenade._plan.optimize import Regime, optimize, regime_for
+from grenade._plan.optimize import PlanOptions, optimize, plan_options_for
 
 __all__ = [
     "Buffer",
@@ -18,9 +18,9 @@ __all__ = [
     "Graph",
     "Instruction",
     "Plan",
+    "PlanOptions",
     "Ports",
-    "Regime",
     "Value",
     "optimize",
-    "regime_for",
+    "plan_options_for",
 ]

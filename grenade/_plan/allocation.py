@@ -28,7 +28,7 @@ def _growth(size: Extent) -> Extent:
 
 
 def own_buffers(step: Instruction) -> list[Buffer]:
-    """Those that the plan has to provide, each once."""
+    """The buffers of an instruction that the plan has to provide, each once."""
     return [*dict.fromkeys(v.buffer for v in step.reads + step.writes if not v.buffer.port)]
 
 

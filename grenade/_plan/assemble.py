@@ -153,7 +153,7 @@ class _Assembler:
         """The operands are as cpp/runtime/program.cpp reads them."""
         body = _Assembler(loop.body, {}, is_body=True)
         sizes = [symbol(n) if isinstance(n, str) else n for n in body.registers.given[1:]]
-        header = loop.turns, loop.samples, loop.least_share, loop.cycles, 1 + len(sizes)
+        header = loop.iterations, loop.samples, loop.least_share, loop.cycles, 1 + len(sizes)
         operands = [*map(self._number, (*header, loop.samples, *sizes))]
         for buffer in body.ports:
             cursor, width = loop.cursors[buffer], buffer.dtype.itemsize

@@ -32,7 +32,7 @@ class Strided(NamedTuple):
     """In elements. They may be zero or negative."""
 
 
-class Step(NamedTuple):
+class ChainOp(NamedTuple):
     """One function, of values that are numbered: the inputs first, then one for each step."""
 
     function: str
@@ -65,7 +65,7 @@ def chain_code(
     dtype: np.dtype[Any],
     sizes: Sequence[Extent],
     inputs: Sequence[Strided | float | Extent],
-    steps: Sequence[Step],
+    steps: Sequence[ChainOp],
     outputs: Sequence[tuple[int, Strided]],
 ) -> Words:
     """The `code` that runs `steps` in `dtype` and stores each (value, array) of `outputs`."""
@@ -113,7 +113,7 @@ class Outline(NamedTuple):
     strides: list[tuple[Any, Extent]]
     """Each array that it reads or writes, with its stride."""
     cycles: Extent
-    """Those of a vector, times all its elements."""
+    """The cycles for one vector, times all its elements."""
 
 
 _HEADER = 8
@@ -140,10 +140,10 @@ def _is_constant(array: Strided, sizes: Sequence[Extent]) -> bool:
     return all(stride == 0 or size == 1 for stride, size in zip(array.strides, sizes, strict=True))
 
 
-def _paired(steps: dict[int, Step], kept: list[int]) -> dict[int, Step]:
+def _paired(steps: dict[int, ChainOp], kept: list[int]) -> dict[int, ChainOp]:
     """The steps by their values, with some that are used only once joined to their users."""
     uses = Counter(kept + [value for step in steps.values() for value in step.operands])
-    paired: dict[int, Step] = {}
+    paired: dict[int, ChainOp] = {}
     for result, step in steps.items():
         paired[result] = step
         for place, value in enumerate(step.operands):
@@ -151,10 +151,10 @@ def _paired(steps: dict[int, Step], kept: list[int]) -> dict[int, Step]:
                 continue
             first = paired[value]
             if first.function == "square":
-                first = Step("multiply", first.operands * 2)
+                first = ChainOp("multiply", first.operands * 2)
             names = _PAIRS.get((first.function, step.function))
             if names and (name := names[place]):
-                paired[result] = Step(name, (*first.operands, step.operands[1 - place]))
+                paired[result] = ChainOp(name, (*first.operands, step.operands[1 - place]))
                 del paired[value]
                 break
     return paired
@@ -184,11 +184,11 @@ class _Allocator:
     """Gives each value a register: the constants, then the arrays, then what the steps share."""
 
     def __init__(
-        self, constants: list[int], arrays: list[int], steps: dict[int, Step], kept: list[int]
+        self, constants: list[int], arrays: list[int], steps: dict[int, ChainOp], kept: list[int]
     ) -> None:
         self.registers = {value: number for number, value in enumerate(constants + arrays)}
         self.count = len(self.registers)
-        self.steps: list[tuple[int, Step]] = []
+        self.steps: list[tuple[int, ChainOp]] = []
         """Each with its result's register, and registers for operands."""
         self._constants = len(constants)
         self._spread: dict[int, int] = {}
@@ -211,7 +211,7 @@ class _Allocator:
             return register
         if value not in self._spread:
             self._spread[value] = self._new_register()
-            self.steps.append((self._spread[value], Step("positive", (register,))))
+            self.steps.append((self._spread[value], ChainOp("positive", (register,))))
         return self._spread[value]
 
     def _new_register(self) -> int:
@@ -232,7 +232,7 @@ def _constant_words(given: Strided | float | Extent) -> Words:
     return [("n", "int64"), ("i", 0), ("i", int(number) if isinstance(number, int) else number)]
 
 
-def _step_words(result: int, step: Step) -> Words:
+def _step_words(result: int, step: ChainOp) -> Words:
     operands = (*step.operands, 0, 0)[:3]
     name, first, second = (
         step.settings if step.function in _NEED_BLOCKS else ("none", *step.settings, 0, 0)[:3]

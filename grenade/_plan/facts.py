@@ -10,7 +10,7 @@ Arguments = Mapping[str, Any]
 
 class Facts(NamedTuple):
     is_in_place: bool = False
-    """It reads each element before it writes it, so its output may take the place of an input."""
+    """Whether each element is read before it is written, so the output may replace an input."""
     activates: str = ""
     """The output to which it can apply an activation."""
     merges: bool = False

@@ -32,7 +32,7 @@ class Graph:
         )
 
     def loop(
-        self, turns: Extent, body: "Graph", cursors: Mapping[str, Cursor], samples: Extent
+        self, iterations: Extent, body: "Graph", cursors: Mapping[str, Cursor], samples: Extent
     ) -> None:
         """Has a cursor for each port of the body. Threads may try to share `samples` out."""
         buffers = (value.buffer for step in body.instructions for value in step.reads + step.writes)
@@ -41,7 +41,7 @@ class Graph:
             for b in buffers
             if b.port
         }
-        loop = Loop(turns, body.instructions, found, samples)
+        loop = Loop(iterations, body.instructions, found, samples)
         self.emit(loop, **loop.arguments)
 
     def buffer(self, count: Extent, dtype: np.dtype[Any] | None = None) -> Value:

@@ -24,7 +24,7 @@ class Buffer:
     dtype: np.dtype[Any]
     port: str | None = None
     contents: NDArray[Any] | None = None
-    """Of a constant, which is a port that the plan fills itself."""
+    """The elements of a constant, which is a port that the plan fills itself."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Value:
 
     @property
     def size(self) -> Extent:
-        """Of one sample."""
+        """The elements of one sample."""
         return volume(self.shape)
 
     @property
@@ -80,14 +80,14 @@ class Callback:
 
 
 class Cursor(NamedTuple):
-    """Where a port of a loop's body is: another slice of `stack` in each turn."""
+    """Where a port of a loop's body is: another slice of `stack` in each iteration."""
 
     stack: Value
     first: Extent = 0
-    """The number of the slice in the first turn."""
+    """The number of the slice in the first iteration."""
     direction: int = 0
     alternates: bool = False
-    """It goes back to the first slice after the second."""
+    """Whether it goes back to the first slice after the second."""
     per_sample: Extent = 0
     """Elements, if each thread has only its own samples of it."""
 
@@ -98,16 +98,16 @@ OWN_SAMPLES = symbol("own samples")
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """An operation that runs another plan, its body, `turns` times."""
+    """An operation that runs another plan, its body, `iterations` times."""
 
-    turns: Extent
+    iterations: Extent
     body: list["Instruction"]
     cursors: dict[Buffer, Cursor]
     samples: Extent = 1
-    """Threads share these out, and each runs every turn on its own."""
+    """Threads share these out, and each runs every iteration on its own."""
     least_share: int = 1
     cycles: Extent = 0
-    """Of one sample in one turn."""
+    """The cost of one sample in one iteration."""
 
     @property
     def arguments(self) -> dict[str, list[Value]]:
@@ -130,7 +130,7 @@ class Instruction:
     place: str = ""
     phase: str = "forward"
     essential: bool = field(default=False, kw_only=True)
-    """It runs even if nothing reads what it writes."""
+    """Whether it runs even if nothing reads what it writes."""
 
     @cached_property
     def words(self) -> list[tuple[str, Any]]:

@@ -18,7 +18,7 @@ def describe(instructions: list[Instruction]) -> str:
 
     def lines_of(loop: Loop) -> str:
         ports = (f"{show(Value(b, ()))} in {show(c.stack)}" for b, c in loop.cursors.items())
-        heading = f"loop turns={loop.turns} samples={loop.samples}: {', '.join(ports)}"
+        heading = f"loop iterations={loop.iterations} samples={loop.samples}: {', '.join(ports)}"
         return "\n".join([heading, *map(line, loop.body)]).replace("\n", "\n  ")
 
     def line(step: Instruction) -> str:

@@ -31,7 +31,7 @@ def _with_weights_packed(step: Instruction, loop: Loop) -> tuple[list[Instructio
             body.append(product)
             continue
         b, depth, columns = given["b"], given["depth"], given["columns"]
-        repeated = depth, columns, given["transpose_b"], given["rows"], loop.turns
+        repeated = depth, columns, given["transpose_b"], given["rows"], loop.iterations
         if (key := (b.address, repeated)) not in packed:
             count = rounded_up(depth, _WIDEST_VECTOR) * rounded_up(columns, _WIDEST_PANEL)
             memory, port = (Value(Buffer(count, b.dtype, p), (count,)) for p in (None, "packed"))
@@ -71,7 +71,9 @@ def _shared_out(loop: Loop) -> Loop | None:
     is_cached = isinstance(weights, int) and weights <= _CACHED_BYTES
     cycles = sum(quotient(_work(step), loop.samples) or 0 for step in loop.body)
     least_share = max(1 if is_cached else _FEW_SAMPLES, *(step.facts.least_rows for step in body))
-    return Loop(loop.turns, body, cursors, loop.samples, least_share, cycles // (2 * _USUAL_LANES))
+    return Loop(
+        loop.iterations, body, cursors, loop.samples, least_share, cycles // (2 * _USUAL_LANES)
+    )
 
 
 def _on_own_samples(step: Instruction, samples: Extent) -> tuple[Instruction, list[Value]] | None:

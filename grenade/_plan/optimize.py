@@ -1,4 +1,4 @@
-"""The passes, in order, and the regimes that steer them."""
+"""The passes, in order, and the options that steer them."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from grenade._plan.pruning import prune
 _LEAST_SHARE_OF_LANES = 0.55
 
 
-class Regime(NamedTuple):
-    """All that a plan needs to know about the size of its batch and about the processor."""
+class PlanOptions(NamedTuple):
+    """The processor and the rough size of the batch, which steer the passes."""
 
     isa: str
     lanes: int
@@ -23,24 +23,24 @@ class Regime(NamedTuple):
     many: bool
 
 
-def regime_for(batch: int, dtype: FloatType) -> Regime:
+def plan_options_for(batch: int, dtype: FloatType) -> PlanOptions:
     kernels = runtime.kernels
     lanes = kernels.vector_bytes // dtype.itemsize
     many = batch > _LEAST_SHARE_OF_LANES * (batch + -batch % lanes)
-    return Regime(kernels.name, lanes, batch == 1, many)
+    return PlanOptions(kernels.name, lanes, batch == 1, many)
 
 
-def optimize(instructions: list[Instruction], regime: Regime) -> list[Instruction]:
-    instructions = [each for step in prune(instructions) for each in _looped(step, regime)]
+def optimize(instructions: list[Instruction], plan_options: PlanOptions) -> list[Instruction]:
+    instructions = [each for step in prune(instructions) for each in _looped(step, plan_options)]
     instructions = fuse_activations(instructions)
     # Clipping needs every gradient before any update.
-    if regime.one and not any(step.operation == "clip" for step in instructions):
+    if plan_options.one and not any(step.operation == "clip" for step in instructions):
         instructions = fuse_updates(instructions)
     instructions = reverse_updates(merge_neighbours(instructions))
-    return interleave(instructions, regime.lanes, many=regime.many)
+    return interleave(instructions, plan_options.lanes, many=plan_options.many)
 
 
-def _looped(step: Instruction, regime: Regime) -> list[Instruction]:
+def _looped(step: Instruction, plan_options: PlanOptions) -> list[Instruction]:
     if not isinstance(loop := step.operation, Loop):
         return [step]
-    return prepared(step, replace(loop, body=optimize(loop.body, regime)))
+    return prepared(step, replace(loop, body=optimize(loop.body, plan_options)))

@@ -28,7 +28,7 @@ def call_as_annotated(function: Callable[..., Any], *arguments: Any, **named: An
                 subject = "returns" if name == "return" else f"gets {name} of"
                 error = ShapeError(
                     f'{subject} shape {value.shape}, but its annotation says "{axes}"'
-                    + f", where {known}" * bool(known)
+                    + (f", where {known}" if known else "")
                 )
                 code = inspect.unwrap(function).__code__
                 blame(error, f"at {code.co_filename}:{code.co_firstlineno}")

@@ -4,7 +4,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, volume
 from grenade._program.primitives.attention import Attend, Pattern
 from grenade._program.primitives.elementwise import cast
-from grenade._program.primitives.movement import Slice, broadcast_to
+from grenade._program.primitives.movement import StridedSlice, broadcast_to
 from grenade._program.primitives.padding import lengths_of, unpadded
 from grenade._program.primitives.rotary import rotated
 from grenade._program.primitives.sources import counters
@@ -104,7 +104,7 @@ def _cut_from(*parts: Array) -> Optional:
     taken: Extent = 0
     for x in parts:
         cut, inputs, *_ = current().producer(unviewed(x))
-        if not isinstance(cut, Slice) or (cut.axis, cut.step) != (1, 1):
+        if not isinstance(cut, StridedSlice) or (cut.axis, cut.step) != (1, 1):
             return None
         (source,) = present(inputs)
         is_next = cut.start * volume(source.shape[2:]) == taken

@@ -32,7 +32,7 @@ class Captures:
 
     def __init__(self, functions: Iterable[object]) -> None:
         self.names: set[str] = set()
-        """Of the globals and attributes that their code mentions."""
+        """The names of the globals and attributes that the functions' code mentions."""
         self.values: list[Any] = []
         self._identical: list[tuple[Reader, Any]] = []
         self._equal: list[tuple[Reader, Any]] = []
@@ -164,7 +164,7 @@ def _is_data(value: object) -> bool:
 
 
 def states_of_generators(captures: Captures) -> list[object]:
-    """Those of the generators among the captured values, and of Python's and NumPy's own."""
+    """The states of the generators among the captured values, and of Python's and NumPy's own."""
     kinds: tuple[type, ...] = (random.Random,)
     states: list[object] = [random.getstate()]
     if "numpy.random" in sys.modules:

@@ -8,16 +8,16 @@ from grenade._plan.chains import QUICK
 from grenade._program.chaining import Kind, OpenChain
 from grenade._program.primitives.elementwise import Cast, Elementwise
 from grenade._program.primitives.memory import Rearrangement, whole
-from grenade._program.primitives.movement import Concatenate, Slice
-from grenade._program.primitives.products import Product
-from grenade._program.readings import Reading, Readings, domain_of, squeezed
+from grenade._program.primitives.movement import Concatenate, StridedSlice
+from grenade._program.primitives.products import MatMul
+from grenade._program.strided_views import StridedView, StridedViews, domain_of, squeezed
 from grenade._program.trace import Array, Equation, present
 
 _MOST_REPEATED_STEPS = 3
 
 
 def fuse(equations: list[Equation], dtype: FloatType) -> list[Equation]:
-    """What a chain reads in place, such as a slice, is left behind for `live` to drop."""
+    """What a chain reads in place, such as a slice, is left behind for `dce` to drop."""
     return _Fuser(equations, dtype).fused
 
 
@@ -25,15 +25,15 @@ class _Fuser:
     """A chain stays open to equations of its kind until something else needs one of its values."""
 
     def __init__(self, equations: list[Equation], dtype: FloatType) -> None:
-        self.dtype, self.readings = dtype, Readings(equations)
-        self.products = {e.outputs[0] for e in equations if isinstance(e.primitive, Product)}
+        self.dtype, self.strided_views = dtype, StridedViews(equations)
+        self.products = {e.outputs[0] for e in equations if isinstance(e.primitive, MatMul)}
         self.kinds = {id(e): self._kind(e) for e in equations}
         self.readers: defaultdict[Array | None, list[Equation]] = defaultdict(list)
-        """Of each array that is in memory, whatever they see it through."""
+        """The readers of each array that is in memory, whatever views they see it through."""
         for equation in equations:
             if not self._is_passive(equation):
                 for x in present(equation.inputs):
-                    self.readers[self.readings.source(x)].append(equation)
+                    self.readers[self.strided_views.source(x)].append(equation)
         self.repeated: dict[Array | None, list[Equation]] = {}
         """Arrays that each chain computes for itself, with the equations that do so."""
         self._find_repeated(equations)
@@ -49,7 +49,7 @@ class _Fuser:
                 self._close(kind)
 
     def _is_passive(self, equation: Equation) -> bool:
-        return equation.is_single and self.readings.is_indirect(equation.outputs[0])
+        return equation.is_single and self.strided_views.is_indirect(equation.outputs[0])
 
     def _kind_of(self, x: Array, dtype: FloatType) -> Kind:
         return Kind(self.dtype if dtype == BOOL else dtype, domain_of(x.type))
@@ -60,9 +60,9 @@ class _Fuser:
         (y,) = present(equation.outputs)
         return self._kind_of(y, equation.primitive.computes_in(y, *present(equation.inputs)))
 
-    def _operands(self, equation: Equation) -> list[Reading]:
+    def _operands(self, equation: Equation) -> list[StridedView]:
         (y,) = present(equation.outputs)
-        return [self.readings.within(x, y.type) for x in present(equation.inputs)]
+        return [self.strided_views.within(x, y.type) for x in present(equation.inputs)]
 
     def _find_repeated(self, equations: list[Equation]) -> None:
         """A few quick steps on one large array cost less than a pass that stores their result."""
@@ -87,7 +87,7 @@ class _Fuser:
         return all(how == kind.in_order for how in uses)
 
     def _steps_to(self, equation: Equation) -> list[Equation]:
-        earlier = (self.repeated.get(self.readings.source(x), ()) for x in equation.inputs)
+        earlier = (self.repeated.get(self.strided_views.source(x), ()) for x in equation.inputs)
         return [*{id(each): each for steps in earlier for each in steps}.values(), equation]
 
     def _is_needed_beyond(self, y: Array, inside: set[int]) -> bool:
@@ -111,9 +111,9 @@ class _Fuser:
         elif kind and not self._stays_alone(equation):
             steps = [(each, self._operands(each)) for each in self._steps_to(equation)]
             chain = self._chain_for(kind, [r for _, own in steps for r in own], len(steps))
-            for each, readings in steps:
+            for each, strided_views in steps:
                 if each.outputs[0] not in chain.values:
-                    chain.compute(each, readings)
+                    chain.compute(each, strided_views)
             self.holder[outputs[0]] = kind
         elif isinstance(primitive, Concatenate) and self._is_worth_chaining(present(inputs)):
             self._add_parts(equation, primitive)
@@ -124,11 +124,11 @@ class _Fuser:
             self.fused.append(equation)
 
     def _add_passive(self, equation: Equation) -> None:
-        """It is likely to be dropped, so it waits for a chain rather than close it."""
+        """Such an equation is likely to be dropped, so it waits, and closes no chain."""
         (y,), x = present(equation.outputs), next(iter(equation.inputs), None)
-        if isinstance(equation.primitive, Rearrangement) and self.readings.is_strided(x):
+        if isinstance(equation.primitive, Rearrangement) and self.strided_views.is_strided(x):
             chain = OpenChain(kind := self._kind_of(y, y.dtype), self._is_needed_beyond)
-            chain.copy(equation, self.readings.within(y, y.type), kind.in_order)
+            chain.copy(equation, self.strided_views.within(y, y.type), kind.in_order)
             equation = chain.closed()
         if x in self.holder:
             self.holder[y] = self.holder[x]
@@ -136,10 +136,10 @@ class _Fuser:
         else:
             self.fused.append(equation)
 
-    def _chain_for(self, kind: Kind, readings: list[Reading], equations: int) -> OpenChain:
+    def _chain_for(self, kind: Kind, strided_views: list[StridedView], equations: int) -> OpenChain:
         if kind in self.open and not self.open[kind].has_room(equations):
             self._close(kind)
-        for reading in readings:
+        for reading in strided_views:
             other = self.holder.get(reading.source)
             if other and not (other == kind and self.open[kind].holds(reading)):
                 self._close(other)
@@ -150,7 +150,7 @@ class _Fuser:
     def _is_worth_chaining(self, parts: list[Array]) -> bool:
         """Otherwise the parts are in memory, and may be interleaved."""
         return any(
-            x in self.holder or self.readings.is_strided(x) or not x.type.batch for x in parts
+            x in self.holder or self.strided_views.is_strided(x) or not x.type.batch for x in parts
         )
 
     def _add_parts(self, equation: Equation, primitive: Concatenate) -> None:
@@ -158,8 +158,11 @@ class _Fuser:
         (y,), parts = present(equation.outputs), present(equation.inputs)
         kinds = [self._kind_of(x, x.dtype) for x in parts]
         for kind, x, start in zip(kinds, parts, primitive.starts(parts), strict=False):
-            place = Slice(primitive.axis, start, x.shape[primitive.axis])
-            reading, target = self.readings.within(x, x.type), place.access(y.type, whole(y.type))
+            place = StridedSlice(primitive.axis, start, x.shape[primitive.axis])
+            reading, target = (
+                self.strided_views.within(x, x.type),
+                place.access(y.type, whole(y.type)),
+            )
             # Each part is a reader of its own, since they may not all be in one chain.
             part, readers = equation._replace(inputs=(x,)), self.readers[reading.source]
             readers[[*map(id, readers)].index(id(equation))] = part
@@ -176,12 +179,12 @@ class _Fuser:
             return isinstance(primitive, Elementwise) and primitive.has_kernel(*each.inputs)
 
         def is_in_memory(x: Array | None) -> bool:
-            is_pending = x in self.holder or self.readings.source(x) in self.repeated
-            return not is_pending and not self.readings.is_strided(x)
+            is_pending = x in self.holder or self.strided_views.source(x) in self.repeated
+            return not is_pending and not self.strided_views.is_strided(x)
 
         if not has_kernel(equation) or not all(map(is_in_memory, equation.inputs)):
             return False
-        (y,), source = present(equation.outputs), self.readings.source(equation.inputs[0])
+        (y,), source = present(equation.outputs), self.strided_views.source(equation.inputs[0])
         if len(equation.inputs) == 1 and source in self.products:
             return True
         is_batched = bool(y.type.batch)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from grenade._program.primitives.movement import with_spreads_joined, zeros
 from grenade._program.primitives.reductions import fitted
 from grenade._program.primitives.sources import Fresh, literal
-from grenade._program.simplify import merged
+from grenade._program.simplify import cse
 from grenade._program.trace import Array, Equation, current, present
 
 # An array's gradients are added in the order of its uses, but no more than these wait in memory.
@@ -30,7 +30,7 @@ def gradients_through(
 ) -> list[Array | None]:
     trace, active = current(), set(sources)
     # What inner gradients computed from variables of their own is walked only once.
-    equations, twins = merged(
+    equations, twins = cse(
         equations, lambda e: type(e.primitive) is Fresh and e.outputs[0] not in active
     )
     path = _depending_on(active, equations)
@@ -73,7 +73,7 @@ def gradients_of(number: Array, sources: Sequence[Array], start: int = 0) -> lis
 
 
 def _depending_on(active: set[Array], equations: list[Equation]) -> list[Equation]:
-    """Those that a change in the active arrays would reach. Their floats become active too."""
+    """The equations that a change in the active arrays would reach. Their floats become active."""
     path = []
     for equation in equations:
         if not active.isdisjoint(equation.inputs):

@@ -1,4 +1,4 @@
-"""All that makes a traced array look like NumPy's. Each part is an `apply`, or a refusal."""
+"""The methods that make a traced array look like NumPy's. Each is an `apply`, or a refusal."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, TypeVar, overload
@@ -12,7 +12,7 @@ _Array = TypeVar("_Array")
 _Bound = TypeVar("_Bound", covariant=True)
 
 
-class _Call(Protocol[_Bound]):
+class _BoundMethod(Protocol[_Bound]):
     def __call__(self, *args: Any, **kwargs: Any) -> _Bound: ...
 
 
@@ -22,7 +22,7 @@ class _Method(Protocol):
     @overload
     def __get__(self, array: None, owner: type) -> Callable[..., Any]: ...
     @overload
-    def __get__(self, array: _Array, owner: type) -> _Call[_Array]: ...
+    def __get__(self, array: _Array, owner: type) -> _BoundMethod[_Array]: ...
 
 
 def _method(name: str) -> _Method:

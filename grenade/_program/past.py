@@ -19,7 +19,7 @@ def require_uncut(steps: Extent) -> None:
 
 
 class Past(Protocol):
-    """It serves one equation at a time. Along the steps, an array holds the latest of the whole:
+    """A stream's memory, for one equation at a time. An array holds the latest steps of the whole:
     `time` of them, or `time + k` if the whole is k longer than the sequence."""
 
     @property

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import volume
 from grenade._base.types import BOOL, FLOAT32, INT64
-from grenade._program.primitives.activations import Softmax
+from grenade._program.primitives.activations import SoftmaxRows
 from grenade._program.primitives.elementwise import Cast, Elementwise, where
 from grenade._program.primitives.movement import Transpose
 from grenade._program.primitives.padding import Mask, leading_lengths
-from grenade._program.primitives.randomness import Dropout
+from grenade._program.primitives.randomness import DropElements
 from grenade._program.primitives.sources import Load
 from grenade._program.primitives.summaries import InRangeOf
 from grenade._program.primitives.tables import CheckIndices
@@ -85,20 +85,20 @@ def as_indices(x: Array, check: CheckIndices, counts: Array | None = None) -> Ar
     """x as indices that have passed the check, wherever they are not padding."""
     source, rows = exact(x), check.rows
     is_too_many = source.dtype == FLOAT32 and isinstance(rows, int) and rows > 2**24
-    if is_too_many and not current().is_survey and not _is_selected_input(source):
+    if is_too_many and not current().infers_shapes and not _is_selected_input(source):
         raise ShapeError(
             "gets indices computed in float32, which is exact only up to 2**24",
             fix="pass them through layers that only select, or use dtype=np.float64",
         )
-    lengths, turn = leading_lengths(x), current().turn
-    if turn and turn.has_padding(x.type):
+    lengths, iteration = leading_lengths(x), current().iteration
+    if iteration and iteration.has_padding(x.type):
         steps = volume(sizes(x.type.all_axes[1:2]))
-        lengths = where(turn.is_real, steps if lengths is None else lengths, 0)
+        lengths = where(iteration.is_real, steps if lengths is None else lengths, 0)
     return check(source, lengths, counts)
 
 
 def with_pixels_of(images: Mapping[Array, str], equations: Iterable[Equation]) -> dict[Array, str]:
-    """Those images, and each later array that still has a place for their pixels or patches."""
+    """The images, and each later array that still has a place for their pixels or patches."""
     found = dict(images)
     for primitive, inputs, outputs, *_ in equations:
         if (x := next((x for x in present(inputs) if x in found), None)) is None:
@@ -111,7 +111,7 @@ def with_pixels_of(images: Mapping[Array, str], equations: Iterable[Equation]) -
     return found
 
 
-class Squashing(NamedTuple):
+class FinalActivation(NamedTuple):
     """How an array came to hold probabilities."""
 
     function: Literal["softmax", "sigmoid"]
@@ -121,17 +121,17 @@ class Squashing(NamedTuple):
     """Where a softmax's axis is now, counted from the end, if that can be told."""
 
 
-def squashing_of(y: Array) -> Squashing | None:
+def final_activation_of(y: Array) -> FinalActivation | None:
     def selects(equation: Equation) -> bool:
         # Dropout is moved onto the logits, since what it makes of probabilities is none.
-        return equation.primitive.only_moves or isinstance(equation.primitive, Dropout)
+        return equation.primitive.only_moves or isinstance(equation.primitive, DropElements)
 
     def keeps_probabilities(equation: Equation) -> bool:
         is_rectifier = _activation(equation) in ("relu", "ramp", "leaky_relu", "elu")
         return selects(equation) or equation.primitive.keeps_range or is_rectifier
 
     def function(equation: Equation) -> Literal["softmax", "sigmoid"] | None:
-        is_softmax = isinstance(equation.primitive, Softmax)
+        is_softmax = isinstance(equation.primitive, SoftmaxRows)
         return (
             "softmax" if is_softmax else "sigmoid" if _activation(equation) == "sigmoid" else None
         )
@@ -142,9 +142,9 @@ def squashing_of(y: Array) -> Squashing | None:
         return None
     passed = [equation for equation, passes in steps if passes]
     if functions == {"sigmoid"}:
-        return Squashing("sigmoid", _replayed(steps) if all(map(selects, passed)) else None)
+        return FinalActivation("sigmoid", _replayed(steps) if all(map(selects, passed)) else None)
     is_whole = len(functions) == 1 and all(selects(e) and _keeps_rows(e) for e in passed)
-    return Squashing("softmax", _replayed(steps) if is_whole else None, _softmax_axis(steps))
+    return FinalActivation("softmax", _replayed(steps) if is_whole else None, _softmax_axis(steps))
 
 
 def _softmax_axis(steps: list[tuple[Equation, bool]]) -> int | None:
@@ -152,7 +152,7 @@ def _softmax_axis(steps: list[tuple[Equation, bool]]) -> int | None:
     for equation, passes in steps:
         primitive, y, axis = equation.primitive, present(equation.outputs)[0], None
         if not passes:
-            axes[y] = -1 if isinstance(primitive, Softmax) else None
+            axes[y] = -1 if isinstance(primitive, SoftmaxRows) else None
             continue
         x, *others = _elements_of(equation)
         if (before := axes[x]) is not None and all(axes[each] == before for each in others):

@@ -14,7 +14,7 @@ class Scope:
     """Outside any layer, arrays have no batch and nothing is in training. A layer has its own."""
 
     batch: Axes = ()
-    """That of the samples which the code is called on."""
+    """The batch axes of the samples that the code is called on."""
     training = False
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from grenade._program.primitives.elementwise import Elementwise
 from grenade._program.primitives.movement import Transpose
-from grenade._program.primitives.products import Product
+from grenade._program.primitives.products import MatMul
 from grenade._program.primitives.sources import Fresh, StopGradient
 from grenade._program.primitives.views import View
 from grenade._program.trace import Array, Equation, present
@@ -14,8 +14,8 @@ from grenade._program.types import sizes
 
 
 def simplify(equations: list[Equation]) -> list[Equation]:
-    equations = merged(live(equations), _changes_nothing)[0]
-    return live(_with_biases_joined(live(_with_transposes_undone(equations))))
+    equations = cse(dce(equations), _changes_nothing)[0]
+    return dce(_with_biases_joined(dce(_with_transposes_undone(equations))))
 
 
 def _changes_nothing(equation: Equation) -> bool:
@@ -26,7 +26,7 @@ def _changes_nothing(equation: Equation) -> bool:
     return isinstance(equation.primitive, Fresh | StopGradient)
 
 
-def merged(
+def cse(
     equations: Sequence[Equation], is_same: Callable[[Equation], bool]
 ) -> tuple[list[Equation], dict[Any, Any]]:
     """Less those whose output `is_same` as their input, and those that then repeat another.
@@ -60,8 +60,8 @@ def merged(
     return kept, twins
 
 
-def live(equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[Equation]:
-    """Those that lead to an essential one, or to one of the `results`."""
+def dce(equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[Equation]:
+    """Dead code elimination: keeps what leads to an essential equation, or to the `results`."""
     needed: set[Array | None] = set(results)
     kept = []
     for equation in reversed(equations):
@@ -102,7 +102,7 @@ def _with_biases_joined(equations: list[Equation]) -> list[Equation]:
     products = {
         equation.outputs[0]: equation
         for equation in equations
-        if isinstance(equation.primitive, Product) and equation.inputs[2] is None
+        if isinstance(equation.primitive, MatMul) and equation.inputs[2] is None
     }
 
     def joined(equation: Equation) -> Equation:

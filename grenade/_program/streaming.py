@@ -14,7 +14,7 @@ from grenade._program.primitives.elementwise import Cast, where
 from grenade._program.primitives.movement import Broadcast
 from grenade._program.primitives.sources import literal, literal_value, load, store
 from grenade._program.primitives.views import View
-from grenade._program.simplify import live
+from grenade._program.simplify import dce
 from grenade._program.timing import Timing, clocks_of, has_steps, held, surplus
 from grenade._program.trace import Array, Equation, Primitive, Trace, current, present
 from grenade._program.types import Type
@@ -28,7 +28,7 @@ _SEES_LATER_STEPS = "it gives each step something that depends on later ones"
 
 class Cache(NamedTuple):
     type: Type
-    """Its last axis but one is that of the slots."""
+    """The last axis but one is that of the slots."""
     window: int
 
 
@@ -47,18 +47,18 @@ class Streamed(NamedTuple):
     obstacles: list[Obstacle]
     """Unless there are none, the equations mean nothing."""
     remembering: list[Equation]
-    """Those of the whole program that the memory and the caches serve."""
+    """The equations of the whole program that the memory and the caches serve."""
 
 
 def streamed(whole: Trace, carried: Collection[Array] = (), substitute: Any = None) -> Streamed:
     """`carried` is the state that the caller hands from each call to the next."""
     with Trace(whole.dtype) as trace:
-        trace.substitute, past = substitute, _Past(carried)
-        past.rewrite(live(whole.equations))
+        trace.substitute, past = substitute, _StreamPast(carried)
+        past.rewrite(dce(whole.equations))
     return Streamed(trace.equations, past.memory, past.caches, past.obstacles, past.remembering)
 
 
-class _Past:
+class _StreamPast:
     """The `Past` that primitives see."""
 
     whole: Equation
@@ -169,7 +169,7 @@ class _Past:
 
     def require_no_memory(self, variables: Iterable[Array], equations: Iterable[Equation]) -> None:
         with Trace(current().dtype):
-            inner = _Past()
+            inner = _StreamPast()
             for x in variables:
                 inner._twins[x] = inner._stand_in(x)
             inner.rewrite(equations)

@@ -28,7 +28,7 @@ class Array(Methods):
 
     @property
     def shape(self) -> tuple[Extent, ...]:
-        """Of one sample. A size that is known only at run time is a symbol."""
+        """The shape of one sample. A size that is known only at run time is a symbol."""
         return self.type.shape
 
     @property
@@ -62,7 +62,7 @@ class Array(Methods):
 
 @dataclass_transform(frozen_default=True)
 class Primitive:
-    """All that is known of one operation. A subclass annotates its settings, as a dataclass does.
+    """One operation, with all its rules. A subclass annotates its settings, as a dataclass does.
 
     Calling it on arrays records an equation. An input or output that it does without is None.
     Where it has several outputs, `y` and `dy` below are tuples.
@@ -73,12 +73,12 @@ class Primitive:
     keeps_range: ClassVar[bool] = False
     """Each element of its first output is zero, or lies between elements of its input."""
     sums_rows: ClassVar[bool] = False
-    """It adds up a term for each row of its inputs, of which there may be any number."""
+    """Whether it adds up a term for each row of its inputs, of which there may be any number."""
     is_random: ClassVar[bool] = False
     is_essential: ClassVar[bool] = False
-    """It runs even if nothing reads its outputs."""
+    """Whether it runs even if nothing reads its outputs."""
     looks_back: ClassVar[bool] = False
-    """Its users expect earlier steps to count, so `state=` is refused unless it streams by that."""
+    """Whether users expect earlier steps to count, so `state=` is refused unless it holds them."""
 
     _settings: ClassVar[tuple[str, ...]] = ()
 
@@ -97,7 +97,7 @@ class Primitive:
         """
         raise TypeError(f"{current().place or 'it'} has no derivative of this order")
 
-    def expansion(self, *inputs: Any, **_: Any) -> Any:
+    def decomposition(self, *inputs: Any, **_: Any) -> Any:
         """The same in simpler primitives, if its gradient is a kernel that has none of its own."""
         return None
 
@@ -114,11 +114,11 @@ class Primitive:
         return past.apart(self, *inputs)
 
     def inner_equations(self) -> Iterable["Equation"]:
-        """Those that it runs, if it is a loop."""
+        """The equations that it runs, if it is a loop."""
         return ()
 
     def narrowed(self, equation: "Equation", needed: Container["Array | None"]) -> "Equation":
-        """Its equation, less any work that leads only to outputs which are not needed."""
+        """The equation, less any work that leads only to outputs which are not needed."""
         return equation
 
     def __init_subclass__(cls) -> None:
@@ -129,13 +129,13 @@ class Primitive:
         vars(self).update(zip(self._settings, values, strict=False), **named)
 
     def __call__(self, *inputs: Array | None) -> Array:
-        """Its first output."""
+        """The first output."""
         first: Array = self.outputs(*inputs)[0]
         return first
 
     def outputs(self, *inputs: Array | None) -> tuple[Any, ...]:
         trace = current()
-        if (expanded := self.expansion(*inputs) if trace.expands else None) is None:
+        if (expanded := self.decomposition(*inputs) if trace.decomposes else None) is None:
             return trace.record(self, inputs)
         return expanded if isinstance(expanded, tuple) else (expanded,)
 
@@ -164,22 +164,22 @@ class Equation(NamedTuple):
 class Trace(Adjustable):
     """The equations so far. Inside `with trace:`, calling a primitive adds one."""
 
-    def __init__(self, dtype: FloatType, *, is_survey: bool = False) -> None:
-        """A survey finds out shapes and mistakes, and is never run."""
-        self.dtype, self.is_survey = dtype, is_survey
+    def __init__(self, dtype: FloatType, *, infers_shapes: bool = False) -> None:
+        """Shape inference finds out shapes and mistakes, and is never run."""
+        self.dtype, self.infers_shapes = dtype, infers_shapes
         self.is_new_network = False
         """Whether it is of a network that is being built, and not loaded or run."""
         self.equations: list[Equation] = []
         self.place, self.phase = "", "forward"
         self.scope = Scope()
-        self.expands = False
-        """Whether primitives give way to their expansions, as a gradient will be differentiated."""
+        self.decomposes = False
+        """Whether primitives are decomposed, as a gradient will be differentiated."""
         self.substitute: Any = None
         """`f(primitive, inputs)` gives the outputs by other primitives, or None: for exporters."""
         self.recorder: Any = None
         """The `Recorder` of the user's function that is running."""
-        self.repertoires: Mapping[Any, Any] = {}
-        """Those of the losses that are being traced."""
+        self.recording_caches: Mapping[Any, Any] = {}
+        """The caches of the losses that are being traced, by function."""
         self.work = 0
         """How much has been asked of it, repeats included."""
         self.uses: Counter[int] = Counter()
@@ -190,8 +190,8 @@ class Trace(Adjustable):
         """Whether a user's function has asked if it is in training."""
         self.axes: dict[Size, Axis] = {}
         """Every free size so far, with the lengths that it was first padded to, if any."""
-        self.turn: Any = None
-        """The `Turn` of the innermost loop that is being traced."""
+        self.iteration: Any = None
+        """The `Iteration` of the innermost loop that is being traced."""
         self._producers: dict[Array, Equation] = {}
         self._known: dict[Hashable, Equation] = {}
 

@@ -1,7 +1,7 @@
 """Arrays in tuples, lists and dicts, as traced code passes them about."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -9,20 +9,40 @@ from grenade._program.operators import OPERATIONS
 from grenade._program.primitives.elementwise import cast
 from grenade._program.trace import Array
 
+Path: TypeAlias = tuple[Any, ...]
 
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+
+def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same containers, around what the function makes of everything else."""
     if isinstance(tree, Mapping):
-        return {key: mapped(function, item) for key, item in tree.items()}
+        return {key: tree_map(function, item) for key, item in tree.items()}
     if isinstance(tree, tuple | list):
-        items = [mapped(function, item) for item in tree]
-        return getattr(type(tree), "_make", type(tree))(items)
+        return sequence_of(type(tree), [tree_map(function, item) for item in tree])
     return function(tree)
 
 
-def leaves(tree: Any) -> list[Any]:
+def tree_map_with_path(
+    function: Callable[[Path, Any], Any],
+    tree: Any,
+    is_leaf: Callable[[Path, Any], bool] = lambda path, item: False,
+    path: Path = (),
+) -> Any:
+    """As `tree_map`, and the function first gets the keys and indices that lead to each leaf."""
+    if not isinstance(tree, Mapping | tuple | list) or is_leaf(path, tree):
+        return function(path, tree)
+    pairs = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    items = {key: tree_map_with_path(function, item, is_leaf, (*path, key)) for key, item in pairs}
+    return items if isinstance(tree, Mapping) else sequence_of(type(tree), [*items.values()])
+
+
+def sequence_of(kind: type, items: list[Any]) -> Any:
+    """A list, a tuple or a named tuple."""
+    return getattr(kind, "_make", kind)(items)
+
+
+def tree_leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
-    mapped(found.append, tree)
+    tree_map(found.append, tree)
     return found
 
 

@@ -41,7 +41,7 @@ class Route:
     feed: Feed
     passes: programs.Passes
     backward: Compiled | None = None
-    """Only a route that many tapes share has shortcuts."""
+    """Only a route that many tapes share has fast paths."""
 
 
 class Tape:
@@ -69,7 +69,7 @@ class Tape:
 
     @property
     def _ports(self) -> Ports:
-        """Those that a backward pass reads."""
+        """The ports that a backward pass reads."""
         return self._weights.ports | {"tape": self._memory} | self._feed.ports
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -107,10 +107,10 @@ def _forward_call(spec: ModelSpec) -> Compiled:
 
 
 def run_forwards(weights: Weights, x: Data, training: bool) -> tuple[Tape, Any]:
-    """`forwards` with no options, by a shortcut if x is just like an earlier input."""
+    """`forwards` with no options, by a fast path if x is just like an earlier input."""
     spec = weights.spec
     call = spec.cached((training, runtime.kernels), _forward_call)
-    if found := call.shortcut(x, weights.parameters, weights.buffers, weights.counters):
+    if found := call.fast_path(x, weights.parameters, weights.buffers, weights.counters):
         tape = Tape(weights, found[-1], found[1])
         tape._final_state = found[2] if spec.state.size else None
         return tape, found[0]
@@ -138,7 +138,7 @@ def forwards(
 def run_backwards(tape: Tape, output_gradient: Arrays) -> tuple[Tensors, Any]:
     call, weights = tape._route.backward, tape._weights
     arrays = tape._memory, weights.parameters, weights.buffers, weights.counters
-    if call and (found := call.shortcut(output_gradient, *arrays)):
+    if call and (found := call.fast_path(output_gradient, *arrays)):
         return Tensors(weights.spec.gradients, found[0]), found[1]
     ports, dx = backwards(tape, tape._passes.backward, output_gradient, call)
     return gradients_in(weights.spec, ports), dx
@@ -205,11 +205,11 @@ def back_propagate(
     spec, weights, call = weights.spec, weights.for_call(x, True, seed), None
     if isinstance(loss, BuiltInLoss) and all(option is None for option in options):
         call = spec.cached((loss, runtime.kernels), _gradient_call)  # as such a loss is a value
-        if found := call.shortcut(x, y, weights.parameters, weights.buffers, weights.counters):
+        if found := call.fast_path(x, y, weights.parameters, weights.buffers, weights.counters):
             return Tensors(spec.gradients, found[0], loss=found[1].item(0))
     criterion = as_criterion(loss, spec.outputs)
     if fresh := criterion.recordings:
-        latest = spec.cached(("recordings", *fresh.repertoires), lambda _: [fresh])
+        latest = spec.cached(("recordings", *fresh.recording_caches), lambda _: [fresh])
         latest[0] = latest[0].current()
         criterion = replace(criterion, recordings=latest[0])
         if seed is None and not spec.is_random:  # the loss may draw, though no layer does
@@ -222,7 +222,7 @@ def back_propagate(
 def loss_gradients(
     weights: Weights, feed: Feed, criterion: Criterion, call: Compiled | None = None
 ) -> Tensors:
-    """Also leaves the loss with its total weight, and the final state, in the feed's ports."""
+    """The gradients. The loss, its total weight and the final state stay in the feed's ports."""
     plan, calls = programs.compiled(programs.loss_gradients, weights.spec, feed.spec, criterion)
     ports = feed.ports = weights.ports | feed.ports
     call.run(plan, ports) if call else plan.run(ports)

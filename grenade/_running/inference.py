@@ -1,4 +1,4 @@
-"""Inference: in chunks for large inputs, and by a native shortcut for small ones seen before."""
+"""Inference: in chunks for large inputs, and by a native fast path for small ones seen before."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -56,7 +56,7 @@ def predict(weights: Weights, x: Data, lengths: Arrays | None, state: State | No
     spec, call = weights.spec, None
     if state is None and (lengths is None or not spec.has_time or is_tight(x, lengths)):
         call = spec.cached(runtime.kernels, _call)
-        if found := call.shortcut(
+        if found := call.fast_path(
             x, weights.parameters, weights.buffers, weights.counters, lengths
         ):
             return found[0]
@@ -126,7 +126,7 @@ def _as_lists(spec: ModelSpec, parts: _Parts) -> dict[str, Any]:
 
 
 def activations(weights: Weights, x: Data, lengths: Arrays | None) -> dict[str, Any]:
-    """Each layer's output by its position. A layer that is called several times gives its first output."""
+    """Each layer's output by its position. One that is called several times gives its first."""
     spec = weights.spec
     feed = feed_inputs(read_inputs(spec, x, lengths))
     plan, calls = spec.cached(("activations", feed.spec), probing.activations, feed.spec)

@@ -16,7 +16,7 @@ from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import literal, store
-from grenade._program.trees import leaves
+from grenade._program.trees import tree_leaves
 from grenade._program.types import sizes
 from grenade._running import programs
 
@@ -61,7 +61,7 @@ class _Probes(dict[Array, Probe]):
 
 
 def _arrays(tree: Any) -> list[Array]:
-    return [x for x in leaves(tree) if isinstance(x, Array)]
+    return [x for x in tree_leaves(tree) if isinstance(x, Array)]
 
 
 def _calls(trace: Trace, found: dict[Array, Array | None]) -> list[LayerCall]:

@@ -18,8 +18,8 @@ from grenade._losses.reports import Reports, store_loss
 from grenade._model.run import Run
 from grenade._model.shape_inference import input_type
 from grenade._model.spec import ModelSpec
-from grenade._optim.rule import Method
-from grenade._plan import Graph, Instruction, Plan, optimize, regime_for
+from grenade._optim.rule import UpdateSpec
+from grenade._plan import Graph, Instruction, Plan, optimize, plan_options_for
 from grenade._plan.allocation import tape_slots
 from grenade._plan.pruning import prune
 from grenade._program import Array, Trace, Type, current, emit, gradients
@@ -107,7 +107,7 @@ def _emitted(spec: ModelSpec, trace: Trace, unseen: tuple[str, ...] = ()) -> Gra
 
 
 def _instructions(spec: ModelSpec, trace: Trace, batch: BatchSpec) -> list[Instruction]:
-    return optimize(_emitted(spec, trace).instructions, batch.regime)
+    return optimize(_emitted(spec, trace).instructions, batch.plan_options)
 
 
 def planned(spec: ModelSpec, trace: Trace, batch: BatchSpec) -> Plan:
@@ -128,13 +128,13 @@ def stream_call(spec: ModelSpec, batch: BatchSpec) -> Plan:
         store_outputs(forward(spec, batch, spec.new_run(training=False)))
     graph = Graph(spec.dtype, fast=spec.precision == "fast")
     emit(streamed(trace).equations, graph, rereads=True)
-    return Plan(optimize(graph.instructions, batch.regime))
+    return Plan(optimize(graph.instructions, batch.plan_options))
 
 
 def fresh_state(spec: ModelSpec) -> Plan:
     """Puts in "final_state" each array of state that does not start as zeros."""
     with Trace(spec.dtype) as trace:
-        batch = BatchSpec(regime_for(1, spec.dtype), (spec.dtype,) * len(spec.inputs))
+        batch = BatchSpec(plan_options_for(1, spec.dtype), (spec.dtype,) * len(spec.inputs))
         forward(spec, batch, run := spec.new_run(training=False))
         trace.equations = [each for each in trace.equations if not each.primitive.is_essential]
         for key, array in run.fresh_state.items():
@@ -209,7 +209,7 @@ def trace_loss(
     outputs: dict[str, Array] = {}
     current().scope.training = training
     if criterion.recordings:
-        current().repertoires = criterion.recordings.repertoires
+        current().recording_caches = criterion.recordings.recording_caches
     with Reports().collecting() as reports:
         if criterion.objective:
             net = spec.bound(run.from_state(None))
@@ -259,7 +259,7 @@ def _through_loss(
         _store_state(run)
         calls = store_statistics(run)
         if criterion.recordings and spec.parameters.size:
-            require_learning(loss, map(repr, criterion.recordings.repertoires))
+            require_learning(loss, map(repr, criterion.recordings.recording_caches))
         differentiate(spec, run, [(loss, literal(1, loss.dtype))], held=held)
     return trace, calls
 
@@ -269,12 +269,14 @@ def loss_gradients(spec: ModelSpec, batch: BatchSpec, criterion: Criterion) -> t
     return planned(spec, trace, batch), calls
 
 
-def training_step(spec: ModelSpec, batch: BatchSpec, criterion: Criterion, method: Method) -> Plan:
+def training_step(
+    spec: ModelSpec, batch: BatchSpec, criterion: Criterion, method: UpdateSpec
+) -> Plan:
     """Prepares everything in scratch memory, checks it, and only then writes to the weights."""
     trace, calls = _through_loss(spec, batch, criterion, spec.untrained_by(method.rules))
     graph = _emitted(spec, trace, unseen=("gradients", "statistics"))
     UpdateEmitter(graph, spec, method, calls).emit_step()
-    return Plan(optimize(graph.instructions, batch.regime))
+    return Plan(optimize(graph.instructions, batch.plan_options))
 
 
 def compiled(

@@ -81,7 +81,7 @@ class Stream:
         """The output for the next step. An input that has no time axis is given every time."""
         with self._lock:
             count, side, other = self._at
-            if count < self._room and (found := side.step.shortcut(x)):
+            if count < self._room and (found := side.step.fast_path(x)):
                 self._at = count + 1, other, side
                 return found[0]
             return self._advance(x, is_step=True)
@@ -156,7 +156,7 @@ class Stream:
         self, side: _Side, arrays: dict[str, Any], sizes: dict[str, int], is_step: bool
     ) -> Any:
         call = side.step if is_step else side.feed
-        if found := call.shortcut(untagged(arrays)):
+        if found := call.fast_path(untagged(arrays)):
             return found[0]
         feed = feed_inputs(Batch(self._spec, arrays, {}, sizes, self._batch is None))
         plan = self._spec.cached(("stream", feed.spec), programs.stream_call, feed.spec)

@@ -19,7 +19,7 @@ from grenade._base.tensors import Layout, Rows, Tensors
 from grenade._base.types import FLOAT64, INT64, Floats
 from grenade._model.spec import ModelSpec
 from grenade._optim.optimizer import Optimizer
-from grenade._optim.rule import MOST_SLOTS, NO_AVERAGE, SETTINGS, Method, Rules
+from grenade._optim.rule import MOST_SLOTS, NO_AVERAGE, SETTINGS, Rules, UpdateSpec
 from grenade._plan import Compiled, Graph, Plan, Ports, Value
 from grenade._plan.fusion import merge_neighbours
 from grenade._running.weights import PORTS, Weights, lazy_tables
@@ -52,7 +52,7 @@ def _stretches(spec: ModelSpec, trained: dict[str, int]) -> list[list[str]]:
 class UpdateEmitter:
     """Writes an update that reads the ports "gradients", "statistics" and "loss"."""
 
-    def __init__(self, graph: Graph, spec: ModelSpec, method: Method, calls: Calls) -> None:
+    def __init__(self, graph: Graph, spec: ModelSpec, method: UpdateSpec, calls: Calls) -> None:
         """`calls` are the calls of layers whose statistics are in that port."""
         self.graph, self.spec, self.method, self.calls = graph, spec, method, calls
         self.trained, self.lazy = trained_by(spec, method.rules), lazy_tables(spec)
@@ -232,7 +232,7 @@ def _each_tracked(graph: Graph, calls: Calls) -> Iterator[tuple[Tracked, dict[st
     graph.place = ""
 
 
-def checked_update(spec: ModelSpec, method: Method, calls: Calls) -> Plan:
+def checked_update(spec: ModelSpec, method: UpdateSpec, calls: Calls) -> Plan:
     """The end of a training step, from gradients that already exist."""
     UpdateEmitter(graph := Graph(spec.dtype), spec, method, calls).emit_step()
     return Plan(merge_neighbours(graph.instructions))
@@ -240,7 +240,7 @@ def checked_update(spec: ModelSpec, method: Method, calls: Calls) -> Plan:
 
 def _copying_update(spec: ModelSpec, rules: Rules, calls: Calls) -> Plan:
     """Applies gradients that already exist, unchecked and into new arrays."""
-    UpdateEmitter(graph := Graph(spec.dtype), spec, Method(rules), calls).emit_copy()
+    UpdateEmitter(graph := Graph(spec.dtype), spec, UpdateSpec(rules), calls).emit_copy()
     return Plan(merge_neighbours(graph.instructions))
 
 
@@ -333,7 +333,7 @@ def updated(weights: Weights, optimizer: Optimizer, gradients: Any) -> Weights:
     call = spec.cached((rules, runtime.kernels), _call, rules)
     is_plain = type(gradients) is Tensors and gradients._layout is spec.gradients
     is_plain = is_plain and gradients._statistics is None
-    if is_plain and (found := call.shortcut(gradients._flat, *ports.values())):
+    if is_plain and (found := call.fast_path(gradients._flat, *ports.values())):
         parameters, counters, *new_slots = found
         slots = dict(zip(weights.slots, new_slots, strict=True))
         buffers = weights.buffers

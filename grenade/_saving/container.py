@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grenade._base import system
-from grenade._base.warnings import warn
 from grenade._saving.atomic import replacing
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -38,7 +37,7 @@ class Contents(NamedTuple):
     description: dict[str, Any]
     arrays: Arrays
     size: int
-    """Of the file in bytes, which bounds what reading it may cost."""
+    """The size of the file in bytes, which bounds what reading it may cost."""
     notes: dict[str, str]
 
 
@@ -94,19 +93,11 @@ def _bytes_of(array: NDArray[Any]) -> memoryview:
 def reading(path: FilePath) -> Iterator[Contents]:
     """The file's verified contents. Any refusal while they are in use is made to name the file."""
     try:
-        yield _read(_locate(os.fspath(path)))
+        yield _read(system.expand(path))
     except RecursionError:
         raise ValueError(f"{os.fspath(path)}: its description nests too deeply") from None
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from error.__cause__
-
-
-def _locate(path: str) -> str:
-    expanded = system.expand(path)
-    if os.path.exists(path) and not os.path.exists(expanded):
-        warn(f"{path} was found in a folder that is really named ~: move it to {expanded}")
-        return path
-    return expanded
 
 
 def _read(path: str) -> Contents:

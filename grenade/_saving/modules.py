@@ -1,4 +1,4 @@
-"""Modules in a file: their attributes, and the scripts that stand in for their code."""
+"""Modules in a file: their attributes, and the recordings that stand in for their code."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from grenade._base.warnings import warn
 from grenade._model.parameter import Parameter, unlearned
 from grenade._saving.container import Arrays
-from grenade._saving.scripts import ScriptDecoder, ScriptEncoder
+from grenade._saving.recordings import RecordingDecoder, RecordingEncoder
 from grenade._saving.user_layers import UserLayerReader, UserLayerWriter
 from grenade._saving.values import NotPlainError, construct, count, field
 from grenade.layers._codeless import Unsaved, codeless
@@ -14,7 +14,7 @@ from grenade.layers._layer import Layer
 from grenade.layers._module import RESERVED, Lambda, Module
 
 
-class _Attributes(ScriptEncoder):
+class _Attributes(RecordingEncoder):
     def __init__(self, arrays: Arrays, describe: Callable[[Layer], object]) -> None:
         super().__init__(arrays)
         self._describe = describe
@@ -53,14 +53,14 @@ def describe(
     instance = users.number(module, encoder.lost)
     saved |= {"unsaved": unsaved, "instance": instance} if unsaved else {}
     try:
-        return saved | {"scripts": ScriptEncoder(arrays).scripts(module._repertoire)}
+        return saved | {"scripts": RecordingEncoder(arrays).recordings(module._recording_cache)}
     except NotPlainError as error:
         given = f"{name}(...)" if unsaved else name
         warn(f"{name} {error}, which a file cannot hold: it will load only with layers=[{given}]")
         return saved | {"flaw": str(error)}
 
 
-class _AttributeReader(ScriptDecoder):
+class _AttributeReader(RecordingDecoder):
     def __init__(self, arrays: Arrays, build: Callable[[object], Layer]) -> None:
         super().__init__(arrays)
         self._build = build
@@ -78,7 +78,7 @@ class _AttributeReader(ScriptDecoder):
 
 
 def build(saved: dict[str, Any], users: UserLayerReader, part: Callable[[object], Layer]) -> Module:
-    """It runs its own code if that and all its attributes are at hand, and else its scripts."""
+    """A module that runs its code if that and all its attributes are at hand, or else replays."""
     name, reader = field(saved, "module", str), _AttributeReader(users.arrays, part)
     attributes = {k: reader.value(v) for k, v in field(saved, "attributes", dict).items()}
     private = (key for key in attributes if key.startswith("_"))
@@ -92,7 +92,9 @@ def build(saved: dict[str, Any], users: UserLayerReader, part: Callable[[object]
         advice = f"pass layers=[{name:.80}{'(...)' if unsaved else ''}] to load"
         if "flaw" in saved:
             raise ValueError(f"{name:.80} {saved['flaw']!s:.200}, so it needs its code: {advice}")
-        attributes["_repertoire"] = ScriptDecoder(users.arrays).repertoire(saved, advice)
+        attributes["_recording_cache"] = RecordingDecoder(users.arrays).recording_cache(
+            saved, advice
+        )
     module = object.__new__(kind or codeless(name))
     vars(module).update(attributes)
     return module

@@ -12,14 +12,14 @@ from grenade._base.shapes import fixed_size
 from grenade._base.tensors import Layout
 from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
 from grenade._batch.columns import Columns
-from grenade._model.shape_inference import survey
+from grenade._model.shape_inference import infer_shapes
 from grenade._model.spec import ModelSpec
 from grenade._network import Network
 from grenade._running.weights import Weights
 from grenade._saving import architecture, container
 from grenade._saving.container import Arrays, Contents, FilePath
 from grenade._saving.metadata import Metadata, as_notes, from_notes
-from grenade._saving.scripts import POOL
+from grenade._saving.recordings import POOL
 from grenade._saving.user_layers import UserLayerReader, UserLayers, UserLayerWriter
 from grenade._saving.values import construct, count, field
 from grenade.layers import CustomLayer
@@ -79,7 +79,7 @@ def take_apart(network: Network) -> tuple[dict[str, object], Arrays]:
     spec = weights.spec
     if _has_modules(spec):
         with contextlib.suppress(TypeError, ValueError, IndexError):
-            _ = spec.over_time  # which records the scripts that a stream would play
+            _ = spec.over_time  # which records the recordings that a stream would replay
     layers = spec.description._portable()
     description = {
         "network": architecture.describe(layers, UserLayerWriter(arrays), arrays),
@@ -163,7 +163,7 @@ def _spec(contents: Contents, layers: UserLayers) -> ModelSpec:
 
 def _check_custom_inputs(network: Network, file_size: int) -> None:
     """A custom layer's parameters are learned of by drawing them, which may fill its input."""
-    for node in survey(network, network._shape, is_new=False).root.walk():
+    for node in infer_shapes(network, network._shape, is_new=False).root.walk():
         size = fixed_size(node.shape)
         if isinstance(node.layer, CustomLayer) and size > _LARGEST_CUSTOM_INPUT + file_size:
             raise ValueError(f"a custom layer takes {size:,} elements a sample")

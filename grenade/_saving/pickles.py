@@ -13,7 +13,7 @@ from typing import Any
 from grenade._base.shapes import spelled
 from grenade._base.sizes import TIME
 from grenade._model.spec import ModelSpec
-from grenade._program.trees import leaves
+from grenade._program.trees import tree_leaves
 from grenade.layers._layer import Layer
 
 _MOVED = {
@@ -25,6 +25,16 @@ _MOVED = {
     "_model.module": {"Lambda": "layers._module:Lambda"},
     "_optimizers": {name: f"_optim:{name}" for name in import_module("grenade._optim").__all__},
     "_schedules": {name: f"_optim:{name}" for name in import_module("grenade._optim").__all__},
+    "_program.scripts.repertoire": {
+        "Input": "_program.recording.cache:Input",
+        "Occasion": "_program.recording.cache:CallSignature",
+        "Repertoire": "_program.recording.cache:RecordingCache",
+    },
+    "_program.scripts.script": {
+        "Script": "_program.recording.replay:Recording",
+        "Step": "_program.recording.replay:RecordedCall",
+        "Value": "_program.recording.replay:Reference",
+    },
     "_running.updating": {"Rule": "_optim.rule:Rule"},
 }
 """By old module and old name: where each is now."""
@@ -32,8 +42,10 @@ _MOVED = {
 
 def upgrade_layers(value: Any) -> None:
     """Gives the layers in it, and their parts, the attributes that they have today."""
-    for layer in (leaf for leaf in leaves(value) if isinstance(leaf, Layer)):
+    for layer in (leaf for leaf in tree_leaves(value) if isinstance(leaf, Layer)):
         attributes = vars(layer)
+        if "_repertoire" in attributes:
+            attributes["_recording_cache"] = attributes.pop("_repertoire")
         if dataclasses.is_dataclass(layer) and layer._kind_name:
             for field in dataclasses.fields(layer):
                 attributes.setdefault(field.name, field.default)

@@ -11,7 +11,7 @@ from grenade._losses.loss import Losses, Scaled
 from grenade._losses.recordings import UsersFunction
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
-from grenade._program.scripts import Repertoire
+from grenade._program.recording import RecordingCache
 from grenade._running.weights import Average
 from grenade._saving import container, controls, functions, networks
 from grenade._saving.container import Arrays, FilePath
@@ -26,11 +26,11 @@ _BUILT_IN: dict[str, type] = {
 }
 
 
-Repertoires: TypeAlias = Mapping[UsersFunction, Repertoire]
+RecordingCaches: TypeAlias = Mapping[UsersFunction, RecordingCache]
 
 
 class Snapshot(NamedTuple):
-    """All that a trainer needs to go on."""
+    """A trainer's whole state, as files and pickles hold it."""
 
     network: Network
     optimizer: Optimizer
@@ -49,13 +49,13 @@ class Snapshot(NamedTuple):
 
 
 def save_trainer(
-    snapshot: Snapshot, repertoires: Repertoires, path: FilePath, notes: Mapping[str, str]
+    snapshot: Snapshot, recording_caches: RecordingCaches, path: FilePath, notes: Mapping[str, str]
 ) -> None:
-    """`repertoires` are those of its traced losses."""
+    """`recording_caches` are those of its traced losses."""
     description, arrays = networks.take_apart(snapshot.network)
     description["trainer"] = {
         "optimizer": _describe(snapshot.optimizer),
-        "loss": _describe_loss(snapshot.loss, snapshot.network, repertoires, arrays),
+        "loss": _describe_loss(snapshot.loss, snapshot.network, recording_caches, arrays),
         "clip_norm": snapshot.clip_norm,
         "seed": snapshot.seed,
         **controls.describe(snapshot.average, snapshot.rate_scale, snapshot.plateaus),
@@ -109,12 +109,16 @@ def _has_schedule(saved: object, optimizer: Optimizer) -> bool:
     return False
 
 
-def _describe_loss(loss: Any, network: Network, repertoires: Repertoires, arrays: Arrays) -> Any:
+def _describe_loss(
+    loss: Any, network: Network, recording_caches: RecordingCaches, arrays: Arrays
+) -> Any:
     def described(each: Any, tag: str) -> Any:
         if type(each) is Scaled:
             return {"factor": each.factor, "loss": described(each.loss, tag)}
         if isinstance(each, UsersFunction):
-            return functions.describe(each, repertoires[each], network._ready.spec, tag, arrays)
+            return functions.describe(
+                each, recording_caches[each], network._ready.spec, tag, arrays
+            )
         return _describe(each)
 
     if isinstance(loss, Mapping):

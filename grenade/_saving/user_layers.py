@@ -35,7 +35,7 @@ class UserLayerWriter:
         """Among the layers of its class that differ in what a file cannot hold."""
         name, identities = type(layer).__name__, tuple(map(id, unsaved))
         is_other = self._classes.setdefault(name, type(layer)) is not type(layer)
-        if is_other and isinstance(layer, CustomLayer):  # a module has its scripts
+        if is_other and isinstance(layer, CustomLayer):  # a module has its recordings
             raise ValueError(f"two classes of layer are named {name}; a file could not tell which")
         known = self._instances.setdefault(name, {})
         return known.setdefault(identities, len(known)) if identities else 0

@@ -12,7 +12,7 @@ from grenade._saving.container import Arrays, can_hold
 _Field = TypeVar("_Field")
 _Made = TypeVar("_Made")
 
-# A script may ask anything of anything, as a user's code may, and fails in as many ways.
+# A recording may ask anything of anything, as a user's code may, and fails in as many ways.
 _REFUSALS = (
     *(TypeError, ValueError, ArithmeticError, LookupError),
     *(AttributeError, NotImplementedError, MemoryError),

@@ -13,17 +13,26 @@ from grenade._model.spec import ModelSpec
 from grenade._model.tree import Node
 from grenade._program import Array, Primitive, Trace
 from grenade._program.loops.body import Body
+from grenade._program.loops.iteration import Iteration, _StackSlice, _Variable
 from grenade._program.loops.scan import Scan
-from grenade._program.loops.turn import Turn, _Slice, _Variable
 from grenade._program.primitives.elementwise import Cast, Elementwise
 from grenade._program.primitives.movement import Broadcast, Transpose
 from grenade._program.primitives.sources import Fresh, known_value
 from grenade._program.primitives.views import View
 from grenade._program.trace import present
-from grenade._program.trees import leaves, mapped
+from grenade._program.trees import tree_leaves, tree_map
 
 # These only relabel or lay out one array, so an edge passes straight through them.
-_UNSEEN = View, Broadcast, Transpose, Cast, Fresh, _Slice
+_UNSEEN = View, Broadcast, Transpose, Cast, Fresh, _StackSlice
+
+# What users call the primitives that are named for how they work.
+_LABELS = {
+    "BatchMatMul": "matmul",
+    "DropElements": "dropout",
+    "MatMul": "matmul",
+    "SoftmaxRows": "softmax",
+    "StridedSlice": "slice",
+}
 
 
 @dataclass(eq=False)
@@ -33,7 +42,7 @@ class Vertex:
     kind: Literal["input", "output", "layer", "operations", "state"]
     names: list[str] = field(default_factory=list)
     sources: dict["Vertex", None] = field(default_factory=dict)
-    """Those whose results it reads, as an ordered set."""
+    """The vertices whose results it reads, as an ordered set."""
     shapes: dict[str, Shape] = field(default_factory=dict)
     node: Node | None = None
 
@@ -96,28 +105,28 @@ class _Follower(Trace):
         self.top = Group(None)
         self.sources: dict[Array, Vertex] = {}
         self._root, self._nodes = spec.root, set(spec.nodes)
-        self._calls: list[tuple[Member, Turn | None]] = [(self.top, None)]
-        """Those under way, each with the scan in whose step it began."""
-        self._steps: dict[Turn, Group] = {}
-        self._open_states: dict[Array, Turn] = {}
-        """Those of the scans that have begun and not ended."""
+        self._calls: list[tuple[Member, Iteration | None]] = [(self.top, None)]
+        """The calls under way, each with the scan in whose step it began."""
+        self._steps: dict[Iteration, Group] = {}
+        self._open_states: dict[Array, Iteration] = {}
+        """The states of the scans that have begun and not ended."""
 
     def enter_layer(self, node: Node, arguments: Any) -> Any:
         if node not in self._nodes:  # made on the spot, so its work is that of the caller
             return arguments
         call: Member = Group(node)
-        may_call_parts = node.children or any(map(callable, leaves(arguments)))
+        may_call_parts = node.children or any(map(callable, tree_leaves(arguments)))
         if not may_call_parts and node is not self._root:
             call = Vertex("layer", sources=self.sources_of(arguments), node=node)
-        if isinstance(caller := self._container(self.turn), Group):
+        if isinstance(caller := self._container(self.iteration), Group):
             caller.members.append(call)
-        self._calls.append((call, self.turn))
-        return mapped(self._distinct, arguments)
+        self._calls.append((call, self.iteration))
+        return tree_map(self._distinct, arguments)
 
     def leave_layer(self, node: Node, y: Any) -> Any:
         if node not in self._nodes:
             return y
-        y = mapped(self._distinct, y)
+        y = tree_map(self._distinct, y)
         call, _ = self._calls.pop()
         call.shapes = _shapes(y)
         if isinstance(call, Vertex):
@@ -126,7 +135,7 @@ class _Follower(Trace):
 
     def record(self, primitive: Primitive, inputs: tuple[Array | None, ...]) -> tuple[Any, ...]:
         outputs = super().record(primitive, inputs)
-        sources, container = self.sources_of(inputs), self._container(self.turn)
+        sources, container = self.sources_of(inputs), self._container(self.iteration)
         if isinstance(container, Vertex):
             container.sources.update({each: None for each in sources if each is not container})
             self._attribute(outputs, container if sources else None)
@@ -135,7 +144,7 @@ class _Follower(Trace):
         elif isinstance(primitive, _Variable):
             (state,) = outputs
             self.sources[state] = Vertex("state", ["state"], shapes=_shapes(state))
-            self._open_states[state] = primitive.turn
+            self._open_states[state] = primitive.iteration
         elif isinstance(primitive, Scan) and self._is_followed(primitive.body):
             self._close_step(primitive.body, inputs, outputs)
         elif sources:
@@ -150,7 +159,11 @@ class _Follower(Trace):
 
     def abandoned_steps(self) -> set[Group]:
         """A scan traces its step again if the state turns out wider, and forgets the first try."""
-        return {self._steps[turn] for turn in self._open_states.values() if turn in self._steps}
+        return {
+            self._steps[iteration]
+            for iteration in self._open_states.values()
+            if iteration in self._steps
+        }
 
     def _attribute(self, arrays: Any, source: Vertex | None) -> None:
         if source is not None:
@@ -167,17 +180,19 @@ class _Follower(Trace):
         self._attribute(twin, self.sources.get(x))
         return twin
 
-    def _container(self, turn: Turn | None) -> Member:
+    def _container(self, iteration: Iteration | None) -> Member:
         """The innermost call or step. All that happens inside a vertex is that vertex."""
         call, turn_of_call = self._calls[-1]
-        if turn is None or turn is turn_of_call or isinstance(call, Vertex):
+        if iteration is None or iteration is turn_of_call or isinstance(call, Vertex):
             return call
-        if turn not in self._steps:
-            outer = self._container(turn._outer)
+        if iteration not in self._steps:
+            outer = self._container(iteration._outer)
             assert isinstance(outer, Group)
-            self._steps[turn] = Group(None, [self.sources[state] for state in turn._states])
-            outer.members.append(self._steps[turn])
-        return self._steps[turn]
+            self._steps[iteration] = Group(
+                None, [self.sources[state] for state in iteration._states]
+            )
+            outer.members.append(self._steps[iteration])
+        return self._steps[iteration]
 
     def _is_followed(self, body: Body) -> bool:
         """A scan that a gradient makes has no step of the user's, and is one operation."""
@@ -199,7 +214,7 @@ class _Follower(Trace):
 
 
 def _arrays(tree: Any) -> list[Array]:
-    return [x for x in leaves(tree) if isinstance(x, Array)]
+    return [x for x in tree_leaves(tree) if isinstance(x, Array)]
 
 
 def _shapes(y: Any) -> dict[str, Shape]:
@@ -213,7 +228,8 @@ def _shapes(y: Any) -> dict[str, Shape]:
 def _name_of(primitive: Primitive) -> str:
     if isinstance(primitive, Elementwise):
         return str(primitive.formula[0]) if primitive.formula else primitive.function
-    return "_".join(re.findall("[A-Z][a-z]*", type(primitive).__name__)).lower()
+    name = type(primitive).__name__
+    return _LABELS.get(name) or "_".join(re.findall("[A-Z][a-z]*", name)).lower()
 
 
 def _drop_unused(group: Group, abandoned: set[Group], read: set[Vertex]) -> None:

@@ -118,7 +118,7 @@ class _Opened(_Item):
         self.shown = self._shown([*_uncalled(node, calls)] if node else [])
 
     def _label(self, group: Group) -> str:
-        """That of its frame. A `Sequential` needs none, nor a block that only joins branches."""
+        """The label of a frame. A `Sequential` needs none, nor a block that only joins branches."""
         if self.node is None:
             return self.lines[0]
         if isinstance(self.node.layer, Sequential):
@@ -132,7 +132,7 @@ class _Opened(_Item):
         return self.lines[0]
 
     def _shown(self, uncalled: list[_Item]) -> list[_Item]:
-        """Its items, with whatever is repetitive or too long summed up."""
+        """The items to draw, with whatever is repetitive or too long summed up."""
         items = _with_fewer_branches(self.items, self.exits)
         items = _without_middle([*_with_repeats_folded(items, self.entries, self.exits)])
         return items + _summed_up_beyond_most(uncalled, "more not called")

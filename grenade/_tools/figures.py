@@ -23,7 +23,7 @@ Ends: TypeAlias = Mapping[Hashable, float]
 
 
 class Figure(NamedTuple):
-    """Its origin is the middle of its top edge. Wires enter at the top, and leave at the bottom."""
+    """A drawing whose origin is the middle of its top edge. Wires run from top to bottom."""
 
     width: float
     height: float

@@ -141,7 +141,7 @@ def _work(steps: list[Instruction], sizes: Ports, times: int = 1) -> Iterator[tu
         yield step.place, 2 * times * evaluate(step.facts.multiplications(step.arguments), sizes)
         if isinstance(loop := step.operation, Loop):
             inner = sizes | {str(OWN_SAMPLES): evaluate(loop.samples, sizes)}
-            yield from _work(loop.body, inner, times * evaluate(loop.turns, sizes))
+            yield from _work(loop.body, inner, times * evaluate(loop.iterations, sizes))
 
 
 def _fusions(spec: ModelSpec, forward: Plan) -> dict[str, str]:

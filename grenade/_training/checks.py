@@ -21,7 +21,7 @@ _CAUSE = ". The likely cause: "
 
 
 def blame_step(error: DivergenceError, step: TrainStep, batch: Batch) -> None:
-    """Adds to the message the place in the data, or else the layer, where things first went wrong."""
+    """Adds to the message where things first went wrong: in the data, or else in a layer."""
     blame_data(error, step.criterion, batch)
     if _CAUSE not in str(error):
         with contextlib.suppress(Exception), np.errstate(all="ignore"):  # the first error stands

@@ -54,7 +54,7 @@ def evaluate(
 
 
 def _for_network(data: Dataset, rows: slice) -> Dataset:
-    """Those rows as inputs and targets of the network, which an objective's need not be."""
+    """The rows as inputs and targets of the network, which an objective's data need not be."""
     if not data.whole.is_for_objective:
         return data if rows == slice(0, data.count) else data.part(rows)
     if not data.whole.y:
@@ -64,7 +64,7 @@ def _for_network(data: Dataset, rows: slice) -> Dataset:
 
 
 class MetricAccumulator:
-    """Adds up the loss and the scores, with one forward pass for both unless there is an objective."""
+    """Adds up the loss and the scores, with one forward pass for both but for an objective."""
 
     def __init__(self) -> None:
         self._loss, self._reported = Mean(), reports.ReportedMeans()

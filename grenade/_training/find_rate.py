@@ -65,7 +65,7 @@ def search(own: TrainStep, data: Dataset, batch_size: int, steps: int) -> RateSe
 
 
 def _at_rate_one(optimizer: Optimizer) -> Any:
-    """The optimizer with no schedule. The rules of a `ByParameter` keep the ratios of their fixed rates."""
+    """The optimizer with no schedule. A `ByParameter` keeps the ratios of its fixed rates."""
 
     def relative(each: Any) -> Any:
         if each is None:

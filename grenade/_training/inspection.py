@@ -54,7 +54,7 @@ class LayerInspection:
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
-    """It prints as a table, iterates over its rows, and is indexed by their names."""
+    """The result of `Trainer.inspect`. It prints as a table, and its rows are indexed by name."""
 
     loss: float
     layers: tuple[LayerInspection, ...]
@@ -107,13 +107,13 @@ class Measured:
     node: Node
     inputs: list[Floats] = field(default_factory=list)
     outputs: list[Floats] = field(default_factory=list)
-    """These two are (observations, units)."""
+    """Each input and output is (observations, units)."""
     spoils_gradient: bool = False
     """Whether the gradient is finite at its output, and not at its input."""
     weights: float | None = None
     gradient: float | None = None
     change: float | None = None
-    """These three are norms, over its own parameters."""
+    """The weights, gradient and change are norms, over the layer's own parameters."""
 
 
 @dataclass

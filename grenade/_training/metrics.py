@@ -13,7 +13,7 @@ from grenade._base.naming import tagged, untagged
 from grenade._base.shapes import has_time
 from grenade._batch.batch import Batch, output_lengths
 from grenade._losses.criterion import Criterion
-from grenade._program.trees import mapped
+from grenade._program.trees import tree_map
 from grenade._running import inference
 from grenade._training.step import TrainStep
 
@@ -141,7 +141,7 @@ def _figure(name: str, metric: Callable[[Any, Any], Any], y: Any, outputs: Any) 
     try:
         value = metric(y, outputs)
     except Exception as error:
-        shown = [mapped(lambda a: f"{a.dtype} {a.shape}", each) for each in (y, outputs)]
+        shown = [tree_map(lambda a: f"{a.dtype} {a.shape}", each) for each in (y, outputs)]
         line = (
             f"The metric {name!r} failed. It was given the targets, {shown[0]}, and the network's"
             f" outputs, {shown[1]}. For a metric of predicted labels, pass"

@@ -1,7 +1,7 @@
 """Synchronous data-parallel training. mpi4py is imported only for a communicator.
 
-An error on one rank never leaves the others waiting. Every collective opens with a header, which has
-one size whatever it is for. So a rank that fails anywhere can join the next collective, without
+An error on one rank never leaves the others waiting. Every collective opens with a header, which
+has one size whatever it is for. So a rank that fails anywhere can join the next collective, without
 knowing which that is, and say that it has failed.
 """
 
@@ -183,8 +183,8 @@ def group_for(communicator: Communicator | None) -> ProcessGroup:
     return group if group.size > 1 else ProcessGroup()
 
 
-class Reduction:
-    """Adds up the gradients of the ranks' shards, so that all apply the same to the same weights."""
+class GradientReduction:
+    """Adds up the gradients of the ranks' shards, so that all apply the same update."""
 
     def __init__(
         self, group: MPIGroup, weights: Weights, average: Average | None, optimizer: Optimizer
@@ -218,7 +218,7 @@ class Reduction:
     def run(
         self, feed: Feed, criterion: Criterion, ports: Ports, update: Callable[[Tensors], None]
     ) -> None:
-        """Hands `update` the whole batch's gradients, with its loss and rank 0's rates in `ports`."""
+        """Hands `update` the whole batch's gradients. Its loss and rank 0's rates go in `ports`."""
         group, gradients = self._group, self._own_gradients(feed, criterion, ports)
         own = feed.count, *feed.ports["loss"].tolist(), ports["settings"].item(0)
         with group.collective("a step", *own) as figures:

@@ -23,14 +23,14 @@ from grenade._losses.loss import Losses
 from grenade._losses.recordings import Recordings
 from grenade._model.spec import ModelSpec
 from grenade._optim.optimizer import Optimizer
-from grenade._optim.rule import SETTINGS, Method
+from grenade._optim.rule import SETTINGS, UpdateSpec
 from grenade._plan import Compiled, Plan, Ports
 from grenade._running import programs, update
 from grenade._running.undo import Bookmark, RowLog, row_logs
 from grenade._running.weights import Average, Weights
-from grenade._training.mpi import MPIGroup, ProcessGroup, Reduction
+from grenade._training.mpi import GradientReduction, MPIGroup, ProcessGroup
 
-FastPath: TypeAlias = Callable[..., float | None]
+StepFunction: TypeAlias = Callable[..., float | None]
 """A step on x, y, sample_weight, lengths and state, if they are plain arrays like an earlier
 step's. For any others it does nothing, and gives None."""
 
@@ -49,8 +49,8 @@ class Settings(NamedTuple):
     rate_scale: float = 1.0
 
     @property
-    def method(self) -> Method:
-        return Method(self.optimizer._rules, self.clip_norm, self.average)
+    def method(self) -> UpdateSpec:
+        return UpdateSpec(self.optimizer._rules, self.clip_norm, self.average)
 
 
 class _Rates:
@@ -84,7 +84,7 @@ class TrainStep:
     average: Average | None
     criterion: Criterion
     _draws_began: int
-    fast_path: FastPath
+    fast_path: StepFunction
     """For arguments that have not been read. It is to be called through `at_once`."""
 
     def __init__(
@@ -109,7 +109,7 @@ class TrainStep:
         self.scales = np.ones(len(self.criterion.terms))
         """What the gradient of each weighted loss is multiplied by: see `Weighting`."""
         self._traced_specs: dict[BatchSpec, None] = {}
-        """Those of the latest steps, which a saved recording of a traced loss must cover."""
+        """The specs of the latest steps, which a saved recording of a traced loss must cover."""
         self.group.require_same(
             "a new trainer", clip_norm=settings.clip_norm, average=settings.average
         )
@@ -135,7 +135,7 @@ class TrainStep:
 
     def __call__(self, batch: Batch) -> float:
         """Takes a step on a trimmed batch. Returns the loss before it."""
-        loss: float | None = self.at_once(self._fast_path, *batch.arguments)
+        loss: float | None = self.at_once(self._fast_path_for_batches, *batch.arguments)
         return self._in_turn(self._slow_path, batch) if loss is None else loss
 
     def _slow_path(self, batch: Batch) -> float:
@@ -170,9 +170,9 @@ class TrainStep:
         """With nothing to reduce, the gradients and the update are one plan."""
         if not feed.count:
             raise ValueError("a step needs at least one sample, and x has none")
-        earlier = self._call.shortcut
+        earlier = self._call.fast_path
         self._call.run(self.plan_for(feed, criterion), feed.ports | self._ports, feed.bounds)
-        if self._call.shortcut is not earlier:
+        if self._call.fast_path is not earlier:
             self._wrap_fast_path()
 
     def _update(self, gradients: Tensors) -> None:
@@ -198,21 +198,24 @@ class TrainStep:
 
     def _forget_fast_paths(self) -> None:
         self._call = Compiled(_CHANGING, fixed=[*self._ports])
-        self.fast_path = self._fast_path = self._call.shortcut
+        self.fast_path = self._fast_path_for_batches = self._call.fast_path
 
     def _wrap_fast_path(self) -> None:
         """Has it do what `_slow_path` does around the plan.
 
         No wrapper may hold `self`, since a cycle would keep the weights alive.
         """
-        spec, counters, path = self.weights.spec, self.weights.counters, self._call.shortcut
+        spec, counters, path = self.weights.spec, self.weights.counters, self._call.fast_path
         if self._keeps_state:
             path = _with_state(path, spec, counters, self._states)
         if self.settings.optimizer._is_scheduled:
             path = _on_schedule(path, self._rates, counters)
         if (recordings := self.criterion.recordings) and recordings.captures:
             path = _unless_stale(path, recordings)
-        self._fast_path, self.fast_path = path, _if_tight(path) if spec.has_time else path
+        self._fast_path_for_batches, self.fast_path = (
+            path,
+            _if_tight(path) if spec.has_time else path,
+        )
 
     # What it holds.
 
@@ -248,7 +251,7 @@ class TrainStep:
         return copy
 
     def recordings_to_save(self) -> Recordings | None:
-        """They cover the latest steps, even if they have just been made anew."""
+        """Recordings that cover the latest steps, even if they have just been made anew."""
         self._refresh_criterion()
         for batch_spec in self._traced_specs:
             programs.compiled(programs.record_loss, self.weights.spec, batch_spec, self.criterion)
@@ -303,7 +306,7 @@ class TrainStep:
         if self.settings.average is not None:
             average = earlier.copy() if earlier else Average.starting_at(given)
         if isinstance(self.group, MPIGroup):
-            reduction = Reduction(self.group, weights, average, optimizer)
+            reduction = GradientReduction(self.group, weights, average, optimizer)
         network_seed = self.group.gather("a network's seed", given.counters.item(SEED))[0]
         ports: Ports = {
             **weights.ports,
@@ -372,7 +375,7 @@ class TrainStep:
         return logs
 
 
-def _if_tight(path: FastPath) -> FastPath:
+def _if_tight(path: StepFunction) -> StepFunction:
     """Declines a batch that may have padding to trim."""
 
     def if_tight(x: Any, y: Any, weight: Any, lengths: Any, state: Any) -> float | None:
@@ -382,14 +385,14 @@ def _if_tight(path: FastPath) -> FastPath:
     return if_tight
 
 
-def _unless_stale(path: FastPath, recordings: Recordings) -> FastPath:
+def _unless_stale(path: StepFunction, recordings: Recordings) -> StepFunction:
     def unless_stale(*arguments: object) -> float | None:
         return None if recordings.captures.have_changed() else path(*arguments)
 
     return unless_stale
 
 
-def _on_schedule(path: FastPath, rates: _Rates, counters: Integers) -> FastPath:
+def _on_schedule(path: StepFunction, rates: _Rates, counters: Integers) -> StepFunction:
     def on_schedule(*arguments: object) -> float | None:
         rates.set_for(counters.item(STEPS))
         return path(*arguments)
@@ -397,7 +400,9 @@ def _on_schedule(path: FastPath, rates: _Rates, counters: Integers) -> FastPath:
     return on_schedule
 
 
-def _with_state(path: FastPath, spec: ModelSpec, counters: Integers, states: _States) -> FastPath:
+def _with_state(
+    path: StepFunction, spec: ModelSpec, counters: Integers, states: _States
+) -> StepFunction:
     tag, shape = next(iter(spec.inputs.items()))
 
     def with_state(x: Any, y: Any, weight: Any, lengths: Any, state: Any) -> float | None:

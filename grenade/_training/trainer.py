@@ -415,7 +415,7 @@ class Trainer:
         with self._step.lock:
             snapshot, recordings = self.__getstate__(), self._step.recordings_to_save()
         save_trainer(
-            snapshot, recordings.repertoires if recordings else {}, path, as_notes(metadata)
+            snapshot, recordings.recording_caches if recordings else {}, path, as_notes(metadata)
         )
 
     @classmethod

@@ -15,13 +15,13 @@ from grenade._base.types import FLOAT32, FLOAT64, FloatType
 from grenade._batch.columns import check_columns
 from grenade._batch.free_sizes import Given, with_free_sizes
 from grenade._model.spec import ModelSpec
-from grenade._plan import Compiled, Graph, Plan, Ports, Regime, optimize, regime_for
+from grenade._plan import Compiled, Graph, Plan, PlanOptions, Ports, optimize, plan_options_for
 from grenade._program import Array, Trace, current, emit
 from grenade._program.arguments import Argument, read_argument
 from grenade._program.captures import Captures
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import store
-from grenade._program.trees import mapped
+from grenade._program.trees import sequence_of, tree_map
 from grenade._running.weights import PORTS, Weights
 from grenade.layers._layer import Layer
 
@@ -31,7 +31,7 @@ Finish: TypeAlias = Callable[[Ports], Any]
 _MOST_CALLS = 8
 
 
-class _Program(NamedTuple):
+class _Executable(NamedTuple):
     plan: Plan
     finish: Finish
     call: Compiled
@@ -43,7 +43,7 @@ class _Calls(list[Compiled]):
     is_random = False
 
 
-class Function(Caching):
+class CompiledFunction(Caching):
     """`body` takes the traced arguments, stores what it wants, and returns its `Finish`.
 
     A network that is the first argument is in training mode, and any other in inference mode.
@@ -73,7 +73,7 @@ class Function(Caching):
             else:
                 arrays[place] = counters_from(seed)
         for call in calls:
-            if found := call.shortcut(*arrays):
+            if found := call.fast_path(*arrays):
                 names, finish = found[-1]
                 return finish(dict(zip(names, found, strict=False)))
         for weights in networks.values():
@@ -86,7 +86,7 @@ class Function(Caching):
         calls[:] = [call, *(other for other in calls if other is not call)][:_MOST_CALLS]
         return finish(ports)
 
-    def _program_for(self, outline: Any, arrays: list[Any]) -> tuple[_Program, Ports]:
+    def _program_for(self, outline: Any, arrays: list[Any]) -> tuple[_Executable, Ports]:
         ports: Ports = {}
         given: list[Argument] = []
         networks: list[ModelSpec] = []
@@ -106,12 +106,12 @@ class Function(Caching):
         network = networks[0] if networks else None
         dtype = network.dtype if network else _dtype_of(given)
         alternatives = with_free_sizes(tuple(given), ports, network)
-        regime = regime_for(ports.get("batch", 1), dtype)
+        plan_options = plan_options_for(ports.get("batch", 1), dtype)
 
-        def program_for(_: object, arguments: Given) -> _Program:
-            return self._compile(outline, arguments, names, dtype, regime, network)
+        def program_for(_: object, arguments: Given) -> _Executable:
+            return self._compile(outline, arguments, names, dtype, plan_options, network)
 
-        return alternatives.compiled(self, (outline, regime), program_for), ports
+        return alternatives.compiled(self, (outline, plan_options), program_for), ports
 
     def _compile(
         self,
@@ -119,20 +119,20 @@ class Function(Caching):
         arguments: Given,
         inputs: list[str],
         dtype: FloatType,
-        regime: Regime,
+        plan_options: PlanOptions,
         network: ModelSpec | None,
-    ) -> _Program:
+    ) -> _Executable:
         with Trace(dtype) as trace:
             trace.scope.training = _is_training(outline)
             finish = self._body(*_traced(outline, iter(arguments), []))
         self._captures = Captures([self._users_function])
         graph = Graph(dtype, fast=network is not None and network.precision == "fast")
         emit(trace.equations, graph)
-        plan = Plan(optimize(graph.instructions, regime))
-        return _Program(plan, finish, Compiled(inputs, sorted(plan.ports - {*inputs})))
+        plan = Plan(optimize(graph.instructions, plan_options))
+        return _Executable(plan, finish, Compiled(inputs, sorted(plan.ports - {*inputs})))
 
 
-def _no_calls(function: Function) -> _Calls:
+def _no_calls(function: CompiledFunction) -> _Calls:
     return _Calls()
 
 
@@ -154,7 +154,7 @@ def _with_sizes(finish: Finish, ports: Ports) -> Finish:
 
 
 def _prefix(number: int) -> str:
-    """Of a network's ports. The first has none, so that random numbers follow its counters."""
+    """The prefix of a network's ports. The first has none, so that its counters are drawn from."""
     return f"network {number}:" if number else ""
 
 
@@ -169,7 +169,7 @@ class _Setting(NamedTuple):
 
 
 def _outline(item: Any, arrays: list[Any], networks: dict[int, Weights]) -> Any:
-    """All that a program depends on in an argument but its arrays, which are added to the list.
+    """An argument as a key for programs, less its arrays, which are added to the list.
 
     A network's weights also go into `networks`, under the place of its counters in that list.
     """
@@ -221,7 +221,7 @@ def _traced(outline: Any, arguments: Iterator[Argument], networks: list[ModelSpe
     kind, items = outline[0], [_traced(each, arguments, networks) for each in outline[1]]
     if kind is dict:
         return dict(zip(outline[2], items, strict=True))
-    return getattr(kind, "_make", kind)(items)
+    return sequence_of(kind, items)
 
 
 def results(name: str, tree: Any) -> Finish:
@@ -233,13 +233,13 @@ def results(name: str, tree: Any) -> Finish:
         shapes.append(x.shape)
         return len(shapes) - 1
 
-    numbered = mapped(stored, tree)
+    numbered = tree_map(stored, tree)
 
     def finish(ports: Ports) -> Any:
         def fetched(number: int) -> Any:
             shape = [evaluate(size, ports) for size in shapes[number]]
             return ports[f"{name} {number}"].reshape(shape)[()]
 
-        return mapped(fetched, numbered)
+        return tree_map(fetched, numbered)
 
     return finish

@@ -16,11 +16,11 @@ from grenade._program.operators import apply
 from grenade._program.primitives.movement import broadcast_to, zeros
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import Fresh, literal, store
-from grenade._program.scripts import Inner, call_users, record
+from grenade._program.recording import Inner, call_users, record
 from grenade._program.trace import is_tracing
-from grenade._program.trees import as_array, leaves, mapped
+from grenade._program.trees import as_array, tree_leaves, tree_map
 from grenade._running import calls, programs
-from grenade._transforms.compiling import Finish, Function, results
+from grenade._transforms.compiling import CompiledFunction, Finish, results
 from grenade.layers._layer import Layer, refuse_seed
 
 _JVP_DRAWS = new_draws()  # as it returns no function that could keep a count
@@ -44,7 +44,9 @@ def grad(function: Callable[..., Any]) -> Callable[..., Any]:
 def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
     """As `grad`, but the result gives the function's value and then its gradient."""
     _require_function(function)
-    compiled = Function(functools.partial(_stored_gradient, function), function, new_draws())
+    compiled = CompiledFunction(
+        functools.partial(_stored_gradient, function), function, new_draws()
+    )
 
     def both(first: Any, /, *others: Any, seed: int | None = None, **named: Any) -> tuple[Any, Any]:
         if not is_tracing():
@@ -66,7 +68,7 @@ def jvp(
     _require_function(function)
     if not is_tracing():
         body = functools.partial(_stored_tangent, function)
-        return Function(body, function, _JVP_DRAWS)(x, tangent, seed=seed)  # type: ignore[no-any-return]
+        return CompiledFunction(body, function, _JVP_DRAWS)(x, tangent, seed=seed)  # type: ignore[no-any-return]
     refuse_seed(seed)
     inner = Inner(functools.partial(call_users, function))
     return apply("jvp", inner, x, tangent)  # type: ignore[no-any-return]
@@ -74,23 +76,23 @@ def jvp(
 
 @operation("value_and_grad")
 def _nested_gradient(function: Any, first: Any) -> tuple[Array, Any]:
-    with current().setting(expands=True):
+    with current().setting(decomposes=True):
         return _traced_gradient(functools.partial(_value, function), first)
 
 
 @operation("jvp")
 def _pushed_forward(function: Any, x: Any, tangent: Any) -> tuple[Any, Any]:
     trace = current()
-    with trace.setting(expands=True):
+    with trace.setting(decomposes=True):
         start, (x, variables) = len(trace.equations), _as_variables(x)
         steps = _like(variables, tangent)
-        y = mapped(_floats, function(x))
+        y = tree_map(_floats, function(x))
         # The gradient is linear in its seeds, so its own gradient by them is the tangent.
-        middle, seeds = len(trace.equations), [Fresh()(zeros(each.type)) for each in leaves(y)]
-        pulled = gradients(zip(leaves(y), seeds, strict=True), leaves(variables), start)
+        middle, seeds = len(trace.equations), [Fresh()(zeros(each.type)) for each in tree_leaves(y)]
+        pulled = gradients(zip(tree_leaves(y), seeds, strict=True), tree_leaves(variables), start)
         pairs = [(dx, step) for dx, step in zip(pulled, steps, strict=True) if dx is not None]
         pushed = iter(gradients(pairs, seeds, middle))
-        return y, mapped(lambda each: zeros(each.type) if (dy := next(pushed)) is None else dy, y)
+        return y, tree_map(lambda each: zeros(each.type) if (dy := next(pushed)) is None else dy, y)
 
 
 def _require_function(function: object) -> None:
@@ -131,7 +133,7 @@ def _as_variables(x: Any) -> tuple[Any, Any]:
                 "a gradient by a layer cannot be taken for each sample: use an objective"
             )
         binding = x._traced_anyway()
-        parameters = mapped(lambda each: Fresh()(each), binding.arrays("parameter"))
+        parameters = tree_map(lambda each: Fresh()(each), binding.arrays("parameter"))
         return binding.with_parameters(parameters).layer, parameters
 
     def variable(given: Any) -> Array:
@@ -140,26 +142,32 @@ def _as_variables(x: Any) -> tuple[Any, Any]:
             broadcast_to(each, each.type._replace(batch=max(each.type.batch, batch, key=len)))
         )
 
-    variables = mapped(variable, x)
+    variables = tree_map(variable, x)
     return variables, variables
 
 
 def _like(variables: Any, tangent: Any) -> list[Array]:
     if isinstance(variables, Mapping) and isinstance(tangent, Mapping):
         tangent = {key: tangent.get(key) for key in variables} if {*tangent} == {*variables} else ()
-    steps = [_floats(tangent)] if isinstance(variables, Array) else leaves(mapped(_floats, tangent))
-    found, wanted = [each.shape for each in steps], [each.shape for each in leaves(variables)]
+    steps = (
+        [_floats(tangent)]
+        if isinstance(variables, Array)
+        else tree_leaves(tree_map(_floats, tangent))
+    )
+    found, wanted = [each.shape for each in steps], [each.shape for each in tree_leaves(variables)]
     if found != wanted:
         shown = [", ".join(map(str, shapes)) or "other keys" for shapes in (found, wanted)]
         raise ShapeError(f"jvp: the tangent has {shown[0]}, and must be shaped like x: {shown[1]}")
-    return [masked(broadcast_to(a, b.type)) for a, b in zip(steps, leaves(variables), strict=True)]
+    return [
+        masked(broadcast_to(a, b.type)) for a, b in zip(steps, tree_leaves(variables), strict=True)
+    ]
 
 
 def _traced_gradient(value_of: Callable[[Any], Array], first: Any) -> tuple[Array, Any]:
     start, (first, variables) = len(current().equations), _as_variables(first)
     value = value_of(first)
-    found = iter(gradients_of(value, leaves(variables), start))
-    return value, mapped(lambda _: next(found), variables)
+    found = iter(gradients_of(value, tree_leaves(variables), start))
+    return value, tree_map(lambda _: next(found), variables)
 
 
 def _stored_tangent(function: Callable[..., Any], x: Any, tangent: Any) -> Finish:
@@ -172,7 +180,7 @@ def _stored_gradient(function: Callable[..., Any], first: Any, others: Any, name
         finish = results("result", _traced_gradient(value_of, first))
         return lambda ports: (float((found := finish(ports))[0]), found[1])
     value, run = value_of(first), first._binding.run
-    arrays = [x for x in leaves((others, named)) if isinstance(x, Array) and x.ndim]
+    arrays = [x for x in tree_leaves((others, named)) if isinstance(x, Array) and x.ndim]
     refuse_crossed_batches(_name_of(function), (x.shape[0] for x in arrays))
     spec = run.owner
     if spec.parameters.size:

@@ -9,7 +9,7 @@ from typing import SupportsFloat, SupportsIndex, TypedDict, Unpack, overload
 import numpy as np
 
 from grenade.data._files import MEBIBYTE, open_source
-from grenade.data._layout import Columns, Key, Layout, find_layout
+from grenade.data._layout import Columns, Key, TableLayout, find_layout
 from grenade.data._rows import Features, Labels, RowParser
 from grenade.data._text import EMPTY_ROW, TOTAL_WORDS, is_comment, quote, read_lines, split_cells
 
@@ -108,7 +108,7 @@ def read_csv(
     return features, labels
 
 
-def _refuse_lone_decimal_commas(lines: list[str], layout: Layout, decimal: str | None) -> None:
+def _refuse_lone_decimal_commas(lines: list[str], layout: TableLayout, decimal: str | None) -> None:
     """`1,5` is two cells, unless a single name above it or `decimal` suggests one number."""
     rows = layout.first_rows
     titled = any(line.lstrip(EMPTY_ROW) for line in lines[: rows[0].number]) if rows else False
@@ -120,7 +120,7 @@ def _refuse_lone_decimal_commas(lines: list[str], layout: Layout, decimal: str |
         )
 
 
-def _refuse_empty_rows(lines: list[str], layout: Layout, labelled: bool) -> None:
+def _refuse_empty_rows(lines: list[str], layout: TableLayout, labelled: bool) -> None:
     """With `missing=`, a row of empty cells could as well be a sample that is all missing."""
     sign = layout.delimiter if len(layout.columns) > 1 else ""
     for number, line in enumerate(lines[layout.start :], layout.start):
@@ -134,7 +134,7 @@ def _refuse_empty_rows(lines: list[str], layout: Layout, labelled: bool) -> None
 
 
 @np.errstate(all="ignore")
-def _refuse_totals(lines: list[str], layout: Layout, x: Features, y: Labels | None) -> None:
+def _refuse_totals(lines: list[str], layout: TableLayout, x: Features, y: Labels | None) -> None:
     """Refuse a row that sums those above or below it, or is near the end and called a total."""
     table = x[:, :: x.shape[1] // _COLUMNS_SUMMED + 1]
     if y is not None and y.dtype.kind != "U":

@@ -16,7 +16,7 @@ _MAX_EXPANSION = 200  # Real data sets shrink 2 to 20 times; gzip can reach 1,03
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-class Source:
+class ByteReader:
     """A file's bytes, unpacked as they are read.
 
     `size` is their number, where it is known without reading them. A gzipped file may unpack to
@@ -52,10 +52,12 @@ class Source:
 
 
 @contextmanager
-def open_source(path: str | os.PathLike[str], *, allowance: int) -> Iterator[Source]:
+def open_source(path: str | os.PathLike[str], *, allowance: int) -> Iterator[ByteReader]:
     """Open `path`, and put its name in front of any `ValueError` raised while it is open."""
     with open(system.expand(path), "rb") as file:
         try:
-            yield Source(file, gzipped=file.peek(2).startswith(_GZIP_MAGIC), allowance=allowance)
+            yield ByteReader(
+                file, gzipped=file.peek(2).startswith(_GZIP_MAGIC), allowance=allowance
+            )
         except ValueError as error:
             raise ValueError(f"{os.fspath(path)}: {error}") from None

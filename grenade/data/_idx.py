@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Real
 
-from grenade.data._files import MEBIBYTE, Source, open_source
+from grenade.data._files import MEBIBYTE, ByteReader, open_source
 
 _ELEMENT_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: "i2", 0x0C: "i4", 0x0D: "f4", 0x0E: "f8"}
 _MAX_AXES = 64  # NumPy's limit
@@ -54,7 +54,7 @@ class _Header:
             raise ValueError(f"it has trailing bytes: {declared}, but more follow")
 
 
-def _read_header(source: Source) -> _Header:
+def _read_header(source: ByteReader) -> _Header:
     magic = source.read(4)
     if not magic:
         raise ValueError("it is empty")
@@ -74,7 +74,7 @@ def _read_header(source: Source) -> _Header:
     return header
 
 
-def _read_body(source: Source, header: _Header) -> Real[np.ndarray, "..."]:
+def _read_body(source: ByteReader, header: _Header) -> Real[np.ndarray, "..."]:
     """The elements, still big-endian. The array grows as they arrive, since a header can lie."""
     array = np.empty(0, header.dtype)
     filled = 0

@@ -58,7 +58,7 @@ class _Record:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """Where a table lies in its file."""
 
     delimiter: str
@@ -75,7 +75,7 @@ class Layout:
 
 def find_layout(
     lines: list[str], delimiter: str | None, header: bool | None, name: str | None, titles: bool
-) -> Layout:
+) -> TableLayout:
     """The layout of a table that has a column called `name`, if given."""
     filled = ((number, line) for number, line in enumerate(lines) if line.lstrip(EMPTY_ROW))
     head = list(itertools.islice(filled, _HEAD_LINES))
@@ -105,7 +105,7 @@ def find_layout(
                     )
             cells = names.cells[columns.start : columns.stop]
             rows = [record for record in records if record.number > names.number]
-            return Layout(delimiter, columns, cells, names.number, names.number + 1, rows)
+            return TableLayout(delimiter, columns, cells, names.number, names.number + 1, rows)
 
     rows = [r for r in records if not (titles and _is_title(r, columns))] or records
     in_doubt = header is None and _could_be_names(rows[0], rows[1:], columns)
@@ -116,7 +116,7 @@ def find_layout(
         )
     start = max((r.number + 1 for r in records if r.number < rows[0].number), default=start)
     # Without names, an empty first column may as well be missing values as a margin.
-    return Layout(delimiter, range(columns.stop), None, width_line, start, rows)
+    return TableLayout(delimiter, range(columns.stop), None, width_line, start, rows)
 
 
 def _detect_delimiter(lines: list[str]) -> str:
@@ -226,7 +226,9 @@ def _text_recurs(first: _Record, lines: list[str], delimiter: str) -> bool:
 
 
 class Columns:
-    def __init__(self, layout: Layout, label: Key | None, ignore: Iterable[Key], confirmed: bool):
+    def __init__(
+        self, layout: TableLayout, label: Key | None, ignore: Iterable[Key], confirmed: bool
+    ):
         self.label = None if label is None else next(_positions([label], layout))
         line = layout.width_line
         if self.label is not None and layout.names and not (layout.names[self.label] or confirmed):
@@ -257,7 +259,7 @@ class Columns:
         self.text = self.ignored | {c for c in [self.label] if c is not None and self.text_label}
 
 
-def _positions(keys: Iterable[Key], layout: Layout) -> Iterator[int]:
+def _positions(keys: Iterable[Key], layout: TableLayout) -> Iterator[int]:
     names, width, line = layout.names, len(layout.columns), layout.width_line
     alike: dict[str, list[int]] = {}
     for position, name in enumerate(names or ()):

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float64, Shaped
 
 from grenade.data import _text
-from grenade.data._layout import Columns, Layout
+from grenade.data._layout import Columns, TableLayout
 from grenade.data._text import EMPTY_ROW, is_boolean, is_missing, is_number, is_text, quote
 
 Features = Float64[np.ndarray, "rows features"]
@@ -22,7 +22,9 @@ _BLOCK_SIZE, _SMALLEST_SPLIT = 2**18, 4096  # Characters. A block and its number
 class RowParser:
     """Parses the rows of one file."""
 
-    def __init__(self, lines: list[str], layout: Layout, columns: Columns, missing: float | None):
+    def __init__(
+        self, lines: list[str], layout: TableLayout, columns: Columns, missing: float | None
+    ):
         self._lines, self._layout, self._columns, self._missing = lines, layout, columns, missing
         self._separator = None if layout.delimiter == _text.SPACES else layout.delimiter
         self._large_labels: dict[int, Decimal] = {}  # By row: those that a float64 may round.
@@ -137,7 +139,8 @@ class RowParser:
         if len(cells) < columns.stop or any(cells[: columns.start]) or any(cells[columns.stop :]):
             found = len(cells) - (0 if any(cells[: columns.start]) else columns.start)
             raise ValueError(
-                f"line {number} has {found} cell{'s' * (found != 1)}, but line {layout.width_line} "
+                f"line {number} has {found} cell{'' if found == 1 else 's'},"
+                f" but line {layout.width_line} "
                 f"has {len(columns)}: {quote(line)}{self._advise_on_first_row()}"
             )
         return [

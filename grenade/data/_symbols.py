@@ -86,7 +86,7 @@ class Vocabulary(Generic[Symbol]):
 
     @property
     def _settings(self) -> dict[str, Any]:
-        """All that `_of` needs to make it again."""
+        """The settings from which `_of` makes it again."""
         added = {"unknown": self._unknown, "padding": self._padding}
         return {"symbols": self._symbols, "is_text": self._is_text, **added}
 

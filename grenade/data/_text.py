@@ -7,7 +7,7 @@ import itertools
 import json
 import re
 
-from grenade.data._files import MEBIBYTE, Source
+from grenade.data._files import MEBIBYTE, ByteReader
 
 SPACES = " "  # As a delimiter: any run of white space.
 DELIMITERS = "\t;|," + SPACES  # The comma comes late: it may be a decimal mark.
@@ -45,7 +45,9 @@ _OTHER_FORMATS = {
 }
 
 
-def read_lines(source: Source, encoding: str | None, skip: int, delimiter: str | None) -> list[str]:
+def read_lines(
+    source: ByteReader, encoding: str | None, skip: int, delimiter: str | None
+) -> list[str]:
     """Line n at index n. The first `skip` are left empty, as are those joined to a quoted cell."""
     data = b"".join(iter(lambda: source.read(MEBIBYTE), b""))
     for magic, description in _OTHER_FORMATS.items():

@@ -12,7 +12,7 @@ import numpy as np
 
 from grenade._base.sizes import Extent, volume
 from grenade._base.types import FLOAT64
-from grenade._base.window import Slider
+from grenade._base.window import Window
 from grenade._program import Array, Primitive, Type, current
 from grenade._program.operators import OPERATIONS
 from grenade._program.primitives import (
@@ -30,15 +30,15 @@ from grenade._program.primitives.movement import (
     Concatenate,
     Diagonal,
     Reframe,
-    Slice,
     Spread,
+    StridedSlice,
     broadcast_to,
     transpose,
     zeros,
 )
 from grenade._program.primitives.padding import Mask
-from grenade._program.primitives.products import OuterSum, Product, Stacks
-from grenade._program.primitives.randomness import Dropout
+from grenade._program.primitives.products import BatchMatMul, MatMul, OuterSum
+from grenade._program.primitives.randomness import DropElements
 from grenade._program.primitives.reductions import ArgExtreme, Extreme, summed
 from grenade._program.primitives.sources import CountUp, StopGradient, constant, literal
 from grenade._program.primitives.views import unviewed, view, with_axes
@@ -80,18 +80,18 @@ def _bare(x: Array, *shape: Extent) -> Any:
 def _framed(x: Array, axis: int, start: Extent, size: Extent) -> Array:
     """`size` zeros along an axis, with x laid over them from `start`."""
     if isinstance(start, int) and start < 0:
-        x = Slice(axis, -start, x.shape[axis] + start)(x)
+        x = StridedSlice(axis, -start, x.shape[axis] + start)(x)
     elif start != 0:
         x = Concatenate(axis)(zeros(x.type.with_axis(axis, start)), x)
     rest = size - x.shape[axis]
     if not isinstance(rest, int) or rest > 0:
         more = zeros(x.type.with_axis(axis, rest if isinstance(rest, int) else size))
         x = Concatenate(axis)(x, more)
-    return x if x.shape[axis] == size else Slice(axis, 0, size)(x)
+    return x if x.shape[axis] == size else StridedSlice(axis, 0, size)(x)
 
 
 def _flipped(x: Array, axis: int) -> Array:
-    return Slice(axis, x.shape[axis] - 1, x.shape[axis], -1)(x)
+    return StridedSlice(axis, x.shape[axis] - 1, x.shape[axis], -1)(x)
 
 
 @_formula_of(Reframe)
@@ -113,13 +113,13 @@ def _spread(own: Spread, x: Array) -> Array:
 @_formula_of(Diagonal)
 def _diagonal(own: Diagonal, x: Array) -> Array:
     side = x.shape[-1]
-    return Slice(x.ndim - 2, 0, side, side + 1)(with_axes(x, *x.shape[:-2], side * side))
+    return StridedSlice(x.ndim - 2, 0, side, side + 1)(with_axes(x, *x.shape[:-2], side * side))
 
 
 @_formula_of(OuterSum)
 def _outer_sum(own: OuterSum, *both: Array) -> Array:
     a, b = (_bare(x, x.type.with_axis(-1).elements, x.shape[-1]) for x in both)
-    return Stacks(True, False)(a, b)
+    return BatchMatMul(True, False)(a, b)
 
 
 @_formula_of(summaries.InRangeOf)
@@ -147,7 +147,7 @@ def _column(x: Array) -> Any:
 
 
 def _picked(steps: Any, places: Any) -> Array:
-    """Of (sequences, steps, the rest): each sequence's own steps, and zeros for negative ones."""
+    """Picks each sequence's own places from (sequences, steps, rest), with zeros for negatives."""
     count, length, rest = steps.shape
     rows = where(places < 0, -1, places + _column(CountUp(count)()) * literal(length, places.dtype))
     return tables.Gather()(with_axes(steps, count * length, rest), rows)
@@ -172,7 +172,7 @@ def _reverse(own: Primitive, x: Array, lengths: Array | None) -> Array:
 def _last_steps(own: sequences.LastSteps, x: Array, lengths: Array | None) -> Array:
     steps = _by_step(x, len(x.type.batch))
     if lengths is None:
-        return Slice(1, steps.shape[1] - own.count, own.count)(steps)
+        return StridedSlice(1, steps.shape[1] - own.count, own.count)(steps)
     return _picked(steps, _column(lengths) + (own.lead - own.count) + CountUp(own.count)())
 
 
@@ -200,13 +200,13 @@ def _recur(own: recurrence.Recur, projected: Array, weights: Array, bias: Any, *
     name, units = own.cell.name, weights.shape[1]
 
     def gates(x: Array) -> list[Any]:
-        return [Slice(0, start, units)(x) for start in range(0, int(x.shape[0]), int(units))]
+        return [StridedSlice(0, start, units)(x) for start in range(0, int(x.shape[0]), int(units))]
 
     def squashed(x: Any) -> Any:
         return elementwise("expit", x)
 
     def step(state: Any, x: Any) -> tuple[Any, Any]:
-        carried, back = state[0], Product(True)(state[0], weights, bias)
+        carried, back = state[0], MatMul(True)(state[0], weights, bias)
         if name == "lstm":
             i, f, g, o = gates(x + back)
             cell = squashed(f) * state[1] + squashed(i) * np.tanh(g)
@@ -230,14 +230,14 @@ def _recur(own: recurrence.Recur, projected: Array, weights: Array, bias: Any, *
     return y, last[0], last[1] if last[1:] else None, None, None
 
 
-@_formula_of(attention.Attend, normalization.LayerNorm, tables._SumBags)
-def _own_expansion(own: Primitive, *inputs: Array | None) -> Any:
-    return own.expansion(*inputs)
+@_formula_of(attention.Attend, normalization.NormalizeRows, tables._SumBags)
+def _own_decomposition(own: Primitive, *inputs: Array | None) -> Any:
+    return own.decomposition(*inputs)
 
 
 @_formula_of(attention._DropoutFactors)
 def _dropout_factors(own: attention._DropoutFactors, counters: Array) -> Array:
-    return Dropout(own.rate, own.number)(broadcast_to(literal(1), own.result), counters)
+    return DropElements(own.rate, own.number)(broadcast_to(literal(1), own.result), counters)
 
 
 @_formula_of(rotary.RotaryTable)
@@ -254,17 +254,19 @@ def _rotary_table(own: rotary.RotaryTable, position: Array | None) -> Array:
 def _rotate(own: rotary.Rotate, x: Array, table: Array) -> Array:
     (steps, size), rows = table.shape, _by_step(x, len(x.type.batch))
     half, count, turned = size // 2, rows.shape[0], own.heads * size
-    heads = with_axes(Slice(2, 0, turned)(rows), count, steps, own.heads, size)
-    a, b = (Slice(3, start, half)(heads) for start in (0, half))
-    cos, sin = (with_axes(Slice(1, start, half)(table), steps, 1, half) for start in (0, half))
+    heads = with_axes(StridedSlice(2, 0, turned)(rows), count, steps, own.heads, size)
+    a, b = (StridedSlice(3, start, half)(heads) for start in (0, half))
+    cos, sin = (
+        with_axes(StridedSlice(1, start, half)(table), steps, 1, half) for start in (0, half)
+    )
     sin = -sin if own.backwards else sin
     y = with_axes(Concatenate(3)(a * cos - b * sin, b * cos + a * sin), count, steps, turned)
     rest = rows.shape[2] - turned
-    return Concatenate(2)(y, Slice(2, turned, rest)(rows)) if rest else y
+    return Concatenate(2)(y, StridedSlice(2, turned, rest)(rows)) if rest else y
 
 
-@_formula_of(normalization.BatchNorm)
-def _batch_norm(own: normalization.BatchNorm, x: Array, *others: Any) -> Any:
+@_formula_of(normalization.NormalizeBatch)
+def _batch_norm(own: normalization.NormalizeBatch, x: Array, *others: Any) -> Any:
     shape, position = sizes(x.type.all_axes), len(x.type.batch) + own.axis % x.ndim
     whole, features = _by_step(x, position), shape[position]
     weight, bias, mean, variance = (None if it is None else _column(it) for it in others[:4])
@@ -334,34 +336,34 @@ def _look_up(own: tables.LookUp, table: Array, indices: Array) -> Array:
 # Windows
 
 
-def _pads(sliders: tuple[Slider, ...]) -> bool:
-    return any(each.before or each.after for each in sliders)
+def _pads(windows: tuple[Window, ...]) -> bool:
+    return any(each.before or each.after for each in windows)
 
 
-def _padded(x: Array, sliders: Any) -> tuple[Array, Any]:
-    """With the sliders that go over it as those went over x."""
-    for axis, each in enumerate(sliders, x.ndim - 2):
+def _padded(x: Array, windows: Any) -> tuple[Array, Any]:
+    """With the windows that go over it as those went over x."""
+    for axis, each in enumerate(windows, x.ndim - 2):
         x = _framed(x, axis, each.before, x.shape[axis] + each.before + each.after)
-    return x, tuple(each._replace(before=0, after=0) for each in sliders)
+    return x, tuple(each._replace(before=0, after=0) for each in windows)
 
 
 @_formula_of(windows.Convolve)
 def _convolve(own: windows.Convolve, wide: Any, narrow: Any, weights: Any, bias: Any) -> Any:
-    if own.wanted == "narrow" and _pads(own.sliders):
-        wide, sliders = _padded(wide, own.sliders)
-        return own.but(sliders=sliders)(wide, None, weights, bias)
+    if own.wanted == "narrow" and _pads(own.windows):
+        wide, unpadded = _padded(wide, own.windows)
+        return own.but(windows=unpadded)(wide, None, weights, bias)
     if own.wanted != "wide":
         return None
     # The transpose is a convolution of the spaced-out image by the mirrored weights.
-    taps, groups = [each.taps for each in own.sliders], own.groups
+    taps, groups = [each.taps for each in own.windows], own.groups
     weights = with_axes(weights, groups, narrow.shape[0] // groups, own.shape[0] // groups, *taps)
     weights = _flipped(_flipped(transpose(weights, 0, 2, 1, 3, 4), 3), 4)
     weights = with_axes(weights, own.shape[0], narrow.shape[0] // groups, *taps)
-    for axis, each in enumerate(own.sliders, 1):
+    for axis, each in enumerate(own.windows, 1):
         reach = each.span - 1
         narrow = Spread(axis, reach - each.before, own.shape[axis] + reach, each.stride)(narrow)
-    sliders = tuple(Slider(each.taps, 1, each.dilation) for each in own.sliders)
-    return own.but(sliders=sliders, wanted="narrow")(narrow, None, weights, bias)
+    unstrided = tuple(Window(each.taps, 1, each.dilation) for each in own.windows)
+    return own.but(windows=unstrided, wanted="narrow")(narrow, None, weights, bias)
 
 
 @_formula_of(windows._SumPlanes)
@@ -375,25 +377,25 @@ def _plane_of_ones(x: Array) -> Array:
 
 @_formula_of(windows.PoolMaximum)
 def _pool_maximum(own: windows.PoolMaximum, x: Array) -> Any:
-    if not _pads(own.sliders):
+    if not _pads(own.windows):
         return None
-    padded, sliders = _padded(x, own.sliders)
-    is_inside = _bare(_padded(_plane_of_ones(x), own.sliders)[0], *padded.shape[1:]) > 0
-    return own.but(sliders=sliders)(where(is_inside, padded, -math.inf)), None
+    padded, unpadded = _padded(x, own.windows)
+    is_inside = _bare(_padded(_plane_of_ones(x), own.windows)[0], *padded.shape[1:]) > 0
+    return own.but(windows=unpadded)(where(is_inside, padded, -math.inf)), None
 
 
 @_formula_of(windows.PoolAverage)
 def _pool_average(own: windows.PoolAverage, x: Array) -> Array:
-    taps, shape = tuple(each.taps for each in own.sliders), own.type(x).shape
-    if taps == x.shape[1:] and not _pads(own.sliders):
+    taps, shape = tuple(each.taps for each in own.windows), own.type(x).shape
+    if taps == x.shape[1:] and not _pads(own.windows):
         return summed(x, [False, True, True]) / math.prod(taps)
 
     def sums(image: Array) -> Any:
         ones = broadcast_to(
             literal(1, x.dtype), Type((channels := int(image.shape[0]), 1, *taps), x.dtype)
         )
-        each = windows.Convolve(own.sliders, channels, "narrow", (channels, *shape[1:]))
+        each = windows.Convolve(own.windows, channels, "narrow", (channels, *shape[1:]))
         return each(image, None, ones, None)
 
-    is_whole = own.counts_padding or not _pads(own.sliders)
+    is_whole = own.counts_padding or not _pads(own.windows)
     return sums(x) / (math.prod(taps) if is_whole else _bare(sums(_plane_of_ones(x)), *shape[1:]))  # type: ignore[no-any-return]

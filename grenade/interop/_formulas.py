@@ -15,7 +15,7 @@ from grenade._program.operators import apply
 _MOST_TAPS = 1024  # where each is an operation of its own
 
 
-class Window(NamedTuple):
+class ForeignWindow(NamedTuple):
     taps: int
     stride: int = 1
     dilation: int = 1
@@ -108,7 +108,7 @@ def padded(
 
 
 def convolve(
-    x: Any, weight: Any, bias: Any, windows: Sequence[Window], groups: int, size: Any = None
+    x: Any, weight: Any, bias: Any, windows: Sequence[ForeignWindow], groups: int, size: Any = None
 ) -> Any:
     """With the `size` of its output, the transpose."""
     if len(windows) not in (1, 2):
@@ -116,25 +116,25 @@ def convolve(
     if len(windows) == 1:
         size = size and (1, *size)
         return convolve(
-            x[:, :, None], weight[:, :, None], bias, [Window(1), *windows], groups, size
+            x[:, :, None], weight[:, :, None], bias, [ForeignWindow(1), *windows], groups, size
         )[:, :, 0]
     return apply("convolve_images", x, weight, bias, [each[1:] for each in windows], groups, size)
 
 
 def convolve_transposed(
-    x: Any, weight: Any, bias: Any, windows: Sequence[Window], groups: int, extras: Any
+    x: Any, weight: Any, bias: Any, windows: Sequence[ForeignWindow], groups: int, extras: Any
 ) -> Any:
     each = zip(x.shape[2:], windows, extras or [0] * len(windows), strict=True)
     size = [(int(n) - 1) * w.stride + w.span - w.before - w.after + extra for n, w, extra in each]
     return convolve(x, weight, bias, windows, groups, size)
 
 
-def _pooled(x: Any, windows: Sequence[Window], join: Callable[[Any, Any], Any]) -> Any:
+def _pooled(x: Any, windows: Sequence[ForeignWindow], join: Callable[[Any, Any], Any]) -> Any:
     """The maximum or the sum in each window, none of which pads."""
     if any(min(each[:3]) < 1 for each in windows):
         raise ValueError("a window's size, stride and dilation must be positive")
     if len(windows) == 1 and isinstance(x.shape[-1], int):
-        return _pooled(x[..., None, :], [Window(1), *windows], join)[..., 0, :]
+        return _pooled(x[..., None, :], [ForeignWindow(1), *windows], join)[..., 0, :]
     taps, strides, dilations, *_ = zip(*windows, strict=True)
     is_fixed = all(isinstance(size, int) for size in x.shape)
     if len(windows) == 2 and is_fixed and (join is np.maximum or max(dilations) == 1):
@@ -153,7 +153,9 @@ def _pooled(x: Any, windows: Sequence[Window], join: Callable[[Any, Any], Any]) 
     return x
 
 
-def pool(x: Any, windows: Sequence[Window], *, ceil_mode: bool, counts_padding: bool | None) -> Any:
+def pool(
+    x: Any, windows: Sequence[ForeignWindow], *, ceil_mode: bool, counts_padding: bool | None
+) -> Any:
     """The maximum if `counts_padding` is None, and otherwise the mean."""
     widths, sizes = [(each.before, each.after) for each in windows], x.shape[-len(windows) :]
     extras = [
@@ -171,7 +173,7 @@ def pool(x: Any, windows: Sequence[Window], *, ceil_mode: bool, counts_padding: 
     return sums / _pooled(padded(counted, extras), windows, np.add)[0]
 
 
-def _overhang(size: Any, window: Window) -> int:
+def _overhang(size: Any, window: ForeignWindow) -> int:
     """How far a last window reaches beyond the padding, if one starts before the padding."""
     extra = -(int(size) + window.before + window.after - window.span) % window.stride
     return extra if window.after + extra < window.span else 0

@@ -19,7 +19,7 @@ _COUNT_BYTES = 8
 _DOUBLE = np.dtype(">f8")
 
 
-class _Block(NamedTuple):
+class _Field(NamedTuple):
     owner: str
     name: str
     values: Floats
@@ -57,12 +57,12 @@ def save(net: Layer, path: str | os.PathLike[str]) -> None:
             file.write(block.values.astype(_DOUBLE).tobytes())
 
 
-def _blocks(net: Layer, parameters: Mapping[str, Floats]) -> Iterator[_Block]:
+def _blocks(net: Layer, parameters: Mapping[str, Floats]) -> Iterator[_Field]:
     for node in net._ready.spec.nodes:
         if node.declarations:
             keys = {name: node.key(name) for name in node.declarations}
             own = {name: parameters[key] for name, key in keys.items() if key in parameters}
-            yield from (_Block(node.place, *block) for block in _blocks_of(node, own))
+            yield from (_Field(node.place, *block) for block in _blocks_of(node, own))
 
 
 def _blocks_of(node: Node, own: dict[str, Floats]) -> list[tuple[str, Floats]]:

@@ -13,16 +13,16 @@ import grenade as g
 from grenade._base.naming import tagged, untagged
 from grenade._base.shapes import Shape, has_time
 from grenade._base.types import FloatType
-from grenade._model.shape_inference import survey
+from grenade._model.shape_inference import infer_shapes
 from grenade._program.operators import apply
-from grenade._saving.scripts import ScriptDecoder, ScriptEncoder
+from grenade._saving.recordings import RecordingDecoder, RecordingEncoder
 from grenade.layers._codeless import codeless
 
 _PROBE_BATCH, _PROBE_STEPS = 3, 8
 _LARGEST_PROBE = 2**22  # elements of one sample in one array
 
 
-class Graph(NamedTuple):
+class ForeignGraph(NamedTuple):
     name: str
     run: Callable[[Mapping[str, Any], dict[str, Any]], Any]
     """From the traced weights by key, and a batch of each input by tag, to the output or a dict."""
@@ -37,7 +37,7 @@ class Graph(NamedTuple):
     """Groups of inputs that share one time axis."""
 
 
-def network_of(graph: Graph) -> g.Network:
+def network_of(graph: ForeignGraph) -> g.Network:
     try:
         net = _for_each_sample(graph, 1)
     except ValueError:
@@ -48,14 +48,14 @@ def network_of(graph: Graph) -> g.Network:
     return net
 
 
-def _module(graph: Graph, forward: Callable[..., Any]) -> g.Module:
+def _module(graph: ForeignGraph, forward: Callable[..., Any]) -> g.Module:
     name = graph.name if graph.name.isidentifier() else "Graph"
     module: g.Module = type(name[:100], (g.Module,), {"forward": forward})()
     vars(module).update(graph.parameters)
     return module
 
 
-def _for_each_sample(graph: Graph, copies: int) -> g.Network:
+def _for_each_sample(graph: ForeignGraph, copies: int) -> g.Network:
     """A graph that takes only a batch of several gets that many copies of the sample."""
 
     def forward(self: g.Module, inputs: Any, /) -> Any:
@@ -71,20 +71,26 @@ def _for_each_sample(graph: Graph, copies: int) -> g.Network:
             {tag: y.reshape(y.shape[1:]) if copies == 1 else y[0] for tag, y in outputs.items()}
         )
 
-    # What is kept is the script alone, which holds nothing of the other library's.
+    # What is kept is the recording alone, which holds nothing of the other library's.
     recorded = _module(graph, forward)._description()
-    survey(recorded, shape := untagged(graph.inputs), graph.dtype)
-    saved = {"scripts": ScriptEncoder(arrays := dict[str, Any]()).scripts(recorded._repertoire)}
-    repertoire = ScriptDecoder(arrays).repertoire(saved, "import it again, for that shape")
+    infer_shapes(recorded, shape := untagged(graph.inputs), graph.dtype)
+    saved = {
+        "scripts": RecordingEncoder(arrays := dict[str, Any]()).recordings(
+            recorded._recording_cache
+        )
+    }
+    recording_cache = RecordingDecoder(arrays).recording_cache(
+        saved, "import it again, for that shape"
+    )
     module = object.__new__(codeless(type(recorded).__name__))
-    vars(module).update(graph.parameters, **graph.notes, _repertoire=repertoire)
+    vars(module).update(graph.parameters, **graph.notes, _recording_cache=recording_cache)
     net = g.Network(shape, module, dtype=graph.dtype, seed=0)
     description = net._ready.spec.nodes[1].layer
     vars(description).update({key: it._portable() for key, it in graph.parameters.items()})
     return net
 
 
-def _require_samples_apart(graph: Graph, net: g.Network) -> None:
+def _require_samples_apart(graph: ForeignGraph, net: g.Network) -> None:
     """Runs a small batch through the graph as a whole, and compares."""
     count, rng = _PROBE_BATCH if graph.batch == 1 else graph.batch, np.random.default_rng(0)
     shapes: dict[str, Any] = {

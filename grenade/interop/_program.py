@@ -7,18 +7,18 @@ from grenade._base.types import INT64
 from grenade._batch.feed import BatchSpec
 from grenade._model.run import Run
 from grenade._model.spec import ModelSpec
-from grenade._plan import regime_for
+from grenade._plan import plan_options_for
 from grenade._program import Trace
 from grenade._program.primitives.sources import Load
 from grenade._program.primitives.tables import CheckIndices
-from grenade._program.simplify import live
+from grenade._program.simplify import dce
 from grenade._running import programs
 from grenade.interop import _basic
 from grenade.layers import CustomLayer
 
 
 def tags_with_lengths(spec: ModelSpec) -> tuple[str, ...]:
-    """Those of the inputs that can have them."""
+    """The tags of the inputs that can have lengths."""
 
     def can(tag: str) -> bool:
         try:
@@ -33,7 +33,7 @@ def only_indexes(spec: ModelSpec, tag: str) -> bool:
     """Whether an input is used as indices, and in no other way."""
     dtypes = [INT64 if each == tag else spec.dtype for each in spec.inputs]
     integers = set()
-    for own, inputs, outputs, *_ in live(traced(spec, "ONNX", None, dtypes=dtypes)[0].equations):
+    for own, inputs, outputs, *_ in dce(traced(spec, "ONNX", None, dtypes=dtypes)[0].equations):
         if isinstance(own, Load) and own.place.port == "x" + tag:
             integers.add(outputs[0])
         elif integers.intersection(inputs) and not isinstance(own, CheckIndices):
@@ -60,7 +60,7 @@ def traced(
                 " as a Module"
             )
     dtypes = tuple(dtypes) or (spec.dtype,) * len(spec.inputs)
-    batch = BatchSpec(regime_for(1, spec.dtype), dtypes, tuple(padded))
+    batch = BatchSpec(plan_options_for(1, spec.dtype), dtypes, tuple(padded))
     with Trace(spec.dtype) as trace:
         trace.substitute = substitute
         run = spec.new_run(training=training)

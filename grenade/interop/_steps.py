@@ -13,18 +13,18 @@ from grenade._program import Array, Equation
 from grenade._program.loops.body import has_padding
 from grenade._program.loops.scan import Scan
 from grenade._program.primitives import movement, randomness, reductions, sources, tables
-from grenade._program.primitives.activations import Softmax
+from grenade._program.primitives.activations import SoftmaxRows
 from grenade._program.primitives.elementwise import Cast, Elementwise
-from grenade._program.primitives.products import Product, Stacks
+from grenade._program.primitives.products import BatchMatMul, MatMul
 from grenade._program.primitives.views import View
 from grenade._program.primitives.windows import Convolve, PoolMaximum
-from grenade._program.simplify import live
+from grenade._program.simplify import dce
 from grenade._program.types import Type, sizes
 
 Sizes = tuple[Extent, ...]
 
 
-class Step(NamedTuple):
+class ExportedOp(NamedTuple):
     """Values are known by their numbers."""
 
     rule: str
@@ -32,7 +32,7 @@ class Step(NamedTuple):
     outputs: tuple[int, ...]
     shape: Sizes
     dtype: str
-    """These two are of its first output. The dtype is "float" for the network's own."""
+    """The shape and dtype are of the first output. The dtype is "float" for the network's own."""
     settings: dict[str, Any]
     place: str
 
@@ -43,7 +43,7 @@ def _shape(x: Array) -> Sizes:
 
 class Lowering:
     def __init__(self, spec: ModelSpec, format: str) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[ExportedOp] = []
         self._spec, self._format, self._place, self._count = spec, format, "", 0
         self._numbers: dict[Array | None, Any] = {None: None}
         self._keys = {
@@ -54,7 +54,7 @@ class Lowering:
 
     def lower(self, equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[int]:
         """Adds to `steps`, and returns the numbers of the results."""
-        for equation in live(equations, results := [*results]):
+        for equation in dce(equations, results := [*results]):
             self._place, inputs = equation.place, [self._numbers[x] for x in equation.inputs]
             if isinstance(own := equation.primitive, Scan):
                 self._scan(own, equation, inputs)
@@ -75,7 +75,9 @@ class Lowering:
         self, rule: str, inputs: Iterable[Any], like: Any, shape: Any = None, **settings: Any
     ) -> int:
         shape, number = _shape(like) if shape is None else tuple(shape), self._new()
-        step = Step(rule, (*inputs,), (number,), shape, self._dtype(like), settings, self._place)
+        step = ExportedOp(
+            rule, (*inputs,), (number,), shape, self._dtype(like), settings, self._place
+        )
         self.steps.append(step)
         return number
 
@@ -116,7 +118,7 @@ class Lowering:
                 return self._add("expand", [self._aligned(given[0], y.type)], y)
             case movement.Transpose():
                 return step("transpose", order=(*range(lead), *(lead + n for n in own.order)))
-            case movement.Slice():
+            case movement.StridedSlice():
                 return step("slice", axis=lead + own.axis, start=own.start, stride=own.step)
             case movement.Concatenate():
                 parts = [self._for_all_samples(x, y, own.axis) for x in given]
@@ -125,11 +127,11 @@ class Lowering:
                 return self._reduction(own, y, given[0], lead)
             case reductions.ArgSort():
                 return step("argsort")
-            case Softmax():
+            case SoftmaxRows():
                 return step("softmax")
-            case Product():
+            case MatMul():
                 return step("linear", transposed=own.transposed)
-            case Stacks():
+            case BatchMatMul():
                 return step("matmul", transposes=(own.transposes_a, own.transposes_b))
             case tables.CheckIndices():
                 return self._add("indices", inputs[:1], y, rows=own.rows)
@@ -139,7 +141,7 @@ class Lowering:
                 return step("scatter")
             case Convolve(wanted="narrow") | PoolMaximum():
                 return self._window(own, y, given, inputs)
-            case randomness.Dropout():
+            case randomness.DropElements():
                 return self._add("dropout", inputs[:1], y, rate=own.rate)
             case randomness.Draw():
                 return self._add("draw", [], y, normal=own.normal)
@@ -165,7 +167,9 @@ class Lowering:
         """Along one axis."""
         whole, start, stop = _shape(x), lead + own.start, lead + own.stop
         merged = (*whole[:start], volume(whole[start:stop]), *whole[stop:])
-        function = "arg" * isinstance(own, reductions.ArgExtreme) + getattr(own, "function", "")
+        function = ("arg" if isinstance(own, reductions.ArgExtreme) else "") + getattr(
+            own, "function", ""
+        )
         function = function or type(own).__name__.lower()
         runs = isinstance(own, reductions.Cumulate)
         shape = merged if runs else (*merged[:start], 1, *merged[start + 1 :])
@@ -176,7 +180,7 @@ class Lowering:
     def _window(self, own: Any, y: Array, given: Any, inputs: list[Any]) -> int:
         count = volume(sizes(y.type.batch))
         images, shape = self._reshaped(given[0], (count, *given[0].shape)), (count, *y.shape)
-        taps, strides, dilations, *_ = zip(*own.sliders, strict=True)
+        taps, strides, dilations, *_ = zip(*own.windows, strict=True)
         window = {"taps": taps, "strides": strides, "dilations": dilations}
         if isinstance(own, PoolMaximum):
             number = self._add("pool", [images], y, shape, **window)
@@ -212,7 +216,7 @@ class Lowering:
             "steps": self.steps,
             "variables": [(self._numbers[x], self._dtype(x)) for x in (*states, *slices)],
             "results": [*zip(results, map(self._dtype, (*nexts, *stacked)), strict=True)],
-            "stacked_shapes": [(own.turns, *_shape(x)) for x in stacked],
+            "stacked_shapes": [(own.iterations, *_shape(x)) for x in stacked],
             "states": len(states),
             "backwards": own.backwards,
         }
@@ -220,4 +224,6 @@ class Lowering:
         arrays = [*(lasts[x] for x in states), *stacked.values()]
         self.steps, outputs = outer, [self._new() for _ in arrays]
         self._numbers.update((y, n) for y, n in zip(arrays, outputs, strict=True) if y is not None)
-        self.steps.append(Step("scan", (*given,), (*outputs,), (own.turns,), "", settings, place))
+        self.steps.append(
+            ExportedOp("scan", (*given,), (*outputs,), (own.iterations,), "", settings, place)
+        )

@@ -99,7 +99,7 @@ class PRelu(Layer):
 
     @property
     def weight(self) -> "Float[Floats, ' features']":
-        """Of shape (features,)."""
+        """The slopes, of shape (features,)."""
         return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
@@ -157,7 +157,7 @@ class Softmax(Layer):
     """y = e^x / Σ e^x along the last axis."""
 
     def forward(self, x: Array) -> Array:
-        return activations.Softmax()(_rows_of_features(self, x))
+        return activations.SoftmaxRows()(_rows_of_features(self, x))
 
 
 @built_in

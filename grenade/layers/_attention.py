@@ -11,7 +11,7 @@ from grenade._model import initializers
 from grenade._model.declarations import Declaration
 from grenade._program import Array, current
 from grenade._program.attending import attend
-from grenade._program.primitives.movement import Slice
+from grenade._program.primitives.movement import StridedSlice
 from grenade._program.primitives.products import linear
 from grenade._program.primitives.rotary import DEFAULT_BASE
 from grenade._program.primitives.views import with_axes
@@ -26,7 +26,7 @@ from grenade.layers._rules import require_features, require_sequence, shape_of
 
 
 @built_in
-class _Attending(Layer):
+class _AttentionLayer(Layer):
     width: int
     heads: int
     _: KW_ONLY
@@ -64,7 +64,7 @@ class _Attending(Layer):
 
 
 @built_in
-class MultiHeadAttention(_Attending):
+class MultiHeadAttention(_AttentionLayer):
     """Each step of (steps, width) attends to the real steps of the same sequence.
 
     Inside a module, `layer(x, memory)` attends to another. `causal` hides later steps. `window`
@@ -88,7 +88,7 @@ class MultiHeadAttention(_Attending):
 
     @property
     def in_proj_weight(self) -> Floats:
-        """Of shape (rows, width): those of the queries, then the keys, then the values."""
+        """The weights of the queries, then the keys, then the values, of shape (rows, width)."""
         return self._array("in_proj_weight")
 
     @property
@@ -121,10 +121,10 @@ class MultiHeadAttention(_Attending):
         """One product with the input weights from row `first` on, cut into so many heads each."""
         size = self.width // self.heads
         weight, bias = self.in_proj_weight, self.in_proj_bias
-        if (rows := Slice(0, first, sum(heads) * size)).count != weight.shape[0]:
+        if (rows := StridedSlice(0, first, sum(heads) * size)).count != weight.shape[0]:
             weight, bias = rows(weight), None if bias is None else rows(bias)
         y = with_axes(linear(x, weight, bias), x.type.axes[0], sum(heads), size)
-        cuts = (Slice(1, sum(heads[:index]), count) for index, count in enumerate(heads))
+        cuts = (StridedSlice(1, sum(heads[:index]), count) for index, count in enumerate(heads))
         return [cut(y) for cut in cuts] if len(heads) > 1 else [y]
 
 
@@ -133,7 +133,7 @@ def _named_part(index: int, doc: str) -> Layer:
 
 
 @built_in
-class TransformerBlock(_Attending):
+class TransformerBlock(_AttentionLayer):
     """Self-attention and then two dense layers, each added to its input, on (steps, width).
 
     A `LayerNorm` comes before each, or without `norm_first` after each sum. `hidden` defaults to

@@ -5,7 +5,7 @@ import inspect
 from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
-from grenade._program.scripts import Repertoire
+from grenade._program.recording import RecordingCache
 from grenade._program.trace import is_tracing
 from grenade.layers._module import Module
 
@@ -40,11 +40,11 @@ def _blank(name: str) -> Module:
 
 
 class SavedFunction:
-    """A loss or an objective, as its scripts."""
+    """A loss or an objective, as its recordings."""
 
-    def __init__(self, name: str, repertoire: Repertoire, fewest: int, most: int) -> None:
-        """It takes from `fewest` to `most` arguments."""
-        self.__name__, self.repertoire, kind = name, repertoire, inspect.Parameter
+    def __init__(self, name: str, recording_cache: RecordingCache, fewest: int, most: int) -> None:
+        """The function takes from `fewest` to `most` arguments."""
+        self.__name__, self.recording_cache, kind = name, recording_cache, inspect.Parameter
         self.__signature__ = inspect.Signature([
             kind(f"x{i}", kind.POSITIONAL_ONLY, default=kind.empty if i < fewest else None)
             for i in range(most)
@@ -53,4 +53,4 @@ class SavedFunction:
     def __call__(self, *arguments: Any) -> Any:
         if not is_tracing():
             raise TypeError(f"{self.__name__} was loaded without its code, and can only be traced")
-        return self.repertoire.call(self, None, *arguments)
+        return self.recording_cache.call(self, None, *arguments)

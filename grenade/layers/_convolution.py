@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal
 from grenade._base.checking import require_sizes
 from grenade._base.shapes import Shape
 from grenade._base.types import Float, Floats
-from grenade._base.window import Pair, Slider, pair, require_window, sliders
+from grenade._base.window import Pair, Window, pair, require_window, windows
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
 from grenade._program import Array
@@ -31,7 +31,7 @@ def require_groups(layer: Layer, channels: int, filters: int, groups: int) -> No
 
 
 @built_in
-class _Convolution(Layer):
+class _ImageConvolution(Layer):
     channels: int
     filters: int
     kernel: Pair
@@ -48,8 +48,8 @@ class _Convolution(Layer):
         require_window(self, self.kernel, self.stride, self.dilation, self.padding)
 
     @property
-    def _sliders(self) -> tuple[Slider, Slider]:
-        return sliders(self.kernel, self.stride, self.dilation, self.padding)
+    def _windows(self) -> tuple[Window, Window]:
+        return windows(self.kernel, self.stride, self.dilation, self.padding)
 
     def _image(self, x: Array) -> Array:
         require_features(self, as_image(self, shape_of(x)), "channels", axis=0)
@@ -57,7 +57,7 @@ class _Convolution(Layer):
 
 
 @built_in
-class Convolution(_Convolution):
+class Convolution(_ImageConvolution):
     """(channels, rows, columns) to (filters, rows', columns'), as PyTorch's Conv2d.
 
     y[f, p, q] = bias[f] + Σ weight[f, c, i, j] x[c, p stride + i dilation - padding, ...], so
@@ -73,15 +73,15 @@ class Convolution(_Convolution):
 
     @property
     def weight(self) -> "Float[Floats, 'filters channels_in_group kernel_rows kernel_columns']":
-        """Of shape (filters, channels / groups, kernel rows, kernel columns)."""
+        """The filters, of shape (filters, channels / groups, kernel rows, kernel columns)."""
         return self._array("weight")
 
     def forward(self: Traced, x: Array) -> Array:
         x = self._image(x)
-        require_fit(self, self._sliders, shape_of(x))
-        self._site.remark(dropped_by(self._sliders, shape_of(x)))
+        require_fit(self, self._windows, shape_of(x))
+        self._site.remark(dropped_by(self._windows, shape_of(x)))
         weight, bias = self.weight, self.bias
-        return convolve(x, weight, bias, self._sliders, self.groups)
+        return convolve(x, weight, bias, self._windows, self.groups)
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         weight = (self.filters, self.channels // self.groups, *pair(self.kernel))
@@ -89,7 +89,7 @@ class Convolution(_Convolution):
 
 
 @built_in
-class Deconvolution(_Convolution):
+class Deconvolution(_ImageConvolution):
     """The transpose of `Convolution`, as PyTorch's ConvTranspose2d.
 
     Each x[c, p, q] adds x weight[c, f, i, j] to y[f, p stride + i dilation - padding, ...], so
@@ -105,23 +105,23 @@ class Deconvolution(_Convolution):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for slider, extra in zip(self._sliders, pair(self.output_padding), strict=True):
-            most = max(slider.stride, slider.dilation) - 1
+        for window, extra in zip(self._windows, pair(self.output_padding), strict=True):
+            most = max(window.stride, window.dilation) - 1
             require_sizes(self, least=0, most=most, output_padding=extra)
 
     @property
     def weight(self) -> "Float[Floats, 'channels filters_in_group kernel_rows kernel_columns']":
-        """Of shape (channels, filters / groups, kernel rows, kernel columns)."""
+        """The filters, of shape (channels, filters / groups, kernel rows, kernel columns)."""
         return self._array("weight")
 
     def forward(self: Traced, x: Array) -> Array:
         x, image = self._image(x), as_image(self, shape_of(x))
-        axes = zip(self._sliders, image[1:], pair(self.output_padding), strict=True)
-        rows, columns = (slider.inputs(size) + extra for slider, size, extra in axes)
+        axes = zip(self._windows, image[1:], pair(self.output_padding), strict=True)
+        rows, columns = (window.inputs(size) + extra for window, size, extra in axes)
         if min(rows, columns) < 1:
             problem = f"expects an image that outlasts its padding, gets {image[1]}x{image[2]}"
             raise self._mismatch(problem, "use less padding")
-        widen = Convolve(self._sliders, self.groups, "wide", (self.filters, rows, columns))
+        widen = Convolve(self._windows, self.groups, "wide", (self.filters, rows, columns))
         return widen(None, x, self.weight, self.bias)
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:

@@ -21,7 +21,7 @@ from grenade._model.run import Run
 from grenade._model.tree import Node
 from grenade._plan import Ports
 from grenade._program import Array, current
-from grenade._program.primitives.callbacks import Call
+from grenade._program.primitives.callbacks import PythonCall
 from grenade._program.primitives.padding import lengths_of, masked, padded
 from grenade._program.primitives.sources import counters
 from grenade.layers._layer import Layer
@@ -121,11 +121,11 @@ class CustomLayer(Layer):
         keeps_steps = steps == x.shape[0] and len(shape) >= min(x.ndim, 2)
         result = x.type.with_axes(padded(steps, lengths if keeps_steps else None), *rest)
         # Declaring its parameters draws them, which a check of shapes must not.
-        names = () if current().is_survey else tuple(site.node.declarations)
+        names = () if current().infers_shapes else tuple(site.node.declarations)
         use = _Use(
             self, site.node.place, site.new_number(), site.training, names, site.shape, shape
         )
-        call = Call(use.forward, use.backward, result, 1 + len(names), use.why_not_streaming)
+        call = PythonCall(use.forward, use.backward, result, 1 + len(names), use.why_not_streaming)
         return masked(call(masked(x), *map(site.stored, names), counters(), lengths))
 
 

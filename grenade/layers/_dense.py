@@ -27,7 +27,7 @@ class FullyConnected(Layer):
 
     @property
     def weight(self) -> "Float[Floats, 'outputs inputs']":
-        """Of shape (outputs, inputs)."""
+        """The matrix, of shape (outputs, inputs)."""
         return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:

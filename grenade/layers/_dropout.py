@@ -26,4 +26,4 @@ def dropped(layer: Layer, x: Array, rate: float) -> Array:
     site = layer._site
     if not site.training or rate == 0:
         return x
-    return randomness.Dropout(rate, site.new_number())(x, counters())
+    return randomness.DropElements(rate, site.new_number())(x, counters())

@@ -26,13 +26,13 @@ from grenade._batch.reading import Arrays, Data, State, read_inputs
 from grenade._model import foreign, operations  # noqa: F401
 from grenade._model.binding import Binding, made_on_the_spot
 from grenade._model.run import Run
-from grenade._model.shape_inference import survey
+from grenade._model.shape_inference import infer_shapes
 from grenade._model.spec import ModelSpec
 from grenade._model.tree import Description, Node, Site, require_within_limits
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
 from grenade._program.operators import apply
-from grenade._program.scripts import Step
+from grenade._program.recording import RecordedCall
 from grenade._program.trees import as_array, is_traced
 from grenade._running import calls, inference, update
 from grenade._running.calls import Tape
@@ -49,7 +49,7 @@ class Layer(Description, Spellings):
 
     _weights: Weights | None = None
     _kind_name: ClassVar[str | None] = None
-    """That of the built-in layer which it is, or derives from."""
+    """The name of the built-in layer that it is, or derives from."""
 
     def _trace(self, place: tuple[Node, Run], x: Any, /, *more: Any, **named: Any) -> Any:
         if not hasattr(self, "forward"):
@@ -88,7 +88,7 @@ class Layer(Description, Spellings):
         # One shape may be another layer's output, whose time axis must not start again.
         inputs = as_inputs(shape) if isinstance(shape, Mapping) else as_shape(shape)
         require_within_limits(type(self).__name__, *self._extent({}))
-        return untagged(survey(self._description(), inputs).root.outputs)  # type: ignore[no-any-return]
+        return untagged(infer_shapes(self._description(), inputs).root.outputs)  # type: ignore[no-any-return]
 
     def initialized(
         self, shape: InputsLike, *, seed: int | None = None, dtype: DTypeLike | None = None
@@ -137,16 +137,16 @@ class Layer(Description, Spellings):
         if self._binding or self._weights is not None or current().recorder is None:
             return self
         made_on_the_spot(self)  # which refuses one with weights
-        return self._as_step() or self
+        return self._as_recorded() or self
 
-    def _as_step(self) -> Step | None:
+    def _as_recorded(self) -> RecordedCall | None:
         if (traced := self._as_traced()) is not self:
-            return traced._as_step()
+            return traced._as_recorded()
         if self._kind_name is None:
             return None
         positional, keywords = self._arguments()
         parts = [each._as_callee() if isinstance(each, Layer) else each for each in positional]
-        return Step("layer", (self._kind_name, *parts), keywords)
+        return RecordedCall("layer", (self._kind_name, *parts), keywords)
 
     def _traced_anyway(self) -> Binding:
         """Any weights of its own are constants."""
@@ -159,7 +159,7 @@ class Layer(Description, Spellings):
         return Binding(self._weights.spec.root, run)
 
     def _stored(self) -> dict[str, Floats]:
-        """Its parameters and buffers, laid out as the engine reads them."""
+        """The parameters and buffers, laid out as the engine reads them."""
         weights, spec = self._ready, self._ready.spec
         pairs = (spec.parameters, weights.parameters), (spec.buffers, weights.buffers)
         return {
@@ -259,7 +259,7 @@ class Layer(Description, Spellings):
 
     @property
     def dtype(self) -> FloatType:
-        """Of its weights and results: float32 or float64."""
+        """The dtype of its weights and results: float32 or float64."""
         return self._ready.spec.dtype
 
     def __eq__(self, other: object) -> bool:

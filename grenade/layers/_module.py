@@ -18,12 +18,12 @@ from grenade._model.parameter import Parameter
 from grenade._model.run import Run
 from grenade._model.tree import Node
 from grenade._program.numpy.arguments import operation
-from grenade._program.scripts import Inner, Repertoire, Step, call_users
-from grenade._program.trees import leaves
+from grenade._program.recording import Inner, RecordedCall, RecordingCache, call_users
+from grenade._program.trees import Path, tree_leaves, tree_map_with_path
 from grenade._running.weights import Weights
 from grenade.layers._layer import Layer, holding
 
-RESERVED = "_weights", "_binding", "_repertoire"
+RESERVED = "_weights", "_binding", "_recording_cache"
 
 
 class _Yielding:
@@ -46,7 +46,7 @@ class Module(Layer):
     """
 
     _takes_dicts = True
-    _repertoire: Any = None
+    _recording_cache: Any = None
     """What its forward has done in a network, which makes it a value whatever that captures."""
 
     if TYPE_CHECKING:
@@ -100,9 +100,9 @@ class Module(Layer):
 
     def _trace(self, place: tuple[Node, Run], x: Any, /, *more: Any, **named: Any) -> Any:
         own = Binding(*place)
-        if self._repertoire is None:  # only its shapes are being asked for
+        if self._recording_cache is None:  # only its shapes are being asked for
             return own.layer._run_forward(x, *more, **named)
-        return self._repertoire.call(Module._run_forward, own.token, x, *more, **named)
+        return self._recording_cache.call(Module._run_forward, own.token, x, *more, **named)
 
     def _run_forward(self, x: Any, /, *more: Any, **named: Any) -> Any:
         forward, arguments = self._function, (x, *more)
@@ -110,8 +110,8 @@ class Module(Layer):
             arguments, named = (), dict(x)
         return call_users(forward, *arguments, **named)
 
-    def _as_step(self) -> Step:
-        return Step("module", (Inner(self._run_forward),), {})
+    def _as_recorded(self) -> RecordedCall:
+        return RecordedCall("module", (Inner(self._run_forward),), {})
 
     @property
     def _users_function(self) -> Callable[..., Any] | None:
@@ -134,18 +134,18 @@ class Module(Layer):
         return self._replacing(lambda key, it: function(key, it) if isinstance(it, Layer) else it)
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Its settings, to be shown. Its constructor may take anything."""
+        """The settings to be shown. A module's constructor may take anything."""
         shown = numbers.Number | str
         attributes = self._attributes.items()
         return (), {k: v for k, v in attributes if isinstance(v, shown) and not k.startswith("_")}
 
     def _structure(self) -> tuple[Any, ...]:
         own = self._description() if self._weights is not None else self
-        digest = own._repertoire.digest if own._repertoire else ""
+        digest = own._recording_cache.digest if own._recording_cache else ""
         return type(self), digest, *((key, _fingerprint(item)) for key, item in own._items())
 
     def _description(self) -> Self:
-        """It also copies the arrays among its attributes, which the user may go on to change."""
+        """The arrays among its attributes are copied too, as the user may go on to change them."""
 
         def described(key: str, item: Any) -> Any:
             if isinstance(item, Layer):
@@ -154,7 +154,9 @@ class Module(Layer):
 
         if self._weights is not None:
             return super()._description()
-        return self._replacing(described)._altered(_repertoire=self._repertoire or Repertoire())
+        return self._replacing(described)._altered(
+            _recording_cache=self._recording_cache or RecordingCache()
+        )
 
     def _portable(self) -> Self:
         return self._replacing(
@@ -188,13 +190,13 @@ class Module(Layer):
         return {name: value for name, value in vars(self).items() if name not in RESERVED}
 
     def _items(self) -> Iterator[tuple[str, Any]]:
-        """All that its attributes hold, by key."""
+        """Every leaf that its attributes hold, by key."""
         found: list[tuple[str, Any]] = []
-        _replaced("", self._attributes, lambda key, item: found.append((key, item)))
+        _replaced(self._attributes, lambda key, item: found.append((key, item)))
         return iter(found)
 
     def _replacing(self, function: Callable[[str, Any], Any]) -> Self:
-        return self._altered(**_replaced("", self._attributes, function))
+        return self._altered(**_replaced(self._attributes, function))
 
 
 class Lambda(Module):
@@ -256,7 +258,7 @@ class Overriding(Module):
 
 
 def _holds_parts(value: Any) -> bool:
-    return any(isinstance(leaf, Layer | Parameter) for leaf in leaves(value))
+    return any(isinstance(leaf, Layer | Parameter) for leaf in tree_leaves(value))
 
 
 @functools.cache
@@ -269,7 +271,7 @@ def _blank_overriding(subclass: type) -> Module:
 
 
 class _Inlined(Lambda):
-    """One that a recorded function made on the spot. Its steps are among that function's."""
+    """A module that a recorded function made on the spot. Its steps are among that function's."""
 
     def _trace(self, place: tuple[Node, Run], x: Any, /, *more: Any, **named: Any) -> Any:
         return self.function(x, *more, **named)
@@ -283,18 +285,20 @@ def _inlined(function: Any) -> Module:
 _DEEPEST_CONTAINERS = 32
 
 
-def _replaced(key: str, value: Any, function: Callable[[str, Any], Any], depth: int = 0) -> Any:
-    def inner(name: object, item: Any) -> Any:
-        return _replaced(f"{key}.{name}" if key else str(name), item, function, depth + 1)
+def _replaced(attributes: dict[str, Any], function: Callable[[str, Any], Any]) -> Any:
+    """Each leaf as `function(key, leaf)` makes it. Any mapping but a dict is a leaf."""
 
-    if depth > _DEEPEST_CONTAINERS:
-        raise ValueError(f"the attribute {key:.40} nests more than {_DEEPEST_CONTAINERS} deep")
-    if isinstance(value, dict):
-        return {name: inner(name, item) for name, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [inner(index, item) for index, item in enumerate(value)]
-        return getattr(type(value), "_make", type(value))(items)
-    return function(key, value)
+    def is_leaf(path: Path, item: Any) -> bool:
+        if len(path) > _DEEPEST_CONTAINERS:
+            raise ValueError(
+                f"the attribute {path[0]:.40} nests more than {_DEEPEST_CONTAINERS} deep"
+            )
+        return isinstance(item, Mapping) and not isinstance(item, dict)
+
+    def replaced(path: Path, leaf: Any) -> Any:
+        return function(".".join(map(str, path)), leaf)
+
+    return tree_map_with_path(replaced, attributes, is_leaf)
 
 
 def _fingerprint(item: Any) -> object:

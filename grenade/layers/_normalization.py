@@ -17,17 +17,17 @@ from grenade.layers._layer import Layer
 from grenade.layers._rules import per_feature, require_features, shape_of
 
 
-class _Scaled(Layer):
+class _WithScale(Layer):
     @property
     def weight(self) -> "Float[Floats, ' features'] | None":
-        """Of shape (features,), if it is affine."""
+        """The scales, of shape (features,), if it is affine."""
         return self._array("weight")
 
 
-class _Affine(_Scaled):
+class _Affine(_WithScale):
     @property
     def bias(self) -> "Float[Floats, ' features'] | None":
-        """Of shape (features,), if it is affine."""
+        """The shifts, of shape (features,), if it is affine."""
         return self._array("bias")
 
 
@@ -67,7 +67,7 @@ class BatchNorm(_Affine):
         require_features(self, shape_of(x), "features", axis)
         x, affine = unpadded(x, axis), (self.weight, self.bias)
         fixed = (None, None) if self._site.training else map(self._array, running)
-        normalize = normalization.BatchNorm(axis, self.eps)
+        normalize = normalization.NormalizeBatch(axis, self.eps)
         y, _, statistics = normalize.outputs(x, *affine, *fixed, leading_lengths(x))
         if self._site.training:
             self._site.track(statistics, *running, vars(self)["momentum"])
@@ -75,7 +75,7 @@ class BatchNorm(_Affine):
 
 
 @built_in
-class LayerNorm(_Scaled):
+class LayerNorm(_Affine):
     """y = weight (x - mean) / √(variance + eps) + bias, with both taken along the last axis.
 
     Without `elementwise_affine` there is no weight or bias.
@@ -98,11 +98,11 @@ class LayerNorm(_Scaled):
 
     def forward(self: Traced, x: Array) -> Array:
         require_features(self, shape_of(x), "features")
-        return normalization.LayerNorm(self.eps)(unpadded(x, -1), self.weight, self.bias)
+        return normalization.NormalizeRows(self.eps)(unpadded(x, -1), self.weight, self.bias)
 
 
 @built_in
-class RMSNorm(_Scaled):
+class RMSNorm(_WithScale):
     """y = weight x / √(mean(x²) + eps), along the last axis.
 
     `eps` defaults to the machine epsilon of the network's dtype, as in PyTorch. Without
@@ -124,7 +124,9 @@ class RMSNorm(_Scaled):
 
     def forward(self: Traced, x: Array) -> Array:
         require_features(self, shape_of(x), "features")
-        normalize = normalization.LayerNorm(self.eps or float(np.finfo(x.dtype).eps), centres=False)
+        normalize = normalization.NormalizeRows(
+            self.eps or float(np.finfo(x.dtype).eps), centres=False
+        )
         return normalize(unpadded(x, -1), self.weight, None)
 
 
@@ -156,7 +158,7 @@ class GroupNorm(_Affine):
         x = unpadded(x, axis)
         if axis == 0:  # each group lies in one piece
             groups = with_axes(x, self.groups, x.size // self.groups)
-            y = normalization.LayerNorm(self.eps)(groups, None, None)
+            y = normalization.NormalizeRows(self.eps)(groups, None, None)
         else:
             groups = view(x, x.type.with_axis(axis, self.groups, self.features // self.groups))
             across = *range(axis), axis + 1

@@ -82,7 +82,7 @@ class Residual(Wrapper):
         return _sum(x, y)
 
 
-class _Inception(Concat):
+class _InceptionBlock(Concat):
     _sizes: tuple[int, ...]
     _bias: bool
 
@@ -98,7 +98,7 @@ class _Inception(Concat):
 
 
 @registered
-class Inception(_Inception):
+class Inception(_InceptionBlock):
     """Size-keeping convolutions of 3×3, 5×5 and 7×7, joined: n3 + n5 + n7 channels."""
 
     @checked
@@ -107,7 +107,7 @@ class Inception(_Inception):
 
 
 @registered
-class InceptionMini(_Inception):
+class InceptionMini(_InceptionBlock):
     """Size-keeping convolutions of 3×3 and 5×5, joined: n3 + n5 channels."""
 
     @checked

@@ -1,7 +1,7 @@
 from dataclasses import KW_ONLY
 from typing import ClassVar
 
-from grenade._base.window import Pair, Slider, pair, require_window, sliders
+from grenade._base.window import Pair, Window, pair, require_window, windows
 from grenade._program import Array
 from grenade._program.primitives.windows import PoolAverage, PoolMaximum
 from grenade.layers._built_in import built_in
@@ -16,24 +16,24 @@ class _Pool(Layer):
     _for_sequences: ClassVar[str]
     """The hint for one who gives it a sequence."""
 
-    def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
+    def _windows(self, image: tuple[int, int, int]) -> tuple[Window, Window]:
         raise NotImplementedError
 
-    def _pool(self, x: Array, sliders: tuple[Slider, Slider]) -> Array:
-        return PoolAverage(sliders, getattr(self, "count_include_pad", True))(x)
+    def _pool(self, x: Array, windows: tuple[Window, Window]) -> Array:
+        return PoolAverage(windows, getattr(self, "count_include_pad", True))(x)
 
     def forward(self, x: Array) -> Array:
-        sliders = self._sliders(as_image(self, shape_of(x), self._for_sequences))
-        require_fit(self, sliders, shape_of(x))
-        self._site.remark(dropped_by(sliders, shape_of(x)))
-        across = sliders[1]
+        windows = self._windows(as_image(self, shape_of(x), self._for_sequences))
+        require_fit(self, windows, shape_of(x))
+        self._site.remark(dropped_by(windows, shape_of(x)))
+        across = windows[1]
         if x.ndim == 2 and (across.span, across.stride) != (1, 1) and self._site.signers(x):
             self._site.refuse_to_build(
                 f"takes the sequence {x.shape} as an image of one channel, and so mixes its"
                 " features",
                 self._for_sequences,
             )
-        return self._pool(image_of(self, x), sliders)
+        return self._pool(image_of(self, x), windows)
 
 
 def require_pool(
@@ -51,10 +51,10 @@ def require_reach(layer: Layer, reach: int, noun: str) -> None:
         raise layer._mismatch(f"cannot span {_WIDEST_REACH} {noun} with one window")
 
 
-def rounded_up(slider: Slider) -> Slider:
-    """Its last window may overhang, provided that it starts inside the input."""
-    extra = min(slider.stride - 1, slider.span - 1 - slider.after)
-    return slider._replace(after=slider.after + max(extra, 0))
+def rounded_up(window: Window) -> Window:
+    """The last window may overhang, provided that it starts inside the input."""
+    extra = min(window.stride - 1, window.span - 1 - window.after)
+    return window._replace(after=window.after + max(extra, 0))
 
 
 @built_in
@@ -77,20 +77,20 @@ class Pooling(_Pool):
     def __post_init__(self) -> None:
         require_pool(self, self.kernel, self.stride, self.dilation, self.padding)
 
-    def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
-        def extended(slider: Slider, size: int) -> Slider:
-            if slider.before and slider.taps > 1 and slider.dilation > size:
+    def _windows(self, image: tuple[int, int, int]) -> tuple[Window, Window]:
+        def extended(window: Window, size: int) -> Window:
+            if window.before and window.taps > 1 and window.dilation > size:
                 raise self._mismatch(f"has windows that miss an image of {image[1]}x{image[2]}")
-            return rounded_up(slider) if self.ceil_mode else slider
+            return rounded_up(window) if self.ceil_mode else window
 
-        rows, columns = sliders(
+        rows, columns = windows(
             self.kernel, self.stride or self.kernel, self.dilation, self.padding
         )
         require_reach(self, min(rows.span, image[1]) * image[2], "pixels")
         return extended(rows, image[1]), extended(columns, image[2])
 
-    def _pool(self, x: Array, sliders: tuple[Slider, Slider]) -> Array:
-        return PoolMaximum(sliders)(x)
+    def _pool(self, x: Array, windows: tuple[Window, Window]) -> Array:
+        return PoolMaximum(windows)(x)
 
 
 @built_in
@@ -111,8 +111,8 @@ class AveragePooling(_Pool):
     def __post_init__(self) -> None:
         require_pool(self, self.kernel, self.stride, 1, self.padding)
 
-    def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
-        return sliders(self.kernel, self.stride or self.kernel, 1, self.padding)
+    def _windows(self, image: tuple[int, int, int]) -> tuple[Window, Window]:
+        return windows(self.kernel, self.stride or self.kernel, 1, self.padding)
 
 
 @built_in
@@ -121,5 +121,5 @@ class GlobalAveragePooling(_Pool):
 
     _for_sequences = "did you mean GlobalAveragePooling1D?"
 
-    def _sliders(self, image: tuple[int, int, int]) -> tuple[Slider, Slider]:
-        return Slider(image[1]), Slider(image[2])
+    def _windows(self, image: tuple[int, int, int]) -> tuple[Window, Window]:
+        return Window(image[1]), Window(image[2])

@@ -27,7 +27,7 @@ class PositionEmbedding(Layer):
 
     @property
     def weight(self) -> "Float[Floats, 'count width']":
-        """Of shape (count, width)."""
+        """The table, of shape (count, width)."""
         return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:

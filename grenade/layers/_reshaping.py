@@ -91,4 +91,4 @@ class Slice(Layer):
 
     def forward(self, x: Array) -> Array:
         span, axis = self._span(shape_of(x)), feature_axis(shape_of(x))
-        return movement.Slice(axis, span.start, len(span))(unpadded(x, axis))
+        return movement.StridedSlice(axis, span.start, len(span))(unpadded(x, axis))

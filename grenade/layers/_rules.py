@@ -9,7 +9,7 @@ from grenade._base.shapes import (
     show,
     spelled,
 )
-from grenade._base.window import Slider
+from grenade._base.window import Window
 from grenade._program import Array
 from grenade._program.primitives.padding import unpadded
 from grenade._program.primitives.views import with_axes
@@ -30,7 +30,7 @@ def require_axes(layer: Layer, shape: Shape) -> None:
 
 
 def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -> None:
-    """That axis of `shape` has as many features as the layer's `setting` says."""
+    """Checks that an axis of `shape` has as many features as the layer's `setting` says."""
     require_axes(layer, shape)
     expected, found = getattr(layer, setting), shape[axis]
     noun = "channels" if setting == "channels" else "features"
@@ -61,16 +61,16 @@ def require_sequence(layer: Layer, shape: Shape) -> None:
         raise layer._mismatch(f"expects a sequence (steps, features), gets {show(shape)}", fix)
 
 
-def slide_over_steps(layer: Layer, slider: Slider, shape: Shape) -> None:
+def slide_over_steps(layer: Layer, window: Window, shape: Shape) -> None:
     """Checks that a window fits a fixed number of steps, and remarks on any that it leaves out."""
     if isinstance(steps := shape[0], str):
         return
-    if not slider.fits(steps):
+    if not window.fits(steps):
         raise layer._mismatch(
-            f"expects a sequence that holds its window of {slider.span} steps, gets {steps}",
+            f"expects a sequence that holds its window of {window.span} steps, gets {steps}",
             "use a smaller kernel, or more padding",
         )
-    if dropped := slider.dropped(steps):
+    if dropped := window.dropped(steps):
         layer._site.remark(f"drops the last {dropped} of {steps} steps")
 
 
@@ -89,9 +89,9 @@ def as_image(
     return channels, rows, columns
 
 
-def require_fit(layer: Layer, sliders: tuple[Slider, Slider], shape: Shape) -> None:
+def require_fit(layer: Layer, windows: tuple[Window, Window], shape: Shape) -> None:
     rows, columns = fixed_axes(shape)[-2:]
-    down, across = sliders
+    down, across = windows
     if not (down.fits(rows) and across.fits(columns)):
         raise layer._mismatch(
             f"expects an image that holds its {down.span}x{across.span} window,"
@@ -100,9 +100,9 @@ def require_fit(layer: Layer, sliders: tuple[Slider, Slider], shape: Shape) -> N
         )
 
 
-def dropped_by(sliders: tuple[Slider, Slider], shape: Shape) -> str:
+def dropped_by(windows: tuple[Window, Window], shape: Shape) -> str:
     """Says which rows and columns no window reaches."""
-    counts = map(Slider.dropped, sliders, fixed_axes(shape)[-2:])
+    counts = map(Window.dropped, windows, fixed_axes(shape)[-2:])
     parts = [
         f"the last {noun}" if count == 1 else f"the last {count} {noun}s"
         for count, noun in zip(counts, ("row", "column"), strict=True)

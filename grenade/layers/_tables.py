@@ -46,7 +46,7 @@ class Embedding(Layer):
 
     @property
     def weight(self) -> "Float[Floats, 'count size']":
-        """Of shape (count, size)."""
+        """The table, of shape (count, size)."""
         return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
@@ -94,7 +94,7 @@ class SparseLinear(Layer):
 
     @property
     def weight(self) -> "Float[Floats, 'outputs inputs']":
-        """Of shape (outputs, inputs)."""
+        """The matrix, of shape (outputs, inputs)."""
         return self._array("weight")
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:

@@ -4,7 +4,7 @@ from typing import Literal
 from grenade._base.checking import require_sizes
 from grenade._program import Array
 from grenade._program.primitives.elementwise import where
-from grenade._program.primitives.movement import Concatenate, Slice, broadcast_to
+from grenade._program.primitives.movement import Concatenate, StridedSlice, broadcast_to
 from grenade._program.primitives.sources import CountUp
 from grenade._program.primitives.views import view, with_axes
 from grenade.layers._built_in import built_in
@@ -39,8 +39,10 @@ class Upsample(Layer):
         x = view(x, x.type.with_axis(axis, size, 1))
         if self.mode == "nearest" or size == 1:
             return view(broadcast_to(x, x.type.with_axis(axis + 1, factor)), result)
-        before = Concatenate(axis)(Slice(axis, 0, 1)(x), Slice(axis, 0, size - 1)(x))
-        after = Concatenate(axis)(Slice(axis, 1, size - 1)(x), Slice(axis, size - 1, 1)(x))
+        before = Concatenate(axis)(StridedSlice(axis, 0, 1)(x), StridedSlice(axis, 0, size - 1)(x))
+        after = Concatenate(axis)(
+            StridedSlice(axis, 1, size - 1)(x), StridedSlice(axis, size - 1, 1)(x)
+        )
         # How far each new pixel's centre is from that of the pixel that it lies in.
         offset = (with_axes(CountUp(factor)(), factor, *(1,) * (2 - axis)) + 0.5) / factor - 0.5
         return view(x + abs(offset) * (where(offset < 0, before, after) - x), result)

@@ -19,8 +19,8 @@ from mypy.options import BuildType, Options
 from mypy.plugin import FunctionContext, MethodContext, Plugin, ReportConfigContext
 from mypy.types import AnyType, Type, TypeOfAny
 
-from grenade._checker import Finding, Project, check
-from grenade._checker.sources import Source, read
+from grenade._checker import Diagnostic, Project, check
+from grenade._checker.sources import SourceFile, read
 
 _SHAPE = ErrorCode("shape", "Check that the layers of a grenade network fit together", "General")
 _NO_FILE = "<string>"
@@ -45,9 +45,9 @@ class ShapePlugin(Plugin):
         texts = {Path(real): read(Path(shadow)) for real, shadow in self.options.shadow_file or ()}
         roots = map(Path, [".", *self.options.mypy_path])
         self._project = Project(roots, texts | {Path(_NO_FILE): self._program})
-        self._found: dict[tuple[str, bool], list[Finding]] = {}
+        self._found: dict[tuple[str, bool], list[Diagnostic]] = {}
 
-    def _findings(self, module: str, path: str, options: Options | None = None) -> list[Finding]:
+    def _findings(self, module: str, path: str, options: Options | None = None) -> list[Diagnostic]:
         """Only the `options` of a file that is being checked heed its `# mypy:` comments."""
         options = options or self.options.clone_for_module(module)
         if (key := (module, untyped_too := options.check_untyped_defs)) not in self._found:
@@ -117,7 +117,7 @@ class ShapePlugin(Plugin):
                 file.plugin_deps.setdefault(trigger, set()).add(target)
         return set()
 
-    def _links(self, file: nodes.MypyFile, source: Source) -> Iterator[tuple[str, str]]:
+    def _links(self, file: nodes.MypyFile, source: SourceFile) -> Iterator[tuple[str, str]]:
         """The daemon fires a module's wildcard when a symbol comes or goes, as its digest does."""
         own = f"<{source.path}>"
         yield f"<{file.fullname}[wildcard]>", own

@@ -15,7 +15,7 @@ from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.padding import lengths_of
 from grenade._program.primitives.products import linear
-from grenade._program.primitives.recurrence import Cell, Recur
+from grenade._program.primitives.recurrence import CellSpec, Recur
 from grenade.layers._built_in import Traced, built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import require_features, require_sequence, shape_of
@@ -31,7 +31,7 @@ class _Cell(Layer):
     bias: bool = True
     init: Initializer = None
 
-    _cell: ClassVar[Cell]
+    _cell: ClassVar[CellSpec]
     _states: ClassVar[tuple[str, ...]] = ("hidden",)
     _biases: ClassVar[tuple[str, ...]] = ("bias_ih", "bias_hh")
 
@@ -89,7 +89,7 @@ class LSTM(_Cell):
     c ← σ(f) c + σ(i) tanh g; and the output is h ← σ(o) tanh c.
     """
 
-    _cell = Cell("lstm", gates=4, recurrent_gates=4, saved_values=6)
+    _cell = CellSpec("lstm", gates=4, recurrent_gates=4, saved_values=6)
     _states = ("hidden", "cell")
 
 
@@ -101,7 +101,7 @@ class PeepholeLSTM(_Cell):
     three; c ← σ(f) c + σ(i) tanh g; and the output is σ(o) c. The bias of f starts at 1.
     """
 
-    _cell = Cell("peephole", gates=4, recurrent_gates=3, saved_values=4, sums_products=False)
+    _cell = CellSpec("peephole", gates=4, recurrent_gates=3, saved_values=4, sums_products=False)
     _states, _biases = ("cell",), ("bias_ih",)
 
     def _draw(self, shape: Shape, rng: "np.random.Generator") -> dict[str, Floats]:
@@ -119,7 +119,7 @@ class GRU(_Cell):
     parts: h ← u h + (1 - u) tanh(n + σ(r + r') n'), where u = σ(z + z').
     """
 
-    _cell = Cell("gru", gates=3, recurrent_gates=3, saved_values=4, sums_products=False)
+    _cell = CellSpec("gru", gates=3, recurrent_gates=3, saved_values=4, sums_products=False)
 
 
 @built_in
@@ -132,7 +132,7 @@ class BasicRecurrent(_Cell):
     _: KW_ONLY
     activation: Literal["tanh", "relu"] | None = "tanh"
 
-    _cell = Cell("linear", gates=1, recurrent_gates=1, saved_values=1)
+    _cell = CellSpec("linear", gates=1, recurrent_gates=1, saved_values=1)
 
     def _recur(self) -> Recur:
         return Recur(self._cell._replace(name=self.activation or "linear"))

@@ -3,7 +3,7 @@ from typing import Literal
 
 from grenade._base.shapes import Shape
 from grenade._base.types import Float, Floats
-from grenade._base.window import Slider, require_window
+from grenade._base.window import Window, require_window
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
 from grenade._program import Array
@@ -44,16 +44,16 @@ class Convolution1D(Layer):
 
     @property
     def weight(self) -> "Float[Floats, 'filters channels_in_group kernel']":
-        """Of shape (filters, channels / groups, kernel)."""
+        """The filters, of shape (filters, channels / groups, kernel)."""
         return self._array("weight")
 
     @property
-    def _slider(self) -> Slider:
-        return Slider(self.kernel, self.stride, self.dilation).padded(self.padding)
+    def _window(self) -> Window:
+        return Window(self.kernel, self.stride, self.dilation).padded(self.padding)
 
     @property
     def _history(self) -> int:
-        return self._slider.before if self.padding == "causal" and self.stride == 1 else 0
+        return self._window.before if self.padding == "causal" and self.stride == 1 else 0
 
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         weight = (self.filters, self.channels // self.groups, self.kernel)
@@ -62,16 +62,16 @@ class Convolution1D(Layer):
     def forward(self: Traced, x: Array) -> Array:
         require_sequence(self, shape_of(x))
         require_features(self, shape_of(x), "channels")
-        slide_over_steps(self, self._slider, shape_of(x))
-        slider, lengths, x = self._slider, lengths_of(x.type.axes[0]), unpadded(x, 0)
+        slide_over_steps(self, self._window, shape_of(x))
+        window, lengths, x = self._window, lengths_of(x.type.axes[0]), unpadded(x, 0)
         if lead := self._history:
             x = Concatenate(0)(self._site.first_state("history", x.type.with_axis(0, lead)), x)
             self._site.keep_state("history", LastSteps(lead, lead)(x, lengths))
         # As an image of one row, it runs on the kernels of Convolution.
         image = with_axes(transpose(x, 1, 0), self.channels, 1, x.shape[0])
-        sliders = Slider(), slider._replace(before=slider.before - lead)
-        y = convolve(image, self.weight, self.bias, sliders, self.groups)
-        steps = padded(y.shape[2], slide_lengths(lengths, slider))
+        windows = Window(), window._replace(before=window.before - lead)
+        y = convolve(image, self.weight, self.bias, windows, self.groups)
+        steps = padded(y.shape[2], slide_lengths(lengths, window))
         y = transpose(with_axes(y, self.filters, steps), 1, 0)
         self._site.sign(y)
         return y

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 import numpy as np
 
 from grenade._base.shapes import fixed_size, spelled
-from grenade._base.window import Slider
+from grenade._base.window import Window
 from grenade._program import Array
 from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.movement import Spread, broadcast_to
@@ -28,7 +28,7 @@ from grenade.layers._rules import require_sequence, shape_of, slide_over_steps
 
 class _SlidingPool(Layer):
     @property
-    def _slider(self) -> Slider:
+    def _window(self) -> Window:
         raise NotImplementedError
 
     def _pool(self, x: Array) -> Array:
@@ -37,8 +37,8 @@ class _SlidingPool(Layer):
 
     def forward(self, x: Array) -> Array:
         require_sequence(self, shape_of(x))
-        slide_over_steps(self, self._slider, shape_of(x))
-        y, lengths = self._pool(x), slide_lengths(lengths_of(x.type.axes[0]), self._slider)
+        slide_over_steps(self, self._window, shape_of(x))
+        y, lengths = self._pool(x), slide_lengths(lengths_of(x.type.axes[0]), self._window)
         y = with_axes(y, padded(y.shape[0], lengths), y.shape[1])
         return self._site.sign(InRangeOf()(masked(y), x))
 
@@ -73,19 +73,19 @@ class Pooling1D(_SlidingPool):
         require_pool(self, self.kernel, self.stride, self.dilation, self.padding)
 
     @property
-    def _slider(self) -> Slider:
-        slider = Slider(self.kernel, self.stride or self.kernel, self.dilation).padded(self.padding)
-        return rounded_up(slider) if self.ceil_mode else slider
+    def _window(self) -> Window:
+        window = Window(self.kernel, self.stride or self.kernel, self.dilation).padded(self.padding)
+        return rounded_up(window) if self.ceil_mode else window
 
     def _pool(self, x: Array) -> Array:
-        slider, steps = self._slider, lowest_in_padding(x)
-        require_reach(self, slider.span * fixed_size(spelled(x.shape[1:])), "elements")
+        window, steps = self._window, lowest_in_padding(x)
+        require_reach(self, window.span * fixed_size(spelled(x.shape[1:])), "elements")
         if self.padding and self.dilation > 1:
             # Such a window can straddle a short sequence, and the kernel needs a step in each.
-            widen = Spread(0, slider.before, x.shape[0] + slider.before + slider.after)
+            widen = Spread(0, window.before, x.shape[0] + window.before + window.after)
             steps = where(widen(_real_steps(steps)), widen(steps), -np.inf)
-            slider = slider.padded(0)
-        return _down_the_rows(PoolMaximum((slider, Slider())), steps)
+            window = window.padded(0)
+        return _down_the_rows(PoolMaximum((window, Window())), steps)
 
 
 @built_in
@@ -105,11 +105,11 @@ class AveragePooling1D(_SlidingPool):
         require_pool(self, self.kernel, self.stride, 1, self.padding)
 
     @property
-    def _slider(self) -> Slider:
-        return Slider(self.kernel, self.stride or self.kernel).padded(self.padding)
+    def _window(self) -> Window:
+        return Window(self.kernel, self.stride or self.kernel).padded(self.padding)
 
     def _pool(self, x: Array) -> Array:
-        pool = PoolAverage((self._slider, Slider()), self.count_include_pad)
+        pool = PoolAverage((self._window, Window()), self.count_include_pad)
         y = _down_the_rows(pool, unpadded(x, 0))
         if self.count_include_pad or not self.padding or lengths_of(x.type.axes[0]) is None:
             return y

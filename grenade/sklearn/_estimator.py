@@ -136,7 +136,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Also takes what earlier releases pickled."""
+        """Migrates what earlier releases pickled."""
         lacking: dict[str, Any] = {"scoring": None}
         if "network_" in state:
             lacking |= {"_built_from": {}, "_mean_weight": MeanWeight()}

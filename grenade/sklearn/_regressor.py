@@ -37,7 +37,7 @@ class GrenadeRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
         return self._one_epoch(self._task(X, y, sample_weight, is_first), is_first)
 
     def predict(self, X: Data) -> Float[Floats, "samples ..."]:
-        """Of shape (samples,), or (samples, targets) if that was the shape of `y`."""
+        """Predictions of shape (samples,), or (samples, targets) if that was the shape of `y`."""
         outputs = self._means(self._outputs(X))
         return outputs.reshape(len(outputs), *self._target_shape)
 

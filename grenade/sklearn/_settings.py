@@ -39,20 +39,13 @@ def check_settings(estimator: Any) -> None:
     if (patience := estimator.n_iter_no_change) < math.inf and patience % 1:
         raise ValueError(f"n_iter_no_change must be a whole number or inf, not {patience}")
     for name in ("shuffle", "warm_start", "early_stopping"):
-        _check_flag(name, getattr(estimator, name))
+        if not isinstance(flag := getattr(estimator, name), bool | np.bool_):
+            raise ValueError(f"{name} must be True or False, not {flag!r}")
     if not isinstance(level := estimator.verbose, int | np.integer | np.bool_) or level < 0:
         raise ValueError(f"verbose must be True, False or a level from 0 up, not {level!r}")
     get_scorer(estimator.scoring)
     for message in _ignored(estimator):
         warn(message)
-
-
-def _check_flag(name: str, value: object) -> None:
-    if isinstance(value, bool | np.bool_):
-        return
-    if not isinstance(value, Integral) or value not in (0, 1):
-        raise ValueError(f"{name} must be True or False, not {value!r}")
-    warn(f"scikit-learn's own estimators refuse {name}={value}: write {name}={bool(value)}")
 
 
 def _ignored(estimator: Any) -> Iterator[str]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class MeanWeight(NamedTuple):
-    """Of the samples so far, since `partial_fit` may see as few as one."""
+    """The mean weight of the samples so far, since `partial_fit` may see as few as one."""
 
     value: float = 0.0
     samples: float = 0

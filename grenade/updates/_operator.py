@@ -30,7 +30,7 @@ class Operator(NamedTuple):
     rule: str
     states: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
-    """Those of the rule's own, which lie between `lr` and `wd`."""
+    """The rule's own settings, which lie between `lr` and `wd`."""
     mixed: bool = False
     """The weights are float16, and a last array is their float32 master copy."""
     clip: str = "clip_gradient"

@@ -25,9 +25,9 @@ def settled(module):
     return module.eval()
 
 
-def _residual(x, stem, block, shortcut, head):
+def _residual(x, stem, block, fast_path, head):
     x = stem(x)
-    x = functional.relu(block(x) + shortcut(x))
+    x = functional.relu(block(x) + fast_path(x))
     return head(torch.flatten(functional.adaptive_avg_pool2d(x, 1), 1))
 
 

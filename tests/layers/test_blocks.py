@@ -38,7 +38,7 @@ def test_slices_share_out_the_layers():
         network[4]
     with pytest.raises(ValueError, match="no step"):
         network[::2]
-    with pytest.raises(TypeError, match="parameters"):
+    with pytest.raises(KeyError, match="parameters"):
         network["0.weight"]
 
 

@@ -81,7 +81,7 @@ def test_one_output_is_no_set_of_classes():
 
 def test_targets_that_are_no_distribution():
     loss, output = g.CrossEntropy(), np.zeros((1, 2))
-    loss(output, np.array([[0.5, 0.5]]))  # so that the next takes the shortcut
+    loss(output, np.array([[0.5, 0.5]]))  # so that the next takes the fast path
     with pytest.raises(ValueError, match="probability must be from 0 to 1, not -1"):
         loss(output, np.array([[-1.0, 2]]))
     with pytest.warns(UserWarning, match="do not add up to 1"):

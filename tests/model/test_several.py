@@ -68,7 +68,7 @@ def test_shapes_are_dicts(net):
 
 
 def test_a_padded_batch_is_its_samples(net):
-    for _ in range(2):  # the second time by the shortcut
+    for _ in range(2):  # the second time by the fast path
         y = net.predict({"shop": X["shop"], "series": spoiled(X["series"])}, lengths=LENGTHS)
         for index, length in enumerate(LENGTHS["series"]):
             alone = net.predict(one(index))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from grenade._base.sizes import BATCH
-from grenade._plan.chains import MOST_OPERANDS, MOST_STEPS, Step, Strided, chain_code
+from grenade._plan.chains import MOST_OPERANDS, MOST_STEPS, ChainOp, Strided, chain_code
 from grenade._plan.operations import call
 from tests.engine import DTYPES, ISAS, bits, using_isa
 
@@ -46,7 +46,7 @@ def run(dtype, shape, inputs, steps, outputs):
 
 def apply(name, *inputs, settings=()):
     y = np.empty_like(next(x for x in inputs if isinstance(x, np.ndarray)))
-    step = Step(name, tuple(range(len(inputs))), settings)
+    step = ChainOp(name, tuple(range(len(inputs))), settings)
     run(y.dtype, y.shape, inputs, [step], [(len(inputs), y)])
     return y
 
@@ -177,15 +177,21 @@ def test_copies_keep_every_bit(isa, dtype):
 
 def test_an_output_may_be_an_input(isa):
     a, b = np.arange(2000.0), np.ones(2000)
-    run("float64", a.shape, [a, b], [Step("add", (0, 1)), Step("add", (0, 2))], [(2, a), (3, b)])
+    run(
+        "float64",
+        a.shape,
+        [a, b],
+        [ChainOp("add", (0, 1)), ChainOp("add", (0, 2))],
+        [(2, a), (3, b)],
+    )
     assert bits(a, b) == bits(np.arange(2000.0) + 1, 2 * np.arange(2000.0) + 1)
 
 
 def test_the_largest_chain_runs_and_a_larger_one_is_refused(isa):
     inputs = list(np.arange((MOST_OPERANDS - 1) * 300.0).reshape(-1, 300))
     first, half = len(inputs), MOST_STEPS // 2
-    steps = [Step("negative", (i % first,)) for i in range(half)]
-    steps += [Step("add", (first + i, first + half - 1 + i)) for i in range(half)]
+    steps = [ChainOp("negative", (i % first,)) for i in range(half)]
+    steps += [ChainOp("add", (first + i, first + half - 1 + i)) for i in range(half)]
     y = np.empty(300)
     run("float64", y.shape, inputs, steps, [(first + MOST_STEPS - 1, y)])
     assert bits(y) == bits(-sum(inputs[i % first] for i in [half - 1, *range(half)]))
@@ -200,7 +206,10 @@ def test_steps_that_run_as_one_give_the_same_bits(isa, dtype):
     names = ["add", "subtract", "multiply", "times"]
     for first, second, way in itertools.product([*names, "square"], names, [1, -1]):
         function, operands = reference(first)
-        steps, y = [Step(first, (0, 1)[:operands]), Step(second, (3, 2)[::way])], np.empty_like(a)
+        steps, y = (
+            [ChainOp(first, (0, 1)[:operands]), ChainOp(second, (3, 2)[::way])],
+            np.empty_like(a),
+        )
         run(dtype, y.shape, [a, b, c], steps, [(4, y)])
         assert_within(y, reference(second)[0](*(function(*(a, b)[:operands]), c)[::way]), 0)
 
@@ -208,7 +217,7 @@ def test_steps_that_run_as_one_give_the_same_bits(isa, dtype):
 def test_symbolic_axes_merge():
     dtype = np.dtype("float32")
     x, row = Strided("x", dtype, (BATCH * 3, 3, 1)), Strided("row", dtype, (0, 0, 1))
-    code = chain_code(dtype, (5, BATCH, 3), [x, row, BATCH], [Step("add", (0, 1))], [(3, x)])
+    code = chain_code(dtype, (5, BATCH, 3), [x, row, BATCH], [ChainOp("add", (0, 1))], [(3, x)])
     assert ("i", BATCH * 5) in code
     assert ("i", BATCH * 3) not in code
 
@@ -247,7 +256,7 @@ def test_random_chains(dtype, isa_name, shape, names, seed):
     values, steps = [np.broadcast_to(x, shape).astype(dtype) for x in inputs], []
     for name in names:
         function, operands = reference(name)
-        steps.append(Step(name, tuple(rng.integers(len(values), size=operands).tolist())))
+        steps.append(ChainOp(name, tuple(rng.integers(len(values), size=operands).tolist())))
         values.append(function(*(values[i] for i in steps[-1].operands)).astype(dtype))
     kept = [len(values) - 1, *rng.integers(len(values), size=4).tolist()]
     outputs = [(value, array(shape)) for value in kept]
@@ -261,7 +270,7 @@ def test_random_chains(dtype, isa_name, shape, names, seed):
 def test_neither_threads_nor_position_change_a_bit(isa, threads, dtype):
     x = np.random.default_rng(0).uniform(0.1, 9, (30_001, 3)).astype(dtype)
     names = ["log", "sin", "exp", "erf", "log1p", "tanh"]
-    steps = [Step("power", (0, 1)), *(Step(name, (2 + i,)) for i, name in enumerate(names))]
+    steps = [ChainOp("power", (0, 1)), *(ChainOp(name, (2 + i,)) for i, name in enumerate(names))]
 
     def result(count, x):
         threads(count)

@@ -14,12 +14,16 @@ from tests.networks import Case, random_case
 
 FC = g.FullyConnected
 PASSES = {
-    "prune": lambda steps, regime: pruning.prune(steps),
-    "fuse_activations": lambda steps, regime: fusion.fuse_activations(steps),
-    "fuse_updates": lambda steps, regime: fusion.fuse_updates(steps) if regime.one else steps,
-    "merge_neighbours": lambda steps, regime: fusion.merge_neighbours(steps),
-    "reverse_updates": lambda steps, regime: fusion.reverse_updates(steps),
-    "interleave": lambda steps, regime: layout.interleave(steps, regime.lanes, many=True),
+    "prune": lambda steps, plan_options: pruning.prune(steps),
+    "fuse_activations": lambda steps, plan_options: fusion.fuse_activations(steps),
+    "fuse_updates": lambda steps, plan_options: (
+        fusion.fuse_updates(steps) if plan_options.one else steps
+    ),
+    "merge_neighbours": lambda steps, plan_options: fusion.merge_neighbours(steps),
+    "reverse_updates": lambda steps, plan_options: fusion.reverse_updates(steps),
+    "interleave": lambda steps, plan_options: layout.interleave(
+        steps, plan_options.lanes, many=True
+    ),
 }
 
 
@@ -50,9 +54,9 @@ def test_no_pass_changes_the_results(seed, monkeypatch):
         monkeypatch.setattr(programs, "optimize", change)
         return results(lenet(seed**4) if seed < 0 else random_case(seed, dtype="float64"))
 
-    with_shared_slots = run_with(lambda steps, regime: steps)
+    with_shared_slots = run_with(lambda steps, plan_options: steps)
     monkeypatch.setattr(assemble, "scratch_slots", own_slots)
-    plain = run_with(lambda steps, regime: steps)
+    plain = run_with(lambda steps, plan_options: steps)
     assert bits(*with_shared_slots.values()) == bits(*plain.values())
     for name, change in PASSES.items():
         assert_close(run_with(change), plain, 1e-10, what=name)
@@ -105,10 +109,10 @@ def test_a_short_plan_gives_the_same_bits_whichever_jobs_it_shares(threads):
     assert found == [found[0]] * 3
 
 
-def test_a_recurrent_pass_takes_the_shortcut_and_each_tape_keeps_its_own_state(monkeypatch):
+def test_a_recurrent_pass_takes_the_fast_path_and_each_tape_keeps_its_own_state(monkeypatch):
     layers = g.GRU(3, 4), g.LSTM(4, 2)
     network, x = g.Network(("time", 3), *layers, seed=0), noise((2, 4, 5, 3)).astype(np.float32)
-    expected = [network.run_forwards(each, seed=0) for each in x]  # an option bars the shortcut
+    expected = [network.run_forwards(each, seed=0) for each in x]  # an option bars the fast path
     network.run_forwards(x[0])
     with monkeypatch.context() as patch:
         patch.delattr(calls, "forwards")

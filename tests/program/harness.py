@@ -4,7 +4,7 @@ import numpy as np
 
 from grenade._base.sizes import BATCH, TIME, evaluate
 from grenade._base.types import INT64
-from grenade._plan import Graph, Plan, optimize, regime_for
+from grenade._plan import Graph, Plan, optimize, plan_options_for
 from grenade._program import Padded, Trace, Type, emit, gradients
 from grenade._program.primitives.memory import stored_as
 from grenade._program.primitives.movement import broadcast_to, zeros
@@ -69,7 +69,9 @@ class Program:
 
     def instructions(self):
         emit(self.trace.equations, graph := Graph(self.trace.dtype))
-        return optimize(graph.instructions, regime_for(self.ports.get("batch", 1), graph.dtype))
+        return optimize(
+            graph.instructions, plan_options_for(self.ports.get("batch", 1), graph.dtype)
+        )
 
     def run(self):
         Plan(self.instructions()).run(self.ports)
@@ -88,7 +90,7 @@ def derivatives(function, arguments, dy, directions=None):
     the sum of each of those times its direction."""
     program = Program()
     with program.trace:
-        program.trace.expands = directions is not None
+        program.trace.decomposes = directions is not None
         xs = [*map(program.load, arguments)]
         y, sources = program.result(function(*xs)), [x for x in xs if x.dtype.kind == "f"]
         found = gradients([(y, program.load(dy, y.type))], sources)

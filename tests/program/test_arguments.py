@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from grenade._base.sizes import BATCH, TIME, evaluate, symbol
 from grenade._program import Array
 from grenade._program.operators import OPERATIONS, apply
-from grenade._program.primitives.movement import Broadcast, Concatenate, Slice, Spread
-from grenade._program.primitives.products import OuterSum, Product, Stacks
+from grenade._program.primitives.movement import Broadcast, Concatenate, Spread, StridedSlice
+from grenade._program.primitives.products import BatchMatMul, MatMul, OuterSum
 from grenade._program.primitives.tables import Scatter
 from grenade._program.primitives.views import View
-from grenade._program.trees import leaves
+from grenade._program.trees import tree_leaves
 from tests.program.harness import Batch, Program
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -67,17 +67,17 @@ def check_sizes(program):
             )
             own = [evaluate(size, program.ports) for size in aligned.shape]
             assert np.broadcast_shapes(own, shapes[0]) == shapes[0]
-        elif isinstance(primitive, Slice | Spread):
-            part, whole = shapes if isinstance(primitive, Slice) else shapes[::-1]
+        elif isinstance(primitive, StridedSlice | Spread):
+            part, whole = shapes if isinstance(primitive, StridedSlice) else shapes[::-1]
             axis = len(inputs[0].type.batch) + primitive.axis
             start, step = (evaluate(n, program.ports) for n in (primitive.start, primitive.step))
             ends = start, start + step * (part[axis] - 1)
             assert not part[axis] or all(0 <= end < whole[axis] for end in ends) or whole[axis] == 0
         elif isinstance(primitive, Concatenate):
             assert sum(map(count, inputs)) == count(outputs[0])
-        elif isinstance(primitive, Product):
+        elif isinstance(primitive, MatMul):
             assert shapes[1][-1] == shapes[2][primitive.transposed]
-        elif isinstance(primitive, Stacks):
+        elif isinstance(primitive, BatchMatMul):
             assert shapes[1][:-2] == shapes[2][:-2]
             assert shapes[1][-1 - primitive.transposes_a] == shapes[2][-2 + primitive.transposes_b]
         elif isinstance(primitive, OuterSum):
@@ -114,7 +114,7 @@ def check_one_call(random):
         count = least + random.choice([0, 0, 0, 1, 1, 2, 3])
         arguments = [drawn(random, [*reals], -(place == 0)) for place in range(count)]
         try:
-            results = [y for y in leaves(apply(name, *arguments)) if isinstance(y, Array)]
+            results = [y for y in tree_leaves(apply(name, *arguments)) if isinstance(y, Array)]
         except (TypeError, ValueError, IndexError):
             return
         check_sizes(program)
@@ -130,7 +130,7 @@ def check_one_call(random):
     except (ValueError, IndexError):  # an index or a size that only a run can judge
         return
     try:
-        expected = leaves(numpys(name, arguments, reals)) if mode == "plain" and found else []
+        expected = tree_leaves(numpys(name, arguments, reals)) if mode == "plain" and found else []
     except (TypeError, ValueError, IndexError, AttributeError, OverflowError):
         return
     for ours, theirs in zip(found, expected, strict=False):

@@ -126,7 +126,7 @@ def test_printing_and_copying_are_fine(capsys):
 
 def test_a_script_has_outermost_operations_only():
     network = g.Network((2, 3), g.Lambda(lambda x: np.std(x, axis=1)[:1] + 1))
-    (script,) = network[0]._repertoire.scripts.values()
+    (script,) = network[0]._recording_cache.recordings.values()
     assert [(step.name, len(step.arguments), step.keywords) for step in script.steps] == [
         ("std", 1, {"axis": 1}),
         ("getitem", 2, {}),

@@ -25,7 +25,7 @@ def watched(*layers, shape=("time", 3), loss=None):
     return trainer, slow
 
 
-def test_weights_lengths_and_state_take_the_shortcut():
+def test_weights_lengths_and_state_take_the_fast_path():
     (fast, slow_steps), (slow, _) = watched(g.LSTM(3, 2)), watched(g.LSTM(3, 2))
     for trainer in fast, slow:
         state = trainer.network.initial_state(4)
@@ -39,7 +39,7 @@ def test_weights_lengths_and_state_take_the_shortcut():
     assert bits(fast.state, fast.network.parameters) == bits(slow.state, slow.network.parameters)
 
 
-def test_a_shortcut_accepts_nothing_that_the_long_way_refuses():
+def test_a_fast_path_accepts_nothing_that_the_long_way_refuses():
     trainer, _ = watched(g.GRU(3, 2))
     x, y = noise((2, 4, 3)), noise((2, 4, 2))
     good = {"sample_weight": np.ones(2), "lengths": np.array([4, 1])}
@@ -57,7 +57,7 @@ def test_a_shortcut_accepts_nothing_that_the_long_way_refuses():
     assert bits(trainer.state, trainer.network.parameters) == before
 
 
-def test_alternating_batches_keep_their_shortcuts():
+def test_alternating_batches_keep_their_fast_paths():
     trainer, slow_steps = watched(FC(3, 2), shape=3, loss=g.CrossEntropy(weight=[1, 2]))
     for size in [8, 7] * 5:
         trainer.step(noise((size, 3)), np.zeros(size, np.int64))
@@ -67,7 +67,7 @@ def test_alternating_batches_keep_their_shortcuts():
 @pytest.mark.parametrize("seed", range(12))
 def test_tapes_pickle(seed):
     network, x, *_ = case = random_case(seed)
-    for _ in range(2):  # the second may come by a shortcut
+    for _ in range(2):  # the second may come by a fast path
         tape, y = network.run_forwards(x, **case.options)
         expected = bits(tape.state, *network.run_backwards(tape, y))
         for twin in pickle.loads(pickle.dumps(tape)), copy.deepcopy(tape):

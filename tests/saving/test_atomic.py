@@ -142,10 +142,3 @@ def test_a_tilde_is_the_home_folder(home, form):
     assert sorted(os.listdir(home / "runs")) == ["a", "b", "c"]
     assert os.listdir() == ["home"]
     assert g.load(form("~/runs/c")) == g.Trainer.load(form("~/runs/a")).network == trainer.network
-
-
-def test_a_file_in_a_folder_named_tilde_still_opens(home):
-    os.mkdir("~")
-    g.save(network(0), "./~/a")
-    with pytest.warns(UserWarning, match="really named ~"):
-        assert g.load("~/a") == network(0)

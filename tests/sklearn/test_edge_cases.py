@@ -143,11 +143,12 @@ def test_a_bad_class_weight_is_named(weight):
         GrenadeClassifier(class_weight={1: weight}).fit(X, Y)
 
 
-def test_flags_may_be_numpys_and_0_or_1_still_work():
-    plain = GrenadeRegressor(max_iter=1, random_state=0, shuffle=np.False_, verbose=0).fit(X, Y)
-    with pytest.warns(UserWarning, match="write shuffle=False"):
-        same = GrenadeRegressor(max_iter=1, random_state=0, shuffle=0).fit(X, Y)
+def test_flags_may_be_numpys_but_not_numbers():
+    plain = GrenadeRegressor(max_iter=1, random_state=0, shuffle=False).fit(X, Y)
+    same = GrenadeRegressor(max_iter=1, random_state=0, shuffle=np.False_, verbose=0).fit(X, Y)
     assert same.network_ == plain.network_
+    with pytest.raises(ValueError, match="shuffle must be True or False, not 0"):
+        GrenadeRegressor(shuffle=0).fit(X, Y)
 
 
 def test_a_warm_start_needs_every_class_but_partial_fit_does_not():

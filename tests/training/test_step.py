@@ -107,7 +107,7 @@ def test_a_schedule_cannot_change_the_weights_during_a_step():
     trainer = g.Trainer(net, g.SGD(interfere), g.MeanSquaredError())
     trainer.step(x, x)
     first = len(refusals)
-    trainer.step(x, x)  # by the shortcut
+    trainer.step(x, x)  # by the fast path
     assert len(refusals) > first > 0
     assert trainer.steps == 2
 

@@ -50,8 +50,8 @@ void attend_alone(const Head<T>& head, Size query, T* y) {
     next = weights;
     head.for_keys({query, query + 1}, seen, [&](const KeyRun<T>& run) {
         const Size keys = run.positions.size();
-        const Product<T> product{row_major<T>(next, keys),     run.v, y, 0, 1, a.value_size, keys,
-                                 next == weights ? nullptr : y};
+        const MatMul<T> product{row_major<T>(next, keys),     run.v, y, 0, 1, a.value_size, keys,
+                                next == weights ? nullptr : y};
         a.value_size % width<T> == 0 ? multiply_in_place(product) : multiply_by_panels(product);
         next += keys;
     });

@@ -8,7 +8,7 @@ namespace {
 
 // `rows` rows of the result, from row `row`. The last tile repeats b's last column.
 template <class T, int rows, int columns>
-[[gnu::noinline]] void dot_rows(const Product<T>& p, Size row) {
+[[gnu::noinline]] void dot_rows(const MatMul<T>& p, Size row) {
     const T* a = p.a.from(row, 0).data;
     const Size a_stride = p.a.row_stride;
     for (Size column = 0; column < p.columns; column += columns) {
@@ -37,13 +37,13 @@ template <class T, int rows, int columns>
 }  // namespace
 
 template <class T>
-void multiply_by_dots(const Product<T>& p) {
+void multiply_by_dots(const MatMul<T>& p) {
     // A block of b stays in the L2 cache while all of a passes by.
     const Size fitting = tuning.block_bytes / Size(sizeof(T)) / std::max<Size>(p.depth, 1);
     const Size block = round_up(std::max<Size>(fitting, 1), 24);
     Pacer pace;
     for (Size column = 0; column < p.columns; column += block) {
-        const Product<T> part = p.part(0, p.rows, column, std::min(column + block, p.columns));
+        const MatMul<T> part = p.part(0, p.rows, column, std::min(column + block, p.columns));
         const Size cycles = 4 * part.columns * (p.depth / width<T> + 8);  // of a few rows
         if (part.columns == 1) {
             for_even_pieces<8>(p.rows, [&](Size row, auto rows) {
@@ -59,7 +59,7 @@ void multiply_by_dots(const Product<T>& p) {
     }
 }
 
-template void multiply_by_dots(const Product<float>&);
-template void multiply_by_dots(const Product<double>&);
+template void multiply_by_dots(const MatMul<float>&);
+template void multiply_by_dots(const MatMul<double>&);
 
 }  // namespace grenade::GRENADE_ISA

@@ -12,7 +12,7 @@ namespace {
 // Panels need b transposed first and waste the lanes of a narrow result; dot products pay for a
 // horizontal sum each. Both costs are counted in vector multiplications.
 template <class T>
-bool prefers_dots(const Product<T>& p) {
+bool prefers_dots(const MatMul<T>& p) {
     if (p.a.column_stride != 1 || p.b.row_stride != 1) return false;
     const Size by_panels = p.depth * ceil_divide(p.columns, width<T>) * (p.rows + 8);
     const Size by_dots = p.rows * p.columns * (ceil_divide(p.depth, width<T>) * 9 / 8 + 5);
@@ -20,7 +20,7 @@ bool prefers_dots(const Product<T>& p) {
 }
 
 template <class T>
-void activate_result(const Product<T>& p) {
+void activate_result(const MatMul<T>& p) {
     if (!p.activation) return;
     if (p.c_stride == p.columns)
         return apply_activation(p.activation, p.c, p.c, p.rows * p.columns);
@@ -48,13 +48,13 @@ void matmul(const T* a, const T* b, const T* bias, T* c, Size rows, Size columns
 
 // A weight gradient whose rows would not half fill a vector.
 template <class T>
-bool is_too_narrow(const Product<T>& p) {
+bool is_too_narrow(const MatMul<T>& p) {
     return p.a.column_stride != 1 && !p.start && 2 * p.columns <= width<T> && p.rows > width<T>;
 }
 
 // One row, times whole long rows of a b that the L1 cache cannot hold.
 template <class T>
-bool is_streamed(const Product<T>& p) {
+bool is_streamed(const MatMul<T>& p) {
     return p.rows == 1 && p.a.column_stride == 1 && p.b.row_stride == p.columns &&
            p.columns >= 16 * width<T> &&
            p.depth * p.columns * Size(sizeof(T)) > 2 * tuning.panel_bytes;
@@ -62,27 +62,27 @@ bool is_streamed(const Product<T>& p) {
 
 // Rounding to bfloat16 costs a copy of both operands, which only a large product repays.
 template <class T>
-bool is_fast(const Product<T>& p) {
+bool is_fast(const MatMul<T>& p) {
     return p.fast && sizeof(T) == 4 && has_bfloat16() &&
            std::min({p.rows, p.columns, p.depth}) >= 32;
 }
 
 template <class T>
-Size cycles_of(const Product<T>& p) {
+Size cycles_of(const MatMul<T>& p) {
     return std::max(p.cycles(), p.streaming_cycles());
 }
 
 // Whether b outweighs the rows that go in and come out. If so, threads keep to their own parts of
 // b, which are weights that they also update; otherwise to their own samples.
 template <class T>
-bool b_outweighs_rows(const Product<T>& p) {
+bool b_outweighs_rows(const MatMul<T>& p) {
     return p.depth * p.columns > p.rows * (p.depth + p.columns);
 }
 
 // A weight gradient sums over a batch, and a few samples' input gradients over the rows of a weight
 // matrix. Either way, each part of that sum is already in the cache of the thread that made it.
 template <class T>
-Size chunks_of_depth(const Product<T>& p) {
+Size chunks_of_depth(const MatMul<T>& p) {
     const bool sums_rows =
         p.b.column_stride == 1 && (p.a.column_stride != 1 || b_outweighs_rows(p));
     if (!sums_rows || p.start || p.c_stride != p.columns || p.depth < 32 ||
@@ -96,7 +96,7 @@ Size chunks_of_depth(const Product<T>& p) {
 // Each thread packs all of the operand that is not split, so the longer side is split. Rows are
 // favoured, as they are usually samples that the same thread has just worked on.
 template <class T>
-bool splits_rows(const Product<T>& p) {
+bool splits_rows(const MatMul<T>& p) {
     const bool b_is_small = p.depth * p.columns * Size(sizeof(T)) <= tuning.block_bytes / 2;
     // The rows of a weight gradient are shared out as their update will be.
     const bool is_gradient = p.a.column_stride != 1 && 4 * p.rows >= p.columns;
@@ -108,7 +108,7 @@ bool splits_rows(const Product<T>& p) {
 template <class T>
 class Strips {
   public:
-    Strips(const Product<T>& p, bool of_rows, Sparse sparse, Size threads) : of_rows_(of_rows) {
+    Strips(const MatMul<T>& p, bool of_rows, Sparse sparse, Size threads) : of_rows_(of_rows) {
         // Skipping zeros pays only in a wide tile, so that side is not cut thin.
         const Size wide = threads * 8 * width<T>;
         if (sparse == Sparse::a && p.columns < wide) of_rows_ = true;
@@ -119,7 +119,7 @@ class Strips {
 
     Size count() const { return count_; }
 
-    Product<T> of(const Product<T>& p, Range strips) const {
+    MatMul<T> of(const MatMul<T>& p, Range strips) const {
         const Size begin = strips.begin * size_, end = strips.end * size_;
         return of_rows_ ? p.part(begin, std::min(end, p.rows), 0, p.columns)
                         : p.part(0, p.rows, begin, std::min(end, p.columns));
@@ -132,7 +132,7 @@ class Strips {
 
 // Calls method(part) on parts of at most `most_depth`, and adds up what they make.
 template <class T, class Method>
-void in_short_sums(const Product<T>& whole, Size most_depth, const Method& method) {
+void in_short_sums(const MatMul<T>& whole, Size most_depth, const Method& method) {
     const Totals<T> c{whole.c, whole.rows, whole.columns, whole.c_stride};
     sum_in_pieces({0, whole.depth}, most_depth, c, [&](Range depth, const Totals<T>& totals) {
         method(whole.terms(depth, totals.data, totals.stride));
@@ -140,21 +140,21 @@ void in_short_sums(const Product<T>& whole, Size most_depth, const Method& metho
 }
 
 template <class T>
-void multiply_by_rows_of_b(const Product<T>& p, Sparse sparse) {
-    in_short_sums(p, longest_sum, [=](const Product<T>& part) {
+void multiply_by_rows_of_b(const MatMul<T>& p, Sparse sparse) {
+    in_short_sums(p, longest_sum, [=](const MatMul<T>& part) {
         sparse == Sparse::neither ? multiply_by_panels(part) : multiply_sparsely(part, sparse);
     });
 }
 
 template <class T>
-void multiply_in_chunks(const Product<T>& whole, Size chunks) {
+void multiply_in_chunks(const MatMul<T>& whole, Size chunks) {
     const PartialSums<T> sums(whole.c, whole.rows * whole.columns, whole.depth, chunks);
     const Sparse sparse = sparse_operand(whole);
     const Strips<T> strips(whole, false, sparse, ceil_divide(thread_count(), sums.chunks()));
     const Size tasks = sums.chunks() * strips.count();
     parallel_shares(tasks, ceil_divide(cycles_of(whole), tasks), [&](Size begin, Size end) {
         for_runs(begin, end, strips.count(), [&](Size chunk, Range own) {
-            const Product<T> part = whole.terms(sums.items(chunk), sums[chunk], whole.c_stride);
+            const MatMul<T> part = whole.terms(sums.items(chunk), sums[chunk], whole.c_stride);
             multiply_by_rows_of_b(strips.of(part, own), sparse);
         });
     });
@@ -163,7 +163,7 @@ void multiply_in_chunks(const Product<T>& whole, Size chunks) {
 }
 
 template <class T>
-[[gnu::noinline]] void multiply_large(Product<T> whole) {
+[[gnu::noinline]] void multiply_large(MatMul<T> whole) {
     whole.fast = is_fast(whole);
     if (const Size chunks = chunks_of_depth(whole); chunks > 1)
         return multiply_in_chunks(whole, chunks);
@@ -172,7 +172,7 @@ template <class T>
     const Strips<T> strips(whole, splits_rows(whole), sparse, thread_count());
     parallel_shares(strips.count(), ceil_divide(cycles_of(whole), strips.count()),
                     [&](Size begin, Size end) {
-                        const Product<T> part = strips.of(whole, {begin, end});
+                        const MatMul<T> part = strips.of(whole, {begin, end});
                         dots ? in_short_sums(part, longest_sum * width<T>, multiply_by_dots<T>)
                              : multiply_by_rows_of_b(part, sparse);
                         activate_result(part);
@@ -182,13 +182,13 @@ template <class T>
 }  // namespace
 
 template <class T>
-void multiply(const Product<T>& p) {
+void multiply(const MatMul<T>& p) {
     if (p.rows == 0 || p.columns == 0) return;
     if (is_too_narrow(p)) {
         through_transpose(p, multiply<T>);
     } else if (is_streamed(p)) {
         in_short_sums(p, 8 * longest_sum,
-                      [](const Product<T>& part) { multiply_streamed(part, false); });
+                      [](const MatMul<T>& part) { multiply_streamed(part, false); });
     } else if (p.fast || cycles_of(p) >= 2 * least_share) {
         return multiply_large(p);
     } else {
@@ -197,8 +197,8 @@ void multiply(const Product<T>& p) {
     activate_result(p);
 }
 
-template void multiply(const Product<float>&);
-template void multiply(const Product<double>&);
+template void multiply(const MatMul<float>&);
+template void multiply(const MatMul<double>&);
 
 void define_matmul(OperationTable& table) {
     define<matmul<float>, matmul<double>>(

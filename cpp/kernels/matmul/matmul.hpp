@@ -27,7 +27,7 @@ Matrix<T> row_major(const T* data, Size stride) {
 
 // c = activation(start + a b), where a is rows × depth and b is depth × columns.
 template <class T>
-struct Product {
+struct MatMul {
     Matrix<T> a, b;
     T* c;
     Size c_stride;
@@ -37,8 +37,8 @@ struct Product {
     Activation activation = {};
     bool fast = false;  // may round a and b to bfloat16
 
-    Product part(Size row, Size row_end, Size column, Size column_end) const {
-        Product part = *this;
+    MatMul part(Size row, Size row_end, Size column, Size column_end) const {
+        MatMul part = *this;
         part.a = a.from(row, 0);
         part.b = b.from(0, column);
         part.c += row * c_stride + column;
@@ -48,15 +48,15 @@ struct Product {
         return part;
     }
     // The sums over a range of the depth, into `target`. The first range has the `start`.
-    Product terms(Range range, T* target, Size stride) const {
-        Product part = *this;
+    MatMul terms(Range range, T* target, Size stride) const {
+        MatMul part = *this;
         part.a = a.from(0, range.begin), part.b = b.from(range.begin, 0), part.depth = range.size();
         part.c = target, part.c_stride = stride;
         if (range.begin > 0) part.start = nullptr;
         return part;
     }
     // cᵀ = bᵀ aᵀ, into `target`.
-    Product transposed(T* target) const {
+    MatMul transposed(T* target) const {
         return {.a = b.transposed(),
                 .b = a.transposed(),
                 .c = target,
@@ -73,20 +73,20 @@ struct Product {
 };
 
 template <class T>
-void multiply(const Product<T>& product);
+void multiply(const MatMul<T>& product);
 
 // One row times a large b with no gaps between its lines, on all threads, without the activation.
 // `backwards` says at which end of its part of b each thread starts.
 template <class T>
-void multiply_streamed(const Product<T>& product, bool backwards);
+void multiply_streamed(const MatMul<T>& product, bool backwards);
 
 // Calls body(block) on blocks of at most `rows` × `depth` of a, in the order that sums need.
 template <class T, class Body>
-void for_blocks(const Product<T>& p, Size rows, Size depth, const Body& body) {
+void for_blocks(const MatMul<T>& p, Size rows, Size depth, const Body& body) {
     for (Size row = 0; row < p.rows; row += rows) {
-        const Product<T> band = p.part(row, std::min(row + rows, p.rows), 0, p.columns);
+        const MatMul<T> band = p.part(row, std::min(row + rows, p.rows), 0, p.columns);
         for (Size k = 0; k == 0 || k < p.depth; k += depth) {
-            Product<T> block = band;
+            MatMul<T> block = band;
             block.a = band.a.from(0, k);
             block.b = band.b.from(k, 0);
             block.depth = std::min(depth, p.depth - k);
@@ -120,28 +120,28 @@ INLINE void combine_rows(const T* factors, Size factor_stride, const T* const* r
 
 // Dot products of a's rows and b's columns, both contiguous. Nothing is copied.
 template <class T>
-void multiply_by_dots(const Product<T>& product);
+void multiply_by_dots(const MatMul<T>& product);
 
 // Rows of b, scaled by single elements of a. Operands are repacked where that pays.
 template <class T>
-void multiply_by_panels(const Product<T>& product);
+void multiply_by_panels(const MatMul<T>& product);
 
 // The same with no copies or blocking, for a b whose rows can be read in whole vectors.
 template <class T>
-void multiply_in_place(const Product<T>& product);
+void multiply_in_place(const MatMul<T>& product);
 
 // The same sums, less the terms in which one operand is zero. For b, there must be no `start`.
 enum class Sparse { neither, a, b };
 template <class T>
-void multiply_sparsely(const Product<T>& product, Sparse operand);
+void multiply_sparsely(const MatMul<T>& product, Sparse operand);
 
 // The operand, if any, whose zeros are worth skipping, to judge by a sample of its elements.
 template <class T>
-Sparse sparse_operand(const Product<T>& product);
+Sparse sparse_operand(const MatMul<T>& product);
 
 // Makes c by way of its transpose, which method(cᵀ = bᵀ aᵀ) computes.
 template <class T, class Method>
-void through_transpose(const Product<T>& p, const Method& method) {
+void through_transpose(const MatMul<T>& p, const Method& method) {
     const Workspace<T> turned(p.columns * p.rows);
     method(p.transposed(turned));
     transpose<T>(turned, p.rows, p.c, p.c_stride, p.columns, p.rows, p.columns);

@@ -23,7 +23,7 @@ INLINE void step(T*& pointer, Size stride) {
 
 // `tiles` tiles, one under another from row `row`.
 template <class T, int rows, int vectors, bool pairs>
-[[gnu::noinline]] void run_tiles(const Product<T>& p, Size row, Size tiles) {
+[[gnu::noinline]] void run_tiles(const MatMul<T>& p, Size row, Size tiles) {
     constexpr Size last = (vectors - 1) * width<T>;
     const Size a_stride = p.a.row_stride, a_step = p.a.column_stride, b_step = p.b.row_stride;
     const Size in_last = p.columns - last;
@@ -81,7 +81,7 @@ template <class T, int rows, int vectors, bool pairs>
 }
 
 template <class T, bool pairs>
-void run_panel(const Product<T>& p) {
+void run_panel(const MatMul<T>& p) {
     constexpr int widest = pairs ? tuning.product_vectors : widest_panel;
     with_constant<widest>(ceil_divide(p.columns, width<T>), [&](auto vectors) {
         constexpr int most = rows_in_tile(vectors);
@@ -111,7 +111,7 @@ Size panel_vectors(Size rows, Size columns) {
 
 // The time of a shallow product goes to writing c, so that is done a few whole rows at a time.
 template <class T>
-bool is_shallow(const Product<T>& p) {
+bool is_shallow(const MatMul<T>& p) {
     return p.depth <= 12 && p.b.column_stride == 1 && p.columns >= 16 * width<T>;
 }
 
@@ -119,7 +119,7 @@ bool is_shallow(const Product<T>& p) {
 constexpr int most_held = 4;
 
 template <class T, int depth>
-[[gnu::noinline]] void write_rows(const Product<T> p) {
+[[gnu::noinline]] void write_rows(const MatMul<T> p) {
     const T* lines[depth];
     unroll<depth>([&](auto k) INLINED { lines[k] = p.b.from(k, 0).data; });
     Pacer pace;
@@ -133,7 +133,7 @@ template <class T, int depth>
 // Packs the panels of `p.b` one after another. Rows of b may be a page apart, so a good stretch of
 // each is read while it is at hand, and the next rows are sent for.
 template <class T>
-void pack_panels(const Product<T>& p, Size panel, T* target) {
+void pack_panels(const MatMul<T>& p, Size panel, T* target) {
     const Size band = p.b.column_stride == 1 && p.columns > panel ? 8 : p.depth;
     for (Size k = 0; k < p.depth; k += band) {
         for (Size column = 0; column < p.columns; column += panel) {
@@ -147,7 +147,7 @@ void pack_panels(const Product<T>& p, Size panel, T* target) {
 }
 
 template <class T>
-void multiply_in_blocks(const Product<T>& p) {
+void multiply_in_blocks(const MatMul<T>& p) {
     constexpr Size element = sizeof(T);
     const Size panel = panel_vectors<T>(is_shallow(p) ? 2 : p.rows, p.columns) * width<T>;
 
@@ -171,18 +171,18 @@ void multiply_in_blocks(const Product<T>& p) {
 
     const Workspace<T> a(copy_a ? rows * a_stride : 0), b(depth * stretch);
     Pacer pace;
-    for_blocks(p, rows, depth, [&](Product<T> block) {
+    for_blocks(p, rows, depth, [&](MatMul<T> block) {
         if (copy_a) {
             pack<T>(block.a, block.rows, block.depth, a, a_stride);
             block.a = row_major<T>(a, a_stride);
         }
         for (Size first = 0; first < block.columns; first += stretch) {
-            const Product<T> wide =
+            const MatMul<T> wide =
                 block.part(0, block.rows, first, std::min(first + stretch, block.columns));
             const bool packed = !b_in_place || wide.columns % width<T> != 0;
             if (packed) pack_panels<T>(wide, panel, b);
             for (Size column = 0; column < wide.columns; column += panel) {
-                Product<T> part =
+                MatMul<T> part =
                     wide.part(0, wide.rows, column, std::min(column + panel, wide.columns));
                 if (packed) part.b = row_major<T>(b + column * wide.depth, panel);
                 run_panel<T, false>(part);
@@ -193,13 +193,13 @@ void multiply_in_blocks(const Product<T>& p) {
 }
 
 // Both operands are packed, then each pair of neighbours in depth is rounded into one lane.
-[[maybe_unused]] void multiply_in_pairs(const Product<float>& p) {
+[[maybe_unused]] void multiply_in_pairs(const MatMul<float>& p) {
     constexpr Size lanes = width<float>, panel = tuning.product_vectors * lanes;
     constexpr Size depth = 2 * tuning.panel_bytes / (panel * sizeof(float)), half = depth / 2;
     constexpr Size a_stride = half + lanes, rows = tuning.block_bytes / (a_stride * sizeof(float));
     const Workspace<float> a(rows * a_stride), b(half * panel), plain(depth * panel);
     // Element k is paired with element k + split, so both halves are read in whole vectors.
-    for_blocks(p, even_block(p.rows, rows), depth, [&](const Product<float>& block) {
+    for_blocks(p, even_block(p.rows, rows), depth, [&](const MatMul<float>& block) {
         const Size split = round_up(ceil_divide(block.depth, 2), lanes);
         for (Size first = 0; first < block.rows; first += panel) {
             const Size count = std::min(panel, block.rows - first);
@@ -213,7 +213,7 @@ void multiply_in_blocks(const Product<T>& p) {
             }
         }
         for (Size column = 0; column < block.columns; column += panel) {
-            Product<float> part =
+            MatMul<float> part =
                 block.part(0, block.rows, column, std::min(column + panel, block.columns));
             if (block.depth < 2 * split) fill<float>(plain, depth * panel);
             pack<float>(part.b, block.depth, part.columns, plain, panel);
@@ -245,7 +245,7 @@ void pack(Matrix<T> source, Size rows, Size columns, T* target, Size stride) {
 }
 
 template <class T>
-void multiply_in_place(const Product<T>& p) {
+void multiply_in_place(const MatMul<T>& p) {
     const Size panel = panel_vectors<T>(p.rows, p.columns) * width<T>;
     if (p.columns <= panel) return run_panel<T, false>(p);
     for (Size column = 0; column < p.columns; column += panel) {
@@ -254,7 +254,7 @@ void multiply_in_place(const Product<T>& p) {
 }
 
 template <class T>
-void multiply_by_panels(const Product<T>& p) {
+void multiply_by_panels(const MatMul<T>& p) {
     if constexpr (bfloat16_built && sizeof(T) == 4) {
         if (p.fast) return multiply_in_pairs(p);
     }
@@ -269,7 +269,7 @@ void multiply_by_panels(const Product<T>& p) {
         return multiply_in_place(p);
     }
     alignas(cache_line) T b[tuning.panel_bytes / sizeof(T)];
-    Product<T> packed = p;
+    MatMul<T> packed = p;
     pack(p.b, p.depth, p.columns, b, stride);
     packed.b = row_major<T>(b, stride);
     multiply_in_place(packed);
@@ -277,9 +277,9 @@ void multiply_by_panels(const Product<T>& p) {
 
 template void pack(Matrix<float>, Size, Size, float*, Size);
 template void pack(Matrix<double>, Size, Size, double*, Size);
-template void multiply_in_place(const Product<float>&);
-template void multiply_in_place(const Product<double>&);
-template void multiply_by_panels(const Product<float>&);
-template void multiply_by_panels(const Product<double>&);
+template void multiply_in_place(const MatMul<float>&);
+template void multiply_in_place(const MatMul<double>&);
+template void multiply_by_panels(const MatMul<float>&);
+template void multiply_by_panels(const MatMul<double>&);
 
 }  // namespace grenade::GRENADE_ISA

@@ -1,5 +1,6 @@
-// Products in a loop, whose right operand is the same in every turn and so is packed once before
-// it. No sum's order depends on the number of rows, so threads may share a loop's samples out.
+// Products in a loop, whose right operand is the same in every iteration and so is packed once
+// before it. No sum's order depends on the number of rows, so threads may share a loop's samples
+// out.
 #include "kernels/matmul/matmul.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -10,13 +11,13 @@ namespace {
 // The right operand, and how the whole loop uses it.
 struct Repeated {
     static constexpr const char* kinds = "iiiii";
-    Size depth, columns, is_transposed, rows, turns;
+    Size depth, columns, is_transposed, rows, iterations;
 
     template <class T>
     Matrix<T> matrix(const T* b) const {
         return is_transposed ? row_major(b, depth).transposed() : row_major(b, columns);
     }
-    bool is_packed() const { return rows >= 16 || turns >= 16 || rows * turns >= 16; }
+    bool is_packed() const { return rows >= 16 || iterations >= 16 || rows * iterations >= 16; }
 
     // Such a matrix is packed as its transpose, for dot products.
     template <class T>
@@ -48,7 +49,7 @@ void pack_repeated(const T* b, T* packed, Repeated r) {
 }
 
 template <class T>
-void multiply_by_packed(Product<T> whole, const T* packed, const Repeated& r) {
+void multiply_by_packed(MatMul<T> whole, const T* packed, const Repeated& r) {
     if (r.is_narrow<T>()) {
         whole.b = row_major(packed, round_up(r.depth, width<T>)).transposed();
         return multiply_by_dots(whole);
@@ -59,8 +60,8 @@ void multiply_by_packed(Product<T> whole, const T* packed, const Repeated& r) {
     parallel_blocks(r.columns, panel, cycles, [&](Size begin, Size end) {
         for (Size row = 0; row < whole.rows; row += band) {
             for (Size column = begin; column < end; column += panel) {
-                Product<T> part = whole.part(row, std::min(row + band, whole.rows), column,
-                                             std::min(column + panel, end));
+                MatMul<T> part = whole.part(row, std::min(row + band, whole.rows), column,
+                                            std::min(column + panel, end));
                 part.b = row_major(packed + column * r.depth, panel);
                 multiply_in_place(part);
             }
@@ -72,14 +73,14 @@ template <class T>
 void matmul_repeated(const T* a, const T* b, const T* packed, const T* bias, T* c, Size rows,
                      Repeated r, Activation activation) {
     if (rows == 0) return;
-    const Product<T> product{.a = row_major(a, r.depth),
-                             .b = r.matrix(b),
-                             .c = c,
-                             .c_stride = r.columns,
-                             .rows = rows,
-                             .columns = r.columns,
-                             .depth = r.depth,
-                             .start = bias};
+    const MatMul<T> product{.a = row_major(a, r.depth),
+                            .b = r.matrix(b),
+                            .c = c,
+                            .c_stride = r.columns,
+                            .rows = rows,
+                            .columns = r.columns,
+                            .depth = r.depth,
+                            .start = bias};
     if (r.is_packed()) {
         multiply_by_packed(product, packed, r);
     } else {

@@ -36,7 +36,7 @@ SharedOperand<T>::SharedOperand(Matrix<T> b, Size depth, Size groups, Size group
 }
 
 template <class T>
-void SharedOperand<T>::multiply(Product<T> product, Range columns, bool backwards) const {
+void SharedOperand<T>::multiply(MatMul<T> product, Range columns, bool backwards) const {
     product.b = b_;
     if (streamed_) return multiply_streamed(product, backwards);
     const auto part_of = [&](Size group, Size first, Size last) {
@@ -44,7 +44,7 @@ void SharedOperand<T>::multiply(Product<T> product, Range columns, bool backward
         return product.part(0, product.rows, offset + first, offset + last);
     };
     for (Size group = 0; !packed_ && group < groups_; ++group) {
-        const Product<T> part = part_of(group, columns.begin, columns.end);
+        const MatMul<T> part = part_of(group, columns.begin, columns.end);
         b_.row_stride == 1 ? multiply_by_dots(part) : multiply_by_panels(part);
     }
     const Size first = columns.begin / panel_width_, end = ceil_divide(columns.end, panel_width_);
@@ -52,7 +52,7 @@ void SharedOperand<T>::multiply(Product<T> product, Range columns, bool backward
     for (Size i = first; packed_ && i < end; ++i) {
         const Size panel = backwards ? first + end - 1 - i : i, column = panel * panel_width_;
         for (Size group = 0; group < groups_; ++group) {
-            Product<T> part = part_of(group, column, std::min(column + panel_width_, columns.end));
+            MatMul<T> part = part_of(group, column, std::min(column + panel_width_, columns.end));
             part.b = row_major<T>(panels_ + (panel * groups_ + group) * panel_width_ * depth_,
                                   panel_width_);
             multiply_in_place(part);

@@ -17,7 +17,7 @@ class SharedOperand {
 
     // Replaces `product.b`, and works on `columns` of every group. Going
     // `backwards` every other time, it starts on the panels that the last time left in the cache.
-    void multiply(Product<T> product, Range columns, bool backwards) const;
+    void multiply(MatMul<T> product, Range columns, bool backwards) const;
 
   private:
     Matrix<T> b_;

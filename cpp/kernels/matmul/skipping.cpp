@@ -61,7 +61,7 @@ class Bands {
 
 // One band of a, times a packed panel of b.
 template <class T, int vectors>
-[[gnu::noinline]] void run_rows(const Product<T> p, const Mask* masks) {
+[[gnu::noinline]] void run_rows(const MatMul<T> p, const Mask* masks) {
     using Row = Tile<T, 1, vectors>;
     const auto add_row_of_b = [&](Row& tile, Size k, Vec<T> factor) INLINED {
         const T* b = opaque(p.b.data + k * vectors * width<T>);
@@ -104,22 +104,22 @@ template <class T, int vectors>
 
 // A band of a panel of b stays in the L1 cache while the rows go by, and their sums in the L2.
 template <class T>
-void skip_zeros_of_a(const Product<T>& p) {
+void skip_zeros_of_a(const MatMul<T>& p) {
     constexpr Size widest = tuning.sparse_vectors * width<T>, most_bands = 16;
     const Size band = round_up(even_block(p.depth, most_in_band), width<T>);
     const Size bands = even_block(ceil_divide(p.depth, band), most_bands);
     const Size rows = even_block(p.rows, tuning.block_bytes / Size(sizeof(T)) / widest);
     const Bands<T> a(rows, bands);
     const Workspace<T> b(band * widest), sums(rows * widest);
-    for_blocks(p, rows, bands * band, [&](const Product<T>& block) {
+    for_blocks(p, rows, bands * band, [&](const MatMul<T>& block) {
         a.read(block.a, block.rows, block.depth, band);
         const Size in_all = ceil_divide(block.columns, width<T>);
         for_even_pieces<tuning.sparse_vectors>(in_all, [&](Size first, auto vectors) {
             const Size column = first * width<T>, stride = vectors * width<T>;
-            const Product<T> panel =
+            const MatMul<T> panel =
                 block.part(0, block.rows, column, std::min(column + stride, block.columns));
             for (Size index = 0, k = 0; k < panel.depth; ++index, k += band) {
-                Product<T> part = panel;
+                MatMul<T> part = panel;
                 part.depth = std::min(band, panel.depth - k);
                 pack<T>(panel.b.from(k, 0), part.depth, panel.columns, b, stride);
                 part.a.data = a.values(index), part.b.data = b;
@@ -134,7 +134,7 @@ void skip_zeros_of_a(const Product<T>& p) {
 
 // The share of a's elements that are not zero, in short runs from all over it.
 template <class T>
-double density_of_a(const Product<T>& p) {
+double density_of_a(const MatMul<T>& p) {
     constexpr Size runs = 16;
     const bool by_rows = p.a.column_stride == 1;
     const Size lines = by_rows ? p.rows : p.depth, length = by_rows ? p.depth : p.rows;
@@ -154,7 +154,7 @@ double density_of_a(const Product<T>& p) {
 
 // The cycles for each element of a, if its zeros are skipped; or more than `limit`.
 template <class T>
-double cycles_if_skipped(const Product<T>& p, double limit) {
+double cycles_if_skipped(const MatMul<T>& p, double limit) {
     const double vectors = double(ceil_divide(p.columns, width<T>));
     const double tiles = std::ceil(vectors / tuning.sparse_vectors);
     const double reading_a = p.a.column_stride == 1 ? 1 : 1.5;
@@ -169,7 +169,7 @@ double cycles_if_skipped(const Product<T>& p, double limit) {
 }  // namespace
 
 template <class T>
-Sparse sparse_operand(const Product<T>& p) {
+Sparse sparse_operand(const MatMul<T>& p) {
     constexpr Size worth_a_look = 20'000;
     if (p.fast || p.cycles() < worth_a_look) return Sparse::neither;
     const double dense = double(p.cycles()), in_a = double(p.rows * p.depth);
@@ -183,13 +183,13 @@ Sparse sparse_operand(const Product<T>& p) {
 }
 
 template <class T>
-void multiply_sparsely(const Product<T>& p, Sparse operand) {
+void multiply_sparsely(const MatMul<T>& p, Sparse operand) {
     operand == Sparse::a ? skip_zeros_of_a(p) : through_transpose(p, skip_zeros_of_a<T>);
 }
 
-template Sparse sparse_operand(const Product<float>&);
-template Sparse sparse_operand(const Product<double>&);
-template void multiply_sparsely(const Product<float>&, Sparse);
-template void multiply_sparsely(const Product<double>&, Sparse);
+template Sparse sparse_operand(const MatMul<float>&);
+template Sparse sparse_operand(const MatMul<double>&);
+template void multiply_sparsely(const MatMul<float>&, Sparse);
+template void multiply_sparsely(const MatMul<double>&, Sparse);
 
 }  // namespace grenade::GRENADE_ISA

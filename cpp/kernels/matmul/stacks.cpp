@@ -9,7 +9,7 @@ namespace {
 
 // The product `index` places after the first.
 template <class T>
-Product<T> later(Product<T> p, Size index) {
+MatMul<T> later(MatMul<T> p, Size index) {
     p.a.data += index * p.rows * p.depth;
     p.b.data += index * p.depth * p.columns;
     p.c += index * p.rows * p.columns;
@@ -20,7 +20,7 @@ constexpr int tiny_side = 4;
 
 // All of b waits in scalar registers while a's rows pass by.
 template <class T, int columns, int depth>
-[[gnu::noinline]] void multiply_held(const Product<T> first, Size count) {
+[[gnu::noinline]] void multiply_held(const MatMul<T> first, Size count) {
     T* c = first.c;
     for (Size index = 0; index < count; ++index) {
         const T* b = first.b.data + index * depth * columns;
@@ -45,7 +45,7 @@ template <class T, int columns, int depth>
 }
 
 template <class T>
-void multiply_tiny(const Product<T>& first, Size count) {
+void multiply_tiny(const MatMul<T>& first, Size count) {
     with_constant<tiny_side>(first.columns, [&](auto columns) {
         with_constant<tiny_side>(first.depth, [&](auto depth) {
             multiply_held<T, decltype(columns)::value, depth>(first, count);
@@ -55,7 +55,7 @@ void multiply_tiny(const Product<T>& first, Size count) {
 
 // Each lane works on a product of its own.
 template <class T>
-void multiply_interleaved(const Product<T>& first, Size count) {
+void multiply_interleaved(const MatMul<T>& first, Size count) {
     constexpr Size lanes = width<T>;
     const Size rows = first.rows, columns = first.columns, depth = first.depth;
     const Size a_size = rows * depth, b_size = depth * columns, c_size = rows * columns;
@@ -63,7 +63,7 @@ void multiply_interleaved(const Product<T>& first, Size count) {
     T *a = memory, *b = a + a_size * lanes, *c = b + b_size * lanes;
     const Size a_step = first.a.column_stride * lanes, b_step = first.b.row_stride * lanes;
     for (Size done = 0; done < count; done += lanes) {
-        const Product<T> p = later(first, done);
+        const MatMul<T> p = later(first, done);
         const Size present = std::min(lanes, count - done);
         transpose(p.a.data, a_size, a, lanes, present, a_size, lanes);
         transpose(p.b.data, b_size, b, lanes, present, b_size, lanes);
@@ -83,7 +83,7 @@ void multiply_interleaved(const Product<T>& first, Size count) {
 
 // The elements of all the results, a vector of them at a time. Both operands run along the depth.
 template <class T>
-void multiply_as_dots(const Product<T>& first, Size count) {
+void multiply_as_dots(const MatMul<T>& first, Size count) {
     constexpr Size lanes = width<T>;
     const Size rows = first.rows, columns = first.columns, depth = first.depth;
     const T *a = first.a.data, *b = first.b.data;
@@ -110,24 +110,24 @@ void multiply_as_dots(const Product<T>& first, Size count) {
 }
 
 template <class T>
-void multiply_each(const Product<T>& first, Size count) {
+void multiply_each(const MatMul<T>& first, Size count) {
     for (Size i = 0; i < count; ++i) multiply(later(first, i));
 }
 
 // Straight to the tiles, for a b that is small and lies in whole vectors.
 template <class T>
-void multiply_each_in_place(const Product<T>& first, Size count) {
+void multiply_each_in_place(const MatMul<T>& first, Size count) {
     for (Size i = 0; i < count; ++i) multiply_in_place(later(first, i));
 }
 
 template <class T>
 struct Method {
-    void (*run)(const Product<T>& first, Size count);
+    void (*run)(const MatMul<T>& first, Size count);
     Size cycles;  // for each product
 };
 
 template <class T>
-Method<T> quickest_method(const Product<T>& p, Size count) {
+Method<T> quickest_method(const MatMul<T>& p, Size count) {
     const Size results = p.rows * p.columns, elements = results + (p.rows + p.columns) * p.depth;
     const Size packing = p.b.column_stride == 1 ? 0 : 40 + p.depth * p.columns / 2;
     Method<T> best{multiply_each<T>, 120 + packing + p.cycles() + elements / width<T>};
@@ -159,13 +159,13 @@ void matmul_stacks(const T* a, const T* b, T* c, Size count, Size rows, Size col
     // A vector lies the same way whether or not it is transposed.
     if (rows == 1 || depth == 1) transpose_a = false;
     if (columns == 1 || depth == 1) transpose_b = columns == 1;
-    Product<T> first{.a = transpose_a ? row_major(a, rows).transposed() : row_major(a, depth),
-                     .b = transpose_b ? row_major(b, depth).transposed() : row_major(b, columns),
-                     .c = c,
-                     .c_stride = columns,
-                     .rows = rows,
-                     .columns = columns,
-                     .depth = depth};
+    MatMul<T> first{.a = transpose_a ? row_major(a, rows).transposed() : row_major(a, depth),
+                    .b = transpose_b ? row_major(b, depth).transposed() : row_major(b, columns),
+                    .c = c,
+                    .c_stride = columns,
+                    .rows = rows,
+                    .columns = columns,
+                    .depth = depth};
     if (columns == 1 && transpose_a) first = first.transposed(c);
     const Method<T> method = quickest_method(first, count);
     // A few large products are each shared among the threads.

@@ -37,7 +37,7 @@ INLINE void for_bands(const T* matrix, Size length, Range range, bool backwards,
 }
 
 template <class T>
-void dot_columns(const Product<T> p, Range columns, bool backwards) {
+void dot_columns(const MatMul<T> p, Range columns, bool backwards) {
     const auto dots = [&](Size first, const T* const* lines, auto fetch) INLINED {
         Tile<T, 1, band> tile;
         tile.clear();
@@ -56,7 +56,7 @@ void dot_columns(const Product<T> p, Range columns, bool backwards) {
 }
 
 template <class T>
-void add_rows(const Product<T> p, Range rows, bool backwards, T* sums) {
+void add_rows(const MatMul<T> p, Range rows, bool backwards, T* sums) {
     const auto add = [&](Size first, const T* const* lines, auto fetch) INLINED {
         with_constant<band>(rows.end - first, [&](auto count) INLINED {
             combine_rows<count>(p.a.data + first, 1, lines, sums, p.columns,
@@ -72,7 +72,7 @@ void add_rows(const Product<T> p, Range rows, bool backwards, T* sums) {
 }  // namespace
 
 template <class T>
-void multiply_streamed(const Product<T>& p, bool backwards) {
+void multiply_streamed(const MatMul<T>& p, bool backwards) {
     const Size cycles = p.streaming_cycles();
     if (p.b.row_stride == 1) {
         constexpr Size block = cache_line / sizeof(T);
@@ -93,7 +93,7 @@ void multiply_streamed(const Product<T>& p, bool backwards) {
     sums.finish();
 }
 
-template void multiply_streamed(const Product<float>&, bool);
-template void multiply_streamed(const Product<double>&, bool);
+template void multiply_streamed(const MatMul<float>&, bool);
+template void multiply_streamed(const MatMul<double>&, bool);
 
 }  // namespace grenade::GRENADE_ISA

@@ -56,8 +56,8 @@ void last_step_backward(const T* dy, const Size* lengths, T* dx, Size batch, Siz
     });
 }
 
-// In a turn of a loop: where a sample's step is padding, its row becomes `instead`, or zeros. `y`
-// is `x` itself.
+// In an iteration of a loop: where a sample's step is padding, its row becomes `instead`, or zeros.
+// `y` is `x` itself.
 template <class T>
 void hold_rows(const float* is_real, const T*, const T* instead, T* y, Size rows, Size size) {
     for (Size row = 0; row < rows; ++row, y += size) {

@@ -8,19 +8,19 @@ from grenade._checker.python import names
 from grenade._checker.sequences import exactly
 from grenade._checker.shapes import networks, tracing
 from grenade._checker.shapes.guesses import CannotKnow
-from grenade._checker.sources import Source
+from grenade._checker.sources import SourceFile
 from grenade._checker.values import (
     Class,
     Data,
     Decorated,
     Dict,
     External,
-    Function,
+    FunctionValue,
     Instance,
     List,
+    Namespace,
     Partial,
     Recipe,
-    Scope,
     Training,
     Unknown,
     Value,
@@ -30,9 +30,9 @@ from grenade.layers._module import Module
 _LIBRARY_KINDS = {List: "list", Dict: "dict", str: "str", Recipe: "Layer", Training: "Trainer"}
 
 
-def attribute(m: Machine, source: Source, owner: Value, name: str) -> Value:
+def attribute(m: Machine, source: SourceFile, owner: Value, name: str) -> Value:
     match owner:
-        case External() | ModuleType() | Scope():
+        case External() | ModuleType() | Namespace():
             return names.member(m, source, owner, name)
         case Class() if name in owner.members and not owner.is_tuple:
             return _from_class(m, owner, name, owner, None)
@@ -78,14 +78,14 @@ def _from_class(m: Machine, holder: Class, name: str, kind: Class, owner: Value)
             return Partial(function, (kind,))
         case Decorated("property", function) if owner is not None:
             return m.call(function, owner)
-        case Function() | External("dataclass.__init__") if owner is not None:
+        case FunctionValue() | External("dataclass.__init__") if owner is not None:
             return Partial(member, (owner,))
         case Unknown() | Decorated():
             return m.unknown(member, kind, owner)
     return member
 
 
-def inherited(m: Machine, scope: Scope, name: str) -> Value:
+def inherited(m: Machine, scope: Namespace, name: str) -> Value:
     """`super().name`."""
     kind, parameters = names.look_up(m, scope, "__class__"), []
     if isinstance(scope.node, ast.FunctionDef):
@@ -107,7 +107,7 @@ def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
             return m.memory.write(owner, attributes | {name: value})
     if tracing.class_of(owner):
         raise CannotKnow
-    is_known_to_be_altered = isinstance(owner, Scope | Class) and m.is_altered(name)
+    is_known_to_be_altered = isinstance(owner, Namespace | Class) and m.is_altered(name)
     m.unknown(None if is_known_to_be_altered else owner, value)
     return None
 

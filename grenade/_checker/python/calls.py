@@ -10,7 +10,7 @@ from grenade._checker.shapes import methods, tracing
 from grenade._checker.values import (
     Class,
     External,
-    Function,
+    FunctionValue,
     Instance,
     Partial,
     Value,
@@ -23,7 +23,7 @@ _TAKE_GAPS = {"builtins.print", "functools.partial"}
 def call(m: Machine, function: Value, /, *positional: Value, **keywords: Value) -> Value:
     m.spend(4)
     match function:
-        case Function():
+        case FunctionValue():
             return functions.call(m, function, *positional, **keywords)
         case Partial():
             positional, keywords = function.positional + positional, function.keywords | keywords

@@ -12,8 +12,8 @@ from grenade._checker.values import (
     External,
     Field,
     Instance,
+    Namespace,
     Partial,
-    Scope,
     Value,
     has_gap,
 )
@@ -28,11 +28,13 @@ _HOOKS |= {"__getattr__", "__getattribute__", "__setattr__", "__delattr__"}
 _MODULES_OWN = {name for name in dir(Module) if name[0] == "_"} - {"__init__", "__repr__"}
 
 
-def define(m: Machine, node: ast.ClassDef, scope: Scope) -> Value:
+def define(m: Machine, node: ast.ClassDef, scope: Namespace) -> Value:
     decorators = [m.evaluate(each, scope) for each in node.decorator_list]
     bases = [m.evaluate(each, scope) for each in node.bases]
-    holder = Scope(scope.source, node.bases[0] if bases else ast.Pass(), scope.closed_over, _CLASS)
-    body = Scope(scope.source, node, holder, syntax.bound_in(node))
+    holder = Namespace(
+        scope.source, node.bases[0] if bases else ast.Pass(), scope.closed_over, _CLASS
+    )
+    body = Namespace(scope.source, node, holder, syntax.bound_in(node))
     for statement in node.body:
         m.execute([statement], body)
     found = {name: m.memory.read((body, name)) for name in body.names}

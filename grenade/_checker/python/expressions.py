@@ -10,10 +10,10 @@ from grenade._checker.python import attributes, functions, loops, names, operato
 from grenade._checker.python.operators import truth
 from grenade._checker.sequences import bounded, extend, held, items_of, new_list
 from grenade._checker.shapes import recipes
-from grenade._checker.values import GAP, Code, Dict, Lazy, Scope, Unknown, Value, Values
+from grenade._checker.values import GAP, Closure, Dict, Lazy, Namespace, Unknown, Value, Values
 
 
-def evaluate(m: Machine, node: ast.expr, scope: Scope) -> Value:
+def evaluate(m: Machine, node: ast.expr, scope: Namespace) -> Value:
     m.spend()
     match node:
         case ast.Constant():
@@ -89,7 +89,7 @@ def evaluate(m: Machine, node: ast.expr, scope: Scope) -> Value:
     return m.skip(node, scope)
 
 
-def _items(m: Machine, nodes: Sequence[ast.expr], scope: Scope) -> Values:
+def _items(m: Machine, nodes: Sequence[ast.expr], scope: Namespace) -> Values:
     items: list[Value] = []
     for node in nodes:
         if isinstance(node, ast.Starred):
@@ -99,8 +99,8 @@ def _items(m: Machine, nodes: Sequence[ast.expr], scope: Scope) -> Values:
     return bounded(m, tuple(items))
 
 
-def _pairs(m: Machine, key: ast.expr | None, value: ast.expr, scope: Scope) -> Values:
-    """Of `key: value`, or of `**value`."""
+def _pairs(m: Machine, key: ast.expr | None, value: ast.expr, scope: Namespace) -> Values:
+    """The items that `key: value` or `**value` adds to a dict."""
     if key:
         return ((evaluate(m, key, scope), evaluate(m, value, scope)),)
     mapping = evaluate(m, value, scope)
@@ -108,7 +108,7 @@ def _pairs(m: Machine, key: ast.expr | None, value: ast.expr, scope: Scope) -> V
     return (m.unknown(mapping),) if pairs is None else pairs
 
 
-def _call(m: Machine, node: ast.Call, scope: Scope) -> Value:
+def _call(m: Machine, node: ast.Call, scope: Namespace) -> Value:
     function, positional = evaluate(m, node.func, scope), _items(m, node.args, scope)
     pairs = [
         pair
@@ -126,7 +126,7 @@ def _call(m: Machine, node: ast.Call, scope: Scope) -> Value:
     return m.unknown(function, positional, pairs)
 
 
-def _comparison(m: Machine, node: ast.Compare, index: int, left: Value, scope: Scope) -> Value:
+def _comparison(m: Machine, node: ast.Compare, index: int, left: Value, scope: Namespace) -> Value:
     right = evaluate(m, node.comparators[index], scope)
     with m.at(node, scope):
         found = operators.compare(m, type(node.ops[index]), left, right)
@@ -136,7 +136,7 @@ def _comparison(m: Machine, node: ast.Compare, index: int, left: Value, scope: S
     return m.choose(truth(m, found), rest, lambda: found)
 
 
-def _short_circuit(m: Machine, op: ast.boolop, nodes: list[ast.expr], scope: Scope) -> Value:
+def _short_circuit(m: Machine, op: ast.boolop, nodes: list[ast.expr], scope: Namespace) -> Value:
     first = evaluate(m, nodes[0], scope)
     if len(nodes) == 1:
         return first
@@ -145,7 +145,7 @@ def _short_circuit(m: Machine, op: ast.boolop, nodes: list[ast.expr], scope: Sco
 
 
 def _comprehension(
-    m: Machine, node: ast.ListComp | ast.DictComp | ast.GeneratorExp, outer: Scope
+    m: Machine, node: ast.ListComp | ast.DictComp | ast.GeneratorExp, outer: Namespace
 ) -> Value:
     if any(clause.is_async for clause in node.generators):
         return m.skip(node, outer)
@@ -153,7 +153,7 @@ def _comprehension(
 
     def items() -> Values:
         own = frozenset().union(*(syntax.mentioned_in(each.target) for each in node.generators))
-        scope, made = Scope(outer.source, node, outer.closed_over, own), new_list(m, ())
+        scope, made = Namespace(outer.source, node, outer.closed_over, own), new_list(m, ())
 
         def add() -> None:
             if isinstance(node, ast.DictComp):
@@ -166,7 +166,7 @@ def _comprehension(
         return (GAP,) if (found := held(m, made)) is None else found
 
     if isinstance(node, ast.GeneratorExp):
-        code = Code(node, outer.closed_over)
+        code = Closure(node, outer.closed_over)
         return m.memory.new(Lazy(items), (first, code))
     return (
         new_list(m, items()) if isinstance(node, ast.ListComp) else operators.new_dict(m, items())
@@ -177,7 +177,7 @@ def _clauses(
     m: Machine,
     clauses: list[ast.comprehension],
     iterable: Value,
-    scope: Scope,
+    scope: Namespace,
     add: Callable[[], None],
 ) -> None:
     def if_all(tests: list[ast.expr]) -> None:

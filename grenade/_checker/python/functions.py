@@ -9,9 +9,9 @@ from grenade._checker.python.operators import new_dict
 from grenade._checker.sequences import held, new_list
 from grenade._checker.shapes import hints
 from grenade._checker.values import (
-    Function,
+    FunctionValue,
     Lazy,
-    Scope,
+    Namespace,
     Unknown,
     Value,
     Values,
@@ -22,17 +22,17 @@ YIELDED = "<yielded>"
 _DEEPEST = 24
 
 
-def define(m: Machine, node: syntax.FunctionNode, scope: Scope) -> Function:
+def define(m: Machine, node: syntax.FunctionNode, scope: Namespace) -> FunctionValue:
     in_order = [*node.args.posonlyargs, *node.args.args]
     pairs = [
         *zip(in_order[len(in_order) - len(node.args.defaults) :], node.args.defaults, strict=True),
         *zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True),
     ]
     defaults = {name.arg: m.evaluate(default, scope) for name, default in pairs if default}
-    return Function(node, scope.closed_over, defaults)
+    return FunctionValue(node, scope.closed_over, defaults)
 
 
-def call(m: Machine, function: Function, /, *positional: Value, **keywords: Value) -> Value:
+def call(m: Machine, function: FunctionValue, /, *positional: Value, **keywords: Value) -> Value:
     node = function.node
     arguments = _matched(m, function, positional, keywords)
     if arguments is None or len(m.stack) > _DEEPEST or isinstance(node, ast.AsyncFunctionDef):
@@ -51,7 +51,7 @@ def call(m: Machine, function: Function, /, *positional: Value, **keywords: Valu
 
 
 def _matched(
-    m: Machine, function: Function, positional: Values, keywords: dict[str, Value]
+    m: Machine, function: FunctionValue, positional: Values, keywords: dict[str, Value]
 ) -> dict[str, Value] | None:
     """The value of each parameter, or None if that is unsure or the call is wrong."""
     declared = function.node.args
@@ -74,7 +74,7 @@ def _matched(
     return found
 
 
-def run(m: Machine, function: Function, arguments: dict[str, Value], region: Region) -> Value:
+def run(m: Machine, function: FunctionValue, arguments: dict[str, Value], region: Region) -> Value:
     scope = enter(m, function, arguments)
     if isinstance(node := function.node, ast.Lambda):
         return m.gather(region, lambda: m.evaluate(node.body, scope))
@@ -82,8 +82,8 @@ def run(m: Machine, function: Function, arguments: dict[str, Value], region: Reg
     return hints.as_declared(m, result, node.returns, function.scope)
 
 
-def enter(m: Machine, function: Function, arguments: dict[str, Value]) -> Scope:
-    scope = Scope.of(function.scope.source, function.node, function.scope)
+def enter(m: Machine, function: FunctionValue, arguments: dict[str, Value]) -> Namespace:
+    scope = Namespace.of(function.scope.source, function.node, function.scope)
     scope.names |= {YIELDED}
     annotations = {each.arg: each.annotation for each in hints.parameters_of(function.node)}
     for name, value in arguments.items():

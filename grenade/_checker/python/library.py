@@ -62,7 +62,7 @@ def _sure(items: Values | None) -> Values:
 
 
 def _pure(function: Callable[..., Any], m: Machine, /, *given: Value, **keywords: Value) -> Value:
-    """It only reads its arguments, and is quick."""
+    """Calls a function that only reads its arguments, and is quick."""
     plain = tuple(items_of(m, it) if isinstance(it, List | Lazy) else it for it in given)
     is_endless = any(type(each) is range and each[MOST_ITEMS:] for each in plain)
     if is_plain((*plain, *keywords.values())) and not is_endless:
@@ -171,7 +171,7 @@ def _enumerate(m: Machine, items: Value, start: Value = 0) -> Value:
 
 @known_as("reversed")
 def _reversed(m: Machine, items: Value) -> Value:
-    """It starts from where the end is now, so a list must not change before it is used."""
+    """Reversal starts from where the end is now, so a list must not change before it is used."""
     before = items_of(m, items)
 
     def backwards() -> Values:

@@ -9,7 +9,7 @@ from grenade._checker.machine import Machine, Region
 from grenade._checker.memory import UNBOUND, Changes
 from grenade._checker.python.operators import truth
 from grenade._checker.sequences import held, items_ahead
-from grenade._checker.values import GAP, SERIALS, Mutable, Scope, Unknown, Value, are_same
+from grenade._checker.values import GAP, SERIALS, Mutable, Namespace, Unknown, Value, are_same
 
 Action: TypeAlias = Callable[[], object]
 
@@ -44,7 +44,7 @@ def for_each(
     _loop(m, rounds(), any_round, otherwise)
 
 
-def while_true(m: Machine, node: ast.While, scope: Scope) -> None:
+def while_true(m: Machine, node: ast.While, scope: Namespace) -> None:
     def test() -> bool | None:
         return truth(m, m.evaluate(node.test, scope))
 

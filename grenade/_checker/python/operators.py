@@ -16,7 +16,7 @@ from grenade._checker.values import (
     Dict,
     External,
     Flow,
-    Function,
+    FunctionValue,
     Hint,
     Instance,
     List,
@@ -39,7 +39,7 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     **{ast.Gt: operator.gt, ast.GtE: operator.ge},
 }
 _MOST_BITS, _LONGEST_FORMULA = 64, 200
-_OBJECTS = List, Dict, Instance, Function, Class, Recipe, Data, type, tuple
+_OBJECTS = List, Dict, Instance, FunctionValue, Class, Recipe, Data, type, tuple
 
 
 def computed(function: Callable[..., Any], /, *plain: Value, **keywords: Value) -> Value:
@@ -112,7 +112,7 @@ def truth(m: Machine, value: Value) -> bool | None:
         return None
     if is_plain(value):
         return bool(value)
-    return True if isinstance(value, Instance | Function | Class | Recipe | type) else None
+    return True if isinstance(value, Instance | FunctionValue | Class | Recipe | type) else None
 
 
 def negated(truth: bool | None) -> bool | None:
@@ -131,7 +131,7 @@ def are_equal(m: Machine, left: Value, right: Value) -> bool | None:
     m.spend()
     if is_plain(left) and is_plain(right):
         return bool(left == right)
-    if type(left) is type(right) and isinstance(left, Function | Class | type):
+    if type(left) is type(right) and isinstance(left, FunctionValue | Class | type):
         return left is right
     first, second = (_compared(m, value) for value in (left, right))
     if first is None or second is None:
@@ -142,7 +142,7 @@ def are_equal(m: Machine, left: Value, right: Value) -> bool | None:
 
 
 def _compared(m: Machine, value: Value) -> Values | None:
-    """Its kind and then its items, if those are what decide whether it equals another."""
+    """A value's kind and then its items, if those decide whether it equals another."""
     if isinstance(value, Instance) and "__eq__" in value.kind.members:
         return None
     if (items := exactly(m, value)) is not None:

@@ -12,18 +12,18 @@ from grenade._checker.python.operators import truth
 from grenade._checker.python.targets import assign, matches
 from grenade._checker.sequences import extend, items_of
 from grenade._checker.shapes import hints, tracing
-from grenade._checker.values import Flow, List, Scope, Unknown, Value, is_plain
+from grenade._checker.values import Flow, List, Namespace, Unknown, Value, is_plain
 
 _EXPECTS_ERRORS = re.compile(r"[Rr]aises|suppress|ShapeError|ValueError|Exception")
 
 
-def execute(m: Machine, body: Iterable[ast.stmt], scope: Scope) -> None:
+def execute(m: Machine, body: Iterable[ast.stmt], scope: Namespace) -> None:
     for node in body:
         m.spend()
         _execute(m, node, scope)
 
 
-def _execute(m: Machine, node: ast.stmt, scope: Scope) -> None:
+def _execute(m: Machine, node: ast.stmt, scope: Namespace) -> None:
     def block(body: list[ast.stmt]) -> Callable[[], None]:
         return functools.partial(execute, m, body, scope)
 
@@ -87,7 +87,7 @@ def _execute(m: Machine, node: ast.stmt, scope: Scope) -> None:
             m.skip(node, scope)
 
 
-def _update(m: Machine, node: ast.AugAssign, scope: Scope) -> None:
+def _update(m: Machine, node: ast.AugAssign, scope: Namespace) -> None:
     store: Callable[[Value], None]
     if isinstance(target := node.target, ast.Name):
         old, store = m.evaluate(target, scope), lambda new: assign(m, target, new, scope)
@@ -110,7 +110,7 @@ def _update(m: Machine, node: ast.AugAssign, scope: Scope) -> None:
         store(m.unknown(old, operand))
 
 
-def _match(m: Machine, subject: Value, cases: list[ast.match_case], scope: Scope) -> None:
+def _match(m: Machine, subject: Value, cases: list[ast.match_case], scope: Namespace) -> None:
     for index, case in enumerate(cases):
         if (found := matches(m, case.pattern, subject, scope)) is None:
             m.unknown(subject, m.skip(case.pattern, scope))
@@ -122,12 +122,16 @@ def _match(m: Machine, subject: Value, cases: list[ast.match_case], scope: Scope
 
 
 def _guarded(
-    m: Machine, test: ast.expr | None, yes: Callable[[], None], no: Callable[[], None], scope: Scope
+    m: Machine,
+    test: ast.expr | None,
+    yes: Callable[[], None],
+    no: Callable[[], None],
+    scope: Namespace,
 ) -> None:
     m.choose(truth(m, m.evaluate(test, scope)) if test else True, yes, no)
 
 
-def _with(m: Machine, node: ast.With | ast.AsyncWith, scope: Scope) -> None:
+def _with(m: Machine, node: ast.With | ast.AsyncWith, scope: Namespace) -> None:
     """Any context manager may swallow an error."""
     for item in node.items:
         entered = m.unknown(m.evaluate(item.context_expr, scope))
@@ -142,7 +146,7 @@ def _with(m: Machine, node: ast.With | ast.AsyncWith, scope: Scope) -> None:
     m.either(body, lambda: m.memory.blur(start))
 
 
-def _try(m: Machine, node: ast.Try | ast.TryStar, scope: Scope) -> None:
+def _try(m: Machine, node: ast.Try | ast.TryStar, scope: Namespace) -> None:
     start = len(m.memory.history)
     is_handled = any(
         (each.type is None or _expects_errors(each.type))
@@ -175,7 +179,7 @@ def _expects_errors(node: ast.AST) -> bool:
     return any(map(_EXPECTS_ERRORS.search, syntax.mentioned_in(node) | syntax.attributes_in(node)))
 
 
-def _import_from(m: Machine, node: ast.ImportFrom, scope: Scope) -> None:
+def _import_from(m: Machine, node: ast.ImportFrom, scope: Namespace) -> None:
     module = names.import_path(m, scope.source, "." * node.level + (node.module or ""))[-1]
     for alias in node.names:
         if alias.name == "*":

@@ -6,10 +6,10 @@ from grenade._checker.machine import Machine
 from grenade._checker.python import attributes, names, operators
 from grenade._checker.python.operators import all_of
 from grenade._checker.sequences import exactly, items_of, new_list
-from grenade._checker.values import Class, Scope, Value, Values, has_gap
+from grenade._checker.values import Class, Namespace, Value, Values, has_gap
 
 
-def assign(m: Machine, target: ast.expr, value: Value, scope: Scope) -> None:
+def assign(m: Machine, target: ast.expr, value: Value, scope: Namespace) -> None:
     match target:
         case ast.Name():
             names.bind(m, scope, target.id, value)
@@ -39,7 +39,7 @@ def _shared_out(m: Machine, items: Values, stars: list[bool]) -> Values | None:
     return *items[:start], new_list(m, items[start:stop]), *items[stop:]
 
 
-def matches(m: Machine, pattern: ast.pattern, value: Value, scope: Scope) -> bool | None:
+def matches(m: Machine, pattern: ast.pattern, value: Value, scope: Namespace) -> bool | None:
     """Binds its names, unless it surely fails. If that is unsure, the caller forgets them."""
     match pattern:
         case ast.MatchValue():
@@ -64,7 +64,9 @@ def matches(m: Machine, pattern: ast.pattern, value: Value, scope: Scope) -> boo
     return None
 
 
-def _matches_class(m: Machine, pattern: ast.MatchClass, value: Value, scope: Scope) -> bool | None:
+def _matches_class(
+    m: Machine, pattern: ast.MatchClass, value: Value, scope: Namespace
+) -> bool | None:
     kind = m.evaluate(pattern.cls, scope)
     if not (is_one := attributes.is_instance(m, value, kind)):
         return is_one
@@ -78,7 +80,9 @@ def _matches_class(m: Machine, pattern: ast.MatchClass, value: Value, scope: Sco
     return _all_match(m, patterns, found, scope)
 
 
-def _all_match(m: Machine, patterns: list[ast.pattern], items: Values, scope: Scope) -> bool | None:
+def _all_match(
+    m: Machine, patterns: list[ast.pattern], items: Values, scope: Namespace
+) -> bool | None:
     mark = m.memory.mark()
     found = all_of([matches(m, *pair, scope) for pair in zip(patterns, items, strict=True)])
     if found is False:

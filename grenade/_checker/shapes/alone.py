@@ -6,8 +6,8 @@ from typing import Any, Self
 from grenade._base.errors import ShapeError
 from grenade._checker.machine import Machine
 from grenade._checker.shapes import fitting, hints, modules, recipes
-from grenade._checker.shapes.guesses import CannotKnow, Path
-from grenade._checker.values import Function, Instance, Recipe, Unknown
+from grenade._checker.shapes.guesses import CannotKnow, Choices
+from grenade._checker.values import FunctionValue, Instance, Recipe, Unknown
 from grenade._model.tree import call
 from grenade.layers._layer import Layer
 
@@ -31,7 +31,7 @@ def check(m: Machine, module: Instance) -> None:
     recipe = modules.snapshot(m, module, of_modules=True)
     if not isinstance(recipe, Recipe):
         return
-    forward: Function = module.kind.members["forward"]
+    forward: FunctionValue = module.kind.members["forward"]
     declared = forward.node.args
     names = [each.arg for each in (*declared.posonlyargs, *declared.args)][1:]
     contract = hints.contract_of(m, forward, m.memory.read(module) or {})
@@ -39,9 +39,9 @@ def check(m: Machine, module: Instance) -> None:
     errors = []
     for form in fitting.forms(hints.axes_of(contract[name], are_ints=False) if name else (1,)):
 
-        def run(path: Path, form: fitting.Form = form) -> None:
+        def run(path: Choices, form: fitting.Form = form) -> None:
             caller = _Caller(recipes.build(recipe, path), name, names)
-            fitting.surveyed(m, caller, fitting.guessed(form, path), path, recipe.count)
+            fitting.inferred(m, caller, fitting.guessed(form, path), path, recipe.count)
 
         try:
             return fitting.first_fit(run)  # type: ignore[no-any-return]

@@ -107,5 +107,5 @@ def _as_annotated(error: ShapeError, tried: tuple[int, ...], data: Data) -> Shap
     head, found, tail = error.problem.partition(f"has shape {tried}")
     if not found:
         head, found, tail = error.problem.rpartition(f"has {tried}")
-    shown = found.replace(str(tried), f"({written}{',' * (len(data.axes) == 1)})")
+    shown = found.replace(str(tried), f"({written}{',' if len(data.axes) == 1 else ''})")
     return ShapeError(head + shown + tail, fix=error.fix if tried == data.axes else "")

@@ -8,10 +8,10 @@ from grenade._base.naming import untagged
 from grenade._base.shapes import MOST_AXES
 from grenade._base.sizes import Size, symbols_in
 from grenade._checker.machine import Machine
-from grenade._checker.shapes.guesses import CannotKnow, Guess, Path, explore
+from grenade._checker.shapes.guesses import CannotKnow, Choices, Guess, explore
 from grenade._checker.shapes.recipes import build, parts_of
 from grenade._checker.values import GAP, Recipe, Stack, Unknown, Value, Values
-from grenade._model.shape_inference import survey
+from grenade._model.shape_inference import infer_shapes
 from grenade._model.tree import Node
 from grenade.layers._block import Block
 from grenade.layers._layer import Layer
@@ -28,14 +28,14 @@ class Misfit(NamedTuple):
     blamed: Stack
 
 
-class Step(NamedTuple):
+class Stage(NamedTuple):
     layer: Value
     position: str | None
     """None after a gap."""
 
 
 def forms(axes: Values) -> Iterator[Form]:
-    """All that a shape with these axes may be. An unknown first axis may be "time"."""
+    """Each form that a shape with these axes may take. An unknown first axis may be "time"."""
     if gaps := [index for index, axis in enumerate(axes) if axis is GAP]:
         for count in (*range(1, MOST_AXES + 1), 0):
             middle = (Unknown() for _ in range(count))
@@ -60,7 +60,7 @@ def _kept(size: Any) -> Any:
 ANY_SHAPE = [*forms((GAP,))]
 
 
-def guessed(form: Form, path: Path) -> Any:
+def guessed(form: Form, path: Choices) -> Any:
     if isinstance(form, dict):
         return {name: guessed(each, path) for name, each in form.items()}
     return tuple(path.axis(each) if isinstance(each, Size | None) else each for each in form)
@@ -80,13 +80,13 @@ def _axis_of_form(axis: Any) -> Any:
     return "time" if isinstance(axis, str) else axis
 
 
-def surveyed(m: Machine, layer: Layer, shape: Any, path: Path, count: int) -> Node:
+def inferred(m: Machine, layer: Layer, shape: Any, path: Choices, count: int) -> Node:
     """What a module's `forward` does to the memory is undone."""
     m.spend(_WORK_OF_A_LAYER * (1 + count))
     mark = m.memory.mark()
     try:
         with m.setting(path=path):
-            return survey(layer, shape).root
+            return infer_shapes(layer, shape).root
     except IndexError:
         if shape:
             raise
@@ -104,18 +104,18 @@ def culprit(recipe: Recipe, error: ShapeError) -> Misfit:
     return Misfit(error, vars(error).get("_blamed", recipe.stack))
 
 
-def steps_in(block: Recipe, position: str | None) -> Iterator[Step]:
+def steps_in(block: Recipe, position: str | None) -> Iterator[Stage]:
     for index, part in enumerate(parts_of(block)):
         key = block.layer._key(index) if isinstance(block.layer, Block) else str(index)
         position = None if part is GAP else position
-        yield Step(part, None if position is None else _joined(position, key))
+        yield Stage(part, None if position is None else _joined(position, key))
 
 
 def _joined(*keys: str) -> str:
     return ".".join(filter(None, keys))
 
 
-def _flattened(steps: Iterable[Step]) -> Iterator[Step]:
+def _flattened(steps: Iterable[Stage]) -> Iterator[Stage]:
     for step in steps:
         if type(step.layer) is Recipe and step.layer.kind in (Sequential, Frozen):
             yield from _flattened(steps_in(*step))
@@ -123,14 +123,14 @@ def _flattened(steps: Iterable[Step]) -> Iterator[Step]:
             yield step
 
 
-def misfit(m: Machine, chain: Iterable[Step], starts: Iterable[Form]) -> Misfit | None:
+def misfit(m: Machine, chain: Iterable[Stage], starts: Iterable[Form]) -> Misfit | None:
     """A search, depth first, through the shapes that each layer could give the next.
 
     Of the errors that it meets, the one to report is that of the layer that nothing got past.
     """
     steps = [*_flattened(chain)]
     errors: dict[int, Misfit] = {}
-    unclear: dict[int, Step] = {}
+    unclear: dict[int, Stage] = {}
 
     def outputs(index: int, form: Form) -> Iterator[Form]:
         try:
@@ -155,13 +155,13 @@ def misfit(m: Machine, chain: Iterable[Step], starts: Iterable[Form]) -> Misfit 
     return errors.get(max((index for index, _ in seen), default=0))
 
 
-def _outcomes(m: Machine, step: Step, form: Form) -> Iterator[Form | Misfit]:
+def _outcomes(m: Machine, step: Stage, form: Form) -> Iterator[Form | Misfit]:
     recipe, position = step
     if type(recipe) is not Recipe:
         raise CannotKnow
 
-    def run(path: Path) -> Form:
-        root = surveyed(m, build(recipe, path), guessed(form, path), path, recipe.count)
+    def run(path: Choices) -> Form:
+        root = inferred(m, build(recipe, path), guessed(form, path), path, recipe.count)
         return form_of(untagged(root.outputs))
 
     for found in explore(run):
@@ -172,7 +172,7 @@ def _outcomes(m: Machine, step: Step, form: Form) -> Iterator[Form | Misfit]:
             yield found
 
 
-def _inside(m: Machine, blocks: Iterable[Step]) -> Misfit | None:
+def _inside(m: Machine, blocks: Iterable[Stage]) -> Misfit | None:
     """Whatever a block does with its parts, it gives each of them something."""
     for block, position in blocks:
         for step in steps_in(block, position) if type(block) is Recipe else ():
@@ -181,7 +181,7 @@ def _inside(m: Machine, blocks: Iterable[Step]) -> Misfit | None:
     return None
 
 
-def first_fit(action: Callable[[Path], Any]) -> Any:
+def first_fit(action: Callable[[Choices], Any]) -> Any:
     """The result of the first run that has one. If none has, raises the error of the first."""
     errors = []
     for found in explore(action):

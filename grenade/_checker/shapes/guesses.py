@@ -41,20 +41,20 @@ class _Bounds:
     excluded: set[int] = field(default_factory=set)
 
 
-class Path:
-    """One run. It makes the choices in `script`, and after those the likeliest."""
+class Choices:
+    """One run. It makes the choices in `choices`, and after those the likeliest."""
 
-    def __init__(self, script: list[int]) -> None:
-        self.script, self.counts = script, list[int]()
+    def __init__(self, choices: list[int]) -> None:
+        self.choices, self.counts = choices, list[int]()
         self.has_guessed = self.has_leaked = False
         self.adopted: dict[int, Any] = {}
         self._bounds: dict[Extent, _Bounds] = {}
 
     def choose(self, options: Sequence[_Result]) -> _Result:
-        if len(self.counts) == len(self.script):
-            self.script.append(0)
+        if len(self.counts) == len(self.choices):
+            self.choices.append(0)
         self.counts.append(len(options))
-        return options[self.script[len(self.counts) - 1]]
+        return options[self.choices[len(self.counts) - 1]]
 
     def guess(self, size: Extent | None = None) -> Any:
         self.has_guessed = True
@@ -133,7 +133,7 @@ class Path:
 
 
 def _arithmetic(
-    function: Callable[[Path, Extent, Extent], Any], *, is_reflected: bool = False
+    function: Callable[[Choices, Extent, Extent], Any], *, is_reflected: bool = False
 ) -> Any:
     def method(self: "Guess", other: Any) -> Any:
         if isinstance(other, Size) or not isinstance(other, int):
@@ -149,13 +149,13 @@ def _exact(function: Callable[[Any, Any], Extent]) -> Any:
     return lambda path, left, right: path.guess(function(left, right))
 
 
-def _divided(path: Path, left: Extent, right: Extent) -> Any:
+def _divided(path: Choices, left: Extent, right: Extent) -> Any:
     if isinstance(right, int) and (isinstance(left, int) or factored(left)[0] % right == 0):
         return path.guess(left // right)
     return path.guess(symbol(f"?({left}) // ({right})"))
 
 
-def _remainder(path: Path, left: Extent, right: Extent) -> Any:
+def _remainder(path: Choices, left: Extent, right: Extent) -> Any:
     if isinstance(right, int) and (isinstance(left, int) or factored(left)[0] % right == 0):
         return left % right if isinstance(left, int) else 0
     found = symbol(f"?({left}) % ({right})")
@@ -167,9 +167,9 @@ def _remainder(path: Path, left: Extent, right: Extent) -> Any:
 
 
 class Guess:
-    """It is no subclass of int, whose number compiled code would read without asking."""
+    """An unknown size. It is no subclass of int, whose number compiled code would just read."""
 
-    def __init__(self, path: Path, size: Size) -> None:
+    def __init__(self, path: Choices, size: Size) -> None:
         self.path, self.size = path, size
 
     __class__ = property(lambda self: int)
@@ -224,11 +224,11 @@ class Guess:
         return "?" if "?" in text else text
 
 
-def explore(action: Callable[[Path], _Result]) -> Iterator[_Result | ShapeError]:
+def explore(action: Callable[[Choices], _Result]) -> Iterator[_Result | ShapeError]:
     """What each run gives or raises. Those in which a layer refuses its settings are left out."""
-    script: list[int] = []
+    choices: list[int] = []
     for count in range(_MOST_RUNS):
-        path = Path(script)
+        path = Choices(choices)
         try:
             yield path.trusting(lambda: action(path))  # noqa: B023
         except ShapeError as error:
@@ -237,9 +237,9 @@ def explore(action: Callable[[Path], _Result]) -> Iterator[_Result | ShapeError]
             # Unless a choice led to it, what was refused may be the guess itself.
             if count == 0 or not isinstance(error, ValueError):
                 raise CannotKnow from None
-        while script and script[-1] + 1 == path.counts[len(script) - 1]:
-            script.pop()
-        if not script:
+        while choices and choices[-1] + 1 == path.counts[len(choices) - 1]:
+            choices.pop()
+        if not choices:
             return
-        script[-1] += 1
+        choices[-1] += 1
     raise CannotKnow

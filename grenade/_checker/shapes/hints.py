@@ -9,7 +9,16 @@ from grenade._checker import syntax
 from grenade._checker.machine import Machine
 from grenade._checker.memory import UNBOUND
 from grenade._checker.sources import parse
-from grenade._checker.values import GAP, Data, Function, Hint, Scope, Unknown, Value, Values
+from grenade._checker.values import (
+    GAP,
+    Data,
+    FunctionValue,
+    Hint,
+    Namespace,
+    Unknown,
+    Value,
+    Values,
+)
 
 _HARMLESS_AXIS = re.compile(r"\.\.\.|[#*?]{0,3}(\w+=)?\w{1,30}(([-+*]|//)\w{1,30}){0,4}", re.ASCII)
 
@@ -29,7 +38,7 @@ def _unquoted(annotation: ast.expr | None) -> ast.expr | None:
     return annotation
 
 
-def hint_in(m: Machine, annotation: ast.expr | None, scope: Scope) -> Hint | None:
+def hint_in(m: Machine, annotation: ast.expr | None, scope: Namespace) -> Hint | None:
     match node := _unquoted(annotation):
         case (
             ast.Name() | ast.Attribute() | ast.Subscript(slice=ast.Tuple([_, ast.Constant(str())]))
@@ -59,7 +68,7 @@ def axes_of(hint: Hint, *, are_ints: bool) -> Values:
     return tuple(map(value_of, hint.axes.split()))
 
 
-def as_declared(m: Machine, value: Value, annotation: ast.expr | None, scope: Scope) -> Value:
+def as_declared(m: Machine, value: Value, annotation: ast.expr | None, scope: Namespace) -> Value:
     """What is otherwise unknown is taken to be the array that its annotation says."""
     if annotation and type(value) is Unknown and not m.path:
         hint = hint_in(m, annotation, scope)
@@ -67,7 +76,9 @@ def as_declared(m: Machine, value: Value, annotation: ast.expr | None, scope: Sc
     return value
 
 
-def contract_of(m: Machine, function: Function, attributes: dict[str, Value]) -> dict[str, Hint]:
+def contract_of(
+    m: Machine, function: FunctionValue, attributes: dict[str, Value]
+) -> dict[str, Hint]:
     """The annotations that a trace holds it to, less any axis that would run the user's code."""
     node, module = function.node, function.scope.home_of("")
     written = {each.arg: each.annotation for each in parameters_of(node)}

@@ -10,7 +10,7 @@ from grenade._checker.values import (
     GAP,
     Data,
     External,
-    Function,
+    FunctionValue,
     Recipe,
     Training,
     Unknown,
@@ -120,7 +120,7 @@ def _back_propagate(
 ) -> Value:
     """A loss that is unknown may be an objective, whose data need not fit."""
     _require_network(network)
-    if loss is None or loss is _SOME_LOSS or isinstance(loss, Loss | Function):
+    if loss is None or loss is _SOME_LOSS or isinstance(loss, Loss | FunctionValue):
         failures = len(m.failures)
         data.check_input(m, network, x)
         if len(m.failures) == failures:

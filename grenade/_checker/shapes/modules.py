@@ -14,7 +14,7 @@ from grenade._checker.shapes.guesses import CannotKnow
 from grenade._checker.shapes.tracing import adopted, realized
 from grenade._checker.values import (
     Dict,
-    Function,
+    FunctionValue,
     Hint,
     Instance,
     List,
@@ -23,7 +23,7 @@ from grenade._checker.values import (
 )
 from grenade._program import Array, Type, current
 from grenade._program.primitives.movement import zeros
-from grenade._program.trees import leaves
+from grenade._program.trees import tree_leaves
 from grenade.layers._module import Module
 
 
@@ -52,7 +52,7 @@ def _recipe_for(m: Machine, module: Instance, copy: Callable[[Value], Value]) ->
     kind, attributes = module.kind, m.memory.read(module)
     forward = kind.members.get("forward")
     is_replaced = attributes is None or "forward" in attributes or m.is_altered("forward")
-    if is_replaced or not isinstance(forward, Function):
+    if is_replaced or not isinstance(forward, FunctionValue):
         return m.unknown(kind, attributes)
     real = type(
         kind.node.name,
@@ -72,12 +72,14 @@ def _recipe_for(m: Machine, module: Instance, copy: Callable[[Value], Value]) ->
 
 def as_function(m: Machine, function: Value) -> Callable[..., Any]:
     """For a `Lambda`."""
-    if isinstance(function, Function):
+    if isinstance(function, FunctionValue):
         return interpreted(m, function, {})
     return lambda x: realized(m, m.call(function, adopted(m, x)))
 
 
-def interpreted(m: Machine, function: Function, attributes: dict[str, Value]) -> Callable[..., Any]:
+def interpreted(
+    m: Machine, function: FunctionValue, attributes: dict[str, Value]
+) -> Callable[..., Any]:
     """A real function with that one's parameters and annotations, for a trace to enforce."""
     contract, signature = hints.contract_of(m, function, attributes), _signature(function)
 
@@ -103,7 +105,7 @@ def interpreted(m: Machine, function: Function, attributes: dict[str, Value]) ->
     return forward
 
 
-def _signature(function: Function) -> inspect.Signature:
+def _signature(function: FunctionValue) -> inspect.Signature:
     declared, kinds = function.node.args, inspect.Parameter
     groups: dict[Any, list[Any]] = {
         kinds.POSITIONAL_ONLY: declared.posonlyargs,
@@ -121,7 +123,7 @@ def _signature(function: Function) -> inspect.Signature:
 
 def _as_promised(m: Machine, contract: dict[str, Hint], given: dict[str, Any]) -> Array:
     """An array of the shape that the annotations give the result."""
-    arrays = [each for each in leaves(given) if isinstance(each, Array)]
+    arrays = [each for each in tree_leaves(given) if isinstance(each, Array)]
     if "return" not in contract or not arrays:
         raise CannotKnow
     known: dict[str, tuple[Any, ...]] = {}

@@ -11,8 +11,8 @@ from grenade._base.shapes import as_shape
 from grenade._base.sizes import symbols_in
 from grenade._checker.machine import Machine
 from grenade._checker.shapes import fitting, recipes
-from grenade._checker.shapes.fitting import Form, Step
-from grenade._checker.shapes.guesses import CannotKnow, Path, explore
+from grenade._checker.shapes.fitting import Form, Stage
+from grenade._checker.shapes.guesses import CannotKnow, Choices, explore
 from grenade._checker.shapes.recipes import parts_of
 from grenade._checker.values import GAP, Recipe, Unknown, Value, Values, has_gap, is_plain
 from grenade._network import Network
@@ -43,16 +43,16 @@ def on_shape(m: Machine, recipe: Recipe, shape: Value) -> Value:
         except ShapeError:
             return Unknown()
     starts = _starts(_forms(shape, (recipe,)), as_shape)
-    return checked(m, Recipe(**vars(recipe)), exact, [Step(recipe, "")], starts)
+    return checked(m, Recipe(**vars(recipe)), exact, [Stage(recipe, "")], starts)
 
 
 def checked(
-    m: Machine, recipe: Recipe, shape: Any, steps: Iterable[Step], starts: Iterable[Form]
+    m: Machine, recipe: Recipe, shape: Any, steps: Iterable[Stage], starts: Iterable[Form]
 ) -> Value:
     """First as the constructor does, which goes as far as the first thing that is unknown."""
 
-    def whole(path: Path) -> None:
-        root = fitting.surveyed(m, recipe.layer, shape, path, recipe.count)
+    def whole(path: Choices) -> None:
+        root = fitting.inferred(m, recipe.layer, shape, path, recipe.count)
         recipe.shapes = root if recipe.is_exact and not path.has_guessed else None
 
     found = None
@@ -96,7 +96,7 @@ def _is_made_of(value: Value, unknown: Unknown) -> bool:
 
 
 def _starts(forms: Iterable[Form], read: Callable[[Any], Any]) -> Iterator[Form]:
-    def start(form: Form, path: Path) -> Form:
+    def start(form: Form, path: Choices) -> Form:
         return fitting.form_of(read(fitting.guessed(form, path)))
 
     for form in forms:

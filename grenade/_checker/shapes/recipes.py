@@ -12,15 +12,15 @@ from typing import Any, Literal, TypeAlias
 
 from grenade._base.errors import ShapeError
 from grenade._checker.machine import Machine
-from grenade._checker.shapes.guesses import CannotKnow, Path
+from grenade._checker.shapes.guesses import CannotKnow, Choices
 from grenade._checker.values import (
     GAP,
     MOST_ITEMS,
     PLAIN,
     Instance,
-    Place,
+    Location,
+    Namespace,
     Recipe,
-    Scope,
     Unknown,
     Value,
     Values,
@@ -33,7 +33,7 @@ from grenade.layers._layer import Layer
 Argument: TypeAlias = tuple[str | None, Value, Any]
 
 AS_IT_IS = inspect.Parameter("as_it_is", inspect.Parameter.KEYWORD_ONLY)
-"""Of a module's attribute, which only the interpreter reads."""
+"""The parameter for a module's attribute, which only the interpreter reads."""
 PART = inspect.Parameter("part", inspect.Parameter.VAR_POSITIONAL, annotation=Layer)
 
 
@@ -93,11 +93,11 @@ def describe(m: Machine, kind: Value, make: Callable[..., Any], arguments: list[
     return recipe
 
 
-def as_named(m: Machine, value: Value, node: ast.expr, scope: Scope) -> Value:
+def as_named(m: Machine, value: Value, node: ast.expr, scope: Namespace) -> Value:
     """A layer that is passed by name is blamed where it is passed, unless a helper is involved."""
     is_named = type(value) is Recipe and isinstance(node, ast.Name) and not m.stack
     if is_named and [place.source for place in value.stack] == [scope.source]:
-        return dataclasses.replace(value, stack=(Place(scope.source, node),))
+        return dataclasses.replace(value, stack=(Location(scope.source, node),))
     return value
 
 
@@ -119,7 +119,7 @@ def _is_exact(value: Value, parameter: inspect.Parameter) -> bool:
     )
 
 
-def build(recipe: Recipe, path: Path | None) -> Layer:
+def build(recipe: Recipe, path: Choices | None) -> Layer:
     """With a guess for each unknown setting, if there is a path to make them on."""
     if recipe.is_exact or path is None:
         return recipe.layer
@@ -128,14 +128,14 @@ def build(recipe: Recipe, path: Path | None) -> Layer:
     return layer
 
 
-def _made(make: Callable[..., Any], arguments: list[Argument], path: Path | None) -> Layer:
+def _made(make: Callable[..., Any], arguments: list[Argument], path: Choices | None) -> Layer:
     real = [(name, _real(value, parameter, path)) for name, value, parameter in arguments]
     keywords = {name: value for name, value in real if name is not None}
     layer: Layer = make(*(value for name, value in real if name is None), **keywords)
     return layer
 
 
-def _real(value: Value, parameter: inspect.Parameter, path: Path | None) -> Any:
+def _real(value: Value, parameter: inspect.Parameter, path: Choices | None) -> Any:
     if type(value) in PLAIN:
         return value
     if type(value) is Recipe:
@@ -158,8 +158,8 @@ def _real(value: Value, parameter: inspect.Parameter, path: Path | None) -> Any:
     return path.choose(options or [parameter.default])
 
 
-def _item(value: Value, parameter: inspect.Parameter, path: Path | None) -> Any:
-    """Of a tuple, which holds sizes and perhaps "time"."""
+def _item(value: Value, parameter: inspect.Parameter, path: Choices | None) -> Any:
+    """One item of a tuple, which holds sizes and perhaps "time"."""
     if parameter is AS_IT_IS or type(value) in (*PLAIN, Recipe):
         return _real(value, parameter, path)
     if path is None or type(value) is not Unknown:
@@ -174,7 +174,7 @@ def _options(hint: Any) -> tuple[Any, ...]:
     )
 
 
-def _stand_ins(kind: Any, parameter: inspect.Parameter, size: Any, path: Path) -> list[Any]:
+def _stand_ins(kind: Any, parameter: inspect.Parameter, size: Any, path: Choices) -> list[Any]:
     """Between them, they have every bearing on shapes that a value of that type could have."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if kind is int:

@@ -20,7 +20,7 @@ from grenade._checker.values import (
     Dict,
     External,
     Flow,
-    Function,
+    FunctionValue,
     List,
     Partial,
     Recipe,
@@ -103,7 +103,7 @@ def realized(m: Machine, value: Value) -> Any:
             return _KINDS[path]
         case Recipe() if value.is_exact and isinstance(value.layer, Layer):
             return value.layer
-        case Function() | Partial():
+        case FunctionValue() | Partial():
             return lambda *given: realized(m, m.call(value, *adopted(m, given)))
     raise CannotKnow
 
@@ -135,13 +135,13 @@ def _attempt(
 
 def _passed(m: Machine, value: Value) -> Any:
     try:
-        return value if isinstance(value, Function | Partial) else realized(m, value)
+        return value if isinstance(value, FunctionValue | Partial) else realized(m, value)
     except CannotKnow:
         return value
 
 
 def attribute(m: Machine, owner: Value, name: str) -> Value:
-    """Of a traced array, or of a built-in part."""
+    """An attribute of a traced array, or of a built-in part."""
     if name.startswith("_") or not isinstance(owner, Array | Layer):
         return m.unknown(owner)
     if inspect.isfunction(getattr(type(owner), name, None)):
@@ -165,7 +165,7 @@ def call(m: Machine, function: Value, /, *positional: Value, **named: Value) -> 
 
 
 def _real_function(m: Machine, function: Value, positional: Values) -> Any:
-    """One that only adds to the trace, and so is safe to call."""
+    """The real function, if it only adds to the trace and so is safe to call."""
     if isinstance(function, Real):
         return function.method
     if inspect.isfunction(function):
@@ -193,12 +193,14 @@ def _apply(m: Machine, layer: Layer | Recipe, positional: Values, named: dict[st
     if recipe is None or named or len(positional) != 1 or _has_modules(recipe):
         return Unknown()
     flow = Flow((*(positional[0].layers if isinstance(positional[0], Flow) else ()), recipe))
-    found = fitting.misfit(m, [fitting.Step(each, None) for each in flow.layers], fitting.ANY_SHAPE)
+    found = fitting.misfit(
+        m, [fitting.Stage(each, None) for each in flow.layers], fitting.ANY_SHAPE
+    )
     return m.fail(found.error) if found else flow
 
 
 def _has_modules(recipe: Recipe) -> bool:
-    """They may take or give what a layer of a network may not."""
+    """Modules may take or give what a layer of a network may not."""
     parts = (part for part in recipes.parts_of(recipe) if isinstance(part, Recipe))
     return isinstance(recipe.kind, Class) or recipe.kind is Lambda or any(map(_has_modules, parts))
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size
-from grenade._program.trees import mapped
+from grenade._program.trees import tree_map
 
-MOST_TURNS = 2**31 - 1
+MOST_ITERATIONS = 2**31 - 1
 
 
 def named(tree: Any, name: str) -> dict[str, Any]:
@@ -22,16 +22,18 @@ def named(tree: Any, name: str) -> dict[str, Any]:
 def filled(tree: Any, arrays: Iterable[Any]) -> Any:
     """The tree with other arrays, in the order of `named`."""
     remaining = iter(arrays)
-    return mapped(lambda leaf: None if leaf is None else next(remaining), tree)
+    return tree_map(lambda leaf: None if leaf is None else next(remaining), tree)
 
 
-def count_turns(xs: Mapping[str, Any], length: object) -> Extent:
+def count_iterations(xs: Mapping[str, Any], length: object) -> Extent:
     counts = {}
     for name, x in xs.items():
         if not x.ndim:
             raise ShapeError(
                 f"scan goes along the first axis of {name}, which has none",
-                fix="a list of numbers must be made one array, by np.array" * name.endswith("]"),
+                fix="a list of numbers must be made one array, by np.array"
+                if name.endswith("]")
+                else "",
             )
         counts[name] = x.shape[0]
     if length is not None:
@@ -40,13 +42,15 @@ def count_turns(xs: Mapping[str, Any], length: object) -> Extent:
         counts["length"] = length if isinstance(length, Size) else int(length)
     if not counts:
         raise TypeError("scan needs length= when there are no xs")
-    (first, turns), *others = counts.items()
+    (first, iterations), *others = counts.items()
     for name, count in others:
-        if count != turns:
-            raise ShapeError(f"scan needs one number of steps: {first} has {turns}, {name} {count}")
-    if isinstance(turns, int) and not 0 <= turns <= MOST_TURNS:
-        raise ValueError(f"scan takes from 0 to {MOST_TURNS:,} steps, not {turns:,}")
-    return turns  # type: ignore[no-any-return]
+        if count != iterations:
+            raise ShapeError(
+                f"scan needs one number of steps: {first} has {iterations}, {name} {count}"
+            )
+    if isinstance(iterations, int) and not 0 <= iterations <= MOST_ITERATIONS:
+        raise ValueError(f"scan takes from 0 to {MOST_ITERATIONS:,} steps, not {iterations:,}")
+    return iterations  # type: ignore[no-any-return]
 
 
 def as_pair(returned: Any) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""The equations of one turn of a loop, and how they become a loop in a plan."""
+"""The equations of one iteration of a loop, and how they become a loop in a plan."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,9 +13,9 @@ from grenade._program.trace import Array, Equation, present
 from grenade._program.types import Type, sizes
 
 
-def stack_type(turns: Extent, each: Type) -> Type:
-    """Every turn's array, batch and all, one after another."""
-    return Type((turns, *sizes(each.all_axes)), each.dtype)
+def stack_type(iterations: Extent, each: Type) -> Type:
+    """Every iteration's array, batch and all, one after another."""
+    return Type((iterations, *sizes(each.all_axes)), each.dtype)
 
 
 class Body(NamedTuple):
@@ -29,11 +29,11 @@ class Body(NamedTuple):
     slices: tuple[Array, ...]
     captured: tuple[Array, ...]
     nexts: tuple[Array, ...]
-    """What each state is in the next turn."""
+    """What each state is in the next iteration."""
     stacked: tuple[Array, ...]
-    """All that it computes, since a gradient may want any of it. Few of the stacks are made."""
+    """Every array that it computes, as a gradient may want any. Few of the stacks are made."""
     is_real: Array | None
-    """The slice that says for which samples the turn is not padding. For the others the state
+    """The slice that says for which samples the iteration is not padding. For the others the state
     stays as it is, and what is stacked is finite and has no gradient."""
 
     @property
@@ -63,19 +63,19 @@ class Body(NamedTuple):
 
 
 def has_padding(type: Type, is_real: Array | None) -> bool:
-    """Whether an array has a part for each sample that a turn may be padding for."""
+    """Whether an array has a part for each sample that an iteration may be padding for."""
     return is_real is not None and type.batch[:1] == is_real.type.batch
 
 
 class Emitter:
     """Gives the body a port for each array that goes in or out, and each port its cursor."""
 
-    def __init__(self, graph: Graph, body: Body, turns: Extent, *, backwards: bool) -> None:
-        self.graph, self.body, self.turns, self.backwards = graph, body, turns, backwards
+    def __init__(self, graph: Graph, body: Body, iterations: Extent, *, backwards: bool) -> None:
+        self.graph, self.body, self.iterations, self.backwards = graph, body, iterations, backwards
         self.cursors: dict[str, Cursor] = {}
         self.loads: dict[Array, Place] = {}
         self.stores: list[tuple[Array, Place, Place | None]] = []
-        """Each with where it comes from instead in a turn that is padding."""
+        """Each with where it comes from instead in a iteration that is padding."""
 
     def emit(
         self, outputs: Sequence[Value | None], inputs: Iterable[Value | None]
@@ -114,28 +114,28 @@ class Emitter:
         return [*lasts, *map(stacks.get, body.stacked)]
 
     def _port(self, x: Array, cursor: Cursor) -> Place:
-        self.cursors[name := f"turn{len(self.cursors)}"] = cursor
+        self.cursors[name := f"slice{len(self.cursors)}"] = cursor
         return Place(name, x.type.elements)
 
     def _along(self, stack: Value, skipped: int = 0) -> Cursor:
         if self.backwards:
-            return Cursor(stack, self.turns - 1 + skipped, -1)
+            return Cursor(stack, self.iterations - 1 + skipped, -1)
         return Cursor(stack, skipped, 1)
 
     def _carry(self, state: Array, after: Array, first: Value, *, is_stacked: bool) -> list[Value]:
-        """The last state and then, if it is stacked, the stacks from before and after each turn.
+        """The last state and, if it is stacked, its stacks from before and after each iteration.
 
         Those are one buffer. Otherwise the state goes to and fro between two slices.
         """
-        size, turns = state.type.elements, self.turns
-        memory = self.graph.buffer((turns + 1 if is_stacked else 2) * size, first.dtype)
+        size, iterations = state.type.elements, self.iterations
+        memory = self.graph.buffer((iterations + 1 if is_stacked else 2) * size, first.dtype)
         if is_stacked:
             lead = int(self.backwards)
-            start, end = lead * turns, (1 - lead) * turns
+            start, end = lead * iterations, (1 - lead) * iterations
             cursors = self._along(memory, lead), self._along(memory, 1 - lead)
             stacks = [memory.shifted(lead * size), memory.shifted((1 - lead) * size)]
         else:
-            start, end, stacks = 0, turns - turns // 2 * 2, []
+            start, end, stacks = 0, iterations - iterations // 2 * 2, []
             cursors = Cursor(memory, 0, 1, alternates=True), Cursor(memory, 1, -1, alternates=True)
         self.graph.copy(first, memory.shifted(start * size))
         self.loads[state] = self._port(state, cursors[0])
@@ -147,7 +147,7 @@ class Emitter:
         where = graph.place, "forward"
         loads = [Equation(Load(at, x.type), (), (x,), True, *where) for x, at in self.loads.items()]
         stores = [Equation(Store(at), (x,), (), False, *where) for x, at, _ in self.stores]
-        # A turn is all of one phase, whatever gradients its step takes.
+        # An iteration is all of one phase, whatever gradients its step takes.
         emit(
             [*loads, *(e._replace(phase="forward") for e in equations), *stores],
             inner,
@@ -170,4 +170,4 @@ class Emitter:
                         dtype=stored_as(x.dtype),
                     )
         leading = [size for x, *_ in self.stores for size in sizes(x.type.all_axes[:1])]
-        graph.loop(self.turns, inner, self.cursors, leading[0] if leading else 1)
+        graph.loop(self.iterations, inner, self.cursors, leading[0] if leading else 1)

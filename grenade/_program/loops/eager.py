@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._program.loops.arguments import alike, as_pair, count_turns, filled, named
+from grenade._program.loops.arguments import alike, as_pair, count_iterations, filled, named
 
 
 def scan_now(step: Callable[..., Any], state: Any, xs: Any, length: object) -> tuple[Any, Any]:
     sequences, first = _arrays(xs, "xs"), _arrays(state, "state")
-    turns = count_turns(sequences, length)
-    assert isinstance(turns, int)
+    iterations = count_iterations(sequences, length)
+    assert isinstance(iterations, int)
 
     def take(states: list[Any], slices: list[Any]) -> tuple[list[Any], Any]:
         # A number stays Python's until the step changes it, so that it does not widen float32.
@@ -22,14 +22,14 @@ def scan_now(step: Callable[..., Any], state: Any, xs: Any, length: object) -> t
 
     leaves = named(state, "state").items()
     states = [x if isinstance(x, int | float) else first[name] for name, x in leaves]
-    if turns == 0:  # a step on zeros finds the shapes of the ys
+    if iterations == 0:  # a step on zeros finds the shapes of the ys
         with np.errstate(all="ignore"):
             _, y = take(states, [np.zeros(x.shape[1:], x.dtype) for x in sequences.values()])
         stacks = [np.empty((0, *each.shape), each.dtype) for each in _arrays(y, "y").values()]
         return filled(state, states), filled(y, stacks)
     rows: list[list[Any]] = []
-    for turn in range(turns):
-        states, y = take(states, [x[turn] for x in sequences.values()])
+    for iteration in range(iterations):
+        states, y = take(states, [x[iteration] for x in sequences.values()])
         arrays = {name: array.copy() for name, array in _arrays(y, "y").items()}
         if not rows:
             tree, shapes = y, arrays

@@ -14,9 +14,9 @@ from grenade._program.types import Type
 
 
 class Scan(Primitive):
-    """Runs `body` once for each turn. An input or output that nothing needs may become None."""
+    """Runs `body` in each iteration. An input or output that nothing needs may become None."""
 
-    turns: Extent
+    iterations: Extent
     body: Body
     backwards: bool = False
 
@@ -25,7 +25,7 @@ class Scan(Primitive):
         return (self,)
 
     def type(self, *inputs: Array) -> tuple[Type, ...]:
-        stacks = (stack_type(self.turns, x.type) for x in self.body.stacked)
+        stacks = (stack_type(self.iterations, x.type) for x in self.body.stacked)
         return *(x.type for x in self.body.states), *stacks
 
     def inner_equations(self) -> Iterable[Equation]:
@@ -43,7 +43,7 @@ class Scan(Primitive):
         body, count = self.body, len(self.body.states)
         equations, _ = body.needed([y is not None for y in past.whole.outputs])
         past.require_no_memory(body.variables, equations)
-        if isinstance(self.turns, int):
+        if isinstance(self.iterations, int):
             return self.outputs(*inputs)
         if self.backwards:
             raise CannotStream("it needs the end of the sequence first")
@@ -55,8 +55,8 @@ class Scan(Primitive):
         return outputs
 
     def emit(self, graph: Graph, y: tuple[Value | None, ...], *inputs: Value | None) -> Any:
-        return Emitter(graph, self.body, self.turns, backwards=self.backwards).emit(y, inputs)
+        return Emitter(graph, self.body, self.iterations, backwards=self.backwards).emit(y, inputs)
 
     def gradient(self, dy: Sequence[Array | None], y: Sequence[Array], *inputs: Array) -> list[Any]:
-        other_way = partial(Scan, self.turns, backwards=not self.backwards)
-        return Reversal(self.turns, self.body, inputs, y).gradients(dy, other_way)
+        other_way = partial(Scan, self.iterations, backwards=not self.backwards)
+        return Reversal(self.iterations, self.body, inputs, y).gradients(dy, other_way)

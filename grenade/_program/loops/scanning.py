@@ -10,22 +10,29 @@ import numpy as np
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size
 from grenade._base.types import BOOL
-from grenade._program.loops.arguments import MOST_TURNS, alike, as_pair, count_turns, filled, named
+from grenade._program.loops.arguments import (
+    MOST_ITERATIONS,
+    alike,
+    as_pair,
+    count_iterations,
+    filled,
+    named,
+)
 from grenade._program.loops.eager import scan_now
+from grenade._program.loops.iteration import Iteration
 from grenade._program.loops.scan import Scan
-from grenade._program.loops.turn import Turn
 from grenade._program.numpy.arguments import as_array, as_size, operation
 from grenade._program.numpy.narrow import is_narrow, marked, nominal_dtype
 from grenade._program.numpy.steps import in_step, keep_batch_first, type_for
 from grenade._program.operators import ACTIVE_TRACE, apply
-from grenade._program.primitives.callbacks import Call
+from grenade._program.primitives.callbacks import PythonCall
 from grenade._program.primitives.elementwise import cast, common_dtype
 from grenade._program.primitives.movement import broadcast_to, move_axis
-from grenade._program.primitives.normalization import BatchNorm
+from grenade._program.primitives.normalization import NormalizeBatch
 from grenade._program.primitives.padding import unpadded
 from grenade._program.primitives.sources import CountUp
 from grenade._program.primitives.views import view, with_axes, with_batch
-from grenade._program.scripts import Inner
+from grenade._program.recording import Inner
 from grenade._program.trace import Array, Equation, current
 from grenade._program.types import Axis, Padded, Type, broadcast, sizes
 
@@ -53,19 +60,19 @@ def scan(
 @operation("scan")
 def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
     sequences, firsts = _arrays(xs, "xs"), _arrays(state, "state")
-    turns = count_turns(sequences, length)
+    iterations = count_iterations(sequences, length)
     sequences = dict(zip(sequences, in_step([*sequences.values()], 0), strict=True))
-    steps = _axis(sequences, turns)
+    steps = _axis(sequences, iterations)
     # The step is traced again only if its state turns out wider: of floats, or for each sample.
     batches = [x.type.with_axes() for x in (*sequences.values(), *firsts.values())]
     batch = broadcast([Type((), BOOL, _samples(steps)), *batches], BOOL).batch
     types = {name: x.type._replace(batch=batch) for name, x in firsts.items()}
     dtypes = _dtypes(state)
     while True:
-        turn = _turn(steps, [*batches, *types.values()])
-        states = {name: turn.state(type) for name, type in types.items()}
-        slices = [turn.slice(_time_first(x), x.type.with_axis(0)) for x in sequences.values()]
-        with current().setting(turn=turn):
+        iteration = _iteration(steps, [*batches, *types.values()])
+        states = {name: iteration.state(type) for name, type in types.items()}
+        slices = [iteration.slice(_time_first(x), x.type.with_axis(0)) for x in sequences.values()]
+        with current().setting(iteration=iteration):
             given = _filled(state, states.values(), dtypes), _filled(xs, slices, _dtypes(xs))
             after, y = as_pair(step(*given))
         nexts, ys = alike(states, _arrays(after, "state"), "state"), [*_arrays(y, "y").values()]
@@ -75,20 +82,22 @@ def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
         is_widened = any(is_narrow(own) and own != promoted[name] for name, own in dtypes.items())
         if wider == types and not is_widened:
             break
-        turn.cut()
+        iteration.cut()
         types, dtypes = wider, promoted
 
     nexts = [_as_type(x, type) for x, type in zip(nexts, types.values(), strict=True)]
-    equations = _checked(turn.cut())
+    equations = _checked(iteration.cut())
     firsts = {name: _as_type(x, types[name]) for name, x in firsts.items()}
     is_time = any(x.type.batch for x in sequences.values()) and current().scope.is_time(steps)
     carried = _carried(firsts) if is_time else None
     starts = [cast(first, types[name].dtype) for name, (first, _) in (carried or {}).items()]
-    turn.close(partial(Scan, turn.turns), equations, starts or [*firsts.values()], nexts, ys)
-    lasts = [*map(turn.last, states.values())]
+    iteration.close(
+        partial(Scan, iteration.iterations), equations, starts or [*firsts.values()], nexts, ys
+    )
+    lasts = [*map(iteration.last, states.values())]
     for (_, keep), last in zip((carried or {}).values(), lasts, strict=False):
         keep(cast(last, current().dtype))
-    stacks = (_as_sequence(turn.stack(x), x.type, steps) for x in ys)
+    stacks = (_as_sequence(iteration.stack(x), x.type, steps) for x in ys)
     return _filled(state, lasts, dtypes), _filled(y, stacks, y_dtypes)
 
 
@@ -114,14 +123,14 @@ def _as_type(x: Array, type: Type) -> Array:
     return broadcast_to(cast(x, type.dtype), type)
 
 
-def _axis(sequences: Mapping[str, Array], turns: Extent) -> Axis:
+def _axis(sequences: Mapping[str, Array], iterations: Extent) -> Axis:
     """The axis that it goes along. Where lengths differ, the first's hold."""
     if not sequences:
-        return type_for([as_size(turns)], BOOL).axes[0]
+        return type_for([as_size(iterations)], BOOL).axes[0]
     padded = [x for x in sequences.values() if isinstance(x.type.axes[0], Padded)]
     for x in sequences.values():
         keep_batch_first(x, "a scan along the batch", unless=False)
-    return padded[0].type.axes[0] if padded else turns
+    return padded[0].type.axes[0] if padded else iterations
 
 
 def _samples(steps: Axis) -> tuple[Extent, ...]:
@@ -129,20 +138,20 @@ def _samples(steps: Axis) -> tuple[Extent, ...]:
     return sizes(steps.lengths.type.all_axes) if isinstance(steps, Padded) else ()
 
 
-def _turn(steps: Axis, types: list[Type]) -> Turn:
-    (turns,), outer, real = sizes([steps]), current().turn, None
+def _iteration(steps: Axis, types: list[Type]) -> Iteration:
+    (iterations,), outer, real = sizes([steps]), current().iteration, None
     if isinstance(steps, Padded):
-        real = with_axes(CountUp(turns)(), turns, 1) < with_batch(steps.lengths, 0)
-    if outer and any(map(outer.has_padding, types)):  # then so are all the turns of this one
+        real = with_axes(CountUp(iterations)(), iterations, 1) < with_batch(steps.lengths, 0)
+    if outer and any(map(outer.has_padding, types)):  # then so are all the iterations of this one
         inherited = with_batch(outer.is_real, 0)
         real = inherited if real is None else real & inherited
-        real = broadcast_to(real, Type((turns, *inherited.shape), BOOL))
-    turn = Turn(turns, real)
-    if turn.depth > _MOST_DEPTH:
+        real = broadcast_to(real, Type((iterations, *inherited.shape), BOOL))
+    iteration = Iteration(iterations, real)
+    if iteration.depth > _MOST_DEPTH:
         raise ValueError(f"scans nest at most {_MOST_DEPTH} deep")
-    if turn.total > MOST_TURNS:
-        raise ValueError(f"nested scans take at most {MOST_TURNS:,} steps in all")
-    return turn
+    if iteration.total > MOST_ITERATIONS:
+        raise ValueError(f"nested scans take at most {MOST_ITERATIONS:,} steps in all")
+    return iteration
 
 
 def _time_first(x: Array) -> Array:
@@ -157,9 +166,9 @@ def _as_sequence(stack: Array, each: Type, steps: Axis) -> Array:
 
 def _checked(equations: list[Equation]) -> list[Equation]:
     for primitive, _, outputs, _, place, _ in equations:
-        if isinstance(primitive, BatchNorm) and outputs[2] is not None:
+        if isinstance(primitive, NormalizeBatch) and outputs[2] is not None:
             problem, fix = "a BatchNorm in training", "use LayerNorm, or put it in Frozen"
-        elif isinstance(primitive, Call):
+        elif isinstance(primitive, PythonCall):
             problem, fix = "a CustomLayer", "write it as a Module"
         else:
             continue

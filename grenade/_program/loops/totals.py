@@ -1,10 +1,10 @@
-"""Sums over every turn of a loop, which is what the gradient of a captured weight is."""
+"""Sums over every iteration of a loop, which is what the gradient of a captured weight is."""
 
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 
-from grenade._program.loops.turn import Turn
+from grenade._program.loops.iteration import Iteration
 from grenade._program.primitives.elementwise import Elementwise
 from grenade._program.primitives.movement import zeros
 from grenade._program.primitives.reductions import Sum, summed
@@ -19,11 +19,11 @@ class Totals:
     That is faster, and keeps samples apart in the loop. Anything else is added up as state.
     """
 
-    def __init__(self, turn: Turn) -> None:
-        self._turn = turn
+    def __init__(self, iteration: Iteration) -> None:
+        self._iteration = iteration
         self.firsts: list[Array] = []
         self.nexts: list[Array] = []
-        """These two are of the states that it adds to the turn."""
+        """The first and next values of the states that it adds to the iteration."""
         self.kept: list[Array] = []
 
     def of(self, x: Array) -> Callable[[], Array]:
@@ -35,16 +35,16 @@ class Totals:
                 later.append((*found, current().producer(term).place))
             else:
                 now.append(view(term, x.type))
-        state = self._turn.state(x.type) if now else None
+        state = self._iteration.state(x.type) if now else None
         if state is not None:
             self.firsts.append(zeros(x.type))
             self.nexts.append(functools.reduce(operator.add, now, state))
 
         def total() -> Array:
-            parts = [] if state is None else [self._turn.last(state)]
+            parts = [] if state is None else [self._iteration.last(state)]
             for operands, function, place in later:
                 with current().setting(place=place):
-                    parts.append(view(function(*map(self._turn.stack, operands)), x.type))
+                    parts.append(view(function(*map(self._iteration.stack, operands)), x.type))
             return functools.reduce(operator.add, parts)
 
         return total

@@ -21,7 +21,7 @@ from grenade._program.trace import Array, current, present
 MOST_AXES = 12
 MOST_ELEMENTS = 2**40
 MOST_PIECES = 2**16
-"""Of one array, where each is an operation of its own."""
+"""The most pieces of one array, where each is an operation of its own."""
 
 _Meaning = TypeVar("_Meaning", bound=Callable[..., Any])
 

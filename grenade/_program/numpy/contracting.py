@@ -13,7 +13,7 @@ from grenade._program.numpy.steps import any_padded, bare, paired, parts_from_le
 from grenade._program.primitives.elementwise import cast, elementwise
 from grenade._program.primitives.movement import Transpose, in_one_batch, transpose
 from grenade._program.primitives.padding import unpadded
-from grenade._program.primitives.products import OuterSum, Product, Stacks
+from grenade._program.primitives.products import BatchMatMul, MatMul, OuterSum
 from grenade._program.primitives.views import view, with_axes, with_batch
 from grenade._program.trace import Array, current
 from grenade._program.types import Axis, Padded, Type, broadcast, sizes
@@ -124,12 +124,12 @@ def _pair(a: Labelled, b: Labelled, needed: set[Label]) -> Labelled:
     if stack or not is_shared:
         left, turned_left = a.as_matrices(stack, rows, inner)
         right, turned_right = b.as_matrices(stack, inner, columns)
-        y = Stacks(turned_left, turned_right)(*in_one_batch([left, right]))
+        y = BatchMatMul(turned_left, turned_right)(*in_one_batch([left, right]))
     elif not a.array.type.batch and rows and a.labels[0] in inner and b.labels[0] in inner:
         y = OuterSum()(a.grouped([], inner, rows), b.grouped([], inner, columns))
     else:
         matrix, is_turned = b.as_matrices([], inner, columns)
-        y = Product(is_turned)(a.grouped(rows, inner), matrix, None)
+        y = MatMul(is_turned)(a.grouped(rows, inner), matrix, None)
     return Labelled(with_axes(y, *shape), labels)
 
 

@@ -21,9 +21,9 @@ from grenade._program.numpy.steps import any_padded, in_step, keep_batch_first
 from grenade._program.operators import OPERATIONS
 from grenade._program.primitives import elementwise as primitive
 from grenade._program.primitives.activations import activate
+from grenade._program.primitives.derivatives import DERIVATIVES, LOGIC, TESTS
 from grenade._program.primitives.elementwise import Operand, cast, common_dtype
 from grenade._program.primitives.padding import is_real, padded_alike
-from grenade._program.primitives.slopes import LOGIC, SLOPES, TESTS
 from grenade._program.primitives.sources import known_value
 from grenade._program.primitives.tables import CheckIndices
 from grenade._program.provenance import exact
@@ -44,7 +44,7 @@ _ROUNDINGS = "floor", "ceil", "trunc", "rint"
 
 
 def _is_ramp(arrays: list[Array], operands: list[Operand]) -> bool:
-    """Of floats and a zero. As an activation, it keeps the layouts and fusions that `Relu` does."""
+    """Whether they are floats and a zero: an activation, with `Relu`'s layouts and fusions."""
     has_zero = any(isinstance(x, int | float) and x == 0 for x in operands)
     return has_zero and len(arrays) == 1 and arrays[0].dtype == current().dtype
 
@@ -133,7 +133,7 @@ def _ufunc(name: str, function: str) -> None:
     operation(name)(unary if is_unary else binary)
 
 
-for _name in (*SLOPES, *TESTS, *LOGIC):
+for _name in (*DERIVATIVES, *TESTS, *LOGIC):
     _ufunc(_name, _name)
 _ufunc("fix", "trunc")
 
@@ -201,7 +201,7 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Array:
 
 
 def _nearest_multiple(x: Array, unit: int) -> Array:
-    """Of integers and an even unit. A half goes to the even multiple."""
+    """Rounds integers to an even unit. A half goes to the even multiple."""
     if unit >= 2**63:
         return x * 0
     count, rest = x // unit, x % unit

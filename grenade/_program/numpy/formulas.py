@@ -71,7 +71,7 @@ def _is_pole(x: Array) -> Array:
 
 
 def _betaln(first: Array, second: Array) -> Array:
-    """Its three terms nearly cancel, so it is worked in float64."""
+    """The three terms nearly cancel, so they are worked in float64."""
     a, b = cast(first, FLOAT64), cast(second, FLOAT64)
     small, large = where(a < b, a, b), where(a < b, b, a)
     # Where the poles of two terms cancel, B(small, large) = ±B(1 - small - large, large).

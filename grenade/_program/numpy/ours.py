@@ -28,7 +28,7 @@ from grenade._program.numpy.steps import (
     type_for,
 )
 from grenade._program.primitives import elementwise
-from grenade._program.primitives.activations import Softmax
+from grenade._program.primitives.activations import SoftmaxRows
 from grenade._program.primitives.movement import broadcast_to, in_one_batch, move_axis
 from grenade._program.primitives.randomness import Draw
 from grenade._program.primitives.sources import CountUp, counters
@@ -81,7 +81,7 @@ def _softmax(x: Any, axis: Any = -1) -> Array:
         return computed("exp", _log_softmax(x, axes))
     # Not minus infinity, of which a sequence with no steps would make NaN.
     rows = move_axis(filled(x, axes, float(np.finfo(x.dtype).min)), axes[0], -1)
-    return move_axis(Softmax()(rows), -1, axes[0])
+    return move_axis(SoftmaxRows()(rows), -1, axes[0])
 
 
 @operation("one_hot")

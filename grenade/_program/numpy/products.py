@@ -40,7 +40,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
         raise ShapeError("@ cannot multiply by a single number", fix="use *")
     if a.shape[-1] != b.shape[inner := max(b.ndim - 2, 0)]:
         raise _misfit("@", a, b, -1, inner)
-    rows, columns = ["row"] * (a.ndim > 1), ["column"] * (b.ndim > 1)
+    rows, columns = (["row"] if a.ndim > 1 else []), (["column"] if b.ndim > 1 else [])
     return contracted(
         [
             Labelled(a, [*range(2 - a.ndim, 0), *rows, "inner"]),

@@ -178,7 +178,7 @@ def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Ar
 
 
 def _root(x: Array, power: float = 0.5) -> Array:
-    """Its slope at zero is zero, as that of PyTorch's norms is."""
+    """A root whose derivative at zero is zero, as that of PyTorch's norms is."""
     y = computed("sqrt", x) if power == 0.5 else x**power
     return where(x == 0, 0, y) if power > 0 else y
 
@@ -215,7 +215,7 @@ def extreme(function: str, x: Array, axes: list[int]) -> Array:
 
 
 def _compared_axes(x: Array, axis: Any) -> list[int]:
-    """Those of a maximum or a minimum, which needs an element."""
+    """The axes of a maximum or a minimum, which needs an element."""
     axes = reduced_axes(x, axis)
     if not (shows_batch(x) and 0 in axes):
         for each in axes:

@@ -17,7 +17,7 @@ from grenade._program.numpy.steps import (
     slid,
     type_for,
 )
-from grenade._program.primitives.movement import Slice, broadcast_to
+from grenade._program.primitives.movement import StridedSlice, broadcast_to
 from grenade._program.primitives.padding import lengths_of, unpadded
 from grenade._program.primitives.sequences import LastSteps, reverse
 from grenade._program.primitives.sources import CountUp
@@ -60,7 +60,9 @@ def sliced(x: Array, axis: int, part: slice) -> Array:
         chosen = range(steps)[start:stop:step]
         if chosen == range(steps):
             return x
-        return Slice(axis, chosen.start if chosen else 0, len(chosen), step if chosen[1:] else 1)(x)
+        return StridedSlice(
+            axis, chosen.start if chosen else 0, len(chosen), step if chosen[1:] else 1
+        )(x)
     if step > 0:
         return _of_steps(x, axis, start or 0, stop, step)
     start, stop = (None if end is None else -1 - end for end in (start, stop))
@@ -79,7 +81,7 @@ def _first(x: Array, axis: int, count: Size) -> Array:
 def _of_steps(x: Array, axis: int, start: int, stop: int | None, step: int) -> Array:
     if start >= 0 and (stop is None or stop < 0):
         steps = slid(x.type.axes[axis], (stop or 0) - start + step - 1, step)
-        y = Slice(axis, start, sizes([steps])[0], step)(bare(x, [axis]))
+        y = StridedSlice(axis, start, sizes([steps])[0], step)(bare(x, [axis]))
         return view(y, y.type.with_axis(axis, steps))
     if axis == 0 and not x.type.batch:
         raise FreeSizeError(x.shape[axis], "this slice")
@@ -112,7 +114,7 @@ def one_step(x: Array, axis: int, place: int) -> Array:
         x, place = flipped(x, axis), 0
     if place == 0:
         require_not_negative(x.shape[axis] - 1)
-        return Slice(axis, 0, 1)(unpadded(x, axis))
+        return StridedSlice(axis, 0, 1)(unpadded(x, axis))
     return steps_at(x, axis, CountUp(1)() + place, from_end=place < 0)
 
 
@@ -120,7 +122,7 @@ def flipped(x: Array, axis: int) -> Array:
     keep_batch_first(x, "reversing the batch", unless=axis != 0)
     steps, size = x.type.axes[axis], x.shape[axis]
     if not isinstance(steps, Padded):
-        return x if size in (0, 1) else Slice(axis, size - 1, size, -1)(x)
+        return x if size in (0, 1) else StridedSlice(axis, size - 1, size, -1)(x)
     if axis == 0 and len(x.type.batch) == 1:
         return reverse(x)
     places = -1 - counting(x, axis) + real_steps(x, axis)

@@ -242,7 +242,7 @@ def _for_each_sequence(size: Size) -> Array:
 
 
 def type_for(shape: Sequence[Extent], dtype: Any, batch: Axes = ()) -> Type:
-    """Of a new array, which is padded as others are wherever it has their number of steps."""
+    """The type of a new array, padded as others are wherever it has their number of steps."""
     axes = tuple(map(_axis_for, shape))
     lengths = [axis.lengths for axis in axes if isinstance(axis, Padded)]
     if lengths and not batch:

@@ -8,11 +8,11 @@ import numpy as np
 from grenade._base.sizes import volume
 from grenade._plan import Graph, Value
 from grenade._program.past import CannotStream, Past
-from grenade._program.primitives.activations import Softmax
+from grenade._program.primitives.activations import SoftmaxRows
 from grenade._program.primitives.elementwise import elementwise, where
-from grenade._program.primitives.movement import Concatenate, Slice, broadcast_to, transpose
+from grenade._program.primitives.movement import Concatenate, StridedSlice, broadcast_to, transpose
 from grenade._program.primitives.padding import along, unpadded
-from grenade._program.primitives.products import Stacks
+from grenade._program.primitives.products import BatchMatMul
 from grenade._program.primitives.reductions import summed
 from grenade._program.primitives.sources import CountUp, literal
 from grenade._program.primitives.views import view, with_axes
@@ -25,7 +25,7 @@ _UNLIMITED = 1 << 60
 
 
 class Pattern(NamedTuple):
-    """Which keys a query sees, and the sizes of both."""
+    """The keys that a query sees, and the sizes of both."""
 
     heads: int
     key_heads: int
@@ -37,7 +37,7 @@ class Pattern(NamedTuple):
 
     @property
     def widths(self) -> tuple[int, int, int]:
-        """Of one step of q, k and v."""
+        """The widths of one step of q, k and v."""
         return self.heads * self.size, self.key_heads * self.size, self.key_heads * self.value_size
 
     @property
@@ -47,8 +47,8 @@ class Pattern(NamedTuple):
         return behind, 0 if self.causal else behind
 
 
-class _Attending(Primitive):
-    """Its first inputs are q, k and v, as (steps, features), all with one batch.
+class _AttentionPrimitive(Primitive):
+    """A primitive whose first inputs are q, k and v, as (steps, features), all with one batch.
 
     Where k or v is None, its features follow those of the one before, as a projection leaves them.
     """
@@ -77,7 +77,7 @@ def _axes_of(term: Value | None) -> int:
     return sum(1 << axis for axis, extent in enumerate(extents) if extent != 1)
 
 
-class Attend(_Attending):
+class Attend(_AttentionPrimitive):
     """(q, k, v, mask, bias, query lengths, key lengths, counters) to (steps, heads, value size),
     and what its gradient needs. A mask or bias broadcasts to (heads, queries, keys)."""
 
@@ -91,23 +91,23 @@ class Attend(_Attending):
     def gradient(self, dy: Any, y: Any, *inputs: Optional) -> tuple[Optional, ...]:
         return _AttendBackward(**vars(self)).outputs(*y, dy[0], *inputs)
 
-    def expansion(self, *inputs: Any) -> tuple[Array, None]:
-        """It does store all the scores."""
+    def decomposition(self, *inputs: Any) -> tuple[Array, None]:
+        """Unlike the kernel, this stores all the scores."""
         q, k, v = self._by_head(*inputs[:3])
         heads, key_heads, size, value_size, scale = self.pattern[:5]
         queries, keys = q.shape[1], k.shape[1]
         grouped = key_heads, heads // key_heads * queries
-        scores = Stacks(False, True)(with_axes(q * scale, *grouped, size), k)
+        scores = BatchMatMul(False, True)(with_axes(q * scale, *grouped, size), k)
         scores = self._adjusted(with_axes(scores, heads, queries, keys), *inputs[3:7])
         is_seen = where(elementwise("equal", scores, -math.inf), 0.0, 1.0)
         sees_any = summed(is_seen, [False, False, True]) > 0
-        weights = where(sees_any, Softmax()(where(sees_any, scores, 0)), 0)
+        weights = where(sees_any, SoftmaxRows()(where(sees_any, scores, 0)), 0)
         if self.rate:
             factors = _DropoutFactors(
                 self.rate, self.number, q.type.with_axes(heads, keys, queries)
             )
             weights = weights * transpose(factors(inputs[7]), 0, 2, 1)
-        y = Stacks(False, False)(with_axes(weights, *grouped, keys), v)
+        y = BatchMatMul(False, False)(with_axes(weights, *grouped, keys), v)
         y = transpose(with_axes(y, heads, queries, value_size), 1, 0, 2)
         return view(y, self._output(inputs[0])), None
 
@@ -117,7 +117,9 @@ class Attend(_Attending):
         for x, width, count in zip(given, self.pattern.widths, counts, strict=True):
             if x is not None:
                 source, start = unpadded(x, 0), 0
-            part = with_axes(Slice(1, start, width)(source), source.shape[0], count, width // count)
+            part = with_axes(
+                StridedSlice(1, start, width)(source), source.shape[0], count, width // count
+            )
             parts.append(transpose(part, 1, 0, 2))
             start += width
         return parts
@@ -194,7 +196,7 @@ class _DropoutFactors(Primitive):
         graph.emit("attention_dropout", dropping=(counters, self.number, self.rate), y=y, **shape)
 
 
-class _AttendBackward(_Attending):
+class _AttendBackward(_AttentionPrimitive):
     def type(self, y: Array, saved: Array, dy: Array, *inputs: Optional) -> tuple[Any, ...]:
         q, k, v, _, bias, *_ = inputs
         return tuple(None if x is None else x.type for x in (q, k, v, None, bias))
@@ -205,7 +207,7 @@ class _AttendBackward(_Attending):
         graph.emit("attend_backward", attention=attention, y=y, saved=saved, dy=dy, **results)
 
 
-class AttendCached(_Attending):
+class AttendCached(_AttentionPrimitive):
     """Causal `Attend` for a stream: (q, k, v, cache, position), with the first step's position.
 
     A sample's cache is (key heads, capacity, size + value size), and `Remember` fills it. With a
@@ -220,7 +222,7 @@ class AttendCached(_Attending):
         graph.emit("attend_cached", attention=self._operands(q, k, v), y=y, **given)
 
 
-class Remember(_Attending):
+class Remember(_AttentionPrimitive):
     """Writes the keys and values into the cache in place, once `AttendCached` has read it."""
 
     is_essential = True

@@ -30,7 +30,7 @@ def emit_call(graph: Graph, function: Function, y: Any, inputs: Any, essential: 
     graph.emit(Callback(function.__name__, call), essential=essential, **given)
 
 
-class Call(Primitive):
+class PythonCall(Primitive):
     """`forward(ports, *inputs)`, whose gradient by its first `learned` inputs is
     `backward(ports, dy)`. The two share what they need through the ports."""
 

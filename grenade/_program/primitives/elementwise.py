@@ -9,7 +9,7 @@ import numpy as np
 from grenade._base.sizes import Extent
 from grenade._base.types import BOOL, INT64
 from grenade._plan import Graph, Value
-from grenade._program.primitives.slopes import EXACT, FUNCTIONS, LOGIC, SLOPES, TESTS
+from grenade._program.primitives.derivatives import DERIVATIVES, EXACT, FUNCTIONS, LOGIC, TESTS
 from grenade._program.primitives.sources import StopGradient, literal, literal_value
 from grenade._program.trace import Array, Primitive, current
 from grenade._program.types import Axes, Type, broadcast, sizes
@@ -48,15 +48,15 @@ class Elementwise(Primitive):
             chosen = operands[0]
             return [None, lambda: where(chosen, dy, 0), lambda: where(chosen, 0, dy)]
         if self.function == "times":
-            factor, slope = operands
-            return [lambda: times(dy, slope), lambda: times(factor, dy)]
+            factor, derivative = operands
+            return [lambda: times(dy, derivative), lambda: times(factor, dy)]
         if self.function == "polygamma":
             return [times(dy, polygamma(self.settings[0] + 1, *operands))]
         if self.function == "share":
             return []
-        if self.function not in SLOPES:
+        if self.function not in DERIVATIVES:
             return super().gradient()  # type: ignore[no-any-return]
-        return [lambda f=f: times(dy, f(y, *operands)) for f in SLOPES[self.function]]
+        return [lambda f=f: times(dy, f(y, *operands)) for f in DERIVATIVES[self.function]]
 
     def mixed_axes(self, *operands: Array) -> Axes:
         return ()
@@ -144,15 +144,17 @@ def where(condition: Operand, a: Operand, b: Operand) -> Array:
     return Elementwise("where")(cast(condition, BOOL), cast(a, dtype), cast(b, dtype))
 
 
-def times(dy: Array, slope: Operand) -> Array:
-    """dy × slope, and zero wherever dy is, so that a branch not taken adds nothing."""
-    value = literal_value(slope) if isinstance(slope, Array) else slope
+def times(dy: Array, derivative: Operand) -> Array:
+    """dy × derivative, and zero wherever dy is, so that a branch not taken adds nothing."""
+    value = literal_value(derivative) if isinstance(derivative, Array) else derivative
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         is_never_zero = isinstance(factor := literal_value(dy), float) and factor != 0
         return (
-            elementwise("multiply", slope, dy) if is_never_zero else elementwise("times", dy, slope)
+            elementwise("multiply", derivative, dy)
+            if is_never_zero
+            else elementwise("times", dy, derivative)
         )
-    return dy if value == 1 else -dy if value == -1 else dy * slope
+    return dy if value == 1 else -dy if value == -1 else dy * derivative
 
 
 def polygamma(order: int, x: Array) -> Array:
@@ -163,5 +165,7 @@ def stop_gradient(x: Array) -> Array:
     return StopGradient()(x) if x.dtype.kind == "f" else x
 
 
-FUNCTIONS.update({name: partial(elementwise, name) for name in (*SLOPES, *TESTS, *LOGIC, "share")})
+FUNCTIONS.update(
+    {name: partial(elementwise, name) for name in (*DERIVATIVES, *TESTS, *LOGIC, "share")}
+)
 FUNCTIONS.update(where=where, times=times, polygamma=polygamma, stop_gradient=stop_gradient)

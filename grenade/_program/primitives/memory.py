@@ -8,7 +8,7 @@ import numpy as np
 from grenade._base.sizes import Extent, volume
 from grenade._base.types import BOOL, FLOAT32
 from grenade._plan import Graph, Value
-from grenade._plan.chains import Step, Strided, chain_code
+from grenade._plan.chains import ChainOp, Strided, chain_code
 from grenade._program.trace import Primitive
 from grenade._program.types import Type, sizes
 
@@ -50,7 +50,7 @@ def emit_chain(
     dtype: np.dtype[Any],
     shape: tuple[Extent, ...],
     operands: Sequence[tuple[Value, Access] | float | Extent],
-    steps: Sequence[Step],
+    steps: Sequence[ChainOp],
     outputs: Sequence[tuple[int, Value, Access]],
 ) -> None:
     def strided(value: Value, access: Access) -> Strided:
@@ -68,7 +68,7 @@ def emit_strided_copy(
 
 
 class Rearrangement(Primitive):
-    """Its output is its input at other strides, which a chain can read without the copy."""
+    """The input at other strides, which a chain can read without the copy."""
 
     only_moves = True
 

@@ -100,7 +100,7 @@ def move_axis(x: Array, source: int, destination: int) -> Array:
 
 
 class Diagonal(Rearrangement):
-    """Of each square matrix in the last two axes."""
+    """The diagonal of each square matrix in the last two axes."""
 
     def type(self, x: Array) -> Type:
         return x.type.with_axis(-1)
@@ -144,7 +144,7 @@ def _emit_shifted(graph: Graph, y: Value, x: Value, axis: int, shift: Extent, ke
     )
 
 
-class Slice(Rearrangement):
+class StridedSlice(Rearrangement):
     """`count` elements along an axis, `step` apart."""
 
     axis: int
@@ -178,7 +178,7 @@ class Slice(Rearrangement):
         wanted, delay = max(kept, 0), had - kept - self.start
         if (missing := wanted + delay - max(had, 0)) > 0:
             x = _after_history(past, zeros(x.type.with_axis(self.axis, missing)), x, self.axis)
-        return Slice(self.axis, max(-missing, 0), self.count - kept + wanted)(x)
+        return StridedSlice(self.axis, max(-missing, 0), self.count - kept + wanted)(x)
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         if self.step != 1 or _has_short_runs(y, self.axis):
@@ -187,7 +187,7 @@ class Slice(Rearrangement):
 
 
 class Spread(Primitive):
-    """Zeros of `size` along an axis, whose `Slice` is x."""
+    """Zeros of `size` along an axis, whose `StridedSlice` is x."""
 
     axis: int
     start: Extent
@@ -200,7 +200,7 @@ class Spread(Primitive):
         return x.type.with_axis(self.axis, self.size)
 
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
-        return [Slice(self.axis, self.start, x.shape[self.axis], self.step)(dy)]
+        return [StridedSlice(self.axis, self.start, x.shape[self.axis], self.step)(dy)]
 
     def mixed_axes(self, x: Array) -> Axes:
         return (x.type.axes[self.axis],)
@@ -218,7 +218,7 @@ class Spread(Primitive):
         if self.step == 1 and not _has_short_runs(x, self.axis):
             return _emit_shifted(graph, y, x, self.axis, self.start, keep=False)
         graph.emit("zero", y=y, count=y.count, dtype=y.dtype)
-        place = Slice(self.axis, self.start, x.shape[self.axis], self.step)
+        place = StridedSlice(self.axis, self.start, x.shape[self.axis], self.step)
         target = place.access(type_of(y), whole(type_of(y)))
         emit_chain(
             graph, y.dtype, x.batch + x.shape, [(x, whole(type_of(x)))], [], [(0, y, target)]
@@ -239,7 +239,9 @@ class Concatenate(Primitive):
 
     def gradient(self, dy: Array, y: Array, *parts: Array) -> list[Any]:
         pairs = zip(self.starts(parts), parts, strict=False)
-        return [partial(Slice(self.axis, start, x.shape[self.axis]), dy) for start, x in pairs]
+        return [
+            partial(StridedSlice(self.axis, start, x.shape[self.axis]), dy) for start, x in pairs
+        ]
 
     def mixed_axes(self, *parts: Array) -> Axes:
         return tuple(x.type.axes[self.axis] for x in parts)
@@ -265,7 +267,7 @@ def _after_history(past: Past, first: Array, x: Array, axis: int) -> Array:
     """In a stream: x after as many of its earlier steps as `first` has, which precedes them all."""
     history, steps = past.resumed(first), x.shape[axis] - (past.surplus(x.shape[axis]) or 0)
     joined = Concatenate(axis)(history, x)
-    past.keep(history, Slice(axis, steps, first.shape[axis])(joined))
+    past.keep(history, StridedSlice(axis, steps, first.shape[axis])(joined))
     return joined
 
 
@@ -275,12 +277,16 @@ def _after_front(past: Past, front: Array, x: Array, axis: int) -> Array:
     late = max(-(past.surplus(past.whole.inputs[-1].shape[axis]) or 0), 0)
     if late:  # the end of the front takes the place of the steps that x lacks
         filling = Spread(axis, late, late + count)(front)
-        filling = _after_history(past, Slice(axis, count, late)(filling), zeros(x.type), axis)
+        filling = _after_history(
+            past, StridedSlice(axis, count, late)(filling), zeros(x.type), axis
+        )
         places = with_axes(CountUp(steps)(), steps, *(1,) * (x.ndim - 1 - axis)) + past.position()
-        x = where(places < late, Slice(axis, 0, steps)(filling), x)
+        x = where(places < late, StridedSlice(axis, 0, steps)(filling), x)
     if count <= late:
         return x
-    return _after_history(past, Slice(axis, 0, count - late)(front) if late else front, x, axis)
+    return _after_history(
+        past, StridedSlice(axis, 0, count - late)(front) if late else front, x, axis
+    )
 
 
 def with_spreads_joined(terms: list[Array]) -> list[Array]:

@@ -23,7 +23,7 @@ def _standardized(centred: Array, variance: Array, eps: float, weight: Any, bias
     return y if bias is None else y + bias
 
 
-class BatchNorm(Primitive):
+class NormalizeBatch(Primitive):
     """By the given mean and variance of each feature along `axis`, or else by the batch's own.
 
     It also gives what its gradient needs, and the batch's (count, mean, sum of squares).
@@ -46,7 +46,7 @@ class BatchNorm(Primitive):
             x, dy[0], weight, y[1], lengths
         )
 
-    def expansion(self, x: Array, *others: Optional) -> tuple[Array, None, Optional]:
+    def decomposition(self, x: Array, *others: Optional) -> tuple[Array, None, Optional]:
         whole, position = with_batch(x, 0), len(x.type.batch) + self.axis
         weight, bias, mean, variance = (
             None if each is None else along(whole, position, each) for each in others[:4]
@@ -97,8 +97,8 @@ class _BatchNormBackward(Primitive):
         graph.emit("batch_norm_backward", x=x, fixed=self.is_fixed, **given, **_rows(x, self.axis))
 
 
-class LayerNorm(Primitive):
-    """It also gives x normalized, and the factor that did that to each row."""
+class NormalizeRows(Primitive):
+    """Layer normalization. It also gives x normalized, and the factor that did that to each row."""
 
     eps: float
     centres: bool = True
@@ -111,7 +111,7 @@ class LayerNorm(Primitive):
         backward = _LayerNormBackward(self.centres)
         return [lambda: backward(dy[0], weight, *y[1:]), _SumProducts()(dy[0], y[1]), dy[0]]
 
-    def expansion(self, x: Array, weight: Optional, bias: Optional) -> tuple[Array, None, None]:
+    def decomposition(self, x: Array, weight: Optional, bias: Optional) -> tuple[Array, None, None]:
         last, count = [False] * (x.ndim - 1) + [True], x.shape[-1]
         centred = x - summed(x, last) / count if self.centres else x
         variance = summed(centred * centred, last) / count

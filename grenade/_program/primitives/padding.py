@@ -56,7 +56,7 @@ def along(x: Array, position: int, vector: Array) -> Array:
 
 
 def is_real(x: Array, position: int) -> Array:
-    """Which steps are not padding, along that one of all its axes."""
+    """A mask of the steps that are not padding, along that one of all x's axes."""
     axis = x.type.all_axes[position]
     assert isinstance(axis, Padded)
     return along(x, position, CountUp(axis.size)()) < along(x, 0, axis.lengths)

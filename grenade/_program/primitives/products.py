@@ -9,7 +9,7 @@ from grenade._program.trace import Array, Primitive
 from grenade._program.types import Axes, Type
 
 
-class Product(Primitive):
+class MatMul(Primitive):
     """x @ matrix + bias along the last axis, for one matrix that every sample shares."""
 
     transposed: bool
@@ -19,7 +19,7 @@ class Product(Primitive):
 
     def gradient(self, dy: Array, y: Array, x: Array, matrix: Array, bias: Any) -> list[Any]:
         dmatrix = OuterSum()(dy, x) if self.transposed else OuterSum()(x, dy)
-        return [lambda: Product(not self.transposed)(dy, matrix, None), dmatrix, dy]
+        return [lambda: MatMul(not self.transposed)(dy, matrix, None), dmatrix, dy]
 
     def mixed_axes(self, x: Array, matrix: Array, bias: Array | None) -> Axes:
         return x.type.axes[-1:]
@@ -32,7 +32,7 @@ class Product(Primitive):
 
 def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     """weight @ x + bias, along the last axis."""
-    return Product(transposed=True)(unpadded(x, -1), weight, bias)
+    return MatMul(transposed=True)(unpadded(x, -1), weight, bias)
 
 
 class OuterSum(Primitive):
@@ -44,7 +44,7 @@ class OuterSum(Primitive):
         return Type((a.type.axes[-1], b.type.axes[-1]), a.dtype)
 
     def gradient(self, dy: Array, y: Array, a: Array, b: Array) -> list[Any]:
-        return [lambda: Product(True)(b, dy, None), lambda: Product(False)(a, dy, None)]
+        return [lambda: MatMul(True)(b, dy, None), lambda: MatMul(False)(a, dy, None)]
 
     def emit(self, graph: Graph, y: Value, a: Value, b: Value) -> None:
         shape = {"rows": a.columns, "columns": b.columns, "depth": a.rows}
@@ -52,7 +52,7 @@ class OuterSum(Primitive):
         graph.emit("matmul", a=a, b=b, c=y, **shape, **options)
 
 
-class Stacks(Primitive):
+class BatchMatMul(Primitive):
     """a @ b for each sample and each place along the leading axes, which the two share."""
 
     transposes_a: bool
@@ -65,8 +65,12 @@ class Stacks(Primitive):
     def gradient(self, dy: Array, y: Array, a: Array, b: Array) -> list[Any]:
         left, right = self.transposes_a, self.transposes_b
         return [
-            lambda: Stacks(right, True)(b, dy) if left else Stacks(False, not right)(dy, b),
-            lambda: Stacks(True, left)(dy, a) if right else Stacks(not left, False)(a, dy),
+            lambda: (
+                BatchMatMul(right, True)(b, dy) if left else BatchMatMul(False, not right)(dy, b)
+            ),
+            lambda: (
+                BatchMatMul(True, left)(dy, a) if right else BatchMatMul(not left, False)(a, dy)
+            ),
         ]
 
     def mixed_axes(self, a: Array, b: Array) -> Axes:

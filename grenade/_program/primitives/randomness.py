@@ -9,7 +9,7 @@ from grenade._program.trace import Array, Primitive
 from grenade._program.types import Axes, Type
 
 
-class Dropout(Primitive):
+class DropElements(Primitive):
     rate: float
     number: int
 

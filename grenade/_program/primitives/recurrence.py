@@ -10,8 +10,8 @@ from grenade._program.trace import Array, Primitive, present
 from grenade._program.types import Type
 
 
-class Cell(NamedTuple):
-    """Its name in the engine, and how many values of each kind it has for each unit."""
+class CellSpec(NamedTuple):
+    """A cell's name in the engine, and how many values of each kind it has for each unit."""
 
     name: str
     gates: int
@@ -25,7 +25,7 @@ class Recur(Primitive):
     """(projected, weights, bias, carried, memory, lengths) to (y, carried, memory), and then what
     its gradient needs. `projected` is each step's product with the input."""
 
-    cell: Cell
+    cell: CellSpec
 
     def type(self, projected: Array, weights: Array, *others: Any) -> tuple[Type | None, ...]:
         _, carried, memory, _ = others
@@ -61,7 +61,7 @@ class Recur(Primitive):
 
 
 class _RecurBackward(Primitive):
-    cell: Cell
+    cell: CellSpec
     has_memory: bool
 
     def type(self, dy: Array, *others: Any) -> tuple[Type | None, ...]:

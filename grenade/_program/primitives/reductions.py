@@ -8,7 +8,7 @@ from grenade._base.types import FLOAT64, INT64
 from grenade._plan import Graph, Value
 from grenade._program.past import Past, require_uncut
 from grenade._program.primitives.elementwise import Elementwise, cast, elementwise, times, where
-from grenade._program.primitives.movement import Slice, broadcast_to
+from grenade._program.primitives.movement import StridedSlice, broadcast_to
 from grenade._program.primitives.views import view, with_axes, with_batch
 from grenade._program.trace import Array, Primitive, current, present
 from grenade._program.types import Axes, Type, sizes
@@ -141,7 +141,7 @@ class Cumulate(Reduction):
     def streamed(self, past: Past, x: Array) -> Any:
         if self.reverse or not self.crosses_steps(past):
             return past.apart(self, x)
-        y, last = _widened(self(x)), Slice(self.start, x.shape[self.start] - 1, 1)
+        y, last = _widened(self(x)), StridedSlice(self.start, x.shape[self.start] - 1, 1)
         before = past.resumed(_full_like(last(y), 0))
         past.keep(before, last(y := y + before))
         return cast(y, x.dtype)

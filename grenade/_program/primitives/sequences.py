@@ -3,7 +3,7 @@
 from typing import Any
 
 from grenade._base.sizes import Extent, Size, volume
-from grenade._base.window import Slider
+from grenade._base.window import Window
 from grenade._plan import Graph, Value
 from grenade._program.past import CannotStream, Past, require_uncut
 from grenade._program.primitives.padding import lengths_of
@@ -137,7 +137,7 @@ class RequireSameLengths(Primitive):
         graph.emit("require_same_lengths", essential=True, **given)
 
 
-def slide_lengths(lengths: Array | None, slider: Slider) -> Array | None:
-    if lengths is None or (slider.offset, slider.stride) == (0, 1):
+def slide_lengths(lengths: Array | None, window: Window) -> Array | None:
+    if lengths is None or (window.offset, window.stride) == (0, 1):
         return lengths
-    return SlideLengths(slider.offset, slider.stride)(lengths)
+    return SlideLengths(window.offset, window.stride)(lengths)

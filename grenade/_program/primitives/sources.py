@@ -68,8 +68,8 @@ def store(place: Place | str, x: Array) -> None:
 
 def counters() -> Array:
     """The engine's Counters, which random numbers follow."""
-    turn = current().turn
-    return load("counters", Type((4,), INT64)) if turn is None else turn.counters
+    iteration = current().iteration
+    return load("counters", Type((4,), INT64)) if iteration is None else iteration.counters
 
 
 class Literal(Primitive):

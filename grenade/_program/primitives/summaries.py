@@ -17,7 +17,7 @@ from grenade._program.types import Type
 
 
 class InRangeOf(Primitive):
-    """Its first input, with a promise that the arithmetic behind it keeps the second's range.
+    """The first input, with a promise that the arithmetic behind it keeps the second's range.
 
     So a mean of probabilities is still known to be one, though it was made by a sum and a quotient.
     """

@@ -9,7 +9,7 @@ from grenade._plan import Graph, Value
 from grenade._program.primitives.elementwise import Elementwise, elementwise, where
 from grenade._program.primitives.movement import Concatenate
 from grenade._program.primitives.padding import masked, unpadded
-from grenade._program.primitives.products import Product
+from grenade._program.primitives.products import MatMul
 from grenade._program.primitives.reductions import summed
 from grenade._program.primitives.sources import CountUp, StopGradient
 from grenade._program.primitives.views import view, with_axes
@@ -112,7 +112,7 @@ class LookUp(Gather):
         by_row = _SumByRow(table.shape[0], self.skipped_row, self.averages)
         return [_SpreadRows(table.shape[0])(*by_row.outputs(dy, indices, None, None))]
 
-    def expansion(self, table: Array, indices: Array) -> Array:
+    def decomposition(self, table: Array, indices: Array) -> Array:
         y, each = Gather()(table, indices), with_axes(indices, *indices.type.axes, 1)
         share = where(elementwise("equal", each, self.skipped_row), 0.0, 1.0)
         if self.averages:
@@ -230,10 +230,10 @@ class _SumBags(Primitive):
     def gradient(self, dy: Array, y: Array, x: Array, table: Array, *others: Any) -> list[Any]:
         _, offsets, indices, values = others
         rows = _SumByRow(table.shape[0]).outputs(dy, indices, offsets, values)
-        return [lambda: Product(True)(dy, table, None), _SpreadRows(table.shape[0])(*rows), dy]
+        return [lambda: MatMul(True)(dy, table, None), _SpreadRows(table.shape[0])(*rows), dy]
 
-    def expansion(self, x: Array, table: Array, bias: Optional, *bags: Array) -> Any:
-        return Product(False)(x, table, bias)
+    def decomposition(self, x: Array, table: Array, bias: Optional, *bags: Array) -> Any:
+        return MatMul(False)(x, table, bias)
 
     def mixed_axes(self, x: Array, *others: Optional) -> Axes:
         return x.type.axes[-1:]

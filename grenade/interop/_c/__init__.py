@@ -19,8 +19,8 @@ from grenade._program.streaming import UNLIMITED, Streamed, streamed
 from grenade._saving.atomic import destination, replacing
 from grenade.interop import _basic
 from grenade.interop._c.body import write_body
-from grenade.interop._c.code import Code, comment
-from grenade.interop._c.memory import C_TYPES, POOLS, Buffer, Tensor, constant, whole
+from grenade.interop._c.code import CodeWriter, comment
+from grenade.interop._c.memory import C_TYPES, POOLS, CBuffer, CTensor, constant, whole
 from grenade.interop._program import traced
 from grenade.layers._layer import Layer
 
@@ -103,7 +103,7 @@ def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int 
     spec = net._ready.spec
     program = _program(spec, capacity)
     known = {"batch": 1, "capacity": capacity or UNLIMITED}
-    code = Code(known | {"time" + tag: 1 for tag in spec.inputs}, quantizes=weights == "int8")
+    code = CodeWriter(known | {"time" + tag: 1 for tag in spec.inputs}, quantizes=weights == "int8")
     arguments, macros = _arguments(spec, code, name.upper())
     fields = _fields(program, code, counts_steps=capacity is not None)
     code.line(
@@ -139,11 +139,12 @@ def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int 
         "fields": "\n".join(
             f"    {C_TYPES[t.name]} {field}[{max(n, 1)}];" for t, field, n in arrays
         ),
-        "again": ", and again before each new sequence" * spec.has_time,
+        "again": ", and again before each new sequence" if spec.has_time else "",
         "runs": "Takes the next step of the sequence" if spec.has_time else "Runs one sample",
-        "or_full": f", or 2 after {capacity} steps" * (capacity is not None),
+        "or_full": f", or 2 after {capacity} steps" if capacity is not None else "",
         "arguments": ", ".join(
-            f"{'const ' * (port[0] == 'x')}float *{x.buffer.name}" for port, x in arguments.items()
+            f"{'const ' if port[0] == 'x' else ''}float *{x.buffer.name}"
+            for port, x in arguments.items()
         ),
         "declarations": "".join(f"{each}\n\n" for each in (*code.declarations, *code.helpers)),
         "body": "\n".join(code.lines),
@@ -155,7 +156,7 @@ def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int 
 
 def _in_loops(primitive: Primitive, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
     """A stream needs its own primitives whole, and does not rewrite the step of a scan."""
-    return _basic.substitute(primitive, inputs) if current().turn else None
+    return _basic.substitute(primitive, inputs) if current().iteration else None
 
 
 def _program(spec: ModelSpec, capacity: int | None) -> Streamed:
@@ -177,7 +178,9 @@ def _program(spec: ModelSpec, capacity: int | None) -> Streamed:
     return program._replace(equations=simplify(program.equations))
 
 
-def _arguments(spec: ModelSpec, code: Code, prefix: str) -> tuple[dict[str, Tensor], list[str]]:
+def _arguments(
+    spec: ModelSpec, code: CodeWriter, prefix: str
+) -> tuple[dict[str, CTensor], list[str]]:
     """By port, with the macros that give their sizes."""
     arguments, macros = {}, []
     for port, noun, shapes in (
@@ -189,29 +192,29 @@ def _arguments(spec: ModelSpec, code: Code, prefix: str) -> tuple[dict[str, Tens
         for number, (tag, shape) in enumerate(shapes.items()):
             if tag and not re.fullmatch(_IDENTIFIER, name_in(tag)):
                 raise ValueError(f"to_c: the name {name_in(tag)!r:.80} is no C identifier")
-            suffix, sample = f"_{name_in(tag)}" * bool(tag), shape[has_time(shape) :]
+            suffix, sample = (f"_{name_in(tag)}" if tag else ""), shape[has_time(shape) :]
             size = fixed_size(sample)
-            arguments[port + tag] = whole(Buffer(port + suffix, FLOAT32), (size,))
-            for each in dict.fromkeys([""] * (not number) + [suffix.upper()]):
+            arguments[port + tag] = whole(CBuffer(port + suffix, FLOAT32), (size,))
+            for each in dict.fromkeys(([""] if not number else []) + [suffix.upper()]):
                 macros.append(f"#define {prefix}_{noun}{each} {size} {comment(show(sample))}")
     return arguments, macros
 
 
-def _fields(program: Streamed, code: Code, *, counts_steps: bool) -> dict[str, Tensor]:
+def _fields(program: Streamed, code: CodeWriter, *, counts_steps: bool) -> dict[str, CTensor]:
     """What a stream remembers, by port."""
 
-    def field(name: str, type: Any) -> Tensor:
-        buffer = Buffer(f"s->{name}", type.dtype, is_state=True)
+    def field(name: str, type: Any) -> CTensor:
+        buffer = CBuffer(f"s->{name}", type.dtype, is_state=True)
         return whole(buffer, (evaluate(type.elements, code.known),))
 
-    fields = {"steps": whole(Buffer("s->steps", INT64), (1,))} if counts_steps else {}
+    fields = {"steps": whole(CBuffer("s->steps", INT64), (1,))} if counts_steps else {}
     for number, type in enumerate(program.memory):
         fields[f"past:{number}"] = fields[f"next:{number}"] = field(f"past{number}", type)
     caches = enumerate(program.caches)
     return fields | {f"cache:{n}": field(f"cache{n}", cache.type) for n, cache in caches}
 
 
-def _weights(net: Layer) -> dict[Any, Tensor]:
+def _weights(net: Layer) -> dict[Any, CTensor]:
     """By port and offset."""
     spec, arrays = net._ready.spec, net._stored()
     return {

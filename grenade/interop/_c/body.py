@@ -8,13 +8,15 @@ from grenade._program.loops.scan import Scan
 from grenade._program.primitives.sources import Load, Store
 from grenade._program.trace import present
 from grenade.interop._c import rules
-from grenade.interop._c.code import Code, comment
-from grenade.interop._c.memory import Tensor
+from grenade.interop._c.code import CodeWriter, comment
+from grenade.interop._c.memory import CTensor
 
 Values = dict[Array | None, Any]
 
 
-def write_body(code: Code, equations: Sequence[Equation], ports: Mapping[Any, Tensor]) -> None:
+def write_body(
+    code: CodeWriter, equations: Sequence[Equation], ports: Mapping[Any, CTensor]
+) -> None:
     """Results and state are written last, so that a call which fails has changed neither."""
     stores = [each for each in equations if isinstance(each.primitive, Store)]
     values: Values = {None: None}
@@ -28,7 +30,7 @@ def write_body(code: Code, equations: Sequence[Equation], ports: Mapping[Any, Te
     _assign(code, pairs, lambda x: x.buffer.is_state)
 
 
-def _assign(code: Code, pairs: Iterable[tuple[Tensor, Tensor]], is_target: Any) -> None:
+def _assign(code: CodeWriter, pairs: Iterable[tuple[CTensor, CTensor]], is_target: Any) -> None:
     """All at once: a source that is also a target is set aside first."""
     safe = [(target, code.copied(x) if is_target(x) else x) for target, x in pairs]
     for target, x in safe:
@@ -36,7 +38,7 @@ def _assign(code: Code, pairs: Iterable[tuple[Tensor, Tensor]], is_target: Any) 
 
 
 def _write(
-    code: Code, equations: Sequence[Equation], values: Values, results: Iterable[Array | None]
+    code: CodeWriter, equations: Sequence[Equation], values: Values, results: Iterable[Array | None]
 ) -> None:
     last_uses = {x: number for number, each in enumerate(equations) for x in each.inputs}
     last_uses |= dict.fromkeys(results, len(equations))
@@ -51,7 +53,7 @@ def _write(
         except rules.NoRule as reason:
             raise ValueError(f"{equation.place} cannot be written as C: it {reason}") from None
         if len(code.lines) > first_line and equation.place not in ("", place):
-            code.line("\n" * bool(first_line) + comment(place := equation.place))
+            code.line(("\n" if first_line else "") + comment(place := equation.place))
             code.lines.insert(first_line, code.lines.pop())
         values.update(
             (y, x) for y, x in zip(equation.outputs, found, strict=False) if y is not None
@@ -62,23 +64,25 @@ def _write(
         code.scratch.in_use = [buffer for buffer in code.scratch.in_use if buffer in needed]
 
 
-def _scan(code: Code, equation: Equation, inputs: list[Any]) -> list[Tensor | None]:
+def _scan(code: CodeWriter, equation: Equation, inputs: list[Any]) -> list[CTensor | None]:
     scan: Any = equation.primitive
-    body, turns = scan.body, code.size(scan.turns)
+    body, iterations = scan.body, code.size(scan.iterations)
     equations, _ = body.needed([y is not None for y in equation.outputs])
     values: Values = {None: None, **dict(zip(body.variables, inputs, strict=True))}
     states = {x: code.copied(values[x]) for x in body.states if values[x] is not None}
     wanted = zip(body.stacked, equation.outputs[len(body.states) :], strict=True)
-    stacks = {x: code.new(y).reshaped(turns, *code.shape_of(x)) for x, y in wanted if y is not None}
+    stacks = {
+        x: code.new(y).reshaped(iterations, *code.shape_of(x)) for x, y in wanted if y is not None
+    }
     given = {
-        x: code.reshaped(values[x], turns, *code.shape_of(x)) for x in body.slices if values[x]
+        x: code.reshaped(values[x], iterations, *code.shape_of(x)) for x in body.slices if values[x]
     }
     nexts = {x: after for x, after in zip(body.states, body.nexts, strict=True) if x in states}
-    with code.loops(turns) as (turn,):
-        turn = f"{turns - 1} - {turn}" if scan.backwards else turn
-        values |= states | {x: stack.in_turn(turn) for x, stack in given.items()}
+    with code.loops(iterations) as (iteration,):
+        iteration = f"{iterations - 1} - {iteration}" if scan.backwards else iteration
+        values |= states | {x: stack.in_iteration(iteration) for x, stack in given.items()}
         _write(code, equations, values, [*nexts.values(), *stacks])
-        pairs = [(stack.in_turn(turn), values[x]) for x, stack in stacks.items()]
+        pairs = [(stack.in_iteration(iteration), values[x]) for x, stack in stacks.items()]
         pairs += [(states[x], values[after]) for x, after in nexts.items()]
         _assign(code, pairs, lambda x: any(x.buffer is it.buffer for it in states.values()))
     found = zip(

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from grenade._base.sizes import Extent, evaluate
 from grenade._program import Array
 from grenade._program.types import sizes
-from grenade.interop._c.memory import C_TYPES, Buffer, Scratch, Tensor, constant
+from grenade.interop._c.memory import C_TYPES, CBuffer, CTensor, Scratch, constant
 
 _NUMBERS_IN_A_LINE = 6
 
@@ -29,14 +29,14 @@ def literals(array: NDArray[Any]) -> list[str]:
         texts = map(str, array.ravel().astype(np.int64).tolist())
         return [text.replace(str(-(2**63)), "INT64_MIN") for text in texts]
     suffix, named = (
-        "f" * (array.itemsize == 4),
+        ("f" if array.itemsize == 4 else ""),
         {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"},
     )
     with np.printoptions(legacy=False):
         return [named.get(text) or text + suffix for text in array.ravel().astype(str).tolist()]
 
 
-class Code:
+class CodeWriter:
     def __init__(self, known: dict[str, int], *, quantizes: bool) -> None:
         """`known` has the value of each free size."""
         self.known, self.quantizes = known, quantizes
@@ -54,7 +54,7 @@ class Code:
     def shape_of(self, x: Array) -> tuple[int, ...]:
         return tuple(map(self.size, sizes(x.type.all_axes)))
 
-    def new(self, x: Array) -> Tensor:
+    def new(self, x: Array) -> CTensor:
         return self.scratch.new(self.shape_of(x), x.dtype)
 
     def line(self, text: str) -> None:
@@ -87,7 +87,7 @@ class Code:
         self._counters = first
 
     @contextlib.contextmanager
-    def each(self, *tensors: Tensor, scoped: bool = False) -> Iterator[list[str]]:
+    def each(self, *tensors: CTensor, scoped: bool = False) -> Iterator[list[str]]:
         """Goes over tensors of one shape in as few loops as will do, and gives their elements."""
         shape, columns = [1], [(0,) * len(tensors)]
         for size, *strides in zip(tensors[0].shape, *(x.strides for x in tensors), strict=True):
@@ -100,7 +100,7 @@ class Code:
         with self.loops(*shape, scoped=scoped) as indices:
             yield [self.at(x, *indices) for x in merged]
 
-    def at(self, x: Tensor, *indices: str) -> str:
+    def at(self, x: CTensor, *indices: str) -> str:
         """One element, to be read or written."""
         if (contents := x.contents) is not None:
             moves = (n and size > 1 for n, size in zip(x.strides, x.shape, strict=True))
@@ -109,7 +109,7 @@ class Code:
                 return f"({text})" if text[0] == "-" else text
         return f"{x.buffer.name or self._declared(x.buffer)}[{x.place(indices)}]"
 
-    def _declared(self, buffer: Buffer) -> str:
+    def _declared(self, buffer: CBuffer) -> str:
         assert buffer.contents is not None
         flat = buffer.contents if buffer.contents.size else np.zeros(1, buffer.dtype)
         if (identity := (flat.dtype, flat.tobytes())) not in self._names:
@@ -118,36 +118,36 @@ class Code:
             numbers = iter(literals(flat))
             rows = iter(lambda: ", ".join(itertools.islice(numbers, count)), "")
             head = f"static const {C_TYPES[flat.dtype.name]} {name}[{flat.size}] = {{"
-            head += f" {comment(buffer.key)}" * bool(buffer.key)
+            head += f" {comment(buffer.key)}" if buffer.key else ""
             self.declarations.append("\n    ".join([head, *(f"{row}," for row in rows)]) + "\n};")
             self.constant_bytes += flat.nbytes
         buffer.name = self._names[identity]
         return buffer.name
 
-    def copy(self, target: Tensor, source: Tensor) -> None:
+    def copy(self, target: CTensor, source: CTensor) -> None:
         if target.size:
             with self.each(target, source) as (to, value):
                 self.line(f"{to} = {value};")
 
-    def dense(self, x: Tensor) -> Tensor:
+    def dense(self, x: CTensor) -> CTensor:
         if x.is_dense:
             return x
         if x.contents is not None and x.size <= x.buffer.contents.size:  # type: ignore[union-attr]
             return constant(x.contents, x.buffer.key)
         return self.copied(x)
 
-    def copied(self, x: Tensor) -> Tensor:
+    def copied(self, x: CTensor) -> CTensor:
         self.copy(target := self.scratch.new(x.shape, x.dtype), x)
         return target
 
-    def reshaped(self, x: Tensor, *shape: int) -> Tensor:
+    def reshaped(self, x: CTensor, *shape: int) -> CTensor:
         strides = [n for n, size in zip(x.strides, x.shape, strict=True) if size != 1]
         if [size for size in x.shape if size != 1] == [size for size in shape if size != 1]:
             own = tuple(0 if size == 1 else strides.pop(0) for size in shape)
             return x._replace(shape=shape, strides=own)
         return self.dense(x).reshaped(*shape)
 
-    def spread(self, x: Tensor, aligned: Sequence[Any], shape: tuple[int, ...]) -> Tensor:
+    def spread(self, x: CTensor, aligned: Sequence[Any], shape: tuple[int, ...]) -> CTensor:
         """Broadcast to the shape, from the axes that `Type.aligned` gives."""
         x = self.reshaped(x, *map(self.size, sizes(aligned)))
         strides = (n * (size != 1) for n, size in zip(x.strides, x.shape, strict=True))

@@ -21,25 +21,25 @@ POOLS = {"float64": "doubles", "int64": "integers", "float32": "scratch", "bool"
 
 
 @dataclass(eq=False)
-class Buffer:
+class CBuffer:
     name: str
     """In C. A constant gets its own when it is first read."""
     dtype: np.dtype[Any]
     start: int = 0
     size: int = 0
     contents: NDArray[Any] | None = None
-    """Those of a constant, flat."""
+    """The elements of a constant, flat."""
     key: str = ""
-    """That of the parameter which a constant comes from."""
+    """The key of the parameter that a constant comes from."""
     is_state: bool = False
 
 
-class Tensor(NamedTuple):
-    buffer: Buffer
+class CTensor(NamedTuple):
+    buffer: CBuffer
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int = 0
-    turns: tuple[tuple[str, int], ...] = ()
+    iterations: tuple[tuple[str, int], ...] = ()
     """The counter of each loop that moves it, with its stride."""
 
     @property
@@ -57,7 +57,7 @@ class Tensor(NamedTuple):
 
     @property
     def contents(self) -> NDArray[Any] | None:
-        if (flat := self.buffer.contents) is None or self.turns:
+        if (flat := self.buffer.contents) is None or self.iterations:
             return None
         if not self.size:
             return np.empty(self.shape, flat.dtype)
@@ -65,23 +65,23 @@ class Tensor(NamedTuple):
             flat[self.offset :], self.shape, [n * flat.itemsize for n in self.strides]
         )
 
-    def reshaped(self, *shape: int) -> "Tensor":
-        """Of a dense one."""
+    def reshaped(self, *shape: int) -> "CTensor":
+        """The same elements in another shape, for a dense tensor."""
         return self._replace(shape=shape, strides=dense_strides(shape))
 
-    def cut(self, axis: int, start: int, count: int) -> "Tensor":
+    def cut(self, axis: int, start: int, count: int) -> "CTensor":
         shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
         return self._replace(shape=shape, offset=self.offset + start * self.strides[axis])
 
-    def in_turn(self, counter: str) -> "Tensor":
+    def in_iteration(self, counter: str) -> "CTensor":
         """One place along its first axis."""
-        turns = (*self.turns, (counter, self.strides[0]))
-        return self._replace(shape=self.shape[1:], strides=self.strides[1:], turns=turns)
+        iterations = (*self.iterations, (counter, self.strides[0]))
+        return self._replace(shape=self.shape[1:], strides=self.strides[1:], iterations=iterations)
 
     def place(self, indices: Sequence[str]) -> str:
         text = ""
         moved = zip(indices, self.strides, self.shape, strict=True)
-        for index, stride in (*self.turns, *((i, n) for i, n, size in moved if size != 1)):
+        for index, stride in (*self.iterations, *((i, n) for i, n, size in moved if size != 1)):
             if stride and index != "0":
                 term = index if index.isidentifier() or stride == 1 else f"({index})"
                 term = term if abs(stride) == 1 else f"{abs(stride)} * {term}"
@@ -94,13 +94,13 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def whole(buffer: Buffer, shape: tuple[int, ...]) -> Tensor:
-    return Tensor(buffer, shape, dense_strides(shape))
+def whole(buffer: CBuffer, shape: tuple[int, ...]) -> CTensor:
+    return CTensor(buffer, shape, dense_strides(shape))
 
 
-def constant(array: Any, key: str = "") -> Tensor:
+def constant(array: Any, key: str = "") -> CTensor:
     array = np.asarray(array)
-    return whole(Buffer("", array.dtype, contents=array.ravel(), key=key), array.shape)
+    return whole(CBuffer("", array.dtype, contents=array.ravel(), key=key), array.shape)
 
 
 class Scratch:
@@ -108,14 +108,14 @@ class Scratch:
 
     def __init__(self) -> None:
         self.sizes: Counter[str] = Counter()
-        """Of each pool, by its dtype's name."""
-        self.in_use: list[Buffer] = []
+        """The size of each pool, by its dtype's name."""
+        self.in_use: list[CBuffer] = []
 
-    def new(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Tensor:
+    def new(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> CTensor:
         start, size = 0, math.prod(shape)
         for other in sorted(self.in_use, key=lambda each: each.start):
             if other.dtype == dtype and other.start < start + size:
                 start = max(start, other.start + other.size)
-        self.in_use.append(buffer := Buffer(f"s->{POOLS[dtype.name]}", dtype, start, size))
+        self.in_use.append(buffer := CBuffer(f"s->{POOLS[dtype.name]}", dtype, start, size))
         self.sizes[dtype.name] = max(self.sizes[dtype.name], start + size, 1)
         return whole(buffer, shape)

@@ -12,38 +12,38 @@ import numpy as np
 
 from grenade._program import Array
 from grenade._program.primitives.attention import AttendCached
-from grenade._program.primitives.products import Product, Stacks
+from grenade._program.primitives.products import BatchMatMul, MatMul
 from grenade._program.primitives.windows import Convolve
-from grenade.interop._c.code import Code, literals
+from grenade.interop._c.code import CodeWriter, literals
 from grenade.interop._c.formulas import typed
-from grenade.interop._c.memory import C_TYPES, Tensor, constant
+from grenade.interop._c.memory import C_TYPES, CTensor, constant
 
 _PANEL = 64  # sums at a time, which is also the most that a function keeps on its stack
 _MOST_PIXELS = 4
 
 
-class Weights(NamedTuple):
-    values: Tensor
-    scales: Tensor | None = None
+class CWeights(NamedTuple):
+    values: CTensor
+    scales: CTensor | None = None
     """One for each place along the first axis, if the values are int8."""
 
 
-def stored(code: Code, x: Tensor) -> Weights:
+def stored(code: CodeWriter, x: CTensor) -> CWeights:
     """A parameter whose first axis is that of the outputs, as the caller wants it stored."""
     array, key = x.contents, x.buffer.key
     if not (code.quantizes and key) or array is None or not np.isfinite(array).all():
-        return Weights(x)
+        return CWeights(x)
     rows = array.reshape(len(array), math.prod(array.shape[1:]))
     if rows.shape[1] < 2:  # its scales would be as large as it is
-        return Weights(x)
+        return CWeights(x)
     scales = np.abs(rows).max(1, keepdims=True) / np.float32(127)
     steps = np.divide(rows, scales, out=np.zeros_like(rows), where=scales > 0)
     values = np.rint(steps).clip(-127, 127).astype(np.int8).reshape(array.shape)
-    return Weights(constant(values, key), constant(scales[:, 0], f"the scales of {key}"))
+    return CWeights(constant(values, key), constant(scales[:, 0], f"the scales of {key}"))
 
 
-def _panels(code: Code, matrix: Tensor) -> Iterator[tuple[int, Tensor]]:
-    """Of (groups, outputs, *taps): its first output, and it as (groups, panels, *taps, outputs).
+def _panels(code: CodeWriter, matrix: CTensor) -> Iterator[tuple[int, CTensor]]:
+    """Cuts (groups, outputs, *taps): each first output, with (groups, panels, *taps, outputs).
 
     One has all the full panels, and another the outputs that are left over.
     """
@@ -58,9 +58,9 @@ def _panels(code: Code, matrix: Tensor) -> Iterator[tuple[int, Tensor]]:
 
 
 def _weighted_sums(
-    code: Code,
-    weights: Tensor,
-    bias: Tensor | None,
+    code: CodeWriter,
+    weights: CTensor,
+    bias: CTensor | None,
     groups: int,
     places: tuple[int, ...],
     read: Callable[[str, list[str], list[str]], str],
@@ -103,21 +103,21 @@ def _weighted_sums(
 
 
 def _sum(*terms: tuple[str, int]) -> str:
-    """Of indices, each with its factor."""
+    """The C for a sum of indices, each with its factor."""
     kept = [
         (index if index.isalnum() else f"({index})", n) for index, n in terms if index != "0" and n
     ]
     return " + ".join(index if n == 1 else f"{n} * {index}" for index, n in kept) or "0"
 
 
-def _swapped(x: Tensor) -> Tensor:
+def _swapped(x: CTensor) -> CTensor:
     shape, strides = ((*it[:-2], it[-1], it[-2]) for it in (x.shape, x.strides))
     return x._replace(shape=shape, strides=strides)
 
 
 def product(
-    code: Code, own: Product, result: Array, x: Tensor, matrix: Tensor, bias: Any
-) -> Tensor:
+    code: CodeWriter, own: MatMul, result: Array, x: CTensor, matrix: CTensor, bias: Any
+) -> CTensor:
     weights, y = matrix if own.transposed else _swapped(matrix), code.new(result)
     count, (outputs, inputs) = math.prod(y.shape[:-1]), weights.shape
     rows, sums = code.reshaped(x, count, inputs), y.reshaped(count, outputs)
@@ -130,9 +130,9 @@ def product(
 
 
 def convolve(
-    code: Code, own: Convolve, result: Array, x: Tensor, _: None, weights: Tensor, bias: Any
-) -> Tensor:
-    y, (down, across) = code.new(result), own.sliders
+    code: CodeWriter, own: Convolve, result: Array, x: CTensor, _: None, weights: CTensor, bias: Any
+) -> CTensor:
+    y, (down, across) = code.new(result), own.windows
     count, (filters, *size) = math.prod(y.shape[:-3]), y.shape[-3:]
     images, sums = code.reshaped(x, count, *x.shape[-3:]), y.reshaped(count, filters, *size)
     channels = x.shape[-3] // own.groups
@@ -150,7 +150,7 @@ def convolve(
     return y
 
 
-def stacks(code: Code, own: Stacks, result: Array, a: Tensor, b: Tensor) -> Tensor:
+def stacks(code: CodeWriter, own: BatchMatMul, result: Array, a: CTensor, b: CTensor) -> CTensor:
     a, b = _swapped(a) if own.transposes_a else a, _swapped(b) if own.transposes_b else b
     code.copy(
         y := code.new(result),
@@ -165,7 +165,7 @@ def stacks(code: Code, own: Stacks, result: Array, a: Tensor, b: Tensor) -> Tens
     return y
 
 
-def attend(code: Code, own: AttendCached, result: Array, *given: Any) -> Tensor:
+def attend(code: CodeWriter, own: AttendCached, result: Array, *given: Any) -> CTensor:
     """Files this step's keys and values in the ring first, and then attends to all that it has."""
     heads, key_heads, size, value_size, scale = own.pattern[:5]
     parts, (cache, position), y = [], given[3:], code.new(result)

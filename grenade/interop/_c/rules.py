@@ -9,17 +9,17 @@ import numpy as np
 
 from grenade._program import Array, Equation
 from grenade._program.primitives import attention, movement, reductions, sources, tables
-from grenade._program.primitives.activations import Activate, Softmax
+from grenade._program.primitives.activations import Activate, SoftmaxRows
 from grenade._program.primitives.elementwise import Cast, Elementwise
 from grenade._program.primitives.memory import Access, Rearrangement
-from grenade._program.primitives.products import Product, Stacks
+from grenade._program.primitives.products import BatchMatMul, MatMul
 from grenade._program.primitives.views import View
 from grenade._program.primitives.windows import Convolve, PoolMaximum
 from grenade._program.trace import present
 from grenade.interop._c import products
-from grenade.interop._c.code import Code
+from grenade.interop._c.code import CodeWriter
 from grenade.interop._c.formulas import HELPERS, formula, typed
-from grenade.interop._c.memory import C_TYPES, Tensor, constant
+from grenade.interop._c.memory import C_TYPES, CTensor, constant
 
 _LONGEST_FLOAT_SUM = 4096
 _FOLDED = {"add", "subtract", "multiply", "divide", "sqrt", "square", "negative", "exp"}
@@ -29,7 +29,7 @@ class NoRule(Exception):
     """What the program does that the C cannot."""
 
 
-def apply(code: Code, equation: Equation, inputs: list[Any]) -> Tensor | None:
+def apply(code: CodeWriter, equation: Equation, inputs: list[Any]) -> CTensor | None:
     """Writes the equation, and returns where its first output is."""
     own, result = equation.primitive, next(iter(equation.outputs), None)
     if result is None:
@@ -49,7 +49,7 @@ def apply(code: Code, equation: Equation, inputs: list[Any]) -> Tensor | None:
     return _RULES[type(own)](code, own, result, *inputs)
 
 
-def _elementwise(code: Code, own: Elementwise, result: Array, *operands: Tensor) -> Tensor:
+def _elementwise(code: CodeWriter, own: Elementwise, result: Array, *operands: CTensor) -> CTensor:
     arrays, dtype = [x.contents for x in operands], operands[-1].dtype
     is_known = own.function in _FOLDED and all(each is not None for each in arrays)
     if is_known and operands[0].size <= max(x.buffer.contents.size for x in operands):  # type: ignore[union-attr]
@@ -64,7 +64,7 @@ def _elementwise(code: Code, own: Elementwise, result: Array, *operands: Tensor)
     return _mapped(code, typed(text, dtype), result, *operands)
 
 
-def _mapped(code: Code, text: str, result: Array, *operands: Tensor) -> Tensor:
+def _mapped(code: CodeWriter, text: str, result: Array, *operands: CTensor) -> CTensor:
     """The text is an expression of a, b and c."""
     y, uses = code.new(result), re.findall(r"\b[abc]\b", text)
     is_short = len(uses) == len(set(uses)) and all(x.dtype.kind == "f" for x in operands)
@@ -79,7 +79,7 @@ def _mapped(code: Code, text: str, result: Array, *operands: Tensor) -> Tensor:
     return y
 
 
-def _cast(code: Code, own: Cast, result: Array, x: Tensor) -> Tensor:
+def _cast(code: CodeWriter, own: Cast, result: Array, x: CTensor) -> CTensor:
     text = f"({C_TYPES[own.dtype.name]})a"
     if (x.dtype.kind, own.dtype.kind) == ("f", "i"):  # which C leaves undefined out of range
         beyond = "a > 0 ? INT64_MAX : a < 0 ? INT64_MIN : 0"
@@ -89,7 +89,9 @@ def _cast(code: Code, own: Cast, result: Array, x: Tensor) -> Tensor:
     return _mapped(code, text, result, x)
 
 
-def _concatenate(code: Code, own: movement.Concatenate, result: Array, *parts: Tensor) -> Tensor:
+def _concatenate(
+    code: CodeWriter, own: movement.Concatenate, result: Array, *parts: CTensor
+) -> CTensor:
     y, axis, start = code.new(result), len(result.type.batch) + own.axis % result.ndim, 0
     for x in parts:
         x = code.reshaped(
@@ -104,7 +106,9 @@ def _concatenate(code: Code, own: movement.Concatenate, result: Array, *parts: T
     return y
 
 
-def _around(code: Code, own: Any, result: Array, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _around(
+    code: CodeWriter, own: Any, result: Array, x: CTensor
+) -> tuple[CTensor, CTensor, CTensor]:
     """A new y, then it and x as (before, along, after) the axes that the primitive works on."""
     y, lead = code.new(result), len(result.type.batch)
     start, stop = (
@@ -116,7 +120,7 @@ def _around(code: Code, own: Any, result: Array, x: Tensor) -> tuple[Tensor, Ten
     return y, *(code.reshaped(it, *shape) for it, shape in zip((y, x), shapes, strict=True))  # type: ignore[return-value]
 
 
-def _reduce(code: Code, own: Any, result: Array, x: Tensor) -> Tensor:
+def _reduce(code: CodeWriter, own: Any, result: Array, x: CTensor) -> CTensor:
     y, target, x = _around(code, own, result, x)
     (before, count, after), kind = x.shape, C_TYPES[x.dtype.name]
     with code.loops(before, after, scoped=True) as (i, k):
@@ -125,7 +129,7 @@ def _reduce(code: Code, own: Any, result: Array, x: Tensor) -> Tensor:
             code.line(f"{kind} best = {code.at(x, i, '0', k)};" + " int place = 0;" * finds_place)
             with code.loops(count, scoped=True) as (j,):
                 wins = f"a {'>' if own.function == 'max' else '<'} best"
-                wins += " || (a != a && best == best)" * (x.dtype.kind == "f")
+                wins += " || (a != a && best == best)" if x.dtype.kind == "f" else ""
                 code.line(f"const {kind} a = {code.at(x, i, j, k)};")
                 code.line(f"if ({wins}) best = a{f', place = {j}' * finds_place};")
             code.line(f"{code.at(target, i, '0', k)} = {'place' if finds_place else 'best'};")
@@ -145,7 +149,7 @@ def _reduce(code: Code, own: Any, result: Array, x: Tensor) -> Tensor:
     return y
 
 
-def _softmax(code: Code, own: Softmax, result: Array, x: Tensor) -> Tensor:
+def _softmax(code: CodeWriter, own: SoftmaxRows, result: Array, x: CTensor) -> CTensor:
     y, target, x = _around(code, own, result, x)
     with code.loops(x.shape[0], scoped=True) as (i,):
         code.line(typed("REAL most = -INFINITY, total = 0;", x.dtype))
@@ -160,7 +164,7 @@ def _softmax(code: Code, own: Softmax, result: Array, x: Tensor) -> Tensor:
     return y
 
 
-def _argsort(code: Code, own: reductions.ArgSort, result: Array, x: Tensor) -> Tensor:
+def _argsort(code: CodeWriter, own: reductions.ArgSort, result: Array, x: CTensor) -> CTensor:
     """Each element's place is the number of those that go before it, which needs no memory."""
     y, target, x = _around(code, own, result, x)
     kind, is_float = C_TYPES[x.dtype.name], x.dtype.kind == "f"
@@ -169,7 +173,7 @@ def _argsort(code: Code, own: reductions.ArgSort, result: Array, x: Tensor) -> T
         with code.loops(x.shape[1], scoped=True) as (k,):
             code.line(f"const {kind} b = {code.at(x, i, k, '0')};")
             earlier = "0" if k == j else f"{k} < {j}"
-            nan_last = f"a != a ? b == b || {earlier} : " * is_float
+            nan_last = f"a != a ? b == b || {earlier} : " if is_float else ""
             code.line(f"place += {nan_last}b < a || (b == a && {earlier});")
         code.line(f"{code.at(target, i, 'place', '0')} = {j};")
         if x.shape[1] == 1:
@@ -178,8 +182,8 @@ def _argsort(code: Code, own: reductions.ArgSort, result: Array, x: Tensor) -> T
 
 
 def _check_indices(
-    code: Code, own: tables.CheckIndices, result: Array, x: Tensor, *_: None
-) -> Tensor:
+    code: CodeWriter, own: tables.CheckIndices, result: Array, x: CTensor, *_: None
+) -> CTensor:
     rows = code.size(own.rows)
     if x.dtype == np.float32 and rows > 2**24:
         raise NoRule(f"indexes {rows:,} rows by floats, which are exact only up to 2**24")
@@ -192,8 +196,8 @@ def _check_indices(
 
 
 def _gather(
-    code: Code, own: tables.Gather, result: Array, table: Tensor, indices: Tensor
-) -> Tensor:
+    code: CodeWriter, own: tables.Gather, result: Array, table: CTensor, indices: CTensor
+) -> CTensor:
     y, (values, scales) = code.new(result), products.stored(code, table)
     rows, indices = y.reshaped(indices.size, table.shape[1]), code.reshaped(indices, indices.size)
     with code.loops(*rows.shape) as (i, j):
@@ -203,7 +207,9 @@ def _gather(
     return y
 
 
-def _scatter(code: Code, own: tables.Scatter, result: Array, x: Tensor, indices: Tensor) -> Tensor:
+def _scatter(
+    code: CodeWriter, own: tables.Scatter, result: Array, x: CTensor, indices: CTensor
+) -> CTensor:
     with code.each(y := code.new(result)) as (target,):
         code.line(f"{target} = 0;")
     with code.loops(*x.shape) as (i, j):
@@ -211,8 +217,8 @@ def _scatter(code: Code, own: tables.Scatter, result: Array, x: Tensor, indices:
     return y
 
 
-def _pool(code: Code, own: PoolMaximum, result: Array, x: Tensor) -> Tensor:
-    y, (down, across), (*lead, row, column) = code.new(result), own.sliders, x.strides
+def _pool(code: CodeWriter, own: PoolMaximum, result: Array, x: CTensor) -> CTensor:
+    y, (down, across), (*lead, row, column) = code.new(result), own.windows, x.strides
     slides = (
         row * down.stride,
         column * across.stride,
@@ -229,13 +235,13 @@ def _pool(code: Code, own: PoolMaximum, result: Array, x: Tensor) -> Tensor:
     return y
 
 
-def _literal(code: Code, own: sources.Literal, result: Array) -> Tensor:
+def _literal(code: CodeWriter, own: sources.Literal, result: Array) -> CTensor:
     value: Any = own.value if isinstance(own.value, float | int) else code.size(own.value)
     with np.errstate(over="ignore"):
         return constant(np.array(value).astype(own.dtype))
 
 
-_RULES: dict[type, Callable[..., Tensor]] = {
+_RULES: dict[type, Callable[..., CTensor]] = {
     sources.Literal: _literal,
     sources.Constant: lambda code, own, result: constant(own.contents),
     sources.CountUp: lambda code, own, result: constant(np.arange(code.size(own.count))),
@@ -249,13 +255,13 @@ _RULES: dict[type, Callable[..., Tensor]] = {
     **dict.fromkeys((reductions.Sum, reductions.Prod, reductions.Cumulate), _reduce),
     **dict.fromkeys((reductions.Extreme, reductions.ArgExtreme), _reduce),
     reductions.ArgSort: _argsort,
-    Softmax: _softmax,
+    SoftmaxRows: _softmax,
     tables.CheckIndices: _check_indices,
     tables.Gather: _gather,
     tables.Scatter: _scatter,
     PoolMaximum: _pool,
-    Product: products.product,
-    Stacks: products.stacks,
+    MatMul: products.product,
+    BatchMatMul: products.stacks,
     Convolve: products.convolve,
     attention.AttendCached: products.attend,
 }

@@ -20,7 +20,7 @@ PLAIN_ACTIVATIONS: dict[str, type[g.Layer]] = {
 class Recurrence(NamedTuple):
     kind: type[g.LSTM | g.GRU | g.BasicRecurrent]
     gates: tuple[int, ...]
-    """Which of our gates each of ONNX's is."""
+    """The number of our gate for each of ONNX's."""
 
 
 RECURRENCES = {

@@ -10,7 +10,7 @@ from onnx import helper
 
 import grenade as g
 from grenade._base.shapes import feature_axis
-from grenade._base.window import Slider, pair
+from grenade._base.window import Window, pair
 from grenade._model.tree import Node
 from grenade._saving.atomic import replacing
 from grenade.interop._layers import NoCounterpart, index_readers
@@ -105,8 +105,8 @@ def _export(graph: Writer, node: Node, x: str) -> str:
         case g.Convolution() | g.Deconvolution():
             return _convolution(graph, node, layer, _as_image(graph, node, x))
         case g.Pooling() | g.AveragePooling():
-            sliders = layer._sliders(as_image(layer, node.shape))
-            return _pooling(graph, layer, sliders, _as_image(graph, node, x))
+            windows = layer._windows(as_image(layer, node.shape))
+            return _pooling(graph, layer, windows, _as_image(graph, node, x))
         case g.GlobalAveragePooling():
             return graph.emit("GlobalAveragePool", _as_image(graph, node, x))
         case g.Pad():
@@ -120,7 +120,7 @@ def _export(graph: Writer, node: Node, x: str) -> str:
             y = _convolution(graph, node, layer, graph.transpose(x, 0, 2, 1))
             return graph.transpose(y, 0, 2, 1)
         case g.Pooling1D() | g.AveragePooling1D():
-            y = _pooling(graph, layer, (layer._slider,), graph.transpose(x, 0, 2, 1))
+            y = _pooling(graph, layer, (layer._window,), graph.transpose(x, 0, 2, 1))
             return graph.transpose(y, 0, 2, 1)
         case g.GlobalAveragePooling1D() | g.GlobalMaxPooling1D():
             operator = "ReduceMax" if isinstance(layer, g.GlobalMaxPooling1D) else "ReduceMean"
@@ -199,35 +199,39 @@ def _as_image(graph: Writer, node: Node, x: str) -> str:
     return x if len(node.shape) == 3 else graph.reshape(x, (0, 1, *node.shape))
 
 
-def _window(sliders: tuple[Slider, ...]) -> dict[str, Any]:
-    taps, strides, dilations, before, after = map(list, zip(*sliders, strict=True))
-    window = {"kernel_shape": taps, "strides": strides, "pads": before + after}
-    return window | {"dilations": dilations} if max(dilations) > 1 else window
+def _attributes_of(windows: tuple[Window, ...]) -> dict[str, Any]:
+    taps, strides, dilations, before, after = map(list, zip(*windows, strict=True))
+    attributes = {"kernel_shape": taps, "strides": strides, "pads": before + after}
+    return attributes | {"dilations": dilations} if max(dilations) > 1 else attributes
 
 
 def _convolution(
     graph: Writer, node: Node, layer: g.Convolution | g.Deconvolution | g.Convolution1D, x: str
 ) -> str:
     arrays = graph.weights(node, "weight"), graph.weights(node, "bias")
-    window = _window((layer._slider,) if isinstance(layer, g.Convolution1D) else layer._sliders)
+    attributes = _attributes_of(
+        (layer._window,) if isinstance(layer, g.Convolution1D) else layer._windows
+    )
     if not isinstance(layer, g.Deconvolution):
-        return graph.emit("Conv", x, *arrays, group=layer.groups, **window)
+        return graph.emit("Conv", x, *arrays, group=layer.groups, **attributes)
     # ONNX Runtime refuses output padding of a whole stride. A zero input adds just that.
     zeros, extra = zip(*map(divmod, pair(layer.output_padding), pair(layer.stride)), strict=True)
     if any(zeros):
         x = graph.pad(x, [0, 0, *zeros])
     return graph.emit(
-        "ConvTranspose", x, *arrays, group=layer.groups, output_padding=extra, **window
+        "ConvTranspose", x, *arrays, group=layer.groups, output_padding=extra, **attributes
     )
 
 
 def _pooling(
     graph: Writer,
     layer: g.Pooling | g.Pooling1D | g.AveragePooling | g.AveragePooling1D,
-    sliders: tuple[Slider, ...],
+    windows: tuple[Window, ...],
     x: str,
 ) -> str:
-    window = _window(tuple(slider._replace(after=slider.before) for slider in sliders))
+    attributes = _attributes_of(tuple(window._replace(after=window.before) for window in windows))
     if isinstance(layer, g.Pooling | g.Pooling1D):
-        return graph.emit("MaxPool", x, ceil_mode=int(layer.ceil_mode), **window)
-    return graph.emit("AveragePool", x, count_include_pad=int(layer.count_include_pad), **window)
+        return graph.emit("MaxPool", x, ceil_mode=int(layer.ceil_mode), **attributes)
+    return graph.emit(
+        "AveragePool", x, count_include_pad=int(layer.count_include_pad), **attributes
+    )

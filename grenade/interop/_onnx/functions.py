@@ -24,7 +24,7 @@ def _binary(operator: str, *, swapped: bool = False) -> Any:
     return lambda a, b: a.node(operator, *((b, a) if swapped else (a, b)))
 
 
-class _Term:
+class _Expression:
     """A value of the graph, with Python's operators. Numbers take its dtype."""
 
     def __init__(self, graph: Any, name: str, dtype: Any) -> None:
@@ -32,10 +32,10 @@ class _Term:
 
     def node(self, operator: str, *operands: Any, **attributes: Any) -> Any:
         names = (
-            x.name if isinstance(x, _Term) else self.graph.number(x, self.dtype)
+            x.name if isinstance(x, _Expression) else self.graph.number(x, self.dtype)
             for x in operands or [self]
         )
-        return _Term(self.graph, self.graph.emit(operator, *names, **attributes), self.dtype)
+        return _Expression(self.graph, self.graph.emit(operator, *names, **attributes), self.dtype)
 
     __add__, __radd__ = _binary("Add"), _binary("Add")
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul")
@@ -51,11 +51,11 @@ class _Term:
         return self.node("Abs")
 
     def is_true(self) -> Any:
-        return _Term(self.graph, self.graph.cast(self.name, bool), self.dtype)
+        return _Expression(self.graph, self.graph.cast(self.name, bool), self.dtype)
 
 
 def _where(chosen: Any, a: Any, b: Any) -> Any:
-    owner = next((x for x in (a, b) if isinstance(x, _Term)), chosen)
+    owner = next((x for x in (a, b) if isinstance(x, _Expression)), chosen)
     return owner.node("Where", chosen, a, b)
 
 
@@ -158,7 +158,7 @@ _CONDITIONS: dict[str, Callable[..., Any]] = {
 def apply(
     graph: Any, function: str, inputs: Sequence[str], settings: list[Any], dtype: np.dtype[Any]
 ) -> Any:
-    terms = [_Term(graph, name, dtype) for name in inputs]
+    terms = [_Expression(graph, name, dtype) for name in inputs]
     if function in _SAME:
         return graph.emit(_SAME[function], *inputs)
     if function in _CONDITIONS:

@@ -14,7 +14,7 @@ from grenade._base.types import INT64
 from grenade.interop._onnx import functions
 from grenade.interop._onnx.writer import Writer, batch_of
 from grenade.interop._program import only_indexes, tags_with_lengths, traced
-from grenade.interop._steps import Lowering, Step
+from grenade.interop._steps import ExportedOp, Lowering
 from grenade.layers._layer import Layer
 
 _REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
@@ -81,7 +81,10 @@ class ProgramWriter(Writer):
             products = (
                 self._joined(
                     "Mul",
-                    [*map(self._factor, factors), *[self.integers([n])] * (n != 1 or not factors)],
+                    [
+                        *map(self._factor, factors),
+                        *([self.integers([n])] if n != 1 or not factors else []),
+                    ],
                 )
                 for factors, n in terms
             )
@@ -113,7 +116,7 @@ class ProgramWriter(Writer):
     def _swapped(self, x: str, rank: int) -> str:
         return self.transpose(x, *range(rank - 2), rank - 1, rank - 2)
 
-    def _write(self, steps: list[Step]) -> None:
+    def _write(self, steps: list[ExportedOp]) -> None:
         for step in steps:
             inputs = [self._values[number] for number in step.inputs]
             try:
@@ -126,7 +129,7 @@ class ProgramWriter(Writer):
                 ) from None
             self._values.update(zip(step.outputs, found, strict=True))
 
-    def _step(self, step: Step, *inputs: str) -> str:
+    def _step(self, step: ExportedOp, *inputs: str) -> str:
         own, shape, dtype, emit = step.settings, step.shape, self.type_of(step.dtype), self.emit
         x, *rest = inputs or [""]
         match step.rule:
@@ -140,7 +143,9 @@ class ProgramWriter(Writer):
             case "weight":
                 if (key := own["key"]) not in self._weights:
                     is_taken = key in (*self._inputs.values(), *self._outputs.values())
-                    self._weights[key] = self.floats(self._arrays[key], key + ":weight" * is_taken)
+                    self._weights[key] = self.floats(
+                        self._arrays[key], key + (":weight" if is_taken else "")
+                    )
                 return self._weights[key]
             case "constant":  # as a node, so that a reader does not take it for a parameter
                 array = onnx.numpy_helper.from_array(own["array"].astype(dtype))
@@ -213,7 +218,7 @@ class ProgramWriter(Writer):
             return self.emit(_REDUCTIONS[function], x, self.integers([axis]))
         return self.emit("ArgMax" if function == "argmax" else "ArgMin", x, axis=axis)
 
-    def _scan(self, step: Step, inputs: list[str]) -> list[str]:
+    def _scan(self, step: ExportedOp, inputs: list[str]) -> list[str]:
         body, counter = step.settings, (-step.outputs[0], "int64")  # ONNX needs something to scan
         inputs.append(self._count(step.shape[0]))
         variables, outer = [*body["variables"], counter], self.nodes

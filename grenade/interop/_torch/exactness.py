@@ -65,7 +65,7 @@ class _Span(NamedTuple):
 
 
 def _overlaps(arrays: Iterable[tuple[str, nn.Parameter, object]]) -> Iterator[tuple[_Span, _Span]]:
-    """Of named parameters with their owners: those that share memory, unless both are frozen."""
+    """The pairs of named parameters that share memory, unless both are frozen."""
     spans = [
         _Span(
             str(a.device), a.data_ptr(), a.data_ptr() + a.nbytes, name, id(owner), a.requires_grad

@@ -142,7 +142,7 @@ def _on_images(layer: g.Layer, bias: bool) -> list[nn.Module]:
             return [nn.Conv2d(*sizes, padding, layer.dilation, layer.groups, bias)]
         case g.Deconvolution():
             sizes = layer.channels, layer.filters, layer.kernel, layer.stride
-            down, across = layer._sliders
+            down, across = layer._windows
             paddings = (down.before, across.before), pair(layer.output_padding)
             module = nn.ConvTranspose2d(*sizes, *paddings, layer.groups, bias, layer.dilation)
             # PyTorch's has no "same", under which an even kernel loses more at the end.
@@ -167,7 +167,7 @@ def _on_sequences(node: Node) -> nn.Module:
             sizes = layer.channels, layer.filters, layer.kernel, layer.stride
             bias = "bias" in node.declarations
             module = modules.Convolution1D(*sizes, 0, layer.dilation, layer.groups, bias)
-            module.margins = layer._slider.before, layer._slider.after
+            module.margins = layer._window.before, layer._window.after
             return module
         case g.Pooling1D():
             window = layer.kernel, layer.stride or layer.kernel, layer.padding

@@ -18,7 +18,7 @@ from grenade._base.shapes import Inputs, Shape, has_time
 from grenade._base.types import FLOAT32, FLOAT64
 from grenade._model.parameter import unlearned
 from grenade._program.operators import apply
-from grenade.interop._importing import Graph, network_of
+from grenade.interop._importing import ForeignGraph, network_of
 from grenade.interop._torch import operators
 from grenade.interop._torch.exactness import UnsupportedError, require_no_hooks, require_whole_ties
 
@@ -43,7 +43,7 @@ def _array(tensor: torch.Tensor) -> Any:
     return (tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor).numpy()
 
 
-def _graph(module: nn.Module, inputs: dict[str, Shape]) -> Graph:
+def _graph(module: nn.Module, inputs: dict[str, Shape]) -> ForeignGraph:
     tensors = dict(itertools.chain(module.named_parameters(), module.named_buffers()))
     keys, parameters = {id(tensor): key for key, tensor in tensors.items()}, {}
     for key, tensor in tensors.items():
@@ -78,7 +78,7 @@ def _graph(module: nn.Module, inputs: dict[str, Shape]) -> Graph:
         if has_time(shape):
             alike.setdefault(str(node.meta["val"].shape[1]), []).append(tag)
     name = type(module).__name__
-    return Graph(name, run, inputs, parameters, dtype, batch, notes, (*alike.values(),))
+    return ForeignGraph(name, run, inputs, parameters, dtype, batch, notes, (*alike.values(),))
 
 
 def _inputs_of(program: ExportedProgram) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Those of PyTorch's core operators that `torch.nn`'s layers call, on traced arrays."""
+"""The core operators of PyTorch that `torch.nn`'s layers call, on traced arrays."""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 
 import grenade as g
 from grenade.interop import _formulas as formulas
-from grenade.interop._formulas import Window, along, count_up, sigmoid
+from grenade.interop._formulas import ForeignWindow, along, count_up, sigmoid
 
 
 def _embedding(
@@ -21,12 +21,14 @@ def _embedding(
     return np.where((indices == padding)[..., None], g.stop_gradient(y), y) if is_held else y
 
 
-def _windows(rank: int, taps: Any, strides: Any, paddings: Any, dilations: Any = 1) -> list[Window]:
+def _windows(
+    rank: int, taps: Any, strides: Any, paddings: Any, dilations: Any = 1
+) -> list[ForeignWindow]:
     settings = (
         np.broadcast_to(it, rank).tolist()
         for it in (taps, strides or taps, dilations, paddings, paddings)
     )
-    return [*map(Window, *settings)]
+    return [*map(ForeignWindow, *settings)]
 
 
 def _convolution(

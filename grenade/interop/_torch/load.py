@@ -24,7 +24,7 @@ _RECURRENT = nn.LSTM, nn.GRU, nn.RNN
 
 
 @dataclass(frozen=True)
-class _Place:
+class _ModulePlace:
     """Where a module is, and what it gets."""
 
     name: str
@@ -32,12 +32,12 @@ class _Place:
     dtype: FloatType
     frozen: bool = False
 
-    def within(self, name: object, **changes: Any) -> "_Place":
+    def within(self, name: object, **changes: Any) -> "_ModulePlace":
         return replace(self, name=f"{self.name}.{name}".lstrip("."), **changes)
 
 
 def network_of(module: nn.Module, shape: Inputs) -> g.Network:
-    """Of ordinary layers where there are such, and otherwise of its graph."""
+    """A network of ordinary layers where there are such, and otherwise of the module's graph."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"from_torch: module must be a torch.nn.Module, not {module!r:.80}")
     if not isinstance(shape, tuple):
@@ -56,13 +56,13 @@ def network_of(module: nn.Module, shape: Inputs) -> g.Network:
 def _of_layers(module: nn.Module, shape: Shape) -> g.Network:
     arrays = *module.parameters(), *module.buffers()
     dtype = FLOAT64 if any(array.dtype == torch.float64 for array in arrays) else FLOAT32
-    layer = _convert(module, _Place("", shape, dtype))
+    layer = _convert(module, _ModulePlace("", shape, dtype))
     check_sharing(module)
     layers = layer.layers if isinstance(layer, g.Sequential) else [layer]
     return g.Network(shape, *layers, dtype=dtype)
 
 
-def _convert(module: nn.Module, place: _Place) -> g.Layer:
+def _convert(module: nn.Module, place: _ModulePlace) -> g.Layer:
     """Names the innermost module at fault in any error."""
     kind = type(module).__name__
     subject = f"module {place.name} ({kind})" if place.name else kind
@@ -80,7 +80,7 @@ def _convert(module: nn.Module, place: _Place) -> g.Layer:
     return layer
 
 
-def _block(module: nn.Module, place: _Place) -> g.Layer | None:
+def _block(module: nn.Module, place: _ModulePlace) -> g.Layer | None:
     kind = type(module)
     if isinstance(module, nn.Sequential):
         layers, shape = [], place.shape
@@ -116,7 +116,7 @@ def _block(module: nn.Module, place: _Place) -> g.Layer | None:
     return None
 
 
-def _leaf(module: Any, place: _Place) -> g.Layer:
+def _leaf(module: Any, place: _ModulePlace) -> g.Layer:
     if type(module) in _RECURRENT:
         layer = _stack(module, place)
     else:
@@ -139,7 +139,7 @@ def _leaf(module: Any, place: _Place) -> g.Layer:
     return g.Frozen(layer)
 
 
-def _reshaped(module: nn.Module, translation: Translation, place: _Place) -> g.Layer:
+def _reshaped(module: nn.Module, translation: Translation, place: _ModulePlace) -> g.Layer:
     layer, given = translation.layer, translation.reads or place.shape
     found = layer.output_shape(given)
     layers = [_with_weights(layer, module, replace(place, shape=given))]
@@ -149,7 +149,7 @@ def _reshaped(module: nn.Module, translation: Translation, place: _Place) -> g.L
     return in_series([*reshaping(place.shape, given), *layers, *after])
 
 
-def _scaling(module: nn.Module, features: int, place: _Place) -> list[g.Layer]:
+def _scaling(module: nn.Module, features: int, place: _ModulePlace) -> list[g.Layer]:
     """The weight of a batch norm that has no bias, as a 1×1 convolution of each channel alone."""
     image = place.shape if len(place.shape) == 3 else (features, 1, 1)
     weight = _array(module, "weight", (features,), place.dtype).reshape(-1, 1, 1, 1)
@@ -158,7 +158,7 @@ def _scaling(module: nn.Module, features: int, place: _Place) -> list[g.Layer]:
     return [*reshaping(place.shape, image), scale, *reshaping(image, place.shape)]
 
 
-def _stack(module: nn.RNNBase, place: _Place) -> g.Layer:
+def _stack(module: nn.RNNBase, place: _ModulePlace) -> g.Layer:
     if module.proj_size:
         raise UnsupportedError("proj_size must be 0")
     layers: list[g.Layer] = []
@@ -176,7 +176,9 @@ def _stack(module: nn.RNNBase, place: _Place) -> g.Layer:
     return in_series(layers)
 
 
-def _with_weights(layer: g.Layer, module: nn.Module, place: _Place, suffix: str = "") -> g.Layer:
+def _with_weights(
+    layer: g.Layer, module: nn.Module, place: _ModulePlace, suffix: str = ""
+) -> g.Layer:
     layer.output_shape(place.shape)
     arrays = {}
     for name, declared in layer._declare(place.shape).items():

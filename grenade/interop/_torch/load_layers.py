@@ -1,4 +1,4 @@
-"""Which layer each PyTorch module is, weights aside."""
+"""The layer that each PyTorch module is, weights aside."""
 
 import math
 from collections.abc import Callable

@@ -26,7 +26,7 @@ class Merge(nn.Module):
         return total
 
 
-class _Wrapper(nn.Module):
+class _Around(nn.Module):
     def __init__(self, block: nn.Module) -> None:
         super().__init__()
         self.block = block
@@ -36,12 +36,12 @@ class _Wrapper(nn.Module):
         return y
 
 
-class Residual(_Wrapper):
+class Residual(_Around):
     def forward(self, x: Tensor) -> Tensor:
         return x + super().forward(x)
 
 
-class Frozen(_Wrapper):
+class Frozen(_Around):
     def __init__(self, block: nn.Module) -> None:
         super().__init__(block.requires_grad_(False).eval())
 
@@ -49,13 +49,13 @@ class Frozen(_Wrapper):
         return super().train(False)
 
 
-class EachStep(_Wrapper):
+class EachStep(_Around):
     def forward(self, x: Tensor) -> Tensor:
         y = super().forward(x.flatten(0, 1))
         return y.reshape(*x.shape[:2], *y.shape[1:])
 
 
-class Outputs(_Wrapper):
+class Outputs(_Around):
     """An nn.LSTM, nn.GRU or nn.RNN that returns its outputs without its final state."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ class Slice(nn.Module):
 
 
 class Embedding(nn.Embedding):
-    """It also takes whole-valued floats."""
+    """An embedding that also takes whole-valued floats."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.long())

@@ -25,7 +25,7 @@ KEPT_WHOLE = {
     *("dropout", "detach", "matmul", "lstm", "gru", "rnn_tanh", "rnn_relu", "tril", "triu"),
     *("upsample_nearest2d", "upsample_bilinear2d", "max_pool1d", "avg_pool1d"),
 }
-"""These are not decomposed, as we have them whole."""
+"""The operators that are not decomposed, as we have them whole."""
 
 
 def name_of(target: Any) -> str:

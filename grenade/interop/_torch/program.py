@@ -12,7 +12,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import Size, evaluate
 from grenade.interop._program import tags_with_lengths, traced
-from grenade.interop._steps import Lowering, Step
+from grenade.interop._steps import ExportedOp, Lowering
 from grenade.layers._layer import Layer
 
 
@@ -55,7 +55,7 @@ def _map(*operands: Tensor, function: str, settings: list[Any], kind: str) -> An
 def _reduce(x: Tensor, *, function: str, axis: int, reverse: bool) -> Any:
     if function == "cumulate":
         return x.flip(axis).cumsum(axis).flip(axis) if reverse else x.cumsum(axis)
-    return getattr(x, "a" * (function in ("max", "min")) + function)(axis, keepdim=True)
+    return getattr(x, ("a" if function in ("max", "min") else "") + function)(axis, keepdim=True)
 
 
 def _slice(x: Tensor, shape: list[int], axis: int, start: int, stride: int) -> Tensor:
@@ -92,7 +92,7 @@ _RULES: dict[str, Callable[..., Any]] = {
 
 
 class Program(nn.Module):
-    """Its `forward` takes a batch, or a dict of them or keywords, and any `lengths`.
+    """A network whose `forward` takes a batch, or a dict of them or keywords, and any `lengths`.
 
     Its parameters and buffers have the network's keys.
     """
@@ -141,7 +141,7 @@ class Program(nn.Module):
         tracked = [(*each[1:3], each.momentum) for each, _ in run.statistics]
         return self._without_arrays(lowering.steps), [*zip(tracked, numbers, strict=True)]
 
-    def _without_arrays(self, steps: list[Step]) -> list[Step]:
+    def _without_arrays(self, steps: list[ExportedOp]) -> list[ExportedOp]:
         """Constants become buffers, which follow the module to its device."""
         for step in steps:
             if step.rule == "scan":
@@ -180,7 +180,7 @@ class Program(nn.Module):
             squares / (count - 1).clamp(min=1), momentum * (count > 1).to(means)
         )
 
-    def _run(self, steps: list[Step], values: dict[Any, Any], sizes: Any, ports: Any) -> None:
+    def _run(self, steps: list[ExportedOp], values: dict[Any, Any], sizes: Any, ports: Any) -> None:
         like: Any = self._like
         for step in steps:
             inputs, shape = (
@@ -229,24 +229,26 @@ class Program(nn.Module):
                 return torch.zeros(shape, **made).index_add(0, inputs[1], inputs[0])
         return _RULES[rule](*inputs, **settings)
 
-    def _scan(self, inputs: Any, turns: int, values: Any, sizes: Any, /, **body: Any) -> list[Any]:
+    def _scan(
+        self, inputs: Any, iterations: int, values: Any, sizes: Any, /, **body: Any
+    ) -> list[Any]:
         count, rows = body["states"], []
         states, order = inputs[:count], -1 if body["backwards"] else 1
-        for turn in range(turns)[::order]:
-            given = (*states, *(stack[turn] for stack in inputs[count:]))
+        for iteration in range(iterations)[::order]:
+            given = (*states, *(stack[iteration] for stack in inputs[count:]))
             values.update(zip((n for n, _ in body["variables"]), given, strict=True))
             self._run(body["steps"], values, sizes, {})
             results = [values[number] for number, _ in body["results"]]
             states = results[:count]
             rows.append(results[count:])
-        if not turns:
+        if not iterations:
             shapes = ([evaluate(n, sizes) for n in shape] for shape in body["stacked_shapes"])
             return [*states, *map(self.get_buffer("_like").new_zeros, shapes)]
         return [*states, *map(torch.stack, zip(*rows[::order], strict=True))]
 
 
 def _imported(net: Layer) -> Any:
-    """Its one layer, if that came from PyTorch."""
+    """The network's one layer, if that came from PyTorch."""
     nodes = net._ready.spec.nodes
     return nodes[-1].layer if len(nodes) <= 2 and "_state_keys" in vars(nodes[-1].layer) else None
 

@@ -29,7 +29,7 @@ class Column(NamedTuple):
         return Column(self.name, "category", places, tuple(map(_level, distinct.tolist())))
 
     def as_kind(self, kind: Kind) -> NDArray[np.float64]:
-        """Its numbers, where a model was fitted on that kind."""
+        """The column's numbers, for a model that was fitted on that kind."""
         if self.kind in (kind, "empty"):
             return self.values
         if (self.kind, kind) == ("category", "number"):

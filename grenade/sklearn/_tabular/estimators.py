@@ -71,7 +71,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         ]
         x = features.encoded(self._encodings, _columns(table), len(target))[kept]
         weights = None if weights is None else weights[kept] / weights.max()
-        rows = model.Rows(x, self._learn_target(target[kept], weights), weights)
+        rows = model.Examples(x, self._learn_target(target[kept], weights), weights)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         with tqdm(
             total=1.001,
@@ -212,7 +212,7 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         return ((y / unit - mean) / (spread or 1))[:, None].astype(np.float32)  # type: ignore[no-any-return]
 
     def predict(self, X: Any) -> Floats:
-        """Of shape (samples,)."""
+        """Predictions of shape (samples,)."""
         outputs = self._outputs(X)[:, 0]
         mean, spread, lowest, highest = self._target_figures
         return np.clip(mean + spread * outputs, lowest, highest)  # type: ignore[no-any-return]

@@ -79,7 +79,7 @@ class Bag(g.Module):
         )
 
 
-class Rows(NamedTuple):
+class Examples(NamedTuple):
     x: NDArray[np.float32]
     y: NDArray[Any]
     """Labels, or a column of standardized targets."""
@@ -90,7 +90,7 @@ class Rows(NamedTuple):
 
 
 def train(
-    rows: Rows,
+    rows: Examples,
     numbers: int,
     sizes: Sequence[int],
     classes: int | None,

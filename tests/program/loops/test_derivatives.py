@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grenade as g
-from grenade._program.trees import leaves, mapped
+from grenade._program.trees import tree_leaves, tree_map
 from tests.program.harness import Batch, derivatives, value
 
 torch = pytest.importorskip("torch")
@@ -16,13 +16,13 @@ torch = pytest.importorskip("torch")
 
 def torch_scan(step, state, xs, length=None):
     ys = []
-    for turn in range(len(leaves(xs)[0]) if length is None else length):
-        state, y = step(state, None if xs is None else mapped(lambda x, t=turn: x[t], xs))
+    for turn in range(len(tree_leaves(xs)[0]) if length is None else length):
+        state, y = step(state, None if xs is None else tree_map(lambda x, t=turn: x[t], xs))
         ys.append(y)
     if ys[0] is None:
         return state, None
-    stacks = iter([torch.stack(each) for each in zip(*map(leaves, ys), strict=True)])
-    return state, mapped(lambda _: next(stacks), ys[0])
+    stacks = iter([torch.stack(each) for each in zip(*map(tree_leaves, ys), strict=True)])
+    return state, tree_map(lambda _: next(stacks), ys[0])
 
 
 OURS = SimpleNamespace(

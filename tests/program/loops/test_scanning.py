@@ -221,7 +221,7 @@ def test_weights_are_packed_before_a_loop_whose_samples_threads_share():
     plan = Plan(program.instructions())
     (loop,) = [step.operation for step in plan.instructions if isinstance(step.operation, Loop)]
     assert [step.operation for step in loop.body] == ["matmul_repeated", "chain"]
-    assert "\nloop turns=5 samples=batch" in str(plan)
+    assert "\nloop iterations=5 samples=batch" in str(plan)
     assert "\n  matmul_repeated" in str(plan)
 
 

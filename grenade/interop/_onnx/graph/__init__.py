@@ -17,7 +17,7 @@ from grenade._base.errors import FreeSizeError
 from grenade._base.shapes import MOST_AXES, Shape, as_inputs, as_shape, show
 from grenade._base.types import FLOAT32, FLOAT64
 from grenade._model.parameter import unlearned
-from grenade.interop._importing import Graph, network_of
+from grenade.interop._importing import ForeignGraph, network_of
 from grenade.interop._onnx.graph import arithmetic, classical, layers, movement  # noqa: F401
 from grenade.interop._onnx.graph.values import OPERATORS, boxed, is_small, traced
 from grenade.interop._onnx.load.file import OWN_DOMAIN, ModelFile, element_type
@@ -56,7 +56,7 @@ def read(file: ModelFile, shape: Any) -> g.Network:
         values = arrays | {name: weights[key] for name, key in keys.items()}
         for name, tag in tags.items():
             values[name] = batches[tag].astype({"f": float, "i": int, "b": bool}[kinds[name].kind])
-        outputs = _Interpreter(file, keys).run(file.graph, values)
+        outputs = _GraphInterpreter(file, keys).run(file.graph, values)
         named = {each.name: traced(y) for each, y in zip(file.graph.output, outputs, strict=True)}
         return named if len(named) > 1 else next(iter(named.values()))
 
@@ -68,7 +68,9 @@ def read(file: ModelFile, shape: Any) -> g.Network:
             alike.setdefault(each.type.tensor_type.shape.dim[1].dim_param, []).append(
                 tags[each.name]
             )
-    return network_of(Graph("Graph", run, inputs, parameters, dtype, batch, {}, (*alike.values(),)))
+    return network_of(
+        ForeignGraph("Graph", run, inputs, parameters, dtype, batch, {}, (*alike.values(),))
+    )
 
 
 def _identifier(name: str) -> str:
@@ -147,7 +149,7 @@ def _parameters(
     return parameters, keys
 
 
-class _Interpreter:
+class _GraphInterpreter:
     def __init__(self, file: ModelFile, keys: Mapping[str, str]) -> None:
         self.file, self.keys, self.opset = file, keys, file.opset
 
@@ -182,7 +184,7 @@ class _Interpreter:
         if (operator := OPERATORS.get(kind)) is None:
             raise ValueError(
                 "the operator is not supported"
-                + f" in the domain {node.domain!r:.80}" * (kind != node.op_type)
+                + (f" in the domain {node.domain!r:.80}" if kind != node.op_type else "")
             )
         if missing := [name for name in node.input if name and name not in values]:
             raise ValueError(f"no earlier node gives its input {missing[0]!r:.80}")

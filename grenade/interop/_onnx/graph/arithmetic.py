@@ -92,7 +92,7 @@ OPERATORS |= {
 
 ON_SHAPES = {*_BINARY, "Where", "Mod", "Neg", "Not", "Abs", "Max", "Min", "Cast", "CastLike"}
 ON_SHAPES |= {"ReduceProd", "Floor", "Ceil"}
-"""These are computed at once, if all their inputs are small constants."""
+"""The operators that are computed at once, if all their inputs are small constants."""
 ON_DATA = {*_BINARY, "Where", "Mod", "Sum", "Mean", "Max", "Min", "Einsum", "Concat"}
 """Otherwise all the inputs of these are traced, and only the first of any other operator."""
 

@@ -8,7 +8,7 @@ import numpy as np
 import grenade as g
 from grenade._program.operators import apply
 from grenade.interop import _formulas as formulas
-from grenade.interop._formulas import Window, affine, sigmoid
+from grenade.interop._formulas import ForeignWindow, affine, sigmoid
 from grenade.interop._onnx.graph.values import OPERATORS, fixed, operator, traced
 
 _LARGEST_RESIZE = 2**16
@@ -16,11 +16,11 @@ _LARGEST_RESIZE = 2**16
 
 def _windows(
     x: Any, taps: Any, strides: Any, dilations: Any, pads: Any, auto_pad: str
-) -> list[Window]:
+) -> list[ForeignWindow]:
     rank = x.ndim - 2
     ones, pads = [1] * rank, pads or [0] * 2 * rank
     each = zip(taps, strides or ones, dilations or ones, pads[:rank], pads[rank:], strict=True)
-    windows = [Window(*settings) for settings in each]
+    windows = [ForeignWindow(*settings) for settings in each]
     if auto_pad in ("NOTSET", "VALID"):
         return windows
     totals = [
@@ -30,7 +30,9 @@ def _windows(
     return _shared_out(windows, totals, auto_pad)
 
 
-def _shared_out(windows: list[Window], totals: list[int], auto_pad: str) -> list[Window]:
+def _shared_out(
+    windows: list[ForeignWindow], totals: list[int], auto_pad: str
+) -> list[ForeignWindow]:
     befores = (total // 2 if auto_pad == "SAME_UPPER" else total - total // 2 for total in totals)
     return [
         w._replace(before=n, after=total - n)
@@ -171,7 +173,7 @@ def _lp_norm(x: Any, /, axis: int = -1, p: int = 2) -> Any:
 def _local_response(
     x: Any, /, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
-    window = Window(size, before=(size - 1) // 2, after=size // 2)
+    window = ForeignWindow(size, before=(size - 1) // 2, after=size // 2)
     means = formulas.pool(np.moveaxis(x * x, 1, -1), [window], ceil_mode=False, counts_padding=True)
     return x / (bias + alpha * np.moveaxis(means, -1, 1)) ** beta
 

@@ -20,9 +20,9 @@ from grenade.interop._onnx.graph.values import (
 
 ON_SHAPES = {"Identity", "Reshape", "Squeeze", "Unsqueeze", "Concat", "Gather", "Slice", "Split"}
 ON_SHAPES |= {"Transpose", "Expand"}
-"""These are computed at once, if all their inputs are small constants."""
+"""The operators that are computed at once, if all their inputs are small constants."""
 OF_SHAPES = {"Constant", "ConstantOfShape", "Range", "Shape", "Size", "If", "Identity"}
-"""These take their inputs as they are."""
+"""The operators that take their inputs as they are."""
 
 OPERATORS |= {
     "Identity": lambda x, /: x,

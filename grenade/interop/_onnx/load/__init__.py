@@ -17,10 +17,10 @@ from grenade.interop._onnx.load import (
     recurrent,
     windows,
 )
-from grenade.interop._onnx.load.assembly import Vertex, layers_up_to
+from grenade.interop._onnx.load.assembly import LayerVertex, layers_up_to
 from grenade.interop._onnx.load.file import OWN_DOMAIN, ModelFile
 from grenade.interop._onnx.load.sizes import BATCH, Size, size_of
-from grenade.interop._onnx.load.step import Operator, Refusal, Step, Value
+from grenade.interop._onnx.load.step import NodeReader, Operator, Refusal, Value
 from grenade.interop._onnx.load.tensor import Tensor
 
 _OPERATORS: dict[str, Operator] = (
@@ -42,7 +42,7 @@ def as_layers(file: ModelFile, shape: Shape | None) -> Network:
     x = values[inputs[0].name] = _input(inputs[0], shape, dtype)
     producers: dict[str, onnx.NodeProto] = {}
     for node in file.graph.node:
-        results = _evaluate(Step(node, values, file, dtype), producers)
+        results = _evaluate(NodeReader(node, values, file, dtype), producers)
         for index, name in enumerate(node.output):
             if name in values:
                 raise ValueError(f"the value {name!r:.80} is defined twice")
@@ -80,10 +80,10 @@ def _input(declared: onnx.ValueInfoProto, given: Shape | None, dtype: FloatType)
     samples: Size = batch or BATCH
     whole = (samples, *map(size_of, shape))
     is_integer = kind.elem_type in _INTEGERS
-    return Tensor(Vertex.start(shape), samples, whole, tuple(range(len(whole))), is_integer)
+    return Tensor(LayerVertex.start(shape), samples, whole, tuple(range(len(whole))), is_integer)
 
 
-def _evaluate(step: Step, producers: dict[str, onnx.NodeProto]) -> list[Value]:
+def _evaluate(step: NodeReader, producers: dict[str, onnx.NodeProto]) -> list[Value]:
     """The node's outputs, then a refusal for any more. A refusal matters only if it is needed."""
     try:
         if step.node.domain not in OWN_DOMAIN:
@@ -105,7 +105,7 @@ def _evaluate(step: Step, producers: dict[str, onnx.NodeProto]) -> list[Value]:
     return [*results, step.refusal(f"its output {len(results)} is not supported")]
 
 
-def _output(y: Tensor) -> Vertex:
+def _output(y: Tensor) -> LayerVertex:
     if len(y.shape) < 2 or y.shape[0] != y.batch or not y.is_ordered(range(len(y.shape))):
         raise ValueError(
             f"the output {y} must be the batch and at least one more axis, with none transposed"

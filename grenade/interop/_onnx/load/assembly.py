@@ -17,30 +17,30 @@ _numbers = itertools.count()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Vertex:
+class LayerVertex:
     """The input; or a layer on one parent; or an empty `Concat` or `Merge` of several."""
 
     shape: Shape
     layer: g.Layer
-    parents: tuple["Vertex", ...] = ()
+    parents: tuple["LayerVertex", ...] = ()
     subject: str = ""
     """For a join, its node in the file."""
     number: int = field(default_factory=lambda: next(_numbers))
 
     @classmethod
-    def start(cls, shape: Shape) -> "Vertex":
+    def start(cls, shape: Shape) -> "LayerVertex":
         return cls(shape, g.Trivial())
 
-    def then(self, layer: g.Layer) -> "Vertex":
-        return Vertex(as_shape(layer.output_shape(self.shape)), layer, (self,))
+    def then(self, layer: g.Layer) -> "LayerVertex":
+        return LayerVertex(as_shape(layer.output_shape(self.shape)), layer, (self,))
 
-    def viewed(self, shape: Shape) -> "Vertex":
+    def viewed(self, shape: Shape) -> "LayerVertex":
         layers = reshaping(self.shape, shape)
         return self.then(layers[0]) if layers else self
 
 
 @dataclass(frozen=True)
-class Reversal(g.Layer):
+class Reversed(g.Layer):
     """A sequence from its end to its start. It must turn out to be part of a `Bidirectional`."""
 
     subject: str
@@ -49,41 +49,41 @@ class Reversal(g.Layer):
         return x
 
 
-class _Path(NamedTuple):
-    origin: Vertex
+class _Branch(NamedTuple):
+    origin: LayerVertex
     layers: list[g.Layer]
 
 
-def layers_up_to(output: Vertex) -> list[g.Layer]:
+def layers_up_to(output: LayerVertex) -> list[g.Layer]:
     vertices, waiting = {output}, [output]
     while waiting:
         found = set(waiting.pop().parents) - vertices
         vertices |= found
         waiting += found
-    reduction = _Reduction(Counter(parent for vertex in vertices for parent in vertex.parents))
+    reduction = _BlockFinder(Counter(parent for vertex in vertices for parent in vertex.parents))
     for vertex in sorted(vertices, key=lambda vertex: vertex.number):
         if len(vertex.parents) > 1:
             reduction.join(vertex)
-    return _finished(reduction.extended(_Path(output, [])).layers)
+    return _finished(reduction.extended(_Branch(output, [])).layers)
 
 
-class _Reduction:
+class _BlockFinder:
     """Replaces each join, and the paths that meet there, by one block."""
 
-    def __init__(self, readers: Counter[Vertex]) -> None:
+    def __init__(self, readers: Counter[LayerVertex]) -> None:
         self._readers = readers
-        self._blocks: dict[Vertex, _Path] = {}
+        self._blocks: dict[LayerVertex, _Branch] = {}
 
-    def extended(self, path: _Path) -> _Path:
+    def extended(self, path: _Branch) -> _Branch:
         """The path from as far back as there is no fork."""
         origin, earlier = path.origin, []
         while origin.parents and self._readers[origin] <= 1:
             origin, layers = self._blocks.get(origin) or (origin.parents[0], [origin.layer])
             earlier.append(layers)
-        return _Path(origin, [*itertools.chain(*reversed(earlier)), *path.layers])
+        return _Branch(origin, [*itertools.chain(*reversed(earlier)), *path.layers])
 
-    def join(self, vertex: Vertex) -> None:
-        paths = [self.extended(_Path(parent, [])) for parent in vertex.parents]
+    def join(self, vertex: LayerVertex) -> None:
+        paths = [self.extended(_Branch(parent, [])) for parent in vertex.parents]
         is_sum = isinstance(vertex.layer, g.Merge)
         while True:
             fork = max((path.origin for path in paths), key=lambda origin: origin.number)
@@ -96,7 +96,7 @@ class _Reduction:
                     " branches must join in the reverse of the order in which they forked"
                 )
             branches = [paths[index].layers for index in places]
-            joined = _Path(fork, _sum(branches) if is_sum else _concatenation(branches))
+            joined = _Branch(fork, _sum(branches) if is_sum else _concatenation(branches))
             self._readers[fork] -= len(places) - 1
             if is_last:
                 self._blocks[vertex] = joined
@@ -111,7 +111,7 @@ def _finished(layers: list[g.Layer]) -> list[g.Layer]:
         inner = layer
         while isinstance(inner, g.EachStep):
             inner = inner.block
-        if isinstance(inner, Reversal):
+        if isinstance(inner, Reversed):
             raise ValueError(f"{inner.subject}: only half of a Bidirectional can run in reverse")
         result.append(layer)
     return result
@@ -142,10 +142,10 @@ def _bidirectional(ahead: list[g.Layer], *others: list[g.Layer]) -> list[g.Layer
     is_shared = isinstance(ahead[0], g.Reshape) and repr(ahead[0]) == repr(behind[0])
     views = ahead[:1] if is_shared else []
     ahead, behind = ahead[len(views) :], behind[len(views) :]
-    if not ahead or len(behind) < 2 or not isinstance(behind[0], Reversal):
+    if not ahead or len(behind) < 2 or not isinstance(behind[0], Reversed):
         return None
     last = isinstance(behind[-1], g.LastStep) and isinstance(ahead[-1], g.LastStep)
-    if not last and not isinstance(behind[-1], Reversal):
+    if not last and not isinstance(behind[-1], Reversed):
         return None
     directions = _block(ahead[:-1] if last else ahead), _block(behind[1:-1])
     if directions[0]._structure() != directions[1]._structure():

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from grenade.interop._onnx.load import shapes
 from grenade.interop._onnx.load.file import element_type
 from grenade.interop._onnx.load.sizes import MOST_RANK, Free, fixed, product, quotient
-from grenade.interop._onnx.load.step import Operator, Step, Value, Zeros
+from grenade.interop._onnx.load.step import NodeReader, Operator, Value, Zeros
 
 _Kinds = onnx.AttributeProto
 
@@ -25,7 +25,7 @@ def as_constant(result: Any) -> NDArray[Any]:
     return array.astype(np.int64) if is_plain else array
 
 
-def _constant(step: Step) -> Value:
+def _constant(step: NodeReader) -> Value:
     if (tensor := step.attribute("value", _Kinds.TENSOR)) is not None:
         return step.file.array(tensor)
     for name, kind, dtype in (
@@ -39,7 +39,7 @@ def _constant(step: Step) -> Value:
     raise ValueError("only a dense array of numbers is supported")
 
 
-def _filled(step: Step, values: NDArray[Any], index: int) -> Value:
+def _filled(step: NodeReader, values: NDArray[Any], index: int) -> Value:
     sizes = step.sizes(index)
     if any(isinstance(size, Free) for size in sizes):
         step.file.reserve(values.size)
@@ -51,26 +51,26 @@ def _filled(step: Step, values: NDArray[Any], index: int) -> Value:
     return as_constant(np.broadcast_to(values, shape))
 
 
-def _constant_of_shape(step: Step) -> Value:
+def _constant_of_shape(step: NodeReader) -> Value:
     given = step.attribute("value", _Kinds.TENSOR)
     value = np.zeros((), np.float32) if given is None else step.file.array(given).reshape(())
     return _filled(step, value, 0)
 
 
-def _rearranging(rearrange: Callable[[Step, NDArray[Any]], Any]) -> Operator:
-    def operator(step: Step) -> Value:
+def _rearranging(rearrange: Callable[[NodeReader, NDArray[Any]], Any]) -> Operator:
+    def operator(step: NodeReader) -> Value:
         return as_constant(rearrange(step, step.constant(0)))
 
     return operator
 
 
-def _reshape(step: Step, array: NDArray[Any]) -> Any:
+def _reshape(step: NodeReader, array: NDArray[Any]) -> Any:
     step.file.reserve(0 if array.flags.c_contiguous else array.size)
     sizes = shapes.RESHAPES[step.node.op_type](step, array.shape)
     return array.reshape([fixed(size) for size in sizes])
 
 
-def _slice(step: Step) -> Value:
+def _slice(step: NodeReader) -> Value:
     if isinstance(step.value(0), Zeros):
         shapes.slices(step, MOST_RANK)
         return Zeros()
@@ -79,7 +79,7 @@ def _slice(step: Step) -> Value:
     return as_constant(array[tuple(cuts.get(axis, slice(None)) for axis in range(array.ndim))])
 
 
-def _gather(step: Step, array: NDArray[Any]) -> Any:
+def _gather(step: NodeReader, array: NDArray[Any]) -> Any:
     indices, axis = step.constant(1), step.setting("axis", 0)
     step.file.reserve(array.size + indices.size * array.size // max(array.shape[axis], 1))
     if not array.size:
@@ -87,14 +87,14 @@ def _gather(step: Step, array: NDArray[Any]) -> Any:
     return np.take(array, indices, axis)
 
 
-def _cast(step: Step, array: NDArray[Any]) -> Any:
+def _cast(step: NodeReader, array: NDArray[Any]) -> Any:
     dtype = element_type(step.setting("to", 0))
     step.setting("saturate", 1)  # It is for 8-bit floats only.
     step.file.reserve(array.size)
     return array if array.dtype == object and dtype.kind == "i" else array.astype(dtype)
 
 
-def _concat(step: Step) -> Value:
+def _concat(step: NodeReader) -> Value:
     arrays = [step.constant(index) for index in range(len(step.node.input))]
     step.file.reserve(sum(array.size for array in arrays))
     if len({array.dtype.kind.replace("O", "i") for array in arrays}) != 1:
@@ -107,7 +107,7 @@ def _divide(above: NDArray[Any], below: NDArray[Any]) -> Any:
     return above / below if above.dtype.kind == "f" else (above - np.fmod(above, below)) // below
 
 
-def _arithmetic(step: Step) -> Value:
+def _arithmetic(step: NodeReader) -> Value:
     first, second, name = step.constant(0), step.constant(1), step.node.op_type
     step.file.reserve(math.prod(np.broadcast_shapes(first.shape, second.shape)))
     if name == "Mod":

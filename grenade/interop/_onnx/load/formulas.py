@@ -11,7 +11,7 @@ import onnx
 import grenade as g
 from grenade.interop._onnx.conventions import exact_softplus_threshold
 from grenade.interop._onnx.load.movement import embedded
-from grenade.interop._onnx.load.step import Step, as_written
+from grenade.interop._onnx.load.step import NodeReader, as_written
 from grenade.interop._onnx.load.tensor import Tensor
 
 _Pattern: TypeAlias = "str | float | tuple[_Pattern, ...]"
@@ -37,7 +37,7 @@ _FORMULAS: list[tuple[Callable[..., g.Layer], _Pattern]] = [
 _HARMLESS = {("Cast", "to", onnx.TensorProto.INT64), ("Gather", "axis", 0)}
 
 
-def ending_in(step: Step, producers: Mapping[str, onnx.NodeProto]) -> Tensor | None:
+def ending_in(step: NodeReader, producers: Mapping[str, onnx.NodeProto]) -> Tensor | None:
     """The output of the layer whose formula this node completes, if there is one."""
     for kind, pattern in _FORMULAS:
         if (found := _Matcher(step, producers).node(step.node, pattern, {})) is None:
@@ -59,7 +59,7 @@ def _is_number(array: np.ndarray) -> bool:
 class _Matcher:
     """Each method returns what has been `found` with the pattern's names added, or else None."""
 
-    def __init__(self, step: Step, producers: Mapping[str, onnx.NodeProto]) -> None:
+    def __init__(self, step: NodeReader, producers: Mapping[str, onnx.NodeProto]) -> None:
         self._values, self._producers = step.values, producers
 
     def node(self, node: onnx.NodeProto, pattern: _Pattern, found: _Found) -> _Found | None:

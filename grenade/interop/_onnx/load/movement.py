@@ -7,31 +7,31 @@ import numpy as np
 import grenade as g
 from grenade._base.shapes import Shape, feature_axis, is_image, with_features
 from grenade.interop._onnx.load import shapes
-from grenade.interop._onnx.load.assembly import MOST_BRANCHES, Reversal, Vertex
+from grenade.interop._onnx.load.assembly import MOST_BRANCHES, LayerVertex, Reversed
 from grenade.interop._onnx.load.constants import as_constant
 from grenade.interop._onnx.load.file import element_type
 from grenade.interop._onnx.load.sizes import Free, fixed
-from grenade.interop._onnx.load.step import Operator, Step, Value
+from grenade.interop._onnx.load.step import NodeReader, Operator, Value
 from grenade.interop._onnx.load.tensor import Tensor
 
 _BEYOND_ANY_LENGTH = 2**31 - 1
 
 
-def _reshape(step: Step) -> Tensor:
+def _reshape(step: NodeReader) -> Tensor:
     x = step.tensor()
     return x.reshaped(shapes.RESHAPES[step.node.op_type](step, x.shape))
 
 
-def _transpose(step: Step) -> Tensor:
+def _transpose(step: NodeReader) -> Tensor:
     x = step.tensor()
     return x.transposed(shapes.permutation(step, len(x.shape)))
 
 
-def _shape(step: Step) -> Value:
+def _shape(step: NodeReader) -> Value:
     return as_constant(np.array(shapes.sizes_asked(step, step.tensor().shape), object))
 
 
-def _cast(step: Step) -> Tensor:
+def _cast(step: NodeReader) -> Tensor:
     x, dtype = step.tensor(), element_type(step.setting("to", 0))
     step.setting("saturate", 1)  # It is for 8-bit floats only.
     if dtype != step.dtype and not (x.is_integer and dtype == np.int64):
@@ -49,7 +49,7 @@ def _last_step(x: Tensor, axis: int) -> Tensor:
     return x.becomes(x.fed(g.LastStep(), _as_sequence(x, axis)), {axis: 1})
 
 
-def _slice(step: Step) -> Tensor:
+def _slice(step: NodeReader) -> Tensor:
     x = step.tensor()
     for axis, cut in shapes.slices(step, len(x.shape)).items():
         size = x.shape[axis]
@@ -58,7 +58,7 @@ def _slice(step: Step) -> Tensor:
         if span == range(length):
             continue
         if span == range(length)[::-1]:
-            x = x.becomes(x.fed(Reversal(step.subject), _as_sequence(x, axis)))
+            x = x.becomes(x.fed(Reversed(step.subject), _as_sequence(x, axis)))
         elif isinstance(size, Free) and cut.start == -1 and span == range(length)[-1:]:
             x = _last_step(x, axis)
         elif span and (span.step == 1 or len(span) == 1):
@@ -81,7 +81,7 @@ def _cut(x: Tensor, axis: int, start: int, stop: int) -> Tensor:
     return x.becomes(_features_of(vertex, start * width, stop * width), {axis: stop - start})
 
 
-def _features_of(vertex: Vertex, start: int, stop: int) -> Vertex:
+def _features_of(vertex: LayerVertex, start: int, stop: int) -> LayerVertex:
     """PyTorch joins the final states of all layers, and users then take only the last layer's."""
     offset = 0
     for part in vertex.parents if isinstance(vertex.layer, g.Concat) else ():
@@ -92,11 +92,11 @@ def _features_of(vertex: Vertex, start: int, stop: int) -> Vertex:
     return vertex if stop - start == _features(vertex) else vertex.then(g.Slice(start, stop))
 
 
-def _features(vertex: Vertex) -> int:
+def _features(vertex: LayerVertex) -> int:
     return int(vertex.shape[feature_axis(vertex.shape)])
 
 
-def _gather(step: Step) -> Tensor:
+def _gather(step: NodeReader) -> Tensor:
     if not isinstance(step.value(0), Tensor):
         step.choice("axis", 0)
         return embedded(step, step.weights(0, 2), step.tensor(1))
@@ -114,13 +114,13 @@ def _gather(step: Step) -> Tensor:
     return x if index.ndim else x.reshaped(x.shape[:axis] + x.shape[axis + 1 :])
 
 
-def embedded(step: Step, table: np.ndarray, x: Tensor) -> Tensor:
+def embedded(step: NodeReader, table: np.ndarray, x: Tensor) -> Tensor:
     count, size = table.shape
     layer = step.weighted(g.Embedding(count, size), (1,), weight=table)
     return Tensor(x.vertex.then(layer), x.batch, (*x.shape, size), (*x.order, len(x.shape)))
 
 
-def _concat(step: Step) -> Tensor:
+def _concat(step: NodeReader) -> Tensor:
     if len(step.node.input) > MOST_BRANCHES:
         raise ValueError(f"it has more than {MOST_BRANCHES} inputs")
     parts = [step.tensor(index) for index in range(len(step.node.input))]
@@ -132,7 +132,7 @@ def _concat(step: Step) -> Tensor:
     model = next((x for x in parts if x.shape[axis] != 1), parts[0])
     branches = tuple(x.ordered(*model.order).with_features(axis)[0] for x in parts)
     shape = with_features(branches[0].shape, sum(map(_features, branches)))
-    joined = Vertex(shape, g.Concat(g.Trivial()), branches, step.subject)
+    joined = LayerVertex(shape, g.Concat(g.Trivial()), branches, step.subject)
     return model.becomes(joined, {axis: sum(fixed(x.shape[axis]) for x in parts)})
 
 

@@ -9,29 +9,29 @@ import grenade as g
 from grenade._base.shapes import feature_axis
 from grenade._base.types import Floats
 from grenade.interop._onnx.conventions import PLAIN_ACTIVATIONS, exact_softplus_threshold
-from grenade.interop._onnx.load.assembly import MOST_BRANCHES, Vertex
+from grenade.interop._onnx.load.assembly import MOST_BRANCHES, LayerVertex
 from grenade.interop._onnx.load.sizes import fixed, product
-from grenade.interop._onnx.load.step import Operator, Step, as_written
+from grenade.interop._onnx.load.step import NodeReader, Operator, as_written
 from grenade.interop._onnx.load.tensor import Tensor
 
 _EXACT_EPS = 2**-10  # Added to a variance of 1 - eps, it gives exactly 1.
 _IN_TRAINING = "it is in training mode (training_mode=1); export the model for inference"
 
 
-def _elementwise(make: Callable[[Step], g.Layer]) -> Operator:
-    def operator(step: Step) -> Tensor:
+def _elementwise(make: Callable[[NodeReader], g.Layer]) -> Operator:
+    def operator(step: NodeReader) -> Tensor:
         x = step.reals()
         return x.becomes(x.vertex.then(make(step)))
 
     return operator
 
 
-def _gelu(step: Step) -> g.Layer:
+def _gelu(step: NodeReader) -> g.Layer:
     is_exact = step.choice("approximate", "none", "none", "tanh") == "none"
     return g.Gelu(approximate="none" if is_exact else "tanh")
 
 
-def _dropout(step: Step) -> g.Layer:
+def _dropout(step: NodeReader) -> g.Layer:
     step.setting("seed", 0)
     rate = as_written(step.constant(1).item()) if step.has(1) else step.setting("ratio", 0.5)
     if step.has(2) and step.constant(2).item() and rate:
@@ -45,7 +45,7 @@ def _along_last(x: Tensor, layer: g.Layer, first: int) -> Tensor:
     return x.becomes(x.along_last(layer, fixed(product(x.shape[first:]))))
 
 
-def _softmax(step: Step) -> Tensor:
+def _softmax(step: NodeReader) -> Tensor:
     x = step.reals()
     if step.file.opset < 13:
         return _along_last(x, g.Softmax(), x.axis(step.setting("axis", 1)))
@@ -54,7 +54,7 @@ def _softmax(step: Step) -> Tensor:
     return x.becomes(x.along_last(g.Softmax(), fixed(x.shape[axis])))
 
 
-def _layer_norm(step: Step) -> Tensor:
+def _layer_norm(step: NodeReader) -> Tensor:
     x, weight, bias = step.reals(), step.weights(1), step.optional_weights(2)
     first = x.axis(step.setting("axis", -1))
     step.choice("stash_type", 1, 1, 11)
@@ -73,7 +73,7 @@ def _per_feature(x: Tensor, axis: int, layer: g.Layer) -> Tensor:
     return x.becomes(x.fed(layer, (count, *plane)))
 
 
-def _batch_norm(step: Step) -> Tensor:
+def _batch_norm(step: NodeReader) -> Tensor:
     x = step.reals()
     # Before opset 14, it is the outputs for the statistics that ask for training.
     if step.flag("training_mode") or any(step.node.output[1:]):
@@ -87,7 +87,7 @@ def _batch_norm(step: Step) -> Tensor:
     return _per_feature(x, 1, step.weighted(layer, (count,), **arrays))
 
 
-def _dense(step: Step, x: Tensor, weight: Floats, bias: Floats | None) -> Tensor:
+def _dense(step: NodeReader, x: Tensor, weight: Floats, bias: Floats | None) -> Tensor:
     (outputs, inputs), last = weight.shape, x.axis(-1)
     if x.shape[last] != inputs:
         raise ValueError(f"its weights take {inputs} features, and it gets {x}")
@@ -97,7 +97,7 @@ def _dense(step: Step, x: Tensor, weight: Floats, bias: Floats | None) -> Tensor
     return x.becomes(vertex, {last: outputs})
 
 
-def _gemm(step: Step) -> Tensor:
+def _gemm(step: NodeReader) -> Tensor:
     x, weight, bias = step.reals(), step.weights(1, 2), step.optional_weights(2)
     step.choice("transA", 0)
     if len(x.shape) != 2:
@@ -110,7 +110,7 @@ def _gemm(step: Step) -> Tensor:
     return _dense(step, x, step.setting("alpha", 1.0) * weight, bias)
 
 
-def _sum(step: Step) -> Tensor:
+def _sum(step: NodeReader) -> Tensor:
     if len(step.node.input) > MOST_BRANCHES:
         raise ValueError(f"it has more than {MOST_BRANCHES} inputs")
     first, *others = (step.reals(index) for index in range(len(step.node.input)))
@@ -119,11 +119,11 @@ def _sum(step: Step) -> Tensor:
             raise ValueError(f"it broadcasts between {first} and {other}, which no layer does")
     shape = first.vertex.shape
     terms = (first.vertex, *(x.ordered(*first.order).vertex.viewed(shape) for x in others))
-    total = Vertex(shape, g.Merge(g.Trivial()), terms, step.subject)
+    total = LayerVertex(shape, g.Merge(g.Trivial()), terms, step.subject)
     return first.becomes(total) if others else first
 
 
-def _arithmetic(step: Step) -> Tensor:
+def _arithmetic(step: NodeReader) -> Tensor:
     name = step.node.op_type
     is_tensor = [isinstance(step.value(index), Tensor) for index in (0, 1)]
     if all(is_tensor) and name == "Add":
@@ -151,7 +151,7 @@ def _varying_axis(x: Tensor, constant: Floats) -> int | None:
     return axes[0] if axes else None
 
 
-def _with_bias(step: Step, x: Tensor, axis: int | None, bias: Floats) -> Tensor | None:
+def _with_bias(step: NodeReader, x: Tensor, axis: int | None, bias: Floats) -> Tensor | None:
     """A MatMul and the Add that follows are one layer."""
     layer = x.vertex.layer
     if not isinstance(layer, g.FullyConnected) or layer.bias is not None:
@@ -164,7 +164,7 @@ def _with_bias(step: Step, x: Tensor, axis: int | None, bias: Floats) -> Tensor 
 
 
 def _affine(
-    step: Step, x: Tensor, axis: int | None, scale: Floats | int, shift: Floats | int
+    step: NodeReader, x: Tensor, axis: int | None, scale: Floats | int, shift: Floats | int
 ) -> Tensor:
     """scale x + shift, as a frozen BatchNorm whose statistics change nothing."""
     if x.vertex.shape == ("time",):
@@ -177,7 +177,7 @@ def _affine(
     return x.becomes(x.vertex.then(layer)) if axis is None else _per_feature(x, axis, layer)
 
 
-_ELEMENTWISE: dict[str, Callable[[Step], g.Layer]] = {
+_ELEMENTWISE: dict[str, Callable[[NodeReader], g.Layer]] = {
     **dict.fromkeys(PLAIN_ACTIVATIONS, lambda step: PLAIN_ACTIVATIONS[step.node.op_type]()),
     "LeakyRelu": lambda step: g.LeakyRelu(negative_slope=step.setting("alpha", 0.01)),
     "Elu": lambda step: g.Elu(alpha=step.setting("alpha", 1.0)),

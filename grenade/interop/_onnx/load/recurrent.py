@@ -10,7 +10,7 @@ import grenade as g
 from grenade._base.shapes import Shape
 from grenade.interop._layers import both_ways
 from grenade.interop._onnx.conventions import RECURRENCES, peephole_step, reordered
-from grenade.interop._onnx.load.step import Operator, Step, Value, Zeros
+from grenade.interop._onnx.load.step import NodeReader, Operator, Value, Zeros
 from grenade.interop._onnx.load.tensor import Tensor
 
 _Kinds = onnx.AttributeProto
@@ -22,7 +22,7 @@ def _sequence(x: Tensor) -> tuple[Tensor, Shape]:
     return x, x.as_shape([x.shape[0], x.shape[2]])
 
 
-def _require_zeros(step: Step, index: int) -> None:
+def _require_zeros(step: NodeReader, index: int) -> None:
     state = step.value(index) if step.has(index) else Zeros()
     if isinstance(state, np.ndarray):
         step.file.reserve(state.size)
@@ -30,7 +30,7 @@ def _require_zeros(step: Step, index: int) -> None:
         raise ValueError("its initial state must be zeros")
 
 
-def _options(step: Step, directions: int) -> dict[str, Any]:
+def _options(step: NodeReader, directions: int) -> dict[str, Any]:
     name = step.node.op_type
     step.choice("layout", 0)
     if step.has(4):
@@ -57,7 +57,7 @@ def _options(step: Step, directions: int) -> dict[str, Any]:
     raise ValueError(f"activations={activations!r:.80} are not supported")
 
 
-def _recurrence(step: Step) -> list[Value]:
+def _recurrence(step: NodeReader) -> list[Value]:
     x, shape = _sequence(step.reals())
     kind, gates = RECURRENCES[step.node.op_type]
     count = 1 + (step.choice("direction", "forward", "forward", "bidirectional") != "forward")
@@ -84,7 +84,7 @@ def _recurrence(step: Step) -> list[Value]:
     return [y, Tensor(final, x.batch, (count, batch, units), (1, 0, 2))]
 
 
-def _scan(step: Step) -> list[Value]:
+def _scan(step: NodeReader) -> list[Value]:
     """Only the one that `to_onnx` writes for PeepholeLSTM, after a product with its weight_ih."""
     body = step.attribute("body", _Kinds.GRAPH) or onnx.GraphProto()
     name = next((node.input[1] for node in body.node if node.op_type == "Gemm"), "")

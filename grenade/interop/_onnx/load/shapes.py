@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from grenade.interop._onnx.load.sizes import Size, product, quotient, shown
-from grenade.interop._onnx.load.step import Step
+from grenade.interop._onnx.load.step import NodeReader
 
 
-def _reshape(step: Step, shape: Sequence[Size]) -> list[Size]:
+def _reshape(step: NodeReader, shape: Sequence[Size]) -> list[Size]:
     wanted, zero_copies = step.sizes(1), not step.flag("allowzero")
     sizes = [shape[i] if size == 0 and zero_copies else size for i, size in enumerate(wanted)]
     if -1 in sizes:
@@ -20,27 +20,27 @@ def _reshape(step: Step, shape: Sequence[Size]) -> list[Size]:
     return sizes
 
 
-def _flatten(step: Step, shape: Sequence[Size]) -> list[Size]:
+def _flatten(step: NodeReader, shape: Sequence[Size]) -> list[Size]:
     axis = step.setting("axis", 1)
     axis = axis if axis == len(shape) else normalize_axis_index(axis, len(shape))
     return [product(shape[:axis]), product(shape[axis:])]
 
 
-def _squeeze(step: Step, shape: Sequence[Size]) -> list[Size]:
+def _squeeze(step: NodeReader, shape: Sequence[Size]) -> list[Size]:
     axes = normalize_axis_tuple(step.integers("axes", 1), len(shape))
     if any(shape[axis] != 1 for axis in axes):
         raise ValueError(f"axes {axes} of {shown(shape)} are not all of size 1")
     return [size for axis, size in enumerate(shape) if (axis not in axes if axes else size != 1)]
 
 
-def _unsqueeze(step: Step, shape: Sequence[Size]) -> list[Size]:
+def _unsqueeze(step: NodeReader, shape: Sequence[Size]) -> list[Size]:
     given, sizes = step.integers("axes", 1), list(shape)
     for axis in sorted(normalize_axis_tuple(given, len(shape) + len(given))):
         sizes.insert(axis, 1)
     return sizes
 
 
-RESHAPES: dict[str, Callable[[Step, Sequence[Size]], list[Size]]] = {
+RESHAPES: dict[str, Callable[[NodeReader, Sequence[Size]], list[Size]]] = {
     "Reshape": _reshape,
     "Flatten": _flatten,
     "Squeeze": _squeeze,
@@ -48,11 +48,11 @@ RESHAPES: dict[str, Callable[[Step, Sequence[Size]], list[Size]]] = {
 }
 
 
-def permutation(step: Step, rank: int) -> list[int]:
+def permutation(step: NodeReader, rank: int) -> list[int]:
     return step.integers("perm") or list(reversed(range(rank)))
 
 
-def slices(step: Step, rank: int) -> dict[int, slice]:
+def slices(step: NodeReader, rank: int) -> dict[int, slice]:
     """What a Slice takes of each axis that it names."""
     starts, stops = step.integers("starts", 1), step.integers("ends", 2)
     axes = normalize_axis_tuple(step.integers("axes", 3) or range(len(starts)), rank)
@@ -62,6 +62,6 @@ def slices(step: Step, rank: int) -> dict[int, slice]:
     return dict(zip(axes, map(slice, starts, stops, strides), strict=True))
 
 
-def sizes_asked(step: Step, shape: Sequence[Size]) -> Sequence[Size]:
+def sizes_asked(step: NodeReader, shape: Sequence[Size]) -> Sequence[Size]:
     """What a Shape gives."""
     return shape[step.setting("start", 0) : step.setting("end", len(shape))]

@@ -18,7 +18,7 @@ class Free:
     names: frozenset[str]
 
     def __str__(self) -> str:
-        return " x ".join([*sorted(self.names), *[str(self.factor)] * (self.factor != 1)])
+        return " x ".join([*sorted(self.names), *([str(self.factor)] if self.factor != 1 else [])])
 
 
 Size: TypeAlias = int | Free

@@ -34,7 +34,7 @@ class Zeros:
 
 Value: TypeAlias = Tensor | NDArray[Any] | Zeros | Refusal
 """An array of objects holds sizes, of which some are free."""
-Operator: TypeAlias = Callable[["Step"], Value | list[Value]]
+Operator: TypeAlias = Callable[["NodeReader"], Value | list[Value]]
 
 
 def as_written(number: float) -> float:
@@ -42,7 +42,7 @@ def as_written(number: float) -> float:
     return float(str(np.float32(number)))
 
 
-class Step:
+class NodeReader:
     def __init__(
         self, node: onnx.NodeProto, values: Mapping[str, Value], file: ModelFile, dtype: FloatType
     ) -> None:

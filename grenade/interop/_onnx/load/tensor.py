@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import grenade as g
 from grenade._base.shapes import Shape, has_time
-from grenade.interop._onnx.load.assembly import Vertex
+from grenade.interop._onnx.load.assembly import LayerVertex
 from grenade.interop._onnx.load.sizes import (
     MOST_RANK,
     Size,
@@ -27,12 +27,12 @@ from grenade.interop._onnx.load.sizes import (
 
 @dataclass(frozen=True)
 class Tensor:
-    vertex: Vertex
+    vertex: LayerVertex
     batch: Size
     """Free, or the size that the model was exported with."""
     shape: tuple[Size, ...]
     order: tuple[int, ...]
-    """Its axes as they lie in the vertex's memory, outermost first."""
+    """The axes as they lie in the vertex's memory, outermost first."""
     is_integer: bool = False
 
     def __str__(self) -> str:
@@ -108,9 +108,9 @@ class Tensor:
         if rest is None or (has_time(core) and rest != 1):
             raise ValueError(f"it works across the batch of {self}, which no layer does")
         count, free = factors(rest)
-        return (*self.vertex.shape[: len(free)], *[count] * (count > 1))
+        return (*self.vertex.shape[: len(free)], *([count] if count > 1 else []))
 
-    def fed(self, layer: g.Layer, core: Shape) -> Vertex:
+    def fed(self, layer: g.Layer, core: Shape) -> LayerVertex:
         """The layer on each innermost block of the shape `core`."""
         steps = self.steps_around(core)
         layer.output_shape(core)
@@ -118,13 +118,13 @@ class Tensor:
             layer = g.EachStep(layer)
         return self.vertex.viewed((*steps, *core)).then(layer)
 
-    def along_last(self, layer: g.Layer, features: int) -> Vertex:
+    def along_last(self, layer: g.Layer, features: int) -> LayerVertex:
         """A layer that takes any axes before its last."""
         if self.vertex.shape[-1] == features:
             return self.vertex.then(layer)
         return self.vertex.viewed((*self.steps_around((features,)), features)).then(layer)
 
-    def with_features(self, axis: int) -> tuple[Vertex, int]:
+    def with_features(self, axis: int) -> tuple[LayerVertex, int]:
         """The vertex with `axis` along its feature axis, and how many features each index is."""
         if factors(self.shape[axis])[1]:
             raise ValueError(f"it works along the free axis {axis} of {self}, which no layer does")
@@ -135,6 +135,6 @@ class Tensor:
             return self.vertex.viewed((count, *inside)), 1
         return self.vertex.viewed((*steps, count * width)), width
 
-    def becomes(self, vertex: Vertex, resized: dict[int, Size] | None = None) -> Self:
+    def becomes(self, vertex: LayerVertex, resized: dict[int, Size] | None = None) -> Self:
         shape = tuple((resized or {}).get(axis, size) for axis, size in enumerate(self.shape))
         return replace(self, vertex=vertex, shape=shape)

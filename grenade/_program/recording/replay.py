@@ -1,4 +1,4 @@
-"""A script, and how it is played."""
+"""A recording, and how it is replayed."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Mapping
@@ -11,20 +11,20 @@ from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size, substituted
 from grenade._program.operators import apply
 from grenade._program.trace import current
-from grenade._program.trees import leaves, mapped
+from grenade._program.trees import tree_leaves, tree_map
 
 MOST_WORK = 1_000_000
 PLAIN = NoneType, EllipsisType, int, float, str, range, Size, np.number, np.bool_, np.dtype
 
 
-class Value:
-    """Stands for an input of the script, or for a result of an earlier step."""
+class Reference:
+    """Stands for an input of the recording, or for a result of an earlier step."""
 
     def __init__(self, number: int) -> None:
         self.number = number
 
 
-class Step:
+class RecordedCall:
     """A call of one of the `OPERATIONS`. As an argument of another, it stands for its result."""
 
     first = 0
@@ -34,14 +34,16 @@ class Step:
         self.name, self.arguments, self.keywords = name, arguments, keywords
 
 
-class Script:
+class Recording:
     """As an argument it stands for a function, which may use the values around it."""
 
-    def __init__(self, first: int = 0, steps: tuple[Step, ...] = (), result: Any = None) -> None:
+    def __init__(
+        self, first: int = 0, steps: tuple[RecordedCall, ...] = (), result: Any = None
+    ) -> None:
         """`first` is the number of its first input."""
         self.first, self.steps, self.result = first, steps, result
         self.flaw = ""
-        """What its function did that no script can say, if anything."""
+        """What its function did that no recording can say, if anything."""
 
 
 class Inner:
@@ -55,29 +57,29 @@ class Inner:
 
 
 def rebuilt(function: Callable[[Any], Any], tree: Any) -> Any:
-    """As `mapped`, and it looks inside slices too."""
+    """As `tree_map`, and it looks inside slices too."""
 
     def visit(leaf: Any) -> Any:
         if type(leaf) is slice:
             return slice(*map(function, (leaf.start, leaf.stop, leaf.step)))
         return function(leaf)
 
-    return mapped(visit, tree)
+    return tree_map(visit, tree)
 
 
-def fingerprint(item: Any, of_script: Callable[[Script], Hashable] | None = None) -> Hashable:
-    """Equal for parts of scripts that are. What no script can say counts only by its type."""
+def fingerprint(item: Any, of_recording: Callable[[Recording], Hashable] | None = None) -> Hashable:
+    """Equal for parts of recordings that are. What no recording can say counts only by its type."""
 
     def of(each: Any) -> Hashable:
-        return fingerprint(each, of_script)
+        return fingerprint(each, of_recording)
 
     match item:
-        case Value():
+        case Reference():
             return item.number
-        case Step():
-            return Step, item.name, of(item.arguments), of(item.keywords)
-        case Script():
-            return of_script(item) if of_script else of((item.first, item.steps, item.result))
+        case RecordedCall():
+            return RecordedCall, item.name, of(item.arguments), of(item.keywords)
+        case Recording():
+            return of_recording(item) if of_recording else of((item.first, item.steps, item.result))
         case tuple() | list():
             return type(item).__name__, *map(of, item)
         case Mapping():
@@ -89,25 +91,25 @@ def fingerprint(item: Any, of_script: Callable[[Script], Hashable] | None = None
     return repr(item) if isinstance(item, (*PLAIN, type)) else type(item).__qualname__
 
 
-class Player:
+class Replayer:
     def __init__(self, sizes: Mapping[Size, Extent] | None = None) -> None:
-        """`sizes` says what has become of the free sizes that the script was recorded with."""
+        """`sizes` says what has become of the free sizes that the recording was recorded with."""
         self._values: dict[int, Any] = {}
         self._sizes = sizes
 
-    def play(self, script: Script, inputs: Any) -> Any:
-        self._keep(script.first, inputs)
-        for step in script.steps:
+    def replay(self, recording: Recording, inputs: Any) -> Any:
+        self._keep(recording.first, inputs)
+        for step in recording.steps:
             self._keep(step.first, self._taken(step))
-        return self.resolved(script.result)
+        return self.resolved(recording.result)
 
     def resolved(self, tree: Any) -> Any:
         return rebuilt(self._meaning, tree)
 
     def _keep(self, first: int, tree: Any) -> None:
-        self._values.update(enumerate(leaves(tree), first))
+        self._values.update(enumerate(tree_leaves(tree), first))
 
-    def _taken(self, step: Step) -> Any:
+    def _taken(self, step: RecordedCall) -> Any:
         trace = current()
         trace.work += 1
         if trace.work > MOST_WORK:
@@ -119,20 +121,20 @@ class Player:
 
     def _meaning(self, leaf: Any) -> Any:
         match leaf:
-            case Value(number=number):
+            case Reference(number=number):
                 if number not in self._values:
-                    raise ValueError(f"its script uses the value {number} before making it")
+                    raise ValueError(f"its recording uses the value {number} before making it")
                 return self._values[number]
-            case Step():
+            case RecordedCall():
                 return self._taken(leaf)
-            case Script():
+            case Recording():
                 return self._function(leaf)
             case Size():
                 return self._size(leaf)
         return leaf
 
-    def _function(self, script: Script) -> Inner:
-        return Inner(lambda *arguments, **named: self.play(script, (arguments, named)))
+    def _function(self, recording: Recording) -> Inner:
+        return Inner(lambda *arguments, **named: self.replay(recording, (arguments, named)))
 
     def _size(self, size: Size) -> Extent:
         if self._sizes is None:

@@ -1,4 +1,4 @@
-"""Traces one turn of a loop in the midst of a program, and then cuts it out."""
+"""Traces one iteration of a loop in the midst of a program, and then cuts it out."""
 
 import itertools
 from collections.abc import Callable
@@ -10,13 +10,13 @@ from grenade._base.sizes import Extent, factored
 from grenade._base.types import BOOL, INT64
 from grenade._program.loops.body import Body, has_padding, stack_type
 from grenade._program.primitives.movement import broadcast_to
-from grenade._program.primitives.products import Product
+from grenade._program.primitives.products import MatMul
 from grenade._program.primitives.sources import Constant, CountUp, Literal, counters
 from grenade._program.primitives.views import View, view, with_axes
 from grenade._program.trace import Array, Equation, Primitive, current, present
 from grenade._program.types import Type, sizes
 
-# In each turn the seed takes another step of Knuth's generator, with the turn in its increment.
+# Each iteration steps the seed by Knuth's generator, with its own number in the increment.
 _SEED_FACTOR = np.array([1, 1, 6364136223846793005, 1])
 _SEED_INCREMENT = np.array([0, 0, 1442695040888963407, 0])
 _FIRST_SAMPLE = np.array([0, 0, 0, 1])
@@ -25,9 +25,9 @@ _LEAST_HOISTED_ELEMENTS = 2**14
 
 
 class _Variable(Primitive):
-    """An array that is another in each turn."""
+    """An array that is another in each iteration."""
 
-    turn: "Turn"
+    iteration: "Iteration"
     number: int
     result: Type
 
@@ -35,8 +35,8 @@ class _Variable(Primitive):
         return self.result
 
 
-class _Slice(_Variable):
-    """Of a stack, in whose place `exact` may put the caller's own integers."""
+class _StackSlice(_Variable):
+    """One slice of a stack, in whose place `exact` may put the caller's own integers."""
 
     only_moves = True
 
@@ -44,21 +44,25 @@ class _Slice(_Variable):
         return self.result.with_dtype(inputs[0].dtype)
 
 
-class Turn:
+class Iteration:
     """What depends on its states and slices is the body. All else stays outside the loop."""
 
-    def __init__(self, turns: Extent, real_steps: Array | None = None) -> None:
-        """`real_steps` is (turns, samples): the stack for `Body.is_real`."""
+    def __init__(self, iterations: Extent, real_steps: Array | None = None) -> None:
+        """`real_steps` is (iterations, samples): the stack for `Body.is_real`."""
         trace = current()
-        self.turns, self._outer, self._start = turns, trace.turn, len(trace.equations)
+        self.iterations, self._outer, self._start = (
+            iterations,
+            trace.iteration,
+            len(trace.equations),
+        )
         self._numbers = itertools.count()
         self._states: list[Array] = []
         self._stacks: dict[Array, Array] = {}
         self._lasts: dict[Array, Array] = {}
         self._sources: dict[Array, Array] = {}
         self.depth: int = 1 if self._outer is None else self._outer.depth + 1
-        self.total: int = factored(turns)[0] * (self._outer.total if self._outer else 1)
-        """Its turns in all those of the loops around it, as far as they are fixed."""
+        self.total: int = factored(iterations)[0] * (self._outer.total if self._outer else 1)
+        """The iterations in all those of the loops around this one, as far as they are fixed."""
         self.is_real: Array | None = None
         if real_steps is not None:
             self.is_real = self.slice(real_steps, Type((), BOOL, real_steps.shape[1:]))
@@ -68,7 +72,9 @@ class Turn:
         return x
 
     def slice(self, stack: Array, type: Type) -> Array:
-        return _Slice(self, next(self._numbers), type)(view(stack, stack_type(self.turns, type)))
+        return _StackSlice(self, next(self._numbers), type)(
+            view(stack, stack_type(self.iterations, type))
+        )
 
     def has_padding(self, type: Type) -> bool:
         return has_padding(type, self.is_real)
@@ -83,9 +89,9 @@ class Turn:
 
     @cached_property
     def _counters(self) -> Array:
-        with current().setting(turn=None):
+        with current().setting(iteration=None):
             outer = counters() if self._outer is None else self._outer._counters
-        numbers = with_axes(CountUp(self.turns)() + 1, self.turns, 1)
+        numbers = with_axes(CountUp(self.iterations)() + 1, self.iterations, 1)
         stack = outer * Constant(_SEED_FACTOR)() + numbers * Constant(_SEED_INCREMENT)()
         return self.slice(stack, Type((4,), INT64))
 
@@ -95,7 +101,7 @@ class Turn:
         variables, computed = [], []
         for equation in current().equations[self._start :]:
             primitive, inputs, outputs, *_ = equation
-            if isinstance(primitive, _Variable) and primitive.turn is self:
+            if isinstance(primitive, _Variable) and primitive.iteration is self:
                 variables.append(equation)
                 self._stacks.update(zip(present(outputs), present(inputs), strict=False))
             elif not varying.isdisjoint(inputs):
@@ -157,7 +163,7 @@ class Turn:
         kept = []
         for equation in equations:
             primitive, inputs, outputs, _, place, _ = equation
-            if isinstance(primitive, View | Product):
+            if isinstance(primitive, View | MatMul):
                 (x, *_), (y,) = present(inputs), present(outputs)
                 if isinstance(primitive, View):
                     self._sources[y] = self._sources.get(x, x)
@@ -179,8 +185,8 @@ class Turn:
         return self._lasts[state]
 
     def stack(self, x: Array) -> Array:
-        """Of an array that was kept."""
-        wanted, x = stack_type(self.turns, x.type), self._sources.get(x, x)
+        """The stack of every iteration's value, for an array that was kept."""
+        wanted, x = stack_type(self.iterations, x.type), self._sources.get(x, x)
         if x in self._stacks:
             return view(self._stacks[x], wanted)
         once = view(x, Type((1, *wanted.axes[1:]), x.dtype))
@@ -188,7 +194,7 @@ class Turn:
 
 
 def _leading_to(results: list[Array], equations: list[Equation]) -> list[Equation]:
-    """Unlike `live`, this leaves inner loops all the stacks that a gradient may want."""
+    """Unlike `dce`, this leaves inner loops all the stacks that a gradient may want."""
     needed, kept = set(results), []
     for equation in reversed(equations):
         if not needed.isdisjoint(equation.outputs):

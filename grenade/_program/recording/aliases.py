@@ -1,4 +1,4 @@
-"""Which traced arrays NumPy would keep in the same memory.
+"""Aliasing: the traced arrays that NumPy would keep in the same memory.
 
 A program's arrays never change, so `y += x` only gives y a new value. In NumPy it would also change
 the array that y is a view of, and that array's other views. Reading one of those is refused.
@@ -32,11 +32,11 @@ Shape: TypeAlias = tuple[Extent, ...]
 Selection: TypeAlias = Callable[[Integers], Integers]
 
 
-class Memory:
+class Storage:
     """What an array shares with its views."""
 
     def __init__(self, shape: Shape, owner: object) -> None:
-        """Only the script `owner` may write to it. A parameter has none."""
+        """Only the recording `owner` may write to it. A parameter has none."""
         self.shape, self.owner = shape, owner
         self.writes: list[str] = []
         """The user's line for each."""
@@ -49,9 +49,9 @@ class Memory:
 
 
 class Alias:
-    """One array's part of a `Memory`. All the steps of a free axis count as one."""
+    """One array's part of a `Storage`. All the steps of a free axis count as one."""
 
-    def __init__(self, memory: Memory, shape: Shape, base: "Alias | None" = None) -> None:
+    def __init__(self, memory: Storage, shape: Shape, base: "Alias | None" = None) -> None:
         self.memory, self._shape, self._base = memory, shape, base
         self._select: Selection | None = None
         self._seen = len(memory.writes)
@@ -80,7 +80,7 @@ class Alias:
             self._seen = len(memory.writes)
 
     def _find_elements(self) -> Integers:
-        """Their numbers in the memory. Nothing asks until there has been a write."""
+        """The number of each element in the storage. Nothing asks until there has been a write."""
         unknown = [self]
         while unknown[-1]._elements is None and (base := unknown[-1]._base):
             unknown.append(base)

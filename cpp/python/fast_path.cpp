@@ -1,4 +1,4 @@
-#include "python/shortcut.hpp"
+#include "python/fast_path.hpp"
 
 #include "python/fast_function.hpp"
 
@@ -79,7 +79,7 @@ struct Changing {
     py::object copy;
 };
 
-struct Shortcut {
+struct FastPath {
     py::object owner;
     const Plan& plan;
     py::dict ports;
@@ -124,22 +124,23 @@ struct Shortcut {
 
 }  // namespace
 
-py::object make_shortcut(const py::object& plan, const py::dict& ports, const py::tuple& inputs,
-                         const py::tuple& outputs, const py::dict& bounds, const py::object& tag,
-                         const py::object& otherwise) {
+py::object make_fast_path(const py::object& plan, const py::dict& ports, const py::tuple& inputs,
+                          const py::tuple& outputs, const py::dict& bounds, const py::object& tag,
+                          const py::object& otherwise) {
     const auto& native = plan.cast<const Plan&>();
     const py::dict own = ports.attr("copy")();
-    Shortcut shortcut{plan, native, own, native.bind(own), tag, otherwise};
+    FastPath fast_path{plan, native, own, native.bind(own), tag, otherwise};
     for (const py::handle name : inputs) {
-        Changing& input = shortcut.inputs.emplace_back(native, own, py::str(name));
+        Changing& input = fast_path.inputs.emplace_back(native, own, py::str(name));
         if (input.is_absent || !bounds.contains(name)) continue;
         input.bounds = bounds[name].cast<std::pair<double, double>>();
         input.copy = new_array(input.shape, input.dtype);
     }
-    for (const py::handle name : outputs) shortcut.outputs.emplace_back(native, own, py::str(name));
+    for (const py::handle name : outputs)
+        fast_path.outputs.emplace_back(native, own, py::str(name));
     if (outputs.empty())
-        shortcut.loss = static_cast<const double*>(own["loss"].cast<py::array>().data());
-    return fast_function(std::move(shortcut));
+        fast_path.loss = static_cast<const double*>(own["loss"].cast<py::array>().data());
+    return fast_function(std::move(fast_path));
 }
 
 }  // namespace grenade

@@ -1,6 +1,6 @@
-"""Every elementwise function, by its name in NumPy and in the engine, with its slopes.
+"""Every elementwise function, by its name in NumPy and in the engine, with its derivatives.
 
-A slope is a function of the result and the operands, and there is one for each operand. A function
+A derivative is a function of the result and the operands, and each operand has one. A function
 with none is flat wherever it is continuous.
 """
 
@@ -27,7 +27,7 @@ def _over_squares(a: Any, b: Any) -> Any:
     return a / (a * a + b * b) / scale
 
 
-SLOPES: dict[str, tuple[Callable[..., Any], ...]] = {
+DERIVATIVES: dict[str, tuple[Callable[..., Any], ...]] = {
     "negative": (lambda y, x: -1,),
     "add": (lambda y, a, b: 1, lambda y, a, b: 1),
     "subtract": (lambda y, a, b: 1, lambda y, a, b: -1),
@@ -74,10 +74,10 @@ TESTS = frozenset(
     | {"isnan", "isinf", "isfinite"}
 )
 LOGIC = frozenset({"logical_and", "logical_or", "logical_xor", "logical_not"})
-"""These and the tests give booleans."""
+"""The logical functions, which give booleans as the tests do."""
 
 EXACT = frozenset(
     {"negative", "add", "subtract", "multiply", "power", "floor_divide", "remainder", "square"}
     | {"maximum", "minimum", "absolute", "sign", "where"}
 )
-"""These keep integers as integers. The rest make them floats."""
+"""The functions that keep integers as integers. The rest make them floats."""

@@ -1,4 +1,4 @@
-"""Scripts as JSON. Reading checks only their form: playing them checks all that they ask."""
+"""Recordings as JSON. Reading checks only their form: replaying them checks all that they ask."""
 
 import contextlib
 from collections.abc import Mapping
@@ -11,42 +11,42 @@ import numpy as np
 from grenade._base import sizes
 from grenade._base.sizes import Derived, Extent, Size
 from grenade._program.operators import OPERATIONS
-from grenade._program.scripts import Repertoire
-from grenade._program.scripts.repertoire import Input, Occasion
-from grenade._program.scripts.script import Script, Step, Value
+from grenade._program.recording import RecordingCache
+from grenade._program.recording.cache import CallSignature, Input
+from grenade._program.recording.replay import RecordedCall, Recording, Reference
 from grenade._saving.container import checksum
 from grenade._saving.values import Decoder, Encoder, NotPlainError, construct, count, field
 
 POOL = "pool/"
-"""Begins the names of arrays stored once, however many scripts and attributes have them."""
+"""Begins the names of arrays stored once, however many recordings and attributes have them."""
 
 _LONGEST_RANGE = 2**24
 _DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bhiqBHIQefd")}
 _NUMBER_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float}
 
 
-class ScriptEncoder(Encoder):
-    def scripts(self, repertoire: Repertoire) -> list[object]:
-        """Raises `NotPlainError` if the function does what no script can say."""
-        if repertoire.flaw:
-            raise NotPlainError(repertoire.flaw)
+class RecordingEncoder(Encoder):
+    def recordings(self, recording_cache: RecordingCache) -> list[object]:
+        """Raises `NotPlainError` if the function does what no recording can say."""
+        if recording_cache.flaw:
+            raise NotPlainError(recording_cache.flaw)
         return [
             {
-                "inputs": [self.value(tuple(each)) for each in occasion.inputs],
-                "training": occasion.training,
-                **self._script(script),
+                "inputs": [self.value(tuple(each)) for each in signature.inputs],
+                "training": signature.training,
+                **self._recording(recording),
             }
-            for occasion, script in repertoire.scripts.items()
+            for signature, recording in recording_cache.recordings.items()
         ]
 
     def value(self, value: Any) -> object:
         match value:
-            case Value():
+            case Reference():
                 return {"value": value.number}
-            case Step():
+            case RecordedCall():
                 return self._step(value)
-            case Script():
-                return {"function": self._script(value)}
+            case Recording():
+                return {"function": self._recording(value)}
             case sizes.Clamped():
                 return {"clamped": [self.value(Size(value.terms)), self.value(value.exact)]}
             case Size():
@@ -61,17 +61,17 @@ class ScriptEncoder(Encoder):
                 return {"type": value.__name__}
             case np.dtype() | type() if np.dtype(value).name in _DTYPES:
                 return {"dtype": np.dtype(value).name}
-            case tuple():  # a script has no use for the names of its fields
+            case tuple():  # a recording has no use for the names of its fields
                 return super().value(tuple(value))
             case list():
                 return super().value(list(value))
         return super().value(value)
 
-    def _script(self, script: Script) -> dict[str, object]:
-        steps = [{**self._step(step), "first": step.first} for step in script.steps]
-        return {"first": script.first, "steps": steps, "result": self.value(script.result)}
+    def _recording(self, recording: Recording) -> dict[str, object]:
+        steps = [{**self._step(step), "first": step.first} for step in recording.steps]
+        return {"first": recording.first, "steps": steps, "result": self.value(recording.result)}
 
-    def _step(self, step: Step) -> dict[str, object]:
+    def _step(self, step: RecordedCall) -> dict[str, object]:
         named = {key: self.value(item) for key, item in step.keywords.items()}
         saved = {"do": step.name, "with": self.value(step.arguments)}
         return saved | ({"named": named} if named else {})
@@ -80,21 +80,21 @@ class ScriptEncoder(Encoder):
         return POOL + checksum({}, {"": array})[:32]
 
 
-class ScriptDecoder(Decoder):
-    def repertoire(self, saved: object, advice: str) -> Repertoire:
-        """From the field "scripts"."""
-        scripts = field(saved, "scripts", list)
-        found = {self._occasion(each): self._script(each) for each in scripts}
-        return Repertoire(found, advice, checksum({"": repr(scripts)}, {}))
+class RecordingDecoder(Decoder):
+    def recording_cache(self, saved: object, advice: str) -> RecordingCache:
+        """From the field "recordings"."""
+        recordings = field(saved, "scripts", list)
+        found = {self._signature(each): self._recording(each) for each in recordings}
+        return RecordingCache(found, advice, checksum({"": repr(recordings)}, {}))
 
     def value(self, saved: object) -> Any:
         match saved:
             case {"value": _}:
-                return Value(count(saved, "value"))
+                return Reference(count(saved, "value"))
             case {"do": _}:
                 return self._step(saved)
-            case {"function": script}:
-                return self._script(script)
+            case {"function": recording}:
+                return self._recording(recording)
             case {"size": list()} | {"clamped": list()}:
                 return self._extent(saved)
             case {"slice": [_, _, _] as ends}:
@@ -111,10 +111,10 @@ class ScriptDecoder(Decoder):
                 return _DTYPES[name]
         return super().value(saved)
 
-    def _occasion(self, saved: Any) -> Occasion:
+    def _signature(self, saved: Any) -> CallSignature:
         inputs = tuple(map(self._input, field(saved, "inputs", list)))
         is_any_mode = saved.get("training") is None
-        return Occasion(inputs, None if is_any_mode else field(saved, "training", bool))
+        return CallSignature(inputs, None if is_any_mode else field(saved, "training", bool))
 
     def _input(self, saved: object) -> Input:
         match saved:
@@ -122,13 +122,13 @@ class ScriptDecoder(Decoder):
                 return Input(path, kind, tuple(map(self._extent, shape)))
         raise ValueError(f"its description has the input {saved!r:.80}")
 
-    def _script(self, saved: Any) -> Script:
+    def _recording(self, saved: Any) -> Recording:
         steps = tuple(map(self._step, field(saved, "steps", list)))
         for step, each in zip(steps, saved["steps"], strict=True):
             step.first = count(each, "first")
-        return Script(count(saved, "first"), steps, self.value(saved.get("result")))
+        return Recording(count(saved, "first"), steps, self.value(saved.get("result")))
 
-    def _step(self, saved: object) -> Step:
+    def _step(self, saved: object) -> RecordedCall:
         if (name := field(saved, "do", str)) not in OPERATIONS:
             raise ValueError(f"it uses {name!r:.80}, which this grenade lacks; is it newer?")
         named: Mapping[str, object] = field(saved, "named", dict, {})
@@ -138,7 +138,7 @@ class ScriptDecoder(Decoder):
             arguments = (*arguments[:1], *map(_as_computed, arguments[1:]))
         if "dtype" in keywords:
             keywords["dtype"] = _as_computed(keywords["dtype"])
-        return Step(name, arguments, keywords)
+        return RecordedCall(name, arguments, keywords)
 
     def _extent(self, saved: object, *, is_exact: bool = False) -> Extent:
         """By arithmetic, so that it is in the one form that equal sizes have."""
@@ -166,7 +166,7 @@ class ScriptDecoder(Decoder):
 
 
 def _as_computed(dtype: Any) -> Any:
-    """Version 2 allowed float16 and uint64 in a script, and computed in the usual dtypes."""
+    """Version 2 allowed float16 and uint64 in a recording, and computed in the usual dtypes."""
     with contextlib.suppress(TypeError, ValueError):
         if isinstance(dtype, str | type | np.dtype):
             return {"float16": float, "uint64": int}.get(np.dtype(dtype).name, dtype)

@@ -9,20 +9,20 @@ import numpy as np
 from grenade._base.blame import line_at
 from grenade._base.errors import ShapeError
 from grenade._program.operators import apply
-from grenade._program.scripts.aliases import Alias, Memory
-from grenade._program.scripts.script import Step, Value
+from grenade._program.recording.aliases import Alias, Storage
+from grenade._program.recording.replay import RecordedCall, Reference
 from grenade._program.trace import Array, current
 
 
 class Origin(NamedTuple):
-    """How a script comes by something that its function holds."""
+    """How a recording comes by something that its function holds."""
 
     recorder: Any
-    source: Value | Step
+    source: Reference | RecordedCall
 
     def then(self, name: str, *arguments: Any) -> "Origin":
-        """That of what an operation makes of it. Nothing is written down unless that is used."""
-        return self._replace(source=Step(name, (self.source, *arguments), {}))
+        """The origin of an operation's result. Nothing is written down unless that is used."""
+        return self._replace(source=RecordedCall(name, (self.source, *arguments), {}))
 
 
 def _in_place(name: str) -> Callable[[Any, Any], Any]:
@@ -45,14 +45,14 @@ def _in_place(name: str) -> Callable[[Any, Any], Any]:
 
 
 class Handle(Array):
-    """Stands for a value of a script. After `y += x`, every name of y stands for the sum."""
+    """Stands for a value of a recording. After `y += x`, every name of y stands for the sum."""
 
     __slots__ = ("alias", "origin")
 
     def __init__(self, x: Array, origin: Origin, owner: object = None) -> None:
-        """Only the script `owner` may change it."""
+        """Only the recording `owner` may change it."""
         self.type, self.origin = x.type, origin
-        self.alias = Alias(Memory(x.shape, owner), x.shape)
+        self.alias = Alias(Storage(x.shape, owner), x.shape)
 
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")

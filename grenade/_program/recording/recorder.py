@@ -2,7 +2,7 @@
 
 The function never holds the trace's own arrays, which may be one and the same in this trace and two
 in the next, as the input and output of a dropout are. It holds handles, and each step is written
-down first and then played.
+down first and then replayed.
 """
 
 import itertools
@@ -15,20 +15,20 @@ from grenade._base.blame import blaming_users_line
 from grenade._program import refusals
 from grenade._program.annotations import call_as_annotated
 from grenade._program.captures import Captures, states_of_generators
-from grenade._program.scripts.aliases import viewed_by
-from grenade._program.scripts.handles import Handle, Origin
-from grenade._program.scripts.script import (
+from grenade._program.recording.aliases import viewed_by
+from grenade._program.recording.handles import Handle, Origin
+from grenade._program.recording.replay import (
     PLAIN,
     Inner,
-    Player,
-    Script,
-    Step,
-    Value,
+    RecordedCall,
+    Recording,
+    Reference,
+    Replayer,
     fingerprint,
     rebuilt,
 )
 from grenade._program.trace import Array, current
-from grenade._program.trees import leaves, mapped
+from grenade._program.trees import tree_leaves, tree_map
 
 _NUMBER_TYPES = bool, int, float, np.number, np.bool_
 _TRIES = 4  # as another thread may happen to draw from a generator during one
@@ -36,16 +36,16 @@ _MORE_RERUNS = 32  # of code that makes its own generator, as a coin may fall al
 
 
 class Followable:
-    """Something other than an array that a script can refer to: a layer in a trace."""
+    """Something other than an array that a recording can refer to: a layer in a trace."""
 
-    def _script_origin(self) -> Origin | None:
+    def _recorded_origin(self) -> Origin | None:
         raise NotImplementedError
 
-    def _with_script_origin(self, origin: Origin) -> Self:
+    def _with_recorded_origin(self, origin: Origin) -> Self:
         raise NotImplementedError
 
-    def _script_identity(self) -> str | None:
-        """Equal for those that a function cannot tell apart. None if it is in no trace."""
+    def _recorded_identity(self) -> str | None:
+        """A text shared by layers that a function cannot tell apart. None outside a trace."""
         raise NotImplementedError
 
 
@@ -54,18 +54,18 @@ def record(
 ) -> tuple[Any, "Recorder"]:
     """The function's result, and what recorded it. Refuses one that does not repeat itself."""
     recorder = Recorder()
-    result = recorder.record(recorder.script, function, (arguments, named))
+    result = recorder.record(recorder.recording, function, (arguments, named))
     captures = Captures(recorder.users_functions)
     for _ in range(_TRIES):
         # The first run does not count, as it may have filled a cache or seeded a generator.
         before = states_of_generators(captures)
-        Rerun(recorder).check(recorder.script, function)
+        Rerun(recorder).check(recorder.recording, function)
         if states_of_generators(captures) == before:
             break
     else:
         raise refusals.not_repeatable()
     for _ in range(_MORE_RERUNS if "default_rng" in captures.names else 0):
-        Rerun(recorder).check(recorder.script, function)
+        Rerun(recorder).check(recorder.recording, function)
     return result, recorder
 
 
@@ -81,39 +81,39 @@ class _Transcript(NamedTuple):
     """One run of a function."""
 
     arguments: Any
-    outcomes: list[tuple[Step, Any]]
+    outcomes: list[tuple[RecordedCall, Any]]
     """Each step that it asked for, with the result or else the exception."""
 
 
-class Recorder(Player):
+class Recorder(Replayer):
     def __init__(self) -> None:
         super().__init__()
-        self.script, self._trace = Script(), current()
-        self.running = self.script
-        """The script of the innermost function under way."""
+        self.recording, self._trace = Recording(), current()
+        self.running = self.recording
+        """The recording of the innermost function under way."""
         self.asked_mode = False
         """Whether the function asked if it is in training."""
         self.users_functions: list[Callable[..., Any]] = []
-        self._transcripts: dict[Script, _Transcript] = {}
-        self._functions: dict[Script, Inner] = {}
+        self._transcripts: dict[Recording, _Transcript] = {}
+        self._functions: dict[Recording, Inner] = {}
 
-    def record(self, script: Script, function: Callable[..., Any], arguments: Any) -> Any:
-        """Fills in the script, afresh if its function has been called before."""
-        outer, self.running, first = self.running, script, len(self._values)
-        transcript = self._transcripts[script] = _Transcript(arguments, [])
+    def record(self, recording: Recording, function: Callable[..., Any], arguments: Any) -> Any:
+        """Fills in the recording, afresh if its function has been called before."""
+        outer, self.running, first = self.running, recording, len(self._values)
+        transcript = self._transcripts[recording] = _Transcript(arguments, [])
         try:
             self._keep(first, arguments)
-            positional, named = self._handed_out(arguments, first, script)
+            positional, named = self._handed_out(arguments, first, recording)
             with self._trace.setting(recorder=self):
                 result = self._written(function(*positional, **named))
         finally:
             self.running = outer
         steps = (step for step, found in transcript.outcomes if not isinstance(found, Exception))
-        script.first, script.steps, script.result = first, tuple(steps), result
+        recording.first, recording.steps, recording.result = first, tuple(steps), result
         return self.resolved(result)
 
     def perform(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        step = Step(name, self._written(arguments), self._written(keywords))
+        step = RecordedCall(name, self._written(arguments), self._written(keywords))
         outcomes = self._transcripts[self.running].outcomes
         self._trace.recorder = None
         try:
@@ -130,22 +130,22 @@ class Recorder(Player):
             self._handed_out(result, step.first, self.running), name, arguments, keywords
         )
 
-    def _function(self, script: Script) -> Inner:
-        inner = self._functions[script]
+    def _function(self, recording: Recording) -> Inner:
+        inner = self._functions[recording]
         return Inner(
-            lambda *given, **named: self.record(script, inner, (given, named)), inner.__name__
+            lambda *given, **named: self.record(recording, inner, (given, named)), inner.__name__
         )
 
-    def _handed_out(self, tree: Any, first: int, owner: Script) -> Any:
+    def _handed_out(self, tree: Any, first: int, owner: Recording) -> Any:
         numbers = itertools.count(first)
 
         def handed(leaf: Any) -> Any:
-            origin = Origin(self, Value(next(numbers)))
+            origin = Origin(self, Reference(next(numbers)))
             if isinstance(leaf, Array):
                 return Handle(leaf, origin, owner)
-            return leaf._with_script_origin(origin) if isinstance(leaf, Followable) else leaf
+            return leaf._with_recorded_origin(origin) if isinstance(leaf, Followable) else leaf
 
-        return mapped(handed, tree)
+        return tree_map(handed, tree)
 
     def _written(self, tree: Any) -> Any:
         return rebuilt(self._written_leaf, tree)
@@ -156,18 +156,20 @@ class Recorder(Player):
             return self._source(leaf.origin)
         if isinstance(leaf, PLAIN) or (isinstance(leaf, type) and issubclass(leaf, _NUMBER_TYPES)):
             return leaf
-        if isinstance(leaf, Followable) and (origin := leaf._script_origin()):
+        if isinstance(leaf, Followable) and (origin := leaf._recorded_origin()):
             return self._source(origin)
         if isinstance(leaf, Inner):
-            self._functions[script := Script()] = leaf
-            return script
-        if isinstance(leaf, Step):
-            return Step(leaf.name, self._written(leaf.arguments), self._written(leaf.keywords))
+            self._functions[recording := Recording()] = leaf
+            return recording
+        if isinstance(leaf, RecordedCall):
+            return RecordedCall(
+                leaf.name, self._written(leaf.arguments), self._written(leaf.keywords)
+            )
         if isinstance(leaf, np.ndarray):
             return leaf if leaf.base is None and not leaf.flags.writeable else leaf.copy()
         if hasattr(leaf, "__array__") and not isinstance(leaf, Array):
             return np.asarray(leaf).copy()
-        self.script.flaw = f"uses {' '.join(repr(leaf).split()):.60}"
+        self.recording.flaw = f"uses {' '.join(repr(leaf).split()):.60}"
         return leaf
 
     def _source(self, origin: Origin) -> Any:
@@ -175,7 +177,7 @@ class Recorder(Player):
             return origin.source
         if other._trace is not self._trace:
             raise refusals.escaped()
-        self.script.flaw = other.script.flaw = "shares traced values other than by calls"
+        self.recording.flaw = other.recording.flaw = "shares traced values other than by calls"
         with self._trace.setting(recorder=None):
             return other.resolved(origin.source)
 
@@ -184,40 +186,40 @@ class Rerun:
     """Runs a recorded function again, and hands it the same results without tracing anything."""
 
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder, self.running = recorder, recorder.script
-        self._outcomes: Iterator[tuple[Step, Any]] = iter(())
+        self._recorder, self.running = recorder, recorder.recording
+        self._outcomes: Iterator[tuple[RecordedCall, Any]] = iter(())
 
-    def check(self, script: Script, function: Callable[..., Any]) -> None:
+    def check(self, recording: Recording, function: Callable[..., Any]) -> None:
         recorder, outer = self._recorder, (self.running, self._outcomes)
-        arguments, outcomes = recorder._transcripts[script]
-        self.running, self._outcomes = script, iter(outcomes)
-        positional, named = recorder._handed_out(arguments, script.first, script)
+        arguments, outcomes = recorder._transcripts[recording]
+        self.running, self._outcomes = recording, iter(outcomes)
+        positional, named = recorder._handed_out(arguments, recording.first, recording)
         with current().setting(recorder=self, work=current().work):
             result = recorder._written(function(*positional, **named))
         if next(self._outcomes, None):
             raise refusals.not_repeatable()
-        self._compare(result, script.result)
+        self._compare(result, recording.result)
         self.running, self._outcomes = outer
 
     def perform(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         recorder = self._recorder
         step, outcome = next(self._outcomes, (None, None))
-        asked = Step(name, recorder._written(arguments), recorder._written(keywords))
+        asked = RecordedCall(name, recorder._written(arguments), recorder._written(keywords))
         functions = self._compare(asked, step)
         if isinstance(outcome, Exception):
             raise outcome
-        for new, script in functions:
-            if script in recorder._transcripts:
-                self.check(script, recorder._functions[new])
+        for new, recording in functions:
+            if recording in recorder._transcripts:
+                self.check(recording, recorder._functions[new])
         assert step is not None
         result = recorder._handed_out(outcome, step.first, self.running)
         return _with_views(result, name, arguments, keywords)
 
     @staticmethod
-    def _compare(found: Any, expected: Any) -> list[tuple[Script, Script]]:
-        """Returns the scripts of the functions in both, which are yet to be compared."""
-        new: list[Script] = []
-        old: list[Script] = []
+    def _compare(found: Any, expected: Any) -> list[tuple[Recording, Recording]]:
+        """Returns the recordings of the functions in both, which are yet to be compared."""
+        new: list[Recording] = []
+        old: list[Recording] = []
         if fingerprint(found, new.append) != fingerprint(expected, old.append):
             raise refusals.not_repeatable()
         return [*zip(new, old, strict=True)]
@@ -225,7 +227,7 @@ class Rerun:
 
 def _with_views(result: Any, name: str, arguments: Any, keywords: dict[str, Any]) -> Any:
     """Makes the handles in an operation's result share memory as NumPy's arrays would."""
-    handles = [each for each in leaves(result) if isinstance(each, Handle)]
+    handles = [each for each in tree_leaves(result) if isinstance(each, Handle)]
     for y, (x, select) in zip(handles, viewed_by(name, arguments, keywords, handles), strict=False):
         if isinstance(x, Handle) and x.ndim and y.ndim:
             y.alias = x.alias.view(y.shape, select)

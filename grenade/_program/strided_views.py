@@ -20,20 +20,20 @@ def squeezed(access: Access, type: Type) -> Access:
     return Access(tuple([stride for stride, size in pairs if size != 1]), access.offset)
 
 
-class Reading(NamedTuple):
+class StridedView(NamedTuple):
     """The elements of `source`, with an `Access` for `how`. With no source, `how` is a number."""
 
     source: Array | None
     how: Any
 
 
-class Readings:
+class StridedViews:
     def __init__(self, equations: list[Equation]) -> None:
-        self._indirect: dict[Array | None, Reading] = {}
+        self._indirect: dict[Array | None, StridedView] = {}
         self._strided: set[Array | None] = set()
         for primitive, inputs, outputs, *_ in equations:
             if isinstance(primitive, Literal):
-                self._indirect[outputs[0]] = Reading(None, primitive.value)
+                self._indirect[outputs[0]] = StridedView(None, primitive.value)
             elif isinstance(primitive, Rearrangement | View):
                 self._see_through(primitive, *present(inputs + outputs))
 
@@ -51,7 +51,7 @@ class Readings:
             how = Access(tuple(spaced), how.offset)
         else:
             return
-        self._indirect[y] = Reading(source, how)
+        self._indirect[y] = StridedView(source, how)
         if x in self._strided or isinstance(primitive, Rearrangement):
             self._strided.add(y)
 
@@ -66,12 +66,12 @@ class Readings:
     def source(self, x: Array | None) -> Array | None:
         return self._indirect[x].source if x in self._indirect else x
 
-    def own(self, x: Array) -> Reading:
-        return self._indirect.get(x) or Reading(x, whole(x.type))
+    def own(self, x: Array) -> StridedView:
+        return self._indirect.get(x) or StridedView(x, whole(x.type))
 
-    def within(self, x: Array, result: Type) -> Reading:
+    def within(self, x: Array, result: Type) -> StridedView:
         """For a chain whose domain is that of a result to which x is broadcast."""
         source, how = reading = self.own(x)
         if source is None:
             return reading
-        return Reading(source, squeezed(how.spread(x.type, result), result))
+        return StridedView(source, squeezed(how.spread(x.type, result), result))
