@@ -73,6 +73,7 @@ def fast_path(
     inputs: tuple[str, ...],
     outputs: tuple[str, ...],
     bounds: Mapping[str, tuple[float, float]],
+    shorter: list[str],
     tag: object,
     otherwise: Callable[..., Any],
     /,
@@ -81,7 +82,8 @@ def fast_path(
 
     It returns a tuple of new arrays for the `outputs`, and any `tag`; or, if there are no outputs,
     the loss. It hands the call to `otherwise` unless each input is a plain array of the same shape
-    and dtype as in `ports`, within any `bounds`, or is None where `ports` has none.
+    and dtype as in `ports`, within any `bounds`, or is None where `ports` has none. A vector that
+    has bounds and is named in `shorter` may be of any length up to that in `ports`.
     """
 
 def instruction_sets() -> list[InstructionSet]:

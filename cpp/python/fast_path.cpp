@@ -35,10 +35,15 @@ struct Changing {
         return data != nullptr;
     }
 
+    bool has_shape(const RawArray& array) const {
+        if (may_be_shorter) return array.nd == 1 && array.dimensions[0] <= shape[0];
+        return std::equal(shape.begin(), shape.end(), array.dimensions,
+                          array.dimensions + array.nd);
+    }
+
     const char* fitting(py::handle candidate, const py::dtype& wanted) const {
         const RawArray* array = plain_array(candidate, wanted);
-        const bool fits = array && std::equal(shape.begin(), shape.end(), array->dimensions,
-                                              array->dimensions + array->nd);
+        const bool fits = array && has_shape(*array);
         const bool is_subclass =
             Py_TYPE(candidate.ptr()) != py::detail::npy_api::get().PyArray_Type_;
         return fits && !(is_subclass && py::hasattr(candidate, "_mask")) ? array->data : nullptr;
@@ -50,7 +55,9 @@ struct Changing {
         const RawArray& own = *py::detail::array_proxy(copy.ptr());
         const auto from = [&]<class From, class To>(From, To* target) {
             const char* source = fitting(candidate, py::dtype::of<From>());
-            return source && copy_within<From>(source, target, element_count(own), *bounds);
+            if (!source) return false;
+            const Size count = element_count(*py::detail::array_proxy(candidate.ptr()));
+            return copy_within<From>(source, target, count, *bounds);
         };
         const auto into = [&]<class To>(To* target) {
             const bool is_copied =
@@ -72,7 +79,7 @@ struct Changing {
     }
 
     std::optional<std::size_t> base;
-    bool is_absent, is_ours = false;
+    bool is_absent, is_ours = false, may_be_shorter = false;
     std::vector<py::ssize_t> shape;
     py::dtype dtype;
     std::optional<std::pair<double, double>> bounds;
@@ -125,8 +132,8 @@ struct FastPath {
 }  // namespace
 
 py::object make_fast_path(const py::object& plan, const py::dict& ports, const py::tuple& inputs,
-                          const py::tuple& outputs, const py::dict& bounds, const py::object& tag,
-                          const py::object& otherwise) {
+                          const py::tuple& outputs, const py::dict& bounds, const py::list& shorter,
+                          const py::object& tag, const py::object& otherwise) {
     const auto& native = plan.cast<const Plan&>();
     const py::dict own = ports.attr("copy")();
     FastPath fast_path{plan, native, own, native.bind(own), tag, otherwise};
@@ -134,6 +141,7 @@ py::object make_fast_path(const py::object& plan, const py::dict& ports, const p
         Changing& input = fast_path.inputs.emplace_back(native, own, py::str(name));
         if (input.is_absent || !bounds.contains(name)) continue;
         input.bounds = bounds[name].cast<std::pair<double, double>>();
+        input.may_be_shorter = shorter.contains(name);
         input.copy = new_array(input.shape, input.dtype);
     }
     for (const py::handle name : outputs)

@@ -7,7 +7,7 @@
 namespace grenade {
 
 py::object make_fast_path(const py::object& plan, const py::dict& ports, const py::tuple& inputs,
-                          const py::tuple& outputs, const py::dict& bounds, const py::object& tag,
-                          const py::object& otherwise);
+                          const py::tuple& outputs, const py::dict& bounds, const py::list& shorter,
+                          const py::object& tag, const py::object& otherwise);
 
 }  // namespace grenade

@@ -17,9 +17,11 @@ else:
     class cached_property(functools.cached_property):
         """Python 3.11's takes a lock, which a forked child may inherit from another thread."""
 
-        def __init__(self, function):
-            super().__init__(function)
-            self.lock = contextlib.nullcontext()
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.attrname] = self.func(instance)
+            return value
 
 
 class Caching:

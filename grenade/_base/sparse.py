@@ -61,6 +61,9 @@ class Sparse:
     def __repr__(self) -> str:
         return f"Sparse({len(self)} samples, {len(self._indices)} entries)"
 
+    def _is_like(self, columns: int, is_single: bool) -> bool:
+        return self._single == is_single and self._columns in (None, columns)
+
     def _checked_indices(self, columns: int) -> Integers:
         """A copy, which nothing can change between this check and its use."""
         if self._columns not in (None, columns):

@@ -21,6 +21,7 @@ from grenade._losses.criterion import Criterion
 from grenade._losses.targets import Output, TargetSpec
 from grenade._model.spec import ModelSpec
 from grenade._plan import PlanOptions, Ports, plan_options_for
+from grenade._plan.compiled import SPARSE, SPARSE_PARTS
 from grenade._program.arguments import read_argument
 
 
@@ -79,9 +80,7 @@ def feed_inputs(batch: Batch) -> Feed:
     listed = None
     for tag, x in batch.x.items():
         if type(x) is Sparse:
-            ports["entries" + tag], ports[f"x{tag}:offsets"] = len(x._indices), x._offsets
-            ports[f"x{tag}:indices"] = x._checked_indices(fixed_size(model.inputs[tag]))
-            ports[f"x{tag}:values"] = x._values.astype(model.dtype)
+            _feed_sparse(x, model, tag, ports)
             dtypes.append(None)
             continue
         if type(x) is Ragged:
@@ -95,6 +94,14 @@ def feed_inputs(batch: Batch) -> Feed:
     looks = tuple(dtypes), tuple(sorted(batch.lengths)), batch.state is not None
     spec = _spec(batch.count, model.dtype, looks, runtime.kernels)
     return Feed(ports, spec, batch.sizes, batch.single, bounds, listed)
+
+
+def _feed_sparse(x: Sparse, model: ModelSpec, tag: str, ports: Ports) -> None:
+    name, columns = "x" + tag, fixed_size(model.inputs[tag])
+    offsets, indices, values = (name + part for part in SPARSE_PARTS)
+    ports["entries" + tag], ports[offsets] = len(x._indices), x._offsets
+    ports[indices], ports[values] = x._checked_indices(columns), x._values.astype(model.dtype)
+    ports.setdefault(SPARSE, {})[name] = columns, x._single
 
 
 def feed_examples(batch: Batch, criterion: Criterion) -> Feed:

@@ -12,6 +12,7 @@ import numpy as np
 
 from grenade._base.naming import grouped, name_in, tagged_keys
 from grenade._base.runtime import native
+from grenade._base.sparse import Sparse
 from grenade._base.types import FLOAT32
 from grenade._plan.assemble import Plan
 from grenade._plan.instructions import Ports
@@ -20,6 +21,10 @@ _MOST_FAST_PATHS = 64
 
 BOOLEANS = "booleans"
 """Among ports: the names of those that were given as booleans, and hold them as float32."""
+SPARSE = "sparse"
+"""Among ports: for each input that was given as a `Sparse`, its number of columns and whether it
+was one sample. Its arrays are in ports that have `SPARSE_PARTS` after its name."""
+SPARSE_PARTS = ":offsets", ":indices", ":values"
 
 Bounds: TypeAlias = Mapping[str, tuple[float, float]]
 """The least and the most that each element of an input may be, by port."""
@@ -50,28 +55,34 @@ class Compiled:
     ) -> None:
         """Runs the plan on checked ports. Any `tag` follows a fast path's outputs."""
         plan.run(ports)
-        inputs, outputs = self._inputs, self.outputs
-        if needs_python := BOOLEANS in ports or "[" in "".join(ports):
+        inputs, outputs, sparse = self._inputs, self.outputs, ports.get(SPARSE, {})
+        if needs_python := sparse or BOOLEANS in ports or "[" in "".join(ports):
             inputs, outputs = _with_tags(inputs, ports), _with_tags(outputs, ports)
+            inputs = tuple(port for name in inputs for port in _ports_of(name, ports))
         examples = map(ports.get, inputs)
         looks = tuple(None if array is None else (array.shape, array.dtype) for array in examples)
-        if (key := (inputs, looks, ports.get(BOOLEANS))) in self._seen or plan.calls_back:
+        key = inputs, looks, ports.get(BOOLEANS), *sparse.values()
+        if key in self._seen or plan.calls_back:
             return
         if not {*inputs, *outputs, *self._fixed} >= plan.ports >= {*outputs}:
             return
         if len(self._seen) >= _MOST_FAST_PATHS:
             self.fast_path, self._seen = _decline, set()
         otherwise = _decline if needs_python else self.fast_path
-        direct = native.fast_path(plan.native, ports, inputs, outputs, bounds or {}, tag, otherwise)
+        entries = _bounds_of_entries(sparse)
+        accepted = {**(bounds or {}), **entries}, [*entries]
+        direct = native.fast_path(plan.native, ports, inputs, outputs, *accepted, tag, otherwise)
         self.fast_path = self._unpacking(direct, ports) if needs_python else direct
         self._seen.add(key)
 
     def _unpacking(self, direct: FastPath, ports: Ports) -> FastPath:
-        """The engine takes and gives one array for each port, and no booleans."""
+        """The engine takes and gives one array for each port: no dicts, booleans or `Sparse`."""
         inputs, outputs = _with_tags(self._inputs, ports), _with_tags(self.outputs, ports)
         keys = [
-            [name_in(k[len(name) :]) for k in tagged_keys(ports, name)] for name in self._inputs
+            [name_in(k[len(name) :]) for k in _tagged_inputs(ports, name)] for name in self._inputs
         ]
+        sparse = [(inputs.index(name), form) for name, form in ports.get(SPARSE, {}).items()]
+        sparse.sort(reverse=True)  # as each makes the list longer
         booleans = [i for i, port in enumerate(inputs) if port in ports.get(BOOLEANS, ())]
         has_dicts, otherwise = outputs != self.outputs, self.fast_path
 
@@ -88,6 +99,11 @@ class Compiled:
                 if type(arrays[index]) is not np.ndarray or arrays[index].dtype.kind != "b":
                     return otherwise(*given)
                 arrays[index] = arrays[index].astype(FLOAT32, order="C")
+            for index, form in sparse:
+                x = arrays[index]
+                if not (type(x) is Sparse and x._is_like(*form)):
+                    return otherwise(*given)
+                arrays[index : index + 1] = x._offsets, x._indices, x._values
             if (found := direct(*arrays)) is None:
                 return otherwise(*given)
             if not has_dicts:
@@ -99,5 +115,22 @@ class Compiled:
         return fast_path
 
 
+def _bounds_of_entries(sparse: Mapping[str, tuple[int, bool]]) -> Bounds:
+    """Kernels go by the offsets, so a fast path also takes a `Sparse` that has fewer entries."""
+    bounds: dict[str, tuple[float, float]] = {}
+    for name, (columns, _) in sparse.items():
+        _, indices, values = (name + part for part in SPARSE_PARTS)
+        bounds |= {indices: (0, columns - 1), values: (-np.inf, np.inf)}
+    return bounds
+
+
+def _tagged_inputs(ports: Ports, name: str) -> list[str]:
+    return tagged_keys(ports, name) + tagged_keys(ports.get(SPARSE, {}), name)
+
+
 def _with_tags(names: tuple[str, ...], ports: Ports) -> tuple[str, ...]:
-    return tuple(port for name in names for port in tagged_keys(ports, name) or [name])
+    return tuple(port for name in names for port in _tagged_inputs(ports, name) or [name])
+
+
+def _ports_of(name: str, ports: Ports) -> list[str]:
+    return [name + part for part in SPARSE_PARTS] if name in ports.get(SPARSE, ()) else [name]

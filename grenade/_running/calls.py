@@ -24,6 +24,7 @@ from grenade._losses.base import BuiltInLoss
 from grenade._losses.criterion import Criterion, as_criterion
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Plan, Ports
+from grenade._plan.compiled import SPARSE, SPARSE_PARTS
 from grenade._running import programs
 from grenade._running.weights import PORTS, Weights
 
@@ -124,11 +125,13 @@ def forwards(
     outputs = feed.new_outputs(spec)
     ports = weights.ports | feed.ports | outputs
     if call:
-        shared = Route(replace(feed, ports=dict(feed.sizes)), passes, _backward_call())
+        sizes = {name: port for name, port in feed.ports.items() if isinstance(port, int)}
+        shared = Route(replace(feed, ports=sizes), passes, _backward_call())
         call.run(passes.forward, ports, tag=shared)
     else:
         passes.forward.run(ports)
-    callers = {*("x" + tag for tag in spec.inputs), *outputs, "tape", *PORTS}
+    inputs = ("x" + tag + part for tag in spec.inputs for part in ("", *SPARSE_PARTS))
+    callers = {*inputs, SPARSE, *outputs, "tape", *PORTS}
     kept = replace(feed, ports={name: ports[name] for name in ports.keys() - callers})
     y = gathered(outputs, "y")
     y = untagged(as_lists(spec, tagged(y), feed.listed)) if feed.listed else y

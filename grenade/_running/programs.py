@@ -21,6 +21,7 @@ from grenade._model.spec import ModelSpec
 from grenade._optim.rule import UpdateSpec
 from grenade._plan import Graph, Instruction, Plan, optimize, plan_options_for
 from grenade._plan.allocation import tape_slots
+from grenade._plan.compiled import SPARSE_PARTS
 from grenade._plan.pruning import prune
 from grenade._program import Array, Trace, Type, current, emit, gradients
 from grenade._program.primitives.elementwise import cast
@@ -34,7 +35,7 @@ from grenade._running.update import UpdateEmitter
 _Made = TypeVar("_Made")
 
 
-def _inputs(spec: ModelSpec, batch: BatchSpec) -> dict[str, Array]:
+def _inputs(spec: ModelSpec, batch: BatchSpec, *, copies_bags: bool = False) -> dict[str, Array]:
     """The inputs by tag, as the caller gave them, but in the network's dtype."""
     inputs = {}
     for (tag, shape), dtype in zip(spec.inputs.items(), batch.dtypes, strict=True):
@@ -43,11 +44,9 @@ def _inputs(spec: ModelSpec, batch: BatchSpec) -> dict[str, Array]:
             inputs[tag] = cast(load("x" + tag, type.with_dtype(dtype)), spec.dtype)
             continue
         entries = symbol("entries" + tag)
-        inputs[tag] = FromBags(type)(
-            load(f"x{tag}:offsets", Type((BATCH + 1,), INT64)),
-            load(f"x{tag}:indices", Type((entries,), INT64)),
-            load(f"x{tag}:values", Type((entries,), spec.dtype)),
-        )
+        types = Type((BATCH + 1,), INT64), Type((entries,), INT64), Type((entries,), spec.dtype)
+        bags = [load(f"x{tag}{part}", each) for part, each in zip(SPARSE_PARTS, types, strict=True)]
+        inputs[tag] = FromBags(type)(*(map(Copy(), bags) if copies_bags else bags))
     return inputs
 
 
@@ -159,9 +158,9 @@ class Passes:
         self.training, self._to_inputs = training, ["dx" + tag for tag in spec.inputs]
         with Trace(spec.dtype) as trace:
             run = spec.new_run(training=training, has_state=batch.has_state)
-            inputs = _inputs(spec, batch)
-            dtypes = dict(zip(inputs, batch.dtypes, strict=True))
             # The tape must not depend on the caller's arrays, which may change.
+            inputs = _inputs(spec, batch, copies_bags=True)
+            dtypes = dict(zip(inputs, batch.dtypes, strict=True))
             own = {
                 tag: Copy()(x) if _is_callers(x) and tag not in batch.padded else masked(x)
                 for tag, x in inputs.items()

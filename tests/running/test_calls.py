@@ -1,4 +1,4 @@
-"""Shortcuts, tapes and memory: what lies between a call and its plan."""
+"""Fast paths, tapes and memory: what lies between a call and its plan."""
 
 import copy
 import gc
@@ -55,6 +55,55 @@ def test_a_fast_path_accepts_nothing_that_the_long_way_refuses():
     with pytest.raises(g.DivergenceError, match="x has NaN at row 0"):
         trainer.step(x * np.float32("nan"), y, **good)
     assert bits(trainer.state, trainer.network.parameters) == before
+
+
+def bags(*counts, seed=0, columns=9):
+    """Sparse samples with so many entries each, and the same as an array."""
+    rng = np.random.default_rng(seed)
+    indices = [rng.choice(columns, count, replace=False) for count in counts]
+    values = [rng.normal(size=count) for count in counts]
+    dense = np.zeros((len(counts), columns))
+    for row, own in enumerate(indices):
+        dense[row, own] = values[row]
+    return g.Sparse(indices, values), dense
+
+
+@pytest.mark.parametrize("layer", [g.SparseLinear, FC])
+def test_sparse_samples_with_fewer_entries_take_the_fast_path(layer):
+    (sparse, slow_steps), (dense, _) = (watched(layer(9, 2), shape=9) for _ in range(2))
+    for seed, counts in enumerate([(4, 3, 2), (1, 0, 2), (3, 3, 3), (0, 0, 0), (9, 9, 9)]):
+        (x, array), y = bags(*counts, seed=seed), noise((3, 2), seed)
+        assert sparse.step(x, y) == pytest.approx(dense.step(array, y), rel=1e-5)
+    assert len(slow_steps) == 2
+    np.testing.assert_allclose(sparse.network(array), dense.network(array), rtol=1e-5)
+
+
+def test_sparse_samples_are_checked_on_the_fast_path():
+    network = g.Network(9, g.SparseLinear(9, 2), seed=0)
+    for call in network.predict, lambda x: network.run_forwards(x)[1]:
+        assert call(g.Sparse([[1, 8]], [[1.0, 2.0]])).shape == (1, 2)
+        assert call(g.Sparse([1, 8], [1.0, 2.0])).shape == (2,)
+        for index in -1, 9:
+            with pytest.raises(g.RangeError, match=f"index {index} is out of range"):
+                call(g.Sparse([[1, index]], [[1.0, 2.0]]))
+
+
+def test_a_tape_keeps_its_own_sparse_samples():
+    network = g.Network({"a": 9, "b": 2}, Both(), seed=0)
+    given = [(bags(3, 2, seed=seed), noise((2, 2), seed)) for seed in range(3)]
+    tapes = [network.run_forwards({"a": x, "b": b})[0] for (x, _), b in given]
+    for tape, ((_, array), b) in zip(tapes, given, strict=True):
+        expected, _ = network.run_forwards({"a": array, "b": b})
+        found, wanted = (network.run_backwards(each, b)[0] for each in (tape, expected))
+        np.testing.assert_allclose(found.to_vector(), wanted.to_vector(), rtol=1e-5)
+
+
+class Both(g.Module):
+    def __init__(self):
+        self.words = g.SparseLinear(9, 2)
+
+    def forward(self, x):
+        return self.words(x["a"]) * x["b"]
 
 
 def test_alternating_batches_keep_their_fast_paths():
