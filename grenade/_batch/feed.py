@@ -12,7 +12,7 @@ from grenade._base.arrays import as_integers, plain
 from grenade._base.shapes import Shape, fixed_size, has_time, resolve, sizes_of
 from grenade._base.sparse import Sparse
 from grenade._base.tensors import Tensors
-from grenade._base.types import FLOAT64, Floats, FloatType, Integers
+from grenade._base.types import FLOAT64, INT64, Floats, FloatType, Integers
 from grenade._batch.batch import Batch, real_steps
 from grenade._batch.free_sizes import with_free_sizes
 from grenade._batch.ragged import Ragged
@@ -21,7 +21,7 @@ from grenade._losses.criterion import Criterion
 from grenade._losses.targets import Output, TargetSpec
 from grenade._model.spec import ModelSpec
 from grenade._plan import PlanOptions, Ports, plan_options_for
-from grenade._plan.compiled import SPARSE, SPARSE_PARTS
+from grenade._plan.compiled import MOST_FAST_ENTRIES, SPARSE, SPARSE_PARTS
 from grenade._program.arguments import read_argument
 
 
@@ -99,8 +99,12 @@ def feed_inputs(batch: Batch) -> Feed:
 def _feed_sparse(x: Sparse, model: ModelSpec, tag: str, ports: Ports) -> None:
     name, columns = "x" + tag, fixed_size(model.inputs[tag])
     offsets, indices, values = (name + part for part in SPARSE_PARTS)
-    ports["entries" + tag], ports[offsets] = len(x._indices), x._offsets
-    ports[indices], ports[values] = x._checked_indices(columns), x._values.astype(model.dtype)
+    count = len(x._indices)
+    # Kernels go by the offsets, so spare room lets one fast path serve many counts of entries.
+    room = 1 << count.bit_length() if count < MOST_FAST_ENTRIES else count
+    ports["entries" + tag], ports[offsets] = room, x._offsets
+    ports[indices], ports[values] = np.zeros(room, INT64), np.zeros(room, model.dtype)
+    ports[indices][:count], ports[values][:count] = x._checked_indices(columns), x._values
     ports.setdefault(SPARSE, {})[name] = columns, x._single
 
 

@@ -91,6 +91,10 @@ def read_examples(
         batch = read_inputs(model, x, lengths, state)
     if y is not None:
         batch.y = _read_targets(batch, y, "y")
+    if isinstance(sample_weight, Mapping):
+        sample_weight = {
+            name: own for name, own in sample_weight.items() if own is not None
+        } or None
     if sample_weight is not None:
         batch.weights = _read_targets(batch, sample_weight, "sample_weight")
         if any(map(_is_masked, tagged(sample_weight).values())):

@@ -184,8 +184,8 @@ def _refuse_overrides(loss: Loss) -> None:
         method = getattr(type(loss), name, None)
         if method and not method.__module__.startswith("grenade."):
             raise TypeError(
-                f"{type(loss).__name__}.{name} would never run, as a built-in loss is a kernel:"
-                " write a function marked @g.loss, which may call the built-in one"
+                f"{type(loss).__name__}.{name} would never run in training: write a function"
+                " marked @g.loss, which may call a built-in loss"
             )
 
 

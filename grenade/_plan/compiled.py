@@ -12,7 +12,7 @@ import numpy as np
 
 from grenade._base.naming import grouped, name_in, tagged_keys
 from grenade._base.runtime import native
-from grenade._base.sparse import Sparse
+from grenade._base.sparse import as_sparse
 from grenade._base.types import FLOAT32
 from grenade._plan.assemble import Plan
 from grenade._plan.instructions import Ports
@@ -25,6 +25,8 @@ SPARSE = "sparse"
 """Among ports: for each input that was given as a `Sparse`, its number of columns and whether it
 was one sample. Its arrays are in ports that have `SPARSE_PARTS` after its name."""
 SPARSE_PARTS = ":offsets", ":indices", ":values"
+MOST_FAST_ENTRIES = 1 << 16
+"""A fast path keeps room for its entries, and would save next to nothing on more."""
 
 Bounds: TypeAlias = Mapping[str, tuple[float, float]]
 """The least and the most that each element of an input may be, by port."""
@@ -64,12 +66,14 @@ class Compiled:
         key = inputs, looks, ports.get(BOOLEANS), *sparse.values()
         if key in self._seen or plan.calls_back:
             return
+        entries = _bounds_of_entries(sparse)
+        if any(len(ports[name]) > MOST_FAST_ENTRIES for name in entries):
+            return
         if not {*inputs, *outputs, *self._fixed} >= plan.ports >= {*outputs}:
             return
         if len(self._seen) >= _MOST_FAST_PATHS:
             self.fast_path, self._seen = _decline, set()
         otherwise = _decline if needs_python else self.fast_path
-        entries = _bounds_of_entries(sparse)
         accepted = {**(bounds or {}), **entries}, [*entries]
         direct = native.fast_path(plan.native, ports, inputs, outputs, *accepted, tag, otherwise)
         self.fast_path = self._unpacking(direct, ports) if needs_python else direct
@@ -100,23 +104,23 @@ class Compiled:
                     return otherwise(*given)
                 arrays[index] = arrays[index].astype(FLOAT32, order="C")
             for index, form in sparse:
-                x = arrays[index]
-                if not (type(x) is Sparse and x._is_like(*form)):
+                x = as_sparse(arrays[index])
+                if x is None or not x._is_like(*form):
                     return otherwise(*given)
                 arrays[index : index + 1] = x._offsets, x._indices, x._values
             if (found := direct(*arrays)) is None:
                 return otherwise(*given)
             if not has_dicts:
                 return found
-            return *grouped(dict(zip(outputs, found, strict=False))).values(), *found[
-                len(outputs) :
-            ]
+            by_name = grouped(dict(zip(outputs, found, strict=False)))
+            any_tag = found[len(outputs) :]
+            return *by_name.values(), *any_tag
 
         return fast_path
 
 
 def _bounds_of_entries(sparse: Mapping[str, tuple[int, bool]]) -> Bounds:
-    """Kernels go by the offsets, so a fast path also takes a `Sparse` that has fewer entries."""
+    """For the indices and the values, of which a fast path also takes fewer."""
     bounds: dict[str, tuple[float, float]] = {}
     for name, (columns, _) in sparse.items():
         _, indices, values = (name + part for part in SPARSE_PARTS)

@@ -22,7 +22,7 @@ def describe(layer: Description, users: UserLayerWriter, arrays: Arrays) -> dict
         return modules.describe(layer, users, arrays, lambda part: describe(part, users, arrays))
     assert isinstance(layer, Layer)
     assert layer._kind_name
-    kind = BUILT_IN[layer._kind_name]  # a user's subclass of it computes the same
+    kind = BUILT_IN[layer._kind_name]  # a subclass with its own `forward` is a module, above
     positional, keywords = (Network if isinstance(layer, Network) else kind)._arguments(layer)
     named = {name: value for name, value in keywords.items() if isinstance(value, Layer)}
     saved = {

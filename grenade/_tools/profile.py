@@ -10,6 +10,7 @@ import numpy as np
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged
 from grenade._base.sizes import evaluate
+from grenade._base.sparse import Sparse
 from grenade._batch.feed import feed_inputs
 from grenade._batch.reading import Data, read_inputs
 from grenade._model.spec import ModelSpec
@@ -90,7 +91,7 @@ def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Pr
     samples = read_inputs(spec, x)
     if samples.single or samples.count < batch_size:
         raise ShapeError(f"profile: x must be a batch of at least {batch_size} samples")
-    feed = feed_inputs(samples[:batch_size])
+    feed = feed_inputs(batch := samples[:batch_size])
     tape, y = calls.forwards(weights, feed, True)
     ports = tape._ports | feed.ports
     for tag, each in tagged(y).items():
@@ -100,7 +101,10 @@ def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Pr
         )
     # Like a training step, this backward pass leaves out the gradient of the input.
     plans = tape._passes.forward, tape._passes.backward_to_state
-    seconds, work = _measure(plans, ports)
+    # Sparse inputs are fed with room to spare, which is no work.
+    sparse = {tag: x for tag, x in batch.x.items() if isinstance(x, Sparse)}
+    entries = {"entries" + tag: len(x._indices) for tag, x in sparse.items()}
+    seconds, work = _measure(plans, ports, ports | entries)
     remarks = _fusions(spec, plans[0])
 
     def row(position: str, layer: str, places: list[str], remark: str) -> LayerProfile:
@@ -118,7 +122,7 @@ def profile(weights: Weights, batch_size: int, steps: int, x: Data | None) -> Pr
 
 
 def _measure(
-    plans: tuple[Plan, ...], ports: Ports
+    plans: tuple[Plan, ...], ports: Ports, sizes: Ports
 ) -> tuple[list[dict[str, float]], list[Counter[str]]]:
     """For each plan, the seconds and the floating-point operations of each place."""
     runs: list[list[list[float]]] = []
@@ -129,7 +133,7 @@ def _measure(
     work: list[Counter[str]] = [Counter() for _ in plans]
     for index, plan in enumerate(plans):
         medians = np.median([run[index] for run in runs], axis=0).tolist()
-        for (place, count), median in zip(_work(plan.instructions, ports), medians, strict=True):
+        for (place, count), median in zip(_work(plan.instructions, sizes), medians, strict=True):
             seconds[index][place] = seconds[index].get(place, 0.0) + median
             work[index][place] += count
     return seconds, work

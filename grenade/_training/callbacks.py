@@ -8,16 +8,14 @@ import os
 import shutil
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
 
 from grenade._base.checking import checked, require_between, require_sizes
 from grenade._base.keywords import meant_by
 from grenade._running.undo import Bookmark
 from grenade._saving.atomic import destination, replacing
 from grenade._saving.metadata import Metadata, as_notes
-from grenade._training.checks import refuse_unread_setting
-from grenade._training.fit import Hooks
 from grenade._training.history import History
+from grenade._training.hooks import BuiltInCallback
 from grenade._training.metrics import Mode, mode_for
 from grenade._training.progress import abbreviated
 from grenade._training.trainer import Trainer
@@ -25,25 +23,13 @@ from grenade._training.trainer import Trainer
 _FIRST_COLUMNS = ["epoch", "steps"]
 
 
-class _BuiltIn(Hooks):
-    _settings: ClassVar[tuple[str, ...]] = ()
-    """The constructor's arguments, which are read only there."""
-
-    if not TYPE_CHECKING:  # a type checker would take it as leave to assign anything
-
-        def __setattr__(self, name, value):
-            refuse_unread_setting(self, name, dict.fromkeys(self._settings, "make a new one"))
-            super().__setattr__(name, value)
-
-
-class _Monitor(_BuiltIn):
+class _Monitor(BuiltInCallback):
     """A callback that watches one figure in the history."""
 
-    _monitor: str | None
-    _mode: Mode | None
-
-    _last_seen = 0
-    """The epoch of the latest value that it has had."""
+    def __init__(self, monitor: str | None, mode: Mode | None) -> None:
+        self._monitor, self._mode = monitor, mode
+        self._last_seen = 0
+        """The epoch of the latest value that it has had."""
 
     def _find(self, names: Collection[str]) -> str | None:
         name = self._monitor or ("validation_loss" if "validation_loss" in names else "loss")
@@ -114,8 +100,8 @@ class EarlyStopping(_Monitor):
     ) -> None:
         require_sizes(self, least=0, patience=patience)
         require_between(self, 0, math.inf, min_delta=min_delta)
-        self._patience, self._monitor, self._min_delta = patience, monitor, min_delta
-        self._mode = mode
+        super().__init__(monitor, mode)
+        self._patience, self._min_delta = patience, min_delta
         self._best: tuple[Trainer, Bookmark] | None = None
         self._lowest, self._waited = math.inf, 0
 
@@ -173,7 +159,8 @@ class ReduceOnPlateau(_Monitor):
         require_sizes(self, least=0, patience=patience)
         if not 0 < factor < 1:
             raise ValueError(f"ReduceOnPlateau: factor must be between 0 and 1, not {factor}")
-        self._patience, self._factor, self._monitor, self._mode = patience, factor, monitor, mode
+        super().__init__(monitor, mode)
+        self._patience, self._factor = patience, factor
 
     def __call__(self, trainer: Trainer, history: History) -> None:
         if (value := self._new_value(history)) is None:
@@ -187,7 +174,7 @@ class ReduceOnPlateau(_Monitor):
         trainer._plateaus[key] = lowest, waited
 
 
-class Checkpoint(_BuiltIn):
+class Checkpoint(BuiltInCallback):
     """Saves the trainer to `path` after each epoch, for `Trainer.load` to resume from.
 
     The file is replaced whole or not at all. When `fit` returns it holds the trainer as `fit`
@@ -225,7 +212,7 @@ class Checkpoint(_BuiltIn):
             self(trainer, history)
 
 
-class CSVLogger(_BuiltIn):
+class CSVLogger(BuiltInCallback):
     """Writes each epoch's number, the trainer's `steps` and the history's figures to `path`.
 
     A later `fit` goes on in the same file. Rows for steps that the trainer has yet to take are

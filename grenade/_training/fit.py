@@ -1,11 +1,9 @@
 """`Trainer.fit`: its data, its checks, and the loop over epochs."""
 
 import contextlib
-import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -23,6 +21,7 @@ from grenade._losses.reports import ReportedMeans
 from grenade._training.checks import blame_data, require_mixed_classes, require_two_samples
 from grenade._training.evaluate import evaluate
 from grenade._training.history import History
+from grenade._training.hooks import CallbackList
 from grenade._training.metrics import Metrics
 from grenade._training.progress import Progress, is_watched
 from grenade._training.step import TrainStep
@@ -88,73 +87,6 @@ def _about_validation() -> Iterator[None]:
         raise
 
 
-class Hooks:
-    """The base of the built-in callbacks, which also act before and after all the epochs."""
-
-    # These decide the order in which callbacks are called.
-    _changes_trainer = _saves_trainer = _logs_history = False
-
-    def _before_epochs(self, trainer: Any, names: list[str] | None) -> None:
-        """Raises now what the first call would. `names` are the history's, if they are known."""
-
-    def _settle_trainer(self, trainer: Any) -> None:
-        """Makes any last change to the trainer."""
-
-    def _after_epochs(self, trainer: Any, history: History) -> None:
-        """Sees the trainer as `fit` leaves it."""
-
-    def _release(self) -> None:
-        """Lets go of what it has held for this call, however that ends."""
-
-
-class CallbackList:
-    """The callbacks of one call to `fit`, in order."""
-
-    def __init__(self, trainer: object, callbacks: Iterable[Callable[[Any, History], object]]):
-        self._trainer = trainer
-        self._callbacks: list[Any] = list(callbacks)
-        for callback in self._callbacks:
-            try:
-                with contextlib.suppress(ValueError):  # some compiled functions have no signature
-                    inspect.signature(callback).bind("trainer", "history")
-            except TypeError:
-                raise TypeError(
-                    f"fit: a callback is called as f(trainer, history); {callback!r} cannot be"
-                ) from None
-        # A checkpoint must hold what ReduceOnPlateau made of its epoch, whichever is listed first.
-        if any(getattr(each, "_changes_trainer", False) for each in self._callbacks):
-            self._callbacks.sort(key=lambda each: getattr(each, "_saves_trainer", False))
-        self._callbacks.sort(key=lambda each: getattr(each, "_logs_history", False))
-
-    def __bool__(self) -> bool:
-        return bool(self._callbacks)
-
-    def check(self, names: list[str] | None) -> None:
-        """Raises now what the first calls would. `names` are the history's, if they are known."""
-        for callback in self._callbacks:
-            if isinstance(callback, Hooks):
-                callback._before_epochs(self._trainer, names)
-            else:
-                names = None  # it may add figures of its own
-
-    def stop_after_epoch(self, history: History) -> bool:
-        answers = [callback(self._trainer, history) for callback in self._callbacks]
-        history._latest()
-        return any(answer is True or answer is np.True_ for answer in answers)
-
-    def conclude(self, history: History) -> None:
-        built_in = [each for each in self._callbacks if isinstance(each, Hooks)]
-        for hooks in built_in:
-            hooks._settle_trainer(self._trainer)
-        for hooks in built_in:
-            hooks._after_epochs(self._trainer, history)
-
-    def release(self) -> None:
-        for each in self._callbacks:
-            if isinstance(each, Hooks):
-                each._release()
-
-
 @dataclass
 class Fit:
     """One call of `fit`."""
@@ -193,6 +125,8 @@ class Fit:
             is_worth_it = validation.is_in_memory or self.metrics or self.callbacks
             validation = validation if validation.can_repeat and is_worth_it else None
         if validation is not None:
+            if isinstance(training, Dataset):
+                step.feed(training[:1])  # lest a fault of all the data be put down to validation
             self._validate()
         step.settings.optimizer._check_not_spent(step.steps)
         if isinstance(training, Dataset):

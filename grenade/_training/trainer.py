@@ -27,8 +27,9 @@ from grenade._saving.metadata import Metadata, as_notes
 from grenade._training.checks import blame_step, refuse_unread_setting
 from grenade._training.evaluate import MetricAccumulator, evaluate
 from grenade._training.find_rate import RateSearch, search
-from grenade._training.fit import CallbackList, Fit, hold_out, read_training, read_validation
+from grenade._training.fit import Fit, hold_out, read_training, read_validation
 from grenade._training.history import History
+from grenade._training.hooks import CallbackList
 from grenade._training.inspection import Inspection, diagnosed, measure
 from grenade._training.metrics import Metrics, check_metrics
 from grenade._training.mpi import Communicator, group_for

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 from grenade._base.checking import require_between, require_positive, require_sizes
 from grenade._base.shapes import Shape, spelled
@@ -63,6 +63,11 @@ class _AttentionLayer(Layer):
         require_features(self, shape, "width")
 
 
+class _Projection(NamedTuple):
+    weight: Floats
+    bias: Floats | None
+
+
 @built_in
 class MultiHeadAttention(_AttentionLayer):
     """Each step of (steps, width) attends to the real steps of the same sequence.
@@ -96,6 +101,11 @@ class MultiHeadAttention(_AttentionLayer):
         """One for each of those rows, if it has biases."""
         return self._array("in_proj_bias")
 
+    @property
+    def out_proj(self) -> _Projection:
+        """The `weight` and `bias` that are applied to the joined heads."""
+        return _Projection(self._array("out_proj.weight"), self._array("out_proj.bias"))
+
     def forward(self: Traced, x: Array, memory: Any = None, *more: Any, **named: Any) -> Array:
         if more or named:
             raise self._mismatch(
@@ -115,7 +125,7 @@ class MultiHeadAttention(_AttentionLayer):
         base = (self.rotary_base or DEFAULT_BASE) if self.rotary else None
         y = attend(q, k, v, causal=self.causal, window=self.window, rotary_base=base, dropout=rate)
         y = with_axes(y, y.type.axes[0], self.width)
-        return linear(y, self._array("out_proj.weight"), self._array("out_proj.bias"))
+        return linear(y, *self.out_proj)
 
     def _projected(self: Traced, x: Array, first: int, *heads: int) -> list[Array]:
         """One product with the input weights from row `first` on, cut into so many heads each."""
@@ -128,8 +138,15 @@ class MultiHeadAttention(_AttentionLayer):
         return [cut(y) for cut in cuts] if len(heads) > 1 else [y]
 
 
-def _named_part(index: int, doc: str) -> Layer:
-    return cast(Layer, property(lambda block: block._part(index), doc=doc))
+_PARTS = "self_attn", "linear1", "linear2", "norm1", "norm2", "activation"
+
+
+def _part_named(block: Layer, name: str) -> Layer:
+    return block._part(_PARTS.index(name))
+
+
+def _fixed_part(name: str, doc: str) -> Layer:
+    return cast(Layer, property(lambda block: _part_named(block, name), doc=doc))
 
 
 @built_in
@@ -144,29 +161,35 @@ class TransformerBlock(_AttentionLayer):
     _: KW_ONLY
     hidden: int | None = None
     norm_first: bool = True
-    activation: Shadowed[Layer, Layer] = Shadowed(Gelu(), lambda block: block._part(5))
+    activation: Shadowed[Layer, Layer] = Shadowed(
+        Gelu(), lambda block: _part_named(block, "activation")
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_sizes(self, hidden=1 if self.hidden is None else self.hidden)
 
-    self_attn = _named_part(0, "The `MultiHeadAttention`.")
-    linear1 = _named_part(1, "The `FullyConnected` from `width` to `hidden`.")
-    linear2 = _named_part(2, "The `FullyConnected` back to `width`.")
-    norm1 = _named_part(3, "The `LayerNorm` of the attention.")
-    norm2 = _named_part(4, "The `LayerNorm` of the dense layers.")
+    self_attn = _fixed_part("self_attn", "The `MultiHeadAttention`.")
+    linear1 = _fixed_part("linear1", "The `FullyConnected` from `width` to `hidden`.")
+    linear2 = _fixed_part("linear2", "The `FullyConnected` back to `width`.")
+    norm1 = _fixed_part("norm1", "The `LayerNorm` of the attention.")
+    norm2 = _fixed_part("norm2", "The `LayerNorm` of the dense layers.")
 
     def _map_children(self, function: Callable[[str, Any], Any]) -> Self:
         """All but the activation follow from its settings, so only that can be replaced."""
         hidden, bias = self.hidden or 4 * self.width, self.bias
         names = "causal", "window", "rotary", "rotary_base", "key_heads", "dropout", "bias"
         settings = {name: getattr(self, name) for name in names}
-        function("self_attn", MultiHeadAttention(self.width, self.heads, **settings))
-        function("linear1", FullyConnected(self.width, hidden, bias=bias))
-        function("linear2", FullyConnected(hidden, self.width, bias=bias))
-        function("norm1", LayerNorm(self.width, bias=bias))
-        function("norm2", LayerNorm(self.width, bias=bias))
-        return self._altered(activation=function("activation", vars(self)["activation"]))
+        parts = {
+            "self_attn": MultiHeadAttention(self.width, self.heads, **settings),
+            "linear1": FullyConnected(self.width, hidden, bias=bias),
+            "linear2": FullyConnected(hidden, self.width, bias=bias),
+            "norm1": LayerNorm(self.width, bias=bias),
+            "norm2": LayerNorm(self.width, bias=bias),
+            "activation": vars(self)["activation"],
+        }
+        mapped = {name: function(name, parts[name]) for name in _PARTS}
+        return self._altered(activation=mapped["activation"])
 
     def forward(self, x: Array) -> Array:
         self._require_steps(shape_of(x))

@@ -28,7 +28,7 @@ from grenade._model.binding import Binding, made_on_the_spot
 from grenade._model.run import Run
 from grenade._model.shape_inference import infer_shapes
 from grenade._model.spec import ModelSpec
-from grenade._model.tree import Description, Node, Site, require_within_limits
+from grenade._model.tree import Description, Node, Site, is_ours, require_within_limits
 from grenade._optim.optimizer import Optimizer
 from grenade._program import current
 from grenade._program.operators import apply
@@ -52,9 +52,10 @@ class Layer(Description, Spellings):
     """The name of the built-in layer that it is, or derives from."""
 
     def _trace(self, place: tuple[Node, Run], x: Any, /, *more: Any, **named: Any) -> Any:
-        if not hasattr(self, "forward"):
-            raise NotImplementedError(f"{type(self).__name__} must derive from Module")
-        forward = inspect.unwrap(type(self).forward)
+        kind: Any = type(self)
+        if not hasattr(kind, "forward") or not (self._kind_name or is_ours(kind.forward)):
+            raise NotImplementedError(f"{kind.__name__} must derive from Module")
+        forward = inspect.unwrap(kind.forward)
         return forward(self._bound(Binding(*place)), x, *more, **named)
 
     @property

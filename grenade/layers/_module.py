@@ -238,18 +238,25 @@ class Overriding(Module):
         vars(module).update({"": plain}, **added)
         return module._description()
 
-    def forward(self, *inputs: Any, **named: Any) -> Any:
+    def _instance(self) -> Any:
+        """Of the user's class, with this one's weights or traced arrays."""
         own: Any = object.__new__(self._subclass)
         built_in = vars(self)[""]
         vars(own).update(vars(built_in), **self._attributes, _super=built_in)
-        return own.forward(*inputs, **named)
+        return own
+
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        return self._instance().forward(*inputs, **named)
+
+    def __repr__(self) -> str:
+        return repr(self._instance())
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
             if "" not in vars(self):  # as while it is being copied
                 raise AttributeError(name)
-            return getattr(vars(self)[""], name)
+            return getattr(self._instance(), name)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         if self._weights is not None:
@@ -263,7 +270,13 @@ def _holds_parts(value: Any) -> bool:
 
 @functools.cache
 def _overriding(subclass: type) -> type[Overriding]:
-    return type(subclass.__name__, (Overriding,), {"_subclass": subclass})
+    def delegated(name: str) -> Callable[..., Any]:
+        return lambda self, *arguments: getattr(self._instance(), name)(*arguments)
+
+    # Python looks for these on the class, and not through `__getattr__`.
+    special = (name for name in ("__len__", "__iter__", "__getitem__") if hasattr(subclass, name))
+    members = {name: delegated(name) for name in special}
+    return type(subclass.__name__, (Overriding,), {"_subclass": subclass, **members})
 
 
 def _blank_overriding(subclass: type) -> Module:

@@ -287,6 +287,9 @@ class Adapted(g.FullyConnected):
     def forward(self, x):
         return super().forward(x) + self.gain * self.extra(x) + self.bias / self.outputs
 
+    def largest(self):
+        return self.weight.max()
+
 
 def test_a_subclass_of_a_built_in_layer_may_define_forward(tmp_path):
     net, x = g.Network(3, g.Sequential(Adapted(3, 2)), seed=0), np.eye(3)
@@ -298,7 +301,18 @@ def test_a_subclass_of_a_built_in_layer_may_define_forward(tmp_path):
     for each in net, g.load(tmp_path / "net"), pickle.loads(pickle.dumps(net)), alone:
         np.testing.assert_allclose(each(x), expected, atol=1e-6)
     np.testing.assert_array_equal(net[0][0].weight, weight)
+    assert net[0][0].largest() == weight.max()
+    assert repr(net[0][0]) == "Adapted(3, 2)"
     g.check_gradients(Adapted(3, 2), 3)
+
+
+def test_a_layer_that_is_not_a_module_is_refused_at_once():
+    class Doubled(g.Layer):
+        def forward(self, x):
+            return 2 * x
+
+    with pytest.raises(NotImplementedError, match="Doubled must derive from Module"):
+        g.Network(4, Doubled())
 
 
 def test_so_may_one_of_a_block_or_of_a_layer_that_is_made_on_the_spot():
@@ -311,6 +325,8 @@ def test_so_may_one_of_a_block_or_of_a_layer_that_is_made_on_the_spot():
             return super().forward(x - 1)
 
     assert g.Network(1, Twice(Shifted()))([5]) == 3 + 4
+    twice = g.Network(1, Twice(g.Tanh(), g.Relu()))[0]
+    assert (len(twice), [*map(repr, twice)], repr(twice[1])) == (2, ["Tanh()", "Relu()"], "Relu()")
     assert g.Network(1, g.Lambda(lambda x: Shifted()(x) + g.Relu().forward(x)))([5]) == 4 + 5
 
 
@@ -322,6 +338,7 @@ def test_a_transformer_block_has_pytorch_s_names():
         "norm1.weight": block.norm1.weight,
         "norm2.bias": block.norm2.bias,
         "self_attn.in_proj_weight": block.self_attn.in_proj_weight,
+        "self_attn.out_proj.weight": block.self_attn.out_proj.weight,
         "activation.weight": block.activation.weight,
     }
     for key, array in found.items():

@@ -257,6 +257,8 @@ def test_a_cache_gives_what_the_whole_sequence_does(window, capacity, size, dtyp
         return attend(q, k, v, causal=True, window=window, rotary_base=1e4).reshape(-1, 4 * size)
 
     class Whole(g.Layer):
+        _kind_name = "Whole"  # as a built-in layer, which may call primitives
+
         def forward(self, x):
             return whole(x)
 

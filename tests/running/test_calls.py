@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import grenade as g
+from grenade._base import runtime
 from tests.checks import noise
 from tests.engine import ISAS, bits, using_isa
 from tests.networks import random_case
@@ -76,6 +77,16 @@ def test_sparse_samples_with_fewer_entries_take_the_fast_path(layer):
         assert sparse.step(x, y) == pytest.approx(dense.step(array, y), rel=1e-5)
     assert len(slow_steps) == 2
     np.testing.assert_allclose(sparse.network(array), dense.network(array), rtol=1e-5)
+
+
+def test_scipy_matrices_of_any_density_leave_few_fast_paths():
+    scipy_sparse = pytest.importorskip("scipy.sparse")
+    network = g.Network(9, g.SparseLinear(9, 2), seed=0)
+    for count in range(10):
+        _, array = bags(*[count] * 3, seed=count)
+        found = network.predict(scipy_sparse.csr_matrix(array))
+        np.testing.assert_allclose(found, array @ network[0].weight.T + network[0].bias, atol=1e-5)
+    assert len(network._ready.spec._cache[runtime.kernels]._seen) == 5
 
 
 def test_sparse_samples_are_checked_on_the_fast_path():

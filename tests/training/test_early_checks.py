@@ -276,3 +276,21 @@ def test_batch_norm_that_needs_no_other_samples_can(layers):
     trainer = trainer_for(g.Huber(), g.FullyConnected(3, 3), *layers)
     trainer.fit(X[:4], X[:4], batch_size=1)
     assert trainer.steps == 4
+
+
+def test_a_fault_of_all_the_data_is_not_put_down_to_validation():
+    trainer = g.Trainer(g.Network(3, g.FullyConnected(3, 2)), g.SGD(0.1), g.Huber())
+    with pytest.raises(g.ShapeError) as caught:
+        trainer.fit(np.zeros((10, 3)), np.zeros((10, 5)), validation=0.2)
+    assert "validation" not in "".join(getattr(caught.value, "__notes__", []))
+
+
+def test_an_output_s_weights_may_be_none():
+    heads = g.Lambda(lambda x: {"p": x, "q": 2 * x})
+    network = g.Network(1, g.FullyConnected(1, 1), heads, seed=0)
+    x, y = np.ones((2, 1)), {"p": np.eye(2, 1), "q": np.eye(2, 1)}
+    losses = [
+        g.Trainer(network, g.SGD(0.1), {"p": g.Huber(), "q": g.Huber()}).step(x, y, sample_weight=w)
+        for w in ({"q": [1, 3]}, {"q": [1, 3], "p": None})
+    ]
+    assert losses[0] == losses[1]

@@ -150,7 +150,9 @@ def convolve(
     return y
 
 
-def stacks(code: CodeWriter, own: BatchMatMul, result: Array, a: CTensor, b: CTensor) -> CTensor:
+def batch_matmul(
+    code: CodeWriter, own: BatchMatMul, result: Array, a: CTensor, b: CTensor
+) -> CTensor:
     a, b = _swapped(a) if own.transposes_a else a, _swapped(b) if own.transposes_b else b
     code.copy(
         y := code.new(result),

@@ -261,7 +261,7 @@ _RULES: dict[type, Callable[..., CTensor]] = {
     tables.Scatter: _scatter,
     PoolMaximum: _pool,
     MatMul: products.product,
-    BatchMatMul: products.stacks,
+    BatchMatMul: products.batch_matmul,
     Convolve: products.convolve,
     attention.AttendCached: products.attend,
 }
