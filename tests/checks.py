@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 import grenade as g
+from grenade._plan.instructions import Loop
 from tests import oracle
 from tests.engine import ISAS, TOLERANCE, assert_close, bits, largest, using_isa
 from tests.oracle.walk import masked, real_steps
@@ -18,6 +19,14 @@ def noise(shape, seed=0):
 def step_plan(trainer, x, y):
     step = trainer._step
     return step.plan_for(step.feed(step.read(x, y)), step.criterion)
+
+
+def kernels_in(instructions):
+    """The names of the operations, with each loop's in its place."""
+    names = []
+    for operation in (step.operation for step in instructions):
+        names += kernels_in(operation.body) if isinstance(operation, Loop) else [operation]
+    return names
 
 
 def expectation(case, *, training=True):

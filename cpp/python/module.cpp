@@ -64,6 +64,7 @@ PYBIND11_MODULE(_native, module) {
     module.def("name_code", [](std::string_view text) { return Size(name_of(text)); });
     module.def("empty", aligned_array);
     module.def("allocation_count", allocation_count);
+    module.def("barrier_count", barrier_count);
     module.def("set_thread_count", set_thread_count);
     module.def("thread_count", thread_count);
 }

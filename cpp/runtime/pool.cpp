@@ -50,12 +50,15 @@ bool wait_awake(const Condition& ready) {
     return false;
 }
 
+// A team's data is in its leader's cache, so only a large job repays moving it.
+constexpr Size least_job_for_team = 20'000;
+
 struct Abandoned {};
 
 void run_range(const Job& job, Size begin, Size end) {
     constexpr Size cycles_between_polls = 1 << 20;
     const Size cycles = (end - begin) * job.cycles;
-    if (job.polls || cycles < cycles_between_polls / 16 || !interrupts_allowed()) {
+    if (job.kind != Job::plain || cycles < cycles_between_polls / 16 || !interrupts_allowed()) {
         return job.run(job.body, begin, end);
     }
     for (const Size slice = ceil_divide(cycles_between_polls, job.cycles); begin < end;) {
@@ -77,22 +80,29 @@ bool claim_thread_storage() {
     return true;
 }
 
+// Workers, by number, that the present thread may hand work to while the pool is busy.
+thread_local Range team{};
+
 // One range of a job.
 struct Part {
     Job job{};
     Size begin = 0, end = 0;
+    Range helpers{};
     bool interruptible = false;
 
     // Gives what it threw, and then has the other parts `abandoned`.
     std::exception_ptr run(std::atomic<bool>& abandoned) const {
+        const Range outer = std::exchange(team, helpers);
+        std::exception_ptr error;
         try {
             run_range(job, begin, end);
         } catch (const Abandoned&) {
         } catch (...) {
             abandoned.store(true);
-            return std::current_exception();
+            error = std::current_exception();
         }
-        return nullptr;
+        team = outer;
+        return error;
     }
 
     // The body, and what it refers to, lie just above it on the caller's stack. Left to itself, a
@@ -146,6 +156,7 @@ class Worker {
             doze();
             try {
                 if (!abandoned_.load()) poll_interrupt(cycles_of_waiting);
+            } catch (const Abandoned&) {
             } catch (...) {
                 abandoned_.store(true);
                 interrupt = std::current_exception();
@@ -219,6 +230,7 @@ class Worker {
 struct Pool {
     std::atomic<bool> busy{false}, abandoned{false};
     std::vector<std::unique_ptr<Worker>> workers;
+    alignas(apart) std::atomic<Size> barriers{0};
 
     // Workers start when they are first needed. If the system refuses one, fewer do the work.
     Size hire(Size wanted, Size allowed) {
@@ -230,7 +242,30 @@ struct Pool {
         }
         return std::min(wanted, Size(workers.size()));
     }
+
+    // Among the calling thread and those workers. Gives what a part threw.
+    std::exception_ptr share(const Job& job, Size count, Range helpers) {
+        const Size threads = helpers.size() + 1, parts = std::min(count, threads);
+        // Each part takes the next few workers: one to run it, unless it is the first, and a team.
+        const auto leader = [&](Size part) { return helpers.begin + threads * part / parts - 1; };
+        const auto part = [&, interruptible = interrupts_allowed()](Size i) {
+            const Range others{leader(i) + 1, leader(i + 1)};
+            return Part{job, count * i / parts, count * (i + 1) / parts, others, interruptible};
+        };
+        for (Size i = 1; i < parts; ++i) workers[leader(i)]->offer(part(i));
+        std::exception_ptr error = part(0).run(abandoned);
+        for (Size i = 1; i < parts; ++i) workers[leader(i)]->run_if_unclaimed();
+        for (Size i = 1; i < parts; ++i) {
+            if (std::exception_ptr theirs = workers[leader(i)]->join(); !error) error = theirs;
+        }
+        return error;
+    }
 };
+
+Size helpers_wanted(const Job& job, Size count, Size threads) {
+    const Size most = std::min(count * job.cycles / least_share, threads);
+    return (job.kind == Job::nests ? most : std::min(most, count)) - 1;
+}
 
 std::atomic<int> threads{1};
 
@@ -247,25 +282,25 @@ void set_thread_count(int count) { threads.store(count); }
 
 int thread_count() { return threads.load(std::memory_order_relaxed); }
 
+Size barrier_count() { return pool->barriers.load(std::memory_order_relaxed); }
+
 void run_in_parts(const Job& job, Size count) {
     const Size allowed = thread_count(), cycles = count * job.cycles;
     Pool& shared = *pool;
+    if (const Range own = team; own.size() > 0 && cycles >= least_job_for_team) {
+        const Size end = own.begin + helpers_wanted(job, count, own.size() + 1);
+        if (auto error = shared.share(job, count, {own.begin, end})) std::rethrow_exception(error);
+        if (shared.abandoned.load()) throw Abandoned{};  // so some of the job may not be done
+        return;
+    }
     if (allowed == 1 || shared.busy.load(std::memory_order_relaxed) || !is_worth_sharing(cycles) ||
         shared.busy.exchange(true, std::memory_order_acquire)) {
         return run_range(job, 0, count);
     }
-    const Size helpers =
-        shared.hire(std::min({count, cycles / least_share, allowed}) - 1, allowed - 1);
+    const Size helpers = shared.hire(helpers_wanted(job, count, allowed), allowed - 1);
     shared.abandoned.store(false, std::memory_order_relaxed);
-    const auto part = [&, parts = helpers + 1, interruptible = interrupts_allowed()](Size index) {
-        return Part{job, count * index / parts, count * (index + 1) / parts, interruptible};
-    };
-    for (Size i = 0; i < helpers; ++i) shared.workers[i]->offer(part(i + 1));
-    std::exception_ptr error = part(0).run(shared.abandoned);
-    for (Size i = 0; i < helpers; ++i) shared.workers[i]->run_if_unclaimed();
-    for (Size i = 0; i < helpers; ++i) {
-        if (std::exception_ptr theirs = shared.workers[i]->join(); !error) error = theirs;
-    }
+    const std::exception_ptr error = shared.share(job, count, {0, helpers});
+    shared.barriers.store(barrier_count() + 1, std::memory_order_relaxed);
     shared.busy.store(false, std::memory_order_release);
     if (error) std::rethrow_exception(error);
 }

@@ -11,28 +11,36 @@ namespace grenade {
 void set_thread_count(int count);
 int thread_count();
 
+// How many jobs threads have shared so far. Each ends in a barrier.
+Size barrier_count();
+
 // A sum is not cut into chunks of less work than this, as they have to be added up afterwards.
 constexpr Size least_chunk = 2'000;
 // Handing a thread less work than this takes longer than fetching its data and doing it.
 constexpr Size least_share = 500;
 
 struct Job {
+    enum Kind {
+        plain,
+        polls,  // for interrupts, by itself
+        nests,  // it polls, and has jobs of its own for any threads that are left over
+    };
     void (*run)(const void* body, Size begin, Size end);
     const void* body;
     Size cycles;  // of each item
-    bool polls;   // for interrupts, by itself
+    Kind kind;
 };
 
 void run_in_parts(const Job& job, Size count);
 
 template <class Body>
-void run_job(Size count, Size cycles, bool polls, const Body& body) {
+void run_job(Size count, Size cycles, Job::Kind kind, const Body& body) {
     if (count <= 0) return;
     if (count == 1 || count * cycles < 2 * least_share) return body(Size{0}, count);
     const auto run = [](const void* erased, Size begin, Size end) {
         (*static_cast<const Body*>(erased))(begin, end);
     };
-    run_in_parts({run, &body, cycles, polls}, count);
+    run_in_parts({run, &body, cycles, kind}, count);
 }
 
 // Calls body(begin, end) on ranges that cover [0, count), each item taking about `cycles`.
@@ -41,14 +49,21 @@ void run_job(Size count, Size cycles, bool polls, const Body& body) {
 // The ranges are short enough for Ctrl-C to be noticed between them.
 template <class Body>
 void parallel_for(Size count, Size cycles, const Body& body) {
-    run_job(count, cycles, false, body);
+    run_job(count, cycles, Job::plain, body);
 }
 
 // The same with one range for each thread, for a body that would repeat work in each range, such as
 // packing an operand. It must poll for interrupts itself.
 template <class Body>
 void parallel_shares(Size count, Size cycles, const Body& body) {
-    run_job(count, cycles, true, body);
+    run_job(count, cycles, Job::polls, body);
+}
+
+// The same for a body that calls kernels. With more threads than items, each item gets a team of
+// them, among which its kernels share their work.
+template <class Body>
+void parallel_teams(Size count, Size cycles, const Body& body) {
+    run_job(count, cycles, Job::nests, body);
 }
 
 // parallel_for, for work that is cut into whole blocks of `block` items, each taking `cycles`.

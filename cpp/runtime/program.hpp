@@ -1,6 +1,6 @@
 // The plan executor: a list of kernel calls whose sizes and addresses are worked out from a few
-// run-time numbers. A loop is a call of another program, once for each iteration. The executor
-// knows nothing of layers, and owns none of the memory it addresses.
+// run-time numbers. A loop is a call of another program, once for each iteration or for each slice
+// of a batch. The executor knows nothing of layers, and owns none of the memory it addresses.
 #pragma once
 
 #include <chrono>
@@ -14,7 +14,9 @@ namespace grenade {
 
 // One step of size arithmetic. Its result is the next register.
 struct Derivation {
-    char rule;  // + * /, < for the lesser, or @ for a sum rounded up to a cache line
+    // + * /, < for the lesser, @ for a sum rounded up to a cache line, or # for the number of
+    // slices to cut `left` samples into, whose own data is `right` times what they share
+    char rule;
     int left, right;
 };
 
@@ -65,6 +67,7 @@ class Frame {
 
     SharingTrials trials_;
     std::vector<Word> bases_;
+    std::vector<std::vector<Frame>> slices_;  // for each loop that has them, made at its first run
     const std::vector<std::vector<int>>* operands_by_base_ = nullptr;
 };
 
@@ -83,7 +86,7 @@ struct Instruction {
     // A step with neither a kernel nor a body calls back into Python.
     void (*kernel)(const Word*) = nullptr;
     std::unique_ptr<const Program> body = nullptr;
-    std::size_t first_operand = 0;
+    std::size_t first_operand = 0, loop_number = 0;
 };
 
 class Program {
@@ -104,9 +107,17 @@ class Program {
     void run(Frame& frame, Callbacks& callbacks) const;
 
   private:
-    void run_once(const Frame& frame, Progress& progress, Callbacks& callbacks) const;
-    void run_as_body(const Word* operands, Progress& progress, Callbacks& callbacks) const;
+    struct Loop;
 
+    void run_once(Frame& frame, Progress& progress, Callbacks& callbacks) const;
+    void run_in_shares(const Loop& loop, Progress& progress, Callbacks& callbacks) const;
+    void run_in_slices(const Loop& loop, std::vector<Frame>& frames, Progress& progress,
+                       Callbacks& callbacks) const;
+    Frame frame_for(const Loop& loop, Range samples) const;
+    void iterate(const Loop& loop, Size slice, Frame& frame, Progress& progress,
+                 Callbacks& callbacks) const;
+
+    std::size_t loops_ = 0;
     std::vector<Instruction> instructions_;
     std::vector<int> offsets_;  // of every operand
     std::vector<std::vector<int>> operands_by_base_;

@@ -33,7 +33,7 @@ class SharingTrials {
     };
 
   private:
-    static constexpr std::array<Size, 4> limits = {1, 6'000, 40'000, 400'000};  // cycles
+    static constexpr std::array<Size, 5> limits = {1, 6'000, 40'000, 400'000, 3'000'000};  // cycles
 
     Size limit() const { return limits[turn_ < limits.size() ? turn_ : best_]; }
     void record(Clock::duration time);

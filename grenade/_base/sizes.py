@@ -15,7 +15,8 @@ from grenade._base.errors import FreeSizeError
 class Derived(NamedTuple):
     """What no polynomial can say: the quotient "/" of two sizes, the lesser "<" or the greater ">".
 
-    The engine never meets the last, which is only in the `exact` formula of a `Clamped` size.
+    The engine never meets the last, which is only in the `exact` formula of a `Clamped` size. Only
+    the engine works out "#": see `slice_count`.
     """
 
     rule: str
@@ -24,7 +25,8 @@ class Derived(NamedTuple):
 
     def __str__(self) -> str:
         if self.rule != "/":
-            return f"{'min' if self.rule == '<' else 'max'}({self.left}, {self.right})"
+            function = {"<": "min", ">": "max", "#": "slices"}[self.rule]
+            return f"{function}({self.left}, {self.right})"
         is_sum = isinstance(self.left, Size) and len(self.left.terms) > 1
         return f"({self.left}) // {self.right}" if is_sum else f"{self.left} // {self.right}"
 
@@ -278,6 +280,11 @@ def lesser(left: Extent, right: Extent) -> Extent:
     if isinstance(left, int) and isinstance(right, int):
         return min(left, right)
     return _factor(Derived("<", left, right))
+
+
+def slice_count(samples: Extent, own: Extent, shared: Extent) -> Extent:
+    """How many slices the engine cuts samples into, from their `own` elements and `shared` ones."""
+    return _factor(Derived("#", samples, _factor(Derived("/", own, shared))))
 
 
 def greater(size: Extent, least: int) -> Extent:

@@ -73,12 +73,15 @@ class Penalty(LossPrimitive):
     def emit(self, graph: Graph, y: Any, output: Value, *others: Any) -> None:
         target, weights, class_weights = others
         axes = len(weights.shape) if weights else 1
+        runs = volume(output.shape[:axes])
+        unlabelled = {"run": 1, "classes": 0, "ignored_label": 0}
+        graph.emit("sum_weights", weights=weights, total_weight=y[1], rows=runs, **unlabelled)
         graph.emit(
             "elementwise_loss",
             loss=self.function,
             target=target,
             class_weights=class_weights,
-            runs=volume(output.shape[:axes]),
+            runs=runs,
             run=volume(output.shape[axes:]),
             setting=self.setting,
             sum_runs=self.sums_samples,
@@ -112,16 +115,24 @@ class Entropy(LossPrimitive):
 
     def emit(self, graph: Graph, y: Any, output: Value, *others: Any) -> None:
         target, weights, class_weights = others
+        has_labels = target.dtype.kind == "i"
+        weighting = {
+            "labels": target if has_labels else None,
+            "weights": weights,
+            "class_weights": class_weights,
+            "total_weight": y[1],
+            "rows": output.rows,
+            "run": volume(output.shape[len(weights.shape) if weights else 1 : -1]),
+            "classes": output.columns,
+            "ignored_label": self.ignored_label,
+        }
+        graph.emit("sum_weights", **weighting)
         graph.emit(
             "cross_entropy",
-            class_weights=class_weights,
-            rows=output.rows,
-            run=volume(output.shape[len(weights.shape) if weights else 1 : -1]),
+            probabilities=None if has_labels else target,
             from_logits=self.from_logits,
-            ignored_label=self.ignored_label,
             smoothing=self.smoothing,
-            **{"labels" if target.dtype.kind == "i" else "probabilities": target},
-            **self._arguments(y, output, weights),
+            **weighting | self._arguments(y, output, weights),
         )
 
 

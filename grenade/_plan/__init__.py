@@ -8,7 +8,7 @@ from grenade._plan.assemble import Plan
 from grenade._plan.compiled import Compiled
 from grenade._plan.graph import Graph
 from grenade._plan.instructions import Buffer, Callback, Cursor, Instruction, Ports, Value
-from grenade._plan.optimize import PlanOptions, optimize, plan_options_for
+from grenade._plan.optimize import PlanOptions, make_plan, optimize, plan_options_for
 
 __all__ = [
     "Buffer",
@@ -21,6 +21,7 @@ __all__ = [
     "PlanOptions",
     "Ports",
     "Value",
+    "make_plan",
     "optimize",
     "plan_options_for",
 ]

@@ -9,7 +9,15 @@ import numpy as np
 from grenade._base import runtime
 from grenade._base.sizes import Extent, Factors, symbol
 from grenade._plan.allocation import Slot, scratch_slots
-from grenade._plan.instructions import OWN_SAMPLES, Buffer, Callback, Instruction, Loop, Value
+from grenade._plan.instructions import (
+    FIRST_SAMPLE,
+    OWN_SAMPLES,
+    Buffer,
+    Callback,
+    Instruction,
+    Loop,
+    Value,
+)
 from grenade._plan.listing import describe
 
 _ZERO, _SCRATCH, _FIRST_PORT = 0, 1, 2  # an operand's base
@@ -88,7 +96,8 @@ class _Assembler:
     ) -> None:
         self.registers = registers = _Registers()
         if is_body:
-            registers.of(OWN_SAMPLES)  # the engine looks for it in the first register
+            registers.of(OWN_SAMPLES)  # the engine puts these two in the first registers
+            registers.of(FIRST_SAMPLE)
         self.places: dict[Buffer, tuple[int, int]] = {}
         written = {value.buffer for step in instructions for value in step.writes}
         touched = dict.fromkeys(v.buffer for step in instructions for v in step.reads + step.writes)
@@ -152,9 +161,9 @@ class _Assembler:
     def _loop(self, loop: Loop) -> tuple[object, list[tuple[int, int]]]:
         """The operands are as cpp/runtime/program.cpp reads them."""
         body = _Assembler(loop.body, {}, is_body=True)
-        sizes = [symbol(n) if isinstance(n, str) else n for n in body.registers.given[1:]]
-        header = loop.iterations, loop.samples, loop.least_share, loop.cycles, 1 + len(sizes)
-        operands = [*map(self._number, (*header, loop.samples, *sizes))]
+        given = [0, 0, *(symbol(n) if isinstance(n, str) else n for n in body.registers.given[2:])]
+        header = loop.iterations, loop.samples, loop.slices, loop.least_share, loop.cycles
+        operands = [*map(self._number, (*header, len(given), *given))]
         for buffer in body.ports:
             cursor, width = loop.cursors[buffer], buffer.dtype.itemsize
             operands += [
@@ -162,6 +171,8 @@ class _Assembler:
                 self._number(cursor.direction * buffer.count * width),
                 self._number(1 if cursor.alternates else -1),
                 self._number(cursor.per_sample * width),
+                self._address(cursor.partials) if cursor.partials else self._number(0),
+                self._number(cursor.partials.size * width if cursor.partials else 0),
             ]
         return body.listing, operands
 

@@ -8,6 +8,21 @@ from grenade._base.sizes import Extent
 Arguments = Mapping[str, Any]
 
 
+class RowWise(NamedTuple):
+    """How a call keeps rows apart, so that it can be made on only some of them."""
+
+    counts: tuple[str, ...]
+    """The arguments that count the rows."""
+    shared: tuple[str, ...] = ()
+    """The arrays that are not in such rows, but serve them all."""
+    summed: tuple[str, ...] = ()
+    """The outputs that are sums over the rows."""
+    is_exact: bool = True
+    """Whether a row gets the same bits among any others."""
+    least: int = 1
+    """On fewer than these it may choose another method."""
+
+
 class Facts(NamedTuple):
     is_in_place: bool = False
     """Whether each element is read before it is written, so the output may replace an input."""
@@ -17,12 +32,48 @@ class Facts(NamedTuple):
     """Calls on neighbouring stretches of memory can become one."""
     is_dense_update: bool = False
     multiplications: Callable[[Arguments], Extent] = lambda given: 0
-    rows: str = ""
-    """The argument that counts rows, if a call on only some of them gives those the same bits."""
-    least_rows: int = 1
-    """On fewer than these it may choose another method."""
-    shared: tuple[str, ...] = ()
-    """The arrays that are not in such rows, but serve them all."""
+    rows: Callable[[Arguments], RowWise | None] = lambda given: None
+
+
+def _in_rows(count: str, *shared: str, **more: Any) -> Callable[[Arguments], RowWise]:
+    rows = RowWise((count,), shared, **more)
+    return lambda given: rows
+
+
+def _rows_of_elements(given: Arguments) -> RowWise:
+    return RowWise(("size" if given["batch"] == 1 else "batch",))
+
+
+def _rows_of_fill(given: Arguments) -> RowWise | None:
+    """It may cover only the start of an array, such as the first state in a scan's stack."""
+    arrays = (given[name] for name in ("x", "y") if name in given)
+    return RowWise(("count",)) if all(each.count == given["count"] for each in arrays) else None
+
+
+def _rows_of_product(given: Arguments) -> RowWise:
+    if given["transpose_a"]:
+        return RowWise(("depth",), summed=("c",), is_exact=False)
+    return RowWise(("rows",), ("b", "bias"), is_exact=False)
+
+
+def _rows_of_reduction(given: Arguments) -> RowWise:
+    if given["outer"] == 1 and given["function"] == "sum" and not given["integers"]:
+        return RowWise(("count",), summed=("y",), is_exact=False)
+    return RowWise(("outer",))
+
+
+def _rows_of_frames(given: Arguments) -> RowWise:
+    is_one_matrix = (given["batch"], given["planes"], given["top"]) == (1, 1, 0)
+    keeps_rows = is_one_matrix and given["rows"] == given["out_rows"]
+    return RowWise(("rows", "out_rows") if keeps_rows else ("batch",))
+
+
+def _rows_of_loss(count: str) -> Callable[[Arguments], RowWise | None]:
+    rows = RowWise((count,), ("class_weights", "total_weight"), ("mean",), is_exact=False)
+    # The last axis of a single number's output is the batch.
+    return lambda given: (
+        None if given["class_weights"] and given["classes"] == given[count] else rows
+    )
 
 
 def _of_product(given: Arguments) -> Any:
@@ -58,29 +109,36 @@ def _of_bags(given: Arguments) -> Any:
 
 
 _FACTS: dict[object, Facts] = {
-    "activate": Facts(is_in_place=True, rows="batch"),
-    "activate_backward": Facts(is_in_place=True, rows="batch"),
-    "add": Facts(is_in_place=True, rows="batch"),
-    "copy": Facts(rows="count"),
-    "zero": Facts(rows="count"),
-    "reframe": Facts(rows="batch"),
-    "transpose": Facts(rows="batch"),
-    "hold_rows": Facts(rows="rows"),
-    "softmax": Facts(rows="rows"),
-    "softmax_backward": Facts(rows="rows"),
-    "layer_norm": Facts(rows="rows", shared=("weight", "bias")),
-    "layer_norm_backward": Facts(rows="rows", shared=("weight",)),
-    "dropout": Facts(is_in_place=True, rows="batch"),
-    "draw": Facts(rows="batch"),
-    "reduce": Facts(rows="outer"),
-    "look_up": Facts(rows="entries", shared=("table",)),
+    "activate": Facts(is_in_place=True, rows=_rows_of_elements),
+    "activate_backward": Facts(is_in_place=True, rows=_rows_of_elements),
+    "add": Facts(is_in_place=True, rows=_rows_of_elements),
+    "copy": Facts(rows=_rows_of_fill),
+    "zero": Facts(rows=_rows_of_fill),
+    "reframe": Facts(rows=_rows_of_frames),
+    "transpose": Facts(rows=_in_rows("batch")),
+    "hold_rows": Facts(rows=_in_rows("rows")),
+    "mask_steps": Facts(rows=_in_rows("batch")),
+    "last_steps": Facts(rows=_in_rows("batch")),
+    "last_step_backward": Facts(rows=_in_rows("batch")),
+    "softmax": Facts(rows=_in_rows("rows")),
+    "softmax_backward": Facts(rows=_in_rows("rows")),
+    "layer_norm": Facts(rows=_in_rows("rows", "weight", "bias")),
+    "layer_norm_backward": Facts(rows=_in_rows("rows", "weight")),
+    "dropout": Facts(is_in_place=True, rows=_in_rows("batch", "counters")),
+    "draw": Facts(rows=_in_rows("batch", "counters")),
+    "reduce": Facts(rows=_rows_of_reduction),
+    "sum_rows": Facts(rows=_in_rows("rows", summed=("total",), is_exact=False)),
+    "look_up": Facts(rows=_in_rows("entries", "table")),
+    "scatter_rows": Facts(rows=_in_rows("entries", summed=("y",), is_exact=False)),
+    "elementwise_loss": Facts(rows=_rows_of_loss("runs")),
+    "cross_entropy": Facts(rows=_rows_of_loss("rows")),
     "attend": Facts(multiplications=_of_attention(1)),
     "attend_backward": Facts(multiplications=_of_attention(2)),
-    "matmul": Facts(activates="c", multiplications=_of_product),
+    "matmul": Facts(activates="c", multiplications=_of_product, rows=_rows_of_product),
     "matmul_repeated": Facts(
-        multiplications=_of_repeated, rows="rows", shared=("b", "packed", "bias")
+        multiplications=_of_repeated, rows=_in_rows("rows", "b", "packed", "bias")
     ),
-    "matmul_stacks": Facts(multiplications=_of_product, rows="count", least_rows=8),
+    "matmul_stacks": Facts(multiplications=_of_product, rows=_in_rows("count", least=8)),
     "convolve": Facts(activates="y", multiplications=_of_convolution),
     "convolve_transposed": Facts(activates="x", multiplications=_of_convolution),
     "correlate": Facts(multiplications=_of_convolution),

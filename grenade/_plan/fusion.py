@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from grenade._base.sizes import BATCH
+from grenade._base.sizes import BATCH, Extent
 from grenade._plan.instructions import Instruction, Value
 from grenade._plan.operations import NO_ACTIVATION
 
@@ -95,15 +95,35 @@ def _continues(first: Instruction, second: Instruction) -> bool:
         return [step.arguments["gradient"], *filter(None, step.arguments.get("arrays", ()))]
 
     count = first.arguments["count"]
-    are_small = max(count, second.arguments["count"]) < 2 * _LARGE_WEIGHTS
     return (
-        are_small
+        _are_small(count, second.arguments["count"])
         and settings(first) == settings(second)
         and all(
             (a.buffer, a.offset + count) == b.address
             for a, b in zip(spans(first), spans(second), strict=True)
         )
     )
+
+
+def _are_small(*counts: Extent) -> bool:
+    return all(isinstance(count, int) and count < 2 * _LARGE_WEIGHTS for count in counts)
+
+
+def stretches(arrays: list[Value]) -> list[list[Value]]:
+    """Arrays that are not empty, in runs that lie side by side, as their updates are merged."""
+    by_address = {array.address: array for array in arrays}
+    ends = {array.shifted(array.count).address for array in arrays}
+    runs: list[list[Value]] = []
+    for first in (array for array in arrays if array.address not in ends):
+        runs.append([first])
+        count, last = first.count, first
+        while following := by_address.get(last.shifted(last.count).address):
+            if not _are_small(count, following.count):
+                runs.append([])
+                count = 0
+            runs[-1].append(last := following)
+            count += last.count
+    return runs
 
 
 def reverse_updates(instructions: list[Instruction]) -> list[Instruction]:

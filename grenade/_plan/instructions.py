@@ -90,10 +90,12 @@ class Cursor(NamedTuple):
     """Whether it goes back to the first slice after the second."""
     per_sample: Extent = 0
     """Elements, if each thread has only its own samples of it."""
+    partials: Value | None = None
+    """For a sum over the samples: a row for each slice's part of it, if there are several."""
 
 
-OWN_SAMPLES = symbol("own samples")
-"""In the body of a loop: one thread's share of its `samples`."""
+OWN_SAMPLES, FIRST_SAMPLE = symbol("own samples"), symbol("first sample")
+"""In the body of a loop: how many of its `samples` a thread or slice has, and where they start."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,16 +110,20 @@ class Loop:
     least_share: int = 1
     cycles: Extent = 0
     """The cost of one sample in one iteration."""
+    slices: Extent = 0
+    """How many parts the samples are cut into, if that may not be left to the threads."""
 
     @property
     def arguments(self) -> dict[str, list[Value]]:
         """What it reads and writes, for the passes that see it as one instruction."""
         read = (value.buffer for step in self.body for value in step.reads)
         written = (value.buffer for step in self.body for value in step.writes)
-        return {
-            name: [self.cursors[buffer].stack for buffer in dict.fromkeys(buffers) if buffer.port]
-            for name, buffers in (("inputs", read), ("outputs", written))
-        }
+        inputs, outputs = (
+            [self.cursors[buffer].stack for buffer in dict.fromkeys(buffers) if buffer.port]
+            for buffers in (read, written)
+        )
+        partials = [cursor.partials for cursor in self.cursors.values() if cursor.partials]
+        return {"inputs": inputs, "outputs": outputs + partials}
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,8 @@ def describe(instructions: list[Instruction]) -> str:
 
     def lines_of(loop: Loop) -> str:
         ports = (f"{show(Value(b, ()))} in {show(c.stack)}" for b, c in loop.cursors.items())
-        heading = f"loop iterations={loop.iterations} samples={loop.samples}: {', '.join(ports)}"
+        kind = f"slices={loop.slices}" if loop.slices else f"iterations={loop.iterations}"
+        heading = f"loop {kind} samples={loop.samples}: {', '.join(ports)}"
         return "\n".join([heading, *map(line, loop.body)]).replace("\n", "\n  ")
 
     def line(step: Instruction) -> str:

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from grenade._base import runtime
 from grenade._base.types import FloatType
+from grenade._plan.assemble import Plan
 from grenade._plan.fusion import fuse_activations, fuse_updates, merge_neighbours, reverse_updates
 from grenade._plan.instructions import Instruction, Loop
 from grenade._plan.layout import interleave
 from grenade._plan.loops import prepared
 from grenade._plan.pruning import prune
+from grenade._plan.slices import sliced
 
 _LEAST_SHARE_OF_LANES = 0.55
 
@@ -38,6 +40,11 @@ def optimize(instructions: list[Instruction], plan_options: PlanOptions) -> list
         instructions = fuse_updates(instructions)
     instructions = reverse_updates(merge_neighbours(instructions))
     return interleave(instructions, plan_options.lanes, many=plan_options.many)
+
+
+def make_plan(instructions: list[Instruction], plan_options: PlanOptions) -> Plan:
+    instructions = optimize(instructions, plan_options)
+    return Plan(instructions if plan_options.one else sliced(instructions))
 
 
 def _looped(step: Instruction, plan_options: PlanOptions) -> list[Instruction]:

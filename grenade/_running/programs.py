@@ -19,7 +19,7 @@ from grenade._model.run import Run
 from grenade._model.shape_inference import input_type
 from grenade._model.spec import ModelSpec
 from grenade._optim.rule import UpdateSpec
-from grenade._plan import Graph, Instruction, Plan, optimize, plan_options_for
+from grenade._plan import Graph, Plan, make_plan, optimize, plan_options_for
 from grenade._plan.allocation import tape_slots
 from grenade._plan.compiled import SPARSE_PARTS
 from grenade._plan.pruning import prune
@@ -105,12 +105,8 @@ def _emitted(spec: ModelSpec, trace: Trace, unseen: tuple[str, ...] = ()) -> Gra
     return graph
 
 
-def _instructions(spec: ModelSpec, trace: Trace, batch: BatchSpec) -> list[Instruction]:
-    return optimize(_emitted(spec, trace).instructions, batch.plan_options)
-
-
 def planned(spec: ModelSpec, trace: Trace, batch: BatchSpec) -> Plan:
-    return Plan(_instructions(spec, trace, batch))
+    return make_plan(_emitted(spec, trace).instructions, batch.plan_options)
 
 
 def prediction(spec: ModelSpec, batch: BatchSpec, with_state: bool) -> Plan:
@@ -178,7 +174,7 @@ class Passes:
             for (key, state), gradient in zip(first.items(), dfirst, strict=True):
                 gradient = zeros(state.type) if gradient is None else gradient
                 store(run.place("state_gradient", key, "state"), gradient)
-        instructions = _instructions(spec, trace, batch)
+        instructions = optimize(_emitted(spec, trace).instructions, batch.plan_options)
         forward = list(takewhile(lambda step: step.phase == "forward", instructions))
         self._backward = instructions[len(forward) :]
         self._tape = tape_slots(forward, self._backward)
@@ -275,7 +271,7 @@ def training_step(
     trace, calls = _through_loss(spec, batch, criterion, spec.untrained_by(method.rules))
     graph = _emitted(spec, trace, unseen=("gradients", "statistics"))
     UpdateEmitter(graph, spec, method, calls).emit_step()
-    return Plan(optimize(graph.instructions, batch.plan_options))
+    return make_plan(graph.instructions, batch.plan_options)
 
 
 def compiled(

@@ -15,7 +15,7 @@ from grenade._base.types import FLOAT32, FLOAT64, FloatType
 from grenade._batch.columns import check_columns
 from grenade._batch.free_sizes import Given, with_free_sizes
 from grenade._model.spec import ModelSpec
-from grenade._plan import Compiled, Graph, Plan, PlanOptions, Ports, optimize, plan_options_for
+from grenade._plan import Compiled, Graph, Plan, PlanOptions, Ports, make_plan, plan_options_for
 from grenade._program import Array, Trace, current, emit
 from grenade._program.arguments import Argument, read_argument
 from grenade._program.captures import Captures
@@ -128,7 +128,7 @@ class CompiledFunction(Caching):
         self._captures = Captures([self._users_function])
         graph = Graph(dtype, fast=network is not None and network.precision == "fast")
         emit(trace.equations, graph)
-        plan = Plan(optimize(graph.instructions, plan_options))
+        plan = make_plan(graph.instructions, plan_options)
         return _Executable(plan, finish, Compiled(inputs, sorted(plan.ports - {*inputs})))
 
 

@@ -7,7 +7,7 @@ import pytest
 from jaxtyping import Float
 
 import grenade as g
-from tests.checks import step_plan
+from tests.checks import kernels_in, step_plan
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(9, 4))
@@ -213,8 +213,8 @@ def test_a_dense_network_as_a_module_is_the_built_in_s_plan():
 
     def operations(*layers):
         trainer = g.Trainer(built(*layers), g.Adam(0.1), g.MeanSquaredError())
-        steps = step_plan(trainer, X, X).instructions
-        return sorted(step.operation.replace("activate_backward", "chain") for step in steps)
+        names = kernels_in(step_plan(trainer, X, X).instructions)
+        return sorted(name.replace("activate_backward", "chain") for name in names)
 
     assert operations(Dense()) == operations(
         g.FullyConnected(4, 5), g.Tanh(), g.FullyConnected(5, 4)

@@ -48,6 +48,28 @@ void nest(Size count) {
     require(total == double(count), "a sum has every chunk");
 }
 
+// With more threads than items, the inner jobs go to teams.
+template <class Inner>
+void in_teams(Size items, const Inner& inner) {
+    parallel_teams(items, 100 * heavy, [&](Size begin, Size end) {
+        for (Size item = begin; item < end; ++item) inner(item);
+    });
+}
+
+void fail_in_one_team(Size items, Size culprit) {
+    try {
+        in_teams(items, [&](Size item) {
+            parallel_for(4, heavy, [&](Size, Size end) {
+                std::this_thread::yield();
+                if (item == culprit && end == 4) fail(Failure::Cause::diverged, "on purpose");
+            });
+        });
+    } catch (const Failure&) {
+        return;
+    }
+    require(false, "a team's error reaches the caller");
+}
+
 void fail_in_one_part(Size count, Size culprit) {
     try {
         parallel_for(count, heavy, [&](Size begin, Size end) {
@@ -61,12 +83,14 @@ void fail_in_one_part(Size count, Size culprit) {
 }
 
 // No part ever finishes, so the job ends only if the caller's interrupt stops the workers too.
-void interrupt_endless_work() {
+void interrupt_endless_work(Size teams) {
     struct Interrupt {};
     const Watch watch([](void*) { throw Interrupt{}; }, nullptr);
     try {
-        parallel_for(8, heavy, [](Size, Size) {
-            for (;; std::this_thread::yield()) poll_interrupt(1 << 20);
+        in_teams(teams, [](Size) {
+            parallel_for(8, heavy, [](Size, Size) {
+                for (;; std::this_thread::yield()) poll_interrupt(1 << 20);
+            });
         });
     } catch (const Interrupt&) {
         return;
@@ -82,10 +106,12 @@ void call_the_pool(Size rounds) {
         const Size count = 2 + round % 37;
         cover_a_range(count);
         if (round % 5 == 0) nest(count);
+        if (round % 3 == 0) in_teams(2 + round % 2, [&](Size) { cover_a_range(count); });
+        if (round % 11 == 0) fail_in_one_team(2, round % 2);
         if (round % 7 == 0) fail_in_one_part(count, round % count);
         if (round % 50 == 0) set_thread_count(int(1 + round / 50 % 8));
         if (round % 100 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
-        if (round % 400 == 0) interrupt_endless_work();
+        if (round % 200 == 0) interrupt_endless_work(1 + round / 200 % 2);
     }
 }
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import grenade as g
-from tests.checks import step_plan
+from tests.checks import kernels_in, step_plan
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -55,7 +55,7 @@ def test_what_is_held_costs_nothing_and_is_not_clipped():
     for trainer in ours, theirs:
         trainer.fit(TOKENS, Y, epochs=3)
         plan = step_plan(trainer, TOKENS, Y)
-        operations = [step.operation for step in plan.instructions]
+        operations = kernels_in(plan.instructions)
         found.append((operations, trainer.network.parameters.to_vector().tolist()))
     assert found[0] == found[1]
 

@@ -5,6 +5,7 @@ import numpy as np
 from grenade._base.sizes import BATCH, TIME, evaluate
 from grenade._base.types import INT64
 from grenade._plan import Graph, Plan, optimize, plan_options_for
+from grenade._plan.slices import sliced
 from grenade._program import Padded, Trace, Type, emit, gradients
 from grenade._program.primitives.memory import stored_as
 from grenade._program.primitives.movement import broadcast_to, zeros
@@ -69,12 +70,11 @@ class Program:
 
     def instructions(self):
         emit(self.trace.equations, graph := Graph(self.trace.dtype))
-        return optimize(
-            graph.instructions, plan_options_for(self.ports.get("batch", 1), graph.dtype)
-        )
+        options = plan_options_for(self.ports.get("batch", 1), graph.dtype)
+        return optimize(graph.instructions, options)
 
     def run(self):
-        Plan(self.instructions()).run(self.ports)
+        Plan(sliced(self.instructions())).run(self.ports)
         return [self.ports[name].astype(dtype) for name, dtype in self.outputs.items()]
 
 

@@ -74,9 +74,16 @@ void draw(const Counters* counters, T* y, Size batch, Size size, Size layer, Siz
     });
 }
 
+// The counters for a part of the batch that starts `count` samples into it.
+void skip_samples(const Counters* counters, Counters* later, Size count) {
+    *later = *counters;
+    later->first_sample += count;
+}
+
 }  // namespace
 
 void define_draw(OperationTable& table) {
+    define<skip_samples>(table, "skip_samples", "counters later count");
     define<draw<float>, draw<double>>(table, "draw", "counters y batch size layer normal");
 }
 

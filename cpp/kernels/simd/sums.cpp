@@ -1,4 +1,4 @@
-// The sums that give bias gradients.
+// The sums that give bias gradients, and those that join the slices of a batch.
 #include "kernels/simd/sums.hpp"
 
 #include <functional>
@@ -77,9 +77,27 @@ void sum_planes(const T* x, T* total, Size batch, Size lanes, Size channels, Siz
     sums.finish();
 }
 
+// Each slice has left its sums `pitch` after those of the one before. A lone slice has put them in
+// `total` itself. Threads share the elements out as they will in the update.
+template <class T>
+void sum_slices(const T* partials, T* total, Size count, Size slices, Size pitch) {
+    if (slices == 1) return;
+    constexpr Size block = 256;
+    parallel_blocks(count, block, 4 * slices * block / width<T>, [=](Size begin, Size end) {
+        for_vectors<T>(end - begin, [=](Size i, auto n) INLINED {
+            const T* partial = partials + begin + i;
+            Vec<T> sum = load(partial, n);
+            for (Size slice = 1; slice < slices; ++slice) sum += load(partial + slice * pitch, n);
+            store(total + begin + i, sum, n);
+        });
+    });
+}
+
 }  // namespace
 
 void define_sums(OperationTable& table) {
+    define<sum_slices<float>, sum_slices<double>>(table, "sum_slices",
+                                                  "partials total count slices pitch");
     define<sum_rows<float>, sum_rows<double>>(table, "sum_rows", "x factor? total rows columns");
     define<sum_planes<float>, sum_planes<double>>(table, "sum_planes",
                                                   "x total batch lanes channels plane");

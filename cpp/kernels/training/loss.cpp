@@ -1,5 +1,6 @@
-// Losses, each with its gradient. `mean` is weighted, and `total_weight` is what the weights add up
-// to. Each of `weights` covers an equal run of the output. A run of weight zero is never read.
+// Losses, each with its gradient. `mean` is weighted, and `total_weight` is what the weights of the
+// whole batch add up to, so the means of its slices add up too. Each of `weights` covers an equal
+// run of the output. A run of weight zero is never read.
 #include "kernels/normalization/softmax.hpp"
 #include "kernels/simd/elementary.hpp"
 #include "runtime/operation.hpp"
@@ -54,11 +55,41 @@ void with_penalty(Name loss, T setting, const Use& use) {
     }
 }
 
+// What each row of an output counts for, apart from its class. Each weight covers `run` rows.
 template <class T>
-double sum_of(const T* values, Size count) {
-    double sum = 0;
-    for_polling({0, count}, [&](Size i) INLINED { sum += values[i]; });
-    return sum;
+struct RowWeights {
+    const Size* labels;
+    const T* weights;
+    Size run, ignored_label;
+
+    INLINE T operator()(Size row) const {
+        return labels && labels[row] == ignored_label ? 0 : weights ? weights[row / run] : T(1);
+    }
+};
+
+// Also checks the labels, which cross_entropy trusts.
+template <class T>
+void sum_weights(const Size* labels, const T* weights, const T* class_weights, double* total_weight,
+                 Size rows, Size run, Size classes, Size ignored_label) {
+    *total_weight = double(rows);
+    if (!labels && !weights) return;
+    if (!weights && !class_weights) {
+        Word are_wrong = 0;  // this loop vectorizes
+        for (Size row = 0; row < rows; ++row) are_wrong |= Word(labels[row]) >= Word(classes);
+        if (!are_wrong && Word(ignored_label) >= Word(classes)) return;
+    }
+    const RowWeights<T> weight_of{labels, weights, run, ignored_label};
+    double total = 0;
+    for_polling({0, rows}, [&](Size row) INLINED {
+        const T weight = weight_of(row);
+        if (weight == 0) return;
+        if (labels && (labels[row] < 0 || labels[row] >= classes)) {
+            fail(Failure::Cause::out_of_range, "label %lld is out of range for %lld classes",
+                 static_cast<long long>(labels[row]), static_cast<long long>(classes));
+        }
+        total += labels && class_weights ? weight * class_weights[labels[row]] : weight;
+    });
+    *total_weight = total;
 }
 
 // NaN passes, so that it propagates.
@@ -80,9 +111,9 @@ void require_shares(const T* values, Size count, const char* what) {
 // The mean over every element, or over runs of the sum within each if `sum_runs` is set.
 template <class T>
 void elementwise_loss(Name loss, const T* output, const T* target, const T* weights,
-                      const T* class_weights, T* gradient, double* mean, double* total_weight,
+                      const T* class_weights, const double* total_weight, T* gradient, double* mean,
                       Size runs, Size run, Size classes, double setting, Size sum_runs) {
-    const double total = weights ? sum_of(weights, runs) : double(runs);
+    const double total = *total_weight;
     const double divisor = sum_runs ? total : total * double(run);
     const Size count = runs * run;
     // A piece is a stretch with one weight, and with its classes in order.
@@ -116,7 +147,7 @@ void elementwise_loss(Name loss, const T* output, const T* target, const T* weig
             const double sum =
                 parallel_sum(ceil_divide(count, piece), 20 + piece,
                              [&](Size begin, Size end) { return sum_pieces(begin, end, length); });
-            *mean = divisor > 0 ? sum / divisor : 0, *total_weight = total;
+            *mean = divisor > 0 ? sum / divisor : 0;
         });
     });
 }
@@ -175,22 +206,11 @@ INLINE Vec<T> lane_entropies(const T* x, T* gradient, Size rows, Size classes, V
 // Takes `labels` or `probabilities`. Each weight covers `run` rows.
 template <class T>
 void cross_entropy(const T* output, const Size* labels, const T* probabilities, const T* weights,
-                   const T* class_weights, T* gradient, double* mean, double* total_weight,
+                   const T* class_weights, const double* total_weight, T* gradient, double* mean,
                    Size rows, Size run, Size classes, Size from_logits, Size ignored_label,
                    double smoothing) {
-    const auto weight_of = [&](Size row) {
-        return labels && labels[row] == ignored_label ? 0 : weights ? weights[row / run] : T(1);
-    };
-    double total = 0;
-    for_polling({0, rows}, [&](Size row) INLINED {
-        const T weight = weight_of(row);
-        if (weight == 0) return;
-        if (labels && (labels[row] < 0 || labels[row] >= classes)) {
-            fail(Failure::Cause::out_of_range, "label %lld is out of range for %lld classes",
-                 static_cast<long long>(labels[row]), static_cast<long long>(classes));
-        }
-        total += labels && class_weights ? weight * class_weights[labels[row]] : weight;
-    });
+    const RowWeights<T> weight_of{labels, weights, run, ignored_label};
+    const double total = *total_weight;
     const T kept = T(1 - smoothing), spread = T(smoothing / double(classes));
     const auto sum_rows = [&](Size begin, Size end, auto classes) {
         double part = 0;
@@ -242,20 +262,22 @@ void cross_entropy(const T* output, const Size* labels, const T* probabilities, 
                                [&](Size begin, Size end) { return sum_rows(begin, end, length); });
         });
     }
-    *mean = total > 0 ? sum / total : 0, *total_weight = total;
+    *mean = total > 0 ? sum / total : 0;
 }
 
 }  // namespace
 
 void define_loss(OperationTable& table) {
+    define<sum_weights<float>, sum_weights<double>>(
+        table, "sum_weights",
+        "labels? weights? class_weights? total_weight rows run classes ignored_label");
     define<elementwise_loss<float>, elementwise_loss<double>>(
         table, "elementwise_loss",
-        "loss output target weights? class_weights? gradient mean total_weight runs run classes "
-        "setting "
-        "sum_runs");
+        "loss output target weights? class_weights? total_weight gradient mean "
+        "runs run classes setting sum_runs");
     define<cross_entropy<float>, cross_entropy<double>>(
         table, "cross_entropy",
-        "output labels? probabilities? weights? class_weights? gradient mean total_weight "
+        "output labels? probabilities? weights? class_weights? total_weight gradient mean "
         "rows run classes from_logits ignored_label smoothing");
 }
 

@@ -14,12 +14,11 @@ from grenade._program.primitives.products import MatMul
 from grenade._program.primitives.sources import Constant, CountUp, Literal, counters
 from grenade._program.primitives.views import View, view, with_axes
 from grenade._program.trace import Array, Equation, Primitive, current, present
-from grenade._program.types import Type, sizes
+from grenade._program.types import Type
 
 # Each iteration steps the seed by Knuth's generator, with its own number in the increment.
 _SEED_FACTOR = np.array([1, 1, 6364136223846793005, 1])
 _SEED_INCREMENT = np.array([0, 0, 1442695040888963407, 0])
-_FIRST_SAMPLE = np.array([0, 0, 0, 1])
 # A smaller matrix stays in the cache, where a product costs no more in the loop than before it.
 _LEAST_HOISTED_ELEMENTS = 2**14
 
@@ -79,18 +78,11 @@ class Iteration:
     def has_padding(self, type: Type) -> bool:
         return has_padding(type, self.is_real)
 
-    @property
-    def counters(self) -> Array:
-        """What the step's random numbers follow. A thread's samples may start at any of a batch."""
-        if not (batch := sizes(current().scope.batch[:1])):
-            return self._counters
-        numbers = view(CountUp(*batch)(), Type((), INT64, batch))
-        return self._counters + numbers * Constant(_FIRST_SAMPLE)()
-
     @cached_property
-    def _counters(self) -> Array:
+    def counters(self) -> Array:
+        """What the step's random numbers follow."""
         with current().setting(iteration=None):
-            outer = counters() if self._outer is None else self._outer._counters
+            outer = counters() if self._outer is None else self._outer.counters
         numbers = with_axes(CountUp(self.iterations)() + 1, self.iterations, 1)
         stack = outer * Constant(_SEED_FACTOR)() + numbers * Constant(_SEED_INCREMENT)()
         return self.slice(stack, Type((4,), INT64))
