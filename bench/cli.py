@@ -7,7 +7,7 @@ from dataclasses import replace
 from math import inf
 from pathlib import Path
 
-from bench import harness, machine, registry, report, revisions, tabular
+from bench import harness, machine, registry, report, revisions, tabular, threads
 from bench.case import CONTENDERS, GRENADE, Suite
 from bench.process import ROOT
 from bench.results import Results
@@ -15,6 +15,7 @@ from bench.results import Results
 _QUICK = {"rounds": 3, "warmup": 0, "runs": 3}
 _GATE = {"rounds": 10, "warmup": None, "runs": None, "seconds": 0.05}
 _GATE_SUITES = ("primitives", "training")
+_THREADS_SUITES = ("training", "traced")
 
 
 def _at_least(lowest: int, kind: type[float] = int) -> Callable[[str], float]:
@@ -75,7 +76,7 @@ def _run(arguments: Sequence[str]) -> int:
     parser = ArgumentParser(
         "python -m bench",
         description="Time grenade beside its peers.",
-        epilog="See also `python -m bench compare --help` and `python -m bench report --help`.",
+        epilog="See also `python -m bench compare --help`, and likewise `report` and `threads`.",
     )
     _add_timing_options(parser, "all")
     add = parser.add_argument
@@ -158,13 +159,32 @@ def _compare(arguments: Sequence[str]) -> int:
     return int(any(comparison.fails for comparison in comparisons))
 
 
+def _threads(arguments: Sequence[str]) -> int:
+    parser = ArgumentParser(
+        "python -m bench threads",
+        description="Time grenade on 1, 2, 4, 8 and 16 threads, as far as --threads goes.",
+    )
+    _add_timing_options(parser, " ".join(_THREADS_SUITES))
+    parser.add_argument("--format", choices=("table", "markdown"), default="table")
+    options = parser.parse_intermixed_args(arguments)
+    options.suites = options.suites or _THREADS_SUITES
+    rows = [*threads.scaling(_jobs(options, [GRENADE]), options.threads)]
+    if not rows:
+        raise ValueError("start-up is not timed by the number of threads")
+    print(report.describe(machine.conditions(options.threads)), end="\n\n")
+    print(report.table(rows, markdown=options.format == "markdown"))
+    return 0
+
+
 def main(arguments: Sequence[str]) -> int:
     """The exit status: 1 for a fault or a regression, 2 for a request that cannot be met."""
-    command = (
-        {"compare": _compare, "report": _report, "tabular": tabular.main}.get(arguments[0])
-        if arguments
-        else None
-    )
+    commands = {
+        "compare": _compare,
+        "report": _report,
+        "tabular": tabular.main,
+        "threads": _threads,
+    }
+    command = commands.get(arguments[0]) if arguments else None
     try:
         return command(arguments[1:]) if command else _run(arguments)
     except (ValueError, OSError) as error:

@@ -21,7 +21,7 @@ def _alternate(
         # New processes for each round: within one, luck in memory layout would pass for a change.
         with closing(base), closing(new):
             for job, pair in zip(jobs, pairs, strict=True):
-                time_entries(job, pair[::-1] if round_number % 2 else pair, rounds=1)
+                time_entries(job, pair[::-1] if round_number % 2 else pair, 1, threads)
     return [
         judge(*(result_of(job, [entry]) for entry in pair))
         for job, pair in zip(jobs, pairs, strict=True)

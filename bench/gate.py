@@ -1,14 +1,15 @@
 """The regression gate's rule: is a case slower, and beyond chance?"""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import sqrt
-from statistics import fmean, median, variance
+from statistics import fmean, geometric_mean, median, variance
 from typing import Literal
 
 from scipy.special import stdtr
 
 from bench.case import GRENADE
+from bench.placement import PLACEMENTS, Placement, commonest
 from bench.report import duration, table
 from bench.results import CaseResult
 
@@ -49,6 +50,8 @@ class Comparison:
     base: Sequence[float] = ()
     new: Sequence[float] = ()
     warning: str = ""
+    speedups: dict[Placement, float] = field(default_factory=dict)
+    """The base's median over the new one's, for each placement of the cores that both met."""
 
     @property
     def fails(self) -> bool:
@@ -67,7 +70,8 @@ def judge(base: CaseResult | None, new: CaseResult | None) -> Comparison:
         faults = " ".join(f"on the base, {fault}" for fault in base.faults()) if base else ""
         return Comparison(new.title, "new", new=after.fastest_by_round, warning=faults)
 
-    samples = before.fastest_by_round, after.fastest_by_round
+    placement = commonest((before.placement_by_round, after.placement_by_round), FEWEST_ROUNDS)
+    samples = before.fastest_in(placement), after.fastest_in(placement)
     if min(map(len, samples)) < FEWEST_ROUNDS:
         raise ValueError(f"{new.title}: a comparison needs --rounds {FEWEST_ROUNDS} or more")
     verdict: Verdict = (
@@ -77,7 +81,12 @@ def judge(base: CaseResult | None, new: CaseResult | None) -> Comparison:
     if is_slower(before.creation, after.creation):
         times = duration(median(before.creation)), duration(median(after.creation))
         warning = "creation went from {} to {}".format(*times)
-    return Comparison(new.title, verdict, *samples, warning)
+    speedups = {
+        each: median(before.fastest_in(each)) / median(after.fastest_in(each))
+        for each in PLACEMENTS
+        if before.fastest_in(each) and after.fastest_in(each)
+    }
+    return Comparison(new.title, verdict, *samples, warning, speedups)
 
 
 def judge_all(base: Iterable[CaseResult], new: Iterable[CaseResult]) -> list[Comparison]:
@@ -88,6 +97,10 @@ def judge_all(base: Iterable[CaseResult], new: Iterable[CaseResult]) -> list[Com
     if not before or not after:
         raise ValueError(f"the {'new' if before else 'base'} side has no timings of grenade")
     return [judge(before.get(title), after.get(title)) for title in before | after]
+
+
+def _times(speedup: float | None) -> str:
+    return "" if speedup is None else f"{speedup:.2f}×"
 
 
 def render(comparisons: Sequence[Comparison], *, markdown: bool) -> str:
@@ -101,10 +114,20 @@ def render(comparisons: Sequence[Comparison], *, markdown: bool) -> str:
                 "new": duration(new),
                 "change": f"{new / base - 1:+.1%}" if base and new else "",
                 "p": f"{p_value(each.base, each.new):.3f}" if base and new else "",
+                **{str(name): _times(each.speedups.get(name)) for name in PLACEMENTS},
                 "verdict": each.verdict,
             }
         )
+    known = {
+        name: [c.speedups[name] for c in comparisons if name in c.speedups] for name in PLACEMENTS
+    }
+    if means := {
+        str(name): _times(geometric_mean(found)) for name, found in known.items() if found
+    }:
+        rows.append({"case": "geometric mean", **means})
     warnings = [f"warning: {each.title}: {each.warning}" for each in comparisons if each.warning]
     failures = sum(each.fails for each in comparisons)
-    outcome = f"{failures} of {len(rows)} cases fail the gate" if failures else "the gate passes"
+    outcome = (
+        f"{failures} of {len(comparisons)} cases fail the gate" if failures else "the gate passes"
+    )
     return "\n\n".join([table(rows, markdown=markdown), *warnings, outcome])

@@ -10,6 +10,7 @@ from time import perf_counter
 import numpy as np
 
 from bench.case import CONTENDERS, PEERS, Case, Evidence, Form, Suite
+from bench.placement import Placement, barrier_seconds, commonest, placement_during
 from bench.process import Worker, WorkerError, environment
 from bench.results import CaseResult, Timing
 
@@ -36,6 +37,7 @@ class Entry:
     form: Form
     worker: Worker
     rounds: list[list[float]] = field(default_factory=list)  # seconds for each run
+    placements: list[Placement | None] = field(default_factory=list)  # of each round
     first_calls: list[float] = field(default_factory=list)
     steps: float = 1
     evidence: Evidence = field(default_factory=dict)
@@ -75,10 +77,14 @@ class Entry:
             self.rounds.append([perf_counter() - start])
             self.peak_memory = worker.call("peak_memory")
 
-    def timing(self) -> Timing:
+    def timing(self, placement: Placement | None = None) -> Timing:
+        """From the rounds in which the cores were placed so, if it has any."""
         timing = Timing(self.form.contender, self.form.name, self.missing, self.error)
         if self.runnable:
-            times = np.concatenate(self.rounds) / self.steps
+            rounds = zip(self.rounds, self.placements, strict=True)
+            alike = [times for times, own in rounds if placement and own == placement]
+            times = np.concatenate(alike or self.rounds) / self.steps
+            timing.placement_by_round = self.placements
             timing.runs, timing.mean = len(times), float(times.mean())
             timing.p50, timing.p90, timing.p99 = np.percentile(times, [50, 90, 99]).tolist()
             timing.fastest_by_round = [min(times) / self.steps for times in self.rounds]
@@ -100,12 +106,14 @@ def _worth_timing(entry: Entry, entries: Iterable[Entry]) -> bool:
     return entry.fastest() <= _HOPELESS * min(each.fastest() for each in siblings)
 
 
-def time_entries(job: Job, entries: Sequence[Entry], rounds: int) -> None:
+def time_entries(job: Job, entries: Sequence[Entry], rounds: int, threads: int = 1) -> None:
     """Prepare the entries, then give them turns; every other round goes in reverse order."""
+    time_barrier = barrier_seconds if threads > 1 else lambda: None
     for entry in entries:
         if entry.runnable and not job.case.from_process_start:
             with entry.recording_errors():
                 entry.prepare()
+    barrier = time_barrier()
     for round_number in range(rounds):
         order = entries[::-1] if round_number % 2 else entries
         for entry in [each for each in order if _worth_timing(each, entries)]:
@@ -114,6 +122,8 @@ def time_entries(job: Job, entries: Sequence[Entry], rounds: int) -> None:
                     entry.time_a_start()
                 else:
                     entry.time_a_round(job.suite)
+                before, barrier = barrier, time_barrier()
+                entry.placements.append(placement_during(before, barrier))
     for worker in {entry.worker for entry in entries}:
         worker.release()
 
@@ -136,16 +146,18 @@ def _disagreements(entries: Sequence[Entry], tolerance: float) -> list[str]:
 
 
 def result_of(job: Job, entries: Sequence[Entry]) -> CaseResult:
-    case = job.case
+    case, rounds = job.case, max(len(entry.rounds) for entry in entries)
+    placement = commonest(entry.placements for entry in entries if len(entry.rounds) == rounds)
     return CaseResult(
         job.suite.name,
         case.name,
         job.dtype,
-        [entry.timing() for entry in entries],
+        [entry.timing(placement) for entry in entries],
         case.target,
         case.flops,
         case.bytes_moved,
         _disagreements(entries, case.tolerance),
+        placement,
     )
 
 
@@ -160,5 +172,5 @@ def run(jobs: Iterable[Job], threads: int) -> Iterator[CaseResult]:
                 Entry(form, workers[form.contender], missing=_missing_package(form))
                 for form in job.case.forms
             ]
-            time_entries(job, entries, job.suite.rounds)
+            time_entries(job, entries, job.suite.rounds, threads)
             yield result_of(job, entries)

@@ -62,6 +62,7 @@ def _row(case: CaseResult, columns: Collection[str]) -> Row:
     ours = case.fastest(GRENADE)
     seconds = ours.p50 if ours else None
     row = {"case": case.name, GRENADE: contender_cell(case, GRENADE)}
+    row["cores"] = case.placement or ""
     if "percentiles" in columns:
         row |= {name: duration(getattr(ours, name, None)) for name in ("mean", "p90", "p99")}
     if "creation" in columns:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from bench.case import GRENADE, PEERS
+from bench.placement import Placement
 
 
 @dataclass
@@ -22,12 +23,20 @@ class Timing:
     p90: float | None = None
     p99: float | None = None
     fastest_by_round: list[float] = field(default_factory=list)
+    placement_by_round: list[Placement | None] = field(default_factory=list)
     creation: list[float] = field(default_factory=list)  # first call less a warm one, by process
     peak_memory: int | None = None  # bytes
 
     @property
     def label(self) -> str:
         return f"{self.contender} {self.form}".strip()
+
+    def fastest_in(self, placement: Placement | None) -> list[float]:
+        """Of the rounds in which the cores were placed so. None stands for every round."""
+        if placement is None:
+            return self.fastest_by_round
+        rounds = zip(self.fastest_by_round, self.placement_by_round, strict=False)
+        return [seconds for seconds, own in rounds if own == placement]
 
 
 @dataclass
@@ -40,6 +49,7 @@ class CaseResult:
     flops: float | None = None
     bytes_moved: float | None = None
     disagreements: list[str] = field(default_factory=list)
+    placement: Placement | None = None  # of the rounds that the medians are from, if of one
 
     @property
     def group(self) -> str:

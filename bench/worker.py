@@ -42,6 +42,14 @@ class Server:
         _time_runs(run, warmup, seconds / 3)
         return _time_runs(run, runs, seconds)
 
+    def barriers(self, key: str) -> float:
+        """How many jobs grenade's threads share in one step of a warm form."""
+        from grenade._base.runtime import native
+
+        before, timed = native.barrier_count(), self._prepared[key]
+        runs = len(_time_runs(timed.run, None, 0.05))
+        return (native.barrier_count() - before) / runs / timed.steps
+
     def release(self) -> None:
         self._prepared.clear()
         gc.collect(1)

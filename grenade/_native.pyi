@@ -46,6 +46,29 @@ class Plan:
         """Runs, and returns the seconds that each instruction took."""
 
 @final
+class Repeater:
+    """Runs plans that have no callbacks on one batch after another, in one call."""
+
+    def add(
+        self,
+        samples: int,
+        plan: Plan,
+        ports: dict[str, Any],
+        columns: dict[str, Any],
+        inputs: dict[str, Any],
+        outputs: dict[str, Any],
+        /,
+    ) -> None:
+        """The plan for batches of so many samples. The dicts must not be changed afterwards.
+
+        Each array in the last three stands for the port of its name. A batch reads its own samples
+        of the `columns`, and its own row of the `inputs`. Then the ports named in `outputs` are
+        copied to its row of those. An array with too few rows gives its last.
+        """
+
+    def run(self, bounds: list[int], first: int, seconds: float, /) -> None:
+        """On the samples between each two `bounds`, as rows `first` and on, until time is up."""
+
 class StepLock:
     """A re-entrant lock."""
 

@@ -20,7 +20,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.runtime import native
 from grenade._base.types import FLOAT32, FLOAT64, INT64, ArrayLike, Floats, FloatType
 from grenade._base.window import ImageWindow, Pair, windows
-from grenade._plan.operations import NO_ACTIVATION, call
+from grenade._plan.operations import NO_EPILOGUE, call
 
 __all__ = [
     "col2im",
@@ -146,7 +146,7 @@ def matmul(
     (a, turn_a), (b, turn_b) = _as_stored(a, dtype), _as_stored(b, dtype)
     c = native.empty(rows * columns, dtype).reshape(rows, columns)
     options = turn_a, turn_b, precision == "fast"
-    call("matmul", dtype, a, b, None, c, rows, columns, depth, *options, *NO_ACTIVATION)
+    call("matmul", dtype, a, b, None, c, rows, columns, depth, *options, *NO_EPILOGUE)
     return c
 
 

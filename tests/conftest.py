@@ -9,6 +9,7 @@ import grenade as g
 import grenade.data
 import grenade.kernels
 import grenade.updates
+from grenade._running import programs
 from tests import annotations
 from tests.engine import ISAS, is_windows, using_isa
 
@@ -25,6 +26,11 @@ _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(Hea
 settings.register_profile("quick", max_examples=25, derandomize=True, **_COMMON)
 settings.register_profile("long", max_examples=1000, **_COMMON)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture(autouse=True)
+def _no_plans_of_other_tests():
+    programs.SHARED_PLANS._cache.clear()
 
 
 @pytest.fixture(params=ISAS)

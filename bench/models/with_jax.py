@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from bench.case import Array, Evidence, Timed, probe
+from bench.case import Array, Evidence, Timed, no_evidence, probe
 from bench.models import spec
 
 _State = dict[str, Any]
@@ -196,6 +196,24 @@ def train(
         return spec.training_evidence(float(np.asarray(losses).flat[-1]), before, after)
 
     return Timed(run, steps, evidence)
+
+
+def sweep(workload: spec.Workload, models: int, batches: int, epochs: int) -> Timed:
+    """Whole runs of SGD, mapped over the models. They share one order of batches, unshuffled."""
+    data = jax.device_put(_batches(workload, batches))
+    weights = [jnp.stack([weight] * models) for weight in _weights(workload)]
+    differentiate = jax.value_and_grad(partial(_loss, workload, False))
+
+    def step(state: _State, batch: Any) -> tuple[_State, Any]:
+        loss, gradients = differentiate(state["weights"], *batch)
+        return _sgd(state, gradients), loss
+
+    def fit(weights: list[Any], data: Any) -> Any:
+        state = {"weights": weights, "mean": [jnp.zeros_like(weight) for weight in weights]}
+        return lax.scan(lambda state, _: lax.scan(step, state, data), state, length=epochs)
+
+    fit_all = jax.jit(jax.vmap(fit, (0, None)))
+    return Timed(lambda: fit_all(weights, data)[1].block_until_ready(), evidence=no_evidence)
 
 
 def predict(workload: spec.Workload, steps: int) -> Timed:

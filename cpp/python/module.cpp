@@ -4,6 +4,7 @@
 #include "python/fast_path.hpp"
 #include "python/kernel_call.hpp"
 #include "python/plan.hpp"
+#include "python/repeater.hpp"
 #include "python/step_lock.hpp"
 #include "python/update_tensors.hpp"
 #include "runtime/memory.hpp"
@@ -49,6 +50,11 @@ PYBIND11_MODULE(_native, module) {
                  plan.execute(frame, arrays);
              })
         .def("time", time_plan);
+
+    py::class_<Repeater>(module, "Repeater")
+        .def(py::init<>())
+        .def("add", &Repeater::add)
+        .def("run", &Repeater::run);
 
     py::class_<StepLock, std::shared_ptr<StepLock>>(module, "StepLock")
         .def(py::init<>())

@@ -86,8 +86,19 @@ void Plan::execute(Frame& frame, const py::dict& arrays) const {
         ToPython callbacks(*this, arrays);
         program_.run(frame, callbacks);
     } catch (const Failure& failure) {
-        raise_failure(failure, places_[frame.progress.position]);
+        raise(failure, frame);
     }
+}
+
+void Plan::run_natively(Frame& frame) const {
+    struct Refused final : Callbacks {
+        void call(std::size_t, const Word*) override { fail_unknown("callback"); }
+    } callbacks;
+    program_.run(frame, callbacks);
+}
+
+void Plan::raise(const Failure& failure, const Frame& frame) const {
+    raise_failure(failure, places_[frame.progress.position]);
 }
 
 std::optional<std::size_t> Plan::base_of(const py::str& name) const {

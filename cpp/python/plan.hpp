@@ -36,6 +36,10 @@ class Plan {
     Frame bind(const py::dict& arrays) const;
     void execute(Frame& frame, const py::dict& arrays) const;
 
+    // The same in two parts, for a plan with no callbacks and a caller that has left Python.
+    void run_natively(Frame& frame) const;
+    [[noreturn]] void raise(const Failure& failure, const Frame& frame) const;
+
     // The place of a port's address in a frame, or none if the plan does not use the port.
     std::optional<std::size_t> base_of(const py::str& name) const;
 

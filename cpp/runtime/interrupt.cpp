@@ -27,7 +27,7 @@ Watch::~Watch() { innermost = outer_; }
 
 void poll_interrupt(Size cycles) {
     Watch* watch = innermost;
-    if (!watch || !watch->check_) return;
+    if (!watch || !watch->check_ || watch->is_forbidden_) return;
     watch->cycles_ += cycles;
     if (watch->cycles_ < cycles_between_clock_reads) return;
     watch->cycles_ = 0;
@@ -39,9 +39,13 @@ void poll_interrupt(Size cycles) {
 }
 
 void forbid_interrupts() {
-    if (innermost) innermost->check_ = nullptr;
+    if (innermost) innermost->is_forbidden_ = true;
 }
 
-bool interrupts_allowed() { return innermost && innermost->check_; }
+void allow_interrupts() {
+    if (innermost) innermost->is_forbidden_ = false;
+}
+
+bool interrupts_allowed() { return innermost && innermost->check_ && !innermost->is_forbidden_; }
 
 }  // namespace grenade

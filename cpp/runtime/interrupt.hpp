@@ -19,11 +19,13 @@ class Watch {
   private:
     friend void poll_interrupt(Size);
     friend void forbid_interrupts();
+    friend void allow_interrupts();
     friend bool interrupts_allowed();
 
     void (*check_)(void*);
     void* context_;
     Watch* outer_;
+    bool is_forbidden_ = false;
     Size cycles_ = 0;
     Size due_ = 0;
 };
@@ -54,8 +56,9 @@ template <class Body>
     }
 }
 
-// From here until the innermost Watch ends, work runs to completion.
+// From here until the innermost Watch ends, or they are allowed, work runs to completion.
 void forbid_interrupts();
+void allow_interrupts();
 bool interrupts_allowed();
 
 }  // namespace grenade

@@ -64,7 +64,7 @@ def set_threads(count: int) -> None:
 
 
 def runtime_info() -> RuntimeInfo:
-    """The version, the instruction set and threads in use, and whether bfloat16 is at hand."""
+    """The version, the instruction set and threads in use, and whether "fast" uses bfloat16."""
     return {
         "version": VERSION,
         "isa": kernels.name,

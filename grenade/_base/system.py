@@ -26,14 +26,25 @@ if sys.platform == "win32":
     _kernel.CreateFileW.restype = _kernel.GetCurrentProcess.restype = wintypes.HANDLE
     _GENERIC_WRITE, _SHARE_READ_AND_RENAME, _OPEN_ALWAYS = 0x40000000, 5, 4
     _SHARING_VIOLATION = 32
+    _ONE_CORE = 0
     _LONGEST_PLAIN_PATH = 247  # of a folder, unless long paths are switched on for the machine
     _SECONDS_OF_PATIENCE, _SECONDS_BETWEEN_TRIES = 5, 0.005
 
+    class _Relation(ctypes.Structure):
+        """SYSTEM_LOGICAL_PROCESSOR_INFORMATION."""
+
+        _fields_ = ("mask", ctypes.c_size_t), ("kind", ctypes.c_int), ("more", ctypes.c_uint64 * 2)
+
     def usable_cores() -> float:
+        """Physical ones. No mask holds more than 64 of their threads."""
         own, every = ctypes.c_size_t(), ctypes.c_size_t()
         process = wintypes.HANDLE(_kernel.GetCurrentProcess())
         _kernel.GetProcessAffinityMask(process, ctypes.byref(own), ctypes.byref(every))
-        return own.value.bit_count() or os.cpu_count() or 1  # no mask holds more than 64
+        relations = (_Relation * 1024)()
+        size = wintypes.DWORD(ctypes.sizeof(relations))
+        _kernel.GetLogicalProcessorInformation(relations, ctypes.byref(size))
+        cores = sum(each.kind == _ONE_CORE and bool(each.mask & own.value) for each in relations)
+        return cores or os.cpu_count() or 1
 
     def expand(path: str | os.PathLike[str]) -> str:
         """A user's path as the system must be given it: without `~`, and marked if it is long."""
@@ -89,8 +100,16 @@ else:
     import fcntl
 
     def usable_cores() -> float:
+        """Physical ones. A core's second thread has no multipliers of its own."""
+        if sys.platform == "darwin":
+            import ctypes
+
+            count, size = ctypes.c_int(1), ctypes.byref(ctypes.c_size_t(4))
+            ctypes.CDLL(None).sysctlbyname(b"hw.physicalcpu", ctypes.byref(count), size, None, 0)
+            return count.value
         has_affinity = hasattr(os, "sched_getaffinity")
-        cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+        processors = os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1)
+        cores = len({_siblings_of(number) or number for number in processors})
         mounts, groups = (_read(Path("/proc/self", name)) for name in ("mountinfo", "cgroup"))
         return min(cores, cgroup_cores(mounts, groups))
 
@@ -128,6 +147,11 @@ def _read(path: Path) -> str:
         return os.fsdecode(path.read_bytes())
     except OSError:
         return ""
+
+
+def _siblings_of(processor: int) -> str:
+    """The same for every thread of one core. Empty where the system does not say."""
+    return _read(Path(f"/sys/devices/system/cpu/cpu{processor}/topology/thread_siblings_list"))
 
 
 def _cpu_mounts(mountinfo: str) -> Iterator[tuple[bool, Path, Path]]:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,33 @@ from grenade._plan import operations
 from grenade._program.arguments import argument_dtype
 
 # Small batches are gathered several at a time, up to what stays in a core's cache.
-_GATHERED_BYTES = 2**17
+_GATHERED_BYTES = 2**18
+MOST_GATHERED = 1024  # batches
+_LONG_ROW_BYTES = 64
+
+
+@dataclass(eq=False)
+class Gathered:
+    """Arrays that hold several batches end to end, and are filled again and again."""
+
+    whole: Batch
+    bounds: list[int] = field(default_factory=list)
+    """Where each of the present batches starts, and where the last ends."""
+    sizes: set[int] = field(default_factory=set)
+    """Of those batches."""
+    _batches: dict[tuple[int, int], Batch] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, number: int) -> Batch:
+        rows = self.bounds[number], self.bounds[number + 1]
+        if rows not in self._batches:
+            self._batches[rows] = self.whole[slice(*rows)]
+        return self._batches[rows]
+
+    def of_size(self, size: int) -> Batch:
+        return next(self[n] for n, (a, b) in enumerate(pairwise(self.bounds)) if b - a == size)
 
 
 class Dataset:
@@ -31,6 +58,7 @@ class Dataset:
     def __init__(self, whole: Batch, criterion: Criterion) -> None:
         self.whole, self._criterion = whole.batched(), criterion
         self.count, self._misfit = self.whole.count, _misfit_in(self.whole)
+        self._gathered: Gathered | None = None
         if not criterion.objective:
             self.require_aligned()
         for weights in whole.weights.values():
@@ -61,34 +89,47 @@ class Dataset:
         """All its samples, as many at a time as inference takes."""
         return (self[rows] for rows in self.whole.chunks())
 
-    def batches(self, table: Integers) -> Iterator[Batch]:
-        """A batch for each row of sample numbers. It may be overwritten by those after it."""
+    def batches(self, rows: Integers, bounds: Integers) -> Iterator[Gathered | list[Batch]]:
+        """The `rows` between each two `bounds`, a few batches at a time.
+
+        Later ones may overwrite them. No batch is larger than the first of the first call.
+        """
+        count = len(bounds) - 1
+        if self._gathered is None and self._can_gather and np.diff(bounds).all():
+            self._gathered = self._room_for(int(bounds[1]), len(rows))
+        if (gathered := self._gathered) is None:
+            yield from ([self[rows[start:end]]] for start, end in pairwise(bounds))
+            return
+        sources, targets = self.whole.columns().values(), gathered.whole.columns().values()
+        first = 0
+        while first < count:
+            own = bounds[first : first + MOST_GATHERED + 1] - bounds[first]
+            own = own[: own.searchsorted(gathered.whole.count, "right")]
+            chosen = rows[bounds[first] :][: own[-1]]
+            for source, target in zip(sources, targets, strict=True):
+                _gather(source, chosen, target[: len(chosen)])
+            gathered.bounds, gathered.sizes = own.tolist(), {*(own[1:] - own[:-1]).tolist()}
+            first += len(gathered)
+            yield gathered
+
+    @property
+    def _can_gather(self) -> bool:
         whole = self.whole
         are_arrays = all(type(column) is np.ndarray for column in whole.columns().values())
         is_trimmed = whole.model.has_time and whole.lengths
-        if table.size and are_arrays and whole.state is None and not is_trimmed:
-            return self._gathered(table.shape[1], table.ravel())
-        return (self[rows] for rows in table)
+        return are_arrays and self.is_aligned and whole.state is None and not is_trimmed
 
-    def _gathered(self, size: int, order: Integers) -> Iterator[Batch]:
-        """Into arrays that are used again, and of the dtypes that a fast path takes."""
+    def _room_for(self, size: int, samples: int) -> Gathered:
+        """For batches of up to that size, in the dtypes that the engine reads."""
         like = self._empty_in_engine_dtypes()
-        sources = [*self.whole.columns().values()]
         sample_bytes = sum(_sample_size(each) * each.itemsize for each in like.columns().values())
-        count = min(max(_GATHERED_BYTES // (size * sample_bytes or 1), 1) * size, len(order))
+        count = max(min(_GATHERED_BYTES // max(sample_bytes, 1), samples), size)
 
         def allocated(column: NDArray[Any]) -> NDArray[Any]:
             flat = native.empty(count * _sample_size(column), column.dtype)
             return flat.reshape(count, *column.shape[1:])
 
-        buffers = like.map(allocated, count)
-        targets = [*buffers.columns().values()]
-        batches = [buffers[start : start + size] for start in range(0, count, size)]
-        for start in range(0, len(order), count):
-            rows = order[start : start + count]
-            for source, target in zip(sources, targets, strict=True):
-                _gather(source, rows, target[: len(rows)])
-            yield from batches[: len(rows) // size]
+        return Gathered(like.map(allocated, count))
 
     def _empty_in_engine_dtypes(self) -> Batch:
         empty, model = self.whole[:0], self.whole.model
@@ -101,6 +142,7 @@ class Dataset:
                 dtype = model.dtype
             empty.x[tag] = x.astype(dtype)
         empty.y = {tag: y.astype(self._target_dtype(tag)) for tag, y in empty.y.items()}
+        empty.weights = {tag: each.astype(model.dtype) for tag, each in empty.weights.items()}
         return empty
 
     def _target_dtype(self, tag: str) -> np.dtype[Any]:
@@ -138,13 +180,14 @@ def _integer_dtype(given: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _gather(source: NDArray[Any], rows: Integers, target: NDArray[Any]) -> None:
-    # `take` spares a temporary, but would first copy the whole of a source that is not plain.
-    is_plain = source.dtype == target.dtype and source.flags.c_contiguous and source.flags.aligned
-    if is_plain and source.dtype in (FLOAT32, FLOAT64):
+    # `take` is the faster, but would first copy the whole of a source that is not plain.
+    if not (source.flags.c_contiguous and source.flags.aligned):
+        target[...] = source[rows]
+    elif source.dtype != target.dtype:
+        target[...] = source.take(rows, 0, mode="clip")
+    elif source.dtype in (FLOAT32, FLOAT64) and source.strides[0] >= _LONG_ROW_BYTES:
         # The engine's look-up prefetches, on every thread. It trusts its indices.
         indices, size = rows.clip(0, len(source) - 1).astype(np.int64), source[:1].size
         operations.call("look_up", source.dtype, source, indices, target, len(rows), size, 0.0)
-    elif is_plain:
-        source.take(rows, 0, target, "clip")
     else:
-        target[...] = source[rows]
+        source.take(rows, 0, target, "clip")

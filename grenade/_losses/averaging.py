@@ -6,6 +6,7 @@ import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import volume
+from grenade._base.types import Floats
 from grenade._program import Array, Padded
 from grenade._program.primitives.sources import literal
 from grenade._program.primitives.views import with_axes
@@ -45,6 +46,13 @@ class Mean:
     def add(self, mean: float, weight: float) -> None:
         self.sum += mean * weight
         self.weight += weight
+
+    def add_each(self, pairs: Floats) -> None:
+        """A row for each mean and its weight. The bits are those of `add` on each in turn."""
+        terms = pairs.copy()
+        terms[:, 0] *= terms[:, 1]
+        terms[0] += self.sum, self.weight
+        self.sum, self.weight = np.add.accumulate(terms)[-1].tolist()
 
     @property
     def value(self) -> float:

@@ -11,6 +11,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import listed, name_in, tagged, untagged
 from grenade._base.sizes import BATCH
 from grenade._base.types import FLOAT64
+from grenade._losses.base import BuiltInLoss
 from grenade._losses.called import CalledLoss
 from grenade._losses.loss import Loss, unscaled
 from grenade._losses.objective import Objective
@@ -58,6 +59,13 @@ class Criterion:
     @cached_property
     def has_class_weights(self) -> bool:
         return any(term.loss._label_weights for term in self.terms)
+
+    @property
+    def is_built_in(self) -> bool:
+        kinds = (type(term.loss) for term in self.terms)
+        return all(
+            issubclass(k, BuiltInLoss) and k.__module__.startswith("grenade.") for k in kinds
+        )
 
     @cached_property
     def is_by_output(self) -> bool:

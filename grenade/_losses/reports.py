@@ -133,6 +133,13 @@ class ReportedMeans:
         for name, figures in taken_from(port).items():
             self._means[name].add(*figures)
 
+    def take_each(self, ports: Floats) -> None:
+        """From a row for each of some steps."""
+        for plan in dict.fromkeys(ports[:, 0].tolist()):
+            own = ports[:, : 1 + 2 * len(names := _NAMES[int(plan)])][ports[:, 0] == plan]
+            for number, name in enumerate(names):
+                self._means[name].add_each(own[:, 1 + 2 * number :][:, :2])
+
     def merge(self, other: "ReportedMeans") -> None:
         for name, mean in other._means.items():
             self._means[name].add(mean.value, mean.weight)

@@ -127,6 +127,11 @@ class Description(Followable):
         """This description, for inputs of `shape`. Only a network fixes its own."""
         return self
 
+    @property
+    def _is_built_in(self) -> bool:
+        """Whether its `_structure` says all that it does, but for what its parts do."""
+        return False
+
     def _structure(self) -> tuple[Any, ...]:
         positional, keywords = self._arguments()
         keywords.pop("init", None)

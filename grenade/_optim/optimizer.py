@@ -81,6 +81,12 @@ class Optimizer:
             raise ValueError(f"the schedule gives a rate of {rate} at step {step}")
         return rate
 
+    @cached_property
+    def _has_built_in_rates(self) -> bool:
+        """Whether they depend on the step alone, and so can be worked out ahead of it."""
+        rates = (each.rate for each in self._members)
+        return all(not callable(rate) or type(rate) in _BUILT_IN for rate in rates)
+
     def _settings_at(self, step: int) -> Floats:
         settings = self._fixed_settings.copy()
         settings[0] = self._rate_at(step)

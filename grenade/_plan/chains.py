@@ -132,6 +132,17 @@ def outline(code: Words) -> Outline:
     return Outline(sizes[0], strides, cycles * volume(sizes))
 
 
+def flat_operands(code: Words) -> list[Any] | None:
+    """The memory of each constant, or None, and of each array, if all are in one plain row."""
+    kind, _, rank, _, constants, inputs, outputs, _ = (word for _, word in code[:_HEADER])
+    start = _HEADER + rank + 3 * constants
+    arrays = [code[at : at + 4] for at in range(start, start + 4 * (inputs + outputs), 4)]
+    if rank != 1 or any((words[0][1], words[3][1]) != (kind, 1) for words in arrays):
+        return None
+    numbers = (code[at + 1] for at in range(_HEADER + rank, start, 3))
+    return [word if role == "r" else None for role, word in numbers] + [w[1][1] for w in arrays]
+
+
 def with_first_size(code: Words, size: Extent) -> Words:
     return [*code[:_HEADER], ("i", size), *code[_HEADER + 1 :]]
 

@@ -6,35 +6,74 @@ from itertools import groupby
 from typing import Any
 
 from grenade._base.sizes import BATCH, Extent
-from grenade._plan.instructions import Instruction, Value
+from grenade._plan.instructions import Buffer, Instruction, Value
 from grenade._plan.operations import NO_ACTIVATION
 
 # Smaller weights stay in the cache anyway, and their update merges with their neighbours'.
 _LARGE_WEIGHTS = 8192
 _LEAST_FUSED_COLUMNS = 64
 
+# The operations that a product can take on, with the arguments that its result may be.
+_EPILOGUES: dict[object, tuple[str, ...]] = {
+    "activate": ("x",),
+    "activate_backward": ("dy",),
+    "add": ("a", "b"),
+}
+_FARTHEST_PRODUCT = 4  # instructions back
 
-def fuse_activations(instructions: list[Instruction]) -> list[Instruction]:
-    """A product applies the activation that follows it, if nothing else reads its result."""
+
+def fuse_epilogues(instructions: list[Instruction]) -> list[Instruction]:
+    """A product goes on to what is next done to its result, while that is in the cache."""
     readers = Counter(value.buffer for step in instructions for value in step.reads)
     fused: list[Instruction] = []
     for step in instructions:
-        last = fused[-1] if fused else step
-        result = last.facts.activates
-        if (
-            step.operation == "activate"
-            and result
-            and last.arguments["activation"] == NO_ACTIVATION
-            and last.arguments[result].buffer is step.arguments["x"].buffer
-            and readers[step.arguments["x"].buffer] == 1
-            and last.phase == step.phase
-        ):
-            buffer, offset = step.arguments["y"].address
-            y = replace(last.arguments[result], buffer=buffer, offset=offset)
-            fused[-1] = last.with_arguments(activation=step.arguments["activation"], **{result: y})
-        else:
-            fused.append(step)
+        recent = range(len(fused))[-_FARTHEST_PRODUCT:] if step.operation in _EPILOGUES else ()
+        for position in reversed(recent):
+            product = fused[position]
+            changes = _epilogue(product, step, readers) if product.facts.activates else None
+            if changes and _can_wait(product, [*fused[position + 1 :], step]):
+                step = fused.pop(position).with_arguments(**changes)
+                break
+        fused.append(step)
     return fused
+
+
+def _epilogue(
+    product: Instruction, step: Instruction, readers: Counter[Buffer]
+) -> dict[str, Any] | None:
+    """The arguments with which a product does a step's work too, if it can."""
+    ours, theirs, name = product.arguments, step.arguments, product.facts.activates
+    result = ours[name]
+    uses = [
+        key for key in _EPILOGUES.get(step.operation, ()) if theirs[key].buffer is result.buffer
+    ]
+    if len(uses) != 1 or ours["activation"] != NO_ACTIVATION or product.dtype != step.dtype:
+        return None
+    if theirs[uses[0]].address != result.address or theirs[uses[0]].count != result.count:
+        return None
+    buffer, offset = step.writes[0].address
+    y = replace(result, buffer=buffer, offset=offset)
+    is_only_use = readers[result.buffer] == 1 and not result.buffer.port
+    if step.operation == "activate" and is_only_use:
+        return {"activation": theirs["activation"], name: y}
+    # A sum over samples must stay one, for slices to add it up.
+    if product.operation != "matmul" or ours["transpose_a"]:
+        return None
+    if step.operation == "activate":
+        return {"activation": theirs["activation"], "activated": y}
+    if not is_only_use:
+        return None
+    if step.operation == "activate_backward":
+        return {"activation": theirs["activation"], "saved": theirs["saved"], name: y}
+    return None if ours["addend"] else {"addend": theirs["b" if uses == ["a"] else "a"], name: y}
+
+
+def _can_wait(product: Instruction, later: list[Instruction]) -> bool:
+    """Whether it may run in the place of the last of those."""
+    read, written = ({v.buffer for v in values} for values in (product.reads, product.writes))
+    is_undisturbed = all(read.isdisjoint(v.buffer for v in step.writes) for step in later)
+    is_unread = all(written.isdisjoint(v.buffer for v in step.reads) for step in later[:-1])
+    return is_undisturbed and is_unread and product.phase == later[-1].phase
 
 
 def fuse_updates(instructions: list[Instruction]) -> list[Instruction]:

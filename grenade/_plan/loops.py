@@ -1,10 +1,12 @@
-"""Passes over a loop: its weights are packed once, and its samples are shared among threads."""
+"""Passes over a loop: it becomes one kernel, or has its weights packed and its samples shared."""
 
 from dataclasses import replace
 
-from grenade._base.sizes import rounded_up
+from grenade._base.sizes import Extent, rounded_up
+from grenade._plan.chains import Words, flat_operands, outline
 from grenade._plan.cutting import cut, cycles_per_sample, per_sample
 from grenade._plan.instructions import Buffer, Cursor, Instruction, Loop, Value
+from grenade._plan.operations import formals
 
 # A deeper product is summed in pieces, which only the general kernel does.
 _MOST_DEPTH = 4096
@@ -15,9 +17,44 @@ _CACHED_BYTES, _FEW_SAMPLES = 128 << 10, 4
 
 def prepared(step: Instruction, loop: Loop) -> list[Instruction]:
     """The instructions that take the place of a loop's, once its body has been optimized."""
+    if iterated := _as_one_chain(step, loop):
+        return [iterated]
     packing, loop = _with_weights_packed(step, loop)
     loop = _shared_out(loop) or replace(loop, samples=1)
     return [*packing, replace(step, operation=loop, arguments=loop.arguments)]
+
+
+def _as_one_chain(step: Instruction, loop: Loop) -> Instruction | None:
+    """A body that is one chain, in which no element meets another, runs inside that kernel."""
+    if len(loop.body) != 1 or loop.body[0].operation != "chain":
+        return None
+    code = loop.body[0].arguments["code"]
+    if (operands := flat_operands(code)) is None:
+        return None
+    size, written = outline(code).size, {value.buffer for value in loop.arguments["outputs"]}
+    motions: Words = []
+    for value in operands:
+        cursor = value and loop.cursors[value.buffer]
+        stride = cursor.direction * value.buffer.count if cursor else 0
+        if stride != 0 and value.dtype.name != code[0][1]:
+            return None
+        if cursor and cursor.stack.buffer in written and not _is_whole(value, size, code):
+            return None
+        motions += [("i", stride), ("i", 1 if cursor and cursor.alternates else -1)]
+
+    def at_first(value: Value) -> Value:
+        cursor = loop.cursors[value.buffer]
+        return cursor.stack.shifted(cursor.first * value.buffer.count + value.offset)
+
+    code = [(kind, at_first(word) if kind in "rw" else word) for kind, word in code]
+    sizes = {"iterations": loop.iterations, "operands": len(operands)}
+    return step.become("iterate_chain", code=motions + code, **sizes)
+
+
+def _is_whole(value: Value, size: Extent, code: Words) -> bool:
+    """Whether the chain goes over all of a state in order, and so does not spread a part of it."""
+    strides = [stride for array, stride in outline(code).strides if array is value]
+    return value.buffer.count == size and (size == 1 or 0 not in strides)
 
 
 def _with_weights_packed(step: Instruction, loop: Loop) -> tuple[list[Instruction], Loop]:
@@ -38,7 +75,7 @@ def _with_weights_packed(step: Instruction, loop: Loop) -> tuple[list[Instructio
             matrix = cursor.stack.shifted(b.offset)
             pack = product.become("pack_repeated", b=matrix, packed=memory, repeated=repeated)
             packing.append(replace(pack, phase=step.phase))
-        kept = {name: given[name] for name in ("a", "b", "bias", "c", "rows", "activation")}
+        kept = {name: given[name] for name in given.keys() & formals("matmul_repeated")}
         body.append(
             product.become("matmul_repeated", packed=packed[key], repeated=repeated, **kept)
         )

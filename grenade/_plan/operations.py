@@ -31,6 +31,8 @@ def formals(operation: str) -> dict[str, Formal]:
 
 
 NO_ACTIVATION = ("none", 0.0, 0.0)
+NO_EPILOGUE = (*NO_ACTIVATION, None, None, None)
+"""The last operands of a plain "matmul"."""
 
 # The passes fill these in.
 _DEFAULTS = {"lanes": 1, "activation": NO_ACTIVATION}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from grenade._base import runtime
 from grenade._base.types import FloatType
 from grenade._plan.assemble import Plan
-from grenade._plan.fusion import fuse_activations, fuse_updates, merge_neighbours, reverse_updates
+from grenade._plan.fusion import fuse_epilogues, fuse_updates, merge_neighbours, reverse_updates
 from grenade._plan.instructions import Instruction, Loop
 from grenade._plan.layout import interleave
 from grenade._plan.loops import prepared
@@ -34,7 +34,7 @@ def plan_options_for(batch: int, dtype: FloatType) -> PlanOptions:
 
 def optimize(instructions: list[Instruction], plan_options: PlanOptions) -> list[Instruction]:
     instructions = [each for step in prune(instructions) for each in _looped(step, plan_options)]
-    instructions = fuse_activations(instructions)
+    instructions = fuse_epilogues(instructions)
     # Clipping needs every gradient before any update.
     if plan_options.one and not any(step.operation == "clip" for step in instructions):
         instructions = fuse_updates(instructions)

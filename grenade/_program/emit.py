@@ -7,13 +7,13 @@ from grenade._program.fuse import fuse
 from grenade._program.primitives.memory import stored_as, value_of
 from grenade._program.primitives.sources import Store
 from grenade._program.primitives.views import View
-from grenade._program.simplify import dce, simplify
+from grenade._program.simplify import dce, simplify, with_slopes_joined
 from grenade._program.trace import Array, Equation, present
 
 
 def emit(equations: list[Equation], graph: Graph, *, rereads: bool = False) -> None:
     """With `rereads`, what is stored stays as it is, so the program may go on to read it there."""
-    equations = dce(fuse(simplify(equations), graph.dtype))
+    equations = dce(fuse(with_slopes_joined(simplify(equations)), graph.dtype))
     values: dict[Array | None, Value | None] = {
         None: None,
         **_destinations(equations, graph, rereads),

@@ -184,8 +184,9 @@ class _Fuser:
 
         if not has_kernel(equation) or not all(map(is_in_memory, equation.inputs)):
             return False
-        (y,), source = present(equation.outputs), self.strided_views.source(equation.inputs[0])
-        if len(equation.inputs) == 1 and source in self.products:
+        (y,), source = present(equation.outputs), self.strided_views.source(equation.inputs[-1])
+        is_activation = equation.primitive.identity[1] != "add"
+        if is_activation and source in self.products:
             return True
         is_batched = bool(y.type.batch)
         return all(

@@ -1,13 +1,14 @@
 """Rewrites of a whole program that leave it less to do."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from grenade._program.primitives.elementwise import Elementwise
+from grenade._program.primitives.elementwise import AS_ACTIVATIONS, Elementwise
 from grenade._program.primitives.movement import Transpose
 from grenade._program.primitives.products import MatMul
-from grenade._program.primitives.sources import Fresh, StopGradient
+from grenade._program.primitives.sources import Fresh, Literal, StopGradient
 from grenade._program.primitives.views import View
 from grenade._program.trace import Array, Equation, present
 from grenade._program.types import sizes
@@ -116,3 +117,33 @@ def _with_biases_joined(equations: list[Equation]) -> list[Equation]:
         return equation
 
     return [*map(joined, equations)]
+
+
+def with_slopes_joined(equations: list[Equation]) -> list[Equation]:
+    """A product times 1 - y², the slope of NumPy's tanh, becomes the activation's backward pass.
+
+    The product can take that on. It is for plans alone, as it has no gradient and is not exported.
+    """
+    producers = {equation.outputs[0]: equation for equation in equations if equation.outputs}
+
+    def operands(x: Array | None, function: str) -> tuple[Any, ...]:
+        source = producers.get(x)
+        is_it = source and source.primitive.identity == (Elementwise, function, ())
+        return source.inputs if source and is_it else (None, None)
+
+    def joined(equation: Equation) -> Equation:
+        if equation.primitive.identity != (Elementwise, "times", ()):
+            return equation
+        dy, slope = present(equation.inputs)
+        one, square = operands(slope, "subtract")
+        y = operands(square, "square")[0]
+        if y is None or dy not in producers or not isinstance(producers[dy].primitive, MatMul):
+            return equation
+        number = producers[one].primitive
+        if not (isinstance(number, Literal) and number.value == 1 and y.type == dy.type):
+            return equation
+        backward = Elementwise("activate_backward", AS_ACTIVATIONS["tanh"])
+        return equation._replace(primitive=backward, inputs=(y, dy))
+
+    rewritten = [*map(joined, equations)]
+    return equations if all(map(operator.is_, rewritten, equations)) else dce(rewritten)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, TypeVar
 
-from grenade._base.caching import cached_property
+from grenade._base.caching import Caching, cached_property
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import BATCH, symbol
@@ -33,6 +33,8 @@ from grenade._program.streaming import streamed
 from grenade._running.update import UpdateEmitter
 
 _Made = TypeVar("_Made")
+
+SHARED_PLANS = Caching()
 
 
 def _inputs(spec: ModelSpec, batch: BatchSpec, *, copies_bags: bool = False) -> dict[str, Array]:
@@ -274,6 +276,19 @@ def training_step(
     return make_plan(graph.instructions, batch.plan_options)
 
 
+def _shared(
+    spec: ModelSpec, make: Callable[..., _Made], batch: BatchSpec, criterion: Criterion, *more: Any
+) -> _Made:
+    """A sweep or an ensemble builds one architecture many times, and needs its plans only once.
+
+    Only built-in layers and losses are shared, as they are values that no code stands behind.
+    """
+    if not (criterion.is_built_in and all(node.layer._is_built_in for node in spec.nodes)):
+        return make(spec, batch, criterion, *more)
+    key = spec.structure, spec.precision, make, batch, criterion.key, more
+    return SHARED_PLANS.cached(key, lambda _: make(spec, batch, criterion, *more))
+
+
 def compiled(
     make: Callable[..., _Made],
     spec: ModelSpec,
@@ -283,7 +298,9 @@ def compiled(
 ) -> _Made:
     """`make(spec, batch, criterion, *more)` for one of the programs with a loss, made once."""
     if criterion.recordings is None:
-        return spec.cached((make, batch, criterion.key, more), make, batch, criterion, *more)
+        own_key = make, batch, criterion.key, more
+        found: _Made = spec.cached(own_key, _shared, make, batch, criterion, *more)
+        return found
     recordings = criterion.recordings
 
     def made(spec: ModelSpec, arrays: Any) -> _Made:

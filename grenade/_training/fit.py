@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,22 +12,23 @@ from grenade._base.errors import DivergenceError
 from grenade._base.tensors import Tensors
 from grenade._base.types import Floats, Integers
 from grenade._batch.batch import Batch
-from grenade._batch.dataset import Dataset
+from grenade._batch.dataset import MOST_GATHERED, Dataset, Gathered
 from grenade._batch.loader import Arguments, Loader, as_arguments
 from grenade._batch.reading import read_state
 from grenade._batch.weighting import Weighting
-from grenade._losses.averaging import Mean
 from grenade._losses.criterion import name_of
-from grenade._losses.reports import ReportedMeans
 from grenade._training.checks import blame_data, require_mixed_classes, require_two_samples
 from grenade._training.evaluate import evaluate
 from grenade._training.history import History
 from grenade._training.hooks import CallbackList
 from grenade._training.metrics import Metrics
 from grenade._training.progress import Progress, is_watched
+from grenade._training.repeated import StepLog
 from grenade._training.step import TrainStep
+from grenade._training.tally import Tally
 
 _VALIDATION = "the validation data's "
+_MOST_ORDERED = 2**17  # rows, of all the epochs that are shuffled ahead
 
 
 def read_training(step: TrainStep, arguments: Arguments, epochs: int) -> Dataset | Loader:
@@ -94,6 +96,8 @@ class Fit:
     step: TrainStep
     take: Callable[[Batch | Arguments], float]
     """Takes a step as the trainer does."""
+    steps_natively: bool
+    """Whether `take` may be passed over, as no subclass needs to see each batch."""
     training: Dataset | Loader
     validation: Dataset | Loader | None
     metrics: Metrics
@@ -138,22 +142,23 @@ class Fit:
         self.callbacks.check(None if step.criterion.recordings else list(history))
 
     def run(self, epochs: int, history: History, progress: bool | None) -> None:
-        group, training, recorded = self.step.group, self.training, list(history)
+        group, training = self.step.group, self.training
         if group.rank == 0 and (is_watched() if progress is None else progress):
             is_cut = isinstance(training, Dataset)
             batches = math.ceil(training.count / self.batch_size) if is_cut else training.count  # type: ignore[operator]
             self._bar = Progress(epochs, batches)
+        self._tally = tally = Tally(history, self.step.reports, self._bar)
         try:
-            for epoch in range(epochs):
-                if self._bar:
-                    self._bar.start_epoch(epoch)
-                figures = self._train_for_an_epoch()
+            while tally.epochs < epochs:
+                self.step.reports[0] = 0  # a callback's own steps do not count
+                if isinstance(self.training, Dataset):
+                    self.training = self.training.for_model(self.step.weights.spec)
+                    self._train_on_dataset(self.training, epochs - tally.epochs)
+                else:
+                    self._train_on_loader(self.training)
+                figures = tally.figures(group.gather("the end of an epoch", tally.reported))
                 figures |= {f"validation_{name}": each for name, each in self._validate().items()}
-                recorded += (name for name in figures if name not in recorded)
-                for name in recorded:
-                    history.setdefault(name, [math.nan] * epoch).append(figures.get(name, math.nan))
-                if self._bar:
-                    self._bar.show(figures)
+                tally.end_epoch(figures)
                 if any(group.gather("the callbacks", self.callbacks.stop_after_epoch(history))):
                     break
             self.callbacks.conclude(history)
@@ -183,19 +188,6 @@ class Fit:
             step.padding.require_lengths(data.whole, _VALIDATION, fix)
             yield data
 
-    def _train_for_an_epoch(self) -> dict[str, float]:
-        self._loss, self._reported = Mean(), ReportedMeans()
-        self.step.reports[0] = 0
-        if isinstance(self.training, Dataset):
-            self.training = self.training.for_model(self.step.weights.spec)
-            self._train_on_dataset(self.training)
-        else:
-            self._train_on_loader(self.training)
-        reported, *others = self.step.group.gather("the end of an epoch", self._reported)
-        for other in others:
-            reported.merge(other)
-        return reported.beside(self._loss.value)
-
     def _train_on(self, batch: Batch | Arguments, scales: Floats | None) -> None:
         step = self.step
         if scales is None:
@@ -206,31 +198,68 @@ class Fit:
                 loss = self.take(batch)
             finally:
                 step.scales.fill(1)
-        self._loss.add(loss, step.result.item(1))
-        if step.reports.item(0):
-            self._reported.take(step.reports)
-        if self._bar:
-            self._bar.advance(self._loss.value)
+        self._tally.add_step(loss, step.result.item(1))
 
-    def _train_on_dataset(self, data: Dataset) -> None:
-        step, size, order = self.step, self.batch_size, np.arange(data.count)
+    def _train_on_dataset(self, data: Dataset, most_epochs: int) -> None:
+        """For an epoch, or for several short ones if nothing is to be done between them.
+
+        All but the last of them are also ended.
+        """
+        step, size, tally = self.step, self.batch_size, self._tally
+        per_epoch = math.ceil(data.count / size)
+        epochs = min(most_epochs, MOST_GATHERED // per_epoch, _MOST_ORDERED // data.count)
+        is_observed = self.validation or self.callbacks or not self.steps_natively
+        if is_observed or not epochs or step.group.size > 1:
+            epochs = 1
+        orders = [self._order(data.count, step.steps + n * per_epoch) for n in range(epochs)]
+        rows, scales = np.concatenate(orders), None
+        if self._weighting:
+            scales = np.concatenate([self._weighting.scales(order, size) for order in orders])
+        starts = np.arange(0, data.count, size) + data.count * np.arange(epochs)[:, None]
+        bounds = np.append(starts, len(rows))
+        tally.expect(epochs, per_epoch)
+        number = 0
+        for batches in data.batches(*self._own_parts(rows, bounds)):
+            done = 0
+            while done < len(batches):
+                taken = self._train_on_many(
+                    batches, done, None if scales is None else scales[number:]
+                )
+                try:
+                    if not taken:
+                        self._train_on(batches[done], None if scales is None else scales[number])
+                except DivergenceError as error:
+                    blamed = rows[bounds[number] : bounds[number + 1]]
+                    blame_data(error, step.criterion, data.whole, blamed)
+                    raise
+                done, number = done + (taken or 1), number + (taken or 1)
+
+    def _order(self, count: int, steps: int) -> Integers:
+        """The seed and the step count are all that a saved trainer needs to shuffle alike."""
+        order = np.arange(count)
         if self.shuffle:
-            # The seed and the step count are all that a saved trainer needs to shuffle alike.
-            np.random.default_rng([step.settings.seed, step.steps]).shuffle(order)
-        scales = self._weighting.scales(order, size) if self._weighting else None
-        for number, batch in enumerate(self._own_batches(data, order)):
-            try:
-                self._train_on(batch, None if scales is None else scales[number])
-            except DivergenceError as error:
-                blame_data(error, step.criterion, data.whole, order[number * size :][:size])
-                raise
+            np.random.default_rng([self.step.settings.seed, steps]).shuffle(order)
+        return order
 
-    def _own_batches(self, data: Dataset, order: Integers) -> Iterator[Batch]:
+    def _own_parts(self, rows: Integers, bounds: Integers) -> tuple[Integers, Integers]:
         """This rank's part of each batch."""
-        whole = len(order) - len(order) % self.batch_size
-        for table in order[:whole].reshape(-1, self.batch_size), order[None, whole:]:
-            if table.size:
-                yield from data.batches(table[:, self.step.group.share(table.shape[1])])
+        if (group := self.step.group).size == 1:
+            return rows, bounds
+        parts = [rows[start:end][group.share(end - start)] for start, end in pairwise(bounds)]
+        return np.concatenate(parts), np.cumsum([0, *map(len, parts)])
+
+    def _train_on_many(
+        self, batches: Gathered | list[Batch], first: int, scales: Floats | None
+    ) -> int:
+        """Returns how many steps that was, which may be none."""
+        if not (self.steps_natively and isinstance(batches, Gathered) and len(batches) > 1):
+            return 0
+        log: StepLog = []
+        try:
+            return self.step.take_many(batches, first, scales, log)
+        finally:
+            for losses, reports in log:
+                self._tally.add_steps(losses, reports)
 
     def _train_on_loader(self, loader: Loader) -> None:
         step, largest = self.step, 0

@@ -30,16 +30,16 @@ class Progress:
         # Its monitor is a thread that would outlive the call.
         bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
         total = batches and epochs * batches
-        self._epochs, self._figures = epochs, dict[str, float]()
+        self._epochs, self._epoch, self._figures = epochs, 0, dict[str, float]()
         self._bar = bar(
             desc=f"epoch 1/{epochs}", total=total, unit="step", miniters=1, dynamic_ncols=True
         )
 
-    def start_epoch(self, epoch: int) -> None:
-        self._bar.set_description_str(f"epoch {epoch + 1}/{self._epochs}", refresh=False)
-
-    def advance(self, loss: float) -> None:
-        if self._bar.update():
+    def advance(self, epoch: int, loss: float, steps: int) -> None:
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._bar.set_description_str(f"epoch {epoch + 1}/{self._epochs}", refresh=False)
+        if self._bar.update(steps):
             self.show({"loss": loss})
 
     def close(self) -> None:

@@ -1,18 +1,23 @@
 """The training step: gradients, a reduction across any ranks, and the update, in place."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from grenade._base import runtime
+from grenade._base.arrays import aligned_copy
 from grenade._base.counters import SEED, STEPS, new_draws
+from grenade._base.errors import DivergenceError
 from grenade._base.naming import name_in
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
-from grenade._base.types import Integers
+from grenade._base.types import Floats, Integers
 from grenade._batch.batch import Batch, is_tight
 from grenade._batch.columns import check_columns, with_columns_of
+from grenade._batch.dataset import Gathered
 from grenade._batch.feed import BatchSpec, Feed, feed_examples
 from grenade._batch.padding import Padding
 from grenade._batch.reading import Arrays, Data, State, read_examples
@@ -29,6 +34,7 @@ from grenade._running import programs, update
 from grenade._running.undo import Bookmark, RowLog, row_logs
 from grenade._running.weights import Average, Weights
 from grenade._training.mpi import GradientReduction, MPIGroup, ProcessGroup
+from grenade._training.repeated import RepeatedSteps, StepLog, can_repeat
 
 StepFunction: TypeAlias = Callable[..., float | None]
 """A step on x, y, sample_weight, lengths and state, if they are plain arrays like an earlier
@@ -58,12 +64,19 @@ class _Rates:
 
     def __init__(self, optimizer: Optimizer, scale: float) -> None:
         self.scale, self.port = scale, optimizer._fixed_settings.copy()
+        self._is_scheduled = optimizer._is_scheduled
         members = enumerate(optimizer._members)
         self._sources = [(SETTINGS * number, each._rate_at) for number, each in members]
 
     def set_for(self, step: int) -> None:
         for place, rate_at in self._sources:
             self.port[place] = rate_at(step) * self.scale
+
+    def tabulate(self, rows: Floats, first_step: int) -> None:
+        """Fills each row as the port would be for the next step."""
+        steps = range(first_step, first_step + (len(rows) if self._is_scheduled else 1))
+        for place, rate_at in self._sources:
+            rows[:, place] = [rate_at(step) * self.scale for step in steps]
 
 
 class _States(dict[int, Tensors]):
@@ -140,20 +153,77 @@ class TrainStep:
 
     def _slow_path(self, batch: Batch) -> float:
         with self.group.together():
-            feed, criterion = self.feed(batch), self.criterion
-            if batch.weights or criterion.has_class_weights:
-                criterion = criterion.with_scales
+            feed, criterion = self._feed_for_step(batch)
             self._rates.set_for(self.steps)
-            self._expect_state(feed)
+            self._make_room_for_state(feed)
+            if self._keeps_state:
+                self._states.expect(self.steps, feed.state_in(self.weights.spec, "final_state"))
             if self._reduction is None:
                 self._run_fused(feed, criterion)
             else:
                 self._reduction.run(feed, criterion, self._ports, self._update)
-        if criterion.recordings:
+        self._note_spec(feed)
+        return self.result.item(0)
+
+    def _feed_for_step(self, batch: Batch) -> tuple[Feed, Criterion]:
+        feed, criterion = self.feed(batch), self.criterion
+        is_weighted = batch.weights or criterion.has_class_weights
+        return feed, criterion.with_scales if is_weighted else criterion
+
+    def _note_spec(self, feed: Feed) -> None:
+        if self.criterion.recordings:
             self._traced_specs[feed.spec] = None
             if len(self._traced_specs) > _MOST_SPECS_SAVED:
                 del self._traced_specs[next(iter(self._traced_specs))]
-        return self.result.item(0)
+
+    def take_many(self, batches: Gathered, first: int, scales: Floats | None, log: StepLog) -> int:
+        """Steps on some batches from number `first` on, whose `scales` begin with that one's.
+
+        Returns how many: none if each needs Python. One that diverges is left for a call that says
+        why. Their figures go to the `log`, even if they are interrupted.
+        """
+        if self._reduction is not None or not self.settings.optimizer._has_built_in_rates:
+            return 0
+        taken: int = self._in_turn(self._take_many, batches, first, scales, log)
+        return taken
+
+    def _take_many(self, batches: Gathered, first: int, scales: Floats | None, log: StepLog) -> int:
+        if (repeated := self._repetition_for(batches)) is None:
+            return 0
+        before, count = self.steps, min(len(batches) - first, repeated.expected)
+        rows, bounds = slice(first, first + count), batches.bounds[first : first + count + 1]
+        self._rates.tabulate(repeated.settings[rows], before)
+        repeated.scales[rows] = 1 if scales is None else scales[:count]
+        try:
+            with contextlib.suppress(DivergenceError):
+                repeated.run(bounds, first)
+        finally:
+            if taken := self.steps - before:
+                log.append(repeated.figures(slice(first, first + taken)))
+                if (size := bounds[taken] - bounds[taken - 1]) in repeated.states:
+                    layout = self.weights.spec.state_layout(size)
+                    self._states.clear()
+                    self.resume_state(Tensors(layout, aligned_copy(repeated.states[size])))
+        repeated.expected = max(repeated.expected if taken == count else 1, 2 * taken)
+        return taken
+
+    def _repetition_for(self, batches: Gathered) -> RepeatedSteps | None:
+        self._refresh_criterion()
+        if batches.whole.model is not self.weights.spec:
+            return None
+        if (repeated := self._repeated.get(batches)) is None:
+            repeated = self._repeated[batches] = RepeatedSteps(batches.whole, self._ports)
+        for size in batches.sizes - repeated.sizes:
+            feed, criterion = self._feed_for_step(batch := batches.of_size(size))
+            plan = self.plan_for(feed, criterion)
+            self._note_spec(feed)
+            if repeated.is_possible and can_repeat(plan, feed.ports, batch):
+                self._make_room_for_state(feed)
+                repeated.add(size, plan, feed.ports | self._ports)
+            else:
+                repeated.is_possible = False
+            repeated.sizes.add(size)
+        return repeated if repeated.is_possible else None
 
     def feed(self, batch: Batch) -> Feed:
         """The batch in ports, for `criterion`, which this first brings up to date."""
@@ -184,11 +254,10 @@ class TrainStep:
     def _keeps_state(self) -> bool:
         return bool(self.weights.spec.state.size) and not self.criterion.objective
 
-    def _expect_state(self, feed: Feed) -> None:
+    def _make_room_for_state(self, feed: Feed) -> None:
         if self._keeps_state:
             spec = self.weights.spec
             feed.ports["final_state"] = native.empty(feed.count * spec.state.size, spec.dtype)
-            self._states.expect(self.steps, feed.state_in(spec, "final_state"))
 
     def _refresh_criterion(self) -> None:
         """Starts new recordings, if a value that a traced loss captures has changed."""
@@ -198,6 +267,7 @@ class TrainStep:
 
     def _forget_fast_paths(self) -> None:
         self._call = Compiled(_CHANGING, fixed=[*self._ports])
+        self._repeated = WeakKeyDictionary[Gathered, RepeatedSteps]()
         self.fast_path = self._fast_path_for_batches = self._call.fast_path
 
     def _wrap_fast_path(self) -> None:

@@ -302,6 +302,7 @@ class Trainer:
             fit = Fit(
                 step=step,
                 take=self._step_in_fit,
+                steps_natively=type(self).step is Trainer.step,
                 training=training,
                 validation=held_out,
                 metrics=metrics,

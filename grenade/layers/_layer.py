@@ -59,6 +59,10 @@ class Layer(Description, Spellings):
         return forward(self._bound(Binding(*place)), x, *more, **named)
 
     @property
+    def _is_built_in(self) -> bool:
+        return vars(type(self)).get("_kind_name") is not None
+
+    @property
     def _site(self) -> Site:
         """In `forward`: this call of the layer."""
         site = current().scope

@@ -57,7 +57,17 @@ def test_cgroup_quotas(tmp_path, mounts, files, membership, cores):
 @pytest.mark.parametrize(("quota", "cores"), [(np.inf, 6), (2.5, 2.5)])
 def test_a_quota_caps_the_cores(monkeypatch, quota, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)))
+    monkeypatch.setattr(system, "_siblings_of", lambda _: "")
     monkeypatch.setattr(system, "cgroup_cores", lambda *_: quota)
+    assert system.usable_cores() == cores
+
+
+@on_linux
+@pytest.mark.parametrize(("allowed", "cores"), [(range(8), 4), ([0, 4], 1), ([0, 1, 4], 2)])
+def test_two_threads_of_one_core_count_once(monkeypatch, allowed, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(allowed))
+    monkeypatch.setattr(system, "_siblings_of", lambda number: f"{number % 4},{number % 4 + 4}\n")
+    monkeypatch.setattr(system, "cgroup_cores", lambda *_: np.inf)
     assert system.usable_cores() == cores
 
 

@@ -25,6 +25,13 @@ def test_every_suite_runs_in_its_quick_form_and_contenders_agree(tmp_path, monke
             assert find_spec(timing.missing) is None if timing.missing else timing.runs, case.title
 
 
+def test_the_view_by_threads_counts_barriers(capsys):
+    assert main(["threads", "training", "--only", "mlp-128", "--quick", "--threads", "3"]) == 0
+    header, _, row = capsys.readouterr().out.splitlines()[-3:]
+    assert header.split()[-4:] == ["1", "thread", "2", "barriers"]
+    assert int(row.split()[-1]) > 0
+
+
 def test_lists_suites_and_their_cases(capsys):
     assert main(["--list"]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == list(SUITES)

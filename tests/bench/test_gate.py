@@ -78,3 +78,12 @@ def test_comparing_result_files(tmp_path, capsys, new, status, message):
         path.write_text(Results({}, cases).to_json())
     assert main(["compare", *map(str, paths)]) == status
     assert message in "".join(capsys.readouterr())
+
+
+def test_rounds_are_compared_only_with_those_on_cores_placed_alike():
+    base, new = case([1.0] * 4 + [2.0]), case([1.0] * 3 + [1.6] * 9)
+    base.timings[0].placement_by_round = ["near"] * 4 + ["far"]
+    new.timings[0].placement_by_round = ["near"] * 3 + ["far"] * 8 + [None]
+    comparison = gate.judge(base, new)
+    assert (comparison.verdict, comparison.speedups) == ("same", {"near": 1, "far": 1.25})
+    assert "geometric mean" in gate.render([comparison], markdown=False)

@@ -48,6 +48,18 @@ def test_rounds_alternate_and_only_a_contenders_hopeless_forms_drop_out():
     assert timing.creation == [92]
 
 
+def test_medians_are_from_the_placement_of_the_cores_that_every_contender_met(monkeypatch):
+    barriers = iter([1e-7] * 2 + [5e-7] * 5)  # they move during the second turn
+    monkeypatch.setattr(harness, "barrier_seconds", lambda: next(barriers))
+    entries = [harness.Entry(Form("", None, "a"), FakeWorker([], a=4)) for _ in range(2)]
+    job = harness.Job(SUITE, Case("toy", []), "float32")
+    harness.time_entries(job, entries, rounds=3, threads=2)
+    assert [entry.placements for entry in entries] == [["near", "far", "far"], [None, "far", "far"]]
+    entries[0].rounds[0] = [1] * 99
+    result = harness.result_of(job, entries)
+    assert (result.placement, result.timings[0].p50) == ("far", 1)
+
+
 def test_faults_are_reported_and_the_run_goes_on():
     ones = Form("grenade", calling(np.ones, 3))
     crashed, raised, missing, disagreeing, agreeing = run(

@@ -32,7 +32,8 @@ void check_product(Operations<T>& engine, Size rows, Size columns, Size depth,
         }
         std::vector<T> c(rows * columns);
         engine.run("matmul", a.data(), b.data(), bias.data(), c.data(), rows, columns, depth,
-                   transpose_a, transpose_b, Size{0}, "relu"_name, 0.0, 0.0);
+                   transpose_a, transpose_b, Size{0}, "relu"_name, 0.0, 0.0, Size{0}, Size{0},
+                   Size{0});
         engine.expect("matmul", c, wanted);
     }
 }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from grenade._plan.operations import NO_ACTIVATION, call
+from grenade._plan.operations import NO_EPILOGUE, call
 from tests.engine import DTYPES, assert_close, bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -141,7 +141,7 @@ def test_products_with_a_size_of_zero(isa, dtype):
         a, b = np.ones(rows * depth, dtype), np.ones(depth * columns, dtype)
         for bias in (None, numbers(columns, dtype)):
             c = unwritten((rows, columns), dtype)
-            call("matmul", c.dtype, a, b, bias, c, rows, columns, depth, *flags, *NO_ACTIVATION)
+            call("matmul", c.dtype, a, b, bias, c, rows, columns, depth, *flags, *NO_EPILOGUE)
             assert (c == (0 if bias is None else bias)).all()
 
 

@@ -1,6 +1,7 @@
 """Each pass against the plain plan, and what decides when a network is lowered."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -8,14 +9,14 @@ import pytest
 import grenade as g
 from grenade._plan import allocation, assemble, fusion, layout, pruning
 from grenade._running import calls, programs
-from tests.checks import noise
+from tests.checks import kernels_in, noise, step_plan
 from tests.engine import assert_close, bits
 from tests.networks import Case, random_case
 
 FC = g.FullyConnected
 PASSES = {
     "prune": lambda steps, plan_options: pruning.prune(steps),
-    "fuse_activations": lambda steps, plan_options: fusion.fuse_activations(steps),
+    "fuse_epilogues": lambda steps, plan_options: fusion.fuse_epilogues(steps),
     "fuse_updates": lambda steps, plan_options: (
         fusion.fuse_updates(steps) if plan_options.one else steps
     ),
@@ -51,7 +52,9 @@ def own_slots(instructions, tape):
 @pytest.mark.parametrize("seed", range(-2, 12))
 def test_no_pass_changes_the_results(seed, monkeypatch):
     def run_with(change):
-        monkeypatch.setattr(programs, "optimize", change)
+        programs.SHARED_PLANS._cache.clear()
+        for module in programs, sys.modules["grenade._plan.optimize"]:
+            monkeypatch.setattr(module, "optimize", change)
         return results(lenet(seed**4) if seed < 0 else random_case(seed, dtype="float64"))
 
     with_shared_slots = run_with(lambda steps, plan_options: steps)
@@ -144,3 +147,24 @@ def test_a_plan_refuses_a_port_that_is_too_small(plans):
     network(np.ones((2, 3)))
     with pytest.raises((ValueError, TypeError, RuntimeError), match="x"):
         plans[0].run({"x": np.ones(5, np.float32), "y": np.ones(6, np.float32), "batch": 2})
+
+
+def test_products_take_on_what_follows_them():
+    block = g.Residual(g.Sequential(FC(4, 9), g.Gelu(), FC(9, 4)))
+    network = g.Network(4, FC(4, 4), g.Lambda(np.tanh), FC(4, 4), block, FC(4, 2))
+    plan = step_plan(g.Trainer(network, g.SGD(0.1), g.Huber()), noise((5, 4)), noise((5, 2)))
+    assert not {"activate", "activate_backward", "add", "chain"} & {*kernels_in(plan.instructions)}
+
+
+@pytest.mark.parametrize("width", [33, 35, 50, 132])
+@pytest.mark.parametrize("batch", [17, 300])
+def test_a_few_columns_past_a_whole_vector(width, batch, isa, threads):
+    layers = FC(width, width), g.Relu(), g.Residual(FC(width, width)), g.Gelu(), FC(width, 3)
+    case = Case(g.Network(width, *layers, seed=0), noise((batch, width)))
+    exact = Case(case.network.initialized(width, dtype=float), case.x)
+    found = []
+    for count in 1, 2, 5:
+        threads(count)
+        found.append(bits(*(latest := results(case)).values()))
+    assert found[0] == found[1] == found[2]
+    assert_close(latest, results(exact))

@@ -7,6 +7,7 @@ import grenade as g
 from grenade._base import runtime
 from grenade._plan import slices
 from grenade._plan.instructions import Loop
+from grenade._running import programs
 from tests import checks
 from tests.checks import kernels_in, noise, step_plan
 from tests.engine import assert_close, bits
@@ -18,7 +19,12 @@ FC = g.FullyConnected
 @pytest.fixture
 def cut_into(monkeypatch):
     """Sets how many slices the plans that are made from now on have, whatever they are worth."""
-    return lambda count: monkeypatch.setattr(slices, "slice_count", lambda *_: count)
+
+    def set_count(count):
+        programs.SHARED_PLANS._cache.clear()
+        monkeypatch.setattr(slices, "slice_count", lambda *_: count)
+
+    return set_count
 
 
 def regions(plan):

@@ -126,12 +126,12 @@ def test_the_data_is_never_copied_whole(layout):
         tracemalloc.stop()
 
 
-def test_converted_batches_take_the_fast_path():
+def test_converted_batches_need_no_python():
     trainer, slow_steps = dense(g.CrossEntropy()), []
     step = trainer._step._slow_path
     trainer._step._slow_path = lambda *batch: slow_steps.append(1) or step(*batch)
     trainer.fit(X.astype(np.uint8), LABELS.astype(np.uint8), batch_size=1, epochs=2)
-    assert (trainer.steps, len(slow_steps)) == (46, 1)
+    assert (trainer.steps, len(slow_steps)) == (46, 0)
 
 
 def test_each_epoch_sees_each_sample_once_in_an_order_that_the_seed_decides(monkeypatch):

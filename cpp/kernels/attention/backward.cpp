@@ -17,7 +17,14 @@ struct Gradients {
     T* dbias;
 };
 
-// The gradients of one head's keys and values are summed as [key][size, then value_size].
+// Where the gradients of one head's keys and values are summed.
+template <class T>
+struct KeySums {
+    Steps<T> dk, dv;
+    bool are_begun;  // or else the one block of queries that there is writes them
+};
+
+// Apart from the gradients themselves, they lie as [key][size, then value_size].
 template <class T>
 Size sums_pitch(const Attention<T>& a) {
     return a.size + a.value_size;
@@ -39,7 +46,8 @@ void add_to_bias(const Head<T>& head, Range queries, Range keys, const T* dscore
 
 // Fills a block of queries' part of dq, and adds to `sums` and dbias.
 template <class T>
-void differentiate_block(const Head<T>& head, Range queries, const Gradients<T>& given, T* sums) {
+void differentiate_block(const Head<T>& head, Range queries, const Gradients<T>& given,
+                         const KeySums<T>& sums) {
     constexpr Size pitch = query_block<T>;
     const Attention<T>& a = head.of;
     const Size count = queries.size(), lanes = round_up(count, width<T>);
@@ -48,29 +56,36 @@ void differentiate_block(const Head<T>& head, Range queries, const Gradients<T>&
     T *const g = q + pitch * q_pitch, *const q_turned = g + pitch * g_pitch;
     T *const g_turned = q_turned + pitch * q_pitch, *const dq_turned = g_turned + pitch * g_pitch;
     alignas(cache_line) T weights[key_block * pitch], dscores[key_block * pitch];
-    alignas(cache_line) T largest[pitch] = {}, along[pitch] = {};
+    alignas(cache_line) T largest[pitch], along[pitch];
 
     const T scale = T(a.scale), *saved = given.saved + head.saved_offset(queries.begin);
-    copy(saved, largest, count);
-    for (Size i = 0; i < count; ++i) {
-        const T* query = head.q.from(queries.begin + i, 0).data;
+    const Size y_stride = a.heads * a.value_size, y_offset = head.output_offset(queries.begin);
+    for (Size first = 0; first < count; first += width<T>) {
+        const Size present = std::min(width<T>, count - first);
+        Vec<T> products[width<T>] = {};
         for_vectors<T>(a.size, [&](Size j, auto n) INLINED {
-            store(q + i * q_pitch + j, load(query + j, n) * scale);
+            for (Size i = first; i < first + present; ++i) {
+                store(q + i * q_pitch + j, load(head.q.from(queries.begin + i, j).data, n) * scale);
+            }
         });
-        const Size at = head.output_offset(queries.begin + i);
-        along[i] = sum_over<T>(a.value_size, [&](Size j, auto n) INLINED {
-            const Vec<T> part = load(given.dy + at + j, n) * saved[a.queries + i];
-            store(g + i * g_pitch + j, part);
-            return part * load(given.y + at + j, n);
+        for_vectors<T>(a.value_size, [&](Size j, auto n) INLINED {
+            for (Size i = first; i < first + present; ++i) {
+                const Size at = y_offset + i * y_stride + j;
+                const Vec<T> part = load(given.dy + at, n) * saved[a.queries + i];
+                store(g + i * g_pitch + j, part);
+                products[i - first] += part * load(given.y + at, n);
+            }
         });
+        store(along + first, sum_each<width<T>>(products));
+        store(largest + first, load(saved + first, present));
     }
-    pack<T>(row_major<T>(q, q_pitch).transposed(), a.size, count, q_turned, pitch);
-    pack<T>(row_major<T>(g, g_pitch).transposed(), a.value_size, count, g_turned, pitch);
-    fill(dq_turned, a.size * pitch);
+    transpose<T>(q, q_pitch, q_turned, pitch, count, a.size, lanes);
+    transpose<T>(g, g_pitch, g_turned, pitch, count, a.value_size, lanes);
 
+    bool is_begun = false;
     Pacer pace;
     head.for_keys(queries, key_block, [&](const KeyRun<T>& run) INLINED {
-        const Size keys = run.positions.size(), stride = sums_pitch(a);
+        const Size keys = run.positions.size();
         head.score(queries, q_turned, run, weights);
         multiply_in_place<T>(
             {run.v, row_major<T>(g_turned, pitch), dscores, pitch, keys, lanes, a.value_size});
@@ -86,19 +101,24 @@ void differentiate_block(const Head<T>& head, Range queries, const Gradients<T>&
         }
         if (a.dropping.counters) head.drop(queries, run.positions, weights);
         if (given.dbias) add_to_bias(head, queries, run.positions, dscores, given.dbias);
-        T *const dk = sums + run.positions.begin * stride, *const dv = dk + a.size;
-        multiply_in_place<T>({row_major<T>(weights, pitch), row_major<T>(g, g_pitch), dv, stride,
-                              keys, a.value_size, count, dv, stride});
-        multiply_in_place<T>({row_major<T>(dscores, pitch), row_major<T>(q, q_pitch), dk, stride,
-                              keys, a.size, count, dk, stride});
+        const auto add_to_keys = [&](Steps<T> sum, const T* block, Matrix<T> rows, Size size) {
+            T* const own = sum.data + run.positions.begin * sum.stride;
+            multiply_in_place<T>({row_major(block, pitch), rows, own, sum.stride, keys, size, count,
+                                  sums.are_begun ? own : nullptr, sum.stride});
+        };
+        add_to_keys(sums.dv, weights, row_major<T>(g, g_pitch), a.value_size);
+        add_to_keys(sums.dk, dscores, row_major<T>(q, q_pitch), a.size);
         multiply_in_place<T>({run.k.transposed(), row_major<T>(dscores, pitch), dq_turned, pitch,
-                              a.size, lanes, keys, dq_turned, pitch});
-        pace(keys * lanes * (stride + 8) / 4);
+                              a.size, lanes, keys, is_begun ? dq_turned : nullptr, pitch});
+        is_begun = true;
+        pace(keys * lanes * (sums_pitch(a) + 8) / 4);
     });
 
-    for_vectors<T>(a.size * pitch, [&](Size i, auto) INLINED {
-        store(dq_turned + i, load(dq_turned + i) * scale);
-    });
+    for (T* row = dq_turned; row < dq_turned + a.size * pitch; row += pitch) {
+        for (Size i = 0; i < lanes; i += width<T>) {
+            store(row + i, is_begun ? load(row + i) * scale : Vec<T>{});
+        }
+    }
     const Steps<T> dq = a.locate(given.d, head.sample, head.index)[0];
     transpose(dq_turned, pitch, dq.data + queries.begin * dq.stride, dq.stride, a.size, count,
               a.size);
@@ -107,9 +127,10 @@ void differentiate_block(const Head<T>& head, Range queries, const Gradients<T>&
 // For the heads that share one key head, and every `parts`th block of their queries.
 template <class T>
 void differentiate_group(const Attention<T>& a, Size sample, Size key_head, Size part, Size parts,
-                         const Gradients<T>& given, T* sums) {
-    const Size first = key_head * a.group();
-    fill(sums, a.keys * sums_pitch(a));
+                         const Gradients<T>& given, T* memory) {
+    const Size first = key_head * a.group(), pitch = sums_pitch(a);
+    const KeySums<T> sums{{memory, pitch}, {memory + a.size, pitch}, true};
+    fill(memory, a.keys * pitch);
     const GatheredKeys<T> gathered(Head<T>(a, sample, first), a.group() * a.blocks() / parts);
     for (Size index = first; index < first + a.group(); ++index) {
         Head<T> head(a, sample, index);
@@ -124,6 +145,22 @@ void differentiate_group(const Attention<T>& a, Size sample, Size key_head, Size
             poll_interrupt(2 * a.cycles());
         }
     }
+}
+
+// A short sequence is one block of queries, which sees every key if it has no padding or window.
+// The gradients of the keys then need no sums. Says whether that was so.
+template <class T>
+bool differentiate_if_short(const Attention<T>& a, Size sample, Size index,
+                            const Gradients<T>& given) {
+    if (a.heads != a.key_heads || a.blocks() != 1) return false;
+    const Head<T> head(a, sample, index);
+    const auto [real, padding] = head.queries_of(0);
+    if (padding.size() > 0 || a.seen_by(real, head.runs[0].positions).size() != a.keys)
+        return false;
+    const auto places = a.locate(given.d, sample, index);
+    differentiate_block(head, real, given, {places[1], places[2], false});
+    poll_interrupt(2 * a.cycles());
+    return true;
 }
 
 template <class T>
@@ -170,6 +207,7 @@ void attend_backward(Attention<T> a, const T* y, const T* saved, const T* dy, Tr
             if (shares_samples) ours.dbias = bias_sums[chunk];
             for (Size sample = samples.begin; sample < samples.end; ++sample) {
                 for (Size head = first; head < a.key_heads; head += head_tasks) {
+                    if (differentiate_if_short(a, sample, head, ours)) continue;
                     const Size slot = (sample * a.key_heads + head) * parts + part;
                     T* const sums = parts > 1 ? parted + slot * group_size : own;
                     differentiate_group(a, sample, head, part, parts, ours, sums);

@@ -8,6 +8,7 @@
 namespace grenade::GRENADE_ISA::chain {
 
 constexpr Size most_axes = 16, most_arrays = 64, most_steps = 128;
+constexpr Size most_registers = 2 * most_arrays + most_steps;
 
 // These structs are laid over the instruction's words, in the order in which they appear here. The
 // sizes of the axes follow the header, and each array's strides follow it.

@@ -8,6 +8,8 @@ namespace grenade::GRENADE_ISA::chain {
 
 // Short formulas run on this many vectors at a time. A constant's register holds no more.
 constexpr int vectors_at_a_time = 4;
+template <class T>
+constexpr Size constant_size = vectors_at_a_time * width<T>;
 
 template <class T>
 struct Register {

@@ -46,8 +46,11 @@ class Interpreter {
           // The extra line takes a gather's excess, and keeps registers off each other's cache
           // sets.
           pitch_(round_up(blocks.size(), line) + line),
-          memory_(code.constants * constant_size + (code.registers - code.constants) * pitch_) {
-        for (Size i = 0; i < code.constants; ++i) set_constant(i);
+          memory_(code.constants * constant_size<T> + (code.registers - code.constants) * pitch_) {
+        for (Size i = 0; i < code.constants; ++i) {
+            registers_[i] = {memory_ + i * constant_size<T>, 0};
+            fill_constant(code.constant(i), registers_[i].data);
+        }
         for (Size i = code.constants; i < code.registers; ++i) registers_[i] = {home(i), -1};
         for (Size i = 0; i < code.inputs + code.outputs; ++i)
             uses_[i] = {is_usable_in_place(i), 0, 0};
@@ -72,8 +75,7 @@ class Interpreter {
     }
 
   private:
-    static constexpr Size line = cache_line / sizeof(T),
-                          constant_size = vectors_at_a_time * width<T>;
+    static constexpr Size line = cache_line / sizeof(T);
 
     struct Use {
         bool in_place;
@@ -81,18 +83,7 @@ class Interpreter {
     };
 
     T* home(Size number) const {
-        return memory_ + code_.constants * constant_size + (number - code_.constants) * pitch_;
-    }
-
-    void set_constant(Size number) {
-        const Constant& constant = code_.constant(number);
-        T* data = memory_ + number * constant_size;
-        with_type(constant.type, [&]<class From>(From value) {
-            std::memcpy(&value, constant.address ? constant.address : &constant.bits, sizeof value);
-            const Vec<T> vector = repeat(convert<T>(value));
-            unroll<vectors_at_a_time>([&](auto i) INLINED { store(data + i * width<T>, vector); });
-        });
-        registers_[number] = {data, 0};
+        return memory_ + code_.constants * constant_size<T> + (number - code_.constants) * pitch_;
     }
 
     bool is_usable_in_place(Size number) const {
@@ -159,7 +150,7 @@ class Interpreter {
     const Blocks<T>& blocks_;
     Size pitch_;
     Workspace<T> memory_;
-    Register<T> registers_[2 * most_arrays + most_steps];
+    Register<T> registers_[most_registers];
     Use uses_[most_arrays];
     Function<T> functions_[most_arrays + most_steps];
 };

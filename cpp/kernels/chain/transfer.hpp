@@ -1,8 +1,7 @@
 // Moves a block between a strided array and a register, converting its elements.
 #pragma once
 
-#include "kernels/chain/code.hpp"
-#include "kernels/simd/vector.hpp"
+#include "kernels/chain/functions.hpp"
 
 namespace grenade::GRENADE_ISA::chain {
 
@@ -21,6 +20,15 @@ INLINE To convert(From x) {
 template <class T>
 INLINE Vec<T> repeat(T value) {
     return bits_as<Vec<T>>(splat(bits_as<Int<T>>(value)));
+}
+
+template <class T>
+INLINE void fill_constant(const Constant& constant, T* data) {
+    with_type(constant.type, [&]<class From>(From value) {
+        std::memcpy(&value, constant.address ? constant.address : &constant.bits, sizeof value);
+        const Vec<T> vector = repeat(convert<T>(value));
+        unroll<vectors_at_a_time>([&](auto i) INLINED { store(data + i * width<T>, vector); });
+    });
 }
 
 // A block: `rows` places along one axis of the arrays, and the whole of each later axis.

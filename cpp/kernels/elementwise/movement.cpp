@@ -13,7 +13,7 @@ namespace grenade::GRENADE_ISA {
 template <class T>
 void transpose(const T* source, Size source_stride, T* target, Size target_stride, Size rows,
                Size columns, Size padded_rows) {
-    constexpr int side = width<T>;
+    constexpr int side = width<T>, half = side / 2;
     if (std::min(rows, columns) <= 2) {  // a square would be nearly empty
         for (Size j = 0; padded_rows > rows && j < columns; ++j) {
             fill(target + j * target_stride, padded_rows);
@@ -40,6 +40,34 @@ void transpose(const T* source, Size source_stride, T* target, Size target_strid
             if (c < length) store(target + (j + c) * target_stride + i, vectors[c], written);
         });
     };
+    // Up to half a vector of columns, from a whole vector of rows.
+    const auto tall = [&](Size i, Size j, auto length) INLINED {
+        Vec<T> vectors[half];
+        const T* row = source + i * source_stride + j;
+        unroll<half>([&](auto r) INLINED {
+            vectors[r] = load_halves(row, row + half * source_stride, length);
+            row += source_stride;
+        });
+        if constexpr (half > 1) transpose_square<Vec<T>, half / 2, half>(vectors);
+        unroll<half>([&](auto c) INLINED {
+            if (c < length) store(target + (j + c) * target_stride + i, vectors[c]);
+        });
+    };
+    // Up to half a vector of rows, and a whole vector of columns.
+    const auto wide = [&](Size i, Size j, Size height, Size written) INLINED {
+        Vec<T> vectors[half];
+        unroll<half>([&](auto r) INLINED {
+            vectors[r] = r < height ? load(source + (i + r) * source_stride + j) : Vec<T>{};
+        });
+        if constexpr (half > 1) transpose_square<Vec<T>, half / 2, half>(vectors);
+        T* line = target + j * target_stride + i;
+        unroll<half>([&](auto c) INLINED {
+            store(line, interleave<half, false>(vectors[c], Vec<T>{}), written);
+            store(line + half * target_stride, interleave<half, true>(vectors[c], Vec<T>{}),
+                  written);
+            line += target_stride;
+        });
+    };
     // In strips, so that the lines of the target are finished before they leave the cache.
     constexpr Size strip = 256;
     Pacer pace;
@@ -48,9 +76,15 @@ void transpose(const T* source, Size source_stride, T* target, Size target_strid
         for (Size i = 0; i < padded_rows; i += side) {
             const Size height = rows - i, written = std::min<Size>(side, padded_rows - i);
             Size j = first;
+            if (height >= side && vector_bytes > 16) {
+                for (; j + half <= last; j += half)
+                    tall(i, j, std::integral_constant<Size, half>{});
+                if (j < last) tall(i, j, last - j), j = last;
+            }
             for (; height >= side && j + side <= last; j += side) {
                 square(i, j, Whole<T>{}, Whole<T>{}, Whole<T>{});
             }
+            for (; height <= half && j + side <= last; j += side) wide(i, j, height, written);
             for (; j < last; j += side)
                 square(i, j, height, std::min<Size>(side, last - j), written);
             pace((last - first) * side);

@@ -23,14 +23,20 @@ template <class T, int rows, int columns>
         });
         T totals[tile.totals_size];
         tile.total(totals);
-        const Size count = std::min<Size>(columns, p.columns - column);
-        for (Size r = 0; r < rows; ++r) {
-            T* target = p.c + (row + r) * p.c_stride + column;
-            const T* start = p.start ? p.start + (row + r) * p.start_stride + column : nullptr;
-            for (Size c = 0; c < count; ++c) {
-                target[c] = totals[r * columns + c] + (start ? start[c] : 0);
-            }
-        }
+        const auto finish = [&](auto count) INLINED {
+            unroll<rows>([&](auto r) INLINED {
+                T* target = p.c + (row + r) * p.c_stride + column;
+                T sums[columns];
+                std::copy_n(totals + r * columns, columns, sums);
+                if (p.start) {
+                    const T* start = p.start + (row + r) * p.start_stride + column;
+                    for (Size c = 0; c < count; ++c) sums[c] += start[c];
+                }
+                for (Size c = 0; c < count; ++c) target[c] = sums[c];
+            });
+        };
+        column + columns <= p.columns ? finish(std::integral_constant<Size, columns>{})
+                                      : finish(p.columns - column);
     }
 }
 
@@ -45,10 +51,14 @@ void multiply_by_dots(const MatMul<T>& p) {
     for (Size column = 0; column < p.columns; column += block) {
         const MatMul<T> part = p.part(0, p.rows, column, std::min(column + block, p.columns));
         const Size cycles = 4 * part.columns * (p.depth / width<T> + 8);  // of a few rows
-        if (part.columns == 1) {
-            for_even_pieces<8>(p.rows, [&](Size row, auto rows) {
-                dot_rows<T, rows, 1>(part, row);
-                pace(cycles);
+        if (part.columns < tuning.dot_columns) {
+            with_constant<tuning.dot_columns - 1>(part.columns, [&](auto constant) {
+                constexpr int columns = constant;
+                constexpr int most = std::clamp(tuning.registers / 2 / columns, 3, 8);
+                for_even_pieces<most>(p.rows, [&](Size row, auto rows) {
+                    dot_rows<T, rows, columns>(part, row);
+                    pace(cycles);
+                });
             });
         } else {
             for_even_pieces<tuning.dot_rows>(p.rows, [&](Size row, auto rows) {

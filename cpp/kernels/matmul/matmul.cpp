@@ -19,21 +19,24 @@ bool prefers_dots(const MatMul<T>& p) {
     return by_dots < by_panels;
 }
 
+// For a part of the product whose result starts at `c`.
 template <class T>
-void activate_result(const MatMul<T>& p) {
-    if (!p.activation) return;
-    if (p.c_stride == p.columns)
-        return apply_activation(p.activation, p.c, p.c, p.rows * p.columns);
+void finish(const MatMul<T>& part, const Epilogue<T>& epilogue, T* c) {
+    if (!part.activation && !epilogue.addend) return;
+    // Whole rows are one run, which is taken a cacheful at a time.
+    const Size most = part.c_stride == part.columns ? ceil_divide(4096, part.columns) : 1;
     Pacer pace;
-    for (T* row = p.c; row < p.c + p.rows * p.c_stride; row += p.c_stride) {
-        apply_activation(p.activation, row, row, p.columns);
-        pace(p.columns);
+    for (Size row = 0; row < part.rows; row += most) {
+        const Size count = std::min(most, part.rows - row) * part.columns;
+        epilogue.apply(part.activation, c, part.c - c + row * part.c_stride, count);
+        pace(count);
     }
 }
 
 template <class T>
 void matmul(const T* a, const T* b, const T* bias, T* c, Size rows, Size columns, Size depth,
-            Size transpose_a, Size transpose_b, Size fast, Activation activation) {
+            Size transpose_a, Size transpose_b, Size fast, Activation activation, const T* addend,
+            const T* saved, T* activated) {
     multiply<T>({.a = transpose_a ? row_major(a, rows).transposed() : row_major(a, depth),
                  .b = transpose_b ? row_major(b, depth).transposed() : row_major(b, columns),
                  .c = c,
@@ -43,13 +46,43 @@ void matmul(const T* a, const T* b, const T* bias, T* c, Size rows, Size columns
                  .depth = depth,
                  .start = bias,
                  .activation = activation,
-                 .fast = fast != 0});
+                 .fast = fast != 0},
+                {addend, saved, activated});
 }
 
 // A weight gradient whose rows would not half fill a vector.
 template <class T>
 bool is_too_narrow(const MatMul<T>& p) {
     return p.a.column_stride != 1 && !p.start && 2 * p.columns <= width<T> && p.rows > width<T>;
+}
+
+// A few columns past the last whole vector cost the panels as much as a whole one. They may do
+// better as a narrow product of their own. The costs are in vector multiplications.
+template <class T>
+bool has_thin_edge(const MatMul<T>& p) {
+    constexpr Size call = 400;
+    const Size edge = p.columns % width<T>, by_panels = p.rows * p.depth;
+    if (edge == 0 || p.columns < width<T> || p.fast || by_panels <= call) return false;
+    if (p.a.column_stride != 1) {
+        const Size vectors = ceil_divide(p.rows, width<T>);
+        const Size products = p.depth * std::max((edge + 1) * vectors, Size{8});
+        return !p.start && call + products + 3 * p.rows * edge < by_panels;
+    }
+    const Size turning = p.b.row_stride == 1 ? -2 * p.depth : 4 * p.depth;
+    const Size each = ceil_divide(p.depth, width<T>) * 3 / 2 + 5;
+    return call + turning + p.rows * edge * each < by_panels;
+}
+
+template <class T>
+void multiply_edge(const MatMul<T>& edge) {
+    if (edge.a.column_stride != 1) return through_transpose(edge, multiply_by_panels<T>);
+    if (edge.b.row_stride == 1) return multiply_by_dots(edge);
+    const Size stride = round_up(edge.depth, width<T>);
+    const Workspace<T> columns(edge.columns * stride);
+    pack<T>(edge.b.transposed(), edge.columns, edge.depth, columns, stride);
+    MatMul<T> turned = edge;
+    turned.b = row_major<T>(columns, stride).transposed();
+    multiply_by_dots(turned);
 }
 
 // One row, times whole long rows of a b that the L1 cache cannot hold.
@@ -139,15 +172,20 @@ void in_short_sums(const MatMul<T>& whole, Size most_depth, const Method& method
     });
 }
 
+// `thin_edge` is said of the whole product, so that no strip of it is summed in another way.
 template <class T>
-void multiply_by_rows_of_b(const MatMul<T>& p, Sparse sparse) {
-    in_short_sums(p, longest_sum, [=](const MatMul<T>& part) {
+void multiply_by_rows_of_b(const MatMul<T>& p, Sparse sparse, bool thin_edge) {
+    in_short_sums(p, longest_sum, [=](MatMul<T> part) {
+        if (const Size edge = thin_edge ? part.columns % width<T> : 0) {
+            multiply_edge(part.part(0, part.rows, part.columns - edge, part.columns));
+            if ((part.columns -= edge) == 0) return;
+        }
         sparse == Sparse::neither ? multiply_by_panels(part) : multiply_sparsely(part, sparse);
     });
 }
 
 template <class T>
-void multiply_in_chunks(const MatMul<T>& whole, Size chunks) {
+void multiply_in_chunks(const MatMul<T>& whole, const Epilogue<T>& epilogue, Size chunks) {
     const PartialSums<T> sums(whole.c, whole.rows * whole.columns, whole.depth, chunks);
     const Sparse sparse = sparse_operand(whole);
     const Strips<T> strips(whole, false, sparse, ceil_divide(thread_count(), sums.chunks()));
@@ -155,18 +193,21 @@ void multiply_in_chunks(const MatMul<T>& whole, Size chunks) {
     parallel_shares(tasks, ceil_divide(cycles_of(whole), tasks), [&](Size begin, Size end) {
         for_runs(begin, end, strips.count(), [&](Size chunk, Range own) {
             const MatMul<T> part = whole.terms(sums.items(chunk), sums[chunk], whole.c_stride);
-            multiply_by_rows_of_b(strips.of(part, own), sparse);
+            multiply_by_rows_of_b(strips.of(part, own), sparse, has_thin_edge(whole));
         });
     });
     sums.finish();
-    activate_result(whole);
+    if (!whole.activation && !epilogue.addend) return;
+    parallel_for(whole.rows, 4 * whole.columns / width<T>, [&](Size begin, Size end) {
+        finish(whole.part(begin, end, 0, whole.columns), epilogue, whole.c);
+    });
 }
 
 template <class T>
-[[gnu::noinline]] void multiply_large(MatMul<T> whole) {
+[[gnu::noinline]] void multiply_large(MatMul<T> whole, const Epilogue<T>& epilogue) {
     whole.fast = is_fast(whole);
     if (const Size chunks = chunks_of_depth(whole); chunks > 1)
-        return multiply_in_chunks(whole, chunks);
+        return multiply_in_chunks(whole, epilogue, chunks);
     const bool dots = prefers_dots(whole);
     const Sparse sparse = dots ? Sparse::neither : sparse_operand(whole);
     const Strips<T> strips(whole, splits_rows(whole), sparse, thread_count());
@@ -174,35 +215,41 @@ template <class T>
                     [&](Size begin, Size end) {
                         const MatMul<T> part = strips.of(whole, {begin, end});
                         dots ? in_short_sums(part, longest_sum * width<T>, multiply_by_dots<T>)
-                             : multiply_by_rows_of_b(part, sparse);
-                        activate_result(part);
+                             : multiply_by_rows_of_b(part, sparse, has_thin_edge(whole));
+                        finish(part, epilogue, whole.c);
                     });
 }
 
 }  // namespace
 
 template <class T>
-void multiply(const MatMul<T>& p) {
+void multiply(const MatMul<T>& p, const Epilogue<T>& epilogue) {
     if (p.rows == 0 || p.columns == 0) return;
     if (is_too_narrow(p)) {
-        through_transpose(p, multiply<T>);
+        through_transpose(p, [](const MatMul<T>& turned) { multiply(turned); });
     } else if (is_streamed(p)) {
         in_short_sums(p, 8 * longest_sum,
                       [](const MatMul<T>& part) { multiply_streamed(part, false); });
     } else if (p.fast || cycles_of(p) >= 2 * least_share) {
-        return multiply_large(p);
+        return multiply_large(p, epilogue);
+    } else if (prefers_dots(p)) {
+        multiply_by_dots(p);
+    } else if (has_thin_edge(p)) {
+        multiply_by_rows_of_b(p, Sparse::neither, true);
     } else {
-        prefers_dots(p) ? multiply_by_dots(p) : multiply_by_panels(p);
+        multiply_by_panels(p);
     }
-    activate_result(p);
+    finish(p, epilogue, p.c);
 }
 
-template void multiply(const MatMul<float>&);
-template void multiply(const MatMul<double>&);
+template void multiply(const MatMul<float>&, const Epilogue<float>&);
+template void multiply(const MatMul<double>&, const Epilogue<double>&);
 
 void define_matmul(OperationTable& table) {
     define<matmul<float>, matmul<double>>(
-        table, "matmul", "a b bias? c rows columns depth transpose_a transpose_b fast activation");
+        table, "matmul",
+        "a b bias? c rows columns depth transpose_a transpose_b fast activation "
+        "addend? saved? activated?");
 }
 
 }  // namespace grenade::GRENADE_ISA

@@ -72,8 +72,26 @@ struct MatMul {
     Size most_cycles() const { return cycles() + streaming_cycles() + 2 * rows * columns; }
 };
 
+// What else is done to a part of c while that is in the cache. Each array is laid out as c is, and
+// may be null.
 template <class T>
-void multiply(const MatMul<T>& product);
+struct Epilogue {
+    const T* addend;  // which comes before the activation
+    const T* saved;   // with this, c is multiplied by the activation's slope instead
+    T* activated;     // with this, c is kept as it is and the activation goes here
+
+    // For `count` elements from c[offset].
+    void apply(const Activation& activation, T* c, Size offset, Size count) const {
+        T* const own = c + offset;
+        if (addend) add_to(addend + offset, own, count);
+        if (saved) return apply_activation_backward(activation, saved + offset, own, own, count);
+        if (activation)
+            apply_activation(activation, own, activated ? activated + offset : own, count);
+    }
+};
+
+template <class T>
+void multiply(const MatMul<T>& product, const Epilogue<T>& epilogue = {});
 
 // One row times a large b with no gaps between its lines, on all threads, without the activation.
 // `backwards` says at which end of its part of b each thread starts.
@@ -126,7 +144,9 @@ void multiply_by_dots(const MatMul<T>& product);
 template <class T>
 void multiply_by_panels(const MatMul<T>& product);
 
-// The same with no copies or blocking, for a b whose rows can be read in whole vectors.
+// The same with no copies or blocking. Unless `loads_part_vectors`, the rows of b must be readable
+// in whole vectors.
+constexpr bool loads_part_vectors = vector_bytes >= 32;
 template <class T>
 void multiply_in_place(const MatMul<T>& product);
 

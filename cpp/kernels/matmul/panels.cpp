@@ -9,6 +9,8 @@ namespace grenade::GRENADE_ISA {
 namespace {
 
 constexpr int widest_panel = 6;
+// So few rows do not repay a copy of b that only aligns it.
+constexpr Size few_rows = 128;
 
 constexpr int rows_in_tile(int vectors) {
     return std::min(8, (tuning.registers - vectors - 1) / vectors);
@@ -21,8 +23,8 @@ INLINE void step(T*& pointer, Size stride) {
     pointer = opaque(pointer + stride);
 }
 
-// `tiles` tiles, one under another from row `row`.
-template <class T, int rows, int vectors, bool pairs>
+// `tiles` tiles, one under another from row `row`. If `ragged`, the last vector is a part of one.
+template <class T, int rows, int vectors, bool pairs, bool ragged>
 [[gnu::noinline]] void run_tiles(const MatMul<T>& p, Size row, Size tiles) {
     constexpr Size last = (vectors - 1) * width<T>;
     const Size a_stride = p.a.row_stride, a_step = p.a.column_stride, b_step = p.b.row_stride;
@@ -33,7 +35,8 @@ template <class T, int rows, int vectors, bool pairs>
         Tile<T, rows, vectors> tile;
         if (start) {
             tile.each([&](Vec<T>& sum, int, int v) INLINED {
-                sum = v < vectors - 1 ? load(start + v * width<T>) : load(start + last, in_last);
+                const bool is_whole = !ragged || v < vectors - 1;
+                sum = is_whole ? load(start + v * width<T>) : load(start + last, in_last);
                 if (v == vectors - 1) step(start, p.start_stride);
             });
         } else {
@@ -50,7 +53,10 @@ template <class T, int rows, int vectors, bool pairs>
         const T* b = p.b.data;
 #pragma GCC unroll 2
         for (Size k = p.depth; k > 0; --k, a += a_step, b += b_step) {
-            const auto right = [&](int v) INLINED { return load(b + v * width<T>); };
+            const auto right = [&](int v) INLINED {
+                const bool is_whole = !(ragged && loads_part_vectors) || v < vectors - 1;
+                return is_whole ? load(b + v * width<T>) : load(b + last, in_last);
+            };
             if constexpr (pairs) {
                 // As an integer, since a pair of bfloat16 values must not meet float arithmetic.
                 const auto left = [&](int r) INLINED {
@@ -61,14 +67,22 @@ template <class T, int rows, int vectors, bool pairs>
                 tile.add_products([&](int r) INLINED { return splat(a[r * a_stride]); }, right);
             }
         }
-        if (in_last == width<T>) {
+        if constexpr (!ragged) {
             tile.each([&](Vec<T>& sum, int, int v) INLINED {
                 store(c + v * width<T>, sum);
                 if (v == vectors - 1) step(c, p.c_stride);
             });
             continue;
         }
-        Vec<T> ends[rows];
+        if constexpr (GRENADE_AVX512) {
+            tile.each([&](Vec<T>& sum, int, int v) INLINED {
+                if (v < vectors - 1) return store(c + v * width<T>, sum);
+                store(c + last, sum, in_last);
+                step(c, p.c_stride);
+            });
+            continue;
+        }
+        Vec<T> ends[rows];  // without masks, storing a part of a vector is too long to unroll
         T* end = c + last;
         tile.each([&](Vec<T>& sum, int r, int v) INLINED {
             if (v < vectors - 1) return store(c + v * width<T>, sum);
@@ -87,7 +101,9 @@ void run_panel(const MatMul<T>& p) {
         constexpr int most = rows_in_tile(vectors);
         const auto run = [&](Size row, Size rows, Size tiles) {
             with_constant<most>(rows, [&](auto constant) {
-                run_tiles<T, constant, decltype(vectors)::value, pairs>(p, row, tiles);
+                constexpr int count = decltype(vectors)::value;
+                p.columns % width<T> ? run_tiles<T, constant, count, pairs, true>(p, row, tiles)
+                                     : run_tiles<T, constant, count, pairs, false>(p, row, tiles);
             });
         };
         // A thin last tile would wait on its own sums, so it shares rows with the one before.
@@ -179,7 +195,9 @@ void multiply_in_blocks(const MatMul<T>& p) {
         for (Size first = 0; first < block.columns; first += stretch) {
             const MatMul<T> wide =
                 block.part(0, block.rows, first, std::min(first + stretch, block.columns));
-            const bool packed = !b_in_place || wide.columns % width<T> != 0;
+            const bool is_ragged = wide.columns % width<T> != 0;
+            const bool packed =
+                !b_in_place || (is_ragged && (!loads_part_vectors || p.rows > few_rows));
             if (packed) pack_panels<T>(wide, panel, b);
             for (Size column = 0; column < wide.columns; column += panel) {
                 MatMul<T> part =
@@ -262,10 +280,11 @@ void multiply_by_panels(const MatMul<T>& p) {
         return with_constant<most_held>(p.depth, [&](auto depth) { write_rows<T, depth>(p); });
     }
     const Size stride = round_up(p.columns, width<T>);
-    if (p.depth * stride * Size(sizeof(T)) > tuning.panel_bytes || p.rows > 128 || is_shallow(p)) {
+    if (p.depth * stride * Size(sizeof(T)) > tuning.panel_bytes || p.rows > few_rows ||
+        is_shallow(p)) {
         return multiply_in_blocks(p);
     }
-    if (p.b.column_stride == 1 && p.b.row_stride == stride && p.columns == stride) {
+    if (p.b.column_stride == 1 && (loads_part_vectors || p.columns == stride)) {
         return multiply_in_place(p);
     }
     alignas(cache_line) T b[tuning.panel_bytes / sizeof(T)];

@@ -71,7 +71,8 @@ void multiply_by_packed(MatMul<T> whole, const T* packed, const Repeated& r) {
 
 template <class T>
 void matmul_repeated(const T* a, const T* b, const T* packed, const T* bias, T* c, Size rows,
-                     Repeated r, Activation activation) {
+                     Repeated r, Activation activation, const T* addend, const T* saved,
+                     T* activated) {
     if (rows == 0) return;
     const MatMul<T> product{.a = row_major(a, r.depth),
                             .b = r.matrix(b),
@@ -86,7 +87,7 @@ void matmul_repeated(const T* a, const T* b, const T* packed, const T* bias, T* 
     } else {
         r.is_transposed ? multiply_by_dots(product) : multiply_by_panels(product);
     }
-    if (activation) apply_activation(activation, c, c, rows * r.columns);
+    Epilogue<T>{addend, saved, activated}.apply(activation, c, 0, rows * r.columns);
 }
 
 }  // namespace
@@ -95,7 +96,8 @@ void define_repeated(OperationTable& table) {
     define<pack_repeated<float>, pack_repeated<double>>(table, "pack_repeated",
                                                         "b packed repeated");
     define<matmul_repeated<float>, matmul_repeated<double>>(
-        table, "matmul_repeated", "a b packed bias? c rows repeated activation");
+        table, "matmul_repeated",
+        "a b packed bias? c rows repeated activation addend? saved? activated?");
 }
 
 }  // namespace grenade::GRENADE_ISA

@@ -8,9 +8,11 @@ namespace grenade::GRENADE_ISA {
 
 constexpr bool bfloat16_built = vector_bytes == 64;
 
+// Whether it is worth using. Intel's Xeons have the instruction too, but multiply float32 about
+// twice as fast without it: see libxsmm/tpp-mlir, pull request 1025.
 inline bool has_bfloat16() {
 #if GRENADE_AVX512
-    return __builtin_cpu_supports("avx512bf16");
+    return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
 #else
     return bfloat16_built;
 #endif

@@ -33,11 +33,12 @@ INLINE V zip(V a, V b) {
     }(std::make_integer_sequence<int, lanes>{});
 }
 
-template <class V, int block = width<Scalar<V>> / 2>
+// With fewer vectors than lanes, each square of `count` lanes is transposed where it lies.
+template <class V, int block = width<Scalar<V>> / 2, int count = width<Scalar<V>>>
 INLINE void transpose_square(V* rows) {
     // Within 16 bytes, a zip is one instruction where the butterfly's last step is several.
-    constexpr bool zips = block * sizeof(Scalar<V>) < 16 && sizeof(Scalar<V>) == 4;
-    unroll<width<Scalar<V>>>([&](auto i) INLINED {
+    constexpr bool zips = block * sizeof(Scalar<V>) < 16 && sizeof(Scalar<V>) == 4 && count >= 4;
+    unroll<count>([&](auto i) INLINED {
         if constexpr (!(i & block)) {
             const V a = rows[i], b = rows[i + block];
             if constexpr (zips) {
@@ -48,7 +49,29 @@ INLINE void transpose_square(V* rows) {
             }
         }
     });
-    if constexpr (block > 1) transpose_square<V, block / 2>(rows);
+    if constexpr (block > 1) transpose_square<V, block / 2, count>(rows);
+}
+
+// The first `count` elements at each of two places, as the halves of a vector. This spares a
+// transpose its first round of shuffles.
+template <class T, class Count>
+INLINE Vec<T> load_halves(const T* low, const T* high, Count count) {
+    [[maybe_unused]] constexpr bool is_full = !std::is_same_v<Count, Size>;
+    [[maybe_unused]] const auto floats = [](const T* data) {
+        return reinterpret_cast<const float*>(data);
+    };
+#if GRENADE_AVX512
+    const auto half = [&](const T* data) INLINED {
+        if constexpr (is_full) return _mm256_loadu_ps(floats(data));
+        return _mm256_maskz_loadu_ps((1u << count * sizeof(T) / 4) - 1, floats(data));
+    };
+    return bits_as<Vec<T>>(_mm512_insertf32x8(_mm512_castps256_ps512(half(low)), half(high), 1));
+#else
+#if GRENADE_VECTOR_BYTES == 32
+    if constexpr (is_full) return bits_as<Vec<T>>(_mm256_loadu2_m128(floats(high), floats(low)));
+#endif
+    return interleave<width<T> / 2, false>(load(low, Size{count}), load(high, Size{count}));
+#endif
 }
 
 // Lane i of the result is the sum of vectors[i], for each i below `count`. Every sum is taken in
