@@ -46,7 +46,7 @@ class Network(Series):
 
     Each layer without weights is given some, drawn from `seed`. One that has weights keeps them,
     cast to `dtype`, without its optimizer state. `precision="fast"` lets matrix products round
-    their operands to bfloat16, where the processor can. A network is itself a layer.
+    their operands to bfloat16, where that is faster. A network is itself a layer.
     """
 
     _shape: Any

@@ -130,7 +130,7 @@ def matmul(
 ) -> Float[Floats, "rows columns"]:
     """The product of (rows, depth) and (depth, columns). A transposed view is not copied.
 
-    `precision="fast"` lets float32 operands be rounded to bfloat16, where the processor can.
+    `precision="fast"` lets float32 operands be rounded to bfloat16, where that is faster.
     """
     if precision not in ("strict", "fast"):
         raise ValueError(f'precision must be "strict" or "fast", not {precision!r}')

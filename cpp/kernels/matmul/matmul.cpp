@@ -93,11 +93,15 @@ bool is_streamed(const MatMul<T>& p) {
            p.depth * p.columns * Size(sizeof(T)) > 2 * tuning.panel_bytes;
 }
 
-// Rounding to bfloat16 costs a copy of both operands, which only a large product repays.
+// Rounding to bfloat16 costs a copy of both operands, which only a large product repays, and its
+// pairs come in whole vectors. Skipping zeros, which it cannot do, may save more.
 template <class T>
 bool is_fast(const MatMul<T>& p) {
-    return p.fast && sizeof(T) == 4 && has_bfloat16() &&
-           std::min({p.rows, p.columns, p.depth}) >= 32;
+    const bool is_large = std::min(p.rows, p.depth) >= 32 && p.columns >= 64 &&
+                          p.rows * p.columns * p.depth >= 1 << 21;
+    return p.fast && sizeof(T) == 4 && has_bfloat16() && is_large &&
+           4 * round_up(p.depth, 2 * width<T>) <= 5 * p.depth &&
+           sparse_operand(p) == Sparse::neither;
 }
 
 template <class T>
@@ -204,8 +208,7 @@ void multiply_in_chunks(const MatMul<T>& whole, const Epilogue<T>& epilogue, Siz
 }
 
 template <class T>
-[[gnu::noinline]] void multiply_large(MatMul<T> whole, const Epilogue<T>& epilogue) {
-    whole.fast = is_fast(whole);
+[[gnu::noinline]] void multiply_large(const MatMul<T>& whole, const Epilogue<T>& epilogue) {
     if (const Size chunks = chunks_of_depth(whole); chunks > 1)
         return multiply_in_chunks(whole, epilogue, chunks);
     const bool dots = prefers_dots(whole);
@@ -225,12 +228,17 @@ template <class T>
 template <class T>
 void multiply(const MatMul<T>& p, const Epilogue<T>& epilogue) {
     if (p.rows == 0 || p.columns == 0) return;
+    if (p.fast && !is_fast(p)) {
+        MatMul<T> strict = p;
+        strict.fast = false;
+        return multiply(strict, epilogue);
+    }
     if (is_too_narrow(p)) {
         through_transpose(p, [](const MatMul<T>& turned) { multiply(turned); });
     } else if (is_streamed(p)) {
         in_short_sums(p, 8 * longest_sum,
                       [](const MatMul<T>& part) { multiply_streamed(part, false); });
-    } else if (p.fast || cycles_of(p) >= 2 * least_share) {
+    } else if (cycles_of(p) >= 2 * least_share) {
         return multiply_large(p, epilogue);
     } else if (prefers_dots(p)) {
         multiply_by_dots(p);

@@ -171,8 +171,8 @@ double cycles_if_skipped(const MatMul<T>& p, double limit) {
 template <class T>
 Sparse sparse_operand(const MatMul<T>& p) {
     constexpr Size worth_a_look = 20'000;
-    if (p.fast || p.cycles() < worth_a_look) return Sparse::neither;
-    const double dense = double(p.cycles()), in_a = double(p.rows * p.depth);
+    if (p.cycles() < worth_a_look) return Sparse::neither;
+    const double dense = double(p.cycles()) * (p.fast ? 0.6 : 1), in_a = double(p.rows * p.depth);
     const double by_a = in_a * cycles_if_skipped(p, dense / in_a);
     if (!p.start) {
         const double in_b = double(p.columns * p.depth), turning = double(p.rows * p.columns);
