@@ -1,8 +1,8 @@
 """Plans: lists of kernel calls and loops, and the passes that improve them. None knows layers.
 
-A `Graph` records instructions. `optimize` prunes and fuses them and chooses layouts, and `make_plan`
-also slices the batch. A `Plan` gives each buffer its place in memory and hands the result to the
-engine.
+A `Graph` records instructions. `optimize` prunes and fuses them and chooses layouts, and
+`make_plan` also slices the batch. A `Plan` gives each buffer its place in memory and hands the
+result to the engine.
 """
 
 from grenade._plan.assemble import Plan

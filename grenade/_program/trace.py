@@ -164,6 +164,9 @@ class Equation(NamedTuple):
 class Trace(Adjustable):
     """The equations so far. Inside `with trace:`, calling a primitive adds one."""
 
+    is_to_be_run: ClassVar[bool] = True
+    """If not, as for a drawing, a loop keeps all the arithmetic that was written in it."""
+
     def __init__(self, dtype: FloatType, *, infers_shapes: bool = False) -> None:
         """Shape inference finds out shapes and mistakes, and is never run."""
         self.dtype, self.infers_shapes = dtype, infers_shapes

@@ -100,6 +100,8 @@ def walk(member: Member) -> Iterator[Member]:
 class _Follower(Trace):
     """A trace that notes the vertex behind each array. Weights and constants have none."""
 
+    is_to_be_run = False
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec.dtype)
         self.top = Group(None)

@@ -9,6 +9,7 @@ from grenade._base.caching import cached_property
 from grenade._base.sizes import Extent, factored
 from grenade._base.types import BOOL, INT64
 from grenade._program.loops.body import Body, has_padding, stack_type
+from grenade._program.primitives.elementwise import Elementwise
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.products import MatMul
 from grenade._program.primitives.sources import Constant, CountUp, Literal, counters
@@ -113,16 +114,17 @@ class Iteration:
         kept: list[Array],
     ) -> None:
         """Records a loop of what was cut out. Then it has last states, and stacks of the `kept`."""
-        body, others = self._body(equations, nexts, kept)
+        equations = self._without_hoisted(_leading_to([*nexts, *kept], equations))
+        equations, sunk = self._without_sunk(equations, nexts)
+        body, others = self._body(equations, nexts)
         outputs = loop(body).outputs(*firsts, *others)
         self._lasts = dict(zip(body.states, outputs, strict=False))
         self._stacks.update(zip(body.stacked, outputs[len(body.states) :], strict=True))
+        for equation in sunk:
+            self._apply_to_stacks(equation)
 
-    def _body(
-        self, equations: list[Equation], nexts: list[Array], kept: list[Array]
-    ) -> tuple[Body, list[Array]]:
+    def _body(self, equations: list[Equation], nexts: list[Array]) -> tuple[Body, list[Array]]:
         """With it come the loop's inputs after the states."""
-        equations = self._without_hoisted(_leading_to([*nexts, *kept], equations))
         made = [y for e in equations if not isinstance(e.primitive, View) for y in e.outputs]
         own = {*self._states, *self._stacks, *(y for e in equations for y in e.outputs)}
         read = dict.fromkeys(
@@ -146,7 +148,10 @@ class Iteration:
         return body, [*(self._stacks[x] for x in slices), *captured]
 
     def _without_hoisted(self, equations: list[Equation]) -> list[Equation]:
-        """A slice's product with large weights becomes a slice of one product before the loop."""
+        """A slice's product with large weights becomes a slice of one product before the loop.
+
+        So does arithmetic on slices of one number, which can then fill vectors.
+        """
         varying = {
             *self._states,
             *self._stacks,
@@ -165,8 +170,46 @@ class Iteration:
                     with current().setting(place=place):
                         self._stacks[y] = primitive(self.stack(x), *inputs[1:])
                     continue
+            elif self._is_on_numbers(equation) and all(
+                x in self._stacks or x not in varying for x in inputs
+            ):
+                self._apply_to_stacks(equation)
+                continue
             kept.append(equation)
         return kept
+
+    def _without_sunk(
+        self, equations: list[Equation], nexts: list[Array]
+    ) -> tuple[list[Equation], list[Equation]]:
+        """Likewise, arithmetic on numbers that no state waits for is left until after the loop."""
+        needed, kept, sunk = set[Array | None](nexts), [], []
+        for equation in reversed(equations):
+            if self._is_on_numbers(equation) and needed.isdisjoint(equation.outputs):
+                sunk.append(equation)
+            else:
+                needed.update(equation.inputs)
+                kept.append(equation)
+        return kept[::-1], sunk[::-1]
+
+    def _is_on_numbers(self, equation: Equation) -> bool:
+        if self.is_real is not None or not isinstance(equation.primitive, Elementwise):
+            return False
+        (y,) = present(equation.outputs)
+        is_alike = all(x.type.batch in ((), y.type.batch) for x in present(equation.inputs))
+        return not y.ndim and is_alike and current().is_to_be_run
+
+    def _apply_to_stacks(self, equation: Equation) -> None:
+        (y,) = present(equation.outputs)
+        stacked = stack_type(self.iterations, y.type)
+
+        def operand(x: Array) -> Array:
+            if not x.type.batch and self._sources.get(x, x) not in self._stacks:
+                return x
+            stack = self.stack(x)
+            return with_axes(stack, *stack.shape, *(1,) * (len(stacked.axes) - stack.ndim))
+
+        with current().setting(place=equation.place):
+            self._stacks[y] = equation.primitive(*map(operand, present(equation.inputs)))
 
     def _is_worth_hoisting(self, x: Array, matrix: Array) -> bool:
         size = matrix.type.elements

@@ -1,5 +1,7 @@
 """A scan whose step is one chain runs inside that kernel."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -56,3 +58,26 @@ def test_a_recurrence_of_scalars_has_no_loop():
     network = g.Network(9, g.FullyConnected(9, 9), g.Lambda(lambda xs: scanned("one state", xs)))
     plan = step_plan(g.Trainer(network, g.SGD(0.1), g.Huber()), noise(9), noise(9))
     assert kernels_in(plan.instructions).count("iterate_chain") == 2
+
+
+def test_only_what_a_state_waits_for_stays_in_a_loop_of_numbers():
+    class Garch(g.Module):
+        def __init__(self):
+            self.kept = g.Parameter((), init=0.8)
+
+        def forward(self, xs):
+            def step(h, x):
+                return np.exp(-x) + self.kept * h, np.log(h) + x * x / h
+
+            return g.scan(step, 1.0, xs)[1]
+
+    network, x = g.Network(6, Garch(), dtype=float), noise((3, 6))
+    h, expected = np.ones(3), []
+    for column in x.T.astype(float):
+        expected.append(np.log(h) + column**2 / h)
+        h = np.exp(-column) + 0.8 * h
+    assert_close(network(x), np.transpose(expected))
+    g.check_gradients(Garch(), 6)
+    tape, _ = network.run_forwards(x)
+    (loop,) = (line for line in str(tape._passes.forward).splitlines() if "iterate_chain" in line)
+    assert not {"exp", "log"} & {*re.findall(r"\w+", loop)}
