@@ -63,7 +63,7 @@ class Criterion:
     @property
     def is_built_in(self) -> bool:
         kinds = (type(term.loss) for term in self.terms)
-        return all(
+        return not self.objective and all(
             issubclass(k, BuiltInLoss) and k.__module__.startswith("grenade.") for k in kinds
         )
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from grenade._base.sizes import Extent, quotient
 from grenade._base.types import INT64
 from grenade._plan.chains import outline, with_first_size
+from grenade._plan.facts import AttentionWords
 from grenade._plan.instructions import FIRST_SAMPLE, OWN_SAMPLES, Buffer, Instruction, Value
 
 _USUAL_LANES = 8
-# Places among the words of the engine's `Attention`.
-_SAMPLES, _REPEATS, _MASK, _BIAS, _COUNTERS = 5, 6, 16, 18, 20
+_ALONG_SAMPLES = 1  # a bit of the axes of a mask or bias
 
 per_sample = functools.lru_cache(maxsize=4096)(quotient)
 """`per_sample(count, samples)`, or None if they do not divide it."""
@@ -42,7 +42,7 @@ def row_count(step: Instruction) -> Extent | None:
     if step.operation == "chain":
         return outline(given["code"]).size
     if step.operation in ("attend", "attend_backward"):
-        return per_sample(given["attention"][_SAMPLES], given["attention"][_REPEATS])
+        return per_sample(given["attention"].samples, given["attention"].repeats)
     rows = step.facts.rows(given)
     return given[rows.counts[0]] if rows else None
 
@@ -88,19 +88,17 @@ def _cut_call(step: Instruction, each: Extent) -> Cut | None:
 
 
 def _cut_attention(step: Instruction, each: Extent) -> Cut | None:
-    given = step.arguments
-    words = list(given["attention"])
-    before: list[Instruction] = []
-    words[_SAMPLES] = each * words[_REPEATS] * OWN_SAMPLES
-    # The lowest bit of the word after a mask or a bias says whether each sample has its own.
-    whole = [words[_COUNTERS], *(words[at] for at in (_MASK, _BIAS) if not words[at + 1] & 1)]
-    summed = [given["dbias"]] if given.get("dbias") and not words[_BIAS + 1] & 1 else []
-    in_rows = [value for value in step.reads + step.writes if value not in whole + summed]
-    if not _can_be_cut(in_rows, []) or any(value in whole for value in words[:_SAMPLES] if value):
+    own: AttentionWords = step.arguments["attention"]
+    terms = (own.mask, own.mask_axes), (own.bias, own.bias_axes)
+    shared = [own.counters, *(term for term, axes in terms if not axes & _ALONG_SAMPLES)]
+    dbias = step.arguments.get("dbias")
+    summed = [dbias] if dbias and not own.bias_axes & _ALONG_SAMPLES else []
+    in_rows = [value for value in step.reads + step.writes if value not in shared + summed]
+    if not _can_be_cut(in_rows + [x for x in (own.q, own.k, own.v) if x], shared):
         return None
-    if words[_COUNTERS]:
-        words[_COUNTERS], before = _own_counters(step, words[_COUNTERS], each)
-    return Cut({"attention": tuple(words)}, in_rows, summed, before, is_exact=False)
+    counters, before = _own_counters(step, own.counters, each) if own.counters else (None, [])
+    words = own._replace(samples=each * own.repeats * OWN_SAMPLES, counters=counters)
+    return Cut({"attention": words}, in_rows, summed, before, is_exact=False)
 
 
 def _can_be_cut(in_rows: list[Value], whole: list[Value | None]) -> bool:

@@ -4,8 +4,38 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from grenade._base.sizes import Extent
+from grenade._plan.operations import NO_ACTIVATION
 
 Arguments = Mapping[str, Any]
+
+
+class AttentionWords(NamedTuple):
+    """The engine's `Attention`: see cpp/kernels/attention/attention.hpp."""
+
+    q: Any
+    k: Any
+    v: Any
+    query_lengths: Any
+    key_lengths: Any
+    samples: Extent
+    repeats: Extent
+    queries: Extent
+    keys: Extent
+    heads: int
+    key_heads: int
+    size: int
+    value_size: int
+    behind: int
+    ahead: int
+    scale: float
+    mask: Any
+    mask_axes: int
+    """A bit for each of samples, heads, queries and keys that it varies along, from the lowest."""
+    bias: Any
+    bias_axes: int
+    counters: Any
+    layer: int
+    rate: float
 
 
 class RowWise(NamedTuple):
@@ -50,10 +80,11 @@ def _rows_of_fill(given: Arguments) -> RowWise | None:
     return RowWise(("count",)) if all(each.count == given["count"] for each in arrays) else None
 
 
-def _rows_of_product(given: Arguments) -> RowWise:
-    if given["transpose_a"]:
-        return RowWise(("depth",), summed=("c",), is_exact=False)
-    return RowWise(("rows",), ("b", "bias"), is_exact=False)
+def _rows_of_product(given: Arguments) -> RowWise | None:
+    if not given["transpose_a"]:
+        return RowWise(("rows",), ("b", "bias"), is_exact=False)
+    is_plain_sum = given["activation"] == NO_ACTIVATION and not (given["bias"] or given["addend"])
+    return RowWise(("depth",), summed=("c",), is_exact=False) if is_plain_sum else None
 
 
 def _rows_of_reduction(given: Arguments) -> RowWise:
@@ -98,8 +129,9 @@ def _of_recurrence(given: Arguments) -> Any:
 def _of_attention(products: int) -> Callable[[Arguments], Any]:
     def count(given: Arguments) -> Any:
         """As if it skipped nothing."""
-        samples, _, queries, keys, heads, _, size, value_size = given["attention"][5:13]
-        return products * samples * heads * queries * keys * (size + value_size)
+        own: AttentionWords = given["attention"]
+        pairs = own.samples * own.heads * own.queries * own.keys
+        return products * pairs * (own.size + own.value_size)
 
     return count
 

@@ -51,13 +51,14 @@ def _epilogue(
         return None
     if theirs[uses[0]].address != result.address or theirs[uses[0]].count != result.count:
         return None
+    if ours.get("transpose_a"):  # a sum over samples must stay one, for slices to add it up
+        return None
     buffer, offset = step.writes[0].address
     y = replace(result, buffer=buffer, offset=offset)
     is_only_use = readers[result.buffer] == 1 and not result.buffer.port
     if step.operation == "activate" and is_only_use:
         return {"activation": theirs["activation"], name: y}
-    # A sum over samples must stay one, for slices to add it up.
-    if product.operation != "matmul" or ours["transpose_a"]:
+    if product.operation != "matmul":
         return None
     if step.operation == "activate":
         return {"activation": theirs["activation"], "activated": y}

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from grenade._base.sizes import Extent, Size, lesser, rounded_up, slice_count, symbol, symbols_in
 from grenade._plan.cutting import Cut, cut, cycles_per_sample, per_sample, row_count
+from grenade._plan.facts import AttentionWords
 from grenade._plan.fusion import stretches
 from grenade._plan.instructions import (
     OWN_SAMPLES,
@@ -183,6 +184,8 @@ class _Region:
                     return self.partials[word]
                 buffer = self._twin(word.buffer, is_cut=word in own.in_rows)
                 return Value(buffer, word.shape, word.batch, word.offset)
+            if type(word) is AttentionWords:
+                return AttentionWords._make(map(inner, word))
             return type(word)(map(inner, word)) if type(word) in (tuple, list) else word
 
         for each, changes in *((each, {}) for each in own.before), (step, own.changes):
@@ -192,13 +195,12 @@ class _Region:
     def _twin(self, buffer: Buffer, *, is_cut: bool) -> Buffer:
         """What stands for a buffer in the body: a smaller one, or a port that points into it."""
         if (buffer, is_cut) not in self.twins:
-            each = per_sample(buffer.count, self.samples) or 0 if is_cut else 0
-            if buffer in self.private:
+            each = (per_sample(buffer.count, self.samples) or 0) if is_cut else 0
+            if is_cut and buffer in self.private:
                 twin = Buffer(each * OWN_SAMPLES, buffer.dtype)
             else:
-                twin = Buffer(
-                    buffer.count, buffer.dtype, buffer.port or f"array{len(self.cursors)}"
-                )
+                port = buffer.port or f"array{len(self.cursors)}"
+                twin = Buffer(buffer.count, buffer.dtype, port)
                 self.cursors[twin] = Cursor(Value(buffer, (buffer.count,)), per_sample=each)
             self.twins[buffer, is_cut] = twin
         return self.twins[buffer, is_cut]

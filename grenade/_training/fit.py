@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,6 +88,16 @@ def _about_validation() -> Iterator[None]:
     except ValueError as error:
         error.add_note("This is about the validation data.")
         raise
+
+
+class _Epochs(NamedTuple):
+    """The batches of the next few epochs."""
+
+    rows: Integers
+    bounds: Integers
+    """Where each batch starts among the `rows`, and where the last ends."""
+    scales: Floats | None
+    """A row for each batch: see `Weighting`."""
 
 
 @dataclass
@@ -205,34 +216,42 @@ class Fit:
 
         All but the last of them are also ended.
         """
-        step, size, tally = self.step, self.batch_size, self._tally
+        ahead = self._plan_epochs(data, most_epochs)
+        number = 0
+        for batches in data.batches(*self._own_parts(ahead.rows, ahead.bounds)):
+            first = number
+            while number < first + len(batches):
+                number += self._train_from(data, ahead, number, batches, number - first)
+
+    def _plan_epochs(self, data: Dataset, most: int) -> _Epochs:
+        step, size = self.step, self.batch_size
         per_epoch = math.ceil(data.count / size)
-        epochs = min(most_epochs, MOST_GATHERED // per_epoch, _MOST_ORDERED // data.count)
+        epochs = min(most, MOST_GATHERED // per_epoch, _MOST_ORDERED // data.count)
         is_observed = self.validation or self.callbacks or not self.steps_natively
         if is_observed or not epochs or step.group.size > 1:
             epochs = 1
+        self._tally.expect(epochs, per_epoch)
         orders = [self._order(data.count, step.steps + n * per_epoch) for n in range(epochs)]
-        rows, scales = np.concatenate(orders), None
+        starts = np.arange(0, data.count, size) + data.count * np.arange(epochs)[:, None]
+        scales = None
         if self._weighting:
             scales = np.concatenate([self._weighting.scales(order, size) for order in orders])
-        starts = np.arange(0, data.count, size) + data.count * np.arange(epochs)[:, None]
-        bounds = np.append(starts, len(rows))
-        tally.expect(epochs, per_epoch)
-        number = 0
-        for batches in data.batches(*self._own_parts(rows, bounds)):
-            done = 0
-            while done < len(batches):
-                taken = self._train_on_many(
-                    batches, done, None if scales is None else scales[number:]
-                )
-                try:
-                    if not taken:
-                        self._train_on(batches[done], None if scales is None else scales[number])
-                except DivergenceError as error:
-                    blamed = rows[bounds[number] : bounds[number + 1]]
-                    blame_data(error, step.criterion, data.whole, blamed)
-                    raise
-                done, number = done + (taken or 1), number + (taken or 1)
+        return _Epochs(np.concatenate(orders), np.append(starts, epochs * data.count), scales)
+
+    def _train_from(
+        self, data: Dataset, ahead: _Epochs, number: int, batches: Gathered | list[Batch], own: int
+    ) -> int:
+        """On one batch or more, from that `number`, which is `batches[own]`. Returns how many."""
+        scales = None if ahead.scales is None else ahead.scales[number:]
+        if taken := self._train_on_many(batches, own, scales):
+            return taken
+        try:
+            self._train_on(batches[own], None if scales is None else scales[0])
+        except DivergenceError as error:
+            rows = ahead.rows[ahead.bounds[number] : ahead.bounds[number + 1]]
+            blame_data(error, self.step.criterion, data.whole, rows)
+            raise
+        return 1
 
     def _order(self, count: int, steps: int) -> Integers:
         """The seed and the step count are all that a saved trainer needs to shuffle alike."""

@@ -236,11 +236,15 @@ class Trainer:
             blame_step(error, self._step, batch)
             raise
 
+    @property
+    def _has_own_step(self) -> bool:
+        """Whether a user has replaced `step`, which must then see every batch."""
+        return getattr(self.step, "__func__", None) is not Trainer.step
+
     def _step_in_fit(self, batch: Batch | Arguments) -> float:
-        """A subclass's own `step` sees every batch."""
         if isinstance(batch, dict):
             return self.step(**batch)
-        if type(self).step is Trainer.step:
+        if not self._has_own_step:
             return self._step_on(batch)
         x, y, sample_weight, lengths, state = batch.arguments
         options = {"sample_weight": sample_weight, "lengths": lengths, "state": state}
@@ -302,7 +306,7 @@ class Trainer:
             fit = Fit(
                 step=step,
                 take=self._step_in_fit,
-                steps_natively=type(self).step is Trainer.step,
+                steps_natively=not self._has_own_step,
                 training=training,
                 validation=held_out,
                 metrics=metrics,

@@ -73,7 +73,12 @@ def objective_that_mixes_samples(batch=11):
         a, b = net(data["a"]), net(data["b"]) + g.random_normal((3,))
         a = (a - a.mean(0)) / a.std(0)
         summed = g.segment_sum(b, data["owner"], a.shape[0])
-        return np.mean(g.logsumexp(a @ a.T, 1)) + np.mean(np.square(summed - a))
+        gate = g.Sigmoid()(b.T @ b) + np.tanh(g.stop_gradient(b.T @ (b + 1)))
+        return (
+            np.mean((a @ gate) ** 2) / 9
+            + np.mean(g.logsumexp(a @ a.T, 1))
+            + np.mean(np.square(summed - a))
+        )
 
     owners = np.arange(2 * batch + 1) % batch
     data = {"a": noise((batch, 5)), "b": noise((2 * batch + 1, 5), 1), "owner": owners}
@@ -112,6 +117,15 @@ def test_the_bits_are_the_same_on_any_number_of_threads(make, threads):
         losses, parameters = trained(lambda: make(1500 if make is dense else 400))
         found.add(tuple(bits(losses, parameters)))
     assert len(found) == 1
+
+
+@pytest.mark.parametrize("function", [np.tanh, g.Sigmoid(), g.Gelu()])
+def test_a_function_of_a_sum_over_samples_is_of_the_whole_sum(function):
+    network, x = g.Network(6, FC(6, 12), g.Tanh(), FC(12, 3), seed=0), noise((4000, 6)) / 10
+    loss = g.objective(lambda net, x: np.sum(function(net(x).T @ net(x))))
+    products = network(x).T.astype(float) @ network(x)
+    expected = g.Network((3, 3), g.Lambda(lambda x: function(x)))(products).sum()
+    assert g.Trainer(network, g.SGD(0.1), loss).evaluate(x)["loss"] == pytest.approx(expected, 1e-4)
 
 
 def test_a_dense_step_is_one_region_and_few_barriers(threads):

@@ -107,6 +107,14 @@ def test_a_callback_s_changes_hold_from_the_next_epoch():
     assert histories[0] == histories[1]
 
 
+def test_a_step_that_is_replaced_on_the_trainer_sees_every_batch():
+    trainer, sizes = g.Trainer(dense(), g.Adam(0.1), g.Huber()), []
+    step = trainer.step
+    trainer.step = lambda x, y: sizes.append(len(x)) or step(x, y)
+    trainer.fit(X, Y, epochs=2)
+    assert sizes == [32, 32, 6] * 2
+
+
 def test_a_schedule_of_your_own_is_asked_only_when_its_step_has_come():
     seen = []
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from grenade._base.sizes import volume
 from grenade._plan import Graph, Value
+from grenade._plan.facts import AttentionWords
 from grenade._program.past import CannotStream, Past
 from grenade._program.primitives.activations import SoftmaxRows
 from grenade._program.primitives.elementwise import elementwise, where
@@ -60,15 +61,15 @@ class _AttentionPrimitive(Primitive):
     def _output(self, q: Array) -> Type:
         return q.type.with_axis(1, self.pattern.heads, self.pattern.value_size)
 
-    def _operands(self, q: Value, k: Any, v: Any, *others: Value | None) -> tuple[Any, ...]:
-        """The words of the engine's `Attention`."""
+    def _operands(self, q: Value, k: Any, v: Any, *others: Value | None) -> AttentionWords:
         mask, bias, query_lengths, key_lengths, counters = others or (None,) * 5
-        return (
+        words = (
             *(q, k, v, query_lengths, key_lengths),
             *(q.samples, volume(q.batch[1:]), q.shape[0], (k or q).shape[0]),
             *(*self.pattern[:4], *self.pattern.reach, self.pattern.scale),
             *(mask, _axes_of(mask), bias, _axes_of(bias), counters, self.number, self.rate),
         )
+        return AttentionWords._make(words)
 
 
 def _axes_of(term: Value | None) -> int:
