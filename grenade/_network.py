@@ -1,11 +1,12 @@
 """Network: layers in series, checked against an input shape and given their weights."""
 
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, SupportsIndex, overload
 
 import numpy as np
 
 from grenade._base.arrays import as_float_type, as_numbers
+from grenade._base.caching import cached_property
 from grenade._base.checking import checked, require_sizes
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
@@ -19,7 +20,7 @@ from grenade._base.shapes import (
     spelled,
 )
 from grenade._base.tensors import Tensors
-from grenade._base.types import ArrayLike, DTypeLike, Float, Floats
+from grenade._base.types import ArrayLike, DTypeLike, Float, Floats, FloatType
 from grenade._batch.feed import feed_inputs
 from grenade._batch.reading import Arrays, Data, State, read_inputs
 from grenade._losses.built_in import DIFFERENCE
@@ -30,12 +31,14 @@ from grenade._program import current
 from grenade._program.trees import as_array, tree_map
 from grenade._running import calls, inference
 from grenade._running.calls import Tape
+from grenade._running.packing import PackedOnReuse
+from grenade._running.quantizing import quantize
 from grenade._running.stream import Stream
 from grenade._running.weights import Weights
 from grenade._tools.profile import Profile, profile
 from grenade._tools.summary import summarize
 from grenade.layers._built_in import registered
-from grenade.layers._layer import Layer, holding, refuse_seed
+from grenade.layers._layer import Layer, description_of, holding, refuse_seed
 from grenade.layers._printing import written_out
 from grenade.layers._series import Sequential, Series
 
@@ -81,16 +84,21 @@ class Network(Series):
         description._assemble(*layers, _shape=shape)
         return description
 
+    @cached_property
+    def _inferring(self) -> Weights:
+        """Its weights as inference takes them. No other network shares their packed copy."""
+        return self._ready._replace(packed=PackedOnReuse())
+
     @property
     def shapes(self) -> tuple[Any, ...]:
         """The shape of one sample at the input, and then after each layer. Some may be dicts."""
-        root = self._binding.node if self._binding else self._ready.spec.root
+        root = self._binding.node if self._binding else self._inferring.spec.root
         return tuple(map(untagged, [*(node.inputs for node in root.children), root.outputs]))
 
     @property
-    def precision(self) -> Literal["strict", "fast"]:
-        """Whether its products are exact to its dtype, or may round to bfloat16."""
-        return "fast" if self._ready.spec.precision == "fast" else "strict"
+    def precision(self) -> Literal["strict", "fast", "int8"]:
+        """Whether its products are exact to its dtype, may round to bfloat16, or are quantized."""
+        return self._inferring.spec.precision  # type: ignore[return-value]
 
     @overload
     def __getitem__(self, index: int | str) -> Layer: ...
@@ -139,7 +147,7 @@ class Network(Series):
 
         A part that is called twice gives its first. One in the step of a scan gives none.
         """
-        return inference.activations(self._ready.for_call(x, False, seed), x, lengths)
+        return inference.activations(self._inferring.for_call(x, False, seed), x, lengths)
 
     def predict(
         self,
@@ -153,13 +161,12 @@ class Network(Series):
 
         A network that draws random numbers draws new ones in each call, unless it has a `seed`.
         """
-        is_plain = type(x) is np.ndarray and self._weights
-        if not is_plain and self._is_traced(x):
+        if (type(x) is not np.ndarray or self._binding) and self._is_traced(x):
             if lengths is not None or state is not None:
                 raise TypeError("traced arrays know their own lengths; for state, use run_sequence")
             refuse_seed(seed)
             return super().__call__(x)  # type: ignore[no-any-return]
-        weights = (self._weights or self._ready).for_call(x, False, seed)
+        weights = self._inferring.for_call(x, False, seed)
         return inference.predict(weights, x, lengths, state)  # type: ignore[no-any-return]
 
     if TYPE_CHECKING:  # an assignment would keep the type of Layer's
@@ -231,7 +238,7 @@ class Network(Series):
         if batch is not None:
             batch = batch.item() if isinstance(batch, np.integer) else batch
             require_sizes(self, least=0, batch=batch)
-        return inference.initial_state(self._ready, batch)
+        return inference.initial_state(self._inferring, batch)
 
     def run_recurrent(
         self, state: State, x: ArrayLike, *, seed: int | None = None
@@ -240,14 +247,15 @@ class Network(Series):
 
         It agrees with running the whole sequence. A layer that cannot stream raises `ShapeError`.
         """
-        spec = self._ready.spec.over_time
+        spec = self._inferring.spec.over_time
         spec.check_steps_by_state()
         step, expected = as_numbers(x, "x"), spec.input_shape[1:]
         if expected not in (step.shape, step.shape[1:]):
             raise ShapeError(f"one step has shape {expected}, after any batch; x has {step.shape}")
         time = np.s_[None] if step.shape == expected else np.s_[:, None]
         feed = feed_inputs(read_inputs(spec, step[time], None, state))
-        weights = self._ready.for_call(x, False, seed)._replace(spec=spec)
+        weights = self._inferring.for_call(x, False, seed)._replace(spec=spec)
+        weights.packed.prepare(spec, weights.parameters)
         y = inference.infer(weights, feed, with_state=True)
         if has_time(spec.output_shape):
             y = y.squeeze(0 if feed.single else 1)
@@ -259,12 +267,19 @@ class Network(Series):
         With a `capacity` it takes at most that many steps, and has all its memory from the start.
         A layer that looks ahead raises `ShapeError` here.
         """
-        weights = self._ready
+        weights = self._inferring
         return Stream(weights._replace(spec=weights.spec.over_time), batch, capacity)
+
+    def quantized(self) -> "Network":
+        """A network in float32 whose dense products and tables are in int8, and that only infers.
+
+        It needs no data: each row of a product's input is rounded over its own range.
+        """
+        return QuantizedNetwork._of(quantize(self._ready))
 
     def summary(self) -> str:
         """A table of each layer's output shape and parameters, and of what any window drops."""
-        return summarize(self._ready.spec)
+        return summarize(self._inferring.spec)
 
     @checked
     def profile(self, batch_size: int = 32, *, steps: int = 32, x: Data | None = None) -> Profile:
@@ -288,7 +303,7 @@ class Network(Series):
         from grenade._tools.drawing import draw
 
         style = "max-height: 50em; overflow: auto"
-        return f'<div class="tex2jax_ignore" style="{style}">{draw(self._ready.spec)}</div>'
+        return f'<div class="tex2jax_ignore" style="{style}">{draw(self._inferring.spec)}</div>'
 
     def _as_traced(self) -> Self:
         if not is_ours(type(self).forward):
@@ -313,6 +328,43 @@ class Network(Series):
 
     def _arguments(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (self._shape, *self._members), {}
+
+
+class QuantizedNetwork(Network):
+    """What `Network.quantized` gives. All that reads `_weights` needs floats, and is refused."""
+
+    @classmethod
+    def _of(cls, weights: Weights) -> Self:
+        network = object.__new__(cls)
+        vars(network).update(vars(weights.spec.description), _inferring=weights)
+        return network
+
+    @property
+    def _weights(self) -> NoReturn:  # type: ignore[override]
+        raise TypeError(
+            "a quantized network can only predict, stream and be saved: train, cut, nest or export"
+            " the network that it was made from, and call quantized() on the result"
+        )
+
+    @property
+    def dtype(self) -> FloatType:
+        return self._inferring.spec.dtype
+
+    def quantized(self) -> Self:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, QuantizedNetwork) and self._inferring.equals(other._inferring)
+
+    def __hash__(self) -> int:
+        return hash(self._inferring.spec.structure)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return QuantizedNetwork._of, (self._inferring,)
+
+    def __repr__(self) -> str:
+        weights = self._inferring
+        return f"{written_out(description_of(weights), weights.spec.root)}.quantized()"
 
 
 def _suits(given: Shape, expected: Shape) -> bool:

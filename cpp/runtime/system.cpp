@@ -27,6 +27,8 @@ bool ThreadExit::give(void* data) const { return FlsSetValue(key_, data); }
 
 double log_gamma(double x) { return std::lgamma(x); }
 
+bool has_neon_dot_product() { return false; }
+
 // MinGW's own functions run on the x87 unit, where they are slow, lose digits, and round
 // differently from thread to thread. These take their place, and call Python's C library.
 #define FORWARD(T, name, parameters, arguments)                                                  \
@@ -53,6 +55,9 @@ BINARY(atan2) BINARY(fmod) BINARY(pow)
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 namespace grenade {
 
@@ -88,6 +93,16 @@ bool ThreadExit::give(void* data) const { return pthread_setspecific(key_, data)
 double log_gamma(double x) {
     int sign;  // std::lgamma would leave it in a global, which threads share
     return lgamma_r(x, &sign);
+}
+
+bool has_neon_dot_product() {
+#if defined(__aarch64__) && defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#elif defined(__ARM_FEATURE_DOTPROD)  // as on all of Apple's processors
+    return true;
+#else
+    return false;
+#endif
 }
 
 }  // namespace grenade

@@ -28,4 +28,6 @@ class ThreadExit {
 
 double log_gamma(double x);
 
+bool has_neon_dot_product();
+
 }  // namespace grenade

@@ -9,9 +9,11 @@ from grenade._base.errors import ShapeError
 from grenade._base.sizes import BATCH
 from grenade._base.statistics import Tracked
 from grenade._base.types import FloatType
+from grenade._model.matrices import Matrices
 from grenade._program import Array, Type, current
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.movement import broadcast_to, zeros
+from grenade._program.primitives.packed import Dequantize, LoadPackable
 from grenade._program.primitives.sources import Load, Place
 
 
@@ -27,6 +29,8 @@ class Run:
         """The place of the layer behind each image that has been flipped or shifted at random."""
         self.replaced: Mapping[str, Array] = {}
         """Arrays that stand in for parameters, buffers or state."""
+        self.packable: Matrices = {}
+        """The parameters that products may read from a packed copy."""
         self.prefix = ""
         """The prefix of its ports, where a program has several networks."""
         self.dtype: FloatType | None = None
@@ -70,7 +74,14 @@ class Run:
         return cast(Load(self.place(port, key, port), stored)(), type.dtype)
 
     def weight(self, port: str, key: str, shape: tuple[int, ...]) -> Array:
-        return self._load(port, key, Type(shape, current().dtype))
+        type = Type(shape, current().dtype)
+        if self.owner is None or key in self.replaced:
+            return self._load(port, key, type)
+        if key in self.owner.quantized:
+            return Dequantize(self.owner.quantized[key])()
+        if key in self.packable:
+            return LoadPackable(self.place(port, key, port), type, self.packable[key])()
+        return self._load(port, key, type)
 
     def state(self, key: str, type: Type, fresh: Array | None = None) -> Array:
         """What the caller gave, or else `fresh`, or else zeros."""

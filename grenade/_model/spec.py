@@ -3,6 +3,7 @@
 import bisect
 import functools
 from collections.abc import Hashable, Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from grenade._base.caching import Caching, cached_property
@@ -20,12 +21,15 @@ from grenade._base.sizes import (
 )
 from grenade._base.tensors import Entry, Layout
 from grenade._base.types import FloatType
+from grenade._model import matrices
 from grenade._model.binding import Binding
+from grenade._model.matrices import Matrices
 from grenade._model.run import Run
 from grenade._model.shape_inference import Unplaced, infer_shapes, traced_inputs
 from grenade._model.tree import Description, as_output
 from grenade._optim.rule import Rules
 from grenade._program import Array, Equation, Trace
+from grenade._program.packing import MatrixUse, matrix_uses
 from grenade._program.primitives.normalization import NormalizeBatch
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sequences import SlideLengths
@@ -52,10 +56,14 @@ class ModelSpec(Caching):
         shape: Inputs | Unplaced,
         dtype: FloatType,
         precision: str,
+        in_int8: Mapping[str, bool] = MappingProxyType({}),
         *,
         is_new: bool = False,
     ) -> None:
-        """A network that `is_new` is also refused the mistakes that a saved one may have."""
+        """A network that `is_new` is also refused the mistakes that a saved one may have.
+
+        `in_int8` has the parameters that are quantized, and whether each has a row for each output.
+        """
         super().__init__()
         self.description, self.dtype, self.precision = description, dtype, precision
         self.shape: Any = shape
@@ -76,10 +84,13 @@ class ModelSpec(Caching):
         ]
         self.parameters, self.buffers = (
             Layout(
-                (k, Entry(d.shape, None, d.transposed)) for k, d, _ in declared if d.role == role
+                ((k, Entry(d.shape, None, d.transposed)) for k, d, _ in declared if d.role == role),
+                frozenset(in_int8),
             )
             for role in ("parameter", "buffer")
         )
+        self.in_int8 = dict(in_int8)
+        self._matrix_uses = [*matrix_uses(found.equations)]
         self.frozen = frozenset(key for key, d, node in declared if node.frozen or d.frozen)
         self.tables = {key: d.table for key, d, node in declared if d.table and not node.frozen}
         self.state = Layout((key, Entry(x.shape, None)) for key, x in run.final_state.items())  # type: ignore[arg-type]
@@ -104,6 +115,31 @@ class ModelSpec(Caching):
     def __reduce__(self) -> tuple[type["ModelSpec"], tuple[object, ...]]:
         return ModelSpec, self.settings
 
+    @cached_property
+    def _parameter_uses(self) -> list[tuple[str, MatrixUse]]:
+        return matrices.parameter_uses(self._matrix_uses, self.parameters)
+
+    @property
+    def quantizable(self) -> dict[str, bool]:
+        """The matrices of products and look-ups, as `in_int8` would list them."""
+        return matrices.orientations(self._parameter_uses)
+
+    @cached_property
+    def quantized(self) -> Matrices:
+        return matrices.in_int8(self.in_int8, self.parameters)
+
+    @cached_property
+    def packable(self) -> Matrices:
+        """The float matrices that inference gains by packing."""
+        products = ((key, use) for key, use in self._parameter_uses if use.is_product)
+        chosen = {} if self.precision == "int8" else matrices.orientations(products)
+        return matrices.in_floats(chosen, self.parameters, self.dtype)
+
+    def packable_for(self, *, one_sample: bool) -> Matrices:
+        """A product with one row reads its matrix once, and so gains nothing."""
+        keys = {key for key, use in self._parameter_uses if not (one_sample and use.has_one_row)}
+        return {key: matrix for key, matrix in self.packable.items() if key in keys}
+
     def apply(self, run: Run, x: Any) -> Any:
         """Traces the layer."""
         return as_output(self.root, run, x)
@@ -113,9 +149,9 @@ class ModelSpec(Caching):
         return Binding(self.root, run).layer
 
     @property
-    def settings(self) -> tuple[Description, Any, FloatType, str]:
+    def settings(self) -> tuple[Description, Any, FloatType, str, dict[str, bool]]:
         """Equal where equal weights would give the same results."""
-        return self.description._portable(), self.shape, self.dtype, self.precision
+        return self.description._portable(), self.shape, self.dtype, self.precision, self.in_int8
 
     @cached_property
     def structure(self) -> Hashable:
@@ -128,7 +164,8 @@ class ModelSpec(Caching):
             raise ShapeError("the network cannot run a step at a time: it takes no sequence")
         try:
             shape = ("time", *self.input_shape[1:])
-            return ModelSpec(self.description._over(shape), shape, self.dtype, self.precision)
+            settings = self.dtype, self.precision, self.in_int8
+            return ModelSpec(self.description._over(shape), shape, *settings)
         except ShapeError as error:
             raise ShapeError(f"the network cannot run a step at a time: {error}") from None
 

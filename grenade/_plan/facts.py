@@ -111,6 +111,11 @@ def _of_product(given: Arguments) -> Any:
     return given.get("count", 1) * given["rows"] * given["columns"] * given["depth"]
 
 
+def _of_int8(given: Arguments) -> Any:
+    _, columns, depth = given["matrix"]
+    return given["rows"] * columns * depth
+
+
 def _of_repeated(given: Arguments) -> Any:
     depth, columns, *_ = given["repeated"]
     return given["rows"] * columns * depth
@@ -167,6 +172,13 @@ _FACTS: dict[object, Facts] = {
     "attend": Facts(multiplications=_of_attention(1)),
     "attend_backward": Facts(multiplications=_of_attention(2)),
     "matmul": Facts(activates="c", multiplications=_of_product, rows=_rows_of_product),
+    "matmul_packed": Facts(
+        activates="c",
+        multiplications=_of_product,
+        rows=_in_rows("rows", "b", "packed", "bias", is_exact=False),
+    ),
+    "matmul_int8": Facts(activates="c", multiplications=_of_int8, rows=_in_rows("rows", "bias")),
+    "look_up_int8": Facts(rows=_in_rows("entries")),
     "matmul_repeated": Facts(
         multiplications=_of_repeated, rows=_in_rows("rows", "b", "packed", "bias")
     ),

@@ -58,7 +58,7 @@ def _epilogue(
     is_only_use = readers[result.buffer] == 1 and not result.buffer.port
     if step.operation == "activate" and is_only_use:
         return {"activation": theirs["activation"], name: y}
-    if product.operation != "matmul":
+    if "addend" not in ours:
         return None
     if step.operation == "activate":
         return {"activation": theirs["activation"], "activated": y}

@@ -31,6 +31,7 @@ from grenade._plan.instructions import (
 # Sharing out a region takes as long as moving this many elements between cores.
 _LEAST_SHARED = 8192
 _CACHE_LINE = 16  # elements, at most
+_LOOK_UPS = "look_up", "look_up_int8"  # which read little of their tables
 
 
 class _Step(NamedTuple):
@@ -150,8 +151,9 @@ class _Region:
         own, shared = dict[Buffer, Extent](), dict[object, Extent]()
         for step, its in self.steps:
             own |= {v.buffer: v.buffer.count for v in step.writes if v in its.in_rows}
-            if step.operation != "look_up":  # which reads little of its table
-                arrays = step.reads + step.writes
+            if step.operation not in _LOOK_UPS:
+                copy = step.arguments.get("packed")  # which is read in the place of the weights
+                arrays = [v for v in step.reads + step.writes if v is not copy]
                 shared |= {v.address: v.count for v in arrays if v not in its.in_rows}
         each = sum(per_sample(count, self.samples) or 0 for count in own.values())
         return slice_count(self.samples, each * self.samples, sum(shared.values(), _LEAST_SHARED))

@@ -114,6 +114,7 @@ def planned(spec: ModelSpec, trace: Trace, batch: BatchSpec) -> Plan:
 def prediction(spec: ModelSpec, batch: BatchSpec, with_state: bool) -> Plan:
     with Trace(spec.dtype) as trace:
         run = spec.new_run(training=False, has_state=batch.has_state)
+        run.packable = spec.packable_for(one_sample=batch.plan_options.one)
         store_outputs(forward(spec, batch, run))
         if with_state:
             _store_state(run)
@@ -137,7 +138,7 @@ def fresh_state(spec: ModelSpec) -> Plan:
         for key, array in run.fresh_state.items():
             store(run.place("final_state", key, "state"), array)
     plan = planned(spec, trace, batch)
-    if not plan.ports <= {"parameters", "buffers", "final_state"} or plan.sizes - {"batch"}:
+    if plan.ports - {"parameters", "buffers", "packed", "final_state"} or plan.sizes - {"batch"}:
         raise ShapeError(
             "the network has no initial state: a scan's first state depends on the input",
             fix="run the first steps without state=, and go on from tape.state",

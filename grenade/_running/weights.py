@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grenade._base.arrays import aligned_copy, aligned_zeros, as_numbers
 from grenade._base.counters import (
@@ -25,6 +26,7 @@ from grenade._model.spec import ModelSpec
 from grenade._model.tree import Node
 from grenade._optim.optimizer import Optimizer
 from grenade._plan import Ports, operations
+from grenade._running.packing import NOT_PACKED, Packed
 
 PORTS = "parameters", "buffers", "counters"
 
@@ -46,6 +48,8 @@ class Weights(NamedTuple):
     slots: Mapping[str, Floats] = MappingProxyType({})
     untrained: frozenset[str] = frozenset()
     """The parameters that the slots leave out."""
+    packed: Packed = NOT_PACKED
+    """Only inference reads it."""
 
     @property
     def slot_layout(self) -> Layout:
@@ -99,7 +103,8 @@ class Weights(NamedTuple):
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         arrays = self.parameters, self.buffers, self.counters
         state = self.optimizer, dict(self.slots), self.untrained, self.schedule
-        return _restored, (self.spec, *arrays, *state, dict(self.columns))
+        int8 = self.packed.memory if self.spec.in_int8 else None
+        return _restored, (self.spec, *arrays, *state, dict(self.columns), int8)
 
     def equals(self, other: Self) -> bool:
         """Whether they would give the same results, in training too."""
@@ -111,6 +116,7 @@ class Weights(NamedTuple):
             self.spec.settings == other.spec.settings
             and (self.optimizer, *self.slots) == (other.optimizer, *other.slots)
             and all(map(np.array_equal, arrays(self), arrays(other)))
+            and (not self.spec.in_int8 or np.array_equal(self.packed.memory, other.packed.memory))
         )
 
     def ready_for(self, optimizer: Optimizer) -> Self:
@@ -228,6 +234,7 @@ def _restored(
     untrained: frozenset[str] = frozenset(),
     schedule: str | None = None,
     columns: Columns = MappingProxyType({}),
+    int8: NDArray[np.uint8] | None = None,
 ) -> Weights:
     """The estimators that releases pickled name this function, with its first six arguments."""
     weights = Weights(
@@ -241,6 +248,7 @@ def _restored(
         schedule,
         slots,
         untrained,
+        NOT_PACKED if int8 is None else Packed(aligned_copy(int8)),
     )
     # Pickle returns arrays wherever they fall, and the kernels want them on cache lines.
     return weights.copy()

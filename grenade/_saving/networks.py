@@ -14,9 +14,9 @@ from grenade._base.types import FLOAT32, FLOAT64, Floats, FloatType
 from grenade._batch.columns import Columns
 from grenade._model.shape_inference import infer_shapes
 from grenade._model.spec import ModelSpec
-from grenade._network import Network
+from grenade._network import Network, QuantizedNetwork
 from grenade._running.weights import Weights
-from grenade._saving import architecture, container
+from grenade._saving import architecture, container, quantized
 from grenade._saving.container import Arrays, Contents, FilePath
 from grenade._saving.metadata import Metadata, as_notes, from_notes
 from grenade._saving.recordings import POOL
@@ -46,9 +46,8 @@ def save(
     The file is replaced whole or not at all. `read_metadata` gives its `metadata` back. A network
     that will only predict needs no `optimizer_state`, which may be most of the file.
     """
-    if not optimizer_state:
-        network = network._holding(network._ready.without_optimizer())
-    container.write(path, *take_apart(network), as_notes(metadata))
+    weights = network._inferring if optimizer_state else network._inferring.without_optimizer()
+    container.write(path, *take_apart(weights), as_notes(metadata))
 
 
 @checked
@@ -74,9 +73,8 @@ def load(path: FilePath, *, layers: UserLayers = ()) -> Network:
         return put_together(contents, layers)
 
 
-def take_apart(network: Network) -> tuple[dict[str, object], Arrays]:
-    weights, arrays = network._ready, dict[str, Floats]()
-    spec = weights.spec
+def take_apart(weights: Weights) -> tuple[dict[str, object], Arrays]:
+    spec, arrays = weights.spec, Arrays()
     if _has_modules(spec):
         with contextlib.suppress(TypeError, ValueError, IndexError):
             _ = spec.over_time  # which records the recordings that a stream would replay
@@ -90,11 +88,18 @@ def take_apart(network: Network) -> tuple[dict[str, object], Arrays]:
     }
     if weights.columns:
         description["columns"] = dict(weights.columns)
-    arrays |= {**network.parameters, **network.buffers}
-    for slot, state in network.optimizer_state.items():
-        trained = (key for key in state if key not in weights.untrained)
-        arrays |= {f"optimizer/{slot}/{key}": state[key] for key in trained}
+    if spec.in_int8:
+        description["quantized"] = quantized.describe(spec)
+    arrays |= _by_key("", spec.parameters, weights.parameters) | quantized.arrays_of(weights)
+    arrays |= _by_key("", spec.buffers, weights.buffers)
+    for slot, flat in weights.slots.items():
+        arrays |= _by_key(f"optimizer/{slot}/", weights.slot_layout, flat)
     return description, arrays
+
+
+def _by_key(prefix: str, layout: Layout, flat: Floats) -> Arrays:
+    stored = (key for key, entry in layout.entries.items() if entry.offset is not None)
+    return {prefix + key: layout.view(flat, key) for key in stored}
 
 
 def _describe_state(weights: Weights) -> dict[str, object]:
@@ -137,10 +142,11 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
         field(state, "schedule", str) if "schedule" in state else None,
         {slot: take_flat(arrays, f"optimizer/{slot}/", slot_layout, dtype) for slot in slots},
         untrained,
+        quantized.take_packed(arrays, spec),
     )
     if extra := [name for name in arrays if not name.startswith(_NOT_WEIGHTS)]:
         raise ValueError(f"it has an array {extra[0]!r:.80} that its network does not")
-    network = holding(weights)
+    network = QuantizedNetwork._of(weights) if spec.precision == "int8" else holding(weights)
     assert isinstance(network, Network)
     return network
 
@@ -148,7 +154,12 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
 def _spec(contents: Contents, layers: UserLayers) -> ModelSpec:
     description = contents.description
     dtype, precision = field(description, "dtype", str), field(description, "precision", str)
-    if dtype not in _DTYPES or precision not in ("strict", "fast"):
+    in_int8 = quantized.read_in_int8(description)
+    if precision == "int8":
+        is_known = dtype == "float32"
+    else:
+        is_known = dtype in _DTYPES and precision in ("strict", "fast") and not in_int8
+    if not is_known:
         raise ValueError(f"its description has dtype {dtype!r:.40}, precision {precision!r:.40}")
     users = UserLayerReader(layers, contents.arrays)
     network = architecture.build(field(description, "network", dict), users)
@@ -158,7 +169,8 @@ def _spec(contents: Contents, layers: UserLayers) -> ModelSpec:
     if (layer_count := network._extent({})[1]) > contents.size:
         raise ValueError(f"it describes {layer_count:,} layers in {contents.size:,} bytes")
     construct(_check_custom_inputs, "the network", network, contents.size)
-    return construct(ModelSpec, "the network", network, network._shape, _DTYPES[dtype], precision)
+    settings = network._shape, _DTYPES[dtype], precision, in_int8
+    return construct(ModelSpec, "the network", network, *settings)
 
 
 def _check_custom_inputs(network: Network, file_size: int) -> None:

@@ -52,7 +52,7 @@ def save_trainer(
     snapshot: Snapshot, recording_caches: RecordingCaches, path: FilePath, notes: Mapping[str, str]
 ) -> None:
     """`recording_caches` are those of its traced losses."""
-    description, arrays = networks.take_apart(snapshot.network)
+    description, arrays = networks.take_apart(snapshot.network._ready)
     description["trainer"] = {
         "optimizer": _describe(snapshot.optimizer),
         "loss": _describe_loss(snapshot.loss, snapshot.network, recording_caches, arrays),

@@ -31,12 +31,12 @@ def _rows(parent: Node, depth: int) -> Iterator[tuple[str, ...]]:
 def summarize(spec: ModelSpec) -> str:
     entries = spec.parameters.entries
     frozen = sum(entry.size for key, entry in entries.items() if key in spec.frozen)
-    total = f"{spec.parameters.size:,}", f"{frozen:,} frozen" if frozen else ""
+    total = f"{spec.parameters.complete.size:,}", f"{frozen:,} frozen" if frozen else ""
     rows = [
         ("", "layer", "output", "parameters", ""),
         ("", "input", show_all(spec.inputs), "", ""),
         *_rows(spec.root, 0),
-        ("", "total", str(spec.dtype), *total),
+        ("", "total", "int8" if spec.in_int8 else str(spec.dtype), *total),
     ]
     return tabulate(rows, "<<<><")
 

@@ -4,29 +4,17 @@
 namespace grenade::GRENADE_ISA::chain {
 namespace {
 
-template <class T>
 struct Division {
-    T quotient, remainder;
+    Size quotient, remainder;
 };
 
 // The quotient is rounded down, so the remainder takes the sign of the divisor.
-Division<Size> divide_down(Size a, Size b) {
+Division divide_down(Size a, Size b) {
     if (b == 0) return {0, 0};
     if (b == -1) return {Size(-Word(a)), 0};  // the lowest integer would trap
     const Size quotient = a / b, remainder = a % b;
     if (remainder != 0 && (remainder < 0) != (b < 0)) return {quotient - 1, remainder + b};
     return {quotient, remainder};
-}
-
-template <class T>
-Division<T> divide_down(T a, T b) {
-    T remainder = std::fmod(a, b);
-    if (b == 0) return {a / b, remainder};
-    T quotient = (a - remainder) / b;  // whole, but for rounding
-    if (remainder != 0 && (remainder < 0) != (b < 0)) remainder += b, quotient -= 1;
-    const T below = std::floor(quotient), whole = quotient - below > T(0.5) ? below + 1 : below;
-    return {quotient == 0 ? std::copysign(T(0), a / b) : whole,
-            remainder == 0 ? std::copysign(T(0), b) : remainder};
 }
 
 // Programs refuse a negative exponent, as NumPy does. In padding it gives the power, truncated.
@@ -157,6 +145,10 @@ Function<Size> integer_function(Name name) {
             return long_formula<Size>([](V x) { return x < 0 ? negative(x) : x; });
         case "power"_name:
             return by_lane<Size>([](Size a, Size b) { return integer_power(a, b); });
+        case "floor_divide"_name:
+            return by_lane<Size>([](Size a, Size b) { return divide_down(a, b).quotient; });
+        case "remainder"_name:
+            return by_lane<Size>([](Size a, Size b) { return divide_down(a, b).remainder; });
         case "floor"_name:
         case "ceil"_name:
         case "trunc"_name:
@@ -187,10 +179,6 @@ Function<T> function_named(Name name) {
             return short_formula<T>([](V x) { return multiply(x, x); });
         case "times"_name:
             return short_formula<T>([](V dy, V slope) { return times(dy, slope); });
-        case "floor_divide"_name:
-            return by_lane<T>([](T a, T b) { return divide_down(a, b).quotient; });
-        case "remainder"_name:
-            return by_lane<T>([](T a, T b) { return divide_down(a, b).remainder; });
         case "sign"_name:
             return long_formula<T>([](V x) { return sign(x) + 0; });  // the sum drops a zero's sign
         case "minimum"_name:

@@ -1,9 +1,12 @@
-// The derivatives of the gamma function's logarithm, one number at a time, as SciPy has them.
+// The gamma function's logarithm and its derivatives, as SciPy has them.
 #pragma once
 
 #include <cmath>
 #include <limits>
 #include <numbers>
+
+#include "kernels/simd/elementary.hpp"
+#include "runtime/system.hpp"
 
 namespace grenade::GRENADE_ISA::chain {
 
@@ -50,6 +53,57 @@ inline double hurwitz_zeta(double s, double x) {
 inline double polygamma(double order, double x) {
     if (order == 0) return digamma(x);
     return -std::pow(-1, order) * std::tgamma(order + 1) * hurwitz_zeta(order + 1, x);
+}
+
+// For floats, double has digits to spare. A positive x is moved up by 8, where Stirling's series
+// is quick, by way of x (x + 1) … (x + 7). Any other lane is left to exact(x).
+template <class Formula, class Exact>
+INLINE Vec<float> by_stirling(Vec<float> x, const Formula& formula, const Exact& exact) {
+    using Wide = Vec<double>;
+    const Vec<float> result = elementary::in_double(
+        [&](Wide own) INLINED {
+            Wide product = own, slope = splat(1.0), curvature{};
+            unroll<7>([&](auto i) INLINED {
+                const Wide factor = own + (i + 1);
+                curvature = fma(curvature, factor, slope + slope);
+                slope = fma(slope, factor, product);
+                product *= factor;
+            });
+            return formula(own + 8, product, slope / product, curvature / product);
+        },
+        x);
+    const auto is_usual = (x > 0) & (x < 1e30f);
+    if (!nonzero_lanes(is_usual ? Vec<float>{} : splat(1.f))) return result;
+    return is_usual ? result : each_lane(x, exact);
+}
+
+INLINE Vec<float> log_gamma_of_floats(Vec<float> x) {
+    using Wide = Vec<double>;
+    const auto formula = [](Wide z, Wide product, Wide, Wide) INLINED {
+        constexpr double half_log_two_pi = 0.9189385332046727;
+        const Wide inverse = 1 / z, tail = series<6>(inverse * inverse, [](int i) {
+                                        return bernoulli[i] / ((2 * i + 2) * (2 * i + 1));
+                                    });
+        return (z - 0.5) * elementary::log_of_positive(z) - z + half_log_two_pi + tail * inverse -
+               elementary::log_of_positive(product);
+    };
+    const auto result = by_stirling(x, formula, [](float own) { return float(log_gamma(own)); });
+    return (x == 1) | (x == 2) ? Vec<float>{} : result;
+}
+
+// Of the order 0 or 1.
+INLINE Vec<float> low_polygamma_of_floats(double order, Vec<float> x) {
+    using Wide = Vec<double>;
+    const auto formula = [=](Wide z, Wide, Wide slope, Wide curvature) INLINED {
+        const Wide inverse = 1 / z, square = inverse * inverse;
+        if (order == 1) {
+            const Wide tail = series<6>(square, [](int i) { return bernoulli[i]; });
+            return inverse + square * (0.5 + inverse * tail) + (slope * slope - curvature);
+        }
+        const Wide tail = series<6>(square, [](int i) { return bernoulli[i] / (2 * i + 2); });
+        return elementary::log_of_positive(z) - inverse / 2 - square * tail - slope;
+    };
+    return by_stirling(x, formula, [=](float own) { return float(polygamma(order, own)); });
 }
 
 }  // namespace grenade::GRENADE_ISA::chain

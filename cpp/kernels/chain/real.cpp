@@ -40,8 +40,32 @@ void power(const Step& step, const Register<T>* registers, Size count) {
     (exponent.mask ? general_power<T>() : power_of(*exponent.data))(step, registers, count);
 }
 
+// The quotient is rounded down, so the remainder takes the sign of the divisor.
+template <class V>
+INLINE V remainder(V a, V b) {
+    const V rest = elementary::fmod(a, b);
+    return rest == 0 ? flip_bits(V{}, sign_bit(b)) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class V>
+INLINE V floor_divide(V a, V b) {
+    const V rest = elementary::fmod(a, b), plain = a / b;
+    V quotient = (a - rest) / b;  // whole, but for rounding
+    quotient = ((rest != 0) & ((rest < 0) != (b < 0))) ? quotient - 1 : quotient;
+    const V below = elementary::floor(quotient);
+    const V whole = quotient - below > Scalar<V>(0.5) ? below + 1 : below;
+    return b == 0 ? plain : quotient == 0 ? flip_bits(V{}, sign_bit(plain)) : whole;
+}
+
 template <class T>
 void polygamma_of_order(const Step& step, const Register<T>* registers, Size count) {
+    if constexpr (sizeof(T) == 4) {
+        const double order = step.settings.first;
+        if (order <= 1) {
+            return apply<1>(step, registers, count,
+                            [=](Vec<T> x) { return low_polygamma_of_floats(order, x); });
+        }
+    }
     for (Size i = 0; i < count; ++i) {
         const T x = *registers[step.operands[0]].at(i);
         registers[step.result].data[i] = T(polygamma(step.settings.first, x));
@@ -72,25 +96,27 @@ double cube_root(double x) {
 
 template <class T>
 Function<T> rare_function(Name name) {
+    using V = Vec<T>;
+    using elementary::arctan2, elementary::other_leg, elementary::sine;
     switch (name) {
         case "tan"_name:
-            return by_lane<T>([](T x) { return std::tan(x); });
+            return long_formula<T>([](V x) { return sine<0>(x) / sine<1>(x); });
         case "arcsin"_name:
-            return by_lane<T>([](T x) { return std::asin(x); });
+            return long_formula<T>([](V x) { return arctan2(x, other_leg(x)); });
         case "arccos"_name:
-            return by_lane<T>([](T x) { return std::acos(x); });
+            return long_formula<T>([](V x) { return arctan2(other_leg(x), x); });
         case "arctan"_name:
-            return by_lane<T>([](T x) { return std::atan(x); });
+            return long_formula<T>([](V x) { return arctan2(x, splat(T(1))); });
         case "arctan2"_name:
-            return by_lane<T>([](T y, T x) { return std::atan2(y, x); });
+            return long_formula<T>([](V y, V x) { return arctan2(y, x); });
         case "sinh"_name:
-            return by_lane<T>([](T x) { return std::sinh(x); });
+            return long_formula<T>([](V x) { return elementary::sinh(x); });
         case "cosh"_name:
-            return by_lane<T>([](T x) { return std::cosh(x); });
+            return long_formula<T>([](V x) { return elementary::cosh(x); });
         case "arcsinh"_name:
-            return by_lane<T>([](T x) { return std::asinh(x); });
+            return long_formula<T>([](V x) { return elementary::arcsinh(x); });
         case "arccosh"_name:
-            return by_lane<T>([](T x) { return std::acosh(x); });
+            return long_formula<T>([](V x) { return elementary::arccosh(x); });
         case "log10"_name:
             if constexpr (sizeof(T) == 4) {
                 return long_formula<T>([](Vec<T> x) { return elementary::log10(x); });
@@ -104,7 +130,11 @@ Function<T> rare_function(Name name) {
                 return by_lane<T>([](T x) { return cube_root(x); });
             }
         case "gammaln"_name:
-            return by_lane<T>([](T x) { return log_gamma(x); });
+            if constexpr (sizeof(T) == 4) {
+                return long_formula<T>([](V x) { return log_gamma_of_floats(x); });
+            } else {
+                return by_lane<T>([](T x) { return log_gamma(x); });
+            }
         case "polygamma"_name:
             return polygamma_of_order<T>;
         default:
@@ -125,6 +155,10 @@ Function<T> real_function(Name name) {
             return short_formula<T>([](V x) { return abs(x); });
         case "sqrt"_name:
             return long_formula<T>([](V x) { return sqrt(x); });
+        case "floor_divide"_name:
+            return long_formula<T>([](V a, V b) { return floor_divide(a, b); });
+        case "remainder"_name:
+            return long_formula<T>([](V a, V b) { return remainder(a, b); });
         case "power"_name:
             return power<T>;
         case "rint"_name:

@@ -9,36 +9,12 @@
 namespace grenade::GRENADE_ISA {
 namespace {
 
-// Panels need b transposed first and waste the lanes of a narrow result; dot products pay for a
-// horizontal sum each. Both costs are counted in vector multiplications.
-template <class T>
-bool prefers_dots(const MatMul<T>& p) {
-    if (p.a.column_stride != 1 || p.b.row_stride != 1) return false;
-    const Size by_panels = p.depth * ceil_divide(p.columns, width<T>) * (p.rows + 8);
-    const Size by_dots = p.rows * p.columns * (ceil_divide(p.depth, width<T>) * 9 / 8 + 5);
-    return by_dots < by_panels;
-}
-
-// For a part of the product whose result starts at `c`.
-template <class T>
-void finish(const MatMul<T>& part, const Epilogue<T>& epilogue, T* c) {
-    if (!part.activation && !epilogue.addend) return;
-    // Whole rows are one run, which is taken a cacheful at a time.
-    const Size most = part.c_stride == part.columns ? ceil_divide(4096, part.columns) : 1;
-    Pacer pace;
-    for (Size row = 0; row < part.rows; row += most) {
-        const Size count = std::min(most, part.rows - row) * part.columns;
-        epilogue.apply(part.activation, c, part.c - c + row * part.c_stride, count);
-        pace(count);
-    }
-}
-
 template <class T>
 void matmul(const T* a, const T* b, const T* bias, T* c, Size rows, Size columns, Size depth,
             Size transpose_a, Size transpose_b, Size fast, Activation activation, const T* addend,
             const T* saved, T* activated) {
-    multiply<T>({.a = transpose_a ? row_major(a, rows).transposed() : row_major(a, depth),
-                 .b = transpose_b ? row_major(b, depth).transposed() : row_major(b, columns),
+    multiply<T>({.a = dense(a, rows, depth, transpose_a),
+                 .b = dense(b, depth, columns, transpose_b),
                  .c = c,
                  .c_stride = columns,
                  .rows = rows,
@@ -56,52 +32,12 @@ bool is_too_narrow(const MatMul<T>& p) {
     return p.a.column_stride != 1 && !p.start && 2 * p.columns <= width<T> && p.rows > width<T>;
 }
 
-// A few columns past the last whole vector cost the panels as much as a whole one. They may do
-// better as a narrow product of their own. The costs are in vector multiplications.
-template <class T>
-bool has_thin_edge(const MatMul<T>& p) {
-    constexpr Size call = 400;
-    const Size edge = p.columns % width<T>, by_panels = p.rows * p.depth;
-    if (edge == 0 || p.columns < width<T> || p.fast || by_panels <= call) return false;
-    if (p.a.column_stride != 1) {
-        const Size vectors = ceil_divide(p.rows, width<T>);
-        const Size products = p.depth * std::max((edge + 1) * vectors, Size{8});
-        return !p.start && call + products + 3 * p.rows * edge < by_panels;
-    }
-    const Size turning = p.b.row_stride == 1 ? -2 * p.depth : 4 * p.depth;
-    const Size each = ceil_divide(p.depth, width<T>) * 3 / 2 + 5;
-    return call + turning + p.rows * edge * each < by_panels;
-}
-
-template <class T>
-void multiply_edge(const MatMul<T>& edge) {
-    if (edge.a.column_stride != 1) return through_transpose(edge, multiply_by_panels<T>);
-    if (edge.b.row_stride == 1) return multiply_by_dots(edge);
-    const Size stride = round_up(edge.depth, width<T>);
-    const Workspace<T> columns(edge.columns * stride);
-    pack<T>(edge.b.transposed(), edge.columns, edge.depth, columns, stride);
-    MatMul<T> turned = edge;
-    turned.b = row_major<T>(columns, stride).transposed();
-    multiply_by_dots(turned);
-}
-
 // One row, times whole long rows of a b that the L1 cache cannot hold.
 template <class T>
 bool is_streamed(const MatMul<T>& p) {
     return p.rows == 1 && p.a.column_stride == 1 && p.b.row_stride == p.columns &&
            p.columns >= 16 * width<T> &&
            p.depth * p.columns * Size(sizeof(T)) > 2 * tuning.panel_bytes;
-}
-
-// Rounding to bfloat16 costs a copy of both operands, which only a large product repays, and its
-// pairs come in whole vectors. Skipping zeros, which it cannot do, may save more.
-template <class T>
-bool is_fast(const MatMul<T>& p) {
-    const bool is_large = std::min(p.rows, p.depth) >= 32 && p.columns >= 64 &&
-                          p.rows * p.columns * p.depth >= 1 << 21;
-    return p.fast && sizeof(T) == 4 && has_bfloat16() && is_large &&
-           4 * round_up(p.depth, 2 * width<T>) <= 5 * p.depth &&
-           sparse_operand(p) == Sparse::neither;
 }
 
 template <class T>
@@ -207,23 +143,75 @@ void multiply_in_chunks(const MatMul<T>& whole, const Epilogue<T>& epilogue, Siz
     });
 }
 
-template <class T>
-[[gnu::noinline]] void multiply_large(const MatMul<T>& whole, const Epilogue<T>& epilogue) {
-    if (const Size chunks = chunks_of_depth(whole); chunks > 1)
-        return multiply_in_chunks(whole, epilogue, chunks);
-    const bool dots = prefers_dots(whole);
-    const Sparse sparse = dots ? Sparse::neither : sparse_operand(whole);
+template <class T, class Method>
+void in_strips(const MatMul<T>& whole, const Epilogue<T>& epilogue, Sparse sparse,
+               const Method& method) {
     const Strips<T> strips(whole, splits_rows(whole), sparse, thread_count());
     parallel_shares(strips.count(), ceil_divide(cycles_of(whole), strips.count()),
                     [&](Size begin, Size end) {
                         const MatMul<T> part = strips.of(whole, {begin, end});
-                        dots ? in_short_sums(part, longest_sum * width<T>, multiply_by_dots<T>)
-                             : multiply_by_rows_of_b(part, sparse, has_thin_edge(whole));
+                        method(part);
                         finish(part, epilogue, whole.c);
                     });
 }
 
+template <class T>
+[[gnu::noinline]] void multiply_large(const MatMul<T>& whole, const Epilogue<T>& epilogue) {
+    if (const Size chunks = chunks_of_depth(whole); chunks > 1)
+        return multiply_in_chunks(whole, epilogue, chunks);
+    if (!prefers_dots(whole)) return multiply_in_order(whole, epilogue, has_thin_edge(whole));
+    in_strips(whole, epilogue, Sparse::neither, [](const MatMul<T>& part) {
+        in_short_sums(part, longest_sum * width<T>, multiply_by_dots<T>);
+    });
+}
+
 }  // namespace
+
+// The costs are in vector multiplications.
+template <class T>
+bool has_thin_edge(const MatMul<T>& p) {
+    constexpr Size call = 400;
+    const Size edge = p.columns % width<T>, by_panels = p.rows * p.depth;
+    if (edge == 0 || p.columns < width<T> || p.fast || by_panels <= call) return false;
+    if (p.a.column_stride != 1) {
+        const Size vectors = ceil_divide(p.rows, width<T>);
+        const Size products = p.depth * std::max((edge + 1) * vectors, Size{8});
+        return !p.start && call + products + 3 * p.rows * edge < by_panels;
+    }
+    const Size turning = p.b.row_stride == 1 ? -2 * p.depth : 4 * p.depth;
+    const Size each = ceil_divide(p.depth, width<T>) * 3 / 2 + 5;
+    return call + turning + p.rows * edge * each < by_panels;
+}
+
+template <class T>
+void multiply_edge(const MatMul<T>& edge) {
+    if (edge.a.column_stride != 1) return through_transpose(edge, multiply_by_panels<T>);
+    if (edge.b.row_stride == 1) return multiply_by_dots(edge);
+    const Size stride = round_up(edge.depth, width<T>);
+    const Workspace<T> columns(edge.columns * stride);
+    pack<T>(edge.b.transposed(), edge.columns, edge.depth, columns, stride);
+    MatMul<T> turned = edge;
+    turned.b = row_major<T>(columns, stride).transposed();
+    multiply_by_dots(turned);
+}
+
+// Rounding to bfloat16 costs a copy of both operands, which only a large product repays, and its
+// pairs come in whole vectors. Skipping zeros, which it cannot do, may save more.
+template <class T>
+bool is_fast(const MatMul<T>& p) {
+    const bool is_large = std::min(p.rows, p.depth) >= 32 && p.columns >= 64 &&
+                          p.rows * p.columns * p.depth >= 1 << 21;
+    return p.fast && sizeof(T) == 4 && has_bfloat16() && is_large &&
+           4 * round_up(p.depth, 2 * width<T>) <= 5 * p.depth &&
+           sparse_operand(p) == Sparse::neither;
+}
+
+template <class T>
+void multiply_in_order(const MatMul<T>& whole, const Epilogue<T>& epilogue, bool thin_edge) {
+    const Sparse sparse = sparse_operand(whole);
+    in_strips(whole, epilogue, sparse,
+              [&](const MatMul<T>& part) { multiply_by_rows_of_b(part, sparse, thin_edge); });
+}
 
 template <class T>
 void multiply(const MatMul<T>& p, const Epilogue<T>& epilogue) {
@@ -250,6 +238,14 @@ void multiply(const MatMul<T>& p, const Epilogue<T>& epilogue) {
     finish(p, epilogue, p.c);
 }
 
+template bool is_fast(const MatMul<float>&);
+template bool is_fast(const MatMul<double>&);
+template bool has_thin_edge(const MatMul<float>&);
+template bool has_thin_edge(const MatMul<double>&);
+template void multiply_edge(const MatMul<float>&);
+template void multiply_edge(const MatMul<double>&);
+template void multiply_in_order(const MatMul<float>&, const Epilogue<float>&, bool);
+template void multiply_in_order(const MatMul<double>&, const Epilogue<double>&, bool);
 template void multiply(const MatMul<float>&, const Epilogue<float>&);
 template void multiply(const MatMul<double>&, const Epilogue<double>&);
 

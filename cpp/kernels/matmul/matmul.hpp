@@ -25,6 +25,12 @@ Matrix<T> row_major(const T* data, Size stride) {
     return {data, stride, 1};
 }
 
+// A matrix with no gaps, which may be stored as its transpose.
+template <class T>
+Matrix<T> dense(const T* data, Size rows, Size columns, bool is_transposed) {
+    return is_transposed ? row_major(data, rows).transposed() : row_major(data, columns);
+}
+
 // c = activation(start + a b), where a is rows × depth and b is depth × columns.
 template <class T>
 struct MatMul {
@@ -90,8 +96,48 @@ struct Epilogue {
     }
 };
 
+// Applies it to a part of the product whose result starts at `c`.
+template <class T>
+void finish(const MatMul<T>& part, const Epilogue<T>& epilogue, T* c) {
+    if (!part.activation && !epilogue.addend) return;
+    // Whole rows are one run, which is taken a cacheful at a time.
+    const Size most = part.c_stride == part.columns ? ceil_divide(4096, part.columns) : 1;
+    Pacer pace;
+    for (Size row = 0; row < part.rows; row += most) {
+        const Size count = std::min(most, part.rows - row) * part.columns;
+        epilogue.apply(part.activation, c, part.c - c + row * part.c_stride, count);
+        pace(count);
+    }
+}
+
 template <class T>
 void multiply(const MatMul<T>& product, const Epilogue<T>& epilogue = {});
+
+// The same by panels, which add each element's terms one after another, but for any thin edge.
+template <class T>
+void multiply_in_order(const MatMul<T>& product, const Epilogue<T>& epilogue, bool thin_edge);
+
+// Panels need b transposed first, which costs as much as some more rows, and waste the lanes of a
+// narrow result; dot products pay for a horizontal sum each. Both are in vector multiplications.
+template <class T>
+bool prefers_dots(const MatMul<T>& p, Size rows_that_packing_costs = 8) {
+    if (p.a.column_stride != 1 || p.b.row_stride != 1) return false;
+    const Size rows = p.rows + rows_that_packing_costs;
+    const Size by_panels = p.depth * ceil_divide(p.columns, width<T>) * rows;
+    const Size by_dots = p.rows * p.columns * (ceil_divide(p.depth, width<T>) * 9 / 8 + 5);
+    return by_dots < by_panels;
+}
+
+// Whether it may round to bfloat16, and would gain by that.
+template <class T>
+bool is_fast(const MatMul<T>& product);
+
+// A few columns past the last whole vector cost the panels as much as a whole one. They may do
+// better as a narrow product of their own, which `multiply_edge` makes.
+template <class T>
+bool has_thin_edge(const MatMul<T>& product);
+template <class T>
+void multiply_edge(const MatMul<T>& edge);
 
 // One row times a large b with no gaps between its lines, on all threads, without the activation.
 // `backwards` says at which end of its part of b each thread starts.
@@ -149,6 +195,28 @@ void multiply_by_panels(const MatMul<T>& product);
 constexpr bool loads_part_vectors = vector_bytes >= 32;
 template <class T>
 void multiply_in_place(const MatMul<T>& product);
+
+// Fetches the panel that comes next, a little in each step of the tiles that work on this one.
+class Lookahead {
+  public:
+    Lookahead() = default;
+    Lookahead(const void* next, Size bytes_per_step, Size rows)
+        : next_(static_cast<const char*>(next)),
+          stride_(std::min(cache_line, ceil_divide(bytes_per_step, ceil_divide(rows, 6)))) {}
+
+    INLINE void step() {
+        __builtin_prefetch(next_, 0, 2);
+        next_ += stride_;
+    }
+
+  private:
+    const char* next_;
+    Size stride_;
+};
+
+// The same for one packed panel, which has yet to come from memory.
+template <class T>
+void multiply_panel(const MatMul<T>& product, Lookahead& lookahead);
 
 // The same sums, less the terms in which one operand is zero. For b, there must be no `start`.
 enum class Sparse { neither, a, b };

@@ -23,9 +23,12 @@ INLINE void step(T*& pointer, Size stride) {
     pointer = opaque(pointer + stride);
 }
 
+enum class Kind { plain, pairs, looking_ahead };
+
 // `tiles` tiles, one under another from row `row`. If `ragged`, the last vector is a part of one.
-template <class T, int rows, int vectors, bool pairs, bool ragged>
-[[gnu::noinline]] void run_tiles(const MatMul<T>& p, Size row, Size tiles) {
+template <class T, int rows, int vectors, Kind kind, bool ragged>
+[[gnu::noinline]] void run_tiles(const MatMul<T>& p, Size row, Size tiles, Lookahead* lookahead) {
+    Lookahead ahead = kind == Kind::looking_ahead ? *lookahead : Lookahead{};
     constexpr Size last = (vectors - 1) * width<T>;
     const Size a_stride = p.a.row_stride, a_step = p.a.column_stride, b_step = p.b.row_stride;
     const Size in_last = p.columns - last;
@@ -57,7 +60,8 @@ template <class T, int rows, int vectors, bool pairs, bool ragged>
                 const bool is_whole = !(ragged && loads_part_vectors) || v < vectors - 1;
                 return is_whole ? load(b + v * width<T>) : load(b + last, in_last);
             };
-            if constexpr (pairs) {
+            if constexpr (kind == Kind::looking_ahead) ahead.step();
+            if constexpr (kind == Kind::pairs) {
                 // As an integer, since a pair of bfloat16 values must not meet float arithmetic.
                 const auto left = [&](int r) INLINED {
                     return bits_as<Vec<T>>(splat(bits_as<Int<T>>(a[r * a_stride])));
@@ -92,18 +96,20 @@ template <class T, int rows, int vectors, bool pairs, bool ragged>
 #pragma GCC unroll 1
         for (int r = 0; r < rows; ++r, end += p.c_stride) store(end, ends[r], in_last);
     }
+    if constexpr (kind == Kind::looking_ahead) *lookahead = ahead;
 }
 
-template <class T, bool pairs>
-void run_panel(const MatMul<T>& p) {
-    constexpr int widest = pairs ? tuning.product_vectors : widest_panel;
+template <Kind kind = Kind::plain, class T>
+void run_panel(const MatMul<T>& p, Lookahead* lookahead = nullptr) {
+    constexpr int widest = kind == Kind::plain ? widest_panel : tuning.product_vectors;
     with_constant<widest>(ceil_divide(p.columns, width<T>), [&](auto vectors) {
         constexpr int most = rows_in_tile(vectors);
         const auto run = [&](Size row, Size rows, Size tiles) {
             with_constant<most>(rows, [&](auto constant) {
                 constexpr int count = decltype(vectors)::value;
-                p.columns % width<T> ? run_tiles<T, constant, count, pairs, true>(p, row, tiles)
-                                     : run_tiles<T, constant, count, pairs, false>(p, row, tiles);
+                p.columns % width<T>
+                    ? run_tiles<T, constant, count, kind, true>(p, row, tiles, lookahead)
+                    : run_tiles<T, constant, count, kind, false>(p, row, tiles, lookahead);
             });
         };
         // A thin last tile would wait on its own sums, so it shares rows with the one before.
@@ -203,7 +209,7 @@ void multiply_in_blocks(const MatMul<T>& p) {
                 MatMul<T> part =
                     wide.part(0, wide.rows, column, std::min(column + panel, wide.columns));
                 if (packed) part.b = row_major<T>(b + column * wide.depth, panel);
-                run_panel<T, false>(part);
+                run_panel(part);
             }
             pace(wide.most_cycles());
         }
@@ -241,7 +247,7 @@ void multiply_in_blocks(const MatMul<T>& p) {
             part.a = row_major<float>(a, a_stride);
             part.b = row_major<float>(b, panel);
             part.depth = split;
-            run_panel<float, bfloat16_built>(part);
+            run_panel<bfloat16_built ? Kind::pairs : Kind::plain>(part);
             poll_interrupt(part.most_cycles());
         }
     });
@@ -265,10 +271,15 @@ void pack(Matrix<T> source, Size rows, Size columns, T* target, Size stride) {
 template <class T>
 void multiply_in_place(const MatMul<T>& p) {
     const Size panel = panel_vectors<T>(p.rows, p.columns) * width<T>;
-    if (p.columns <= panel) return run_panel<T, false>(p);
+    if (p.columns <= panel) return run_panel(p);
     for (Size column = 0; column < p.columns; column += panel) {
-        run_panel<T, false>(p.part(0, p.rows, column, std::min(column + panel, p.columns)));
+        run_panel(p.part(0, p.rows, column, std::min(column + panel, p.columns)));
     }
+}
+
+template <class T>
+void multiply_panel(const MatMul<T>& p, Lookahead& lookahead) {
+    run_panel<Kind::looking_ahead>(p, &lookahead);
 }
 
 template <class T>
@@ -298,6 +309,8 @@ template void pack(Matrix<float>, Size, Size, float*, Size);
 template void pack(Matrix<double>, Size, Size, double*, Size);
 template void multiply_in_place(const MatMul<float>&);
 template void multiply_in_place(const MatMul<double>&);
+template void multiply_panel(const MatMul<float>&, Lookahead&);
+template void multiply_panel(const MatMul<double>&, Lookahead&);
 template void multiply_by_panels(const MatMul<float>&);
 template void multiply_by_panels(const MatMul<double>&);
 

@@ -1,7 +1,7 @@
 // Products in a loop, whose right operand is the same in every iteration and so is packed once
 // before it. No sum's order depends on the number of rows, so threads may share a loop's samples
 // out.
-#include "kernels/matmul/matmul.hpp"
+#include "kernels/matmul/packed.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
 
@@ -15,7 +15,7 @@ struct Repeated {
 
     template <class T>
     Matrix<T> matrix(const T* b) const {
-        return is_transposed ? row_major(b, depth).transposed() : row_major(b, columns);
+        return dense(b, depth, columns, is_transposed);
     }
     bool is_packed() const { return rows >= 16 || iterations >= 16 || rows * iterations >= 16; }
 
@@ -39,13 +39,7 @@ void pack_repeated(const T* b, T* packed, Repeated r) {
         const Size stride = round_up(r.depth, width<T>);
         return pack(r.matrix(b).transposed(), r.columns, r.depth, packed, stride);
     }
-    const Size panel = r.panel<T>();
-    parallel_blocks(r.columns, panel, r.depth * panel / 2, [&](Size begin, Size end) {
-        for (Size column = begin; column < end; column += panel) {
-            pack(r.matrix(b).from(0, column), r.depth, std::min(panel, end - column),
-                 packed + column * r.depth, panel);
-        }
-    });
+    Packed<T>{packed, r.depth, r.columns, r.panel<T>()}.fill_from(r.matrix(b));
 }
 
 template <class T>
@@ -56,13 +50,14 @@ void multiply_by_packed(MatMul<T> whole, const T* packed, const Repeated& r) {
     }
     // Rows come in bands that stay in the L2 cache while each panel passes over them.
     const Size panel = r.panel<T>(), band = 96;
+    const Packed<const T> b{packed, r.depth, r.columns, panel};
     const Size cycles = std::max<Size>(whole.rows, 8) * r.depth * panel / (2 * width<T>);
     parallel_blocks(r.columns, panel, cycles, [&](Size begin, Size end) {
         for (Size row = 0; row < whole.rows; row += band) {
             for (Size column = begin; column < end; column += panel) {
                 MatMul<T> part = whole.part(row, std::min(row + band, whole.rows), column,
                                             std::min(column + panel, end));
-                part.b = row_major(packed + column * r.depth, panel);
+                part.b = row_major(b.at(0, column), b.stride(column));
                 multiply_in_place(part);
             }
         }

@@ -1,9 +1,10 @@
 // Walks along the middle axis of [outer][count][inner], in order: running sums, and the places of
-// extremes. Also sorts rows.
+// extremes.
 #include <algorithm>
 #include <functional>
 
-#include "kernels/simd/vector.hpp"
+#include "kernels/simd/lanes.hpp"
+#include "runtime/memory.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
 
@@ -25,30 +26,83 @@ void for_strips(Size outer, Size count, Size inner, const Body& body) {
     });
 }
 
-// The first of equals wins, and the first NaN beats every number.
+// The best so far in each lane, and its place. The first of equals wins, and the first NaN beats
+// every number.
+template <class Beats, class T>
+struct Leaders {
+    Vec<T> best;
+    Vec<Int<T>> places;
+
+    INLINE void meet(Vec<T> values, Vec<Int<T>> own) {
+        const auto wins = Beats{}(values, best) | ((values != values) & (best == best));
+        best = wins ? values : best, places = wins ? own : places;
+    }
+};
+
+// Each lane takes a line of its own. read(i) gives element i of them all.
+template <class Beats, class T, class Read>
+INLINE void find_in_lanes(const Read& read, Size count, Size* y, Size lines) {
+    Leaders<Beats, T> leaders{read(0), {}};
+    for (Size i = 1; i < count; ++i) leaders.meet(read(i), splat(Int<T>(i)));
+    Int<T> places[width<T>];
+    store(places, leaders.places);
+    std::copy_n(places, lines, y);
+}
+
+// For a line of at least a vector, which all the lanes share.
+template <class Beats, class T>
+Size find_in_line(const T* line, Size count) {
+    Leaders<Beats, T> leaders{load(line), lane_numbers<T>()};
+    for (Size i = width<T>; i < count; i += width<T>) {
+        const Size first = std::min(i, count - width<T>);
+        leaders.meet(load(line + first), lane_numbers<T>() + Int<T>(first));
+    }
+    Size place = leaders.places[0];
+    for (int lane = 1; lane < width<T>; ++lane) {
+        const Size other = leaders.places[lane];
+        const T earlier = line[std::min(place, other)], later = line[std::max(place, other)];
+        const bool is_later = Beats{}(later, earlier) | ((later != later) & (earlier == earlier));
+        place = is_later ? std::max(place, other) : std::min(place, other);
+    }
+    return place;
+}
+
 template <class Beats, class T>
 void find_extremes(const T* x, Size* y, Size outer, Size count, Size inner) {
+    constexpr Size lanes = width<T>;
     if (count == 0) return fill(y, outer * inner);
-    for_strips(outer, count, inner, [=](Size item, Size first, Size columns) {
-        for (Size column = first; column < first + columns; ++column) {
-            const T* line = x + item * count * inner + column;
-            T best = line[0];
-            Size place = 0;
-            for (Size i = 1; i < count && best == best; ++i) {
-                const T value = line[i * inner];
-                // By arithmetic, since a branch here would often be guessed wrong.
-                place += (i - place) & -Size(Beats{}(value, best) | (value != value));
-                best = Beats{}(best, value) ? best : value;
-            }
-            y[item * inner + column] = place;
+    if (count > std::numeric_limits<Int<T>>::max()) {
+        fail(Failure::Cause::bad_value, "argmax and argmin take an axis of under 2**31 elements");
+    }
+    if (inner > 1) {
+        return for_strips(outer, count, inner, [=](Size item, Size first, Size columns) {
+            for_vectors<T>(columns, [&](Size column, auto n) INLINED {
+                const T* lines = x + item * count * inner + first + column;
+                find_in_lanes<Beats, T>([&](Size i) INLINED { return load(lines + i * inner, n); },
+                                        count, y + item * inner + first + column, n);
+            });
+        });
+    }
+    if (count >= 2 * lanes) {
+        return parallel_for(outer, 60 + 3 * count / lanes, [=](Size begin, Size end) {
+            for (Size i = begin; i < end; ++i) y[i] = find_in_line<Beats>(x + i * count, count);
+        });
+    }
+    parallel_blocks(outer, lanes, 20 + 12 * count, [=](Size begin, Size end) {
+        alignas(cache_line) T turned[2 * lanes][lanes];
+        for (Size first = begin; first < end; first += lanes) {
+            const Size lines = std::min(lanes, end - first);
+            into_lanes(x + first * count, lines, count, turned[0]);
+            find_in_lanes<Beats, T>([&](Size i) INLINED { return load(turned[i]); }, count,
+                                    y + first, lines);
         }
     });
 }
 
 template <class T>
 void arg_reduce_as(Name function, const T* x, Size* y, Size outer, Size count, Size inner) {
-    if (function == "max"_name) return find_extremes<std::greater<T>>(x, y, outer, count, inner);
-    if (function == "min"_name) return find_extremes<std::less<T>>(x, y, outer, count, inner);
+    if (function == "max"_name) return find_extremes<std::greater<>>(x, y, outer, count, inner);
+    if (function == "min"_name) return find_extremes<std::less<>>(x, y, outer, count, inner);
     fail_unknown("extreme");
 }
 
@@ -58,31 +112,6 @@ void arg_reduce(Name function, const void* x, Size* y, Size outer, Size count, S
     if (integers)
         return arg_reduce_as(function, static_cast<const Size*>(x), y, outer, count, inner);
     arg_reduce_as(function, static_cast<const T*>(x), y, outer, count, inner);
-}
-
-// Equals keep their order, and NaN comes last.
-template <class T>
-void arg_sort_as(const T* x, Size* y, Size rows, Size count) {
-    parallel_for(rows, 4 + 50 * count, [=](Size begin, Size end) {
-        Pacer pace;
-        for (Size row = begin; row < end; ++row) {
-            const T* line = x + row * count;
-            Size* places = y + row * count;
-            for (Size i = 0; i < count; ++i) places[i] = i;
-            std::sort(places, places + count, [&](Size i, Size j) {
-                pace(10);
-                const T a = line[i], b = line[j];
-                if (a < b || b < a) return a < b;
-                return (a != a) == (b != b) ? i < j : b != b;
-            });
-        }
-    });
-}
-
-template <class T>
-void arg_sort(const void* x, Size* y, Size rows, Size count, Size integers) {
-    if (integers) return arg_sort_as(static_cast<const Size*>(x), y, rows, count);
-    arg_sort_as(static_cast<const T*>(x), y, rows, count);
 }
 
 template <class T>
@@ -126,7 +155,6 @@ void count_up(Size* y, Size count) {
 void define_running(OperationTable& table) {
     define<arg_reduce<float>, arg_reduce<double>>(table, "arg_reduce",
                                                   "function x y outer count inner integers");
-    define<arg_sort<float>, arg_sort<double>>(table, "arg_sort", "x y rows count integers");
     define<cumulate<float>, cumulate<double>>(table, "cumulate",
                                               "x y outer count inner reverse integers");
     define<count_up>(table, "count_up", "y count");

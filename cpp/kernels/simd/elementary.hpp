@@ -146,6 +146,94 @@ INLINE V sine(V x) {
     return result;
 }
 
+// Of a number from 0 to 1.
+template <class V>
+INLINE V arctan_of_fraction(V x) {
+    using T = Scalar<V>;
+    const auto is_far = x > std::numbers::sqrt2_v<T> - 1;
+    const V near = is_far ? (x - 1) / (x + 1) : x, square = near * near;
+    const V rest = series<by_precision<T>(8, 19)>(
+        square, [](int i) { return (i % 2 ? 1.0 : -1.0) / (2 * i + 3); });
+    return fma(near * square, rest, near) + (is_far ? splat(std::numbers::pi_v<T> / 4) : V{});
+}
+
+template <class V>
+INLINE V arctan2(V y, V x) {
+    constexpr Scalar<V> pi = std::numbers::pi_v<Scalar<V>>;
+    const V up = abs(y), across = abs(x);
+    const auto is_steep = up > across;
+    V slope = (is_steep ? across : up) / (is_steep ? up : across);
+    slope = up != across ? slope : up == 0 ? V{} : 1 - V{};  // zeros and infinities have none
+    V angle = arctan_of_fraction(slope);
+    angle = is_steep ? pi / 2 - angle : angle;
+    return flip_bits(sign_bit(x) != 0 ? pi - angle : angle, sign_bit(y));
+}
+
+// √(1 - x²), without the loss of digits near 1.
+template <class V>
+INLINE V other_leg(V x) {
+    return sqrt((1 - x) * (1 + x));
+}
+
+// e^x / 2 for a large x, which may be finite where e^x is not.
+template <class V>
+INLINE V half_of_exp(V x) {
+    const V root = elementary::exp(x / 2);
+    return root / 2 * root;
+}
+
+template <class V>
+INLINE V sinh(V x) {
+    const V size = abs(x), grown = GRENADE_ISA::expm1(size);
+    V result = (grown + grown / (grown + 1)) / 2;
+    if (const auto is_large = size > 40; nonzero_lanes(is_large ? size : V{})) {
+        result = is_large ? half_of_exp(size) : result;
+    }
+    return flip_bits(result, sign_bit(x));
+}
+
+template <class V>
+INLINE V cosh(V x) {
+    const V size = abs(x), power = elementary::exp(size), result = (power + 1 / power) / 2;
+    const auto is_large = size > 40;
+    return nonzero_lanes(is_large ? size : V{}) ? (is_large ? half_of_exp(size) : result) : result;
+}
+
+// ln(1 + excess), or else ln 2x where x is so large that its square would overflow or hide 1.
+template <class V>
+INLINE V log_of_root_sum(V x, V excess) {
+    const auto is_large = x > Scalar<V>(1e9);
+    const V ln2 = splat(std::numbers::ln2_v<Scalar<V>>);
+    return log1p(is_large ? x - 1 : excess) + (is_large ? ln2 : V{});
+}
+
+template <class V>
+INLINE V arcsinh(V x) {
+    const V size = abs(x), square = size * size;
+    return flip_bits(log_of_root_sum(size, size + square / (1 + sqrt(1 + square))), sign_bit(x));
+}
+
+template <class V>
+INLINE V arccosh(V x) {
+    const V excess = x - 1, result = log_of_root_sum(x, excess + sqrt(excess * (x + 1)));
+    return x < 1 ? splat(not_a_number<V>) : result;
+}
+
+// C's fmod, which is exact.
+template <class V>
+INLINE V fmod(V a, V b) {
+    using T = Scalar<V>;
+    const V size = abs(a), divisor = abs(b), times = floor(size / divisor);
+    V rest = fma(-times, divisor, size);
+    rest = flip_bits(rest < 0 ? rest + divisor : rest, sign_bit(a));
+    constexpr T most = is_fma_fused ? T(0.25) / std::numeric_limits<T>::epsilon() : 0;
+    constexpr T least = std::numeric_limits<T>::min() / std::numeric_limits<T>::epsilon();
+    const auto is_exact = (times < most) & (divisor > least) & (divisor < infinity<V>);
+    if (!nonzero_lanes(is_exact ? V{} : 1 - V{})) return rest;
+    for (int i = 0; i < width<T>; ++i) rest[i] = is_exact[i] ? rest[i] : std::fmod(a[i], b[i]);
+    return rest;
+}
+
 // Chebyshev fits: of erf(x) / x in x², up to x = 1; and from there, until erf rounds to 1, of
 // erfc(x) e^(x²) in (x - 2.5) / (x + 2.5).
 template <class T>

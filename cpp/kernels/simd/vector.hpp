@@ -216,6 +216,12 @@ INLINE void add_to(const T* source, T* target, Size count) {
     });
 }
 
+#if GRENADE_AVX512 || GRENADE_VECTOR_BYTES == 32 || defined(__aarch64__)
+constexpr bool is_fma_fused = true;
+#else
+constexpr bool is_fma_fused = false;
+#endif
+
 // a * b + c. The compiler is never left to fuse on its own, as it could round the same formula
 // differently in two places.
 template <class V>

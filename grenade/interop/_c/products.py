@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from grenade._base.quantization import Quantized
 from grenade._program import Array
 from grenade._program.primitives.attention import AttendCached
 from grenade._program.primitives.products import BatchMatMul, MatMul
@@ -31,15 +32,12 @@ class CWeights(NamedTuple):
 def stored(code: CodeWriter, x: CTensor) -> CWeights:
     """A parameter whose first axis is that of the outputs, as the caller wants it stored."""
     array, key = x.contents, x.buffer.key
-    if not (code.quantizes and key) or array is None or not np.isfinite(array).all():
+    if not (code.quantizes and key) or array is None:
         return CWeights(x)
-    rows = array.reshape(len(array), math.prod(array.shape[1:]))
-    if rows.shape[1] < 2:  # its scales would be as large as it is
+    if (found := Quantized.of(array.reshape(len(array), math.prod(array.shape[1:])))) is None:
         return CWeights(x)
-    scales = np.abs(rows).max(1, keepdims=True) / np.float32(127)
-    steps = np.divide(rows, scales, out=np.zeros_like(rows), where=scales > 0)
-    values = np.rint(steps).clip(-127, 127).astype(np.int8).reshape(array.shape)
-    return CWeights(constant(values, key), constant(scales[:, 0], f"the scales of {key}"))
+    values = constant(found.values.reshape(array.shape), key)
+    return CWeights(values, constant(found.scales, f"the scales of {key}"))
 
 
 def _panels(code: CodeWriter, matrix: CTensor) -> Iterator[tuple[int, CTensor]]:

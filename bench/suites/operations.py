@@ -1,0 +1,268 @@
+"""Every operation that can be traced, alone: forwards and backwards, in rows of two widths.
+
+A formula takes NumPy or its like, x, and a constant that is shaped as one sample of x. It works
+along the last axes, so a peer can give it the whole batch.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bench.case import GRENADE, Array, Case, Form, Timed, random_array
+
+_LARGE, _SMALL_ROWS = 3 * 2**18, 8
+_SAMPLES = {"wide": {1: (1024,), 2: (32, 32)}, "narrow": {1: (3,), 2: (3, 3)}}
+
+
+class Formula(NamedTuple):
+    function: Callable[[Any, Any, Any], Any]
+    rank: int = 1
+    has_gradient: bool = True
+
+
+def _unary(name: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda xp, x, c: getattr(xp, name)(x)
+
+
+def _binary(name: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda xp, x, c: getattr(xp, name)(x, c)
+
+
+def _logical(name: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda xp, x, c: getattr(xp, name)(x > c, x < 0.5)
+
+
+def _along_rows(name: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda xp, x, c: getattr(xp, name)(x, axis=-1)
+
+
+def _each(make: Callable[[str], Any], names: str, **more: Any) -> dict[str, Formula]:
+    return {name: Formula(make(name), **more) for name in names.split()}
+
+
+def _scrambled(x: Any) -> Array:
+    return np.random.default_rng(0).permutation(x.shape[-1])
+
+
+_flat = partial(Formula, has_gradient=False)
+_matrix = partial(Formula, rank=2)
+
+FORMULAS: dict[str, Formula] = {
+    **_each(_unary, "negative absolute square sqrt cbrt reciprocal exp exp2 expm1 log log2 log10"),
+    **_each(_unary, "log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arctanh sinc"),
+    **_each(_unary, "deg2rad nan_to_num expit logit log_expit erf gammaln psi"),
+    **_each(_unary, "sign floor ceil trunc rint isfinite isnan isinf", has_gradient=False),
+    **_each(_binary, "add subtract multiply divide power remainder maximum minimum fmax fmin"),
+    **_each(_binary, "logaddexp logaddexp2 arctan2 hypot copysign xlogy betaln"),
+    **_each(_binary, "floor_divide heaviside less equal isclose", has_gradient=False),
+    **_each(_logical, "logical_and logical_or logical_xor", has_gradient=False),
+    **_each(_along_rows, "sum mean nansum nanmean var std prod max min ptp logsumexp"),
+    **_each(_along_rows, "cumsum cumprod sort median softmax log_softmax flip diff"),
+    **_each(_along_rows, "argmax argmin argsort", has_gradient=False),
+    "arccosh": Formula(lambda xp, x, c: xp.arccosh(1 + x)),
+    "logical_not": _flat(lambda xp, x, c: xp.logical_not(x > c)),
+    "where": Formula(lambda xp, x, c: xp.where(x > c, x, c)),
+    "clip": Formula(lambda xp, x, c: xp.clip(x, 0.3, 0.7)),
+    "round": _flat(lambda xp, x, c: xp.round(x, decimals=1)),
+    "any": _flat(lambda xp, x, c: xp.any(x > 0.9, axis=-1)),
+    "all": _flat(lambda xp, x, c: xp.all(x > 0.1, axis=-1)),
+    "count_nonzero": _flat(lambda xp, x, c: xp.count_nonzero(x > c, axis=-1)),
+    "average": Formula(lambda xp, x, c: xp.average(x, axis=-1, weights=c)),
+    "linalg.norm": Formula(lambda xp, x, c: xp.linalg.norm(x, axis=-1)),
+    "getitem": Formula(lambda xp, x, c: x[..., ::2]),
+    "take": Formula(lambda xp, x, c: xp.take(x, _scrambled(x), axis=-1)),
+    "take_along_axis": Formula(
+        lambda xp, x, c: xp.take_along_axis(x, xp.astype(x * x.shape[-1], int), axis=-1)
+    ),
+    "segment_sum": Formula(lambda xp, x, c: xp.segment_sum(x, _scrambled(x) // 2, x.shape[-1])),
+    "one_hot": _flat(lambda xp, x, c: xp.one_hot(xp.astype(x[..., 0] * 3, int), x.shape[-1])),
+    "concatenate": Formula(lambda xp, x, c: xp.concatenate([x, x], axis=-1)),
+    "stack": Formula(lambda xp, x, c: xp.stack([x, x], axis=-1)),
+    "roll": Formula(lambda xp, x, c: xp.roll(x, 1, -1)),
+    "pad": Formula(lambda xp, x, c: xp.pad(x, [(0, 0)] * (x.ndim - 1) + [(2, 2)], mode="reflect")),
+    "repeat": Formula(lambda xp, x, c: xp.repeat(x, 2, axis=-1)),
+    "tile": Formula(lambda xp, x, c: xp.tile(x, (2,))),
+    "vecdot": Formula(lambda xp, x, c: xp.linalg.vecdot(x, x)),
+    "cross": Formula(lambda xp, x, c: xp.linalg.cross(x[..., :3], x[..., -3:] * c[:3])),
+    "swapaxes": _matrix(lambda xp, x, c: xp.swapaxes(x, -1, -2)),
+    "tril": _matrix(_unary("tril")),
+    "diagonal": _matrix(lambda xp, x, c: xp.diagonal(x, 0, -2, -1)),
+    "matmul": _matrix(lambda xp, x, c: x @ x),
+    "tensordot": _matrix(lambda xp, x, c: xp.tensordot(x, c, 1)),
+    "einsum": _matrix(lambda xp, x, c: xp.einsum("...ij,...j->...i", x, x[..., 0, :])),
+    "outer": _matrix(lambda xp, x, c: x[..., 0, :, None] * x[..., 1, None, :]),
+}
+
+# Operations that run the same instructions as one of those, and then those that are no work on
+# arrays or have another suite. A test holds that no operation is in none of the three.
+TIMED_AS = {
+    "absolute": "fabs",
+    "power": "float_power",
+    "remainder": "divmod",
+    "deg2rad": "radians rad2deg degrees",
+    "trunc": "fix",
+    "round": "around",
+    "less": "less_equal greater greater_equal",
+    "equal": "not_equal",
+    "logical_and": "bitwise_and",
+    "logical_or": "bitwise_or",
+    "logical_xor": "bitwise_xor",
+    "logical_not": "invert",
+    "where": "select",
+    "max": "amax",
+    "min": "amin",
+    "linalg.norm": "linalg.vector_norm",
+    "take_along_axis": "astype",
+    "getitem": "split array_split hsplit vsplit unstack",
+    "concatenate": "append hstack vstack",
+    "stack": "dstack column_stack",
+    "flip": "flipud fliplr",
+    "tile": "broadcast_to broadcast_arrays meshgrid full_like zeros_like ones_like empty_like",
+    "swapaxes": "transpose moveaxis matrix_transpose linalg.matrix_transpose",
+    "tril": "triu",
+    "diagonal": "diag trace",
+    "matmul": "linalg.matmul",
+    "tensordot": "dot inner",
+    "vecdot": "vdot linalg.vecdot",
+    "cross": "linalg.cross",
+    "outer": "linalg.outer add.outer subtract.outer multiply.outer maximum.outer minimum.outer"
+    " equal.outer",
+}
+NOT_TIMED = """
+shape ndim size result_type reshape ravel squeeze expand_dims atleast_1d atleast_2d atleast_3d
+positive copy real conjugate constant stop_gradient positions without_lengths with_steps_of
+random_normal random_uniform attention convolve_images batch_norm scan value_and_grad jvp
+call run_sequence with_parameters part weight module layer report one_number
+loss built_in_loss traced_loss
+"""
+_SPECIAL = "expit logit log_expit erf gammaln psi xlogy betaln logsumexp softmax log_softmax"
+_LACKING = {
+    "numpy": "segment_sum one_hot",
+    "torch": "cbrt betaln ptp average",
+}
+
+
+class _Namespace(SimpleNamespace):
+    """A library's module, with some more functions under NumPy's names."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.module, name)
+
+
+def _from_scipy(special: Any) -> dict[str, Any]:
+    return {name: getattr(special, name) for name in _SPECIAL.split() if hasattr(special, name)}
+
+
+def _with_grenade(name: str, x: Array, c: Array, backwards: bool) -> Timed:
+    from scipy import special
+
+    import grenade as g
+
+    ours = {each: getattr(g, each) for each in ("logsumexp", "softmax", "log_softmax", "one_hot")}
+    xp = _Namespace(module=np, **_from_scipy(special) | ours)
+    xp.astype, xp.segment_sum = lambda a, dtype: a.astype(dtype), g.segment_sum
+    net = g.Network(c.shape, g.Lambda(lambda x: FORMULAS[name].function(xp, x, c)), dtype=x.dtype)
+    if not backwards:
+        return Timed(partial(net.predict, x))
+    dy = random_array(net.predict(x).shape, x.dtype.name)
+    return Timed(partial(g.grad(lambda x, dy: (net(x) * dy).sum()), x, dy))
+
+
+def _with_numpy(name: str, x: Array, c: Array, backwards: bool) -> Timed:
+    from scipy import special
+
+    xp = _Namespace(module=np, astype=lambda a, dtype: a.astype(dtype), **_from_scipy(special))
+    return Timed(lambda: np.ascontiguousarray(FORMULAS[name].function(xp, x, c)))
+
+
+def _with_jax(name: str, x: Array, c: Array, backwards: bool) -> Timed:
+    import jax
+    from jax import numpy as jnp
+    from jax.scipy import special
+
+    jax.config.update("jax_enable_x64", x.dtype == np.float64)
+    more = {"psi": special.digamma, "log_expit": jax.nn.log_sigmoid, "one_hot": jax.nn.one_hot}
+    xp = _Namespace(module=jnp, **_from_scipy(special) | more)
+    xp.segment_sum = lambda a, ids, count: jnp.zeros((len(a), count), a.dtype).at[:, ids].add(a)
+
+    def forward(x: Any) -> Any:
+        return FORMULAS[name].function(xp, x, jnp.asarray(c))
+
+    arrays, run = [jnp.asarray(x)], jax.jit(forward)
+    if backwards:
+        arrays.append(jnp.asarray(random_array(jax.eval_shape(forward, x).shape, x.dtype.name)))
+        run = jax.jit(lambda x, dy: jax.vjp(forward, x)[1](dy)[0])
+    return Timed(lambda: run(*arrays).block_until_ready())
+
+
+def _torch_as_numpy() -> _Namespace:
+    import torch
+    from torch.nn import functional
+
+    return _Namespace(
+        module=torch,
+        **_from_scipy(torch.special) | {"log_expit": functional.logsigmoid},
+        power=torch.pow,
+        rint=torch.round,
+        equal=torch.eq,
+        max=torch.amax,
+        min=torch.amin,
+        var=partial(torch.var, correction=0),
+        std=partial(torch.std, correction=0),
+        astype=lambda a, dtype: a.long(),
+        sort=lambda a, axis: a.sort(axis).values,
+        median=lambda a, axis: a.quantile(0.5, axis),
+        flip=lambda a, axis: a.flip(axis),
+        take=lambda a, places, axis: a.index_select(axis, torch.from_numpy(places)),
+        take_along_axis=lambda a, places, axis: a.gather(axis, places),
+        segment_sum=lambda a, ids, count: torch.zeros_like(a).index_add(1, torch.tensor(ids), a),
+        one_hot=functional.one_hot,
+        pad=lambda a, widths, mode: functional.pad(a, widths[-1], mode),
+        repeat=lambda a, count, axis: a.repeat_interleave(count, axis),
+    )
+
+
+def _with_torch(name: str, x: Array, c: Array, backwards: bool) -> Timed:
+    import torch
+
+    own, constant = torch.from_numpy(x).requires_grad_(backwards), torch.from_numpy(c)
+    forward = partial(FORMULAS[name].function, _torch_as_numpy(), own, constant)
+    if not backwards:
+        return Timed(lambda: forward().contiguous())
+    dy = torch.from_numpy(random_array(forward().shape, x.dtype.name))
+    return Timed(lambda: torch.autograd.grad(forward(), own, dy)[0].contiguous())
+
+
+_CONTENDERS = {GRENADE: _with_grenade, "numpy": _with_numpy, "jax": _with_jax, "torch": _with_torch}
+
+
+def _build(
+    contender: str, name: str, rows: int, sample: tuple[int, ...], dtype: str, backwards: bool
+) -> Timed:
+    """The inputs are from 0.05 to 0.95, where every formula is defined."""
+    x = 0.5 + 0.45 * random_array((rows, *sample), dtype)
+    c = 0.5 + 0.45 * random_array(sample, dtype, seed=1)
+    return _CONTENDERS[contender](name, x, c, backwards)
+
+
+def cases(dtype: str) -> Iterator[Case]:
+    variants = product(FORMULAS, ("forwards", "backwards"), _SAMPLES, ("small", "large"))
+    for name, direction, width, size in variants:
+        formula, backwards = FORMULAS[name], direction == "backwards"
+        if backwards and not formula.has_gradient:
+            continue
+        sample = _SAMPLES[width][formula.rank]
+        rows = _SMALL_ROWS if size == "small" else _LARGE // math.prod(sample)
+        forms = [
+            Form(contender, partial(_build, contender, name, rows, sample, dtype, backwards))
+            for contender in _CONTENDERS
+            if name not in _LACKING.get(contender, "").split()
+            and not (backwards and contender == "numpy")
+        ]
+        quick = (name, width, size) == ("sort", "narrow", "small")
+        yield Case(f"{direction}-{width}-{size}/{name}", forms, quick, target=0.5)
