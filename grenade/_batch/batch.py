@@ -24,7 +24,7 @@ Column: TypeAlias = Any
 
 # As many samples are taken at a time as keep the widest layer within this many elements.
 _CHUNK_ELEMENTS = 2**20
-_LARGEST_CHUNK = 1024
+_MOST_SEQUENCES = 1024  # of unequal lengths, in a chunk
 _FREE_PADDING = 256  # steps that cost less than another call would
 
 
@@ -147,7 +147,7 @@ class Batch:
         model, start = self.model, 0
         timed = {tag: own for tag, own in self.lengths.items() if tag in model.fewest_steps}
         while start < self.count:
-            count = min(_LARGEST_CHUNK, self.count - start)
+            count = min(_MOST_SEQUENCES if timed else self.count, self.count - start)
             for own in timed.values():
                 ahead = own[start : start + count]
                 padded = np.maximum.accumulate(ahead) * np.arange(1, count + 1)
@@ -213,7 +213,7 @@ def as_lists(
 def chunk_size(model: ModelSpec, sizes: Mapping[str, int]) -> int:
     """How many samples inference takes at a time."""
     size = _CHUNK_ELEMENTS // model.widest(sizes)
-    return min(size - size % 32, _LARGEST_CHUNK) or min(max(8 * size, 1), 32)
+    return size - size % 32 or min(max(8 * size, 1), 32)
 
 
 def is_tight(x: Any, lengths: Any) -> bool:

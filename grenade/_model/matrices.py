@@ -1,5 +1,6 @@
 """Where a network's matrices lie in the port "packed": as copies in floats, or else in int8."""
 
+import math
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import TypeAlias
@@ -15,7 +16,7 @@ Matrices: TypeAlias = Mapping[str, PackedMatrix]
 
 _WIDEST_VECTOR = 16
 # Smaller matrices go by other methods, which read them where they are.
-_LEAST_OUTPUTS, _LEAST_DEPTH = 16, 13
+_LEAST_OUTPUTS, _LEAST_DEPTH, _LEAST_FILTERS = 16, 13, 32
 
 
 def parameter_uses(uses: Iterable[MatrixUse], parameters: Layout) -> list[tuple[str, MatrixUse]]:
@@ -38,9 +39,22 @@ def in_floats(transposed: Mapping[str, bool], parameters: Layout, dtype: FloatTy
     sizes = {
         key: (outputs + -outputs % _WIDEST_VECTOR) * depth * dtype.itemsize
         for key, (outputs, depth) in shapes.items()
-        if outputs >= _LEAST_OUTPUTS and depth >= _LEAST_DEPTH
+        if _is_worth_packing(outputs, depth, parameters.entries[key].shape)
     }
-    return _end_to_end(sizes, shapes, transposed)
+    return {
+        key: matrix._replace(taps=_taps(parameters.entries[key].shape))
+        for key, matrix in _end_to_end(sizes, shapes, transposed).items()
+    }
+
+
+def _is_worth_packing(outputs: int, depth: int, shape: tuple[int, ...]) -> bool:
+    if _taps(shape):  # a convolution has other ways to fill its lanes
+        return outputs >= _LEAST_FILTERS and -outputs % _WIDEST_VECTOR <= outputs // 4 and depth > 0
+    return outputs >= _LEAST_OUTPUTS and depth >= _LEAST_DEPTH
+
+
+def _taps(shape: tuple[int, ...]) -> int:
+    return math.prod(shape[2:]) if len(shape) > 2 else 0
 
 
 def in_int8(transposed: Mapping[str, bool], parameters: Layout) -> Matrices:
@@ -53,7 +67,8 @@ def _outputs_and_depths(
     transposed: Mapping[str, bool], parameters: Layout
 ) -> dict[str, tuple[int, int]]:
     shapes = {key: parameters.entries[key].shape for key in transposed}
-    return {key: (a, b) if transposed[key] else (b, a) for key, (a, b) in shapes.items()}
+    matrices = {key: (rows, math.prod(rest)) for key, (rows, *rest) in shapes.items()}
+    return {key: (a, b) if transposed[key] else (b, a) for key, (a, b) in matrices.items()}
 
 
 def _end_to_end(

@@ -28,6 +28,7 @@ from grenade._model.run import Run
 from grenade._model.shape_inference import Unplaced, infer_shapes, traced_inputs
 from grenade._model.tree import Description, as_output
 from grenade._optim.rule import Rules
+from grenade._plan import PlanOptions
 from grenade._program import Array, Equation, Trace
 from grenade._program.packing import MatrixUse, matrix_uses
 from grenade._program.primitives.normalization import NormalizeBatch
@@ -122,7 +123,8 @@ class ModelSpec(Caching):
     @property
     def quantizable(self) -> dict[str, bool]:
         """The matrices of products and look-ups, as `in_int8` would list them."""
-        return matrices.orientations(self._parameter_uses)
+        uses = self._parameter_uses
+        return matrices.orientations((key, use) for key, use in uses if use.kind != "convolution")
 
     @cached_property
     def quantized(self) -> Matrices:
@@ -131,13 +133,17 @@ class ModelSpec(Caching):
     @cached_property
     def packable(self) -> Matrices:
         """The float matrices that inference gains by packing."""
-        products = ((key, use) for key, use in self._parameter_uses if use.is_product)
-        chosen = {} if self.precision == "int8" else matrices.orientations(products)
+        uses = ((key, use) for key, use in self._parameter_uses if use.kind != "look-up")
+        chosen = {} if self.precision == "int8" else matrices.orientations(uses)
         return matrices.in_floats(chosen, self.parameters, self.dtype)
 
-    def packable_for(self, *, one_sample: bool) -> Matrices:
-        """A product with one row reads its matrix once, and so gains nothing."""
-        keys = {key for key, use in self._parameter_uses if not (one_sample and use.has_one_row)}
+    def packable_for(self, batch: PlanOptions) -> Matrices:
+        """One row reads a matrix only once, and many images do better interleaved."""
+        keys = {
+            key
+            for key, use in self._parameter_uses
+            if not (batch.many if use.kind == "convolution" else batch.one and use.has_one_row)
+        }
         return {key: matrix for key, matrix in self.packable.items() if key in keys}
 
     def apply(self, run: Run, x: Any) -> Any:

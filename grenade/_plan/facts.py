@@ -99,6 +99,10 @@ def _rows_of_frames(given: Arguments) -> RowWise:
     return RowWise(("rows", "out_rows") if keeps_rows else ("batch",))
 
 
+def _rows_of_own(given: Arguments) -> RowWise:
+    return RowWise(("samples",), ("indices",) if given["stride"] == 0 else ())
+
+
 def _rows_of_loss(count: str) -> Callable[[Arguments], RowWise | None]:
     rows = RowWise((count,), ("class_weights", "total_weight"), ("mean",), is_exact=False)
     # The last axis of a single number's output is the batch.
@@ -166,6 +170,8 @@ _FACTS: dict[object, Facts] = {
     "reduce": Facts(rows=_rows_of_reduction),
     "sum_rows": Facts(rows=_in_rows("rows", summed=("total",), is_exact=False)),
     "look_up": Facts(rows=_in_rows("entries", "table")),
+    "look_up_own": Facts(rows=_rows_of_own),
+    "scatter_own": Facts(rows=_rows_of_own),
     "scatter_rows": Facts(rows=_in_rows("entries", summed=("y",), is_exact=False)),
     "elementwise_loss": Facts(rows=_rows_of_loss("runs")),
     "cross_entropy": Facts(rows=_rows_of_loss("rows")),
@@ -184,6 +190,7 @@ _FACTS: dict[object, Facts] = {
     ),
     "matmul_stacks": Facts(multiplications=_of_product, rows=_in_rows("count", least=8)),
     "convolve": Facts(activates="y", multiplications=_of_convolution),
+    "convolve_packed": Facts(activates="y", multiplications=_of_convolution),
     "convolve_transposed": Facts(activates="x", multiplications=_of_convolution),
     "correlate": Facts(multiplications=_of_convolution),
     "recur": Facts(multiplications=_of_recurrence),

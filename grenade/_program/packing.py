@@ -1,7 +1,7 @@
 """Which parameters a program reads as matrices, and the rewrite that reads them packed."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from grenade._base.sizes import BATCH, volume
 from grenade._program.primitives.packed import (
@@ -9,34 +9,53 @@ from grenade._program.primitives.packed import (
     Int8Gather,
     Int8MatMul,
     LoadPackable,
+    PackedConvolve,
     PackedMatMul,
 )
 from grenade._program.primitives.padding import lengths_of
 from grenade._program.primitives.products import MatMul
 from grenade._program.primitives.sources import Load
 from grenade._program.primitives.tables import Gather, LookUp
+from grenade._program.primitives.windows import Convolve
 from grenade._program.trace import Array, Equation, Primitive, present
 from grenade._program.types import sizes
+
+_MOST_GAP = 4
+_Sources: TypeAlias = dict[Array | None, LoadPackable | Dequantize]
 
 
 class MatrixUse(NamedTuple):
     port: str
-    transposed: bool
+    kind: Literal["product", "look-up", "convolution"]
+    transposed: bool = True
     """Whether the matrix has a row for each output or index."""
-    is_product: bool
-    has_one_row: bool
+    has_one_row: bool = False
     """Whether it meets just one vector of each sample."""
 
 
 def matrix_uses(equations: list[Equation]) -> Iterator[MatrixUse]:
-    """Each product by the whole of a port, and each look-up in one, outside any loop."""
+    """Each use of the whole of a port as a matrix, outside any loop."""
     ports = {e.outputs[0]: e.primitive.place.port for e in equations if type(e.primitive) is Load}
-    for primitive, inputs, *_ in equations:
+    for equation in equations:
+        primitive, inputs, *_ = equation
         if isinstance(primitive, MatMul) and inputs[1] in ports:
             rows = volume(sizes(present(inputs)[0].type.all_axes[:-1]))
-            yield MatrixUse(ports[inputs[1]], primitive.transposed, True, rows in (1, BATCH))
+            yield MatrixUse(ports[inputs[1]], "product", primitive.transposed, rows in (1, BATCH))
         elif _is_plain_look_up(primitive) and inputs[0] in ports:
-            yield MatrixUse(ports[inputs[0]], True, False, False)
+            yield MatrixUse(ports[inputs[0]], "look-up")
+        elif _is_plain_convolution(equation) and inputs[2] in ports:
+            yield MatrixUse(ports[inputs[2]], "convolution")
+
+
+def _is_plain_convolution(equation: Equation) -> bool:
+    """Of one image for each sample. Its windows are staged whole, so must not be mostly gaps."""
+    own = equation.primitive
+    return (
+        isinstance(own, Convolve)
+        and (own.wanted, own.groups) == ("narrow", 1)
+        and present(equation.inputs)[0].type.batch == (BATCH,)
+        and all(w.dilation <= _MOST_GAP and w.stride <= _MOST_GAP * w.taps for w in own.windows)
+    )
 
 
 def _is_plain_look_up(primitive: Primitive) -> bool:
@@ -51,28 +70,34 @@ def with_packed_reads(equations: list[Equation]) -> list[Equation]:
     }
     if not sources:
         return equations
-    known: set[Array | None] = set()
+    computed = {y for equation in equations for y in equation.outputs}
+    return [_rewritten(equation, sources, computed) or equation for equation in equations]
 
-    def rewritten(equation: Equation) -> Equation:
-        primitive, inputs, outputs, *_ = equation
-        known.update(outputs)
-        if isinstance(primitive, MatMul) and (source := sources.get(inputs[1])):
-            if source.matrix.transposed != primitive.transposed:
-                return equation
-            x, matrix, bias = inputs
-            lengths = _lengths_of_rows(present(inputs)[0])
-            rest = bias, lengths if lengths in known else None
-            if isinstance(source, Dequantize):
-                return equation._replace(primitive=Int8MatMul(source.matrix), inputs=(x, *rest))
-            packed = PackedMatMul(source.matrix)
-            return equation._replace(primitive=packed, inputs=(x, matrix, *rest))
-        if _is_plain_look_up(primitive):
-            table = sources.get(inputs[0])
-            if isinstance(table, Dequantize) and table.matrix.transposed:
-                return equation._replace(primitive=Int8Gather(table.matrix), inputs=inputs[1:])
-        return equation
 
-    return [*map(rewritten, equations)]
+def _rewritten(
+    equation: Equation, sources: _Sources, computed: set[Array | None]
+) -> Equation | None:
+    primitive, inputs, *_ = equation
+
+    def becomes(other: Primitive, *operands: Array | None) -> Equation:
+        return equation._replace(primitive=other, inputs=operands)
+
+    if isinstance(primitive, MatMul) and (source := sources.get(inputs[1])):
+        x, matrix, bias = inputs
+        lengths = _lengths_of_rows(present(inputs)[0])
+        lengths = lengths if lengths in computed else None
+        if source.matrix.transposed != primitive.transposed:
+            return None
+        if isinstance(source, Dequantize):
+            return becomes(Int8MatMul(source.matrix), x, bias, lengths)
+        return becomes(PackedMatMul(source.matrix), x, matrix, bias, lengths)
+    if _is_plain_look_up(primitive) and isinstance(table := sources.get(inputs[0]), Dequantize):
+        return becomes(Int8Gather(table.matrix), inputs[1]) if table.matrix.transposed else None
+    if isinstance(primitive, Convolve) and (source := sources.get(inputs[2])):
+        x, _, weights, bias = inputs
+        packed = PackedConvolve(source.matrix, primitive.windows)
+        return becomes(packed, x, weights, bias) if _is_plain_convolution(equation) else None
+    return None
 
 
 def _lengths_of_rows(x: Array) -> Array | None:

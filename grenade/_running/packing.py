@@ -76,7 +76,12 @@ def _packed_copy(spec: ModelSpec, parameters: Floats) -> NDArray[np.uint8]:
         return _NOTHING
     for key, own in spec.packable.items():
         arrays = spec.parameters.view(parameters, key), memory[own.start : own.end].view(spec.dtype)
-        operations.call("pack_weights", spec.dtype, *arrays, own.outputs, own.depth, own.transposed)
+        if own.taps:
+            sizes = own.outputs, own.depth // own.taps, own.taps
+            operations.call("pack_filters", spec.dtype, *arrays, *sizes)
+        else:
+            sizes = own.outputs, own.depth, own.transposed
+            operations.call("pack_weights", spec.dtype, *arrays, *sizes)
     return memory
 
 

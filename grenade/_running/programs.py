@@ -114,7 +114,7 @@ def planned(spec: ModelSpec, trace: Trace, batch: BatchSpec) -> Plan:
 def prediction(spec: ModelSpec, batch: BatchSpec, with_state: bool) -> Plan:
     with Trace(spec.dtype) as trace:
         run = spec.new_run(training=False, has_state=batch.has_state)
-        run.packable = spec.packable_for(one_sample=batch.plan_options.one)
+        run.packable = spec.packable_for(batch.plan_options)
         store_outputs(forward(spec, batch, run))
         if with_state:
             _store_state(run)

@@ -37,25 +37,28 @@ def grad(function: Callable[..., Any]) -> Callable[..., Any]:
     On real arrays the result compiles at its first call, so keep it. Each call draws new random
     numbers, unless it has a `seed=`. In traced code it nests.
     """
-    both = value_and_grad(function)
-    return _named(lambda *arguments, **named: both(*arguments, **named)[1], function)
+    return _differentiated(function, with_value=False)
 
 
 def value_and_grad(function: Callable[..., Any]) -> Callable[..., tuple[Any, Any]]:
     """As `grad`, but the result gives the function's value and then its gradient."""
-    _require_function(function)
-    compiled = CompiledFunction(
-        functools.partial(_stored_gradient, function), function, new_draws()
-    )
+    return _differentiated(function, with_value=True)
 
-    def both(first: Any, /, *others: Any, seed: int | None = None, **named: Any) -> tuple[Any, Any]:
+
+def _differentiated(function: Callable[..., Any], *, with_value: bool) -> Callable[..., Any]:
+    _require_function(function)
+    body = functools.partial(_stored_gradient, function, with_value)
+    compiled = CompiledFunction(body, function, new_draws())
+
+    def derivative(first: Any, /, *others: Any, seed: int | None = None, **named: Any) -> Any:
         if not is_tracing():
-            return compiled(first, others, named, seed=seed)  # type: ignore[no-any-return]
+            return compiled(first, others, named, seed=seed)
         refuse_seed(seed)
         inner = Inner(lambda x: call_users(function, x, *others, **named), _name_of(function))
-        return apply("value_and_grad", inner, first)  # type: ignore[no-any-return]
+        both = apply("value_and_grad", inner, first)
+        return both if with_value else both[1]
 
-    return _named(both, function)
+    return _named(derivative, function)
 
 
 def jvp(
@@ -174,10 +177,15 @@ def _stored_tangent(function: Callable[..., Any], x: Any, tangent: Any) -> Finis
     return results("result", _pushed_forward(_recorded(function, (), {}), x, tangent))
 
 
-def _stored_gradient(function: Callable[..., Any], first: Any, others: Any, named: Any) -> Finish:
+def _stored_gradient(
+    function: Callable[..., Any], with_value: bool, first: Any, others: Any, named: Any
+) -> Finish:
     value_of = functools.partial(_value, _recorded(function, others, named))
     if not isinstance(first, Layer):
-        finish = results("result", _traced_gradient(value_of, first))
+        both = _traced_gradient(value_of, first)
+        if not with_value:  # which is then never worked out
+            return results("result", both[1])
+        finish = results("result", both)
         return lambda ports: (float((found := finish(ports))[0]), found[1])
     value, run = value_of(first), first._binding.run
     arrays = [x for x in tree_leaves((others, named)) if isinstance(x, Array) and x.ndim]
@@ -191,6 +199,7 @@ def _stored_gradient(function: Callable[..., Any], first: Any, others: Any, name
 
     def with_gradients(ports: Ports) -> Any:
         number = ports["value"].item(0)
-        return number, calls.gradients_in(spec, ports, number, tracked)
+        found = calls.gradients_in(spec, ports, number, tracked)
+        return (number, found) if with_value else found
 
     return with_gradients

@@ -399,3 +399,8 @@ def _pool_average(own: windows.PoolAverage, x: Array) -> Array:
 
     is_whole = own.counts_padding or not _pads(own.windows)
     return sums(x) / (math.prod(taps) if is_whole else _bare(sums(_plane_of_ones(x)), *shape[1:]))  # type: ignore[no-any-return]
+
+
+@_formula_of(tables.AmongAll)
+def _among_all(own: tables.AmongAll, places: Any, firsts: Array) -> Any:
+    return places + firsts

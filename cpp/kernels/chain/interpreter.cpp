@@ -1,6 +1,7 @@
 // Runs a chain a block at a time, so that what its steps pass on stays in the L1 cache. Blocks are
 // flat whatever the shape, so a short last axis leaves no lane idle.
 #include "kernels/chain/functions.hpp"
+#include "kernels/chain/shuffles.hpp"
 #include "kernels/chain/transfer.hpp"
 #include "runtime/interrupt.hpp"
 #include "runtime/memory.hpp"
@@ -53,12 +54,36 @@ class Interpreter {
         }
         for (Size i = code.constants; i < code.registers; ++i) registers_[i] = {home(i), -1};
         for (Size i = 0; i < code.inputs + code.outputs; ++i)
-            uses_[i] = {is_usable_in_place(i), 0, 0};
+            uses_[i] = {is_usable_in_place(i), 0, 0, nullptr};
         for (Size i = 0; i < code.steps; ++i)
             functions_[i] = function_named<T>(code.step(i).function);
     }
 
     void run(Size begin, Size end) {
+        const Size elements = (end - begin) * blocks_.size(), arrays = code_.inputs + code_.outputs;
+        if (elements < least_shuffled) return run_blocks(begin, end);
+        const Workspace<Shuffles<T>> shuffles(arrays);
+        const Box box{blocks_.axis, blocks_.rows, code_.rank, code_.sizes};
+        for (Size i = 0; i < arrays; ++i) {
+            const Array& array = code_.array(i);
+            const bool moves = !uses_[i].in_place && array.type == code_.type;
+            if (moves && shuffles[i].plan(array, box, elements, i < code_.inputs)) {
+                uses_[i].shuffles = shuffles + i;
+            }
+        }
+        run_blocks(begin, end);
+    }
+
+  private:
+    static constexpr Size line = cache_line / sizeof(T), least_shuffled = 32 * width<T>;
+
+    struct Use {
+        bool in_place;
+        Size held_offset, held_rows;  // the box that an input's register was last filled from
+        const Shuffles<T>* shuffles;
+    };
+
+    void run_blocks(Size begin, Size end) {
         Size place[most_axes];
         const Size axis = blocks_.axis;
         place[axis] = begin % blocks_.bands * blocks_.rows;
@@ -73,14 +98,6 @@ class Interpreter {
                 place[i] = 0, ++place[i - 1];
         }
     }
-
-  private:
-    static constexpr Size line = cache_line / sizeof(T);
-
-    struct Use {
-        bool in_place;
-        Size held_offset, held_rows;  // the box that an input's register was last filled from
-    };
 
     T* home(Size number) const {
         return memory_ + code_.constants * constant_size<T> + (number - code_.constants) * pitch_;
@@ -129,7 +146,12 @@ class Interpreter {
                 T* target = static_cast<T*>(array.address) + offsets[i];
                 if (target != data) copy(data, target, count);
             } else {
-                scatter(data, array, offsets[i], box);
+                const Shuffles<T>* shuffles = uses_[i].shuffles;
+                T* const target = static_cast<T*>(array.address) + (shuffles ? offsets[i] : 0);
+                const Size done = shuffles ? shuffles->scatter(data, target, box.rows) : 0;
+                if (done == box.rows) continue;
+                scatter(data + done * blocks_.row_size, array,
+                        offsets[i] + done * array.strides()[axis], box.less(done));
             }
         }
     }
@@ -141,8 +163,12 @@ class Interpreter {
             for_vectors<T>(box.rows * blocks_.row_size,
                            [=](Size i, auto n) INLINED { store(data + i, load(source + i, n)); });
         } else if (offset != use.held_offset || box.rows > use.held_rows) {
-            gather(array, offset, box, data);
             use.held_offset = offset, use.held_rows = box.rows;
+            const T* source = static_cast<const T*>(array.address) + (use.shuffles ? offset : 0);
+            const Size done = use.shuffles ? use.shuffles->gather(source, data, box.rows) : 0;
+            if (done == box.rows) return;
+            gather(array, offset + done * array.strides()[box.axis], box.less(done),
+                   data + done * blocks_.row_size);
         }
     }
 

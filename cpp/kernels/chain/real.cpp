@@ -36,7 +36,11 @@ Function<T> power_of(T exponent) {
 
 template <class T>
 void power(const Step& step, const Register<T>* registers, Size count) {
-    const Register<T> exponent = registers[step.operands[1]];
+    const Register<T> base = registers[step.operands[0]], exponent = registers[step.operands[1]];
+    if (!base.mask && *base.data == 2) {
+        return apply<1>(step, registers, count,
+                        [](Vec<T>, Vec<T> y) { return elementary::exp2(y); });
+    }
     (exponent.mask ? general_power<T>() : power_of(*exponent.data))(step, registers, count);
 }
 

@@ -36,6 +36,8 @@ struct Box {
     Size axis, rows;
     Size rank;
     const Size* sizes;
+
+    Box less(Size done) const { return {axis, rows - done, rank, sizes}; }
 };
 
 // The box starts `offset` elements into the array. This may write a vector past its end in `block`.

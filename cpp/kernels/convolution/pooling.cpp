@@ -53,9 +53,10 @@ bool halves(const Window& window) {
 }
 
 // Calls body(output, corner, for_cells) for each window. for_cells(visit) calls visit(offset) for
-// each real input in it, as an offset from the first, which is `corner`.
+// each real input in it, as an offset from the first, which is `corner`. Some columns may be
+// `left_out`, unless it halves the image.
 template <class Body>
-INLINE void for_windows(const Window window, const Body& body) {
+INLINE void for_windows(const Window window, Range left_out, const Body& body) {
     const Axis &rows = window.rows, &columns = window.columns;
     const Size line = columns.inputs, taps = window.taps();
     Pacer pace;
@@ -73,6 +74,7 @@ INLINE void for_windows(const Window window, const Body& body) {
     for (Size r = 0; r < rows.outputs; ++r) {
         const Range down = rows.taps_inside(r);
         for (Size c = 0; c < columns.outputs; ++c) {
+            if (c == left_out.begin && (c = left_out.end) == columns.outputs) break;
             const Range across = columns.taps_inside(c);
             const Size corner = rows.input(r, down.begin) * line + columns.input(c, across.begin);
             body(r * columns.outputs + c, corner, [&](const auto& visit) INLINED {
@@ -85,6 +87,11 @@ INLINE void for_windows(const Window window, const Body& body) {
             pace(4 * taps);
         }
     }
+}
+
+template <class Body>
+INLINE void for_windows(const Window window, const Body& body) {
+    for_windows(window, {0, 0}, body);
 }
 
 // Keeps the first of equal maxima, or a NaN if there is one.
@@ -138,25 +145,26 @@ void double_plane(const T* dy, const Int<T>* choice, T* dx, const Window& window
     }
 }
 
-// Whether neighbouring outputs read neighbouring inputs, none of which is padding.
-bool slides_by_one(const Axis& axis) {
-    return axis.stride == 1 && axis.padding == 0 && axis.span(axis.outputs) <= axis.inputs;
-}
-
-// Pools a single image a vector of outputs at a time, for windows that slide by one column.
+// Pools the columns of a single image whose windows have no padding beside them, a vector at a
+// time. The windows slide by one column or by two.
 template <class T>
-void slide_plane(const T* x, T* y, Int<T>* choice, const Window& window) {
+void slide_plane(const T* x, T* y, Int<T>* choice, const Window& window, Range whole) {
     const Axis &rows = window.rows, &columns = window.columns;
     Pacer pace;
     for (Size row = 0; row < rows.outputs; ++row) {
         const Range down = rows.taps_inside(row);
-        const T* corner = x + rows.input(row, down.begin) * columns.inputs;
-        for_vectors<T>(columns.outputs, [&](Size column, auto n) INLINED {
+        const T* line = x + rows.input(row, down.begin) * columns.inputs;
+        for_vectors<T>(whole.size(), [&](Size done, auto n) INLINED {
+            const Size column = whole.begin + done;
+            const T* corner = line + columns.input(column, 0);
             Maximum<T, Vec<T>, Vec<Int<T>>> maximum;
             for (Size i = 0; i < down.size(); ++i) {
                 for (Size j = 0; j < columns.taps; ++j) {
                     const Size offset = i * rows.dilation * columns.inputs + j * columns.dilation;
-                    maximum.consider(load(corner + column + offset, n), offset);
+                    maximum.consider(columns.stride == 1
+                                         ? load(corner + offset, n)
+                                         : load_alternate(corner + offset, 2 * n - 1).first,
+                                     offset);
                 }
             }
             store(y + row * columns.outputs + column, maximum.best, n);
@@ -171,11 +179,16 @@ template <class T>
 void pool_maximum(const T* x, T* y, Int<T>* choice, Size batch, Size lanes, Size channels,
                   Window window) {
     for_planes<T>(batch, lanes, channels, window, [=]<class P>(P, Size from, Size to) {
-        if (P::lanes == 1 && (halves(window) || slides_by_one(window.columns))) {
-            const auto pool = halves(window) ? halve_plane<T> : slide_plane<T>;
-            return pool(x + from, y + to, choice ? choice + to : nullptr, window);
+        Range whole{0, 0};
+        if (P::lanes == 1 && window.columns.stride <= 2) {
+            Int<T>* const own = choice ? choice + to : nullptr;
+            if (halves(window)) return halve_plane(x + from, y + to, own, window);
+            const Axis& columns = window.columns;
+            whole = columns.outputs_inside({0, columns.outputs}, 0);
+            whole = columns.outputs_inside(whole, columns.taps - 1);
+            slide_plane(x + from, y + to, own, window, whole);
         }
-        for_windows(window, [=](Size output, Size corner, const auto& for_cells) INLINED {
+        for_windows(window, whole, [=](Size output, Size corner, const auto& for_cells) INLINED {
             Maximum<T, typename P::Value, typename P::Choice> maximum;
             for_cells([&](Size offset)
                           INLINED { maximum.consider(P::get(x + from, corner + offset), offset); });

@@ -36,7 +36,13 @@ struct Int8Matrix {
         const float scale = group.scales[output % group_size];
         const auto* values =
             reinterpret_cast<const std::int8_t*>(group.quads() + output % group_size);
-        for (Size k = 0; k < depth; ++k) row[k] = scale * values[k / 4 * 4 * group_size + k % 4];
+        for_vectors<float>(depth, [=](Size k, auto n) INLINED {
+            std::int8_t own[lanes] = {};
+            for (Size i = 0; i < n; i += 4) std::memcpy(own + i, values + (k + i) * group_size, 4);
+            Vec<std::int32_t> wide;
+            unroll<lanes>([&](auto i) INLINED { wide[int(i)] = own[i]; });
+            store(row + k, scale * __builtin_convertvector(wide, Vec<float>), n);
+        });
     }
 };
 
@@ -61,11 +67,9 @@ RoundedRow round_row(const float* a, Size row, Size depth, int offset, std::uint
     const float inverse = 1 / scale, zero = is_finite ? std::rint(below * inverse) - 127 : 0;
     // In a sum with this, a small whole number lands in the lowest bits.
     const Vec<float> shift = splat(0x1.8p23f + float(offset) + zero);
-    for_vectors<float>(depth, [&](Size k, auto n) INLINED {
-        using Bytes = VectorOf<std::uint8_t, lanes>::Type;
+    for_vectors<float>(depth, [=](Size k, auto n) INLINED {
         const Vec<float> steps = clamp(load(x + k, n) * inverse, -127 - zero, 127 - zero);
-        const auto bytes = __builtin_convertvector(bits_as<Quads>(steps + shift), Bytes);
-        std::memcpy(values + k, &bytes, lanes);
+        store_lowest_bytes(values + k, bits_as<Quads>(steps + shift));
     });
     return {row, is_finite ? scale : std::numeric_limits<float>::quiet_NaN(),
             std::uint32_t(int(zero) + offset)};

@@ -44,6 +44,22 @@ INLINE V exp(V x) {
     return power > finite ? result + result : result;
 }
 
+// Exact for a whole x. The power of two comes in halves, since it may overflow by itself.
+template <class V>
+INLINE V exp2(V x) {
+    using T = Scalar<V>;
+    using Limits = std::numeric_limits<T>;
+    constexpr T reach = Limits::max_exponent + Limits::digits;
+    const auto two_to = [](V whole) INLINED {
+        const V biased = whole + (rounder<T> + (Limits::max_exponent - 1));
+        return bits_as<V>(bits_as<BitsOf<V>>(biased) << (Limits::digits - 1));
+    };
+    x = clamp(x, -reach, reach);
+    const V whole = rint(x), half = rint(whole / 2), r = (x - whole) * std::numbers::ln2_v<T>;
+    const V power = series<by_precision<T>(8, 14)>(r, [](int i) { return 1 / factorial(i); });
+    return power * two_to(half) * two_to(whole - half);
+}
+
 template <class V>
 INLINE V expm1(V x) {
     return x > 40 ? elementary::exp(x) : x == 0 ? x : GRENADE_ISA::expm1(x);

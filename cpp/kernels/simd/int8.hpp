@@ -14,6 +14,19 @@ namespace grenade::GRENADE_ISA {
 // Unsigned, since sums may wrap on the way to one that fits.
 using Quads = Vec<std::uint32_t>;
 
+INLINE void store_lowest_bytes(std::uint8_t* target, Quads x) {
+#if GRENADE_AVX512
+    const __m128i bytes = _mm512_maskz_cvtepi32_epi8(0xffff, bits_as<__m512i>(x));
+#elif GRENADE_VECTOR_BYTES == 32
+    const auto both = _mm256_shuffle_epi8(bits_as<__m256i>(x), _mm256_set1_epi32(0x0c080400));
+    const __m128i bytes =
+        _mm_unpacklo_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
+#else
+    const auto bytes = __builtin_convertvector(x, VectorOf<std::uint8_t, width<float> >::Type);
+#endif
+    std::memcpy(target, &bytes, width<float>);
+}
+
 // With no special instruction. A method takes inputs with its `offset` added to each.
 struct Widening {
     static constexpr int offset = 0;

@@ -38,6 +38,20 @@ template <class Number>
     fail_index(kind, text, count);
 }
 
+// Copies integers that are all rows, which is the usual case, or else says that some are not.
+bool copy_if_within(const Size* integers, Size* indices, Size count, Size rows) {
+    const double outside = parallel_sum(count, 1, [=](Size begin, Size end) {
+        Vec<Size> flaws{};
+        for_vectors<Size>(end - begin, [&](Size i, auto n) INLINED {
+            const Vec<Size> own = load(integers + begin + i, n);
+            flaws |= (own < 0) | (own >= rows);
+            store(indices + begin + i, own, n);
+        });
+        return sum_lanes(flaws) != 0;
+    });
+    return outside == 0;
+}
+
 // Takes `integers` or `reals`, [sample][step][per_step]. Each must be less than its own element of
 // `counts`, or without those, than `rows`. If it `wraps`, a negative one counts from the end.
 template <class T>
@@ -45,6 +59,8 @@ void check_indices(const Size* integers, const T* reals, const Size* lengths, co
                    Size* indices, Size batch, Size steps, Size per_step, Size rows, Name kind,
                    Size wraps) {
     const Size count = steps * per_step;
+    const bool is_plain = integers && !lengths && !counts && batch * count >= 64;
+    if (is_plain && copy_if_within(integers, indices, batch * count, rows)) return;
     Pacer pace;
     for (Size sample = 0; sample < batch; ++sample) {
         const Size first = sample * count,

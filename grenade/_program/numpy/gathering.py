@@ -18,7 +18,7 @@ from grenade._program.primitives.elementwise import cast, elementwise, where
 from grenade._program.primitives.movement import broadcast_to, transpose
 from grenade._program.primitives.padding import along, is_real
 from grenade._program.primitives.sources import CountUp, known_value
-from grenade._program.primitives.tables import CheckIndices, Gather
+from grenade._program.primitives.tables import AmongAll, CheckIndices, Gather
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.provenance import as_indices, exact
 from grenade._program.trace import Array
@@ -85,7 +85,8 @@ def rows_at(table: Array, places: Array) -> Array:
 def among_all(places: Array, batch: Axes, rows: Extent) -> Array:
     """Places among one sample's rows, as places among those of every sample end to end."""
     samples = view(CountUp(volume(sizes(batch)))(), Type((), INT64, batch))
-    moved = places + elementwise("multiply", samples, rows)
+    firsts = elementwise("multiply", samples, rows)
+    moved = AmongAll("add", (), sizes(batch), rows)(places, firsts)
     return where(places < 0, -1, moved) if any_padded(places.type.all_axes) else moved
 
 

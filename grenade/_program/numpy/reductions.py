@@ -43,6 +43,9 @@ from grenade._program.primitives.reductions import ArgExtreme, Extreme, Prod, su
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array
 
+# Booleans are held as floats, and this many can be counted without a conversion.
+_EXACT_IN_FLOATS = 2**24
+
 
 def reduced_axes(x: Array, axis: Any) -> list[int]:
     axes = sorted(as_axes(axis, x))
@@ -113,6 +116,10 @@ def sum(
 ) -> Array:
     x = counted(a, dtype)
     axes = reduced_axes(x, axis)
+    count = volume(x.shape[each] for each in axes)
+    is_few = isinstance(count, int) and count <= _EXACT_IN_FLOATS
+    if is_few and dtype is None and where is None and as_array(a).dtype == BOOL:
+        return finished(cast(total(as_floats(a), axes), INT64), axes, keepdims)
     if where is not None:
         x = _chosen(x, where)
     return in_dtype(finished(total(x, axes), axes, keepdims), dtype)

@@ -10,7 +10,7 @@ from grenade._base.sizes import Extent
 from grenade._base.types import BOOL, INT64
 from grenade._plan import Graph, Value
 from grenade._program.primitives.derivatives import DERIVATIVES, EXACT, FUNCTIONS, LOGIC, TESTS
-from grenade._program.primitives.sources import StopGradient, literal, literal_value
+from grenade._program.primitives.sources import Copy, StopGradient, literal, literal_value
 from grenade._program.trace import Array, Primitive, current
 from grenade._program.types import Axes, Type, broadcast, sizes
 
@@ -148,6 +148,8 @@ def times(dy: Array, derivative: Operand) -> Array:
     """dy × derivative, and zero wherever dy is, so that a branch not taken adds nothing."""
     value = literal_value(derivative) if isinstance(derivative, Array) else derivative
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        if isinstance(derivative, Array) and derivative.type == dy.type and _is_all_ones(dy):
+            return derivative
         is_never_zero = isinstance(factor := literal_value(dy), float) and factor != 0
         return (
             elementwise("multiply", derivative, dy)
@@ -155,6 +157,14 @@ def times(dy: Array, derivative: Operand) -> Array:
             else elementwise("times", dy, derivative)
         )
     return dy if value == 1 else -dy if value == -1 else dy * derivative
+
+
+def _is_all_ones(x: Array) -> bool:
+    """As the gradient of a sum is."""
+    primitive, inputs, *_ = current().producer(x)
+    if primitive.only_moves and len(inputs) == 1 and inputs[0] is not None:
+        return not isinstance(primitive, Copy) and _is_all_ones(inputs[0])
+    return literal_value(x) == 1
 
 
 def polygamma(order: int, x: Array) -> Array:

@@ -15,6 +15,7 @@ from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array, Primitive, current, present
 from grenade._program.types import Axes, Type, broadcast, sizes
 
+_MOST_SHUFFLED = 32  # elements of a matrix that a chain transposes faster
 _ADDS_TO_END = "it puts steps after the end of the sequence"
 
 
@@ -81,6 +82,8 @@ class Transpose(Rearrangement):
         kept = next(i for i, axis in enumerate(self.order) if axis != i)
         cut = self.order[kept]
         if self.order[kept:] != (*range(cut, len(x.shape)), *range(kept, cut)):
+            return super().emit(graph, y, x)
+        if isinstance(elements := volume(x.shape[kept:]), int) and elements <= _MOST_SHUFFLED:
             return super().emit(graph, y, x)
         matrix = {"rows": volume(x.shape[kept:cut]), "columns": volume(x.shape[cut:])}
         count = volume(x.batch + x.shape[:kept])
@@ -217,12 +220,14 @@ class Spread(Primitive):
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         if self.step == 1 and not _has_short_runs(x, self.axis):
             return _emit_shifted(graph, y, x, self.axis, self.start, keep=False)
-        graph.emit("zero", y=y, count=y.count, dtype=y.dtype)
-        place = StridedSlice(self.axis, self.start, x.shape[self.axis], self.step)
-        target = place.access(type_of(y), whole(type_of(y)))
-        emit_chain(
-            graph, y.dtype, x.batch + x.shape, [(x, whole(type_of(x)))], [], [(0, y, target)]
-        )
+        if x.shape != y.shape:  # as it is not after a flip
+            graph.emit("zero", y=y, count=y.count, dtype=y.dtype)
+        _emit_into(graph, y, x, StridedSlice(self.axis, self.start, x.shape[self.axis], self.step))
+
+
+def _emit_into(graph: Graph, y: Value, x: Value, place: StridedSlice) -> None:
+    target = place.access(type_of(y), whole(type_of(y)))
+    emit_chain(graph, y.dtype, x.batch + x.shape, [(x, whole(type_of(x)))], [], [(0, y, target)])
 
 
 class Concatenate(Primitive):
@@ -259,8 +264,12 @@ class Concatenate(Primitive):
         )
 
     def emit(self, graph: Graph, y: Value, *parts: Value) -> None:
+        is_chained = any(_has_short_runs(x, self.axis) for x in parts)
         for index, (start, x) in enumerate(zip(self.starts(parts), parts, strict=False)):
-            _emit_shifted(graph, y, x, self.axis, start, keep=index > 0)
+            if is_chained:
+                _emit_into(graph, y, x, StridedSlice(self.axis, start, x.shape[self.axis]))
+            else:
+                _emit_shifted(graph, y, x, self.axis, start, keep=index > 0)
 
 
 def _after_history(past: Past, first: Array, x: Array, axis: int) -> Array:

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from grenade._base.sizes import Extent, symbol, volume
+from grenade._base.window import ImageWindow
 from grenade._plan import Graph, Value
 from grenade._program.primitives.memory import Access, emit_strided_copy
 from grenade._program.primitives.sources import Load
+from grenade._program.primitives.windows import Windows
 from grenade._program.trace import Primitive, current
 from grenade._program.types import Type
 
@@ -27,6 +29,8 @@ class PackedMatrix(NamedTuple):
     end: int
     port_size: int
     """These three are in bytes."""
+    taps: int = 0
+    """Those of each filter, if the outputs are a convolution's."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -80,6 +84,20 @@ class PackedMatMul(Primitive):
         shape = {"columns": own.outputs, "depth": own.depth, **_real_rows(x, lengths)}
         options = {"transpose_b": own.transposed, "fast": graph.fast}
         graph.emit("matmul_packed", a=x, b=b, bias=bias, c=y, **packed, **shape, **options)
+
+
+class PackedConvolve(Primitive):
+    """A convolution proper, in one group, by a parameter that may be packed."""
+
+    matrix: PackedMatrix
+    windows: Windows
+
+    def emit(self, graph: Graph, y: Value, x: Value, weights: Value, bias: Any) -> None:
+        packed = {"packed": self.matrix.memory(graph, IS_PACKED), "is_packed": IS_PACKED}
+        shape = {"batch": x.samples, "channels": x.shape[0], "filters": y.shape[0]}
+        window = ImageWindow.between(self.windows, x.shape, y.shape)
+        given = {"x": x, "weights": weights, "bias": bias, "y": y, "window": window}
+        graph.emit("convolve_packed", **given, **packed, **shape)
 
 
 class Int8MatMul(Primitive):

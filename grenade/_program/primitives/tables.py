@@ -81,6 +81,20 @@ def _emit_look_up(graph: Graph, y: Value, table: Value, indices: Value, max_norm
     graph.emit("look_up", table=table, indices=indices, y=y, **given)
 
 
+class AmongAll(Elementwise):
+    """Checked places, plus the first row of each sample of a `batch` that has `rows` for each.
+
+    It is a plain sum to all but `own_rows.py`.
+    """
+
+    batch: tuple[Extent, ...]
+    rows: Extent
+
+    @property
+    def identity(self) -> tuple[Any, ...]:
+        return AmongAll, self.function, self.settings, self.batch, self.rows
+
+
 class Scatter(Primitive):
     """A matrix of zeros, to which each row of x is added at its index."""
 
