@@ -96,9 +96,9 @@ class Network(Series):
         return tuple(map(untagged, [*(node.inputs for node in root.children), root.outputs]))
 
     @property
-    def precision(self) -> Literal["strict", "fast", "int8"]:
-        """Whether its products are exact to its dtype, may round to bfloat16, or are quantized."""
-        return self._inferring.spec.precision  # type: ignore[return-value]
+    def precision(self) -> Literal["strict", "fast"]:
+        """Whether its products are exact to its dtype, or may round to bfloat16."""
+        return "fast" if self._ready.spec.precision == "fast" else "strict"
 
     @overload
     def __getitem__(self, index: int | str) -> Layer: ...
@@ -349,6 +349,10 @@ class QuantizedNetwork(Network):
     @property
     def dtype(self) -> FloatType:
         return self._inferring.spec.dtype
+
+    @property
+    def precision(self) -> Any:
+        return "int8"
 
     def quantized(self) -> Self:
         return self

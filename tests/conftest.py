@@ -1,6 +1,7 @@
 """Fixtures and settings for the whole suite. HYPOTHESIS_PROFILE=long searches further."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +21,8 @@ collect_ignore = ["bench"] if is_windows else []
 
 # Without this, scikit-learn skips one of its checks. SciPy reads it on import.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
+# A shell has its background jobs ignore Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ["MPLBACKEND"] = "agg"  # no windows
 
 _COMMON = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}

@@ -4,6 +4,7 @@ A formula takes NumPy or its like, x, and a constant that is shaped as one sampl
 along the last axes, so a peer can give it the whole batch.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -164,7 +165,8 @@ def _with_grenade(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     import grenade as g
 
     ours = {each: getattr(g, each) for each in ("logsumexp", "softmax", "log_softmax", "one_hot")}
-    xp = _Namespace(module=np, **_from_scipy(special) | ours)
+    ufuncs = {each: inspect.unwrap(function) for each, function in _from_scipy(special).items()}
+    xp = _Namespace(module=np, **ufuncs | ours)
     xp.astype, xp.segment_sum = lambda a, dtype: a.astype(dtype), g.segment_sum
     net = g.Network(c.shape, g.Lambda(lambda x: FORMULAS[name].function(xp, x, c)), dtype=x.dtype)
     if not backwards:

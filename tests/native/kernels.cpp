@@ -38,6 +38,37 @@ void check_product(Operations<T>& engine, Size rows, Size columns, Size depth,
     }
 }
 
+// Whole numbers up to 127 round to themselves, if a row spans 254, so the sums are exact.
+void check_int8(Operations<float>& engine, Size rows, Size depth) {
+    struct Group {
+        float scales[16];
+        std::int32_t sums[16];
+        std::int8_t values[64][16][4];
+    } group{};
+    auto a = engine.random(rows * depth, 127), b = engine.random(16 * depth, 127);
+    for (auto* values : {&a, &b}) {
+        for (float& value : *values)
+            value = std::abs(value) > 90 ? std::copysign(127, value) : std::rint(value);
+    }
+    Exact wanted(rows * 16);
+    for (Size row = 0; row < rows; ++row) a[row * depth] = 127, a[row * depth + 1] = -127;
+    for (Size j = 0; j < 16; ++j) {
+        group.scales[j] = 1;
+        for (Size k = 0; k < depth; ++k) {
+            group.sums[j] += group.values[k / 4][j][k % 4] = std::int8_t(b[j * depth + k]);
+            for (Size i = 0; i < rows; ++i)
+                wanted[i * 16 + j] += a[i * depth + k] * b[j * depth + k];
+        }
+    }
+    for (const Size widens : {0, 1}) {
+        std::vector<float> c(rows * 16);
+        engine.run("matmul_int8", a.data(), &group, Size{16}, depth, nullptr, c.data(), rows,
+                   nullptr, Size{1}, Size{1}, widens, "none"_name, 0.0, 0.0, nullptr, nullptr,
+                   nullptr);
+        engine.expect("matmul_int8", c, wanted);
+    }
+}
+
 struct Geometry {
     Size channels, filters, side, taps, stride, dilation, padding;
 };
@@ -140,6 +171,9 @@ void check(const InstructionSet& set) {
         for (const Size lanes : {Size{1}, engine.lanes()}) {
             check_convolution(engine, geometry, lanes);
         }
+    }
+    if constexpr (sizeof(T) == 4) {
+        for (const Size rows : {1, 19}) check_int8(engine, rows, 249 + rows % 8);
     }
     check_activations(engine);
     for (const Size count : {1, 37, 50'001}) check_descent(engine, count);

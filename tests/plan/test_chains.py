@@ -20,7 +20,7 @@ SHARED = """negative add subtract multiply floor_divide remainder less less_equa
     greater_equal equal not_equal logical_and logical_or logical_xor logical_not absolute sign
     square floor ceil trunc rint minimum maximum isnan isinf isfinite where times""".split()  # noqa: SIM905
 ROUNDED = """power exp expm1 log log1p logaddexp sin cos tan arcsin arccos arctan arctan2 sinh cosh
-    tanh arcsinh arctanh erf expit""".split()  # noqa: SIM905
+    tanh arcsinh arccosh arctanh erf expit""".split()  # noqa: SIM905
 NOT_UFUNCS = {
     "erf": (special.erf, 1),
     "expit": (special.expit, 1),
@@ -279,3 +279,35 @@ def test_neither_threads_nor_position_change_a_bit(isa, threads, dtype):
         return y
 
     assert bits(result(1, x)[7:]) == bits(result(2, x)[7:]) == bits(result(2, x[7:]))
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("rows", [1, 701, 2048])
+def test_short_and_strided_rows_move_exactly(isa, dtype, rows):
+    views = [
+        *(lambda a, n=n: a[:, : 2 * n][:, n:] for n in (1, 2, 3, 5, 9)),
+        *(lambda a, n=n: a.reshape(-1)[::n] for n in (-1, 2, 3, -4, 7)),
+        lambda a: a[::-1, ::-1],
+        lambda a: a.reshape(-1, 3)[:, ::-1],
+        lambda a: a.reshape(-1, 3)[:, ::2],
+        lambda a: a.reshape(-1, 3, 3).swapaxes(1, 2),
+        lambda a: a.reshape(-1, 2, 3)[:, 1],
+    ]
+    whole = np.arange(rows * 18).astype(dtype).reshape(rows, 18)
+    for view in views:
+        read = np.empty(view(whole).shape, dtype)
+        run(dtype, read.shape, [view(whole)], [], [(0, read)])
+        assert np.array_equal(read, view(whole))
+        written, expected = np.full_like(whole, -1), np.full_like(whole, -1)
+        view(expected)[...] = read
+        run(dtype, read.shape, [read], [], [(0, view(written))])
+        assert np.array_equal(written, expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_powers_of_two_are_exact_at_whole_numbers(isa, dtype):
+    info = np.finfo(dtype)
+    whole = np.array([*range(info.minexp, info.maxexp + 1), np.inf, -np.inf, 1e30, -1e30], dtype)
+    assert np.array_equal(apply("power", 2.0, whole), np.exp2(whole.astype(float)).astype(dtype))
+    x = np.array([*np.linspace(info.minexp, info.maxexp - 1e-3, 9001), np.nan], dtype)
+    np.testing.assert_allclose(apply("power", 2.0, x), np.exp2(x.astype(float)), 2 * info.eps)

@@ -214,3 +214,16 @@ def test_threads_change_no_bits(isa, threads, dtype):
         return bits(*found)
 
     assert results(1) == results(2)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_sorts_are_stable_with_nan_last(isa, dtype):
+    rng = np.random.default_rng(0)
+    for shape in [*itertools.product([0, 1, 37], [*range(19), 33, 100, 257, 1024]), (2, 70_001)]:
+        x = numbers(shape, dtype, top=50) * (2**55 + 1 if dtype == "int64" else 0.1)
+        if dtype != "int64":
+            odd = rng.choice([np.nan, -np.nan, np.inf, -np.inf, -0.0, 0.0, 1e30], shape)
+            x = np.where(rng.random(shape) < 0.2, odd, x).astype(dtype)
+        y = unwritten(shape, np.int64)
+        call("arg_sort", x.dtype, x, y, *shape, dtype == "int64")
+        assert np.array_equal(y, np.argsort(x, kind="stable")), shape

@@ -1,5 +1,7 @@
 #include "kernels/chain/transfer.hpp"
 
+#include "kernels/simd/shuffle.hpp"
+
 namespace grenade::GRENADE_ISA::chain {
 namespace {
 
@@ -56,6 +58,26 @@ class Route {
     Axis axes_[most_axes];
 };
 
+// `convert` for a run, a few elements at a time.
+template <class From, class To>
+INLINE void convert_run(const From* from, To* to, Size count) {
+    constexpr Size lanes = width<Size>;
+    using Source = typename VectorOf<From, lanes * sizeof(From)>::Type;
+    using Target = typename VectorOf<To, lanes * sizeof(To)>::Type;
+    Size i = 0;
+    for (; i + lanes <= count; i += lanes) {
+        Source x;
+        std::memcpy(&x, from + i, sizeof x);
+        if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
+            const Vec<double> size = abs(__builtin_convertvector(x, Vec<double>));
+            if (nonzero_lanes(size < 0x1p63 ? Vec<double>{} : splat(1.0))) break;
+        }
+        const Target y = __builtin_convertvector(x, Target);
+        std::memcpy(to + i, &y, sizeof y);
+    }
+    for (; i < count; ++i) to[i] = convert<To>(from[i]);
+}
+
 template <class From, class To>
 [[gnu::noinline]] void move_elements(const From* source, To* target, Route& route) {
     route.put_longest_last();
@@ -63,8 +85,8 @@ template <class From, class To>
         for (Size row = 0; row < rows.size; ++row) {
             const From* from = x + row * rows.from;
             To* to = y + row * rows.to;
-            if (columns.from == 1 && columns.to == 1) {  // which the compiler can vectorize
-                for (Size i = 0; i < columns.size; ++i) to[i] = convert<To>(from[i]);
+            if (columns.from == 1 && columns.to == 1) {
+                convert_run(from, to, columns.size);
                 continue;
             }
 #pragma GCC unroll 4

@@ -1,6 +1,6 @@
 // Sums, products and extremes over the middle axis of [outer][count][inner]. A long axis is reduced
 // in pieces, and then the pieces are: that keeps sums accurate, and gives threads a fixed order.
-#include "kernels/simd/shuffle.hpp"
+#include "kernels/simd/lanes.hpp"
 #include "runtime/memory.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -90,17 +90,18 @@ T reduce_run(const T* x, Size count) {
     return join_each<Rule, 1>(&total)[0];
 }
 
-constexpr int tiny_run = 4;
-
 template <class Rule, class T>
 void reduce_tiny_runs(const T* x, T* y, Size runs, Size count) {
-    with_constant<tiny_run>(count, [=](auto length) {
-        for (Size run = 0; run < runs; ++run) {
-            const T* elements = x + run * length;
-            T total = elements[0];
-            unroll<length - 1>([&](auto i) INLINED { total = Rule::join(total, elements[i + 1]); });
-            y[run] = total;
-        }
+    with_constant<tiny_row_length>(count, [=](auto length) {
+        for_vectors<T>(runs, [=](Size first, auto n) INLINED {
+            T turned[length * width<T>];
+            into_lanes(x + first * length, n, length, turned);
+            Vec<T> total = load(turned);
+            unroll<length - 1>([&](auto i) INLINED {
+                total = Rule::join(total, load(turned + (i + 1) * width<T>));
+            });
+            store(y + first, total, n);
+        });
     });
 }
 
@@ -186,7 +187,7 @@ void reduce_by(const T* x, T* y, Size outer, Size count, Size inner) {
     if (count == 1) outer *= std::exchange(inner, 1);
     if (inner == 1 && count <= 16 * width<T>) {
         const auto method =
-            count <= tiny_run ? reduce_tiny_runs<Rule, T> : reduce_short_runs<Rule, T>;
+            count <= tiny_row_length ? reduce_tiny_runs<Rule, T> : reduce_short_runs<Rule, T>;
         return parallel_for(ceil_divide(outer, width<T>), 12 + count, [=](Size begin, Size end) {
             const Size first = begin * width<T>, last = std::min(end * width<T>, outer);
             method(x + first * count, y + first, last - first, count);

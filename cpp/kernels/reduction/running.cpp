@@ -70,7 +70,7 @@ Size find_in_line(const T* line, Size count) {
 template <class Beats, class T>
 void find_extremes(const T* x, Size* y, Size outer, Size count, Size inner) {
     constexpr Size lanes = width<T>;
-    if (count == 0) return fill(y, outer * inner);
+    if (count == 0 || inner == 0) return fill(y, outer * inner);
     if (count > std::numeric_limits<Int<T>>::max()) {
         fail(Failure::Cause::bad_value, "argmax and argmin take an axis of under 2**31 elements");
     }
@@ -120,6 +120,20 @@ void cumulate_as(const void* source, void* target, Size outer, Size count, Size 
     if (count == 0) return;
     const T* x = static_cast<const T*>(source);
     T* y = static_cast<T*>(target);
+    if (inner == 1 && count <= tiny_row_length) {
+        return parallel_blocks(outer, width<T>, 8 * count, [=](Size begin, Size end) {
+            for_vectors<T>(end - begin, [&](Size first, auto n) INLINED {
+                T turned[tiny_row_length * width<T>];
+                into_lanes(x + (begin + first) * count, n, count, turned);
+                Vec<T> sum{};
+                for (Size i = 0; i < count; ++i) {
+                    T* const place = turned + (reverse ? count - 1 - i : i) * width<T>;
+                    store(place, sum += load(place));
+                }
+                out_of_lanes(turned, n, count, y + (begin + first) * count);
+            });
+        });
+    }
     const Size step = reverse ? -inner : inner;
     for_strips(outer, count, inner, [=](Size item, Size column, Size columns) {
         const Size start = (item * count + (reverse ? count - 1 : 0)) * inner + column;

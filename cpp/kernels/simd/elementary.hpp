@@ -319,10 +319,11 @@ INLINE Vec<float> log10(Vec<float> x) {
         [](Vec<double> wide) INLINED { return log_for_float(wide) * std::numbers::log10e; }, x);
 }
 
+// A step of Newton's leaves less than half a unit of error, so an exact cube's root is exact.
 INLINE Vec<float> cbrt(Vec<float> x) {
-    const auto root = [](Vec<double> size)
-                          INLINED { return GRENADE_ISA::exp(log_for_float(size) * (1.0 / 3)); };
-    return flip_bits(in_double(root, abs(x)), sign_bit(x));
+    const Vec<float> size = abs(x), rough = GRENADE_ISA::exp(log_of_positive(size) * (1.f / 3));
+    const Vec<float> root = rough - (rough - size / (rough * rough)) * (1.f / 3);
+    return (size > 0) & (size < infinity<Vec<float>>) ? flip_bits(root, sign_bit(x)) : x;
 }
 
 // e^(y ln |x|)

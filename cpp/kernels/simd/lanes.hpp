@@ -25,14 +25,6 @@ INLINE V of_transpose(const V* vectors) {
     return result;
 }
 
-template <int count, int columns, class T>
-INLINE void transpose_tiny(const T* x, T* y) {
-    Vec<T> vectors[count];
-    unroll<count>([&](auto j) INLINED { vectors[j] = load(x + j * width<T>); });
-    unroll<count>(
-        [&](auto j) INLINED { store(y + j * width<T>, of_transpose<count, columns, j>(vectors)); });
-}
-
 // A transpose only moves bits, so integers go as floats.
 template <class T>
 using FloatLike = std::conditional_t<sizeof(T) == 4, float, double>;
@@ -40,22 +32,40 @@ using FloatLike = std::conditional_t<sizeof(T) == 4, float, double>;
 // Vector i of `turned` gets element i of each of `rows` rows, and zeros in any other lanes.
 template <class T>
 INLINE void into_lanes(const T* x, Size rows, Size length, T* turned) {
-    if (rows == width<T> && length <= tiny_row_length) {
-        return with_constant<tiny_row_length>(
-            length, [&](auto count) INLINED { transpose_tiny<count, count>(x, turned); });
+    if (length > tiny_row_length) {
+        return transpose(reinterpret_cast<const FloatLike<T>*>(x), length,
+                         reinterpret_cast<FloatLike<T>*>(turned), width<T>, rows, length, width<T>);
     }
-    transpose(reinterpret_cast<const FloatLike<T>*>(x), length,
-              reinterpret_cast<FloatLike<T>*>(turned), width<T>, rows, length, width<T>);
+    with_constant<tiny_row_length>(length, [&](auto constant) INLINED {
+        constexpr int count = constant;
+        Vec<T> vectors[count];
+        unroll<count>([&](auto j) INLINED {
+            const Size rest = std::clamp<Size>(rows * length - j * width<T>, 0, width<T>);
+            vectors[j] = rows == width<T> ? load(x + j * width<T>) : load(x + j * width<T>, rest);
+        });
+        unroll<count>([&](auto j) INLINED {
+            store(turned + j * width<T>,
+                  of_transpose<decltype(constant)::value, decltype(constant)::value, j>(vectors));
+        });
+    });
 }
 
 template <class T>
 INLINE void out_of_lanes(const T* turned, Size rows, Size length, T* y) {
-    if (rows == width<T> && length <= tiny_row_length) {
-        return with_constant<tiny_row_length>(
-            length, [&](auto count) INLINED { transpose_tiny<count, width<T>>(turned, y); });
+    if (length > tiny_row_length) {
+        return transpose(reinterpret_cast<const FloatLike<T>*>(turned), width<T>,
+                         reinterpret_cast<FloatLike<T>*>(y), length, length, rows, length);
     }
-    transpose(reinterpret_cast<const FloatLike<T>*>(turned), width<T>,
-              reinterpret_cast<FloatLike<T>*>(y), length, length, rows, length);
+    with_constant<tiny_row_length>(length, [&](auto constant) INLINED {
+        constexpr int count = constant;
+        Vec<T> vectors[count];
+        unroll<count>([&](auto j) INLINED { vectors[j] = load(turned + j * width<T>); });
+        unroll<count>([&](auto j) INLINED {
+            const Size rest = std::clamp<Size>(rows * length - j * width<T>, 0, width<T>);
+            const Vec<T> own = of_transpose<decltype(constant)::value, width<T>, j>(vectors);
+            rows == width<T> ? store(y + j * width<T>, own) : store(y + j * width<T>, own, rest);
+        });
+    });
 }
 
 }  // namespace grenade::GRENADE_ISA

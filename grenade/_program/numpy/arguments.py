@@ -18,6 +18,8 @@ from grenade._program.primitives.elementwise import Operand, cast, common_dtype
 from grenade._program.primitives.sources import Narrow, constant
 from grenade._program.trace import Array, current, present
 
+EXACT_IN_FLOATS = 2**24
+"""Even float32 holds every whole number up to this."""
 MOST_AXES = 12
 MOST_ELEMENTS = 2**40
 MOST_PIECES = 2**16

@@ -8,6 +8,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size, symbols_in, volume
 from grenade._base.types import BOOL, FLOAT64, INT64
 from grenade._program.numpy.arguments import (
+    EXACT_IN_FLOATS,
     as_array,
     as_axis,
     as_floats,
@@ -89,8 +90,10 @@ def _one_hot(indices: Any, count: Any) -> Array:
     (count,) = type_for([as_size(count)], INT64).axes
     if isinstance(count, Padded):
         raise lets_padding_in("a class for each step", "compare with g.positions(x)")
-    places = checked(as_array(indices), count)
-    return as_floats(with_axes(places, *places.type.axes, 1) == CountUp(count)())
+    places, classes = checked(as_array(indices), count), CountUp(count)()
+    if isinstance(count, int) and count <= EXACT_IN_FLOATS:  # which spares two conversions of each
+        places, classes = as_floats(places), as_floats(classes)
+    return as_floats(with_axes(places, *places.type.axes, 1) == classes)
 
 
 @operation("segment_sum")

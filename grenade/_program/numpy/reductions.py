@@ -14,6 +14,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.sizes import volume
 from grenade._base.types import BOOL, FLOAT64, INT64
 from grenade._program.numpy.arguments import (
+    EXACT_IN_FLOATS,
     as_array,
     as_axes,
     as_axis,
@@ -42,9 +43,6 @@ from grenade._program.primitives.padding import unpadded
 from grenade._program.primitives.reductions import ArgExtreme, Extreme, Prod, summed
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array
-
-# Booleans are held as floats, and this many can be counted without a conversion.
-_EXACT_IN_FLOATS = 2**24
 
 
 def reduced_axes(x: Array, axis: Any) -> list[int]:
@@ -117,8 +115,9 @@ def sum(
     x = counted(a, dtype)
     axes = reduced_axes(x, axis)
     count = volume(x.shape[each] for each in axes)
-    is_few = isinstance(count, int) and count <= _EXACT_IN_FLOATS
+    is_few = isinstance(count, int) and count <= EXACT_IN_FLOATS
     if is_few and dtype is None and where is None and as_array(a).dtype == BOOL:
+        # Booleans are held as floats, so only their sums need converting.
         return finished(cast(total(as_floats(a), axes), INT64), axes, keepdims)
     if where is not None:
         x = _chosen(x, where)
