@@ -187,7 +187,8 @@ def _with_jax(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     from jax import numpy as jnp
     from jax.scipy import special
 
-    jax.config.update("jax_enable_x64", x.dtype == np.float64)
+    config: Any = jax.config
+    config.update("jax_enable_x64", x.dtype == np.float64)
     more = {"psi": special.digamma, "log_expit": jax.nn.log_sigmoid, "one_hot": jax.nn.one_hot}
     xp = _Namespace(module=jnp, **_from_scipy(special) | more)
     xp.segment_sum = lambda a, ids, count: jnp.zeros((len(a), count), a.dtype).at[:, ids].add(a)

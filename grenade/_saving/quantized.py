@@ -43,7 +43,7 @@ def take_packed(arrays: Arrays, spec: ModelSpec) -> Packed:
             raise ValueError(f"its description quantizes {key!r:.80}, which is no such matrix")
         outputs, depth = entry.shape if transposed else entry.shape[::-1]
         values, scales = arrays.get(key), arrays.get(_SCALES + key)
-        if values is None or (values.shape, values.dtype) != (entry.shape, np.int8):
+        if values is None or values.shape != entry.shape or values.dtype != np.int8:
             raise ValueError(f"{key!r} must be int8 {entry.shape}")
         if depth > MOST_DEPTH or not values.size or values.min() < -127:
             raise ValueError(f"{key!r} must have 1 to {MOST_DEPTH:,} inputs, from -127 to 127")

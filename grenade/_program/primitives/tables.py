@@ -87,8 +87,8 @@ class AmongAll(Elementwise):
     It is a plain sum to all but `own_rows.py`.
     """
 
-    batch: tuple[Extent, ...]
-    rows: Extent
+    batch: tuple[Extent, ...] = ()
+    rows: Extent = 0
 
     @property
     def identity(self) -> tuple[Any, ...]:
