@@ -8,6 +8,7 @@ import numpy as np
 from grenade._base.arrays import as_float_type, as_numbers
 from grenade._base.caching import cached_property
 from grenade._base.checking import checked, require_sizes
+from grenade._base.counters import STEPS
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.shapes import (
@@ -255,7 +256,7 @@ class Network(Series):
         time = np.s_[None] if step.shape == expected else np.s_[:, None]
         feed = feed_inputs(read_inputs(spec, step[time], None, state))
         weights = self._inferring.for_call(x, False, seed)._replace(spec=spec)
-        weights.packed.prepare(spec, weights.parameters)
+        weights.packed.count_call(spec)
         y = inference.infer(weights, feed, with_state=True)
         if has_time(spec.output_shape):
             y = y.squeeze(0 if feed.single else 1)
@@ -275,6 +276,11 @@ class Network(Series):
 
         It needs no data: each row of a product's input is rounded over its own range.
         """
+        if not is_ours(type(self).predict) or not is_ours(type(self).__call__):
+            raise TypeError(
+                f"a quantized network would lose {type(self).__name__}'s own way to predict:"
+                " quantize its plain layers, net[:], and wrap the result"
+            )
         return QuantizedNetwork._of(quantize(self._ready))
 
     def summary(self) -> str:
@@ -351,8 +357,15 @@ class QuantizedNetwork(Network):
         return self._inferring.spec.dtype
 
     @property
+    def steps(self) -> int:
+        return int(self._inferring.counters[STEPS])
+
+    @property
     def precision(self) -> Any:
         return "int8"
+
+    def output_shape(self, shape: Any) -> Shape:
+        return description_of(self._inferring).output_shape(shape)
 
     def quantized(self) -> Self:
         return self

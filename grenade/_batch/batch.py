@@ -23,7 +23,7 @@ Column: TypeAlias = Any
 """An array of real numbers, a `Ragged` or, for an input, a `Sparse`."""
 
 # As many samples are taken at a time as keep the widest layer within this many elements.
-_CHUNK_ELEMENTS = 2**20
+_CHUNK_ELEMENTS, _MOST_SAMPLES_FOR_PYTHON = 2**20, 1024
 _MOST_SEQUENCES = 1024  # of unequal lengths, in a chunk
 _FREE_PADDING = 256  # steps that cost less than another call would
 
@@ -213,6 +213,8 @@ def as_lists(
 def chunk_size(model: ModelSpec, sizes: Mapping[str, int]) -> int:
     """How many samples inference takes at a time."""
     size = _CHUNK_ELEMENTS // model.widest(sizes)
+    if model.calls_python:  # whose temporary arrays may be of any width
+        size = min(size, _MOST_SAMPLES_FOR_PYTHON)
     return size - size % 32 or min(max(8 * size, 1), 32)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TypeAlias
 
 from grenade._base.quantization import packed_bytes
@@ -14,7 +14,7 @@ from grenade._program.primitives.packed import PackedMatrix
 Matrices: TypeAlias = Mapping[str, PackedMatrix]
 """By the parameter's key."""
 
-_WIDEST_VECTOR = 16
+_WIDEST_VECTOR, _CACHE_LINE = 16, 64
 # Smaller matrices go by other methods, which read them where they are.
 _LEAST_OUTPUTS, _LEAST_DEPTH, _LEAST_FILTERS = 16, 13, 32
 
@@ -41,9 +41,11 @@ def in_floats(transposed: Mapping[str, bool], parameters: Layout, dtype: FloatTy
         for key, (outputs, depth) in shapes.items()
         if _is_worth_packing(outputs, depth, parameters.entries[key].shape)
     }
+    states = len(sizes) + -len(sizes) % _CACHE_LINE  # a byte for each, before them all
+    placed = _end_to_end(sizes, shapes, transposed, states)
     return {
-        key: matrix._replace(taps=_taps(parameters.entries[key].shape))
-        for key, matrix in _end_to_end(sizes, shapes, transposed).items()
+        key: matrix._replace(taps=_taps(parameters.entries[key].shape), state=number)
+        for number, (key, matrix) in enumerate(placed.items())
     }
 
 
@@ -72,10 +74,13 @@ def _outputs_and_depths(
 
 
 def _end_to_end(
-    sizes: Mapping[str, int], shapes: Mapping[str, tuple[int, int]], transposed: Mapping[str, bool]
+    sizes: Mapping[str, int],
+    shapes: Mapping[str, tuple[int, int]],
+    transposed: Mapping[str, bool],
+    start: int = 0,
 ) -> Matrices:
-    total = sum(sizes.values())
+    edges = [*accumulate(sizes.values(), initial=start)]
     return {
-        key: PackedMatrix(*shapes[key], transposed[key], end - sizes[key], end, total)
-        for key, end in zip(sizes, accumulate(sizes.values()), strict=True)
+        key: PackedMatrix(*shapes[key], transposed[key], *span, edges[-1])
+        for key, span in zip(sizes, pairwise(edges), strict=True)
     }

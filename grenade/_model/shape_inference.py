@@ -41,6 +41,8 @@ class InferredShapes(NamedTuple):
     root: Node
     run: Run
     equations: list[Equation]
+    """Those of training."""
+    inference_equations: list[Equation]
     reports: tuple[str, ...] = ()
     depends_on_mode: bool = False
     moved_outputs: Mapping[str, str] = MappingProxyType({})
@@ -59,12 +61,14 @@ def infer_shapes(
         inputs: dict[str, Shape] = tagged(shape)
         padded = [tag for tag, each in inputs.items() if has_time(each)]
         outputs = tagged(as_output(root, run, traced_inputs(inputs, dtype, padded)))
+    inference = trace
     if trace.depends_on_mode:
-        with Trace(dtype, infers_shapes=True):
+        with Trace(dtype, infers_shapes=True) as inference:
             as_output(root, Run(None, training=False), traced_inputs(inputs, dtype, padded))
     moved = _moved_outputs(run.moved_by, trace.equations, outputs) if run.moved_by else {}
+    equations = trace.equations, inference.equations
     return InferredShapes(
-        root, run, trace.equations, tuple(reports.numbers), trace.depends_on_mode, moved
+        root, run, *equations, tuple(reports.numbers), trace.depends_on_mode, moved
     )
 
 
@@ -87,4 +91,4 @@ class Unplaced(NamedTuple):
         root = Node(description)
         for node, inputs in zip(root.walk(), self.inputs, strict=True):
             node.inputs = inputs
-        return InferredShapes(root, Run(None, training=True), [])
+        return InferredShapes(root, Run(None, training=True), [], [])

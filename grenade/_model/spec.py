@@ -31,6 +31,7 @@ from grenade._optim.rule import Rules
 from grenade._plan import PlanOptions
 from grenade._program import Array, Equation, Trace
 from grenade._program.packing import MatrixUse, matrix_uses
+from grenade._program.primitives.callbacks import PythonCall
 from grenade._program.primitives.normalization import NormalizeBatch
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sequences import SlideLengths
@@ -91,7 +92,7 @@ class ModelSpec(Caching):
             for role in ("parameter", "buffer")
         )
         self.in_int8 = dict(in_int8)
-        self._matrix_uses = [*matrix_uses(found.equations)]
+        self._matrix_uses = [*matrix_uses(found.inference_equations)]
         self.frozen = frozenset(key for key, d, node in declared if node.frozen or d.frozen)
         self.tables = {key: d.table for key, d, node in declared if d.table and not node.frozen}
         self.state = Layout((key, Entry(x.shape, None)) for key, x in run.final_state.items())  # type: ignore[arg-type]
@@ -102,6 +103,7 @@ class ModelSpec(Caching):
         self.gradients = Layout(self.parameters.entries.items(), self.frozen.union(self.tables))
         equations = [*flattened(found.equations)]
         self.takes_indices = any(map(reads_exactly, equations))
+        self.calls_python = any(isinstance(e.primitive, PythonCall) for e in equations)
         self.is_random = any(equation.primitive.is_random for equation in equations)
         self.needs_two_samples = next((e.place for e in equations if _normalizes_numbers(e)), "")
         """The place of any BatchNorm that has only one value of each feature from a sample."""

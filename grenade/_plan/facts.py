@@ -181,7 +181,7 @@ _FACTS: dict[object, Facts] = {
     "matmul_packed": Facts(
         activates="c",
         multiplications=_of_product,
-        rows=_in_rows("rows", "b", "packed", "bias", is_exact=False),
+        rows=_in_rows("rows", "b", "bias", is_exact=False),
     ),
     "matmul_int8": Facts(activates="c", multiplications=_of_int8, rows=_in_rows("rows", "bias")),
     "look_up_int8": Facts(rows=_in_rows("entries")),

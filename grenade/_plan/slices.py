@@ -152,8 +152,9 @@ class _Region:
         for step, its in self.steps:
             own |= {v.buffer: v.buffer.count for v in step.writes if v in its.in_rows}
             if step.operation not in _LOOK_UPS:
-                copy = step.arguments.get("packed")  # which is read in the place of the weights
-                arrays = [v for v in step.reads + step.writes if v is not copy]
+                # A packed copy is read in the place of the weights.
+                copies = step.arguments.get("packed"), *step.arguments.get("room", ())
+                arrays = [v for v in step.reads + step.writes if not any(v is c for c in copies)]
                 shared |= {v.address: v.count for v in arrays if v not in its.in_rows}
         each = sum(per_sample(count, self.samples) or 0 for count in own.values())
         return slice_count(self.samples, each * self.samples, sum(shared.values(), _LEAST_SHARED))

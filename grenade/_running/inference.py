@@ -33,11 +33,9 @@ def infer(
     spec, key = weights.spec, ("predict", feed.spec, with_state)
     plan = spec.cached(key, programs.prediction, *key[1:])
     ports = feed.ports
-    ports.update(weights.ports | weights.packed.ports | (outputs or feed.new_outputs(spec)))
-    y, misses = gathered(ports, "y"), "packed" in plan.ports and not ports["is_packed"]
-    call.run(plan, ports, feed.bounds, tag=misses or None) if call else plan.run(ports)
-    if misses:
-        weights.packed.note_missed()
+    ports.update(weights.inference_ports | (outputs or feed.new_outputs(spec)))
+    y = gathered(ports, "y")
+    call.run(plan, ports, feed.bounds) if call else plan.run(ports)
     return y
 
 
@@ -52,21 +50,19 @@ def initial_state(weights: Weights, batch: int | None) -> Tensors:
     if spec.computes_first_state:
         plan = spec.cached(("fresh state", runtime.kernels), programs.fresh_state)
         own = {"batch": 1 if batch is None else batch, "final_state": flat}
-        plan.run(weights.ports | weights.packed.ports | own)
+        plan.run(weights.inference_ports | own)
     return Tensors(layout, flat)
 
 
 def predict(weights: Weights, x: Data, lengths: Arrays | None, state: State | None) -> Any:
     spec, packed, call = weights.spec, weights.packed, None
-    if packed.suits is not runtime.kernels:
-        packed.prepare(spec, weights.parameters)
+    if packed.counts_calls:
+        packed.count_call(spec)
     if state is None and (lengths is None or not spec.has_time or is_tight(x, lengths)):
         call = spec.cached(runtime.kernels, _call)
         if found := call.fast_path(
             x, weights.parameters, weights.buffers, weights.counters, packed.memory, lengths
         ):
-            if len(found) > 1:  # the tag that `infer` gave it
-                packed.note_missed()
             return found[0]
     return predict_batch(weights, read_inputs(spec, x, lengths, state, will_pad=True), call)
 
@@ -138,7 +134,7 @@ def activations(weights: Weights, x: Data, lengths: Arrays | None) -> dict[str, 
     spec = weights.spec
     feed = feed_inputs(read_inputs(spec, x, lengths))
     plan, calls = spec.cached(("activations", feed.spec), probing.activations, feed.spec)
-    plan.run(ports := weights.ports | weights.packed.ports | feed.ports)
+    plan.run(ports := weights.inference_ports | feed.ports)
 
     def shown(probe: probing.Probe) -> Any:
         y = probe.whole(ports)

@@ -229,7 +229,7 @@ class Stream:
         return flat.reshape(-1, *(evaluate(size, sizes) for size in cache.type.shape[-2:]))
 
     def _side(self, read: list[NDArray[Any]], written: list[NDArray[Any]], shared: Ports) -> _Side:
-        ports = self._weights.ports | self._weights.packed.ports | shared
+        ports = self._weights.inference_ports | shared
         for number, pair in enumerate(zip(read, written, strict=True)):
             ports[f"past:{number}"], ports[f"next:{number}"] = pair
         return _Side(read, ports, *(Compiled(("x",), ("y",), [*ports]) for _ in range(2)))

@@ -59,6 +59,10 @@ class Weights(NamedTuple):
     def ports(self) -> Ports:
         return {"parameters": self.parameters, "buffers": self.buffers, "counters": self.counters}
 
+    @property
+    def inference_ports(self) -> Ports:
+        return self.ports | self.packed.ports
+
     def for_call(self, x: object, training: bool, seed: int | None) -> Self:
         """The weights for a user's call on x, with the counters that it is to draw from."""
         if self.columns and type(x) is not np.ndarray:

@@ -49,6 +49,8 @@ def take_packed(arrays: Arrays, spec: ModelSpec) -> Packed:
             raise ValueError(f"{key!r} must have 1 to {MOST_DEPTH:,} inputs, from -127 to 127")
         if scales is None or (scales.shape, scales.dtype) != ((outputs,), FLOAT32):
             raise ValueError(f"{_SCALES + key!r} must be float32 {(outputs,)}")
+        if not np.isfinite(scales).all():
+            raise ValueError(f"{_SCALES + key!r} must be finite")
 
     def taken() -> Iterator[tuple[str, Quantized]]:
         for key, transposed in spec.in_int8.items():

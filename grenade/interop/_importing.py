@@ -11,10 +11,12 @@ import numpy as np
 
 import grenade as g
 from grenade._base.naming import tagged, untagged
-from grenade._base.shapes import Shape, has_time
-from grenade._base.types import FloatType
+from grenade._base.shapes import Shape, as_inputs, has_time
+from grenade._base.types import Floats, FloatType
 from grenade._model.shape_inference import infer_shapes
+from grenade._model.spec import ModelSpec
 from grenade._program.operators import apply
+from grenade._running.inference import predict
 from grenade._saving.recordings import RecordingDecoder, RecordingEncoder
 from grenade.layers._codeless import codeless
 
@@ -29,6 +31,8 @@ class ForeignGraph(NamedTuple):
     inputs: dict[str, Shape]
     """By tag."""
     parameters: dict[str, g.Parameter]
+    arrays: Mapping[str, Floats]
+    """Their values, which stay out of the descriptions so that only one copy is made."""
     dtype: FloatType
     batch: int = 1
     """The size that it was exported for, if that is the only one."""
@@ -85,8 +89,10 @@ def _for_each_sample(graph: ForeignGraph, copies: int) -> g.Network:
     module = object.__new__(codeless(type(recorded).__name__))
     vars(module).update(graph.parameters, **graph.notes, _recording_cache=recording_cache)
     net = g.Network(shape, module, dtype=graph.dtype, seed=0)
-    description = net._ready.spec.nodes[1].layer
-    vars(description).update({key: it._portable() for key, it in graph.parameters.items()})
+    weights, node = net._ready, net._ready.spec.nodes[1]
+    values = {node.key(name): array for name, array in graph.arrays.items()}
+    weights.spec.parameters.scatter(values, weights.parameters)
+    weights.spec.buffers.scatter(values, weights.buffers)
     return net
 
 
@@ -99,17 +105,21 @@ def _require_samples_apart(graph: ForeignGraph, net: g.Network) -> None:
     }
     whole = _module(graph, lambda self, inputs, /: graph.run(vars(self), tagged(inputs)))
     try:
-        probe = g.Network(untagged(shapes), whole, dtype=graph.dtype)
+        shape = as_inputs(untagged(shapes))
+        description = g.Network._described(shape, whole)._description()
+        probe = net._ready._replace(spec=ModelSpec(description, shape, graph.dtype, "strict"))
     except ValueError:
         if graph.batch == 1:  # it takes only one sample, which it can mix with no other
             return
         raise
-    if probe._ready.spec.widest({}) > count * _LARGEST_PROBE:
+    if probe.spec.widest({}) > count * _LARGEST_PROBE:
         return
     fractions = not net._ready.spec.takes_indices
     x = {t: rng.integers(2, size=s) + fractions * rng.random(s) for t, s in shapes.items()}
     try:
-        found, expected = (tagged(each.predict(untagged(x))) for each in (net, probe))
+        found, expected = (
+            tagged(predict(each, untagged(x), None, None)) for each in (net._ready, probe)
+        )
     except (g.RangeError, g.ShapeError):  # these numbers are no input of its
         return
     for tag, y in expected.items():

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import grenade as g
+from grenade._base.runtime import native
+from grenade._plan.operations import NO_EPILOGUE, call
 from tests.engine import DTYPES, ISAS, assert_close, bits, using_isa
 
 
@@ -17,8 +19,11 @@ def normal(*shape):
     return np.random.default_rng(0).normal(size=shape).astype(np.float32)
 
 
-def packed_bytes(net):
-    return net._inferring.packed.memory.size
+def copied(net):
+    """The layers' matrices of which it holds a packed copy."""
+    weights = net._inferring
+    states = weights.packed.memory[: len(weights.spec.packable)]
+    return [key for key, state in zip(weights.spec.packable, states, strict=False) if state]
 
 
 def dense(inputs=40, outputs=50, **settings):
@@ -59,20 +64,70 @@ def test_every_call_gives_the_same_bits_on_any_threads(isa, threads, dtype):
 def test_matrices_of_a_module_are_packed_in_either_orientation(isa):
     net, x = g.Network(24, Products(24, 70), seed=0), normal(37, 24)
     first, second = net.predict(x), net.predict(x)
-    assert packed_bytes(net) == 4 * (24 * 80 + 24 * 32)
+    assert copied(net) == ["0.tied", "0.plain"]
     assert bits(first) == bits(second)
     assert_close(second, unpacked(net, x))
 
 
-def test_the_copy_is_made_at_the_second_call_that_could_use_it():
+def test_the_copy_is_made_at_the_second_call():
     net, x = dense(), normal(32, 40)
     for _ in range(3):
-        net.predict(x[0])
         net.back_propagate(x, normal(32, 20))
     net.predict(x)
-    assert packed_bytes(net) == 0
+    assert net._inferring.packed.memory.size == 0
     net.predict(x)
-    assert packed_bytes(net) == 4 * (40 * 64 + 50 * 32)
+    assert copied(net) == ["0.weight", "2.weight"]
+
+
+def test_only_matrices_that_are_read_packed_are_copied():
+    layers = g.Convolution(3, 32, 3), g.Flatten(), g.FullyConnected(6272, 32)
+    net, x = (
+        g.Network((3, 16, 16), *layers, g.FullyConnected(32, 64), seed=0),
+        normal(40, 3, 16, 16),
+    )
+    for _ in range(3):
+        net.predict(x[0])
+    assert copied(net) == ["0.weight"]
+    net.predict(x)  # which sums 6,272 terms in another way
+    assert copied(net) == ["0.weight", "3.weight"]
+
+
+def test_a_copy_is_read_once_it_is_made():
+    net, x = dense(), normal(32, 40)
+    net.predict(x), net.predict(x)
+    net._inferring.packed.memory[64:] = 0xFF
+    assert np.isnan(net.predict(x)).all()
+
+
+def test_the_matrices_are_those_of_inference():
+    class Heads(g.Module):
+        def __init__(self):
+            self.auxiliary, self.head = g.FullyConnected(32, 64), g.FullyConnected(32, 64)
+
+        def forward(self, x):
+            return self.auxiliary(x) if g.training() else self.head(x)
+
+    net, x = g.Network(32, Heads(), seed=0), normal(40, 32)
+    net.predict(x), net.predict(x)
+    assert copied(net) == [*net.quantized()._inferring.spec.in_int8] == ["0.head.weight"]
+
+
+def test_a_custom_layer_gets_few_rows_at_a_time():
+    counts = []
+
+    class Counting(g.CustomLayer):
+        def output_shape(self, shape):
+            return shape
+
+        def forward(self, parameters, x, context):
+            counts.append(len(x))
+            return None, x
+
+        def backward(self, parameters, saved, dy):
+            return {}, dy
+
+    g.Network(3, Counting()).predict(normal(5000, 3))
+    assert (max(counts), sum(counts)) == (1024, 5000)
 
 
 def test_a_network_that_comes_from_a_packed_one_reads_its_own_weights():
@@ -88,10 +143,10 @@ def test_a_network_that_comes_from_a_packed_one_reads_its_own_weights():
         pickle.loads(pickle.dumps(net)),
         trainer.network,
     ):
-        assert packed_bytes(other) == 0
+        assert not copied(other)
         for _ in range(3):
             assert_close(other.predict(x), unpacked(other, x))
-        assert packed_bytes(other) > 0
+        assert copied(other)
 
 
 def test_the_copy_is_freed_with_its_network():
@@ -112,7 +167,7 @@ def test_threads_may_ask_at_once():
         assert len({y.tobytes() for y in pool.map(net.predict, [x] * 40)}) == 1
 
 
-def test_the_copy_follows_the_instruction_set():
+def test_a_copy_is_read_only_by_the_instruction_set_that_made_it():
     net, x = dense(), normal(32, 40)
     for name in ISAS * 2:
         with using_isa(name):
@@ -131,6 +186,18 @@ def test_padded_steps_are_passed_by(isa, threads, samples):
         found.append(net.predict(x, lengths=lengths))
     assert len(set(bits(*found))) == 1
     assert_close(found[-1], unpacked(net, x, lengths=lengths))
+
+
+@pytest.mark.parametrize("calls", [1, 3])
+def test_a_product_gives_zeros_for_padding_that_it_passes_by(isa, calls):
+    x, weight, bias = normal(40, 30), normal(64, 30), normal(64)
+    lengths, y = np.array([10, 1, 0, 4]), np.ones((40, 64), np.float32)
+    state, room = np.zeros(1, np.uint8), native.empty(weight.nbytes, np.dtype(np.uint8))
+    operands = x, weight, state, room, calls > 1, bias, y, 40, lengths, 10, 1, 64, 30, True, False
+    for _ in range(calls):
+        call("matmul_packed", y.dtype, *operands, *NO_EPILOGUE)
+    is_real = (np.arange(10) < lengths[:, None]).reshape(40, 1)
+    assert_close(y, np.where(is_real, x @ weight.T + bias, 0))
 
 
 CONVOLUTIONS = [
@@ -152,7 +219,7 @@ def test_convolutions_of_a_few_images(isa, threads, dtype, shape, layer):
     for count in 1, 2, 3:
         threads(count)
         found.append(net.predict(x))
-    assert packed_bytes(net) > 0
+    assert copied(net)
     assert len(set(bits(*found))) == 1
     assert_close(found[-1], unpacked(net, x))
     assert_close(net.predict(np.concatenate([x, -x]))[1:], unpacked(net, -x))

@@ -140,6 +140,24 @@ def test_it_is_a_value_that_shows_itself():
     assert repr(net.quantized()) == f"{net!r}.quantized()"
     assert net.quantized().summary().split()[-2:] == ["int8", "3,070"]
     assert "FullyConnected" in net.quantized()._repr_html_()
+    assert (net.quantized().steps, net.quantized().output_shape(40)) == (0, (20,))
+
+
+def test_huge_weights_meet_tiny_inputs():
+    net, x = g.Network(40, g.FullyConnected(40, 20, bias=False), seed=0), normal(3, 40) * 1e-30
+    net = net.with_parameters(net.parameters * 1e37)
+    assert_close(net.quantized().predict(x), net.predict(x), 0.03)
+
+
+def test_a_subclass_that_predicts_in_its_own_way_is_refused():
+    class Classifier(g.Network):
+        def predict(self, x):
+            return super().predict(x).argmax(-1)
+
+    net = Classifier(40, g.FullyConnected(40, 20))
+    with pytest.raises(TypeError, match="would lose Classifier's own way to predict"):
+        net.quantized()
+    assert net[:].quantized().predict(normal(3, 40)).shape == (3, 20)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +188,7 @@ def test_what_needs_floats_is_refused_by_name(use):
     [
         (lambda d, a: a.pop("scales/0.weight"), "must be float32"),
         (lambda d, a: a.update({"0.weight": a["0.weight"][1:]}), "must be int8"),
+        (lambda d, a: a["scales/0.weight"].fill(np.nan), "must be finite"),
         (lambda d, a: a["0.weight"].fill(-128), "from -127 to 127"),
         (lambda d, a: d["quantized"].update({"0.weight": 1}), "must be float32"),
         (lambda d, a: d["quantized"].update({"0.weight": 2}), "has quantized ="),

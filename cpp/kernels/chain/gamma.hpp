@@ -88,7 +88,7 @@ INLINE Vec<float> log_gamma_of_floats(Vec<float> x) {
                elementary::log_of_positive(product);
     };
     const auto result = by_stirling(x, formula, [](float own) { return float(log_gamma(own)); });
-    return (x == 1) | (x == 2) ? Vec<float>{} : result;
+    return ((x == 1) | (x == 2)) ? Vec<float>{} : result;
 }
 
 // Of the order 0 or 1.

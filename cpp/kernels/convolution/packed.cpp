@@ -148,14 +148,17 @@ void convolve_panel(const StagedPatch<T>& x, Size pixels, const Packed<const T>&
 }
 
 template <class T>
-void convolve_packed(const T* x, const T* weights, const T* packed, Size is_packed, const T* bias,
-                     T* y, Size batch, Size channels, Size filters, Window window,
-                     Activation activation) {
+void convolve_packed(const T* x, const T* weights, Room room, const T* bias, T* y, Size batch,
+                     Size channels, Size filters, Window window, Activation activation) {
     const Convolution c{batch, 1, channels, filters, window};
     if (batch == 0 || window.outputs() == 0) return;
-    const Workspace<T> own(is_packed ? 0 : c.depth() * round_up(filters, width<T>));
-    if (!is_packed) pack_filters<T>(weights, own, filters, channels, window.taps());
-    const Packed<const T> b{is_packed ? packed : own, c.depth(), filters, panel<T>};
+    const auto pack = [&](T* into) {
+        pack_filters(weights, into, filters, channels, window.taps());
+    };
+    const T* const kept = room.copy<T>(pack);
+    const Workspace<T> own(kept ? 0 : c.depth() * round_up(filters, width<T>));
+    if (!kept) pack(own);
+    const Packed<const T> b{kept ? kept : own, c.depth(), filters, panel<T>};
     const Size panels = ceil_divide(filters, b.panel);
     // With few panels, the threads need patches to share.
     const Size least_patches = batch * panels >= 2 * thread_count() ? 1 : 2 * thread_count();
@@ -180,11 +183,9 @@ void convolve_packed(const T* x, const T* weights, const T* packed, Size is_pack
 }  // namespace
 
 void define_packed_convolution(OperationTable& table) {
-    define<pack_filters<float>, pack_filters<double>>(table, "pack_filters",
-                                                      "weights packed filters channels taps");
     define<convolve_packed<float>, convolve_packed<double>>(
         table, "convolve_packed",
-        "x weights packed is_packed bias? y batch channels filters window activation");
+        "x weights room bias? y batch channels filters window activation");
 }
 
 }  // namespace grenade::GRENADE_ISA

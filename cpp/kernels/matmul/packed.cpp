@@ -15,11 +15,6 @@ constexpr Size panel = tuning.product_vectors * width<T>;
 constexpr Size most_depth = 512;
 
 template <class T>
-void pack_weights(const T* b, T* packed, Size columns, Size depth, Size transpose_b) {
-    Packed<T>{packed, depth, columns, panel<T>}.fill_from(dense(b, depth, columns, transpose_b));
-}
-
-template <class T>
 void multiply_band(const MatMul<T>& p, const Packed<const T>& b, Band band, Range columns) {
     Size rows = 0;
     for (const Range run : band) rows += run.size();
@@ -52,9 +47,9 @@ bool gains_nothing(const MatMul<T>& p) {
 }
 
 template <class T>
-void matmul_packed(const T* a, const T* b, const T* packed, Size is_packed, const T* bias, T* c,
-                   Size rows, const Size* lengths, Size sample_rows, Size step_rows, Size columns,
-                   Size depth, Size transpose_b, Size fast, Activation activation, const T* addend,
+void matmul_packed(const T* a, const T* b, Room room, const T* bias, T* c, Size rows,
+                   const Size* lengths, Size sample_rows, Size step_rows, Size columns, Size depth,
+                   Size transpose_b, Size fast, Activation activation, const T* addend,
                    const T* saved, T* activated) {
     MatMul<T> p{.a = row_major(a, depth),
                 .b = dense(b, depth, columns, transpose_b),
@@ -72,13 +67,20 @@ void matmul_packed(const T* a, const T* b, const T* packed, Size is_packed, cons
     const RealRows real{lengths, rows, sample_rows, step_rows};
     const bool thin_edge = has_thin_edge(p);
     // Skipping zeros packs the weights in its own way, and gives the same bits.
-    const bool skips = !lengths && rows > band_rows && sparse_operand(p) == Sparse::a;
-    if (!is_packed || skips) return multiply_in_order(p, epilogue, thin_edge);
-    const Packed<const T> panels{packed, depth, columns, panel<T>};
+    if (!lengths && rows > band_rows && sparse_operand(p) == Sparse::a) {
+        return multiply_in_order(p, epilogue, thin_edge);
+    }
+    const auto pack = [&](T* into) { Packed<T>{into, depth, columns, panel<T>}.fill_from(p.b); };
+    const T* const kept = room.copy<T>(pack);
+    // Packing for one call alone pays if it lets much padding be passed over.
+    if (!kept && real.count() > rows * 3 / 4) return multiply_in_order(p, epilogue, thin_edge);
+    const Workspace<T> own(kept ? 0 : depth * round_up(columns, width<T>));
+    if (!kept) pack(own);
+    const Packed<const T> panels{kept ? kept : own, depth, columns, panel<T>};
     const Size edge = thin_edge ? columns / width<T> * width<T> : columns;
-    multiply_real_rows(p, epilogue, real, panel<T>, p.cycles() / rows, [&](Band band, Range own) {
-        multiply_band(p, panels, band, {own.begin, std::min(own.end, edge)});
-        if (own.end <= edge) return;
+    multiply_real_rows(p, epilogue, real, panel<T>, p.cycles() / rows, [&](Band band, Range part) {
+        multiply_band(p, panels, band, {part.begin, std::min(part.end, edge)});
+        if (part.end <= edge) return;
         for (const Range run : band) multiply_edge(p.part(run.begin, run.end, edge, columns));
     });
 }
@@ -86,11 +88,9 @@ void matmul_packed(const T* a, const T* b, const T* packed, Size is_packed, cons
 }  // namespace
 
 void define_packed(OperationTable& table) {
-    define<pack_weights<float>, pack_weights<double>>(table, "pack_weights",
-                                                      "b packed columns depth transpose_b");
     define<matmul_packed<float>, matmul_packed<double>>(
         table, "matmul_packed",
-        "a b packed is_packed bias? c rows lengths? sample_rows step_rows columns depth "
+        "a b room bias? c rows lengths? sample_rows step_rows columns depth "
         "transpose_b fast activation addend? saved? activated?");
 }
 

@@ -1,5 +1,5 @@
 // Products by weights in int8, and rows of such tables. Each row of the input is rounded to int8
-// over its own range, so a sample's result does not depend on its batch.
+// over its own range, so its result does not depend on the other rows.
 #include "kernels/matmul/inference.hpp"
 #include "kernels/simd/int8.hpp"
 #include "kernels/simd/tile.hpp"
@@ -113,7 +113,7 @@ template <class Method, int rows, int groups>
         for (int r = 0; r < rows; ++r) {
             const RoundedRow& row = a.rows[r];
             const auto sum = bits_as<Vec<std::int32_t>>(load(sums[r] + i) - row.zero * totals);
-            const Vec<float> y = __builtin_convertvector(sum, Vec<float>) * scales * row.scale;
+            const Vec<float> y = __builtin_convertvector(sum, Vec<float>) * (scales * row.scale);
             store(p.c + row.number * p.c_stride + column + i, y + bias, n);
         }
     });
@@ -167,8 +167,8 @@ void matmul_int8(const float* a, Int8Matrix b, const float* bias, float* c, Size
                           .activation = activation};
     const RealRows real{lengths, rows, sample_rows, step_rows};
     const Epilogue<float> epilogue{addend, saved, activated};
-    !widens&& Dotting::is_available() ? multiply_rounded<Dotting>(p, b, real, epilogue)
-                                      : multiply_rounded<Widening>(p, b, real, epilogue);
+    if (widens || !Dotting::is_available()) return multiply_rounded<Widening>(p, b, real, epilogue);
+    multiply_rounded<Dotting>(p, b, real, epilogue);
 }
 
 // An index of -1 gives zeros. With no indices, it gives every row.

@@ -323,7 +323,7 @@ INLINE Vec<float> log10(Vec<float> x) {
 INLINE Vec<float> cbrt(Vec<float> x) {
     const Vec<float> size = abs(x), rough = GRENADE_ISA::exp(log_of_positive(size) * (1.f / 3));
     const Vec<float> root = rough - (rough - size / (rough * rough)) * (1.f / 3);
-    return (size > 0) & (size < infinity<Vec<float>>) ? flip_bits(root, sign_bit(x)) : x;
+    return ((size > 0) & (size < infinity<Vec<float>>)) ? flip_bits(root, sign_bit(x)) : x;
 }
 
 // e^(y ln |x|)

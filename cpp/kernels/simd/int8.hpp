@@ -81,6 +81,11 @@ struct Dotting {
     }
 };
 #elif defined(__aarch64__)
+// Assemblers differ on how to allow `sdot` in one place, so it is encoded from registers' numbers.
+asm(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+    ".equ .Lv\\n, \\n\n"
+    ".endr");
+
 struct Dotting {
     static constexpr int offset = 0;
     static constexpr int spare_registers = 1;
@@ -88,7 +93,7 @@ struct Dotting {
     static bool is_available() { return has_neon_dot_product(); }
 
     static INLINE Quads add(Quads sums, Quads inputs, Quads weights) {
-        asm(".arch_extension dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
+        asm(".inst 0x4e809400 | .L%0 | (.L%1 << 5) | (.L%2 << 16)"
             : "+w"(sums)
             : "w"(inputs), "w"(weights));
         return sums;

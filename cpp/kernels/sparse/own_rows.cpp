@@ -50,7 +50,7 @@ template <class T>
 void scatter_own(const T* x, const Size* indices, T* tables, Size samples, Size stride,
                  Size entries, Size rows, Size size) {
     const Places places{indices, stride, entries, rows, size};
-    const Size cycles = 4 + entries * (2 + 2 * size / width<T>)+rows * size / width<T>;
+    const Size cycles = 4 + 2 * entries + (2 * entries + rows) * size / width<T>;
     parallel_for(samples, cycles, [=](Size begin, Size end) {
         fill(tables + begin * rows * size, (end - begin) * rows * size);
         for (Size sample = begin; sample < end; ++sample) {

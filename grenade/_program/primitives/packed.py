@@ -1,6 +1,6 @@
 """Inference on matrices in the port "packed", which holds them as products read them.
 
-It has copies of float parameters, once `IS_PACKED` is 1, or else is the only home of int8 ones.
+It is the only home of int8 matrices. For floats it has room for copies, once `HAS_ROOM` is 1.
 """
 
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from grenade._program.primitives.windows import Windows
 from grenade._program.trace import Primitive, current
 from grenade._program.types import Type
 
-IS_PACKED = symbol("is_packed")
+HAS_ROOM = symbol("has_room")
 BYTES = np.dtype(np.uint8)
 
 
@@ -31,17 +31,24 @@ class PackedMatrix(NamedTuple):
     """These three are in bytes."""
     taps: int = 0
     """Those of each filter, if the outputs are a convolution's."""
+    state: int = 0
+    """Where the byte is that says whether a copy in floats has been made."""
 
     @property
     def shape(self) -> tuple[int, int]:
         return (self.outputs, self.depth) if self.transposed else (self.depth, self.outputs)
 
-    def memory(self, graph: Graph, is_there: Extent = 1) -> Value:
-        port = graph.port("packed", is_there * self.port_size, BYTES)
-        return Value(port.buffer, (self.end - self.start,), (), self.start)
+    def room_words(self, graph: Graph) -> tuple[Value, Value, Extent]:
+        """A `Room` of cpp/kernels/matmul/packed.hpp."""
+        port = graph.port("packed", HAS_ROOM * self.port_size, BYTES)
+        return Value(port.buffer, (1,), (), self.state), self._within(port), HAS_ROOM
 
     def int8_words(self, graph: Graph) -> tuple[Value, int, int]:
-        return self.memory(graph), self.outputs, self.depth
+        """An `Int8Matrix` of cpp/kernels/matmul/quantized.cpp."""
+        return self._within(graph.port("packed", self.port_size, BYTES)), self.outputs, self.depth
+
+    def _within(self, port: Value) -> Value:
+        return Value(port.buffer, (self.end - self.start,), (), self.start)
 
 
 class LoadPackable(Load):
@@ -80,10 +87,10 @@ class PackedMatMul(Primitive):
 
     def emit(self, graph: Graph, y: Value, x: Value, b: Value, bias: Any, lengths: Any) -> None:
         own = self.matrix
-        packed = {"packed": own.memory(graph, IS_PACKED), "is_packed": IS_PACKED}
+        given = {"a": x, "b": b, "room": own.room_words(graph), "bias": bias, "c": y}
         shape = {"columns": own.outputs, "depth": own.depth, **_real_rows(x, lengths)}
         options = {"transpose_b": own.transposed, "fast": graph.fast}
-        graph.emit("matmul_packed", a=x, b=b, bias=bias, c=y, **packed, **shape, **options)
+        graph.emit("matmul_packed", **given, **shape, **options)
 
 
 class PackedConvolve(Primitive):
@@ -93,15 +100,14 @@ class PackedConvolve(Primitive):
     windows: Windows
 
     def emit(self, graph: Graph, y: Value, x: Value, weights: Value, bias: Any) -> None:
-        packed = {"packed": self.matrix.memory(graph, IS_PACKED), "is_packed": IS_PACKED}
         shape = {"batch": x.samples, "channels": x.shape[0], "filters": y.shape[0]}
         window = ImageWindow.between(self.windows, x.shape, y.shape)
         given = {"x": x, "weights": weights, "bias": bias, "y": y, "window": window}
-        graph.emit("convolve_packed", **given, **packed, **shape)
+        graph.emit("convolve_packed", **given, room=self.matrix.room_words(graph), **shape)
 
 
 class Int8MatMul(Primitive):
-    """The same by a parameter in int8."""
+    """`MatMul` by a parameter in int8. It passes over the padding of x."""
 
     matrix: PackedMatrix
 

@@ -48,10 +48,11 @@ def _graph(module: nn.Module, inputs: dict[str, Shape]) -> ForeignGraph:
     keys, parameters = {id(tensor): key for key, tensor in tensors.items()}, {}
     for key, tensor in tensors.items():
         if tensor.is_floating_point() and tensor.numel():
-            parameters[key] = g.Parameter(tuple(tensor.shape), init=_array(tensor))
+            parameters[key] = g.Parameter(tuple(tensor.shape))
             if not isinstance(tensor, nn.Parameter) or not tensor.requires_grad:
                 role = "frozen" if isinstance(tensor, nn.Parameter) else "buffer"
                 parameters[key] = unlearned(parameters[key], role)
+    arrays = {key: _array(tensors[key]) for key in parameters}
     state = module.state_dict(keep_vars=True)
     notes = {
         "_state_keys": {
@@ -78,7 +79,9 @@ def _graph(module: nn.Module, inputs: dict[str, Shape]) -> ForeignGraph:
         if has_time(shape):
             alike.setdefault(str(node.meta["val"].shape[1]), []).append(tag)
     name = type(module).__name__
-    return ForeignGraph(name, run, inputs, parameters, dtype, batch, notes, (*alike.values(),))
+    return ForeignGraph(
+        name, run, inputs, parameters, arrays, dtype, batch, notes, (*alike.values(),)
+    )
 
 
 def _inputs_of(program: ExportedProgram) -> list[Any]:

@@ -68,8 +68,9 @@ def read(file: ModelFile, shape: Any) -> g.Network:
             alike.setdefault(each.type.tensor_type.shape.dim[1].dim_param, []).append(
                 tags[each.name]
             )
+    values = {key: arrays[name] for name, key in keys.items()}
     return network_of(
-        ForeignGraph("Graph", run, inputs, parameters, dtype, batch, {}, (*alike.values(),))
+        ForeignGraph("Graph", run, inputs, parameters, values, dtype, batch, {}, (*alike.values(),))
     )
 
 
@@ -144,7 +145,7 @@ def _parameters(
             key = re.sub(r"^[_.]+", "", str(name)) or "weight"
             while key in parameters or hasattr(g.Module, key) or key == "forward":
                 key += "_"
-            parameter, keys[name] = g.Parameter(array.shape, init=array), key
+            parameter, keys[name] = g.Parameter(array.shape), key
             parameters[key] = unlearned(parameter, "buffer") if name in statistics else parameter
     return parameters, keys
 
