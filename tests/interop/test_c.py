@@ -100,6 +100,23 @@ def test_every_weight_keeps_its_bits(tmp_path):
     assert compiled(network, tmp_path)(np.arange(50)[:, None])[1].tobytes() == table.tobytes()
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        g.Convolution(4, 10, 5),
+        g.Convolution(4, 6, 3, groups=2, dilation=2, padding=1),
+        g.Convolution(4, 4, 3, groups=4, stride=(2, 1), bias=False),
+        g.Convolution(4, 16, 3),
+    ],
+    ids=repr,
+)
+def test_convolutions_of_wide_images(layer, tmp_path):
+    network, x = g.Network((4, 7, 76), layer, seed=0), RNG.normal(size=(2, 4, 7, 76))
+    check(network, x, tmp_path)
+    _, y = compiled(network, tmp_path, weights="int8")(x[:, None])
+    np.testing.assert_allclose(y[:, 0], network(x).reshape(2, -1), atol=0.05)
+
+
 def test_int8_scales_each_output(tmp_path):
     arrays = {"0.weight": [[0, 0], [1e-3, -4e-4], [100, 40]], "0.bias": [1.5, 0, 0]}
     network = g.Network(2, g.FullyConnected(2, 3)).with_parameters(arrays)

@@ -20,7 +20,8 @@ from grenade.interop._c.formulas import typed
 from grenade.interop._c.memory import C_TYPES, CTensor, constant
 
 _PANEL = 64  # sums at a time, which is also the most that a function keeps on its stack
-_MOST_PIXELS = 4
+_MOST_TOGETHER = 4
+_LANES, _ROW_PIECE = 8, 32
 
 
 class CWeights(NamedTuple):
@@ -46,13 +47,17 @@ def _panels(code: CodeWriter, matrix: CTensor) -> Iterator[tuple[int, CTensor]]:
     One has all the full panels, and another the outputs that are left over.
     """
     groups, outputs, *taps = matrix.shape
-    full, rest = divmod(outputs, _PANEL)
-    for start, count, width in (0, full, _PANEL), (full * _PANEL, 1, rest):
-        if count and width:
-            part, (group, step, *others) = matrix.cut(1, start, count * width), matrix.strides
-            strides = group, width * step, *others, step
-            part = part._replace(shape=(groups, count, *taps, width), strides=strides)
-            yield start, part if part.contents is None else constant(part.contents, part.buffer.key)
+    for start, count, width in _pieces(outputs, _PANEL):
+        part, (group, step, *others) = matrix.cut(1, start, count * width), matrix.strides
+        strides = group, width * step, *others, step
+        part = part._replace(shape=(groups, count, *taps, width), strides=strides)
+        yield start, part if part.contents is None else constant(part.contents, part.buffer.key)
+
+
+def _pieces(total: int, most: int) -> list[tuple[int, int, int]]:
+    """The start, count and width of the full pieces, and then of what is left over."""
+    full, rest = divmod(total, most)
+    return [each for each in [(0, full, most), (full * most, 1, rest)] if each[1] and each[2]]
 
 
 def _weighted_sums(
@@ -70,16 +75,14 @@ def _weighted_sums(
     neighbouring places go together, so that there are enough sums to keep the processor busy.
     """
     values, scales = stored(code, weights)
-    each, real = values.shape[0] // groups, "double" if weights.dtype == np.float64 else "float"
+    each, real = values.shape[0] // groups, C_TYPES[weights.dtype.name]
     step, *others = values.strides
     values = values._replace(
         shape=(groups, each, *values.shape[1:]), strides=(each * step, step, *others)
     )
     for start, panel in _panels(code, values):
         _, count, *taps, width = panel.shape
-        together = max(
-            n for n in range(1, _MOST_PIXELS + 1) if places[-1] % n == 0 and n * width <= _PANEL
-        )
+        together = _rows_of_sums(places[-1], width)
         with code.loops(groups, count, *places[:-1], places[-1] // together, scoped=True) as outer:
             group, number, *lead, last = outer
             spots = [[*lead, _sum((last, together), (str(n), 1))] for n in range(together)]
@@ -94,10 +97,53 @@ def _weighted_sums(
                         )
             with code.loops(width) as (lane,):
                 output = _sum((group, each), (str(start), 1), (number, width), (lane, 1))
-                finish = "" if scales is None else f" * {code.at(scales, output)}"
-                finish += "" if bias is None else f" + {code.at(bias, output)}"
+                finish = _finish(code, scales, bias, output)
                 for n, spot in enumerate(spots):
                     code.line(f"{write(output, spot)} = sum{n}[{lane}]{finish};")
+
+
+def _weighted_sums_along_rows(
+    code: CodeWriter,
+    weights: CTensor,
+    bias: CTensor | None,
+    groups: int,
+    places: tuple[int, ...],
+    read: Callable[[str, list[str], list[str]], str],
+    write: Callable[[str, list[str]], str],
+) -> None:
+    """The same sums in the same order, with neighbouring places in the innermost loop."""
+    values, scales = stored(code, weights)
+    (outputs, *taps), real = values.shape, C_TYPES[weights.dtype.name]
+    each = outputs // groups
+    for start, count, width in _pieces(places[-1], _ROW_PIECE):
+        together = _rows_of_sums(each, width)
+        with code.loops(groups, *places[:-1], count, each // together, scoped=True) as outer:
+            group, *lead, piece, number = outer
+            own = [_sum((group, each), (number, together), (str(n), 1)) for n in range(together)]
+            code.line(f"{real} {', '.join(f'sum{n}[{width}] = {{0}}' for n in range(together))};")
+            with code.loops(*taps, scoped=True) as tap:
+                given = (f"a{n} = {code.at(values, output, *tap)}" for n, output in enumerate(own))
+                code.line(f"const {real} {', '.join(given)};")
+                with code.loops(width) as (lane,):
+                    spot = [*lead, _sum((str(start), 1), (piece, width), (lane, 1))]
+                    for n in range(together):
+                        code.line(f"sum{n}[{lane}] += {read(group, spot, tap)} * a{n};")
+            with code.loops(width) as (lane,):
+                spot = [*lead, _sum((str(start), 1), (piece, width), (lane, 1))]
+                for n, output in enumerate(own):
+                    finish = _finish(code, scales, bias, output)
+                    code.line(f"{write(output, spot)} = sum{n}[{lane}]{finish};")
+
+
+def _rows_of_sums(count: int, width: int) -> int:
+    """How many of `count` to take together, so that their sums fit in a panel."""
+    return max(n for n in range(1, _MOST_TOGETHER + 1) if count % n == 0 and n * width <= _PANEL)
+
+
+def _finish(code: CodeWriter, scales: CTensor | None, bias: CTensor | None, output: str) -> str:
+    """The C that follows an output's sum."""
+    scaling = "" if scales is None else f" * {code.at(scales, output)}"
+    return scaling + ("" if bias is None else f" + {code.at(bias, output)}")
 
 
 def _sum(*terms: tuple[str, int]) -> str:
@@ -141,11 +187,18 @@ def convolve(
         return code.at(images, place[0], _sum((group, channels), (tap[0], 1)), row, column)
 
     weights = code.reshaped(weights, filters, channels, down.taps, across.taps)
-    _weighted_sums(
+    each, width = filters // own.groups, size[1]
+    by_rows = across.stride == 1 and _vector_steps(width, each) < _vector_steps(each, width)
+    (_weighted_sums_along_rows if by_rows else _weighted_sums)(
         code, weights, bias, own.groups, (count, *size),
         read, lambda output, place: code.at(sums, place[0], output, *place[1:]),
     )  # fmt: skip
     return y
+
+
+def _vector_steps(inner: int, outer: int) -> int:
+    """What two loops cost, if the inner one goes by vectors and its remainder one at a time."""
+    return outer * sum(divmod(inner, _LANES))
 
 
 def batch_matmul(
