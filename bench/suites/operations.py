@@ -247,8 +247,10 @@ _CONTENDERS = {GRENADE: _with_grenade, "numpy": _with_numpy, "jax": _with_jax, "
 def _build(
     contender: str, name: str, rows: int, sample: tuple[int, ...], dtype: str, backwards: bool
 ) -> Timed:
-    """The inputs are from 0.05 to 0.95, where every formula is defined."""
-    x = 0.5 + 0.45 * random_array((rows, *sample), dtype)
+    """The inputs are from 0.05 to 0.95, where every formula is defined, and none is tied."""
+    count = rows * math.prod(sample)
+    places = np.random.default_rng(0).permutation(count).reshape(rows, *sample)
+    x = (0.05 + 0.9 * (places + 0.5) / count).astype(dtype)
     c = 0.5 + 0.45 * random_array(sample, dtype, seed=1)
     return _CONTENDERS[contender](name, x, c, backwards)
 
