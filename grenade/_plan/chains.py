@@ -58,6 +58,16 @@ _PAIRS = {
     ("share", "times"): (None, "times(c, share(a, b))"),
     ("times", "add"): ("times(a, b) + c", "times(a, b) + c"),
 }
+# A test and the `where` that it steers, with the order in which it takes their operands.
+_CHOICES = {
+    "less": ("a < b ? c : d", (0, 1, 2, 3)),
+    "less_equal": ("a <= b ? c : d", (0, 1, 2, 3)),
+    "greater": ("a < b ? c : d", (1, 0, 2, 3)),
+    "greater_equal": ("a <= b ? c : d", (1, 0, 2, 3)),
+    "equal": ("a == b ? c : d", (0, 1, 2, 3)),
+    "not_equal": ("a == b ? c : d", (0, 1, 3, 2)),
+    "isnan": ("a == b ? c : d", (0, 0, 2, 1)),
+}
 _NEED_BLOCKS = frozenset({"activate", "activate_backward"})  # these cannot read a constant
 
 
@@ -160,15 +170,25 @@ def _paired(steps: dict[int, ChainOp], kept: list[int]) -> dict[int, ChainOp]:
         for place, value in enumerate(step.operands):
             if value not in paired or uses[value] > 1:
                 continue
-            first = paired[value]
-            if first.function == "square":
-                first = ChainOp("multiply", first.operands * 2)
-            names = _PAIRS.get((first.function, step.function))
-            if names and (name := names[place]):
-                paired[result] = ChainOp(name, (*first.operands, step.operands[1 - place]))
+            if joined := _joined(paired[value], step, place):
+                paired[result] = joined
                 del paired[value]
                 break
     return paired
+
+
+def _joined(first: ChainOp, second: ChainOp, place: int) -> ChainOp | None:
+    """One step for both, where the first gives the second's operand at that place."""
+    if (second.function, place) == ("where", 0) and first.function in _CHOICES:
+        name, order = _CHOICES[first.function]
+        operands = first.operands + second.operands[1:]
+        return ChainOp(name, tuple(operands[each] for each in order))
+    if first.function == "square":
+        first = ChainOp("multiply", first.operands * 2)
+    names = _PAIRS.get((first.function, second.function))
+    if names and (pair := names[place]):
+        return ChainOp(pair, (*first.operands, second.operands[1 - place]))
+    return None
 
 
 class _Axis(NamedTuple):
@@ -244,7 +264,7 @@ def _constant_words(given: Strided | float | Extent) -> Words:
 
 
 def _step_words(result: int, step: ChainOp) -> Words:
-    operands = (*step.operands, 0, 0)[:3]
+    operands = (*step.operands, 0, 0, 0)[:4]
     name, first, second = (
         step.settings if step.function in _NEED_BLOCKS else ("none", *step.settings, 0, 0)[:3]
     )

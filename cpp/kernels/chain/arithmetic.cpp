@@ -87,16 +87,16 @@ Function<T> comparison(Name name) {
         case "not_equal"_name:
             return short_formula<T>([](V a, V b) { return truth<T>(a != b); });
         case "logical_and"_name:
-            return long_formula<T>([](V a, V b) { return truth<T>((a != 0) & (b != 0)); });
+            return short_formula<T>([](V a, V b) { return truth<T>((a != 0) & (b != 0)); });
         case "logical_or"_name:
-            return long_formula<T>([](V a, V b) { return truth<T>((a != 0) | (b != 0)); });
+            return short_formula<T>([](V a, V b) { return truth<T>((a != 0) | (b != 0)); });
         case "logical_xor"_name:
             return long_formula<T>([](V a, V b) { return truth<T>((a != 0) ^ (b != 0)); });
         case "logical_not"_name:
-            return long_formula<T>([](V x) { return truth<T>(x == 0); });
+            return short_formula<T>([](V x) { return truth<T>(x == 0); });
         // x - x is NaN unless x is finite.
         case "isnan"_name:
-            return long_formula<T>([](V x) { return truth<T>(x != x); });
+            return short_formula<T>([](V x) { return truth<T>(x != x); });
         case "isinf"_name:
             return long_formula<T>([](V x) { return truth<T>((x == x) & (x - x != 0)); });
         case "isfinite"_name:
@@ -133,6 +133,12 @@ Function<T> pair(Name name) {
             return short_formula<T>([](V a, V b, V c) { return times(c, share<T>(a, b)); });
         case "times(c, a * b)"_name:
             return short_formula<T>([](V a, V b, V c) { return times(c, a * b); });
+        case "a < b ? c : d"_name:
+            return short_formula<T>([](V a, V b, V c, V d) { return a < b ? c : d; });
+        case "a <= b ? c : d"_name:
+            return short_formula<T>([](V a, V b, V c, V d) { return a <= b ? c : d; });
+        case "a == b ? c : d"_name:
+            return short_formula<T>([](V a, V b, V c, V d) { return a == b ? c : d; });
         default:
             return nullptr;
     }

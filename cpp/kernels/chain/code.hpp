@@ -36,7 +36,7 @@ struct [[gnu::may_alias]] Array {
 
 struct [[gnu::may_alias]] Step {
     Name function;
-    Size result, operands[3];
+    Size result, operands[4];
     Activation settings;  // other functions use only the numbers
 };
 

@@ -30,22 +30,24 @@ Function<T> function_named(Name name);
 template <class T>
 Function<T> real_function(Name name);
 
-// result = formula(operands...), where the formula takes one, two or three vectors.
+// result = formula(operands...), where the formula takes one to four vectors.
 template <int at_a_time, class T, class Formula>
 INLINE void apply(const Step& step, const Register<T>* registers, Size count,
                   const Formula& formula) {
     using V = Vec<T>;
     T* const result = registers[step.result].data;
     const Register<T> a = registers[step.operands[0]], b = registers[step.operands[1]],
-                      c = registers[step.operands[2]];
+                      c = registers[step.operands[2]], d = registers[step.operands[3]];
     const auto compute = [&](Size i, Size offset) INLINED -> V {
         const auto of = [&](Register<T> operand) INLINED { return load(operand.at(i) + offset); };
         if constexpr (std::is_invocable_v<Formula, V>) {
             return formula(of(a));
         } else if constexpr (std::is_invocable_v<Formula, V, V>) {
             return formula(of(a), of(b));
-        } else {
+        } else if constexpr (std::is_invocable_v<Formula, V, V, V>) {
             return formula(of(a), of(b), of(c));
+        } else {
+            return formula(of(a), of(b), of(c), of(d));
         }
     };
     Size i = 0;

@@ -54,9 +54,11 @@ class Interpreter {
         }
         for (Size i = code.constants; i < code.registers; ++i) registers_[i] = {home(i), -1};
         for (Size i = 0; i < code.inputs + code.outputs; ++i)
-            uses_[i] = {is_usable_in_place(i), 0, 0, nullptr};
+            uses_[i] = {is_dense(i), is_usable_in_place(i), 0, 0, nullptr};
         for (Size i = 0; i < code.steps; ++i)
             functions_[i] = function_named<T>(code.step(i).function);
+        only_gathers_ = code.steps == 0 && code.inputs == 1 && code.outputs == 1 &&
+                        !uses_[0].dense && is_dense(1, true);
     }
 
     void run(Size begin, Size end) {
@@ -66,7 +68,7 @@ class Interpreter {
         const Box box{blocks_.axis, blocks_.rows, code_.rank, code_.sizes};
         for (Size i = 0; i < arrays; ++i) {
             const Array& array = code_.array(i);
-            const bool moves = !uses_[i].in_place && array.type == code_.type;
+            const bool moves = !uses_[i].dense && array.type == code_.type;
             if (moves && shuffles[i].plan(array, box, elements, i < code_.inputs)) {
                 uses_[i].shuffles = shuffles + i;
             }
@@ -78,7 +80,7 @@ class Interpreter {
     static constexpr Size line = cache_line / sizeof(T), least_shuffled = 32 * width<T>;
 
     struct Use {
-        bool in_place;
+        bool dense, in_place;
         Size held_offset, held_rows;  // the box that an input's register was last filled from
         const Shuffles<T>* shuffles;
     };
@@ -92,7 +94,8 @@ class Interpreter {
         }
         for (Size block = begin; block < end; ++block) {
             if (block > begin) poll_interrupt(code_.cycles * blocks_.size() / width<T>);
-            run_block(place);
+            // A gather's excess must fall on a whole block that this thread is still to write.
+            if (!(only_gathers_ && block + 2 < end && gather_block(place))) run_block(place);
             place[axis] += blocks_.rows;
             for (Size i = axis; i > 0 && place[i] >= code_.sizes[i]; --i)
                 place[i] = 0, ++place[i - 1];
@@ -103,13 +106,20 @@ class Interpreter {
         return memory_ + code_.constants * constant_size<T> + (number - code_.constants) * pitch_;
     }
 
-    bool is_usable_in_place(Size number) const {
+    // Whether it is laid out as a register is: in each block, or else throughout.
+    bool is_dense(Size number, bool throughout = false) const {
         const Array& array = code_.array(number);
-        if (array.type != code_.type) return false;
-        for (Size i = code_.rank - 1, dense = 1; i >= blocks_.axis; dense *= code_.sizes[i--]) {
-            const Size size = i == blocks_.axis ? blocks_.rows : code_.sizes[i];
+        const Size first = throughout ? 0 : blocks_.axis;
+        for (Size i = code_.rank - 1, dense = 1; i >= first; dense *= code_.sizes[i--]) {
+            const Size size = i == first && !throughout ? blocks_.rows : code_.sizes[i];
             if (size > 1 && array.strides()[i] != dense) return false;
         }
+        return array.type == code_.type;
+    }
+
+    bool is_usable_in_place(Size number) const {
+        const Array& array = code_.array(number);
+        if (!is_dense(number)) return false;
         // Only a step can write an output in place, and an input that is overwritten is copied
         // first.
         if (number >= code_.inputs) return array.in_register >= code_.constants + code_.inputs;
@@ -119,17 +129,36 @@ class Interpreter {
         return true;
     }
 
+    Box box_at(const Size* place) const {
+        const Size axis = blocks_.axis;
+        return {axis, std::min(blocks_.rows, code_.sizes[axis] - place[axis]), code_.rank,
+                code_.sizes};
+    }
+
+    Size offset_at(const Size* place, const Array& array) const {
+        Size offset = 0;
+        for (Size k = 0; k <= blocks_.axis; ++k) offset += place[k] * array.strides()[k];
+        return offset;
+    }
+
+    // Straight into the output, unless the input's register has what is wanted already.
+    bool gather_block(const Size* place) const {
+        const Array &input = code_.array(0), &output = code_.array(1);
+        const Size offset = offset_at(place, input);
+        if (offset == uses_[0].held_offset) return false;
+        T* const target = static_cast<T*>(output.address) + offset_at(place, output);
+        gather_into(target, input, uses_[0].shuffles, offset, box_at(place));
+        return true;
+    }
+
     void run_block(const Size* place) {
         const Size axis = blocks_.axis, arrays = code_.inputs + code_.outputs;
-        const Box box{axis, std::min(blocks_.rows, code_.sizes[axis] - place[axis]), code_.rank,
-                      code_.sizes};
+        const Box box = box_at(place);
         const Size count = box.rows * blocks_.row_size, padded = round_up(count, width<T>);
         Size offsets[most_arrays];
         for (Size i = 0; i < arrays; ++i) {
             const Array& array = code_.array(i);
-            Size offset = 0;
-            for (Size k = 0; k <= axis; ++k) offset += place[k] * array.strides()[k];
-            offsets[i] = offset;
+            const Size offset = offsets[i] = offset_at(place, array);
             T*& data = registers_[array.in_register].data;
             if (uses_[i].in_place) {
                 data = count == padded ? static_cast<T*>(array.address) + offset
@@ -142,7 +171,7 @@ class Interpreter {
         for (Size i = code_.inputs; i < arrays; ++i) {
             const Array& array = code_.array(i);
             const T* data = registers_[array.in_register].data;
-            if (uses_[i].in_place) {
+            if (uses_[i].dense) {
                 T* target = static_cast<T*>(array.address) + offsets[i];
                 if (target != data) copy(data, target, count);
             } else {
@@ -158,23 +187,29 @@ class Interpreter {
 
     // An input that is broadcast along the bands is gathered only once.
     void fetch(const Array& array, Use& use, Size offset, const Box& box, T* data) {
-        if (use.in_place) {
+        if (use.dense) {
             const T* source = static_cast<const T*>(array.address) + offset;
             for_vectors<T>(box.rows * blocks_.row_size,
                            [=](Size i, auto n) INLINED { store(data + i, load(source + i, n)); });
         } else if (offset != use.held_offset || box.rows > use.held_rows) {
             use.held_offset = offset, use.held_rows = box.rows;
-            const T* source = static_cast<const T*>(array.address) + (use.shuffles ? offset : 0);
-            const Size done = use.shuffles ? use.shuffles->gather(source, data, box.rows) : 0;
-            if (done == box.rows) return;
-            gather(array, offset + done * array.strides()[box.axis], box.less(done),
-                   data + done * blocks_.row_size);
+            gather_into(data, array, use.shuffles, offset, box);
         }
+    }
+
+    void gather_into(T* target, const Array& array, const Shuffles<T>* shuffles, Size offset,
+                     const Box& box) const {
+        const T* source = static_cast<const T*>(array.address) + (shuffles ? offset : 0);
+        const Size done = shuffles ? shuffles->gather(source, target, box.rows) : 0;
+        if (done == box.rows) return;
+        gather(array, offset + done * array.strides()[box.axis], box.less(done),
+               target + done * blocks_.row_size);
     }
 
     const Code& code_;
     const Blocks<T>& blocks_;
     Size pitch_;
+    bool only_gathers_;
     Workspace<T> memory_;
     Register<T> registers_[most_registers];
     Use uses_[most_arrays];

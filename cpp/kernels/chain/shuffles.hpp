@@ -6,6 +6,7 @@
 #include <span>
 
 #include "kernels/chain/transfer.hpp"
+#include "kernels/simd/shuffle.hpp"
 
 namespace grenade::GRENADE_ISA::chain {
 
@@ -95,16 +96,6 @@ class Shuffles {
             start = next;
         }
         return false;
-    }
-
-    static INLINE Vec<T> permuted(Vec<T> x, Lanes from) {
-#if defined(__clang__)
-        Vec<T> result;
-        for (int i = 0; i < lanes; ++i) result[i] = x[from[i] & (lanes - 1)];
-        return result;
-#else
-        return __builtin_shuffle(x, from);
-#endif
     }
 
     // Only AVX-512 does this well.

@@ -143,6 +143,16 @@ INLINE void scatter_to(const T* block, To* target, Route& route) {
                     }
                 });
         }
+        if (route.last().to == 1 && route.last().size > 1 && route.has_large_planes()) {
+            return with_constant<3>(route.last().size, [&](auto length) INLINED {
+                route.for_planes(block, target, [=](const T* x, T* y, Axis rows, Axis) INLINED {
+#pragma GCC unroll 4
+                    for (Size row = 0; row < rows.size; ++row) {
+                        std::memcpy(y + row * rows.to, x + row * rows.from, length * sizeof(T));
+                    }
+                });
+            });
+        }
     }
     move_elements(block, target, route);
 }

@@ -5,6 +5,19 @@
 
 namespace grenade::GRENADE_ISA {
 
+// Lane i gets x[from[i]], modulo the width. Only vectors of 32 bytes and more do this quickly.
+template <class V>
+INLINE V permuted(V x, Vec<Int<Scalar<V>>> from) {
+#if defined(__clang__)
+    constexpr int lanes = width<Scalar<V>>;
+    V result;
+    for (int i = 0; i < lanes; ++i) result[i] = x[from[i] & (lanes - 1)];
+    return result;
+#else
+    return __builtin_shuffle(x, from);
+#endif
+}
+
 // The given lanes of a and b, counted as if they lay end to end.
 template <int... lanes, class V>
 INLINE V shuffle(V a, V b) {

@@ -36,7 +36,7 @@ constexpr Size patch_pixels = 4096 / vector_bytes, least_patch_pixels = 24;
 constexpr Size filters_per_unfolding = 6;
 
 // A chain's registers share this much of the L1 cache, and none is longer than the second size.
-constexpr Size chain_bytes = 24 << 10, chain_register_bytes = 2 << 10;
+constexpr Size chain_bytes = 24 << 10, chain_register_bytes = 4 << 10;
 
 // A reduction takes this many elements of a run, or this many rows, before it starts a new total.
 constexpr Size reduced_run = 2048, reduced_rows = 128;

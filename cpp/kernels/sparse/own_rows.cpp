@@ -1,5 +1,5 @@
 // Reads and adds to the rows of tables of which each sample has its own: [sample][row][size].
-#include "kernels/simd/vector.hpp"
+#include "kernels/simd/shuffle.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
 
@@ -27,10 +27,34 @@ struct Places {
     }
 };
 
+// The same few columns of short rows, for as many samples at a time as a vector holds.
+template <class T>
+void pick_columns(const T* x, const Size* places, T* y, Size samples, Size entries, Size rows) {
+    const Size together = width<T> / std::max(rows, entries);
+    Vec<Int<T>> from = splat(Int<T>(-1));
+    for (Size i = 0; i < together * entries; ++i) {
+        if (places[i % entries] >= 0) from[i] = Int<T>(i / entries * rows + places[i % entries]);
+    }
+    const auto picked = [=](Vec<T> own)
+                            INLINED { return from < 0 ? Vec<T>{} : permuted(own, from); };
+    parallel_for(samples, 2, [=](Size begin, Size end) {
+        Size sample = begin;
+        for (; sample + width<T> <= end; sample += together) {  // the next covers each one's excess
+            store(y + sample * entries, picked(load(x + sample * rows)));
+        }
+        for (; sample < end; ++sample) {
+            store(y + sample * entries, picked(load(x + sample * rows, rows)), entries);
+        }
+    });
+}
+
 template <class T>
 void look_up_own(const T* tables, const Size* indices, T* y, Size samples, Size stride,
                  Size entries, Size rows, Size size) {
     if (entries == 0) return;
+    const bool fits = rows > 0 && std::max(rows, entries) <= width<T> && vector_bytes >= 32;
+    if (fits && stride == 0 && size == 1)
+        return pick_columns(tables, indices, y, samples, entries, rows);
     const Places places{indices, stride, entries, rows, size};
     const Size cycles = size == 1 ? 1 : 8 + 2 * size / width<T>;
     parallel_for(samples * entries, cycles, [=](Size begin, Size end) {

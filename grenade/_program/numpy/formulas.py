@@ -48,9 +48,10 @@ def _sinc(x: Array) -> Array:
 
 
 def _logit(x: Array) -> Array:
-    """Near a half, the odds would round to 1."""
-    is_central = abs(x - 0.5) < 0.25
-    return where(is_central, 2 * computed("arctanh", 2 * x - 1), computed("log", x / (1 - x)))
+    """Near a half the odds round to 1, so what they lose is put back. That has no slope."""
+    odds = x / (1 - x)
+    lost = ((2 * x - 1) / (1 - x) - (odds - 1)) / odds
+    return computed("log", odds) + stop_gradient(where(abs(x - 0.5) < 0.25, lost, 0))
 
 
 def _xlogy(a: Array, b: Array) -> Array:

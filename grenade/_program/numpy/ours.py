@@ -105,8 +105,11 @@ def _segment_sum(x: Any, ids: Any, count: Any) -> Array:
     rows, rest = sizes([segments])[0], x.type.axes[ids.ndim :]
     keep_batch_first(x, "summing the batch but not the steps", unless=not any_padded(rest))
     leading = x.type.with_axes(*x.type.axes[: ids.ndim])
-    ids = broadcast_to(ids, broadcast([leading, ids.type], ids.dtype))
-    x, places = in_one_batch([x, checked_along(ids, segments, False)])
+    if ids.type.batch or any_padded(leading.all_axes) or not isinstance(segments, int):
+        ids = broadcast_to(ids, broadcast([leading, ids.type], ids.dtype))
+        x, places = in_one_batch([x, checked_along(ids, segments, False)])
+    else:  # every sample has the same, which need checking only once
+        places = checked_along(ids, segments, False)
     batch, samples = x.type.batch, volume(sizes(x.type.batch))
     places = among_all(places, batch, rows) if batch else places
     values = with_axes(x, *places.type.axes, volume(sizes(rest)))

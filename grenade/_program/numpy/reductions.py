@@ -156,13 +156,17 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = F
         if axis is None or w.shape != (x.shape[as_axis(axis, x)],):
             raise ShapeError(f"weights of shape {w.shape} do not fit an array of shape {x.shape}")
         w = with_axes(w, *w.type.axes, *(1,) * (x.ndim - 1 - as_axis(axis, x)))
-    w = w * broadcast_to(cast(1, x.dtype), x.type)
+    # Where no sample has padding, they can share one sum of the weights.
+    spread = x.type if any_padded(x.type.all_axes) else x.type._replace(batch=())
+    w = w * broadcast_to(cast(1, x.dtype), spread)
     return sum(x * w, axis, keepdims=keepdims) / sum(w, axis, keepdims=keepdims)
 
 
 @operation("nansum")
 def _nansum(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return sum(a, axis, keepdims=keepdims, where=~computed("isnan", a))
+    if (x := as_array(a)).dtype.kind == "f":
+        x = where(computed("isnan", x), 0, x)
+    return sum(x, axis, keepdims=keepdims)
 
 
 @operation("nanmean")
