@@ -214,6 +214,19 @@ def test_steps_that_run_as_one_give_the_same_bits(isa, dtype):
         assert_within(y, reference(second)[0](*(function(*(a, b)[:operands]), c)[::way]), 0)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "test", ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan"]
+)
+def test_a_choice_runs_as_one_with_its_test(isa, dtype, test):
+    a, b = np.array([*itertools.product([-1, 0, 2, np.inf, np.nan], repeat=2)], dtype).T.copy()
+    c, d, y = np.arange(25, dtype=dtype), -np.arange(1, 26, dtype=dtype), np.empty_like(a)
+    function, operands = reference(test)
+    steps = [ChainOp(test, (0, 1)[:operands]), ChainOp("where", (4, 2, 3))]
+    run(dtype, y.shape, [a, b, c, d], steps, [(5, y)])
+    assert np.array_equal(y, np.where(function(*(a, b)[:operands]), c, d))
+
+
 def test_symbolic_axes_merge():
     dtype = np.dtype("float32")
     x, row = Strided("x", dtype, (BATCH * 3, 3, 1)), Strided("row", dtype, (0, 0, 1))
@@ -302,6 +315,19 @@ def test_short_and_strided_rows_move_exactly(isa, dtype, rows):
         view(expected)[...] = read
         run(dtype, read.shape, [read], [], [(0, view(written))])
         assert np.array_equal(written, expected)
+
+
+@pytest.mark.parametrize("length", [2, 3, 7, 13, 1500])
+def test_a_gather_writes_only_its_own_output(isa, threads, length):
+    column = np.arange(60000 // length, dtype=np.float32)[:, None]
+    wide = np.arange(column.size * (length + 1), dtype=np.float32).reshape(column.size, -1)
+    for count, view in itertools.product(
+        [1, 3], [np.broadcast_to(column, wide[:, 1:].shape), wide[:, 1:]]
+    ):
+        threads(count)
+        memory = np.full(view.size + 32, -1, np.float32)
+        run(np.float32, view.shape, [view], [], [(0, memory[:-32].reshape(view.shape))])
+        assert np.array_equal(memory, np.append(view, [-1] * 32))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -167,3 +167,13 @@ def test_whole_numbers_are_summed_by_segment(dtype):
         lambda x: g.segment_sum(x.astype(int), [2, 0, 2], 3) + g.segment_sum(x > 1, [0, 1, 1], 3)
     )
     assert g.Network(3, counts, dtype=dtype)([1, 2, 4]).tolist() == [2, 2, 5]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "columns", [[2], [3, 0], [1, 1, 0], [0, 3, 2, 1, 3, 3, 0], [*range(4)] * 4]
+)
+def test_the_same_columns_of_many_short_rows(isa, dtype, columns):
+    x = np.random.default_rng(0).normal(size=(20003, 4)).astype(dtype)
+    net = g.Network(4, g.Lambda(lambda row: row[columns]), dtype=dtype)
+    assert np.array_equal(net.predict(x), x[:, columns])
