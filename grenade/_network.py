@@ -162,12 +162,15 @@ class Network(Series):
 
         A network that draws random numbers draws new ones in each call, unless it has a `seed`.
         """
-        if (type(x) is not np.ndarray or self._binding) and self._is_traced(x):
+        is_plain = type(x) is np.ndarray and not self._binding
+        if not is_plain and self._is_traced(x):
             if lengths is not None or state is not None:
                 raise TypeError("traced arrays know their own lengths; for state, use run_sequence")
             refuse_seed(seed)
             return super().__call__(x)  # type: ignore[no-any-return]
-        weights = self._inferring.for_call(x, False, seed)
+        weights = self._inferring
+        if not is_plain or seed is not None or weights.spec.is_random_in_inference:
+            weights = weights.for_call(x, False, seed)  # which is a tenth of a small call
         return inference.predict(weights, x, lengths, state)  # type: ignore[no-any-return]
 
     if TYPE_CHECKING:  # an assignment would keep the type of Layer's

@@ -27,6 +27,8 @@ else:
 class Caching:
     def __init__(self) -> None:
         self._cache: dict[Hashable, Any] = {}
+        self.remembered = self._cache.get
+        """What `cached` has made for a key, or None: for calls so small that its cost shows."""
 
     def cached(self, key: Hashable, make: Callable[..., _Cached], *arguments: Any) -> _Cached:
         """make(self, *arguments), remembered under `key`. Only the latest keys are kept."""

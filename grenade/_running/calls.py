@@ -109,8 +109,8 @@ def _forward_call(spec: ModelSpec) -> Compiled:
 
 def run_forwards(weights: Weights, x: Data, training: bool) -> tuple[Tape, Any]:
     """`forwards` with no options, by a fast path if x is just like an earlier input."""
-    spec = weights.spec
-    call = spec.cached((training, runtime.kernels), _forward_call)
+    spec, key = weights.spec, (training, runtime.kernels)
+    call = spec.remembered(key) or spec.cached(key, _forward_call)
     if found := call.fast_path(x, weights.parameters, weights.buffers, weights.counters):
         tape = Tape(weights, found[-1], found[1])
         tape._final_state = found[2] if spec.state.size else None

@@ -59,7 +59,7 @@ def predict(weights: Weights, x: Data, lengths: Arrays | None, state: State | No
     if packed.counts_calls:
         packed.count_call(spec)
     if state is None and (lengths is None or not spec.has_time or is_tight(x, lengths)):
-        call = spec.cached(runtime.kernels, _call)
+        call = spec.remembered(runtime.kernels) or spec.cached(runtime.kernels, _call)
         if found := call.fast_path(
             x, weights.parameters, weights.buffers, weights.counters, packed.memory, lengths
         ):

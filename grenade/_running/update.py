@@ -250,14 +250,6 @@ def _tracking(spec: ModelSpec, calls: Calls) -> Plan:
     return Plan(graph.instructions)
 
 
-def _update_ports(weights: Weights, optimizer: Optimizer) -> Ports:
-    """The ports that an update reads, apart from the gradients."""
-    settings = optimizer._fixed_settings
-    if optimizer._is_scheduled:
-        settings = optimizer._settings_at(weights.counters.item(STEPS))
-    return {**weights.ports, "settings": settings, **weights.slots}
-
-
 def add_gradient_ports(spec: ModelSpec, gradients: Any, ports: Ports) -> Calls:
     """Takes any mapping with the parameters' names and shapes.
 
@@ -329,20 +321,24 @@ def updated(weights: Weights, optimizer: Optimizer, gradients: Any) -> Weights:
         weights.check_schedule(optimizer)  # it is not the very optimizer of the last update
     weights = weights.ready_for(optimizer)
     spec, rules = weights.spec, optimizer._rules
-    ports = _update_ports(weights, optimizer)
+    settings = optimizer._fixed_settings
+    if optimizer._is_scheduled:
+        settings = optimizer._settings_at(weights.counters.item(STEPS))
+    buffers, slots = weights.buffers, weights.slots
     call = spec.cached((rules, runtime.kernels), _call, rules)
     is_plain = type(gradients) is Tensors and gradients._layout is spec.gradients
     is_plain = is_plain and gradients._statistics is None
-    if is_plain and (found := call.fast_path(gradients._flat, *ports.values())):
+    given = weights.parameters, buffers, weights.counters, settings, *slots.values()
+    if is_plain and (found := call.fast_path(gradients._flat, *given)):
         parameters, counters, *new_slots = found
-        slots = dict(zip(weights.slots, new_slots, strict=True))
-        buffers = weights.buffers
+        slots = dict(zip(slots, new_slots, strict=True))
     else:
+        ports = {**weights.ports, "settings": settings, **slots}
         key = rules, add_gradient_ports(spec, gradients, ports)
         call.run(spec.cached((key, runtime.kernels), _copying_update, *key), ports)
         parameters, buffers, counters = (
             ports[f"new:{port}" if f"new:{port}" in ports else port] for port in PORTS
         )
-        slots = {name: ports.get("new:" + name, old) for name, old in weights.slots.items()}
+        slots = {slot: ports.get("new:" + slot, old) for slot, old in slots.items()}
     state = weights.optimizer, optimizer._schedule, slots, weights.untrained
     return Weights(spec, parameters, buffers, counters, new_draws(), weights.columns, *state)

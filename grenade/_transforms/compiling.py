@@ -58,7 +58,8 @@ class CompiledFunction(Caching):
 
     def __call__(self, *arguments: Any, seed: int | None) -> Any:
         if self._captures.have_changed():
-            self._cache, self._captures = {}, Captures([])
+            self._cache.clear()
+            self._captures = Captures([])
         arrays: list[Any] = []
         networks: dict[int, Weights] = {}
         outline = _outline(arguments, arrays, networks)

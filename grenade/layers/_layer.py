@@ -187,11 +187,12 @@ class Layer(Description, Spellings):
         Each call draws new random numbers, unless it has a `seed`. `state` starts recurrent
         layers from an earlier `tape.state`. `lengths` says how many steps of each sample are real.
         """
-        weights = (self._weights or self._ready).for_call(x, bool(training), seed)
+        training = bool(training)
+        weights = (self._weights or self._ready).for_call(x, training, seed)
         if state is None and lengths is None:
-            return calls.run_forwards(weights, x, bool(training))
+            return calls.run_forwards(weights, x, training)
         feed = feed_inputs(read_inputs(weights.spec, x, lengths, state))
-        return calls.forwards(weights, feed, bool(training))
+        return calls.forwards(weights, feed, training)
 
     def run_backwards(
         self, tape: Tape, output_gradient: Arrays, *, parameters: bool = True
@@ -298,7 +299,9 @@ class Layer(Description, Spellings):
 
     def _holding(self, weights: Weights) -> Self:
         layer = object.__new__(type(self))
-        layer.__dict__.update(weights.spec.description.__dict__, _weights=weights)
+        attributes = layer.__dict__
+        attributes.update(weights.spec.description.__dict__)
+        attributes["_weights"] = weights
         return layer
 
     def _description(self) -> Self:

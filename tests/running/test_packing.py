@@ -203,11 +203,11 @@ def test_a_product_gives_zeros_for_padding_that_it_passes_by(isa, calls):
 CONVOLUTIONS = [
     ((3, 31, 29), g.Convolution(3, 64, 7, stride=2, padding=3)),
     ((20, 7, 7), g.Convolution(20, 130, 3, padding=1, bias=False)),
-    ((70, 9, 12), g.Convolution(70, 45, 3, dilation=2, padding=5)),
+    ((70, 9, 13), g.Convolution(70, 45, 3, dilation=2, padding=5)),
     ((17, 10, 11), g.Convolution(17, 32, 1, stride=2)),
     ((2, 3, 600), g.Convolution(2, 48, (2, 5), stride=(1, 3))),
-    ((1, 40, 40), g.Convolution(1, 32, 3)),
-    ((300, 6), g.Convolution1D(6, 40, 4, padding="causal")),
+    ((1, 40, 41), g.Convolution(1, 32, 3)),
+    ((301, 6), g.Convolution1D(6, 40, 4, padding="causal")),
 ]
 
 

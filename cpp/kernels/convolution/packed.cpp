@@ -147,11 +147,21 @@ void convolve_panel(const StagedPatch<T>& x, Size pixels, const Packed<const T>&
     transpose<T>(sums, stride, y + filter * plane, plane, pixels, count, pixels);
 }
 
+// Where its vectors are full and the weights are few, `ByRows` gains by having no image to turn.
+template <class T>
+bool suits_rows(const Convolution& c) {
+    constexpr Size most_weights = 32 << 10;
+    const Axis& columns = c.window.columns;
+    return columns.stride == 1 && columns.outputs % width<T> == 0 &&
+           c.filters * c.depth() <= most_weights;
+}
+
 template <class T>
 void convolve_packed(const T* x, const T* weights, Room room, const T* bias, T* y, Size batch,
                      Size channels, Size filters, Window window, Activation activation) {
     const Convolution c{batch, 1, channels, filters, window};
     if (batch == 0 || window.outputs() == 0) return;
+    if (suits_rows<T>(c)) return ByRows<T>::to_y(c, x, weights, y, {bias, activation});
     const auto pack = [&](T* into) {
         pack_filters(weights, into, filters, channels, window.taps());
     };

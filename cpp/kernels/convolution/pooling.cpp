@@ -147,7 +147,7 @@ void double_plane(const T* dy, const Int<T>* choice, T* dx, const Window& window
 
 // Pools the columns of a single image whose windows have no padding beside them, a vector at a
 // time. The windows slide by one column or by two.
-template <class T>
+template <class T, int stride>
 void slide_plane(const T* x, T* y, Int<T>* choice, const Window& window, Range whole) {
     const Axis &rows = window.rows, &columns = window.columns;
     Pacer pace;
@@ -161,9 +161,8 @@ void slide_plane(const T* x, T* y, Int<T>* choice, const Window& window, Range w
             for (Size i = 0; i < down.size(); ++i) {
                 for (Size j = 0; j < columns.taps; ++j) {
                     const Size offset = i * rows.dilation * columns.inputs + j * columns.dilation;
-                    maximum.consider(columns.stride == 1
-                                         ? load(corner + offset, n)
-                                         : load_alternate(corner + offset, 2 * n - 1).first,
+                    maximum.consider(stride == 1 ? load(corner + offset, n)
+                                                 : load_alternate(corner + offset, 2 * n - 1).first,
                                      offset);
                 }
             }
@@ -186,7 +185,9 @@ void pool_maximum(const T* x, T* y, Int<T>* choice, Size batch, Size lanes, Size
             const Axis& columns = window.columns;
             whole = columns.outputs_inside({0, columns.outputs}, 0);
             whole = columns.outputs_inside(whole, columns.taps - 1);
-            slide_plane(x + from, y + to, own, window, whole);
+            const auto slide = columns.stride == 1 ? slide_plane<T, 1> : slide_plane<T, 2>;
+            slide(x + from, y + to, own, window, whole);
+            if (whole.size() == columns.outputs) return;
         }
         for_windows(window, whole, [=](Size output, Size corner, const auto& for_cells) INLINED {
             Maximum<T, typename P::Value, typename P::Choice> maximum;
