@@ -39,7 +39,14 @@ from grenade._program.primitives.movement import (
 from grenade._program.primitives.padding import Mask
 from grenade._program.primitives.products import BatchMatMul, MatMul, OuterSum
 from grenade._program.primitives.randomness import DropElements
-from grenade._program.primitives.reductions import ArgExtreme, Extreme, summed
+from grenade._program.primitives.reductions import (
+    ArgExtreme,
+    DiscountedSum,
+    Extreme,
+    RunningProduct,
+    delayed,
+    summed,
+)
 from grenade._program.primitives.sources import CountUp, StopGradient, constant, literal
 from grenade._program.primitives.views import unviewed, view, with_axes
 from grenade._program.scope import Scope
@@ -399,6 +406,27 @@ def _pool_average(own: windows.PoolAverage, x: Array) -> Array:
 
     is_whole = own.counts_padding or not _pads(own.windows)
     return sums(x) / (math.prod(taps) if is_whole else _bare(sums(_plane_of_ones(x)), *shape[1:]))  # type: ignore[no-any-return]
+
+
+@_formula_of(RunningProduct)
+def _running_product(own: RunningProduct, x: Array) -> Array:
+    """By doubling the reach."""
+    for power in range((int(x.shape[own.start]) - 1).bit_length()):
+        x = elementwise("multiply", x, delayed(x, own.start, 2**power, first=1))
+    return x
+
+
+@_formula_of(DiscountedSum)
+def _discounted_sum(own: DiscountedSum, x: Array, factors: Array) -> Array:
+    axis, count = own.start, int(x.shape[own.start])
+    flipped = StridedSlice(axis, count - 1, count, -1)
+    if own.reverse:
+        x, factors = flipped(x), delayed(flipped(factors), axis, 1, first=0)
+    for power in range((count - 1).bit_length()):
+        earlier = elementwise("times", delayed(x, axis, 2**power, first=0), factors)
+        x = elementwise("add", x, earlier)
+        factors = elementwise("multiply", factors, delayed(factors, axis, 2**power, first=1))
+    return flipped(x) if own.reverse else x
 
 
 @_formula_of(tables.AmongAll)

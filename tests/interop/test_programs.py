@@ -41,6 +41,16 @@ def test_random_programs(seed, tmp_path):
     assert_agree(to_torch(network)(torch.tensor(x)).detach().numpy(), expected)
 
 
+def test_running_products_and_two_derivatives(tmp_path):
+    slope = g.grad(lambda x: np.sum(np.cumprod(x) ** 2))
+    curvature = g.grad(lambda x: np.sum(slope(x) ** 2))
+    network = g.Network(7, g.Lambda(lambda x: np.stack([np.cumprod(x), slope(x), curvature(x)])))
+    x = np.random.default_rng(0).uniform(0.7, 1.2, (3, 7)).astype(np.float32)
+    x[1, 3] = 0
+    assert_agree(in_onnx(network, tmp_path / "model", x), network(x))
+    assert_agree(to_torch(network)(torch.tensor(x)).detach().numpy(), network(x))
+
+
 def test_several_inputs_a_scan_and_optional_lengths(tmp_path):
     to_onnx(network := forecaster(), tmp_path / "model")
     session, module = onnxruntime.InferenceSession(tmp_path / "model"), to_torch(network)

@@ -177,3 +177,10 @@ def test_the_same_columns_of_many_short_rows(isa, dtype, columns):
     x = np.random.default_rng(0).normal(size=(20003, 4)).astype(dtype)
     net = g.Network(4, g.Lambda(lambda row: row[columns]), dtype=dtype)
     assert np.array_equal(net.predict(x), x[:, columns])
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2,), 0), ((11, 4), 1), ((3, 37), 1), ((9, 70), 0)])
+def test_running_products_with_zeros(isa, shape, axis):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0.5, 1.5, (2, *shape)) * (rng.random((2, *shape)) > 0.15)
+    check(lambda x: np.cumprod(x, axis), [x], [True], rng)

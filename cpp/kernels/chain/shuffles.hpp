@@ -47,9 +47,17 @@ class Shuffles {
             const T* window = source + move.window;
             T* target = block + move.vector;
             const Size reach = move.reach, step = step_, size = size_;
-            for (Size i = 0; i < patterns; ++i, window += step, target += size) {
-                const Vec<T> moved = permuted(load(window, reach), from);
-                store(target, move.is_first ? moved : from < 0 ? load(target) : moved);
+            const auto run = [&](auto count, auto is_first) INLINED {
+#pragma GCC unroll 4
+                for (Size i = 0; i < patterns; ++i, window += step, target += size) {
+                    const Vec<T> moved = permuted(load(window, count), from);
+                    store(target, is_first ? moved : from < 0 ? load(target) : moved);
+                }
+            };
+            if (!move.is_first) {
+                run(reach, std::false_type{});
+            } else {
+                reach == lanes ? run(Whole<T>{}, std::true_type{}) : run(reach, std::true_type{});
             }
         }
         return patterns * rows_;

@@ -1,5 +1,5 @@
-// Walks along the middle axis of [outer][count][inner], in order: running sums, and the places of
-// extremes.
+// Walks along the middle axis of [outer][count][inner], in order: running sums and products, and
+// the places of extremes.
 #include <algorithm>
 #include <functional>
 
@@ -114,49 +114,86 @@ void arg_reduce(Name function, const void* x, Size* y, Size outer, Size count, S
     arg_reduce_as(function, static_cast<const T*>(x), y, outer, count, inner);
 }
 
-template <class T>
-void cumulate_as(const void* source, void* target, Size outer, Size count, Size inner,
-                 bool reverse) {
+struct Lines {
+    Size outer, count, inner;
+    bool reverse;
+};
+
+// y[i] = step(total, x[i], factors[i]), where each line's total begins as `first`. The step takes
+// vectors or scalars. One that has no factors is given x for them.
+template <class T, class Step>
+void run_along(Lines lines, T first, const T* x, const T* factors, T* y, const Step& step) {
+    const Size outer = lines.outer, count = lines.count, inner = lines.inner;
     if (count == 0) return;
-    const T* x = static_cast<const T*>(source);
-    T* y = static_cast<T*>(target);
     if (inner == 1 && count <= tiny_row_length) {
         return parallel_blocks(outer, width<T>, 8 * count, [=](Size begin, Size end) {
-            for_vectors<T>(end - begin, [&](Size first, auto n) INLINED {
-                T turned[tiny_row_length * width<T>];
-                into_lanes(x + (begin + first) * count, n, count, turned);
-                Vec<T> sum{};
+            for_vectors<T>(end - begin, [&](Size done, auto n) INLINED {
+                const Size start = (begin + done) * count;
+                T turned[tiny_row_length * width<T>], others[tiny_row_length * width<T>];
+                into_lanes(x + start, n, count, turned);
+                if (factors != x) into_lanes(factors + start, n, count, others);
+                const T* const own = factors != x ? others : turned;
+                Vec<T> total = splat(first);
                 for (Size i = 0; i < count; ++i) {
-                    T* const place = turned + (reverse ? count - 1 - i : i) * width<T>;
-                    store(place, sum += load(place));
+                    const Size at = (lines.reverse ? count - 1 - i : i) * width<T>;
+                    store(turned + at, step(total, load(turned + at), load(own + at)));
                 }
-                out_of_lanes(turned, n, count, y + (begin + first) * count);
+                out_of_lanes(turned, n, count, y + start);
             });
         });
     }
-    const Size step = reverse ? -inner : inner;
+    const Size stride = lines.reverse ? -inner : inner;
     for_strips(outer, count, inner, [=](Size item, Size column, Size columns) {
-        const Size start = (item * count + (reverse ? count - 1 : 0)) * inner + column;
+        const Size start = (item * count + (lines.reverse ? count - 1 : 0)) * inner + column;
         if (inner == 1) {
-            T sum = 0;
-            for (Size i = 0, at = start; i < count; ++i, at += step) y[at] = sum += x[at];
+            T total = first;
+            for (Size i = 0, at = start; i < count; ++i, at += stride) {
+                y[at] = step(total, x[at], factors[at]);
+            }
             return;
         }
         for_vectors<T>(columns, [&](Size offset, auto n) INLINED {
-            Vec<T> sum{};
-            for (Size i = 0, at = start + offset; i < count; ++i, at += step) {
-                store(y + at, sum += load(x + at, n), n);
+            Vec<T> total = splat(first);
+            for (Size i = 0, at = start + offset; i < count; ++i, at += stride) {
+                store(y + at, step(total, load(x + at, n), load(factors + at, n)), n);
             }
         });
     });
 }
 
-// Integers are added without a sign, so that they wrap.
+// Integers go without a sign, so that they wrap.
+template <class T, class Step>
+void run_along_either(Lines lines, bool integers, int first, const void* x, void* y, Step step) {
+    const auto run = [&]<class U>(U* target) {
+        const U* source = static_cast<const U*>(x);
+        run_along(lines, U(first), source, source, target, step);
+    };
+    integers ? run(static_cast<Word*>(y)) : run(static_cast<T*>(y));
+}
+
 template <class T>
 void cumulate(const void* x, void* y, Size outer, Size count, Size inner, Size reverse,
               Size integers) {
-    if (integers) return cumulate_as<Word>(x, y, outer, count, inner, reverse);
-    cumulate_as<T>(x, y, outer, count, inner, reverse);
+    run_along_either<T>({outer, count, inner, reverse != 0}, integers, 0, x, y,
+                        [](auto& total, auto term, auto) INLINED { return total += term; });
+}
+
+template <class T>
+void running_product(const void* x, void* y, Size outer, Size count, Size inner, Size integers) {
+    run_along_either<T>({outer, count, inner, false}, integers, 1, x, y,
+                        [](auto& total, auto factor, auto) INLINED { return total *= factor; });
+}
+
+// A total is multiplied by factor i on its way between places i - 1 and i. Zero stays zero.
+template <class T>
+void discounted_sum(const T* x, const T* factors, T* y, Size outer, Size count, Size inner,
+                    Size reverse) {
+    run_along({outer, count, inner, reverse != 0}, T(0), x, factors, y,
+              [=]<class V>(V& total, V term, V factor) INLINED {
+                  const V sum = term + (reverse ? total : total == 0 ? V{} : total * factor);
+                  total = !reverse ? sum : sum == 0 ? V{} : sum * factor;
+                  return sum;
+              });
 }
 
 void count_up(Size* y, Size count) {
@@ -171,6 +208,10 @@ void define_running(OperationTable& table) {
                                                   "function x y outer count inner integers");
     define<cumulate<float>, cumulate<double>>(table, "cumulate",
                                               "x y outer count inner reverse integers");
+    define<running_product<float>, running_product<double>>(table, "running_product",
+                                                            "x y outer count inner integers");
+    define<discounted_sum<float>, discounted_sum<double>>(table, "discounted_sum",
+                                                          "x factors y outer count inner reverse");
     define<count_up>(table, "count_up", "y count");
 }
 

@@ -8,13 +8,12 @@ import numpy as np
 from grenade._program.numpy.arguments import as_array, as_axis, as_floats, operation
 from grenade._program.numpy.elementwise import computed, where
 from grenade._program.numpy.indexing import take_along_axis
-from grenade._program.numpy.joining import pad
 from grenade._program.numpy.reductions import counted, finished, in_dtype, mean, sum
 from grenade._program.numpy.shapes import moveaxis, ravel
 from grenade._program.numpy.slicing import sliced
 from grenade._program.numpy.steps import filled, fixed_size, keep_batch_first
 from grenade._program.primitives.padding import unpadded
-from grenade._program.primitives.reductions import ArgSort, Cumulate
+from grenade._program.primitives.reductions import ArgSort, Cumulate, RunningProduct
 from grenade._program.primitives.views import view
 from grenade._program.trace import Array
 
@@ -35,11 +34,9 @@ def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
 
 @operation("cumprod")
 def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
-    """By doubling the reach, which needs no division and so is right at zeros."""
     x, axis = _along(counted(a, dtype), axis)
-    for power in range(max(fixed_size(x, axis, "np.cumprod") - 1, 0).bit_length()):
-        widths = [(2**power * (each == axis), 0) for each in range(x.ndim)]
-        x = x * pad(sliced(x, axis, slice(-(2**power))), widths, constant_values=1)
+    if fixed_size(x, axis, "np.cumprod") > 1:
+        x = RunningProduct(axis, axis + 1)(x)
     return in_dtype(x, dtype)
 
 

@@ -164,6 +164,8 @@ class StridedSlice(Rearrangement):
         return Access(tuple(strides), within.offset + offset)
 
     def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        if self.step == -1 and self.count == x.shape[self.axis] == self.start + 1:
+            return [self(dy)]  # reading backwards is faster than writing so
         return [Spread(self.axis, self.start, x.shape[self.axis], self.step)(dy)]
 
     def mixed_axes(self, x: Array) -> Axes:

@@ -8,7 +8,7 @@ from grenade._base.types import FLOAT64, INT64
 from grenade._plan import Graph, Value
 from grenade._program.past import Past, require_uncut
 from grenade._program.primitives.elementwise import Elementwise, cast, elementwise, times, where
-from grenade._program.primitives.movement import StridedSlice, broadcast_to
+from grenade._program.primitives.movement import Concatenate, StridedSlice, broadcast_to
 from grenade._program.primitives.views import view, with_axes, with_batch
 from grenade._program.trace import Array, Primitive, current, present
 from grenade._program.types import Axes, Type, sizes
@@ -148,6 +148,49 @@ class Cumulate(Reduction):
 
     def emit(self, graph: Graph, y: Value, x: Value) -> None:
         graph.emit("cumulate", x=x, y=y, reverse=self.reverse, **self._extents(x))
+
+
+class RunningProduct(Reduction):
+    """Along one axis of a fixed size. Its gradient needs no division, and so is right at zeros."""
+
+    def type(self, x: Array) -> Type:
+        return x.type
+
+    def gradient(self, dy: Array, y: Array, x: Array) -> list[Array]:
+        later = DiscountedSum(self.start, self.stop, reverse=True)(dy, x)
+        return [times(later, delayed(y, self.start, 1, first=1))]
+
+    def emit(self, graph: Graph, y: Value, x: Value) -> None:
+        graph.emit("running_product", x=x, y=y, **self._extents(x))
+
+
+class DiscountedSum(Reduction):
+    """Running sums, which are multiplied by factors[i] between the places i - 1 and i."""
+
+    reverse: bool
+
+    def type(self, x: Array, *factors: Array) -> Type:
+        return x.type
+
+    def mixed_axes(self, x: Array, *factors: Array) -> Axes:
+        return super().mixed_axes(x)
+
+    def gradient(self, dy: Array, y: Array, x: Array, factors: Array) -> list[Array]:
+        dx = self.but(reverse=not self.reverse)(dy, factors)
+        if self.reverse:
+            return [dx, times(delayed(dx, self.start, 1, first=0), y)]
+        return [dx, times(dx, delayed(y, self.start, 1, first=0))]
+
+    def emit(self, graph: Graph, y: Value, x: Value, factors: Value) -> None:
+        given = self._extents(x)
+        del given["integers"]
+        graph.emit("discounted_sum", x=x, factors=factors, y=y, reverse=self.reverse, **given)
+
+
+def delayed(x: Array, axis: int, places: int, *, first: int) -> Array:
+    """x moved some places along an axis, with that number in those that it leaves."""
+    front = broadcast_to(cast(first, x.dtype), x.type.with_axis(axis, places))
+    return Concatenate(axis)(front, StridedSlice(axis, 0, x.shape[axis] - places)(x))
 
 
 class ArgSort(Primitive):
