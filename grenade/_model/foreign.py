@@ -3,19 +3,28 @@
 As with every operation, the arguments may be a file's.
 """
 
+import math
 from typing import Any
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Size
+from grenade._base.types import FLOAT32
 from grenade._base.window import Window
 from grenade._model.tree import Site
 from grenade._program import Array, Padded, Type, current
-from grenade._program.numpy.arguments import as_int, operation
-from grenade._program.primitives.movement import StridedSlice, broadcast_to
-from grenade._program.primitives.normalization import NormalizeBatch
-from grenade._program.primitives.padding import unpadded
-from grenade._program.primitives.sequences import RequireSteps
-from grenade._program.primitives.views import view
+from grenade._program.numpy.arguments import as_axis, as_flag, as_int, operation
+from grenade._program.numpy.gathering import checked_along, passing
+from grenade._program.numpy.steps import any_padded, lets_padding_in
+from grenade._program.primitives.elementwise import cast, elementwise, where
+from grenade._program.primitives.movement import Spread, StridedSlice, broadcast_to, move_axis
+from grenade._program.primitives.normalization import NormalizeBatch, NormalizeRows
+from grenade._program.primitives.padding import leading_lengths, lengths_of, padded, unpadded
+from grenade._program.primitives.products import linear
+from grenade._program.primitives.recurrence import CELLS, Recur
+from grenade._program.primitives.sequences import RequireSteps, Reverse, slide_lengths
+from grenade._program.primitives.sources import CountUp
+from grenade._program.primitives.tables import CheckIndices, LookUp
+from grenade._program.primitives.views import view, with_axes
 from grenade._program.primitives.windows import Convolve, convolve
 from grenade._program.trees import as_array
 
@@ -49,17 +58,15 @@ def _with_steps_of(x: Any, other: Any) -> Array:
     return StridedSlice(0, 0, steps)(x)
 
 
-def _plain(x: Any, what: str, rank: int | None = None) -> Array:
-    """Floats with no padding. With a `rank`, of a fixed shape that every sample shares."""
-    array = as_array(x, current().dtype)
-    is_shared = (
-        array.ndim == rank
-        and not array.type.batch
-        and all(type(n) is int and n for n in array.shape)
-    )
-    if any(isinstance(axis, Padded) for axis in array.type.all_axes) or not (
-        rank is None or is_shared
-    ):
+def _floats(x: Any) -> Array:
+    return as_array(x, current().dtype)
+
+
+def _shared(x: Any, what: str, rank: int) -> Array:
+    """Floats of a fixed shape, which every sample shares."""
+    array = _floats(x)
+    is_fixed = all(type(size) is int and size for size in array.type.axes)
+    if array.ndim != rank or array.type.batch or not is_fixed:
         raise ShapeError(
             f"cannot take {what} of shape {array.shape}, or one that depends on the input"
         )
@@ -67,72 +74,199 @@ def _plain(x: Any, what: str, rank: int | None = None) -> Array:
 
 
 def _vector(x: Any, size: Any, what: str) -> Array | None:
-    if x is not None and (x := _plain(x, what, 1)).shape != (size,):
+    if x is not None and (x := _shared(x, what, 1)).shape != (size,):
         raise ShapeError(f"needs {what} of {size}, and has one of {x.shape[0]}")
     return x
+
+
+def _fraction(number: Any, what: str, most: float = math.inf) -> float:
+    if not isinstance(number, int | float) or not 0 <= number <= most:
+        raise ValueError(f"{what} cannot be {number!r:.80}")
+    return float(number)
+
+
+def _hidden(x: Array) -> Array:
+    """With its first axis in the batch. Only the steps of one lone sequence may be padded."""
+    batch, (count, *axes) = x.type.batch, x.type.axes
+    if batch and count == 1:
+        return with_axes(x, *axes)
+    if any_padded(x.type.all_axes):
+        raise lets_padding_in(f"a layer on the shape {x.shape}")
+    return view(x, Type(tuple(axes), x.dtype, (*batch, count)))
+
+
+def _shown(y: Array, x: Array) -> Array:
+    """Undoes what `_hidden` did to x."""
+    return view(y, Type((x.shape[0], *y.type.axes), y.dtype, x.type.batch))
 
 
 @operation("convolve_images")
 def _convolve(x: Any, weight: Any, bias: Any, windows: Any, groups: Any, size: Any = None) -> Array:
     """A window is a stride, a dilation and the padding at each end. With the `size` of its output,
     it is the transpose."""
-    x, weight = _plain(x, "an input"), _plain(weight, "a weight", 4)
-    groups, (first, each, *taps) = (
-        as_int(groups, "groups", 1, _LARGEST_SETTING),
-        map(int, weight.shape),
-    )
-    down, across = (
-        Window(
-            count,
-            *(
-                as_int(n, "a window", least, _LARGEST_SETTING)
-                for n, least in zip(window, (1, 1, 0, 0), strict=True)
-            ),
-        )
-        for count, window in zip(taps, windows, strict=True)
-    )
+    x, weight = _floats(x), _shared(weight, "a weight", 4)
+    groups = as_int(groups, "groups", 1, _LARGEST_SETTING)
+    first, each, *taps = map(int, weight.shape)
+    down, across = map(_window, taps, windows)
     channels, filters = (each * groups, first) if size is None else (first, each * groups)
     if x.ndim != 4 or x.shape[1] != channels or first % groups:
         raise ShapeError(f"cannot convolve {x.shape} by {weight.shape} in {groups} groups")
-    batch, bias = x.type.batch, _vector(bias, filters, "a bias")
-    images = view(
-        x, Type(x.shape[1:], x.dtype, batch if batch and x.shape[0] == 1 else (*batch, x.shape[0]))
-    )
+    images, bias = _hidden(x), _vector(bias, filters, "a bias")
+    if any_padded(images.type.axes[:2]):
+        raise lets_padding_in("a convolution down the rows")
     if size is None:
-        y = convolve(images, weight, bias, (down, across), groups)
+        y = _along_steps(images, weight, bias, (down, across), groups)
     else:
         rows, columns = (as_int(n, "a size", 1, _LARGEST_SETTING) for n in size)
-        if (down.outputs(rows), across.outputs(columns)) != x.shape[2:]:
+        if (down.outputs(rows), across.outputs(columns)) != images.type.axes[1:]:
             raise ShapeError(f"no convolution takes {(rows, columns)} to {x.shape[2:]}")
-        y = Convolve((down, across), groups, "wide", (filters, rows, columns))(
-            None, images, weight, bias
-        )
+        transposed = Convolve((down, across), groups, "wide", (filters, rows, columns))
+        y = transposed(None, images, weight, bias)
     if any(isinstance(n, int) and n < 1 for n in (*x.shape, *y.shape)):
         raise ShapeError(f"a window of {weight.shape[2:]} does not fit {x.shape}")
-    return view(y, Type((x.shape[0], *y.shape), y.dtype, batch))
+    return _shown(y, x)
+
+
+def _window(taps: int, settings: Any) -> Window:
+    pairs = zip(settings, (1, 1, 0, 0), strict=True)
+    return Window(taps, *(as_int(n, "a window", least, _LARGEST_SETTING) for n, least in pairs))
+
+
+def _along_steps(
+    image: Array, weight: Array, bias: Array | None, windows: tuple[Window, Window], groups: int
+) -> Array:
+    """A convolution of an image whose columns may be a sequence's steps."""
+    (down, across), steps = windows, image.type.axes[2]
+    lengths, image = slide_lengths(lengths_of(steps), across), unpadded(image, 2)
+    if not isinstance(steps, int) and across.before and across == across.padded("causal"):
+        # A stream remembers the steps that these zeros stand for.
+        image = Spread(2, across.before, image.shape[2] + across.before)(image)
+        across = across.padded(0)
+    y = convolve(image, weight, bias, (down, across), groups)
+    return view(y, y.type.with_axis(2, padded(y.shape[2], lengths)))
+
+
+def _normalized_channels(x: Array, arrays: list[Any], eps: Any) -> tuple[Array, Array]:
+    """The arrays are a weight, a bias, and any fixed mean and variance."""
+    if x.ndim < 2 or not x.size or not isinstance(x.type.axes[1], int):
+        raise ShapeError(f"batch normalization needs channels as axis 1 of {x.shape}")
+    vectors = [_vector(each, x.shape[1], "a vector") for each in arrays]
+    samples = _hidden(x)
+    axis = samples.ndim - 1 if any_padded(samples.type.axes) else 0  # padded steps must come first
+    samples = move_axis(samples, 0, axis)
+    normalize = NormalizeBatch(axis, _fraction(eps, "eps"))
+    y, _, statistics = normalize.outputs(samples, *vectors, leading_lengths(samples))
+    return _shown(move_axis(y, axis, 0), x), statistics
 
 
 @operation("batch_norm")
 def _batch_norm(x: Any, weight: Any, bias: Any, keys: Any, momentum: Any, eps: Any) -> Array:
     """In training, along axis 1. `keys` are those of the module's running mean and variance."""
-    x, site, (mean, variance) = _plain(x, "an input"), current().scope, keys
-    if (
-        not isinstance(site, Site)
-        or x.ndim < 2
-        or not (0 <= momentum <= 1 and eps >= 0)
-        or not x.size
-    ):
-        raise ValueError("batch_norm takes channels in a module, a momentum and an eps")
+    x, site, (mean, variance) = _floats(x), current().scope, keys
+    if not isinstance(site, Site):
+        raise ValueError("batch_norm is for a module")
     for key in keys:
         declared = site.node.declarations[key]
         if (declared.role, declared.shape, mean == variance) != ("buffer", x.shape[1:2], False):
-            raise ShapeError(f"{key!r:.80} is no running statistic of {x.shape[1]} channels")
-    affine = _vector(weight, x.shape[1], "a weight"), _vector(bias, x.shape[1], "a bias")
+            raise ShapeError(f"{key!r:.80} is no running statistic of the channels of {x.shape}")
     x = broadcast_to(x, x.type._replace(batch=site.batch))
-    y, _, statistics = NormalizeBatch(1, float(eps)).outputs(x, None, None, None, None, None)
-    site.track(statistics, mean, variance, float(momentum))
-    scale, shift = (
-        a if a is None else view(a, a.type.with_axes(*a.shape, *[1] * (x.ndim - 2))) for a in affine
+    y, statistics = _normalized_channels(x, [weight, bias, None, None], eps)
+    site.track(statistics, mean, variance, _fraction(momentum, "momentum", 1))
+    return y
+
+
+@operation("fixed_batch_norm")
+def _fixed_batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, eps: Any) -> Array:
+    """Along axis 1, by statistics that get no gradient."""
+    return _normalized_channels(_floats(x), [weight, bias, _floats(mean), _floats(variance)], eps)[0]
+
+
+@operation("layer_norm")
+def _layer_norm(x: Any, weight: Any, bias: Any, eps: Any) -> Array:
+    """Along the last axis."""
+    x = _floats(x)
+    if not x.ndim or not isinstance(size := x.type.axes[-1], int) or not size:
+        raise ShapeError(f"layer normalization needs a fixed last axis, unlike that of {x.shape}")
+    affine = _vector(weight, size, "a weight"), _vector(bias, size, "a bias")
+    return NormalizeRows(_fraction(eps, "eps"))(x, *affine)
+
+
+@operation("look_up")
+def _look_up(table: Any, indices: Any, padding: Any, max_norm: Any, by_frequency: Any) -> Array:
+    """As `Embedding`. A `padding` of -1 and a `max_norm` of 0 are none."""
+    table = _shared(table, "a table", 2)
+    rows = int(table.shape[0])
+    look_up = LookUp(
+        _fraction(max_norm, "max_norm"),
+        as_int(padding, "padding", -1, rows - 1),
+        as_flag(by_frequency, "by_frequency"),
     )
-    y = y if scale is None else y * scale
-    return y if shift is None else y + shift  # type: ignore[no-any-return]
+    return look_up(table, passing(as_array(indices), CheckIndices(rows)))
+
+
+@operation("from_either_end")
+def _from_either_end(indices: Any, x: Any, axis: Any) -> Array:
+    """Indices along an axis of x, with the negative ones counted from its end."""
+    x, indices = as_array(x), as_array(indices)
+    if isinstance(size := x.type.axes[as_axis(axis, x)], int):
+        return passing(indices, CheckIndices(size, wraps=True))
+    return checked_along(indices, size, False, wraps=True)
+
+
+@operation("round_to_float32")
+def _round_to_float32(x: Any) -> Array:
+    return cast(cast(_floats(x), FLOAT32), current().dtype)
+
+
+@operation("recur")
+def _recur(
+    name: Any, x: Any, weights: Any, firsts: Any, lengths: Any, backwards: Any
+) -> tuple[Array, ...]:
+    """A built-in cell on (sequences, steps, inputs): each step's output, and each last state.
+
+    The weights are weight_ih, weight_hh, bias_ih and bias_hh. With `lengths`, one for each
+    sequence, the later outputs are zeros.
+    """
+    cell, x, backwards = CELLS[name], _floats(x), as_flag(backwards, "backwards")
+    inward, back = (_shared(each, "a weight", 2) for each in weights[:2])
+    units, scope = back.shape[1], current().scope
+    shapes = x.shape[2:], inward.shape[0], back.shape[0], len(firsts)
+    wanted = inward.shape[1:], cell.gates * units, cell.recurrent_gates * units, len(cell.states)
+    if shapes != wanted:
+        raise ShapeError(f"weights of {inward.shape} and {back.shape} do not fit {x.shape}")
+    biases = [_vector(b, w.shape[0], "a bias") for b, w in zip(weights[2:], (inward, back), strict=True)]
+
+    x = broadcast_to(x, x.type._replace(batch=scope.batch))
+    sequences = _hidden(x)
+    steps = sequences.type.axes[0]
+    real = lengths_of(steps) if lengths is None else _real_steps(lengths, x)
+    states = [_for_each_sequence(_floats(first), x, units) for first in firsts]
+    keepers = []
+    if not backwards and lengths is None and x.shape[0] == 1 and scope.is_time(steps):
+        carried = [scope.carry(*pair) for pair in zip(cell.states, states, strict=True)]
+        if all(carried):
+            states, keepers = map(list, zip(*filter(None, carried), strict=True))
+
+    projected = linear(Reverse()(sequences, real) if backwards else sequences, inward, biases[0])
+    carried_state, memory = (*states, None)[:2]
+    y, *lasts = Recur(cell).outputs(projected, back, biases[1], carried_state, memory, real)
+    lasts = lasts[: len(states)]
+    for keep, last in zip(keepers, lasts, strict=False):
+        keep(last)
+    y = Reverse()(y, real) if backwards else y
+    if lengths is not None:
+        y = where(with_axes(CountUp(y.shape[0])(), y.shape[0], 1) < real, y, 0)
+    return tuple(_shown(each, x) for each in (y, *lasts))
+
+
+def _for_each_sequence(given: Array, x: Array, *shape: Any) -> Array:
+    if given.shape not in ((), (x.shape[0], *shape)):
+        raise ShapeError(f"an array of shape {given.shape} is not for the sequences of {x.shape}")
+    return _hidden(broadcast_to(given, Type((x.shape[0], *shape), given.dtype, x.type.batch)))
+
+
+def _real_steps(lengths: Any, x: Array) -> Array:
+    given = _for_each_sequence(as_array(lengths), x)
+    checked = passing(given, CheckIndices(x.shape[1] + 1, "steps"))
+    own = lengths_of(x.type.axes[1])
+    return checked if own is None else elementwise("minimum", checked, own)

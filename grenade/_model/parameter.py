@@ -20,6 +20,13 @@ else:
 
 _Parameter = TypeVar("_Parameter", bound="Parameter")
 _SCHEMES = "glorot", "he", "orthogonal", "grenade"
+_ROLES: dict[str, dict[str, Any]] = {
+    "learned": {},
+    "frozen": {"frozen": True},
+    "buffer": {"role": "buffer"},
+    "table": {"table": "eager"},
+    "lazy table": {"table": "lazy"},
+}
 
 
 class Parameter(_Base):
@@ -75,8 +82,7 @@ class Parameter(_Base):
 
     @property
     def _declaration(self) -> Declaration:
-        role: Any = "buffer" if self._role == "buffer" else "parameter"
-        return replace(self._drawn, role=role, frozen=self._role == "frozen")
+        return replace(self._drawn, **_ROLES[self._role])
 
     @property
     def _drawn(self) -> Declaration:
@@ -88,12 +94,12 @@ class Parameter(_Base):
 
     def _portable(self) -> Self:
         """Without its `init`, for once it has been drawn."""
-        return unlearned(type(self)(self._shape), self._role)
+        return with_role(type(self)(self._shape), self._role)
 
 
-def unlearned(parameter: _Parameter, role: str) -> _Parameter:
-    """Makes it a "frozen" parameter or a "buffer", as imported modules have."""
-    if role not in ("learned", "frozen", "buffer"):
-        raise ValueError(f"a parameter has no role {role!r:.80}")
+def with_role(parameter: _Parameter, role: str) -> _Parameter:
+    """Makes it frozen, a buffer or a table, as imported modules have."""
+    if role not in _ROLES or ("table" in role and len(parameter.shape) != 2):
+        raise ValueError(f"a parameter of shape {parameter.shape} has no role {role!r:.80}")
     parameter._role = role
     return parameter

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from grenade._base.warnings import warn
-from grenade._model.parameter import Parameter, unlearned
+from grenade._model.parameter import Parameter, with_role
 from grenade._saving.container import Arrays
 from grenade._saving.recordings import RecordingDecoder, RecordingEncoder
 from grenade._saving.user_layers import UserLayerReader, UserLayerWriter
@@ -71,7 +71,7 @@ class _AttributeReader(RecordingDecoder):
                 return self._build(layer)
             case {"parameter": list(shape)}:
                 role = field(saved, "role", str, "learned")
-                return unlearned(construct(Parameter, "a parameter", shape), role)
+                return with_role(construct(Parameter, "a parameter", shape), role)
             case {"unsaved": str(name)}:
                 return Unsaved(name)
         return super().value(saved)

@@ -33,9 +33,9 @@ def from_torch(module: "nn.Module", shape: InputsLike) -> Network:
     exact raises `ValueError`, which names it.
     """
     _require("torch", "from_torch")
-    from grenade.interop._torch.load import network_of
+    from grenade.interop._torch.reading import read
 
-    return network_of(module, as_inputs(shape))
+    return read(module, as_inputs(shape))
 
 
 @checked

@@ -26,31 +26,3 @@ def index_readers(series: list[Node]) -> list[Node]:
         branches = [index_readers([child]) for child in node.children]
         return [reader for readers in branches for reader in readers] if all(branches) else []
     return [node] if isinstance(node.layer, g.Embedding) else []
-
-
-def holding(
-    layer: g.Layer, shape: Shape, dtype: FloatType, arrays: Mapping[str, object]
-) -> g.Layer:
-    """The layer with these weights, leaving out those that are None."""
-    given = {name: array for name, array in arrays.items() if array is not None}
-    return layer.initialized(shape, seed=0, dtype=dtype).with_parameters(given)
-
-
-def in_series(layers: Sequence[g.Layer]) -> g.Layer:
-    return layers[0] if len(layers) == 1 else g.Sequential(*layers) if layers else g.Trivial()
-
-
-def reshaping(shape: Shape, wanted: Shape) -> list[g.Layer]:
-    """The layer that leads from one shape to the other, if they differ."""
-    if same_shape(shape, wanted):
-        return []
-    if has_time(wanted):
-        return [g.Reshape("time", *wanted[1:])]
-    return [g.Flatten() if len(wanted) == 1 else g.Reshape(*wanted)]
-
-
-def both_ways(ahead: g.Layer, behind: g.Layer, *, last: bool) -> g.Layer:
-    """`Bidirectional`, from two layers that differ only in their weights."""
-    if ahead._structure() != behind._structure():
-        raise ValueError("its two directions are different layers")
-    return g.Bidirectional(ahead, last=last)._altered(_members=(ahead, behind))

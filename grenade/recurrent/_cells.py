@@ -15,7 +15,7 @@ from grenade._model.tree import Site
 from grenade._program import Array
 from grenade._program.primitives.padding import lengths_of
 from grenade._program.primitives.products import linear
-from grenade._program.primitives.recurrence import CellSpec, Recur
+from grenade._program.primitives.recurrence import CELLS, CellSpec, Recur
 from grenade.layers._built_in import Traced, built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import require_features, require_sequence, shape_of
@@ -32,7 +32,6 @@ class _Cell(Layer):
     init: Initializer = None
 
     _cell: ClassVar[CellSpec]
-    _states: ClassVar[tuple[str, ...]] = ("hidden",)
     _biases: ClassVar[tuple[str, ...]] = ("bias_ih", "bias_hh")
 
     def __post_init__(self) -> None:
@@ -70,13 +69,13 @@ class _Cell(Layer):
         state = x.type.with_axes(self.outputs)
         projected = linear(x, self.weight_ih, self._array("bias_ih"))
         site: Site = self._site
-        first = [site.first_state(name, state) for name in self._states]
+        first = [site.first_state(name, state) for name in self._cell.states]
         carried, memory = first if len(first) == 2 else (first[0], None)
         weights = self.weight_hh, self._array("bias_hh")
         y, *last = self._recur().outputs(
             projected, *weights, carried, memory, lengths_of(x.type.axes[0])
         )
-        for name, array in zip(self._states, last, strict=False):
+        for name, array in zip(self._cell.states, last, strict=False):
             site.keep_state(name, array)
         return site.sign(y)
 
@@ -89,8 +88,7 @@ class LSTM(_Cell):
     c ← σ(f) c + σ(i) tanh g; and the output is h ← σ(o) tanh c.
     """
 
-    _cell = CellSpec("lstm", gates=4, recurrent_gates=4, saved_values=6)
-    _states = ("hidden", "cell")
+    _cell = CELLS["lstm"]
 
 
 @built_in
@@ -101,8 +99,8 @@ class PeepholeLSTM(_Cell):
     three; c ← σ(f) c + σ(i) tanh g; and the output is σ(o) c. The bias of f starts at 1.
     """
 
-    _cell = CellSpec("peephole", gates=4, recurrent_gates=3, saved_values=4, sums_products=False)
-    _states, _biases = ("cell",), ("bias_ih",)
+    _cell = CELLS["peephole"]
+    _biases = ("bias_ih",)
 
     def _draw(self, shape: Shape, rng: "np.random.Generator") -> dict[str, Floats]:
         drawn = {name: np.asarray(array) for name, array in super()._draw(shape, rng).items()}
@@ -119,7 +117,7 @@ class GRU(_Cell):
     parts: h ← u h + (1 - u) tanh(n + σ(r + r') n'), where u = σ(z + z').
     """
 
-    _cell = CellSpec("gru", gates=3, recurrent_gates=3, saved_values=4, sums_products=False)
+    _cell = CELLS["gru"]
 
 
 @built_in
@@ -132,7 +130,7 @@ class BasicRecurrent(_Cell):
     _: KW_ONLY
     activation: Literal["tanh", "relu"] | None = "tanh"
 
-    _cell = CellSpec("linear", gates=1, recurrent_gates=1, saved_values=1)
+    _cell = CELLS["linear"]
 
     def _recur(self) -> Recur:
-        return Recur(self._cell._replace(name=self.activation or "linear"))
+        return Recur(CELLS[self.activation or "linear"])

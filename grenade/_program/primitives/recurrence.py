@@ -19,6 +19,18 @@ class CellSpec(NamedTuple):
     saved_values: int
     sums_products: bool = True
     """Each gate sees only the sum of its two products, so they have the same gradient."""
+    states: tuple[str, ...] = ("hidden",)
+
+
+CELLS = {
+    cell.name: cell
+    for cell in (
+        CellSpec("lstm", gates=4, recurrent_gates=4, saved_values=6, states=("hidden", "cell")),
+        CellSpec("peephole", 4, 3, saved_values=4, sums_products=False, states=("cell",)),
+        CellSpec("gru", gates=3, recurrent_gates=3, saved_values=4, sums_products=False),
+        *(CellSpec(activation, 1, 1, saved_values=1) for activation in ("linear", "tanh", "relu")),
+    )
+}
 
 
 class Recur(Primitive):

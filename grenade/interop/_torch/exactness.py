@@ -1,100 +1,88 @@
-"""What makes a module compute or train otherwise than its type and settings say."""
+"""What makes a module compute or train otherwise than its graph says."""
 
+import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+import pickle
+import random
+from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+import torch
 from torch import nn
-
-from grenade.interop._torch import modules
-
-OWN_CODE = "its {} method is its own"
+from torch.utils import _pytree as pytree
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-_METHODS = "forward", "_conv_forward", "__call__", "_call_impl", "__iter__"
-_KNOWN_SOURCES = "torch.nn.", modules.__name__
+_STATEFUL = int, float, random.Random, np.random.Generator, np.random.RandomState
 
 
-class UnsupportedError(Exception):
-    """Why no layer computes what a module does."""
+class UnsupportedError(ValueError):
+    """Why no network computes what a module does."""
 
 
 def require_no_hooks(module: nn.Module) -> None:
     for hooks in _HOOKS:
-        kind = f"{hooks.split('_')[1]} hooks, which may change what it computes"
-        if getattr(module, hooks):
-            raise UnsupportedError(f"it has {kind}")
         if getattr(nn.modules.module, f"_global{hooks}"):
-            raise UnsupportedError(f"there are global {kind}")
-    for name, parameter in module.named_parameters(recurse=False):
+            raise UnsupportedError(f"there are global {_described(hooks)}")
+    for path, part in module.named_modules():
+        subject = f"module {path} ({type(part).__name__})" if path else "it"
+        for hooks in _HOOKS:
+            if getattr(part, hooks):
+                raise UnsupportedError(f"{subject} has {_described(hooks)}")
+    for key, parameter in module.named_parameters():
         if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
-            raise UnsupportedError(f"its {name} has hooks, which may change how it trains")
+            raise UnsupportedError(f"its {key} has hooks, which may change how it trains")
 
 
-def require_unaltered(module: nn.Module) -> None:
-    require_no_hooks(module)
-    for name in _METHODS:
-        if (method := getattr(module, name, None)) is not None:
-            # functools.wraps copies a function's __module__, but not its globals.
-            source = getattr(method, "__globals__", {}).get("__name__", "")
-            is_own = getattr(method, "__self__", None) is module
-            if not is_own or not source.startswith(_KNOWN_SOURCES):
-                raise UnsupportedError(OWN_CODE.format(name))
+def _described(hooks: str) -> str:
+    return f"{hooks.split('_')[1]} hooks, which may change what it computes"
 
 
-def is_frozen(module: nn.Module) -> bool:
-    """Whether it has parameters and none of them learns. A layer cannot be frozen in part."""
-    learning = {parameter.requires_grad: name for name, parameter in module.named_parameters()}
-    if len(learning) > 1:
+def require_whole_ties(module: nn.Module) -> None:
+    """Parameters that share memory must be one, unless both are frozen."""
+    arrays = [pair for pair in module.named_parameters() if not pair[1].is_meta]
+    arrays.sort(key=lambda pair: (str(pair[1].device), pair[1].data_ptr()))
+    for (name, first), (other, second) in itertools.pairwise(arrays):
+        end = first.data_ptr() + first.nbytes
+        overlap = first.device == second.device and second.data_ptr() < end
+        if overlap and (first.requires_grad or second.requires_grad):
+            raise UnsupportedError(
+                f"{name} and {other} are tied by their memory, and would train apart;"
+                " make them one Parameter, or give one a copy of its own"
+            )
+
+
+def require_own_gradients(outputs: Any) -> None:
+    waiting, seen = [getattr(y, "grad_fn", None) for y in pytree.tree_leaves(outputs)], set()
+    while waiting:
+        if isinstance(node := waiting.pop(), torch.autograd.function.BackwardCFunction):
+            raise UnsupportedError(
+                f"{type(node).__name__} is a gradient of its own, which would be lost"
+            )
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += [each for each, _ in node.next_functions]
+
+
+@contextlib.contextmanager
+def keeping_no_state(module: nn.Module) -> Iterator[None]:
+    """Around a call. A graph would repeat one draw of Python's generators, or one count."""
+    before = _python_state(module)
+    yield
+    after = _python_state(module)
+    if changed := [name for name, state in before.items() if after.get(name) != state]:
         raise UnsupportedError(
-            f"its {learning[False]} is frozen and its {learning[True]} is not;"
-            " call requires_grad_() on the whole module"
-        )
-    return False in learning
-
-
-class _Span(NamedTuple):
-    """The memory of one parameter, in one place in the model."""
-
-    device: str
-    start: int
-    stop: int
-    name: str
-    owner: int
-    learns: bool
-
-
-def _overlaps(arrays: Iterable[tuple[str, nn.Parameter, object]]) -> Iterator[tuple[_Span, _Span]]:
-    """The pairs of named parameters that share memory, unless both are frozen."""
-    spans = [
-        _Span(
-            str(a.device), a.data_ptr(), a.data_ptr() + a.nbytes, name, id(owner), a.requires_grad
-        )
-        for name, a, owner in arrays
-    ]
-    for first, second in itertools.pairwise(sorted(spans)):
-        overlap = first.device == second.device and second.start < first.stop
-        if overlap and (first.learns or second.learns) and first.device != "meta":
-            yield first, second
-
-
-def require_whole_ties(model: nn.Module) -> None:
-    for first, second in _overlaps((name, a, a) for name, a in model.named_parameters()):
-        raise UnsupportedError(
-            f"{first.name} and {second.name} are tied by their memory, and would train apart;"
-            " make them one Parameter, or give one a copy of its own"
+            f"each call changes {changed[0]}, which a graph cannot: draw with torch.rand, and keep"
+            " no count in forward"
         )
 
 
-def check_sharing(model: nn.Module) -> None:
-    """Each layer has weights of its own, so any that a model shares would train apart."""
-    arrays = (
-        (name, array, module)
-        for place, module in model.named_modules(remove_duplicate=False)
-        for name, array in module.named_parameters(place, recurse=False, remove_duplicate=False)
-    )
-    for first, second in _overlaps(arrays):
-        raise ValueError(
-            f"the module cannot be converted: {first.name} and {second.name} are tied, and would"
-            " train apart; give one a copy of its own, or freeze both with requires_grad_(False)"
-        )
+def _python_state(module: nn.Module) -> dict[str, bytes]:
+    state: dict[str, Any] = {
+        "Python's random numbers": random.getstate(),
+        "NumPy's random numbers": np.random.get_state(),  # noqa: NPY002
+    }
+    for path, part in module.named_modules():
+        own = ((name, value) for name, value in vars(part).items() if isinstance(value, _STATEFUL))
+        state |= {f"{path}.{name}".lstrip("."): value for name, value in own}
+    return {name: pickle.dumps(value) for name, value in state.items()}

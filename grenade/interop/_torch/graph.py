@@ -1,251 +1,195 @@
-"""Any module that `torch.export` can trace, interpreted on traced arrays."""
+"""An exported program as a graph of nodes on traced arrays."""
 
-import contextlib
-import itertools
-import warnings
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch import nn
-from torch.export import Dim, ExportedProgram
+from torch import Tensor, nn
+from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 import grenade as g
-from grenade._base.naming import name_in, tagged
-from grenade._base.shapes import Inputs, Shape, has_time
-from grenade._base.types import FLOAT32, FLOAT64
-from grenade._model.parameter import unlearned
+from grenade._base.naming import tagged
 from grenade._program.operators import apply
-from grenade.interop._importing import ForeignGraph, network_of
+from grenade.interop._importing.graph import ForeignNode, Graph, Source, Values
 from grenade.interop._torch import operators
-from grenade.interop._torch.exactness import UnsupportedError, require_no_hooks, require_whole_ties
+from grenade.interop._torch.exactness import UnsupportedError
+from grenade.interop._torch.tracing import PREFIX, is_sequential
 
-_EXAMPLE_BATCH, _EXAMPLE_STEPS = 2, 11
-
-
-def read(module: nn.Module, shape: Inputs) -> g.Network:
-    name = type(module).__name__
-    try:
-        for part in module.modules():
-            require_no_hooks(part)
-        require_whole_ties(module)
-        return network_of(_graph(module, tagged(shape)))
-    except (UnsupportedError, ValueError) as error:
-        raise ValueError(f"{name} cannot be converted: {error}") from None
+_BATCH_NORM = "_native_batch_norm_legit_functional"
+_HALVES = torch.float16, torch.bfloat16
 
 
-def _array(tensor: torch.Tensor) -> Any:
+def array_of(tensor: Tensor, name: str) -> Any:
     if tensor.is_meta or tensor.is_complex() or tensor.layout != torch.strided:
-        raise UnsupportedError("one of its arrays holds no real numbers")
+        raise UnsupportedError(f"its {name} holds no real numbers")
     tensor = tensor.detach().cpu()
-    return (tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor).numpy()
+    return (tensor.float() if tensor.dtype in _HALVES else tensor).numpy()
 
 
-def _graph(module: nn.Module, inputs: dict[str, Shape]) -> ForeignGraph:
-    tensors = dict(itertools.chain(module.named_parameters(), module.named_buffers()))
-    keys, parameters = {id(tensor): key for key, tensor in tensors.items()}, {}
-    for key, tensor in tensors.items():
-        if tensor.is_floating_point() and tensor.numel():
-            parameters[key] = g.Parameter(tuple(tensor.shape))
-            if not isinstance(tensor, nn.Parameter) or not tensor.requires_grad:
-                role = "frozen" if isinstance(tensor, nn.Parameter) else "buffer"
-                parameters[key] = unlearned(parameters[key], role)
-    arrays = {key: _array(tensors[key]) for key in parameters}
-    state = module.state_dict(keep_vars=True)
-    notes = {
-        "_state_keys": {
-            key: [k for k, it in state.items() if keys.get(id(it)) == key] for key in parameters
-        },
-        "_other_state": {
-            k: _array(it).copy() for k, it in state.items() if keys.get(id(it)) not in parameters
-        },
-    }
-    floats = [tensor.dtype for tensor in tensors.values() if tensor.is_floating_point()]
-    examples = _examples(module, inputs, floats[0] if floats else torch.float32)
-    programs = {mode: _exported(module, inputs, examples, mode) for mode in (False, True)}
-    is_one = programs[False].graph_module.code == programs[True].graph_module.code
-
-    def run(weights: Mapping[str, Any], batches: dict[str, Any]) -> Any:
-        given = [batches[tag].astype(operators.kind_of(x.dtype)) for tag, x in examples.items()]
-        return _interpreted(programs[not is_one and g.training()], module, keys, weights, given)
-
-    dtype = FLOAT64 if torch.float64 in floats else FLOAT32
-    is_fixed = any(isinstance(n.meta["val"].shape[0], int) for n in _inputs_of(programs[False]))
-    batch = _EXAMPLE_BATCH if is_fixed else 1
-    alike: dict[str, list[str]] = {}
-    for (tag, shape), node in zip(inputs.items(), _inputs_of(programs[False]), strict=True):
-        if has_time(shape):
-            alike.setdefault(str(node.meta["val"].shape[1]), []).append(tag)
-    name = type(module).__name__
-    return ForeignGraph(
-        name, run, inputs, parameters, arrays, dtype, batch, notes, (*alike.values(),)
-    )
-
-
-def _inputs_of(program: ExportedProgram) -> list[Any]:
-    names = program.graph_signature.user_inputs
-    return [node for node in program.graph.nodes if node.name in names]
-
-
-@contextlib.contextmanager
-def _in_mode(module: nn.Module, training: bool) -> Iterator[None]:
-    """In training, a module that is in training already keeps any parts that it holds in `eval`."""
-    modes, is_fast = (
-        {part: part.training for part in module.modules()},
-        torch.backends.mha.get_fastpath_enabled(),
-    )
-    try:
-        if not (training and module.training):
-            module.train(training)
-        torch.backends.mha.set_fastpath_enabled(False)
-        with (
-            torch.random.fork_rng(devices=[]),
-            torch.enable_grad(),
-            warnings.catch_warnings(action="ignore"),
-        ):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(is_fast)
-        for part, mode in modes.items():
-            part.training = mode
-
-
-def _arguments(examples: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    return (
-        ((examples[""],), {})
-        if "" in examples
-        else ((), {name_in(t): x for t, x in examples.items()})
-    )
-
-
-def _examples(module: nn.Module, inputs: dict[str, Shape], floats: Any) -> dict[str, torch.Tensor]:
-    """A shape does not say what an input holds, so this finds the first types that it runs on."""
-    device, errors = next((each.device for each in module.parameters()), None), []
-    choices = itertools.product([floats, torch.int64, torch.bool], repeat=len(inputs))
-    for dtypes in itertools.islice(sorted(choices, key=lambda it: len(it) - it.count(floats)), 100):
-        examples = {
-            tag: torch.zeros(
-                _EXAMPLE_BATCH,
-                *(_EXAMPLE_STEPS if isinstance(n, str) else n for n in shape),
-                dtype=dtype,
-                device=device,
-            )
-            for (tag, shape), dtype in zip(inputs.items(), dtypes, strict=True)
-        }
-        positional, named = _arguments(examples)
-        try:
-            with _in_mode(module, False):
-                outputs = module(*positional, **named)
-        except Exception as error:
-            errors.append(error)
-            continue
-        _require_own_gradients(outputs)
-        return examples
-    raise UnsupportedError(f"it does not run on samples of that shape: {errors[0]!s:.300}")
-
-
-def _require_own_gradients(outputs: Any) -> None:
-    waiting, seen = [getattr(y, "grad_fn", None) for y in pytree.tree_leaves(outputs)], set()
-    while waiting:
-        if isinstance(node := waiting.pop(), torch.autograd.function.BackwardCFunction):
-            raise UnsupportedError(
-                f"{type(node).__name__} is a gradient of its own, which would be lost"
-            )
-        if node is not None and node not in seen:
-            seen.add(node)
-            waiting += [each for each, _ in node.next_functions]
-
-
-def _exported(
-    module: nn.Module, inputs: dict[str, Shape], examples: Any, training: bool
-) -> ExportedProgram:
-    free: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
-    for tag, shape in inputs.items():
-        free[examples[tag]] = {0: Dim.AUTO} | ({1: Dim.DYNAMIC} if has_time(shape) else {})
-    table = torch.export.default_decompositions()
-    for each in [each for each in table if operators.name_of(each) in operators.KEPT_WHOLE]:
-        del table[each]
-    try:
-        with _in_mode(module, training):
-            program = torch.export.export(
-                module, *_arguments(examples), dynamic_shapes=free, strict=False
-            )
-            return program.run_decompositions(table)  # type: ignore[no-any-return]
-    except Exception as error:
-        raise UnsupportedError(f"torch.export cannot trace it: {error!s:.400}") from None
-
-
-def _interpreted(
-    program: ExportedProgram, module: nn.Module, keys: Any, weights: Any, given: list[Any]
-) -> Any:
-    values: dict[Any, Any] = {}
-    owners: dict[Any, str] = {}
-    nodes, inputs = [*program.graph.nodes], iter(given)
-    for node, spec in zip(nodes, program.graph_signature.input_specs, strict=False):
+def graph_of(
+    program: ExportedProgram, module: nn.Module, tags: list[str], keys: Mapping[int, str]
+) -> Graph:
+    """`keys` has that of each weight, by the id of its tensor."""
+    inputs, weights, constants = [], {}, {}
+    for node, spec in zip(program.graph.nodes, program.graph_signature.input_specs, strict=False):
         if spec.kind == InputKind.USER_INPUT:
-            values[node] = next(inputs)
+            inputs.append(node.name)
             continue
-        path, _, name = str(spec.target).rpartition(".")
-        is_held = spec.kind in (InputKind.PARAMETER, InputKind.BUFFER)
-        tensor: Any = (
-            getattr(module.get_submodule(path), name)
-            if is_held
-            else program.constants[str(spec.target)]
-        )
-        key = owners[node] = keys.get(id(tensor), "")
-        values[node] = weights[key] if key in weights else g.constant(_array(tensor))
-    results: Any = nodes[-1].args[0]
-    wanted = []
+        target = str(spec.target)
+        if spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):
+            path, _, name = target.removeprefix(PREFIX).rpartition(".")
+            tensor = getattr(module.get_submodule(path), name)
+        else:
+            tensor = program.constants[target]
+        if id(tensor) in keys:
+            weights[node.name] = keys[id(tensor)]
+        elif node.users:
+            constants[node.name] = array_of(tensor, target)
+    outputs = _outputs(program)
+    needed = set(outputs.values())
+    for node in reversed(program.graph.nodes):
+        needed.update(node.all_input_nodes if node in needed else ())
+    calls = [node for node in program.graph.nodes if node in needed and node.op != "placeholder"]
+    graph = Graph(
+        [_foreign_node(node, module) for node in calls],
+        dict(zip(tags, inputs, strict=True)),
+        {tag: node.name for tag, node in outputs.items()},
+        weights,
+        constants,
+        {},
+    )
+    dependents = graph.dependents()
+    spine = [node for node in calls if node.name in dependents]
+    joined = set(_joined(spine, module))
+    graph.activations.update(_activations(spine))
+    return graph._replace(nodes=[n._replace(joins=n.writes[0] in joined) for n in graph.nodes])
+
+
+def _outputs(program: ExportedProgram) -> dict[str, Node]:
+    """By tag. Those of a tuple are named by their places."""
+    results, wanted = [*program.graph.nodes][-1].args[0], []
     for result, spec in zip(results, program.graph_signature.output_specs, strict=True):
-        is_statistic = str(spec.target).endswith(
-            ("running_mean", "running_var", "num_batches_tracked")
-        )
         if spec.kind == OutputKind.USER_OUTPUT:
             wanted.append(result)
-        elif spec.kind != OutputKind.USER_INPUT_MUTATION and not is_statistic:
-            raise ValueError(f"its forward changes {spec.target}")
-    needed = {each for each in wanted if isinstance(each, torch.fx.Node)}
-    for node in reversed(nodes):
-        needed.update(node.all_input_nodes if node in needed else ())
-    for node in (each for each in nodes if each in needed and each not in values):
-        values[node] = _result(node, values, owners)
-    return _as_outputs(
-        pytree.tree_unflatten([values.get(y) for y in wanted], program.call_spec.out_spec)
-    )
-
-
-def _result(node: Any, values: dict[Any, Any], owners: dict[Any, str]) -> Any:
-    arguments, named = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-    name, stack = operators.name_of(node.target), node.meta.get("nn_module_stack") or {"": ("", "")}
-    place = f" in {path}" if (path := [*stack.values()][-1][0]) else ""
-    try:
-        if name == "_native_batch_norm_legit_functional":
-            x, weight, bias, _, _, _, momentum, eps = arguments
-            statistics = [owners[each] for each in node.args[3:5]]
-            return [apply("batch_norm", x, weight, bias, statistics, momentum, eps)]
-        if name not in operators.OPERATORS:
-            raise ValueError("there is no rule for it")
-        y = operators.OPERATORS[name](
-            *arguments, **{k: v for k, v in named.items() if k not in operators.IGNORED}
-        )
-    except (TypeError, ValueError, LookupError) as error:
-        raise ValueError(f"the operation {name}{place}: {error}") from None
-    example = node.meta.get("val")
-    return y.astype(operators.kind_of(example.dtype)) if isinstance(example, torch.Tensor) else y
-
-
-def _as_outputs(tree: Any) -> Any:
-    """One array, or a dict by name. Those of a tuple are named by their places."""
-    pairs = pytree.tree_flatten_with_path(tree)[0]
-    names = (
-        "_".join(
-            str(getattr(key, "key", getattr(key, "idx", getattr(key, "name", "")))) for key in path
-        )
-        for path, _ in pairs
-    )
-    found = {name: y for name, (_, y) in zip(names, pairs, strict=True) if y is not None}
+        elif spec.kind != OutputKind.USER_INPUT_MUTATION and not _is_statistic(result, spec.target):
+            raise UnsupportedError(f"its forward changes {str(spec.target).removeprefix(PREFIX)}")
+    tree = pytree.tree_unflatten(wanted, program.call_spec.out_spec)
+    found = {
+        "_".join(str(key).strip(".[']") for key in path): y
+        for path, y in pytree.tree_flatten_with_path(tree)[0]
+        if isinstance(y, Node)
+    }
     if not found:
-        raise ValueError("it returns no tensor")
-    return found if len(found) > 1 or type(tree) is dict else next(iter(found.values()))
+        raise UnsupportedError("it returns no tensor")
+    return tagged(found if len(found) > 1 or type(tree) is dict else next(iter(found.values())))
+
+
+def _is_statistic(result: Node, target: Any) -> bool:
+    """Whether it is what batch normalization keeps, or the count of its batches."""
+    if str(target).endswith("num_batches_tracked"):
+        return all(user.op == "output" or _counts(user) for user in (result, *result.users))
+    return any(operators.name_of(each.target) == _BATCH_NORM for each in result.all_input_nodes)
+
+
+def _counts(node: Node) -> bool:
+    return operators.name_of(node.target) == "add" and node.args[1] == 1
+
+
+def _modules_around(node: Node) -> dict[str, Source]:
+    """Outermost first, by a key for each call of one. The imported module is not among them."""
+    stack = node.meta.get("nn_module_stack") or {}
+    return {
+        call: Source(path.removeprefix(PREFIX), str(kind).rpartition(".")[2])
+        for call, (path, kind) in stack.items()
+        if path.startswith(PREFIX)
+    }
+
+
+def _is_leaf(module: nn.Module) -> bool:
+    return isinstance(module, nn.MultiheadAttention) or not any(True for _ in module.children())
+
+
+def _foreign_node(node: Node, module: nn.Module) -> ForeignNode:
+    name, sources = operators.name_of(node.target), [*_modules_around(node).values()]
+    place = f" in module {sources[-1].name} ({sources[-1].kind})" if sources else ""
+    if not sources or not _is_leaf(module.get_submodule(sources[-1].name)):
+        function = str(node.meta.get("torch_fn", ("", name))[1]).rpartition(".")[2].strip("_")
+        path = f"{sources[-1].name}.{function}" if sources else function
+        sources.append(Source(path, function.title().replace("_", "")))
+    dtype = getattr(node.meta.get("val"), "dtype", None)
+    if dtype in _HALVES and not any(each.dtype == dtype for each in module.parameters()):
+        raise UnsupportedError(f"the operation {name}{place} rounds to {dtype}")
+    return ForeignNode(
+        f"the operation {name}{place}",
+        tuple(sources),
+        tuple(each.name for each in node.all_input_nodes),
+        (node.name,),
+        partial(_evaluate, node),
+        measures=name in operators.OF_SHAPES,
+        is_random=name in operators.RANDOM,
+        is_double=dtype == torch.float64,
+    )
+
+
+def ends_member(node: Node) -> bool:
+    return operators.name_of(node.target) == "end_member"
+
+
+def _joined(spine: list[Node], module: nn.Module) -> Iterator[str]:
+    """The nodes that are part of one call with the one before."""
+
+    def call_of(node: Node) -> Any:
+        for call, source in _modules_around(node).items():
+            if _is_leaf(module.get_submodule(source.name)):
+                return call
+        return node.meta.get("torch_fn", node)
+
+    is_one_layer = _is_leaf(module) and type(module).__module__.startswith("torch.")
+    for before, node in zip(spine, spine[1:], strict=False):
+        if is_sequential(module):
+            joins = not ends_member(before)
+        else:
+            joins = is_one_layer or call_of(before) == call_of(node)
+        if joins:
+            yield node.name
+
+
+def _activations(spine: list[Node]) -> dict[str, list[str]]:
+    """A module's output is the first value that leaves its first call."""
+    found: dict[str, list[str]] = {}
+    seen = set()
+    for node in spine:
+        readers = [user for user in node.users if operators.name_of(user.target) != "sym_size"]
+        for call, (path, _) in reversed(_modules_around(node).items()):
+            if path not in seen and any(call not in _modules_around(user) for user in readers):
+                seen.add(path)
+                found.setdefault(node.name, []).append(path)
+    return found
+
+
+def _evaluate(node: Node, values: Values, keys: Mapping[str, str]) -> list[Any]:
+    name = operators.name_of(node.target)
+
+    def value(each: Node) -> Any:
+        """Constants stay NumPy's for as long as they may yet be a mask."""
+        found = values[each.name]
+        is_constant = isinstance(found, np.ndarray) and name not in operators.KEEP_CONSTANTS
+        return g.constant(found) if is_constant else found
+
+    arguments, named = torch.fx.node.map_arg((node.args, node.kwargs), value)
+    if name == _BATCH_NORM:
+        x, weight, bias, _, _, _, momentum, eps = arguments
+        statistics = [keys[str(each)] for each in node.args[3:5]]
+        return [[apply("batch_norm", x, weight, bias, statistics, momentum, eps)]]
+    if name not in operators.OPERATORS:
+        raise ValueError("there is no rule for it")
+    named = {key: each for key, each in named.items() if key not in operators.IGNORED}
+    y = operators.OPERATORS[name](*arguments, **named)
+    if not isinstance(example := node.meta.get("val"), Tensor):
+        return [y]
+    return [operators.with_dtype(y, example.dtype, is_cast=name == "_to_copy")]

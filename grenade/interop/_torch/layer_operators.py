@@ -7,28 +7,31 @@ from typing import Any
 import numpy as np
 
 import grenade as g
-from grenade.interop import _formulas as formulas
-from grenade.interop._formulas import ForeignWindow, along, count_up, sigmoid
+from grenade._base.window import Window
+from grenade._program.operators import apply
+from grenade.interop._importing import formulas
+from grenade.interop._importing.formulas import along, count_up, sigmoid
 
 
 def _embedding(
-    table: Any, indices: Any, padding: int = -1, by_frequency: bool = False, sparse: bool = False
+    table: Any,
+    indices: Any,
+    padding: int = -1,
+    by_frequency: bool = False,
+    sparse: bool = False,
+    max_norm: float = 0,
 ) -> Any:
-    if by_frequency:
-        raise ValueError("scale_grad_by_freq is not supported")
-    y = table[indices]
-    is_held = padding >= 0 and g.training()
-    return np.where((indices == padding)[..., None], g.stop_gradient(y), y) if is_held else y
+    return apply("look_up", table, indices, padding, max_norm, by_frequency)
 
 
 def _windows(
     rank: int, taps: Any, strides: Any, paddings: Any, dilations: Any = 1
-) -> list[ForeignWindow]:
+) -> list[Window]:
     settings = (
         np.broadcast_to(it, rank).tolist()
         for it in (taps, strides or taps, dilations, paddings, paddings)
     )
-    return [*map(ForeignWindow, *settings)]
+    return [*map(Window, *settings)]
 
 
 def _convolution(
@@ -84,26 +87,38 @@ def _average_pool(
     )
 
 
-def _adaptive_pool(x: Any, sizes: list[int]) -> Any:
-    for axis, new in enumerate(sizes, x.ndim - len(sizes)):
-        old = int(x.shape[axis])
-        spans = (slice(n * old // new, -(-(n + 1) * old // new)) for n in range(new))
-        x = np.stack([along(x, axis, span).mean(axis) for span in spans], axis)
+def _adaptive_pool(join: Callable[..., Any], x: Any, sizes: list[int]) -> Any:
+    for axis, new in reversed([*enumerate(sizes, x.ndim - len(sizes))]):
+        if new == 1:
+            x = join(x, axis)[(*[slice(None)] * axis, None)]
+        elif (old := int(x.shape[axis])) % new == 0:
+            x = join(x.reshape(*x.shape[:axis], new, old // new, *x.shape[axis + 1 :]), axis + 1)
+        else:
+            spans = (slice(n * old // new, -(-(n + 1) * old // new)) for n in range(new))
+            x = np.stack([join(along(x, axis, span), axis) for span in spans], axis)
     return x
 
 
-def _upsample(x: Any, sizes: Any, scales: Any, *, aligned: bool | None) -> Any:
-    """`aligned` is None for the nearest pixel."""
-    for n, axis in enumerate((2, 3)):
+def _first_maximum(x: Any, axis: int) -> Any:
+    """Of tied maxima, the first takes all the gradient."""
+    return np.take_along_axis(x, np.argmax(x, axis, keepdims=True), axis).squeeze(axis)
+
+
+def _upsample(x: Any, sizes: Any, aligned: bool | None, scales: Any) -> Any:
+    """`aligned` is None for the nearest pixel. PyTorch finds the sources in float32."""
+    for n, axis in enumerate(range(2, x.ndim)):
         old = int(x.shape[axis])
-        new, scale = (sizes[n], sizes[n] / old) if sizes else (int(old * scales[n]), scales[n])
+        new = sizes[n] if sizes else int(old * scales[n])
+        step = np.float32(old) / np.float32(new) if sizes else np.float32(1 / scales[n])
         places = np.arange(new)
+        if new == old:
+            continue
         if aligned is None:
-            sources = (places / scale).round(6)
+            sources = places // 2 if new == 2 * old else places.astype(np.float32) * step
+        elif aligned:
+            sources = places * (old - 1) / max(new - 1, 1)
         else:
-            sources = (
-                places * (old - 1) / max(new - 1, 1) if aligned else (places + 0.5) / scale - 0.5
-            )
+            sources = (places + 0.5) * (old / new if sizes else 1 / scales[n]) - 0.5
         x = formulas.interpolated(x, axis, sources, is_linear=aligned is not None)
     return x
 
@@ -143,56 +158,28 @@ def _attention(
     return g.Dropout(dropout_p)(g.softmax(np.where(sees_any, scores, 0)) * sees_any) @ v
 
 
-def _cell(kind: str, weight: Any, bias: Any) -> Any:
-    def step(state: Any, x: Any) -> tuple[Any, ...]:
-        back = formulas.affine(state[0] @ weight.T, None, bias)
-        if kind == "lstm":
-            i, f, c, o = np.split(x + back, 4, -1)
-            return sigmoid(o) * np.tanh(
-                cell := sigmoid(f) * state[1] + sigmoid(i) * np.tanh(c)
-            ), cell
-        if kind == "gru":
-            (r, z, n), (r2, z2, n2) = np.split(x, 3, -1), np.split(back, 3, -1)
-            keep = sigmoid(z + z2)
-            return (keep * state[0] + (1 - keep) * np.tanh(n + sigmoid(r + r2) * n2),)
-        return (np.tanh(x + back) if kind == "rnn_tanh" else g.Relu()(x + back),)
-
-    return step
+def _pad(x: Any, pads: list[int], mode: str = "constant", value: Any = None) -> Any:
+    widths = [*zip(pads[::2], pads[1::2], strict=True)][::-1]
+    mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    return formulas.padded(x, widths, mode, value or 0)
 
 
-def _recurrent(
-    kind: str,
-    x: Any,
-    firsts: Any,
-    arrays: list[Any],
-    has_biases: bool,
-    depth: int,
-    dropout: float,
-    training: bool,
-    is_bidirectional: bool,
-    batch_first: bool,
+def _instance_norm(
+    x: Any, scale: Any, shift: Any, mean: Any, variance: Any, by_input: bool, _: float, eps: float, *__: Any
 ) -> Any:
-    each, ways, lasts = 2 + 2 * has_biases, 1 + is_bidirectional, []
-    if len(arrays) != depth * ways * each:
-        raise ValueError("proj_size is not supported")
-    x = x.swapaxes(0, 1) if batch_first else x
-    for level in range(depth):
-        x, outputs = g.Dropout(dropout)(x) if level and training else x, []
-        for number in range(level * ways, (level + 1) * ways):
-            inward, back, *biases = *arrays[number * each :][:each], None, None
-            state = tuple(it[number] for it in (firsts if kind == "lstm" else [firsts]))
-            projected = formulas.affine(x @ inward.T, None, biases[0])
-            last, ys = formulas.recur(
-                _cell(kind, back, biases[1]), state, projected, backwards=number % ways > 0
-            )
-            lasts.append(last)
-            outputs.append(ys)
-        x = np.concatenate(outputs, -1)
-    return x.swapaxes(0, 1) if batch_first else x, *map(np.stack, zip(*lasts, strict=True))
+    if mean is not None:
+        raise ValueError("track_running_stats must be False")
+    return formulas.group_norm(x, x.shape[1], scale, shift, eps)
 
 
-def _padding(mode: str) -> Any:
-    return lambda x, pads, value=0: formulas.padded(x, formulas.pairs(pads)[::-1], mode, value)
+def _elu(x: Any, alpha: float = 1.0, scale: float = 1, inner: float = 1) -> Any:
+    y = g.Elu(alpha=alpha)(x) if inner == 1 else np.where(x > 0, x, alpha * np.expm1(x * inner))
+    return y if scale == 1 else y * scale
+
+
+def _affine_product(c: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) -> Any:
+    y = a @ b if alpha == 1 else a @ b * alpha
+    return y if beta == 0 else y + (c if beta == 1 else c * beta)
 
 
 def _dropped(x: Any, rate: float) -> Any:
@@ -203,49 +190,46 @@ def _dropped(x: Any, rate: float) -> Any:
 
 
 LAYERS: dict[str, Callable[..., Any]] = {
-    **{
-        name: functools.partial(_recurrent, name)
-        for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")
-    },
+    "recur": functools.partial(apply, "recur"),
     **{f"avg_pool{rank}d": functools.partial(_average_pool, rank) for rank in (1, 2, 3)},
-    **{f"reflection_pad{rank}d": _padding("reflect") for rank in (1, 2, 3)},
-    **{f"replication_pad{rank}d": _padding("edge") for rank in (1, 2, 3)},
     "max_pool1d": functools.partial(_max_pool, 1),
     "max_pool2d_with_indices": lambda *given: [_max_pool(2, *given)],
     "max_pool3d_with_indices": lambda *given: [_max_pool(3, *given)],
-    "_adaptive_avg_pool2d": _adaptive_pool,
-    "constant_pad_nd": _padding("constant"),
-    "upsample_nearest2d": functools.partial(_upsample, aligned=None),
-    "upsample_bilinear2d": lambda x, sizes, aligned, scales: _upsample(
-        x, sizes, scales, aligned=aligned
-    ),
+    "adaptive_avg_pool1d": functools.partial(_adaptive_pool, np.mean),
+    "_adaptive_avg_pool2d": functools.partial(_adaptive_pool, np.mean),
+    "adaptive_max_pool1d": lambda *given: [_adaptive_pool(_first_maximum, *given)],
+    "adaptive_max_pool2d": lambda *given: [_adaptive_pool(_first_maximum, *given)],
+    "pad": _pad,
+    "constant_pad_nd": lambda x, pads, value=0: _pad(x, pads, value=value),
+    "upsample_nearest1d": lambda x, sizes, scales: _upsample(x, sizes, None, scales),
+    "upsample_nearest2d": lambda x, sizes, scales: _upsample(x, sizes, None, scales),
+    "upsample_linear1d": _upsample,
+    "upsample_bilinear2d": _upsample,
     "relu": g.Relu(),
     "silu": g.Silu(),
     "sigmoid": sigmoid,
     "gelu": lambda x, approximate="none": g.Gelu(approximate=approximate)(x),
     "leaky_relu": lambda x, slope=0.01: g.LeakyRelu(negative_slope=slope)(x),
-    "elu": lambda x, alpha=1.0, scale=1, inner=1: (
-        np.where(x > 0, x, alpha * np.expm1(x * inner)) * scale
-    ),
+    "elu": _elu,
     "softplus": lambda x, beta=1.0, threshold=20.0: g.Softplus(beta=beta, threshold=threshold)(x),
     "hardtanh": lambda x, low=-1, high=1: np.where(x <= low, low, np.where(x >= high, high, x)),
     "_softmax": lambda x, dim, _: g.softmax(x, dim),
     "_log_softmax": lambda x, dim, _: g.log_softmax(x, dim),
-    "detach": g.stop_gradient,
     "dropout": lambda x, rate, training: _dropped(x, rate) if training else x,
     "native_dropout": lambda x, rate, training: [_dropped(x, rate) if training else x],
     "linear": lambda x, weight, bias=None: formulas.affine(x @ weight.T, None, bias),
-    "addmm": lambda c, a, b, beta=1, alpha=1: c * beta + a @ b * alpha,
+    "addmm": _affine_product,
     "convolution": _convolution,
     "embedding": _embedding,
     "scaled_dot_product_attention": _attention,
-    "layer_norm": lambda x, sizes, scale=None, shift=None, eps=1e-5, _=True: formulas.affine(
-        formulas.standardized(x, -len(sizes), eps), scale, shift
+    "layer_norm": lambda x, sizes, scale=None, shift=None, eps=1e-5, _=True: formulas.layer_norm(
+        x, -len(sizes), scale, shift, eps
     ),
+    "instance_norm": _instance_norm,
     "group_norm": lambda x, groups, scale=None, shift=None, eps=1e-5, _=True: formulas.group_norm(
         x, groups, scale, shift, eps
     ),
     "_native_batch_norm_legit_no_training": lambda x, scale, shift, mean, variance, _, eps: [
-        formulas.fixed_batch_norm(x, scale, shift, mean, variance, eps)
+        apply("fixed_batch_norm", x, scale, shift, mean, variance, eps)
     ],
 }

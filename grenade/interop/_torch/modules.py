@@ -1,9 +1,10 @@
 """The layers that torch.nn lacks. Pickles of modules name these classes, so they must stay here."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import wrap_torch_function
 
 
 class Concat(nn.Module):
@@ -135,15 +136,28 @@ class GlobalMaxPooling1D(nn.Module):
         return x.max(1).values  # amax would share the gradient among ties
 
 
+@wrap_torch_function(lambda cell, x, weights: (x,))  # type: ignore[no-untyped-call, untyped-decorator]
+def _recur(cell: str, x: Tensor, weights: list[Any]) -> Tensor:
+    """A cell that PyTorch lacks, over (batch, steps, inputs). `from_torch` sees it as one call."""
+    weight_ih, weight_hh, bias_ih, bias_hh = weights
+    state, outputs = x.new_zeros(len(x), weight_hh.shape[1]), []
+    for step in nn.functional.linear(x, weight_ih, bias_ih).unbind(1):
+        back = nn.functional.linear(state, weight_hh, bias_hh)
+        if cell == "linear":
+            outputs.append(state := step + back)
+        else:
+            gates, candidate = step.tensor_split([back.shape[1]], 1)
+            forget, admit, show = (gates + back).sigmoid().chunk(3, 1)
+            state = forget * state + admit * candidate.tanh()
+            outputs.append(show * state)
+    return torch.stack(outputs, 1)
+
+
 class LinearRecurrent(nn.RNNCell):
     """`BasicRecurrent` with no activation, over (batch, steps, inputs)."""
 
-    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
-        hidden, outputs = input.new_zeros(len(input), self.hidden_size) if hx is None else hx, []
-        for step in nn.functional.linear(input, self.weight_ih, self.bias_ih).unbind(1):
-            hidden = step + nn.functional.linear(hidden, self.weight_hh, self.bias_hh)
-            outputs.append(hidden)
-        return torch.stack(outputs, 1)
+    def forward(self, x: Tensor) -> Any:  # type: ignore[override]
+        return _recur("linear", x, [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh])
 
 
 class PeepholeLSTM(nn.Module):
@@ -154,11 +168,5 @@ class PeepholeLSTM(nn.Module):
         self.weight_hh = nn.Parameter(torch.zeros(3 * hidden_size, hidden_size))
         self.bias_ih = nn.Parameter(torch.zeros(4 * hidden_size)) if bias else None
 
-    def forward(self, x: Tensor) -> Tensor:
-        cell, outputs = x.new_zeros(len(x), self.hidden_size), []
-        for step in nn.functional.linear(x, self.weight_ih, self.bias_ih).unbind(1):
-            gates, candidate = step.tensor_split([3 * self.hidden_size], 1)
-            forget, admit, show = (gates + cell @ self.weight_hh.T).sigmoid().chunk(3, 1)
-            cell = forget * cell + admit * candidate.tanh()
-            outputs.append(show * cell)
-        return torch.stack(outputs, 1)
+    def forward(self, x: Tensor) -> Any:
+        return _recur("peephole", x, [self.weight_ih, self.weight_hh, self.bias_ih, None])

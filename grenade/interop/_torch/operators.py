@@ -3,6 +3,7 @@
 Each result is then given the kind of number that PyTorch's has.
 """
 
+import functools
 import itertools
 import math
 import operator
@@ -15,17 +16,25 @@ import torch
 import grenade as g
 from grenade._base.sizes import Size, lesser
 from grenade._program.operators import apply
-from grenade.interop import _formulas as formulas
-from grenade.interop._formulas import along, count_up, filled
+from grenade.interop._importing import formulas
+from grenade.interop._importing.formulas import along, count_up, filled
 from grenade.interop._torch.layer_operators import LAYERS
+
+_NARROW = {float: np.dtype(np.float32), int: np.dtype(np.int32)}
 
 IGNORED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "implicit"}
 KEPT_WHOLE = {
     *("linear", "layer_norm", "group_norm", "scaled_dot_product_attention", "silu", "softplus"),
-    *("dropout", "detach", "matmul", "lstm", "gru", "rnn_tanh", "rnn_relu", "tril", "triu"),
-    *("upsample_nearest2d", "upsample_bilinear2d", "max_pool1d", "avg_pool1d"),
+    *("dropout", "detach", "matmul", "tril", "triu", "pad", "roll", "instance_norm"),
+    *("upsample_nearest1d", "upsample_nearest2d", "upsample_linear1d", "upsample_bilinear2d"),
+    *("max_pool1d", "avg_pool1d", "adaptive_avg_pool1d", "adaptive_max_pool1d"),
 }
 """The operators that are not decomposed, as we have them whole."""
+OF_SHAPES = {"sym_size", "sym_numel", "full_like", "randn_like", "rand_like"}
+RANDOM = {"randn", "rand", "randn_like", "rand_like", "dropout", "native_dropout"}
+_COPIES = "clone", "alias", "_to_copy", "lift_fresh_copy", "end_member"
+KEEP_CONSTANTS = {*_COPIES, "detach", "index"}
+"""The operators that get constants as NumPy's arrays."""
 
 
 def name_of(target: Any) -> str:
@@ -38,14 +47,17 @@ def kind_of(dtype: torch.dtype) -> type:
     return float if dtype.is_floating_point else bool if dtype == torch.bool else int
 
 
+def with_dtype(y: Any, dtype: torch.dtype, *, is_cast: bool) -> Any:
+    kind = kind_of(dtype)
+    if is_cast and dtype in (torch.float32, torch.int32):
+        return formulas.converted(g.constant(y) if isinstance(y, np.ndarray) else y, _NARROW[kind])
+    return y if y.dtype.kind == np.dtype(kind).kind else y.astype(kind)
+
+
 def _axes(x: Any, dim: Any) -> Any:
-    return (
-        None
-        if dim is None or dim == [] or not x.ndim
-        else dim
-        if isinstance(dim, int)
-        else tuple(dim)
-    )
+    if dim is None or dim == [] or not x.ndim:
+        return None
+    return dim if isinstance(dim, int) else tuple(dim)
 
 
 def _reduction(function: Any) -> Any:
@@ -64,7 +76,7 @@ def _extreme(name: str) -> Any:
 
 
 def _sorted(x: Any, dim: int = -1, descending: bool = False, stable: bool = False) -> Any:
-    places = np.argsort(-x if descending else x, dim)
+    places = formulas.descending_order(x, dim) if descending else np.argsort(x, dim)
     return np.take_along_axis(x, places, dim), places
 
 
@@ -73,7 +85,14 @@ def _top(x: Any, k: int, dim: int = -1, largest: bool = True, _: bool = True) ->
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
-    return a // b if rounding_mode == "floor" else np.trunc(a / b) if rounding_mode else a / b
+    if rounding_mode != "trunc":
+        return a // b if rounding_mode else a / b
+    is_whole = all(isinstance(it, int | Size) or _has_integers(it) for it in (a, b))
+    return formulas.truncated_quotient(a, b) if is_whole else np.trunc(a / b)
+
+
+def _has_integers(x: Any) -> bool:
+    return isinstance(x, g.Array) and x.dtype.kind != "f"
 
 
 def _clamp(x: Any, min: Any = None, max: Any = None) -> Any:
@@ -113,7 +132,7 @@ def _slice_scatter(
 ) -> Any:
     if step != 1:
         raise ValueError("assigning with a step is not supported")
-    is_whole = end is None or (isinstance(end, int) and end >= 2**62)
+    is_whole = end in (None, x.shape[dim]) or (isinstance(end, int) and end >= 2**62)
     tail = [] if is_whole else [along(x, dim, slice(end, None))]
     return np.concatenate([along(x, dim, slice(start or 0)), part.astype(x.dtype), *tail], dim)
 
@@ -123,15 +142,22 @@ def _select_scatter(x: Any, part: Any, dim: int, index: int) -> Any:
 
 
 def _index(x: Any, indices: list[Any]) -> Any:
-    pairs = zip(indices, x.shape, strict=False)
-    return x[tuple(slice(None) if it is None else formulas.wrapped(it, size) for it, size in pairs)]
+    x, items, axis = g.constant(x) if isinstance(x, np.ndarray) else x, [], 0
+    for index in indices:
+        if isinstance(index, g.Array) and index.dtype == bool:
+            raise ValueError("a mask that is computed would decide the shape; use torch.where")
+        items.append(slice(None) if index is None else formulas.wrapped(index, x, axis))
+        axis += index.ndim if index is not None and index.dtype == bool else 1
+    return x[tuple(items)]
 
 
-def _gather(x: Any, dim: int, indices: Any, sparse_grad: bool = False) -> Any:
-    corner = (
-        slice(None) if n == dim % x.ndim else slice(size) for n, size in enumerate(indices.shape)
-    )
-    return np.take_along_axis(x[tuple(corner)], indices, dim)
+def _scatter(x: Any, dim: int, indices: Any, source: Any, *, adds: bool) -> Any:
+    if isinstance(source, g.Array):
+        for axis, size in enumerate(indices.shape):
+            source = formulas.cut(source, axis, 0, size)
+    else:
+        source = filled((), source).astype(x.dtype)
+    return formulas.scattered_along(x, indices, source, dim, adds=adds)
 
 
 def _same(x: Any, *_: Any, **__: Any) -> Any:
@@ -161,12 +187,14 @@ OPERATORS: dict[str, Callable[..., Any]] = {
         name: _reduction(getattr(np, name))
         for name in ("sum", "mean", "prod", "amax", "amin", "any", "argmax", "argmin")
     },
-    **dict.fromkeys(("clone", "alias", "_to_copy", "lift_fresh_copy"), _same),
+    **dict.fromkeys(_COPIES, _same),
+    "detach": lambda x: x if isinstance(x, np.ndarray) else g.stop_gradient(x),
     **dict.fromkeys(("view", "_unsafe_view"), lambda x, sizes: x.reshape(sizes)),
     **dict.fromkeys(("mm", "bmm"), np.matmul),
     "add": lambda a, b, alpha=1: a + (b if alpha == 1 else alpha * b),
     "sub": lambda a, b, alpha=1: a - (b if alpha == 1 else alpha * b),
     "div": _divide,
+    "fmod": formulas.truncated_remainder,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": lambda x: apply("erf", x),
     "lgamma": lambda x: apply("gammaln", x),
@@ -202,7 +230,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "copy": lambda x, source, _=False: np.broadcast_to(source, x.shape),
     "index": _index,
     "index_select": lambda x, dim, indices: np.take(x, indices, dim),
-    "gather": _gather,
+    "gather": lambda x, dim, indices, sparse_grad=False: formulas.gathered(x, indices, dim),
+    "scatter": functools.partial(_scatter, adds=False),
+    "scatter_add": functools.partial(_scatter, adds=True),
+    "roll": lambda x, shifts, dims=(): np.roll(x, tuple(shifts), tuple(dims) or None),
     "arange": _arange,
     "scalar_tensor": lambda value: filled((), _number(value)),
     "full": lambda sizes, value: filled(sizes, _number(value)),

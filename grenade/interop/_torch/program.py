@@ -101,7 +101,7 @@ class Program(nn.Module):
         super().__init__()
         spec, arrays = net._ready.spec, {**net.parameters, **net.buffers}
         self._tags, self._constants = [*spec.inputs], 0
-        self._places = _state_dict_keys(net)
+        self._places, other_state = _source_state(net)
         self.register_buffer("_like", torch.zeros(0, dtype=getattr(torch, net.dtype.name)), False)
         for key, array in arrays.items():
             tensor = torch.tensor(array)
@@ -109,7 +109,7 @@ class Program(nn.Module):
                 tensor = nn.Parameter(tensor, key not in spec.frozen)
             for number, place in enumerate(self._places.setdefault(key, [key])):
                 self._hold(place, tensor, is_saved=place != f"_unsaved.{key}" or bool(number))
-        for place, array in getattr(_imported(net), "_other_state", {}).items():
+        for place, array in other_state.items():
             self._hold(place, torch.tensor(array))
         self._padded = tags_with_lengths(spec)
         self._programs = {
@@ -247,14 +247,14 @@ class Program(nn.Module):
         return [*states, *map(torch.stack, zip(*rows[::order], strict=True))]
 
 
-def _imported(net: Layer) -> Any:
-    """The network's one layer, if that came from PyTorch."""
-    nodes = net._ready.spec.nodes
-    return nodes[-1].layer if len(nodes) <= 2 and "_state_keys" in vars(nodes[-1].layer) else None
-
-
-def _state_dict_keys(net: Layer) -> dict[str, list[str]]:
-    """Where the module that a network came from keeps each array, which may be several places."""
-    node = net._ready.spec.nodes[-1]
-    keys = getattr(_imported(net), "_state_keys", {})
-    return {node.key(k): [*places] or [f"_unsaved.{node.key(k)}"] for k, places in keys.items()}
+def _source_state(net: Layer) -> tuple[dict[str, list[str]], dict[str, Any]]:
+    """If all its arrays came from one PyTorch module: where that keeps each, which may be several
+    places, and the rest of its state."""
+    keys, others = {}, {}
+    for node in net._ready.spec.nodes:
+        for key, places in vars(node.layer).get("_state_keys", {}).items():
+            keys[node.key(key)] = [*places] or [f"_unsaved.{node.key(key)}"]
+        others |= vars(node.layer).get("_other_state", {})
+    places = [place for each in keys.values() for place in each]
+    is_whole = keys.keys() == {*net.parameters, *net.buffers} and len({*places}) == len(places)
+    return (keys, others) if is_whole else ({}, {})

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import grenade as g
-from grenade.interop._formulas import sigmoid
-from grenade.interop._onnx.graph.values import operator
+from grenade.interop._importing.formulas import sigmoid
+from grenade.interop._onnx.operators.values import operator
 
 _TRANSFORMS: dict[str, Callable[[Any], Any]] = {
     "NONE": lambda scores: scores,

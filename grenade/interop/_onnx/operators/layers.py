@@ -1,4 +1,4 @@
-"""Operators that are whole layers: windows, normalizations and recurrences."""
+"""Operators that are whole layers: windows, normalizations and resizing."""
 
 import math
 from typing import Any
@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 import grenade as g
+from grenade._base.window import Window
 from grenade._program.operators import apply
-from grenade.interop import _formulas as formulas
-from grenade.interop._formulas import ForeignWindow, affine, sigmoid
-from grenade.interop._onnx.graph.values import OPERATORS, fixed, operator, traced
+from grenade.interop._importing import formulas
+from grenade.interop._onnx.operators.values import OPERATORS, fixed, operator
 
 _LARGEST_RESIZE = 2**16
 
 
 def _windows(
     x: Any, taps: Any, strides: Any, dilations: Any, pads: Any, auto_pad: str
-) -> list[ForeignWindow]:
+) -> list[Window]:
     rank = x.ndim - 2
     ones, pads = [1] * rank, pads or [0] * 2 * rank
     each = zip(taps, strides or ones, dilations or ones, pads[:rank], pads[rank:], strict=True)
-    windows = [ForeignWindow(*settings) for settings in each]
+    windows = [Window(*settings) for settings in each]
     if auto_pad in ("NOTSET", "VALID"):
         return windows
     totals = [
@@ -31,8 +31,8 @@ def _windows(
 
 
 def _shared_out(
-    windows: list[ForeignWindow], totals: list[int], auto_pad: str
-) -> list[ForeignWindow]:
+    windows: list[Window], totals: list[int], auto_pad: str
+) -> list[Window]:
     befores = (total // 2 if auto_pad == "SAME_UPPER" else total - total // 2 for total in totals)
     return [
         w._replace(before=n, after=total - n)
@@ -146,9 +146,13 @@ def _layer_norm(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
+    *,
+    context: Any,
 ) -> Any:
     axes = tuple(range(axis % x.ndim, x.ndim))
-    y = affine(formulas.standardized(x, axis, epsilon), scale, shift)
+    y = formulas.layer_norm(x, axis, scale, shift, epsilon)
+    if len(context.node.output) == 1:
+        return y
     return [y, x.mean(axes, keepdims=True), 1 / np.sqrt(x.var(axes, keepdims=True) + epsilon)]
 
 
@@ -173,7 +177,7 @@ def _lp_norm(x: Any, /, axis: int = -1, p: int = 2) -> Any:
 def _local_response(
     x: Any, /, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
-    window = ForeignWindow(size, before=(size - 1) // 2, after=size // 2)
+    window = Window(size, before=(size - 1) // 2, after=size // 2)
     means = formulas.pool(np.moveaxis(x * x, 1, -1), [window], ceil_mode=False, counts_padding=True)
     return x / (bias + alpha * np.moveaxis(means, -1, 1)) ** beta
 
@@ -197,7 +201,7 @@ def _batch_norm(
     keys = [context.keys.get(name) for name in context.node.input[3:]]
     if all(keys) and g.training():
         return apply("batch_norm", x, scale, shift, keys, 1 - momentum, epsilon)
-    return formulas.fixed_batch_norm(x, scale, shift, traced(mean), traced(variance), epsilon)
+    return apply("fixed_batch_norm", x, scale, shift, mean, variance, epsilon)
 
 
 @operator("Dropout")
@@ -248,93 +252,13 @@ def _resize(
         if given == (x.shape[axis] if fixed(sizes) else 1):
             continue
         old = int(x.shape[axis])
-        new, scale = (given, given / old) if fixed(sizes) else (math.floor(old * given), given)
+        # Runtimes find the sources in float32, which decides between two pixels.
+        scale = np.float32(given) / np.float32(old if fixed(sizes) else 1)
+        new = given if fixed(sizes) else math.floor(scale * np.float32(old))
         if not 0 < new <= _LARGEST_RESIZE:
             raise ValueError(f"a size must be from 1 to {_LARGEST_RESIZE:,}")
-        sources = _SOURCES[coordinate_transformation_mode](np.arange(new), scale, old, new)
-        sources = sources if mode == "linear" else _ROUNDINGS[nearest_mode](sources.round(9))
+        places = np.arange(new, dtype=np.float32)
+        sources = _SOURCES[coordinate_transformation_mode](places, scale, old, new)
+        sources = sources if mode == "linear" else _ROUNDINGS[nearest_mode](sources)
         x = formulas.interpolated(x, axis % x.ndim, sources, is_linear=mode == "linear")
     return x
-
-
-def _recurrence(kind: str, usual: list[str]) -> Any:
-    def run(
-        x: Any,
-        w: Any,
-        r: Any,
-        b: Any = None,
-        lengths: Any = None,
-        *firsts: Any,
-        hidden_size: int = 0,
-        direction: str = "forward",
-        layout: int = 0,
-        linear_before_reset: int = 0,
-        activations: Any = None,
-        input_forget: int = 0,
-    ) -> Any:
-        ways = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
-        x, units, results = x.swapaxes(0, 1) if layout else x, r.shape[2], []
-        if activations not in (None, usual * len(ways), ["Relu"] * len(ways) * (kind == "RNN")):
-            raise ValueError(f"activations={activations!r:.80} are not supported")
-        if any(length != x.shape[0] for length in fixed(lengths)):
-            raise ValueError("sequence_lens is not supported")
-        if input_forget:
-            raise ValueError("input_forget is not supported")
-        *given, peepholes = (*firsts, None, None, None)[:3]
-        for way, backwards in enumerate(ways):
-            state = tuple(
-                formulas.filled((x.shape[1], units), 0.0)
-                if it is None
-                else traced(it)[:, way]
-                if layout
-                else traced(it)[way]
-                for it in given[: 1 + (kind == "LSTM")]
-            )
-            before, after = (0, 0) if b is None else np.split(traced(b)[way], 2)
-            step = _cell(
-                kind,
-                traced(r)[way],
-                after,
-                None if peepholes is None else traced(peepholes)[way],
-                linear_before_reset,
-                activations,
-            )
-            last, ys = formulas.recur(
-                step, state, x @ traced(w)[way].T + before, backwards=backwards
-            )
-            results.append((ys, *last))
-        ys, *lasts = zip(*results, strict=True)
-        y = np.stack(ys, 1)
-        return [y.transpose(2, 0, 1, 3) if layout else y, *(np.stack(it, layout) for it in lasts)]
-
-    return run
-
-
-def _cell(kind: str, r: Any, bias: Any, peepholes: Any, resets_late: int, activations: Any) -> Any:
-    def step(state: Any, x: Any) -> tuple[Any, ...]:
-        hidden, back = state[0], state[0] @ r.T + bias
-        if kind == "RNN":
-            return (g.Relu()(x + back) if "Relu" in (activations or ()) else np.tanh(x + back),)
-        if kind == "LSTM":
-            i, o, f, c = np.split(x + back, 4, -1)
-            if peepholes is not None:
-                to_i, to_o, to_f = np.split(peepholes, 3)
-                i, f = i + to_i * state[1], f + to_f * state[1]
-            cell = sigmoid(f) * state[1] + sigmoid(i) * np.tanh(c)
-            return sigmoid(o if peepholes is None else o + to_o * cell) * np.tanh(cell), cell
-        (z, reset, n), (z2, reset2, n2) = np.split(x, 3, -1), np.split(back, 3, -1)
-        keep, reset = sigmoid(z + z2), sigmoid(reset + reset2)
-        n2 = reset * n2 if resets_late else np.split((reset * hidden) @ r.T + bias, 3, -1)[2]
-        return (keep * hidden + (1 - keep) * np.tanh(n + n2),)
-
-    return step
-
-
-OPERATORS |= {
-    kind: _recurrence(kind, usual)
-    for kind, usual in {
-        "RNN": ["Tanh"],
-        "GRU": ["Sigmoid", "Tanh"],
-        "LSTM": ["Sigmoid", "Tanh", "Tanh"],
-    }.items()
-}

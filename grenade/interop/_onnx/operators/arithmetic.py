@@ -8,9 +8,10 @@ import numpy as np
 
 import grenade as g
 from grenade._program.operators import apply
-from grenade.interop._formulas import along, count_up, sigmoid
-from grenade.interop._onnx.graph.values import OPERATORS, fixed, is_whole, operator, traced
-from grenade.interop._onnx.load.file import element_type
+from grenade.interop._importing import formulas
+from grenade.interop._importing.formulas import along, sigmoid
+from grenade.interop._onnx.operators.values import OPERATORS, fixed, is_whole, operator, traced
+from grenade.interop._onnx.file import element_type
 
 
 def _unary(function: Any) -> Any:
@@ -25,11 +26,7 @@ def _divide(a: Any, b: Any) -> Any:
     """Integers round towards zero. A free size is never negative."""
     if not (is_whole(a) and is_whole(b)):
         return a / b
-    return (
-        a // b
-        if "O" in a.dtype.kind + b.dtype.kind
-        else np.sign(a) * np.sign(b) * (abs(a) // abs(b))
-    )
+    return a // b if "O" in a.dtype.kind + b.dtype.kind else formulas.truncated_quotient(a, b)
 
 
 def _power(a: Any, b: Any) -> Any:
@@ -99,7 +96,7 @@ ON_DATA = {*_BINARY, "Where", "Mod", "Sum", "Mean", "Max", "Min", "Einsum", "Con
 
 @operator("Mod")
 def _mod(a: Any, b: Any, /, fmod: int = 0) -> Any:
-    return np.sign(a) * (abs(a) % abs(b)) if fmod else a % b
+    return formulas.truncated_remainder(a, b) if fmod else a % b
 
 
 @operator("Clip")
@@ -111,9 +108,7 @@ def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
 def _converted(x: Any, dtype: np.dtype[Any]) -> Any:
     if x.dtype == object:
         return x if dtype.kind == "i" else _converted(traced(x), dtype)
-    return x.astype(
-        dtype if isinstance(x, np.ndarray) else {"f": float, "i": int, "b": bool}[dtype.kind]
-    )
+    return x.astype(dtype) if isinstance(x, np.ndarray) else formulas.converted(x, dtype)
 
 
 @operator("Cast")
@@ -137,9 +132,11 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"it takes two matrices, not the shapes {a.shape} and {b.shape}")
     y = (a.T if transA else a) @ (b.T if transB else b)
     y = y if alpha == 1 else alpha * y
-    return y if c is None else y + (c if beta == 1 else beta * traced(c))
+    return y if c is None or beta == 0 else y + (c if beta == 1 else beta * traced(c))
 
 
 def _reduction(function: Any, empty: float | None = None) -> Any:
@@ -195,8 +192,7 @@ def _along_one_axis(function: Any) -> Any:
 
 
 def _hardmax(x: Any, axis: int) -> Any:
-    places = count_up(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
-    return (places == np.argmax(x, axis, keepdims=True)) * 1.0
+    return (formulas.counting(x.shape, axis) == np.argmax(x, axis, keepdims=True)) * 1.0
 
 
 OPERATORS |= {"ArgMax": _place_of(np.argmax), "ArgMin": _place_of(np.argmin)}
@@ -223,5 +219,6 @@ def _cumsum(x: Any, axis: Any, /, exclusive: int = 0, reverse: int = 0) -> Any:
 
 @operator("TopK")
 def _top(x: Any, /, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
-    places = along(np.argsort(-x if largest else x, axis), axis, slice(*fixed(k)))
+    order = formulas.descending_order if largest else np.argsort
+    places = along(order(x, axis), axis, slice(*fixed(k)))
     return [np.take_along_axis(x, places, axis), places]

@@ -8,8 +8,10 @@ import numpy as np
 
 import grenade as g
 from grenade._base.sizes import Size
-from grenade.interop._formulas import along, count_up, cut, padded, wrapped
-from grenade.interop._onnx.graph.values import (
+from grenade._program.operators import apply
+from grenade.interop._importing import formulas
+from grenade.interop._importing.formulas import along, count_up, counting, cut, padded, wrapped
+from grenade.interop._onnx.operators.values import (
     OPERATORS,
     SMALL,
     fixed,
@@ -109,65 +111,49 @@ def _split(
 
 
 @operator("Gather")
-def _gather(x: Any, indices: Any, /, axis: int = 0) -> Any:
+def _gather(x: Any, indices: Any, /, axis: int = 0, *, context: Any) -> Any:
     if not is_small(indices) or indices.dtype == object:
         x, indices = traced(x), traced(indices)
-    return np.take(x, wrapped(indices, x.shape[axis]), axis)
+    is_table = x.dtype.kind == "f" and x.ndim == 2 and context.node.input[0] in context.keys
+    if is_table and axis == 0 and isinstance(indices, g.Array):
+        return apply("look_up", x, wrapped(indices, x, 0), -1, 0, False)
+    return np.take(x, wrapped(indices, x, axis), axis)
 
 
 @operator("GatherElements")
 def _gather_elements(x: Any, indices: Any, /, axis: int = 0) -> Any:
-    corner = (
-        slice(None) if n == axis % x.ndim else slice(size) for n, size in enumerate(indices.shape)
-    )
-    return np.take_along_axis(x[tuple(corner)], wrapped(traced(indices), x.shape[axis]), axis)
+    return formulas.gathered(x, wrapped(traced(indices), x, axis), axis)
 
 
-def _places(x: Any, indices: Any, first_axis: int) -> tuple[Any, ...]:
+def _places(x: Any, indices: Any, first_axis: int) -> list[Any]:
     """An array of indices for each axis, from vectors along the last."""
     indices = traced(indices)
-    return tuple(
-        wrapped(indices[..., n], x.shape[first_axis + n]) for n in range(indices.shape[-1])
-    )
-
-
-def _counting(shape: Any, axis: int) -> Any:
-    return count_up(shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
+    return [wrapped(indices[..., n], x, first_axis + n) for n in range(indices.shape[-1])]
 
 
 @operator("GatherND")
 def _gather_nd(x: Any, indices: Any, /, batch_dims: int = 0) -> Any:
-    batches = (_counting(indices.shape[:-1], axis) for axis in range(batch_dims))
+    batches = (counting(indices.shape[:-1], axis) for axis in range(batch_dims))
     return x[(*batches, *_places(x, indices, batch_dims))]
 
 
-def _scattered(x: Any, places: tuple[Any, ...], updates: Any, reduction: str) -> Any:
-    """Without a reduction, ONNX forbids a place to be named twice."""
+def _adds(reduction: str) -> bool:
     if reduction not in ("none", "add"):
         raise ValueError(f"reduction={reduction!r:.80} is not supported")
-    rows, flat = math.prod(x.shape[: len(places)]), 0
-    for size, index in zip(x.shape, places, strict=False):
-        flat = flat * size + np.take(count_up(size), index)  # which checks it
-    ids = np.ravel(flat)
-    sums = g.segment_sum(traced(updates).reshape(ids.size, -1), ids, rows).reshape(x.shape)
-    if reduction == "add":
-        return x + sums
-    is_set = g.segment_sum(np.ones_like(ids), ids, rows) > 0
-    return np.where(is_set.reshape(*x.shape[: len(places)], *[1] * (x.ndim - len(places))), sums, x)
+    return reduction == "add"
 
 
 @operator("ScatterND")
 def _scatter_nd(x: Any, indices: Any, updates: Any, /, reduction: str = "none") -> Any:
-    return _scattered(x, _places(x, indices, 0), updates, reduction)
+    places = [each[..., None] if indices.ndim == 1 else each for each in _places(x, indices, 0)]
+    return formulas.scattered(x, places, traced(updates), adds=_adds(reduction), order=None)
 
 
 @operator("ScatterElements", "Scatter")
 def _scatter_elements(
     x: Any, indices: Any, updates: Any, /, axis: int = 0, reduction: str = "none"
 ) -> Any:
-    places = [_counting(indices.shape, n) for n in range(x.ndim)]
-    places[axis] = wrapped(traced(indices), x.shape[axis])
-    return _scattered(x, tuple(places), updates, reduction)
+    return formulas.scattered_along(x, traced(indices), traced(updates), axis, adds=_adds(reduction))
 
 
 @operator("Pad")
@@ -184,7 +170,8 @@ def _pad(x: Any, /, pads: Any, value: Any = 0, axes: Any = None, mode: str = "co
 @operator("OneHot")
 def _one_hot(indices: Any, depth: Any, values: Any, /, axis: int = -1) -> Any:
     count, (off, on) = int(*fixed(depth)), fixed(values)
-    is_on = wrapped(indices.astype(int), count)[..., None] == count_up(count)
+    indices = indices.astype(int)
+    is_on = np.where(indices < 0, indices + count, indices)[..., None] == count_up(count)
     return np.moveaxis(np.where(is_on, on, off), -1, axis)
 
 
@@ -205,15 +192,9 @@ def _space_to_depth(x: Any, /, blocksize: int) -> Any:
     return y.transpose(0, 3, 5, 1, 2, 4).reshape(count, -1, rows // side, columns // side)
 
 
-def _inner(context: Any, graph: Any, given: list[Any]) -> list[Any]:
-    values = context.values | {each.name: context.file.array(each) for each in graph.initializer}
-    values |= {each.name: x for each, x in zip(graph.input, given, strict=True)}
-    return type(context)(context.file, {}).run(graph, values)  # type: ignore[no-any-return]
-
-
 @operator("If")
 def _if(condition: Any, /, then_branch: Any, else_branch: Any, *, context: Any) -> Any:
-    return _inner(context, then_branch if all(fixed(condition)) else else_branch, [])
+    return context.run(then_branch if all(fixed(condition)) else else_branch, [])
 
 
 @operator("Scan")
@@ -233,7 +214,7 @@ def _scan(
         return tuple(x[::-1] if way else x for x, way in itertools.zip_longest(arrays, directions))
 
     def step(state: Any, slices: Any) -> tuple[Any, Any]:
-        results = [*map(traced, _inner(context, body, [*state, *slices]))]
+        results = [*map(traced, context.run(body, [*state, *slices]))]
         return tuple(results[:count]), tuple(results[count:])
 
     first, xs = tuple(map(traced, inputs[:count])), [*map(traced, inputs[count:])]

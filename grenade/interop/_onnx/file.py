@@ -10,14 +10,13 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from grenade.interop._onnx.load.sizes import MOST_RANK
-
 OWN_DOMAIN = "", "ai.onnx"
 
 _OLDEST_OPSET = 7  # The first with NumPy's broadcasting.
 _NEWEST_OPSET = 29  # A later one may give any operator another meaning.
 _LARGEST_FILE = 2**31
 _MOST_NODES = 100_000
+_MOST_AXES = 16
 _FREE_ELEMENTS = 2**22
 _ELEMENTS_PER_BYTE = 4
 
@@ -79,7 +78,7 @@ class ModelFile:
     def array(self, tensor: onnx.TensorProto) -> NDArray[Any]:
         try:
             dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
-            if len(shape) > MOST_RANK or min(shape, default=0) < 0:
+            if len(shape) > _MOST_AXES or min(shape, default=0) < 0:
                 raise ValueError(f"{shape!r:.80} is not a shape")
             count = math.prod(shape)
             if tensor.data_location == tensor.EXTERNAL:

@@ -1,0 +1,207 @@
+"""A PyTorch module as a network."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+import grenade as g
+from grenade._base.naming import tagged, untagged
+from grenade._base.shapes import Inputs, Shape, has_time
+from grenade._base.types import FLOAT32, FLOAT64
+from grenade._model.parameter import with_role
+from grenade.interop._importing.graph import ForeignModel, Input, Source, Weight
+from grenade.interop._importing.segments import Naming, Segments, require_samples_apart, source_of
+from grenade.interop._torch import exactness, operators, tracing
+from grenade.interop._torch.exactness import UnsupportedError
+from grenade.interop._torch.graph import array_of, graph_of
+from grenade.interop._torch.tracing import EXAMPLE_BATCH, EXAMPLE_STEPS
+
+_LARGEST_TRIAL = 2**14  # samples or steps
+
+
+def read(module: nn.Module, shape: Inputs) -> g.Network:
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"from_torch: module must be a torch.nn.Module, not {module!r:.80}")
+    try:
+        exactness.require_no_hooks(module)
+        exactness.require_whole_ties(module)
+        return _Reader(module, tagged(shape)).network()
+    except ValueError as error:
+        raise ValueError(f"{type(module).__name__} cannot be converted: {error}") from None
+
+
+class _Reader:
+    def __init__(self, module: nn.Module, inputs: dict[str, Shape]) -> None:
+        self._module, self._inputs = module, inputs
+        self._state: dict[str, Tensor] = module.state_dict(keep_vars=True)
+        self._keys: dict[int, str] = {}
+        """Each weight's first key, by the id of its tensor."""
+        for key, tensor in self._state.items():
+            if tensor.is_floating_point() and tensor.numel():
+                self._keys.setdefault(id(tensor), key)
+        self._arrays = {key: array_of(tensor, key) for key, tensor in self._state.items()}
+        floats = next((self._state[key].dtype for key in self._keys.values()), torch.float32)
+        self._dtypes, outputs = tracing.input_dtypes(module, inputs, floats)
+        exactness.require_own_gradients(outputs)
+        self._trials = {(1, 1)} if any(map(has_time, inputs.values())) else set()
+        """The batches and steps at which the module may do otherwise than it was traced to."""
+
+    def network(self) -> g.Network:
+        model = self._model(EXAMPLE_BATCH)
+        if model.batch:  # its Python has taken the size as a number
+            require_samples_apart(model)
+            model = self._model(1)
+            self._trials.add((EXAMPLE_BATCH + 1, EXAMPLE_STEPS))
+        segments = Segments(model)
+        net = segments.network(self._namings(segments))
+        for batch, steps in sorted(self._trials):
+            self._require_agreement(net, batch, steps)
+        return net
+
+    def _model(self, batch: int) -> ForeignModel:
+        module, tags = self._module, [*self._inputs]
+        batches = tracing.examples(module, self._inputs, self._dtypes, batch, EXAMPLE_STEPS)
+        programs = []
+        for training in False, True:
+            program, conditions = tracing.exported(module, self._inputs, batches, training=training)
+            programs.append(program)
+            self._trials.update(_counterexamples(conditions, program))
+        graphs = [graph_of(program, module, tags, self._keys) for program in programs]
+        if programs[0].graph_module.code == programs[1].graph_module.code:
+            pairs = zip(*(graph.constants.values() for graph in graphs), strict=True)
+            graphs = graphs[:1] if all(itertools.starmap(np.array_equal, pairs)) else graphs
+        shapes = [node.meta["val"].shape for node in tracing.inputs_of(programs[0])]
+        inputs, clocks = {}, dict[str, str]()
+        for (tag, shape), dtype, sizes in zip(self._inputs.items(), self._dtypes, shapes, strict=True):
+            first = clocks.setdefault(str(sizes[1]), tag) if has_time(shape) else tag
+            inputs[tag] = Input(shape, operators.kind_of(dtype), None if first == tag else first)
+        is_fixed = any(
+            isinstance(node.meta["val"].shape[0], int)
+            for program in programs
+            for node in tracing.inputs_of(program)
+        )
+        is_double = any(tensor.dtype == torch.float64 for tensor in self._state.values())
+        uses = [*_uses(programs, graphs)]
+        weights = {key: self._weight(key, uses) for key in self._keys.values()}
+        dtype, kind = FLOAT64 if is_double else FLOAT32, type(module).__name__
+        return ForeignModel(kind, inputs, (*graphs,), weights, dtype, batch if is_fixed else None)
+
+    def _weight(self, key: str, uses: Sequence[tuple[str, str]]) -> Weight:
+        tensor, roles = self._state[key], {role for used, role in uses if used == key}
+        role = roles.pop() if len(roles) == 1 else "learned"
+        role = "frozen" if not tensor.requires_grad else role
+        role = role if isinstance(tensor, nn.Parameter) else "buffer"
+        return Weight(with_role(g.Parameter(tuple(tensor.shape)), role), self._arrays[key])
+
+    def _namings(self, segments: Segments) -> list[Naming]:
+        module, count = self._module, len(segments.pieces)
+        whole = Source("", type(module).__name__)
+        if tracing.is_sequential(module) and len(module._modules) == count:
+            members = module._modules.items()
+            sources = [Source(name, type(member).__name__) for name, member in members]
+            key_of: Any = partial(_numbered, module)
+        else:
+            spines = (pieces[0].spine for pieces in segments.pieces)
+            sources, key_of = [source_of(it, whole) for it in spines] if count > 1 else [whole], str
+        homes = self._homes(segments)
+        namings = []
+        for number, source in enumerate(sources):
+            own = [key for key in self._state if homes[key] == number]
+            shown = source._replace(name="") if source.name == str(number) else source
+            weights = [key for key in own if key in self._keys.values()]
+            namings.append(Naming(shown, key_of, weights, partial(self._notes, own)))
+        return namings
+
+    def _homes(self, segments: Segments) -> dict[str, int]:
+        """The segment for each of the state's arrays. One that no node reads joins its module."""
+        homes, by_module = {}, {"": len(segments.pieces) - 1}
+        for number, pieces in enumerate(segments.pieces):
+            for piece in pieces:
+                homes.update(dict.fromkeys(piece.weights.values(), number))
+                by_module |= {it.name: number for node in piece.spine for it in node.sources}
+        for key, tensor in self._state.items():
+            path = first = self._keys.get(id(tensor), key)
+            while path not in by_module:
+                path = path.rpartition(".")[0]
+            homes[key] = homes.setdefault(first, by_module[path])
+        return homes
+
+    def _notes(self, held: list[str], own_keys: Mapping[str, str]) -> dict[str, Any]:
+        """What `to_torch` needs to give the module's own state back."""
+        places: dict[str, list[str]] = {own: [] for own in own_keys.values()}
+        others = {}
+        for key in held:
+            if (first := self._keys.get(id(self._state[key]))) is None:
+                others[key] = self._arrays[key].copy()
+            else:
+                places[own_keys[first]].append(key)
+        return {"_state_keys": places, "_other_state": others} if held else {}
+
+    def _require_agreement(self, net: g.Network, batch: int, steps: int) -> None:
+        if net._ready.spec.is_random_in_inference:
+            return
+        batches = tracing.examples(self._module, self._inputs, self._dtypes, batch, steps)
+        generator = torch.Generator().manual_seed(0)
+        for x in filter(Tensor.is_floating_point, batches.values()):
+            x.copy_(torch.rand(x.shape, generator=generator))
+        try:
+            theirs = pytree.tree_leaves(tracing.run(self._module, batches))
+            ours = tagged(net.predict(untagged({t: array_of(x, t) for t, x in batches.items()})))
+        except Exception:  # where either has no result, none is wrong
+            return
+        tensors = [each for each in theirs if isinstance(each, Tensor)]
+        for found, tensor in zip(ours.values(), tensors, strict=False):
+            expected = array_of(tensor, "output").astype(float)
+            digits = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0
+            tolerance = max(1e-3, 50 * digits) * np.abs(np.nan_to_num(expected)).max(initial=1e-3)
+            is_alike = found.shape == expected.shape
+            if not is_alike or not np.allclose(found, expected, 0, tolerance, equal_nan=True):
+                length = f" of {steps} steps" * any(map(has_time, self._inputs.values()))
+                raise UnsupportedError(
+                    f"what it computes depends on a size: for {batch} samples{length} it differs"
+                    " from its trace"
+                )
+
+
+def _uses(programs: list[ExportedProgram], graphs: list[Any]) -> Iterator[tuple[str, str]]:
+    """For each use of a weight, its key and the role that this use would give it."""
+    for program, graph in zip(programs, graphs, strict=False):
+        for node in (each for each in program.graph.nodes if each.name in graph.weights):
+            for user in node.users:
+                is_table = operators.name_of(user.target) == "embedding"
+                is_sparse = is_table and [*user.args, False, False, False][4]
+                role = "lazy table" if is_sparse else "table" if is_table else "learned"
+                yield graph.weights[node.name], role
+
+
+def _counterexamples(conditions: list[Any], program: ExportedProgram) -> Iterator[tuple[int, int]]:
+    """For each condition on the free sizes, a batch and a number of steps that break it."""
+    shapes = (node.meta["val"].shape for node in tracing.inputs_of(program))
+    batches = {shape[0].node.expr for shape in shapes if isinstance(shape[0], torch.SymInt)}
+    for condition in conditions:
+        numbers = {abs(int(n)) for n in condition.atoms() if n.is_Integer}
+        sizes = {*range(1, 65), *(n + change for n in numbers for change in (-1, 0, 1))}
+        sizes = {size for size in sizes if 0 < size <= _LARGEST_TRIAL}
+        trials = [(EXAMPLE_BATCH, n) for n in sorted(sizes)] + [(n, EXAMPLE_STEPS) for n in sorted(sizes)]
+        for batch, steps in trials:
+            known = {s: batch if s in batches else steps for s in condition.free_symbols}
+            if not condition.subs(known):
+                yield batch, steps
+                break
+
+
+def _numbered(module: nn.Module, key: str) -> str:
+    """A key within a member of a `Sequential`, whose own members go by their numbers too."""
+    names, parts = key.split("."), []
+    while names and tracing.is_sequential(module) and names[0] in module._modules:
+        parts.append(str([*module._modules].index(names[0])))
+        module = module.get_submodule(names.pop(0))
+    is_named_member = len(parts) == 1 and not names and key != parts[0]
+    return key if is_named_member else ".".join(parts[1:] + names)
