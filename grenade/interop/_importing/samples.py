@@ -88,7 +88,7 @@ class SamplesApart:
         raise ValueError(f"{self._place}: a sample's result depends on {reason}")
 
     def _require(self, x: Array, stride: Stride) -> None:
-        if stride not in self._strides.setdefault(x, set()):
+        if x.size != 0 and stride not in self._strides.setdefault(x, set()):
             self._strides[x].add(stride)
             self._waiting.append((x, stride, self._place))
 
@@ -125,7 +125,7 @@ class SamplesApart:
     def _sources(self, equation: Equation, y: Array, stride: Stride) -> list[tuple[Array, Stride]]:
         """What each input must be, for the output y to have that stride."""
         primitive, inputs = equation.primitive, present(equation.inputs)
-        if isinstance(primitive, Draw) or y.size == 0:
+        if isinstance(primitive, Draw):
             return []
         if stride is None:
             if _counts_samples(y.size):

@@ -18,6 +18,7 @@ from grenade._base.types import FLOAT64
 from grenade._model.shape_inference import infer_shapes
 from grenade._program import Array
 from grenade._program.operators import apply
+from grenade._program.primitives.elementwise import Cast
 from grenade._program.primitives.sources import Constant, Literal
 from grenade._program.primitives.tables import Gather
 from grenade._program.trace import present
@@ -160,7 +161,7 @@ def _gives_large_integers(found: Survey) -> bool:
     """Whether an output may hold integers that float32 cannot. Places and counts are small."""
     producers = {y: equation for equation in found.equations for y in present(equation.outputs)}
     waiting = [y for y in found.outputs if y.dtype.kind == "i"]
-    seen = set(waiting)
+    seen, inputs_given = set(waiting), set(found.inputs)
     while waiting:
         primitive, inputs, *_ = producers[waiting.pop()]
         if isinstance(primitive, Constant | Literal):
@@ -168,7 +169,7 @@ def _gives_large_integers(found: Survey) -> bool:
             if isinstance(numbers, np.ndarray | int) and np.any(abs(numbers) > _EXACT_IN_FLOAT32):
                 return True
         sources = present(inputs[:1] if isinstance(primitive, Gather) else inputs)
-        if any(x in found.inputs for x in sources) and not hasattr(primitive, "start"):
+        if isinstance(primitive, Cast) and not inputs_given.isdisjoint(sources):
             return True
         waiting += {x for x in sources if x.dtype.kind == "i"} - seen
         seen.update(sources)
@@ -226,7 +227,10 @@ class _Segment:
         attributes |= {own: self._model.weights[key].parameter for key, own in self.keys.items()}
         attributes |= {own: g.Trivial() for own in self._marks.values()}
         description = None
-        if any(map(has_time, tagged(self._input_shape).values())):
+        share_steps = self._modes[0][1].takes is None and any(
+            own.steps_of is not None for own in self._model.inputs.values()
+        )
+        if any(map(has_time, tagged(self._input_shape).values())) and not share_steps:
             with contextlib.suppress(ValueError):
                 description = self._traced(attributes, heeds_lengths=True)
         description = description or self._traced(attributes, heeds_lengths=False)

@@ -134,7 +134,8 @@ def _slice_scatter(
         raise ValueError("assigning with a step is not supported")
     is_whole = end in (None, x.shape[dim]) or (isinstance(end, int) and end >= 2**62)
     tail = [] if is_whole else [along(x, dim, slice(end, None))]
-    return np.concatenate([along(x, dim, slice(start or 0)), part.astype(x.dtype), *tail], dim)
+    head = [along(x, dim, slice(start))] if start else []
+    return np.concatenate([*head, part.astype(x.dtype), *tail], dim)
 
 
 def _select_scatter(x: Any, part: Any, dim: int, index: int) -> Any:
