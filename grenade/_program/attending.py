@@ -2,6 +2,7 @@
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, volume
+from grenade._program.masks import MaskTerms
 from grenade._program.primitives.attention import Attend, Pattern
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.movement import StridedSlice, broadcast_to
@@ -51,7 +52,11 @@ def attend(
         turned = (pattern.heads + pattern.key_heads * (arrays[1] is None)), pattern.key_heads
         for index, x in enumerate(present(arrays[:2])):
             arrays[index] = rotated(x, turned[index], pattern.size, rotary_base)
-    terms = _term("mask", mask, scores, batch), _term("bias", bias, scores, batch)
+    mask = None if mask is None else _as_term("mask", mask, scores)
+    bias = None if bias is None else _as_term("bias", cast(bias, current().dtype), scores)
+    if present([mask, bias]) and q.shape[0] == k.shape[0] and not current().infers_shapes:
+        pattern, mask, bias = _with_band(pattern, mask, bias, sees_itself=lengths[0] is lengths[1])
+    terms = _for_kernel(mask, batch), _for_kernel(bias, batch)
     if not dropout:
         return Attend(pattern)(*arrays, *terms, *lengths, None)
     number = current().scope.new_number()
@@ -76,17 +81,36 @@ def _pattern(q: Array, k: Array, v: Array, scale: float | None) -> Pattern:
     return Pattern(heads, key_heads, size, value_size, size**-0.5 if scale is None else scale)
 
 
-def _term(name: str, x: Optional, scores: tuple[Extent, ...], batch: Axes) -> Optional:
-    """A mask or bias with three axes, for every sample or else for none."""
-    if x is None:
-        return None
+def _as_term(name: str, x: Array, scores: tuple[Extent, ...]) -> Array:
+    """A mask or bias with three axes."""
     pairs = zip(x.shape[::-1], scores[::-1], strict=False)
     if x.ndim > 3 or any(size not in (1, wanted) for size, wanted in pairs):
         raise ShapeError(
             f"attention needs a {name} that broadcasts to (heads, queries, keys), which is"
             f" {scores}, and gets {x.shape}"
         )
-    x = with_axes(cast(x, current().dtype), *(1,) * (3 - x.ndim), *x.shape)
+    return with_axes(x, *(1,) * (3 - x.ndim), *x.shape)
+
+
+def _with_band(
+    pattern: Pattern, mask: Optional, bias: Optional, *, sees_itself: bool
+) -> tuple[Pattern, Optional, Optional]:
+    """The pattern takes on what is causal or a window in the mask and bias, which keep the rest.
+
+    `sees_itself` says that no lengths hide a query's own step from it.
+    """
+    terms = MaskTerms(mask, bias, lowest_hides=sees_itself)
+    if terms.masks or terms.biases:
+        terms = MaskTerms(mask, bias, lowest_hides=False)
+    banded = pattern.within(terms.reach)
+    return (pattern, mask, bias) if banded is None else (banded, *terms.remainder())
+
+
+def _for_kernel(term: Optional, batch: Axes) -> Optional:
+    """A mask or bias as floats, for every sample or else for none."""
+    if term is None:
+        return None
+    x = cast(term, current().dtype)
     return broadcast_to(x, x.type._replace(batch=batch)) if x.type.batch else x
 
 

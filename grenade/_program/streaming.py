@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from grenade._base.sizes import Extent, Size, lesser, symbol
 from grenade._base.types import INT64
+from grenade._program.attention_fusion import with_attention_fused
 from grenade._program.past import NEEDS_ALL_STEPS, CannotStream
 from grenade._program.primitives.elementwise import Cast, where
 from grenade._program.primitives.movement import Broadcast
@@ -52,9 +53,10 @@ class Streamed(NamedTuple):
 
 def streamed(whole: Trace, carried: Collection[Array] = (), substitute: Any = None) -> Streamed:
     """`carried` is the state that the caller hands from each call to the next."""
+    equations, twins = with_attention_fused(dce(whole.equations), whole.dtype)
     with Trace(whole.dtype) as trace:
-        trace.substitute, past = substitute, _StreamPast(carried)
-        past.rewrite(dce(whole.equations))
+        trace.substitute, past = substitute, _StreamPast([twins.get(x, x) for x in carried])
+        past.rewrite(equations)
     return Streamed(trace.equations, past.memory, past.caches, past.obstacles, past.remembering)
 
 

@@ -195,6 +195,8 @@ class Trace(Adjustable):
         """Every free size so far, with the lengths that it was first padded to, if any."""
         self.iteration: Any = None
         """The `Iteration` of the innermost loop that is being traced."""
+        self.index_formulas: dict[Array, Any] = {}
+        """What `formula_of` has found so far."""
         self._producers: dict[Array, Equation] = {}
         self._known: dict[Hashable, Equation] = {}
 

@@ -22,7 +22,7 @@ from grenade._program.types import Axes, Type
 
 Optional = Array | None
 
-_UNLIMITED = 1 << 60
+UNLIMITED = 1 << 60
 
 
 class Pattern(NamedTuple):
@@ -44,8 +44,15 @@ class Pattern(NamedTuple):
     @property
     def reach(self) -> tuple[int, int]:
         """How many steps behind its own, and how many ahead."""
-        behind = min(self.window - 1, _UNLIMITED) if self.window else _UNLIMITED
+        behind = min(self.window - 1, UNLIMITED) if self.window else UNLIMITED
         return behind, 0 if self.causal else behind
+
+    def within(self, reach: tuple[int, int]) -> "Pattern | None":
+        """Cut down to that reach, if the result is causal or a window."""
+        behind, ahead = map(min, self.reach, reach)
+        if behind < 0 or ahead not in (0, behind) or ahead == UNLIMITED:
+            return None
+        return self._replace(causal=ahead == 0, window=behind + 1 if behind < UNLIMITED else None)
 
 
 class _AttentionPrimitive(Primitive):
