@@ -55,7 +55,7 @@ class Formula(NamedTuple):
 
     def at(self, points: Sequence[int]) -> NDArray[Any]:
         """The elements where `slopes · index` is each of the points."""
-        places = np.array(points, INT64) + int(self.offset)
+        places = np.where(any(self.slopes), points, 0) + int(self.offset)
         if self.values is None:
             return places
         return self.values[np.searchsorted(self.edges, places, side="right")]

@@ -41,7 +41,7 @@ class MaskTerms:
             self._add_bias(bias)
 
     def remainder(self) -> tuple[Array | None, Array | None]:
-        """The mask and bias that are left. A sequence that a table was too short for still fails."""
+        """The mask and bias that are left. A table that is dropped still limits the steps."""
         for check, inputs, *_ in map(current().producer, self._checks):
             RequireIndices(**vars(check))(*inputs)
         return _joined("logical_and", self.masks), _joined("add", self.biases)
