@@ -25,7 +25,7 @@ from grenade._program.trace import Array, Equation, Primitive, current, present
 from grenade._program.types import sizes
 
 _LARGEST_COEFFICIENT = 2**24  # far from where int64 wraps round
-_MOST_EDGES, _MOST_CHECKS = 8, 16
+_MOST_EDGES, _MOST_CHECKS, _MOST_STACKED = 8, 16, 8
 
 _COMPARISONS = TESTS - {"isnan", "isinf", "isfinite"}
 _EXACT_IN_NUMPY = TESTS | LOGIC | {"where", "negative", "add", "subtract", "multiply"}
@@ -68,7 +68,7 @@ def formula_of(x: Array) -> Formula | None:
     while waiting:
         if (y := waiting.pop()) in known:
             continue
-        equation = trace.producer(y)
+        equation = _unstacked(trace.producer(y), y)
         if type(equation.primitive) not in _RULES:
             known[y] = None
         elif missing := [each for each in present(equation.inputs) if each not in known]:
@@ -76,6 +76,21 @@ def formula_of(x: Array) -> Formula | None:
         else:
             known[y] = _derived(equation, y, [known[each] for each in present(equation.inputs)])
     return known[x]
+
+
+def _unstacked(equation: Equation, y: Array) -> Equation:
+    """A slice that is one part of a concatenation, as of stacked coordinates, is a view of it.
+
+    The other parts stay as inputs, so that their checks are kept.
+    """
+    if not isinstance(cut := equation.primitive, StridedSlice) or cut.step != 1:
+        return equation
+    stack, parts, *_ = current().producer(present(equation.inputs)[0])
+    if isinstance(stack, Concatenate) and stack.axis == cut.axis and len(parts) <= _MOST_STACKED:
+        for start, part in zip(stack.starts(present(parts)), present(parts), strict=False):
+            if start == cut.start and part.type == y.type:
+                return equation._replace(primitive=View(y.type), inputs=(part, *parts))
+    return equation
 
 
 def _derived(equation: Equation, y: Array, given: list[Formula | None]) -> Formula | None:
@@ -191,7 +206,7 @@ def _constant(own: Constant, y: Array, inputs: list[Array]) -> Formula | None:
     return Formula(slopes, table.shape[1] - 1, tuple(starts.tolist()), diagonals[[0, *starts]])
 
 
-def _view(own: View, y: Array, inputs: list[Array], x: Formula) -> Formula | None:
+def _view(own: View, y: Array, inputs: list[Array], x: Formula, *_: Formula) -> Formula | None:
     """Each axis that it varies along must stay whole."""
     old, new = _shape(inputs[0]), _shape(y)
     places = {(volume(new[:axis]), size): axis for axis, size in enumerate(new)}

@@ -63,6 +63,7 @@ CAUSAL = {
     "tril of integers": lambda at, kept: np.tril(filled(at, 1)) == 1,
     "table": lambda at, kept: corner(TRIANGLE, at) > 0,
     "taken": lambda at, kept: causal(np.take(counted(at), np.where(at < 0, at + at.shape[0], at))),
+    "unstacked": lambda at, kept: causal(np.stack([-at, at], 1)[:, 1]),
     "one document": lambda at, kept: (
         causal(at) & ((document := np.cumsum(gaps(at) != 1)) == document[:, None])
     ),
@@ -85,6 +86,7 @@ NOT_CAUSAL = {
     "one ahead": lambda at, kept: at <= at[:, None] + 1,
     "reversed": lambda at, kept: at >= at[:, None],
     "flipped": lambda at, kept: causal(at[::-1]),
+    "wrong column": lambda at, kept: causal(np.stack([-at, at], 1)[:, 0]),
     "twice as fast": lambda at, kept: at <= 2 * at[:, None],
     "blocks": lambda at, kept: causal(at // 4),
     "prefix": lambda at, kept: causal(at) | (at < 3),
