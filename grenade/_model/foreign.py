@@ -178,7 +178,9 @@ def _batch_norm(x: Any, weight: Any, bias: Any, keys: Any, momentum: Any, eps: A
 @operation("fixed_batch_norm")
 def _fixed_batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, eps: Any) -> Array:
     """Along axis 1, by statistics that get no gradient."""
-    return _normalized_channels(_floats(x), [weight, bias, _floats(mean), _floats(variance)], eps)[0]
+    return _normalized_channels(_floats(x), [weight, bias, _floats(mean), _floats(variance)], eps)[
+        0
+    ]
 
 
 @operation("layer_norm")
@@ -234,7 +236,9 @@ def _recur(
     wanted = inward.shape[1:], cell.gates * units, cell.recurrent_gates * units, len(cell.states)
     if shapes != wanted:
         raise ShapeError(f"weights of {inward.shape} and {back.shape} do not fit {x.shape}")
-    biases = [_vector(b, w.shape[0], "a bias") for b, w in zip(weights[2:], (inward, back), strict=True)]
+    biases = [
+        _vector(b, w.shape[0], "a bias") for b, w in zip(weights[2:], (inward, back), strict=True)
+    ]
 
     x = broadcast_to(x, x.type._replace(batch=scope.batch))
     sequences = _hidden(x)

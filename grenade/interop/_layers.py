@@ -1,10 +1,6 @@
 """What the converters for PyTorch and ONNX both need of layers."""
 
-from collections.abc import Mapping, Sequence
-
 import grenade as g
-from grenade._base.shapes import Shape, has_time, same_shape
-from grenade._base.types import FloatType
 from grenade._model.tree import Node
 from grenade.layers._series import Series
 

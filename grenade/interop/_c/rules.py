@@ -257,6 +257,7 @@ _RULES: dict[type, Callable[..., CTensor]] = {
     reductions.ArgSort: _argsort,
     SoftmaxRows: _softmax,
     tables.CheckIndices: _check_indices,
+    tables.RequireIndices: _check_indices,
     tables.Gather: _gather,
     tables.Scatter: _scatter,
     PoolMaximum: _pool,

@@ -48,7 +48,9 @@ class Cutting:
             if name not in self._dependents and _is_known(value)
         }
         """What the graph fixes, and so needs no node."""
-        nodes = [node for node in graph.nodes if not all(name in self.known for name in node.writes)]
+        nodes = [
+            node for node in graph.nodes if not all(name in self.known for name in node.writes)
+        ]
         self._nodes = nodes
         self._makers = {name: number for number, node in enumerate(nodes) for name in node.writes}
         self._spine = [node for node in nodes if self._is_on_spine(node)]

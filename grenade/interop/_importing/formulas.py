@@ -81,7 +81,10 @@ def scattered(x: Any, places: Sequence[Any], updates: Any, *, adds: bool, order:
             is_later = wins & (turns // 2**bit % 2 == 1)
             wins = is_later | (wins & (g.segment_sum(is_later * 1.0, ids, rows)[ids] == 0))
     winners = g.segment_sum(wins.astype(x.dtype if x.dtype != bool else int), ids, rows)[:, None]
-    sums, count = g.segment_sum(np.where(wins[:, None], updates, 0), ids, rows), np.maximum(winners, 1)
+    sums, count = (
+        g.segment_sum(np.where(wins[:, None], updates, 0), ids, rows),
+        np.maximum(winners, 1),
+    )
     values = sums / count if x.dtype.kind == "f" else (sums // count).astype(x.dtype)
     return np.where(winners > 0, values, x.reshape(rows, -1)).reshape(x.shape)
 
@@ -198,7 +201,9 @@ def pool(x: Any, windows: Sequence[Window], *, ceil_mode: bool, counts_padding: 
     if is_plain and x.ndim == 2 + len(windows) and (x.ndim == 3 or (x.ndim == 4 and is_fixed)):
         return _by_layer(x, windows, ceil_mode=ceil_mode, counts_padding=counts_padding)
     widths = [(each.before, each.after) for each in windows]
-    extras = [(0, _overhang(*pair) if ceil_mode else 0) for pair in zip(sizes, windows, strict=True)]
+    extras = [
+        (0, _overhang(*pair) if ceil_mode else 0) for pair in zip(sizes, windows, strict=True)
+    ]
     if counts_padding is None:
         x = padded(padded(x, widths, value=-np.inf), extras, value=-np.inf)
         return _joined_taps(x, windows, np.maximum)

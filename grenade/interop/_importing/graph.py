@@ -85,6 +85,16 @@ class Weight(NamedTuple):
     """It stays out of the parameter, so that only one copy is made."""
 
 
+def is_causal_table(array: Any) -> bool:
+    """Whether it is a mask or bias that hides later steps. As a constant, it lets them stream."""
+    table = array.squeeze()
+    if table.ndim != 2 or not 1 < len(table) == table.shape[1]:
+        return False
+    seen, hidden = table[0, :2]
+    is_usual = (seen, hidden) in ((1, 0), (0, 1)) or (seen == 0 and hidden < -1e38)
+    return is_usual and np.array_equal(table, np.where(np.tri(len(table)), seen, hidden))
+
+
 class ForeignModel(NamedTuple):
     kind: str
     inputs: dict[str, Input]
@@ -131,7 +141,9 @@ def outputs_of(graph: Graph, values: Values, batch: Extent) -> dict[str, Any]:
     for tag, name in graph.outputs.items():
         if name not in values:
             raise ValueError(f"no node that is supported gives the output {name!r:.80}")
-        y = outputs[tag] = values[name] if isinstance(values[name], Array) else g.constant(values[name])
+        y = outputs[tag] = (
+            values[name] if isinstance(values[name], Array) else g.constant(values[name])
+        )
         if y.shape[:1] != (batch,):
             raise ValueError(f"the output{tag} of shape {y.shape} must have the batch first")
     return outputs

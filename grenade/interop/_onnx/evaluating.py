@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 
 from grenade._base.errors import FreeSizeError
@@ -49,7 +50,9 @@ def foreign_node(file: ModelFile, node: onnx.NodeProto) -> ForeignNode:
     name, kind = str(node.name or next(filter(None, node.output), "")), str(node.op_type)
     # Exporters name a node by its path, as in "/layer1/conv1/Conv".
     ends = [place for place, letter in enumerate(name[:200]) if letter == "/" and place]
-    is_cast = kind == "Cast" and any(each.name == "to" and each.i == _DOUBLE for each in node.attribute)
+    is_cast = kind == "Cast" and any(
+        each.name == "to" and each.i == _DOUBLE for each in node.attribute
+    )
     return ForeignNode(
         f"node {name!r:.80} ({kind:.80})",
         (*(Source(name[:end], "Graph") for end in ends), Source(name[:200], kind)),
@@ -112,6 +115,8 @@ class Call:
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:
         if attribute.type == _Kinds.TENSOR:
             return self.file.array(attribute.t)
+        if attribute.type == _Kinds.FLOAT:  # the decimal that was rounded to give it
+            return float(str(np.float32(attribute.f)))
         value = onnx.helper.get_attribute_value(attribute)
         if attribute.type == _Kinds.STRINGS:
             return [each.decode() for each in value]

@@ -23,6 +23,7 @@ from grenade.interop._importing.graph import (
     Input,
     Source,
     Weight,
+    is_causal_table,
 )
 from grenade.interop._importing.segments import Naming, Segments, source_of
 from grenade.interop._onnx.evaluating import foreign_node, needed, reads
@@ -132,6 +133,8 @@ def _role(array: Any, uses: set[tuple[str, int]]) -> str | None:
         return None
     if any(kind in recurrent.GATES and number > 4 for kind, number in uses) and not array.any():
         return None  # the zeros that a recurrence starts from
+    if not any(kind in ("MatMul", "Gemm", "Conv") for kind, _ in uses) and is_causal_table(array):
+        return None
     if any(kind == "BatchNormalization" and number > 2 for kind, number in uses):
         return "buffer"
     return "table" if uses == {("Gather", 0)} and array.ndim == 2 else "learned"

@@ -24,9 +24,7 @@ def _embedding(
     return apply("look_up", table, indices, padding, max_norm, by_frequency)
 
 
-def _windows(
-    rank: int, taps: Any, strides: Any, paddings: Any, dilations: Any = 1
-) -> list[Window]:
+def _windows(rank: int, taps: Any, strides: Any, paddings: Any, dilations: Any = 1) -> list[Window]:
     settings = (
         np.broadcast_to(it, rank).tolist()
         for it in (taps, strides or taps, dilations, paddings, paddings)
@@ -165,7 +163,15 @@ def _pad(x: Any, pads: list[int], mode: str = "constant", value: Any = None) -> 
 
 
 def _instance_norm(
-    x: Any, scale: Any, shift: Any, mean: Any, variance: Any, by_input: bool, _: float, eps: float, *__: Any
+    x: Any,
+    scale: Any,
+    shift: Any,
+    mean: Any,
+    variance: Any,
+    by_input: bool,
+    _: float,
+    eps: float,
+    *__: Any,
 ) -> Any:
     if mean is not None:
         raise ValueError("track_running_stats must be False")

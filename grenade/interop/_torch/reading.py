@@ -16,7 +16,7 @@ from grenade._base.naming import tagged, untagged
 from grenade._base.shapes import Inputs, Shape, has_time
 from grenade._base.types import FLOAT32, FLOAT64
 from grenade._model.parameter import with_role
-from grenade.interop._importing.graph import ForeignModel, Input, Source, Weight
+from grenade.interop._importing.graph import ForeignModel, Input, Source, Weight, is_causal_table
 from grenade.interop._importing.segments import Naming, Segments, require_samples_apart, source_of
 from grenade.interop._torch import exactness, operators, tracing
 from grenade.interop._torch.exactness import UnsupportedError
@@ -41,12 +41,13 @@ class _Reader:
     def __init__(self, module: nn.Module, inputs: dict[str, Shape]) -> None:
         self._module, self._inputs = module, inputs
         self._state: dict[str, Tensor] = module.state_dict(keep_vars=True)
+        self._arrays = {key: array_of(tensor, key) for key, tensor in self._state.items()}
         self._keys: dict[int, str] = {}
         """Each weight's first key, by the id of its tensor."""
         for key, tensor in self._state.items():
-            if tensor.is_floating_point() and tensor.numel():
+            is_mask = not isinstance(tensor, nn.Parameter) and is_causal_table(self._arrays[key])
+            if tensor.is_floating_point() and tensor.numel() and not is_mask:
                 self._keys.setdefault(id(tensor), key)
-        self._arrays = {key: array_of(tensor, key) for key, tensor in self._state.items()}
         floats = next((self._state[key].dtype for key in self._keys.values()), torch.float32)
         self._dtypes, outputs = tracing.input_dtypes(module, inputs, floats)
         exactness.require_own_gradients(outputs)
@@ -79,7 +80,9 @@ class _Reader:
             graphs = graphs[:1] if all(itertools.starmap(np.array_equal, pairs)) else graphs
         shapes = [node.meta["val"].shape for node in tracing.inputs_of(programs[0])]
         inputs, clocks = {}, dict[str, str]()
-        for (tag, shape), dtype, sizes in zip(self._inputs.items(), self._dtypes, shapes, strict=True):
+        for (tag, shape), dtype, sizes in zip(
+            self._inputs.items(), self._dtypes, shapes, strict=True
+        ):
             first = clocks.setdefault(str(sizes[1]), tag) if has_time(shape) else tag
             inputs[tag] = Input(shape, operators.kind_of(dtype), None if first == tag else first)
         is_fixed = any(
@@ -189,7 +192,9 @@ def _counterexamples(conditions: list[Any], program: ExportedProgram) -> Iterato
         numbers = {abs(int(n)) for n in condition.atoms() if n.is_Integer}
         sizes = {*range(1, 65), *(n + change for n in numbers for change in (-1, 0, 1))}
         sizes = {size for size in sizes if 0 < size <= _LARGEST_TRIAL}
-        trials = [(EXAMPLE_BATCH, n) for n in sorted(sizes)] + [(n, EXAMPLE_STEPS) for n in sorted(sizes)]
+        trials = [(EXAMPLE_BATCH, n) for n in sorted(sizes)] + [
+            (n, EXAMPLE_STEPS) for n in sorted(sizes)
+        ]
         for batch, steps in trials:
             known = {s: batch if s in batches else steps for s in condition.free_symbols}
             if not condition.subs(known):

@@ -124,7 +124,11 @@ class StandIns(TorchFunctionMode):
             # A recurrent layer asks for the size of the batch, and unpacking for the longest.
             return self._lengths[first].shape[0] if name == "__getitem__" else 0
         last = arguments[-1] if arguments else None
-        if name in ("index_select", "__getitem__") and isinstance(last, Tensor) and last in self._orders:
+        if (
+            name in ("index_select", "__getitem__")
+            and isinstance(last, Tensor)
+            and last in self._orders
+        ):
             return first
         y = function(*arguments, **named)
         if name == "sort":

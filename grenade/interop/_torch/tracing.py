@@ -5,10 +5,12 @@ import itertools
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
+from torch.nn.modules import transformer
 
 from grenade._base.naming import name_in
 from grenade._base.shapes import Shape, has_time
@@ -76,23 +78,36 @@ def _as_layer(module: Any, x: Any, *, is_alone: bool = False) -> Any:
 
 @contextlib.contextmanager
 def _in_mode(module: nn.Module, *, training: bool) -> Iterator[None]:
-    """In training, a module that is in training already keeps any parts that it holds in `eval`."""
+    """In training, parts stay in `eval` if they are frozen, or if the module is in training."""
     modes = {part: part.training for part in module.modules()}
     is_fast = torch.backends.mha.get_fastpath_enabled()
     try:
         if not (training and module.training):
             module.train(training)
+            for part in filter(_is_frozen, modes):
+                part.training &= modes[part]
         torch.backends.mha.set_fastpath_enabled(False)
         with (
             torch.random.fork_rng(devices=[]),
             torch.enable_grad(),
             warnings.catch_warnings(action="ignore"),
+            mock.patch.object(transformer, "_detect_is_causal_mask", _stated_hint, create=True),
         ):
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(is_fast)
         for part, mode in modes.items():
             part.training = mode
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    own = [*module.parameters(recurse=False)]
+    return bool(own) and not any(each.requires_grad for each in own)
+
+
+def _stated_hint(mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:
+    """A transformer would read its mask to find this hint, which `torch.export` cannot trace."""
+    return is_causal is True
 
 
 def run(module: nn.Module, batches: dict[str, Tensor]) -> Any:
@@ -138,7 +153,11 @@ def input_dtypes(
 
 def _place_of(error: Exception, module: nn.Module) -> str:
     """The innermost part whose code raised it."""
-    paths, place, trace = {id(part): path for path, part in module.named_modules()}, "", error.__traceback__
+    paths, place, trace = (
+        {id(part): path for path, part in module.named_modules()},
+        "",
+        error.__traceback__,
+    )
     while trace:
         if path := paths.get(id(part := trace.tb_frame.f_locals.get("self"))):
             place = f", at module {path} ({type(part).__name__})"

@@ -10,8 +10,8 @@ import grenade as g
 from grenade._program.operators import apply
 from grenade.interop._importing import formulas
 from grenade.interop._importing.formulas import along, sigmoid
-from grenade.interop._onnx.operators.values import OPERATORS, fixed, is_whole, operator, traced
 from grenade.interop._onnx.file import element_type
+from grenade.interop._onnx.operators.values import OPERATORS, fixed, is_whole, operator, traced
 
 
 def _unary(function: Any) -> Any:

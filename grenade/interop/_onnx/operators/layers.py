@@ -30,9 +30,7 @@ def _windows(
     return _shared_out(windows, totals, auto_pad)
 
 
-def _shared_out(
-    windows: list[Window], totals: list[int], auto_pad: str
-) -> list[Window]:
+def _shared_out(windows: list[Window], totals: list[int], auto_pad: str) -> list[Window]:
     befores = (total // 2 if auto_pad == "SAME_UPPER" else total - total // 2 for total in totals)
     return [
         w._replace(before=n, after=total - n)

@@ -153,7 +153,9 @@ def _scatter_nd(x: Any, indices: Any, updates: Any, /, reduction: str = "none") 
 def _scatter_elements(
     x: Any, indices: Any, updates: Any, /, axis: int = 0, reduction: str = "none"
 ) -> Any:
-    return formulas.scattered_along(x, traced(indices), traced(updates), axis, adds=_adds(reduction))
+    return formulas.scattered_along(
+        x, traced(indices), traced(updates), axis, adds=_adds(reduction)
+    )
 
 
 @operator("Pad")
