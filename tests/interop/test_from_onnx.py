@@ -7,7 +7,7 @@ import pytest
 
 import grenade as g
 from grenade.interop import from_onnx, to_onnx
-from tests.interop.samples import NOT_LAYER_BY_LAYER, assert_agree, plain_case
+from tests.interop.samples import assert_agree, plain_case
 
 pytest.importorskip("onnx")
 
@@ -23,28 +23,15 @@ def round_trip(net, directory):
     return from_onnx(directory / "net.onnx")
 
 
-def reverses_within_steps(net):
-    """The one thing that to_onnx writes and from_onnx refuses."""
-    native = g.LSTM | g.GRU | g.BasicRecurrent
-    return any(
-        not isinstance(node.children[0].layer, native)
-        for outer in net._ready.spec.nodes
-        if isinstance(outer.layer, g.EachStep)
-        for node in outer.walk()
-        if isinstance(node.layer, g.Bidirectional)
-    )
-
-
 def test_random_networks_round_trip(tmp_path):
     for seed in range(NETWORKS):
-        net, x = plain_case(seed, np.float64 if seed % 2 else np.float32, NOT_LAYER_BY_LAYER)
-        if not reverses_within_steps(net):
-            back = round_trip(net, tmp_path)
-            assert back.dtype == net.dtype
-            assert_agree(back(x), net(x), (seed, net))
+        net, x = plain_case(seed, np.float64 if seed % 2 else np.float32)
+        back = round_trip(net, tmp_path)
+        assert back.dtype == net.dtype
+        assert_agree(back(x), net(x), (seed, net))
 
 
-def test_a_round_trip_keeps_the_layers_and_trains_the_same(tmp_path):
+def test_a_round_trip_trains_the_same(tmp_path):
     block = g.Sequential(g.Convolution1D(4, 4, 2, padding="causal"), g.BatchNorm(4), g.Silu())
     net = g.Network(
         ("time",),
@@ -53,15 +40,16 @@ def test_a_round_trip_keeps_the_layers_and_trains_the_same(tmp_path):
         g.Concat(g.FullyConnected(4, 1), g.Merge(g.Tanh(), g.LayerNorm(4), g.Softplus())),
     )  # fmt: skip
     back = round_trip(net, tmp_path)
-    assert repr(back) == repr(net)
-    ours, theirs = (n.train(g.SGD(0.1), [[1, 2, 6]], np.ones((1, 5))) for n in (back, net))
-    assert ours.parameters == theirs.parameters != net.parameters
-    assert ours.buffers == theirs.buffers
+    x, lengths = [[1, 2, 6], [3, 4, 0]], [3, 2]
+    ours, theirs = (n.train(g.SGD(0.1), x, np.ones((2, 5)), lengths=lengths) for n in (back, net))
+    assert not np.allclose(theirs(x), net(x), atol=1e-3)
+    assert_agree(ours(x, lengths=lengths), theirs(x, lengths=lengths))
 
 
 def test_a_thousand_blocks(tmp_path):
     net = g.Network(2, *[g.Residual(g.Tanh())] * 1000)
-    assert repr(round_trip(net, tmp_path)) == repr(net)
+    assert len(back := round_trip(net, tmp_path)) == 1000
+    assert_agree(back([0.5, -1]), net([0.5, -1]))
 
 
 def check_export(name, directory, *, batch, **options):

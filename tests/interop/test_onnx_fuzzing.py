@@ -12,7 +12,7 @@ from grenade.interop import from_onnx, to_onnx
 from tests.interop.samples import plain_case
 
 onnx = pytest.importorskip("onnx")
-from grenade.interop._onnx.graph import values  # noqa: E402
+from grenade.interop._onnx.operators import values  # noqa: E402
 
 MOST_BYTES = 2**27
 OPERATORS = sorted(values.OPERATORS)

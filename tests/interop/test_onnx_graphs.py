@@ -166,7 +166,7 @@ def with_external_data(directory, **entries):
 
 def test_external_data_is_read(tmp_path):
     net = from_onnx(with_external_data(tmp_path / "model", location="data", offset=8, length=16))
-    assert net[0].weight.T.tolist() == [[2, 3], [4, 5]]
+    assert net.parameters["0.w"].tolist() == [[2, 3], [4, 5]]
 
 
 @pytest.mark.parametrize(

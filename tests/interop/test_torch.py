@@ -22,17 +22,23 @@ def run(module, x):
         return module(torch.as_tensor(x)).numpy()
 
 
-def test_random_networks_go_there_and_back():
+def test_random_networks_become_sequentials():
     for seed in range(NETWORKS):
         net, x = plain_case(seed, np.float64, NOT_LAYER_BY_LAYER)
         module = to_torch(net)
-        back = from_torch(module, net.shapes[0])
         assert type(module) is nn.Sequential
-        assert len(module) == len(back) == len(net)
+        assert len(module) == len(net)
         assert_agree(run(module, x), net(x), (seed, net))
-        assert_agree(net(x), back(x), (seed, net))  # A module with no weights has no dtype.
-        assert np.array_equal(back.parameters.to_vector(), net.parameters.to_vector())
-        assert np.array_equal(back.buffers.to_vector(), net.buffers.to_vector())
+
+
+@pytest.mark.parametrize("seed", range(NETWORKS // 5))
+def test_they_come_back_and_train_alike(seed):
+    net, x = plain_case(seed, np.float64, (*NOT_LAYER_BY_LAYER, g.Dropout))
+    back = from_torch(to_torch(net), net.shapes[0]).initialized(net.shapes[0], dtype=np.float64)
+    assert_agree(back(x), net(x), net)
+    target = np.ones_like(net(x))
+    back, net = (each.train(g.SGD(0.1), x, target) for each in (back, net))
+    assert_agree(back(x), net(x), net)
 
 
 @pytest.mark.parametrize("name", SEQUENTIAL)
@@ -46,7 +52,7 @@ def test_sequential_modules_are_read(name):
 def test_recurrent_stacks_are_read(kind, bidirectional):
     module = kind(3, 4, 2, batch_first=True, dropout=0.5, bidirectional=bidirectional).eval()
     net, x = from_torch(module, ("time", 3)), torch.randn(2, 5, 3)
-    assert repr(net[1]) == "Dropout(0.5)"
+    assert not np.allclose(net.run_forwards(x)[1], net(x))
     assert_agree(net(x), module(x)[0].detach().numpy())
 
 
@@ -71,7 +77,7 @@ def test_recurrent_stacks_are_read(kind, bidirectional):
     ],
     ids=lambda module: type(module).__name__,
 )
-def test_modules_that_are_not_one_layer_of_ours(module):
+def test_other_modules(module):
     x = torch.randn(3, 2, 4, 6)
     assert_agree(from_torch(settled(module), (2, 4, 6))(x), run(module, x))
 
@@ -90,8 +96,9 @@ def test_a_training_step_is_the_same_on_both_sides():
 
 
 def test_common_layers_need_only_torch():
-    shape, module, _ = example("images", batch=1)
-    assert b"grenade" not in pickle.dumps(to_torch(from_torch(module, shape)))
+    layers = g.Convolution(1, 2, 3), g.BatchNorm(2), g.Relu(), g.Pooling(2), g.Flatten()
+    net = g.Network((1, 6, 6), *layers, g.Dropout(0.5), g.FullyConnected(8, 2))
+    assert b"grenade" not in pickle.dumps(to_torch(net))
 
 
 def test_weights_are_copied_and_the_random_state_is_left_alone():
@@ -109,7 +116,7 @@ def test_frozen_layers_stay_frozen():
     assert not module[0].block.training
     assert [parameter.requires_grad for parameter in module.parameters()] == [0, 0, 1, 1]
     table = nn.Sequential(nn.Embedding.from_pretrained(torch.eye(2)))
-    assert repr(from_torch(table, 3)[0]) == "Frozen(Embedding(2, 2))"
+    assert "4 frozen" in from_torch(table, 3).summary()
 
 
 def test_half_precision_is_widened():
@@ -127,21 +134,27 @@ def hooked():
     ("module", "reason"),
     [
         (hooked(), "forward hooks"),
-        (nn.Flatten(0), "leave the batch alone"),
         (nn.BatchNorm2d(2, momentum=None), "momentum must be a number"),
         (nn.BatchNorm2d(2, track_running_stats=False), "track_running_stats must be True"),
         (nn.LSTM(4, 3, proj_size=2, batch_first=True), "proj_size"),
-        (nn.Linear(4, 4, device="meta"), "weight holds no real numbers"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_no_layer_matches_is_refused_by_name(module, reason):
+def test_what_cannot_be_exact_is_refused_by_name(module, reason):
+    shape = (4, 4) if isinstance(module, nn.LSTM) else (2, 4, 4)
     with pytest.raises(ValueError, match=rf"module 1.0 \({type(module).__name__}\).*{reason}"):
-        from_torch(nn.Sequential(nn.ReLU(), nn.Sequential(module)), (2, 4, 4))
+        from_torch(nn.Sequential(nn.ReLU(), nn.Sequential(module)), shape)
+
+
+def test_a_module_without_values_or_a_batch_is_refused():
+    with pytest.raises(ValueError, match="weight holds no real numbers"):
+        from_torch(nn.Linear(4, 4, device="meta"), 4)
+    with pytest.raises(ValueError, match="must have the batch first"):
+        from_torch(nn.Flatten(0), (2, 4))
 
 
 def test_a_shape_error_points_at_the_module():
-    with pytest.raises(g.ShapeError, match=r"layer 1.0 \(FullyConnected\) expects 4 features"):
+    with pytest.raises(g.ShapeError, match=r"module 1.0 \(Linear\).*2x3 and 4x1"):
         from_torch(nn.Sequential(nn.Linear(2, 3), nn.Sequential(nn.Linear(4, 1))), 2)
 
 

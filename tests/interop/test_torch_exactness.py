@@ -1,6 +1,7 @@
 """A module that was altered after it was built is read exactly, or refused by name."""
 
 import functools
+import random
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from tests.interop.samples import assert_agree
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 
-from tests.interop.modules import settled  # noqa: E402
+from tests.interop.modules import Written, settled  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -28,7 +29,7 @@ def weights(*shape, learns=True):
 
 
 def assert_refused(module, shape, reason):
-    with pytest.raises(ValueError, match=rf"module 1 \({type(module).__name__}\).*{reason}"):
+    with pytest.raises(ValueError, match=rf"Sequential cannot be converted: .*{reason}"):
         from_torch(nn.Sequential(nn.Identity(), module), shape)
 
 
@@ -58,15 +59,15 @@ EXACT = [
     (altered(nn.Conv2d(1, 1, (1, 3)), weight=weights(1, 1, 3, 1)), (1, 4, 4)),
     (altered(nn.ReLU(), forward=lambda x: x.sin()), (3,)),
     (altered(nn.Sequential(), forward=lambda x: 2 * x), (3,)),
+    (altered(nn.GRUCell(3, 2), bias_hh=weights(6, learns=False)), (3,)),
 ]
 REFUSED = [
-    (altered(nn.GRUCell(3, 2), bias_hh=weights(6, learns=False)), (4, 3), "bias_hh is frozen"),
-    (nn.MaxPool2d((2, 2, 2)), (2, 4, 4), "kernel_size=.* is not for 2d"),
-    (altered(nn.Conv1d(2, 1, 3), weight=weights(1, 3, 2)), (2, 4), r"shape \(1, 3, 2\)"),
-    (altered(nn.Linear(3, 2), weight=weights(3, 2)), 3, r"shape \(3, 2\)"),
-    (altered(nn.Linear(3, 2), bias=weights(2, 1)), 3, r"bias has shape \(2, 1\)"),
-    (altered(nn.LayerNorm((2, 3)), weight=weights(3, 2)), (2, 3), r"shape \(3, 2\)"),
-    (nn.Sequential(None), 3, "part 0 is None"),
+    (nn.MaxPool2d((2, 2, 2)), (2, 4, 4), r"module 1 \(MaxPool2d\).*kernel_size"),
+    (altered(nn.Conv1d(2, 1, 3), weight=weights(1, 3, 2)), (2, 4), r"module 1 \(Conv1d\)"),
+    (altered(nn.Linear(3, 2), weight=weights(3, 2)), 3, r"module 1 \(Linear\)"),
+    (altered(nn.Linear(3, 2), bias=weights(2, 1)), 3, r"module 1 \(Linear\)"),
+    (altered(nn.LayerNorm((2, 3)), weight=weights(3, 2)), (2, 3), r"module 1 \(LayerNorm\)"),
+    (nn.Sequential(None), 3, r"module 1 \(Sequential\).*NoneType"),
 ]
 # fmt: on
 
@@ -96,18 +97,18 @@ def test_a_batch_norm_that_was_built_without_a_bias():
     assert net.parameters.to_vector().tolist() == module.weight.tolist()
 
 
-@pytest.mark.parametrize("method", ["forward", "__call__", "_call_impl", "__iter__"])
-def test_a_subclass_that_runs_otherwise_is_no_sequential(method):
-    kind = type("Own", (nn.Sequential,), {method: lambda self, *x: None})
-    assert_refused(kind(nn.ReLU()), 3, f"its {method} method")
+@pytest.mark.parametrize("method", ["forward", "__call__", "_call_impl"])
+def test_a_subclass_that_runs_otherwise_is_read_as_it_runs(method):
+    kind = type("Own", (nn.Sequential,), {method: lambda self, x: -x})
+    assert from_torch(kind(nn.ReLU()), 2)([1, -2]).tolist() == [-1, 2]
 
 
-def test_a_subclass_that_only_builds_itself_is_read():
+def test_a_subclass_that_only_builds_itself_is_a_sequential():
     class Own(nn.Sequential):
         def __init__(self):
-            super().__init__(nn.Tanh())
+            super().__init__(nn.Tanh(), nn.Linear(3, 1))
 
-    assert repr(from_torch(Own(), 3)) == repr(g.Network(3, g.Tanh()))
+    assert [*from_torch(Own(), 3).parameters] == ["1.weight", "1.bias"]
 
 
 def test_a_patched_class_is_read_as_it_runs(monkeypatch):
@@ -120,7 +121,7 @@ def test_hooks_are_refused(kind, monkeypatch):
     monkeypatch.setattr(nn.modules.module, "_global_is_full_backward_hook", None)
     module = nn.Linear(3, 3)
     with getattr(module, f"register_{kind}_hook")(print):
-        assert_refused(module, 3, "it has .* hooks")
+        assert_refused(module, 3, r"module 1 \(Linear\) has .* hooks")
     everywhere = getattr(nn.modules.module, f"register_module_{kind}_hook")
     with everywhere(print), pytest.raises(ValueError, match=r"Linear .* global .* hooks"):
         from_torch(module, 3)
@@ -130,7 +131,7 @@ def test_hooks_are_refused(kind, monkeypatch):
 def test_a_hook_on_a_parameter_is_refused():
     module = nn.Linear(3, 3)
     module.weight.register_hook(torch.zeros_like)
-    assert_refused(module, 3, "its weight has hooks")
+    assert_refused(module, 3, "its 1.weight has hooks")
 
 
 @pytest.mark.parametrize(
@@ -192,3 +193,111 @@ def test_a_frozen_recurrent_stack_drops_as_its_mode_says(training, bidirectional
 def test_a_frozen_block_that_was_thawed_learns():
     module = to_torch(g.Network(3, g.Frozen(g.FullyConnected(3, 3)))).requires_grad_()
     assert "frozen" not in from_torch(module, 3).summary()
+
+
+def gradients(module, shape, x):
+    """Ours and PyTorch's, of the sum of the outputs in training."""
+    net = from_torch(module, shape)
+    tape, y = net.run_forwards(x)
+    (expected := module.train()(x)).sum().backward()
+    assert_agree(y, expected.detach().numpy())
+    theirs = [torch.zeros_like(p) if p.grad is None else p.grad for p in module.parameters()]
+    return net.run_gradient(tape, np.ones_like(y))[0].to_vector(), torch.cat([*map(torch.ravel, theirs)])
+
+
+def without_gradient(x, trunk, head):
+    with torch.no_grad():
+        features = trunk(x)
+    return head(features + x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        without_gradient,
+        lambda x, trunk, head: head(torch.inference_mode()(trunk)(x).clone()),
+        lambda x, trunk, head: head(trunk(x).data),
+        lambda x, trunk, head: head(x @ trunk.weight.detach()),
+    ],
+)
+def test_what_gets_no_gradient_in_pytorch_gets_none(function):
+    module = Written(function, nn.Linear(3, 3), nn.Linear(3, 2))
+    ours, theirs = gradients(module, 3, torch.randn(4, 3))
+    assert not ours[:12].any()
+    assert_agree(ours, theirs.numpy())
+
+
+def test_a_batch_norm_in_eval_stays_so_in_a_training_module():
+    module = settled(nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))).train()
+    module[1].eval()
+    x = torch.randn(4, 3)
+    assert_agree(from_torch(module, 3).run_forwards(x)[1], module(x).detach().numpy())
+
+
+def test_a_constant_may_depend_on_the_mode():
+    class Scaled(nn.Module):
+        def forward(self, x):
+            return x * torch.tensor([2.0 if self.training else 3.0])
+
+    net = from_torch(Scaled(), 1)
+    assert (net.run_forwards([1])[1].item(), net([1]).item()) == (2, 3)
+
+
+class Keeping(nn.Module):
+    def __init__(self, change):
+        super().__init__()
+        self.change, self.calls, self.rng = change, 0, np.random.default_rng(0)
+        self.register_buffer("running_mean", torch.zeros(3))
+        self.dense, self.last = nn.Linear(3, 3), torch.zeros(3)
+
+    def forward(self, x):
+        y = self.dense(x)
+        self.change(self, y)
+        return y - self.running_mean
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda m, y: y.register_hook(torch.neg), "a hook on a tensor"),
+        (lambda m, y: random.random(), "Python's random numbers"),
+        (lambda m, y: np.random.rand(), "NumPy's random numbers"),  # noqa: NPY002
+        (lambda m, y: m.rng.random(), "changes rng"),
+        (lambda m, y: setattr(m, "calls", m.calls + 1), "changes calls"),
+        (lambda m, y: m.running_mean.add_(1), "changes running_mean"),
+        (lambda m, y: m.running_mean.data.add_(1), "changes running_mean"),
+        (lambda m, y: setattr(m, "running_mean", m.running_mean + 1), "changes running_mean"),
+        (lambda m, y: setattr(m, "last", y.add_(m.last).detach()), "changes last"),
+        (lambda m, y: torch.no_grad()(y.clamp_)(0), "clamp_ in place, under no_grad"),
+    ],
+)
+def test_what_a_graph_would_lose_is_refused(change, reason):
+    module = Keeping(change)
+    with pytest.raises(ValueError, match=reason):
+        from_torch(module, 3)
+    assert (module.calls, module.running_mean.any(), module.last.any()) == (0, False, False)
+
+
+def test_a_tensor_that_is_only_kept_to_be_looked_at_is_no_state():
+    module, x = Keeping(lambda m, y: setattr(m, "last", y.detach())), torch.randn(2, 3)
+    assert_agree(from_torch(module, 3)(x), module(x).detach().numpy())
+
+
+@pytest.mark.parametrize(
+    "is_other", [lambda n: n > 16, lambda n: n < 5, lambda n: n == 1, lambda n: n % 2 == 0]
+)
+def test_a_branch_on_the_number_of_steps_is_refused(is_other):
+    module = Written(lambda x: -x if is_other(x.shape[1]) else x)
+    with pytest.raises(ValueError, match="depends on a size"):
+        from_torch(module, ("time", 3))
+    x = torch.randn(2, 4, 3)
+    assert_agree(from_torch(module, (4, 3))(x), module(x).numpy())
+
+
+def test_a_limit_on_the_number_of_steps_is_no_branch():
+    def forward(x, table):
+        assert x.shape[1] <= 20
+        return x + table.weight[: x.shape[1]]
+
+    module, x = Written(forward, nn.Embedding(20, 3)), torch.randn(2, 20, 3)
+    assert_agree(from_torch(module, ("time", 3))(x), module(x).detach().numpy())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import grenade as g
-from grenade._base.sizes import Size
+from grenade._base.sizes import Size, quotient
 from grenade._base.window import Window
 from grenade._program.operators import apply
 
@@ -34,6 +34,8 @@ def cut(x: Any, axis: int, start: Any, stop: Any, step: int = 1) -> Any:
     """A slice whose ends may be free sizes."""
     if isinstance(stop, Size) and stop == x.shape[axis]:
         stop = None
+    if step == 1 and (part := _whole_part(x, axis, start, stop)) is not None:
+        return part
     if isinstance(stop, Size) and not isinstance(x.shape[axis], Size):
         return np.take(
             x, count_up((stop - (start or 0) + step - 1) // step) * step + (start or 0), axis
@@ -42,6 +44,19 @@ def cut(x: Any, axis: int, start: Any, stop: Any, step: int = 1) -> Any:
     start = None if isinstance(start, int) and start * sign <= -_ENDLESS else start
     stop = None if isinstance(stop, int) and stop * sign >= _ENDLESS else stop
     return along(x, axis, slice(start, stop, step))
+
+
+def _whole_part(x: Any, axis: int, start: Any, stop: Any) -> Any:
+    """The slice, if it is one of the equal parts of a free axis, as of two batches end to end."""
+    size, axis = x.shape[axis], axis % x.ndim
+    if not isinstance(size, Size) or not (isinstance(start, Size) or isinstance(stop, Size)):
+        return None
+    is_endless = stop is None or (isinstance(stop, int) and stop >= _ENDLESS)
+    length = (size if is_endless else stop) - (start or 0)
+    count, number = quotient(size, length), quotient(start or 0, length)
+    if not isinstance(count, int) or not isinstance(number, int):
+        return None
+    return along(x.reshape(*x.shape[:axis], count, length, *x.shape[axis + 1 :]), axis, number)
 
 
 def wrapped(indices: Any, x: Any, axis: int) -> Any:

@@ -231,10 +231,19 @@ class SamplesApart:
         if function != "multiply":
             return sum(self._offset(*source, depth) for source in sources)
         for source, (factor, _) in zip(sources, sources[::-1], strict=True):
-            number = self._producers[factor].primitive
-            if isinstance(number, Literal) and not isinstance(number.value, float):
-                return self._offset(*source, depth) * number.value
+            if (number := self._number(factor)) is not None:
+                return self._offset(*source, depth) * number
         return None
+
+    def _number(self, x: Array) -> Extent | None:
+        """The integer or the size that all of x is, if it is one."""
+        primitive, inputs, *_ = self._producers[x]
+        if isinstance(primitive, View | Broadcast):
+            return self._number(present(inputs)[0])
+        if isinstance(primitive, Constant) and primitive.contents.size == 1:
+            return int(primitive.contents.item())
+        is_whole = isinstance(primitive, Literal) and not isinstance(primitive.value, float)
+        return primitive.value if is_whole else None  # type: ignore[attr-defined]
 
     def _part_taken(self, cut: StridedSlice, equation: Equation) -> list[Array]:
         """The array that a slice takes back out of a concatenation, as of coordinates."""

@@ -4,12 +4,12 @@ import contextlib
 import itertools
 import pickle
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
@@ -20,15 +20,18 @@ class UnsupportedError(ValueError):
     """Why no network computes what a module does."""
 
 
+def named(path: str, part: nn.Module) -> str:
+    return f"module {path} ({type(part).__name__})" if path else "it"
+
+
 def require_no_hooks(module: nn.Module) -> None:
     for hooks in _HOOKS:
         if getattr(nn.modules.module, f"_global{hooks}"):
             raise UnsupportedError(f"there are global {_described(hooks)}")
     for path, part in module.named_modules():
-        subject = f"module {path} ({type(part).__name__})" if path else "it"
         for hooks in _HOOKS:
             if getattr(part, hooks):
-                raise UnsupportedError(f"{subject} has {_described(hooks)}")
+                raise UnsupportedError(f"{named(path, part)} has {_described(hooks)}")
     for key, parameter in module.named_parameters():
         if parameter._backward_hooks or parameter._post_accumulate_grad_hooks:
             raise UnsupportedError(f"its {key} has hooks, which may change how it trains")
@@ -36,6 +39,15 @@ def require_no_hooks(module: nn.Module) -> None:
 
 def _described(hooks: str) -> str:
     return f"{hooks.split('_')[1]} hooks, which may change what it computes"
+
+
+def require_running_statistics(module: nn.Module) -> None:
+    for path, part in module.named_modules():
+        if isinstance(part, nn.modules.batchnorm._BatchNorm):
+            if not part.track_running_stats:
+                raise UnsupportedError(f"{named(path, part)}: track_running_stats must be True")
+            if part.momentum is None:
+                raise UnsupportedError(f"{named(path, part)}: momentum must be a number, not None")
 
 
 def require_whole_ties(module: nn.Module) -> None:
@@ -65,16 +77,40 @@ def require_own_gradients(outputs: Any) -> None:
 
 
 @contextlib.contextmanager
-def keeping_no_state(module: nn.Module) -> Iterator[None]:
+def restoring_attributes(module: nn.Module) -> Iterator[None]:
+    saved = {part: dict(vars(part)) for part in module.modules()}
+    try:
+        yield
+    finally:
+        for part, attributes in saved.items():
+            vars(part).clear()
+            vars(part).update(attributes)
+
+
+@contextlib.contextmanager
+def keeping_no_state(module: nn.Module, was_read: Callable[[Tensor], bool]) -> Iterator[None]:
     """Around a call. A graph would repeat one draw of Python's generators, or one count."""
-    before = _python_state(module)
+    state, tensors = _python_state(module), _held_tensors(module)
     yield
-    after = _python_state(module)
-    if changed := [name for name, state in before.items() if after.get(name) != state]:
+    later_state, later_tensors = _python_state(module), _held_tensors(module)
+    changed = [name for name, each in state.items() if later_state.get(name) != each]
+    changed += [n for n, x in tensors.items() if later_tensors.get(n) is not x and was_read(x)]
+    if changed:
         raise UnsupportedError(
-            f"each call changes {changed[0]}, which a graph cannot: draw with torch.rand, and keep"
-            " no count in forward"
+            f"each call changes {changed[0]}, which a graph cannot: keep no state in forward, and"
+            " draw random numbers with torch"
         )
+
+
+def _held_tensors(module: nn.Module) -> dict[str, Tensor]:
+    return {
+        f"{path}.{name}".lstrip("."): leaf
+        for path, part in module.named_modules()
+        for name, value in (vars(part) | part._buffers).items()
+        if not name.startswith("_")
+        for leaf in pytree.tree_leaves(value)
+        if isinstance(leaf, Tensor)
+    }
 
 
 def _python_state(module: nn.Module) -> dict[str, bytes]:

@@ -23,6 +23,7 @@ from grenade.interop._torch.exactness import UnsupportedError
 from grenade.interop._torch.graph import array_of, graph_of
 from grenade.interop._torch.tracing import EXAMPLE_BATCH, EXAMPLE_STEPS
 
+_TRIAL_BATCH = 33
 _LARGEST_TRIAL = 2**14  # samples or steps
 
 
@@ -31,10 +32,13 @@ def read(module: nn.Module, shape: Inputs) -> g.Network:
         raise TypeError(f"from_torch: module must be a torch.nn.Module, not {module!r:.80}")
     try:
         exactness.require_no_hooks(module)
+        exactness.require_running_statistics(module)
         exactness.require_whole_ties(module)
-        return _Reader(module, tagged(shape)).network()
+        with exactness.restoring_attributes(module):
+            return _Reader(module, tagged(shape)).network()
     except ValueError as error:
-        raise ValueError(f"{type(module).__name__} cannot be converted: {error}") from None
+        kind = g.ShapeError if isinstance(error, g.ShapeError) else ValueError
+        raise kind(f"{type(module).__name__} cannot be converted: {error}") from None
 
 
 class _Reader:
@@ -59,7 +63,7 @@ class _Reader:
         if model.batch:  # its Python has taken the size as a number
             require_samples_apart(model)
             model = self._model(1)
-            self._trials.add((EXAMPLE_BATCH + 1, EXAMPLE_STEPS))
+            self._trials.add((_TRIAL_BATCH, EXAMPLE_STEPS))
         segments = Segments(model)
         net = segments.network(self._namings(segments))
         for batch, steps in sorted(self._trials):
@@ -85,11 +89,7 @@ class _Reader:
         ):
             first = clocks.setdefault(str(sizes[1]), tag) if has_time(shape) else tag
             inputs[tag] = Input(shape, operators.kind_of(dtype), None if first == tag else first)
-        is_fixed = any(
-            isinstance(node.meta["val"].shape[0], int)
-            for program in programs
-            for node in tracing.inputs_of(program)
-        )
+        is_fixed = not all(map(_batch_symbols, programs))
         is_double = any(tensor.dtype == torch.float64 for tensor in self._state.values())
         uses = [*_uses(programs, graphs)]
         weights = {key: self._weight(key, uses) for key in self._keys.values()}
@@ -184,10 +184,16 @@ def _uses(programs: list[ExportedProgram], graphs: list[Any]) -> Iterator[tuple[
                 yield graph.weights[node.name], role
 
 
+def _batch_symbols(program: ExportedProgram) -> set[Any]:
+    """None if the size of the batch has become a number."""
+    sizes = [node.meta["val"].shape[0] for node in tracing.inputs_of(program)]
+    symbols = [size.node.expr.free_symbols if isinstance(size, torch.SymInt) else () for size in sizes]
+    return set().union(*symbols) if all(symbols) else set()
+
+
 def _counterexamples(conditions: list[Any], program: ExportedProgram) -> Iterator[tuple[int, int]]:
     """For each condition on the free sizes, a batch and a number of steps that break it."""
-    shapes = (node.meta["val"].shape for node in tracing.inputs_of(program))
-    batches = {shape[0].node.expr for shape in shapes if isinstance(shape[0], torch.SymInt)}
+    batches = _batch_symbols(program)
     for condition in conditions:
         numbers = {abs(int(n)) for n in condition.atoms() if n.is_Integer}
         sizes = {*range(1, 65), *(n + change for n in numbers for change in (-1, 0, 1))}

@@ -72,6 +72,7 @@ class StandIns(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._read: set[Tensor] = set()
         self._sorted: dict[Tensor, tuple[Tensor, Tensor]] = {}
         """For the values of each sort: what was sorted, and the order."""
         self._selected: dict[Tensor, tuple[Tensor, Tensor]] = {}
@@ -80,11 +81,16 @@ class StandIns(TorchFunctionMode):
         self._lengths: dict[Tensor, Tensor] = {}
         """By the `batch_sizes` that stand for them."""
 
+    def was_read(self, x: Tensor) -> bool:
+        return x in self._read
+
     def __torch_function__(
         self, function: Any, types: Any, arguments: Any = (), named: Any = None
     ) -> Any:
+        tensors = [x for x in pytree.tree_leaves((arguments, named)) if isinstance(x, Tensor)]
+        self._read.update(tensors)
         y = self._result(function, [*arguments], named or {})
-        if torch.is_grad_enabled() or not _learns((arguments, named)):
+        if torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
             return y
         name = getattr(function, "__name__", "")
         if (name.endswith("_") and not name.endswith("__")) or name == "__setitem__":
@@ -157,10 +163,6 @@ class StandIns(TorchFunctionMode):
         is_real = torch.arange(steps, device=x.device) < lengths[:, None].to(x.device)
         x = torch.where(is_real[..., None], x, filling)
         return x if batch_first else x.transpose(0, 1), lengths
-
-
-def _learns(tree: Any) -> bool:
-    return any(isinstance(x, Tensor) and x.requires_grad for x in pytree.tree_leaves(tree))
 
 
 def _limited_embedding(

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.nn.modules import transformer
 
+from grenade._base.errors import ShapeError
 from grenade._base.naming import name_in
 from grenade._base.shapes import Shape, has_time
 from grenade.interop._torch import operators, stand_ins
@@ -45,8 +46,9 @@ class Subject(nn.Module):
         is_traced = torch.compiler.is_exporting()
         with contextlib.ExitStack() as stack:
             if is_traced:
-                stack.enter_context(keeping_no_state(self.module))
-                stack.enter_context(stand_ins.StandIns())
+                mode = stand_ins.StandIns()
+                stack.enter_context(keeping_no_state(self.module, mode.was_read))
+                stack.enter_context(mode)
             if "" not in batches:
                 return self.module(**{name_in(tag): x for tag, x in batches.items()})
             if not is_sequential(self.module):
@@ -111,8 +113,12 @@ def _stated_hint(mask: Any, is_causal: bool | None = None, size: Any = None) -> 
 
 
 def run(module: nn.Module, batches: dict[str, Tensor]) -> Any:
-    """In inference, on copies of its buffers."""
-    buffers = {PREFIX + key: tensor.clone() for key, tensor in module.named_buffers()}
+    """In inference, on copies of the arrays that a call may change."""
+    changed = [*module.named_buffers()]
+    for path, part in module.named_modules():
+        if getattr(part, "max_norm", None):  # an embedding then scales its rows in place
+            changed += part.named_parameters(path, recurse=False)
+    buffers = {PREFIX + key: tensor.clone() for key, tensor in changed}
     with _in_mode(module, training=False):
         return torch.func.functional_call(Subject(module), buffers, (batches,))
 
@@ -145,7 +151,7 @@ def input_dtypes(
                 raise
             except Exception as error:
                 errors.append(error)
-    raise UnsupportedError(
+    raise ShapeError(
         f"it does not run on samples of that shape{_place_of(errors[0], module)}:"
         f" {errors[0]!s:.300}"
     )
@@ -185,7 +191,7 @@ def exported(
             conditions = [guard.expr for guard in shapes.guards]
             return program.run_decompositions(table), conditions
     except UnsupportedError as error:
-        raise UnsupportedError(f"{error}{_place_of(error, module)}") from None
+        raise UnsupportedError(f"it cannot be traced{_place_of(error, module)}: {error}") from None
     except Exception as error:
         raise UnsupportedError(
             f"torch.export cannot trace it{_place_of(error, module)}: {error!s:.400}"
