@@ -136,7 +136,8 @@ class Network(Series):
             if not inner:
                 hint = "; arrays are in .parameters" if name in self.parameters else ""
                 raise KeyError(f"there is no layer named {name!r:.80} in summary(){hint}")
-            node, path = node.children[inner[0]], [*path, inner[0]]
+            nearest = max(inner, key=lambda n: len(node.children[n].position))
+            node, path = node.children[nearest], [*path, nearest]
         if self._binding:
             return reduce(lambda layer, index: layer._binding.part(index), path, self)
         return holding(reduce(Weights.part, path, self._ready))

@@ -48,7 +48,8 @@ def test_a_round_trip_trains_the_same(tmp_path):
 
 def test_a_thousand_blocks(tmp_path):
     net = g.Network(2, *[g.Residual(g.Tanh())] * 1000)
-    assert len(back := round_trip(net, tmp_path)) == 1000
+    back = round_trip(net, tmp_path)
+    assert len(back) == 1000
     assert_agree(back([0.5, -1]), net([0.5, -1]))
 
 

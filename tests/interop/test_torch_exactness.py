@@ -202,7 +202,9 @@ def gradients(module, shape, x):
     (expected := module.train()(x)).sum().backward()
     assert_agree(y, expected.detach().numpy())
     theirs = [torch.zeros_like(p) if p.grad is None else p.grad for p in module.parameters()]
-    return net.run_gradient(tape, np.ones_like(y))[0].to_vector(), torch.cat([*map(torch.ravel, theirs)])
+    return net.run_gradient(tape, np.ones_like(y))[0].to_vector(), torch.cat(
+        [*map(torch.ravel, theirs)]
+    )
 
 
 def without_gradient(x, trunk, head):

@@ -138,7 +138,7 @@ class Cutting:
 
     def pieces(self, places: list[int]) -> Iterator[Piece]:
         count = 0
-        for start, stop in itertools.pairwise([0, *places, None]):
+        for start, stop in zip([0, *places], [*places, None], strict=True):
             spine = self._spine[start:stop]
             takes, gives = self.cuts.get(start), None if stop is None else self.cuts[stop]
             at_hand = {takes} if takes else {*self.graph.inputs.values()}
@@ -197,5 +197,5 @@ def _clocks(shape: Sequence[Extent]) -> set[str]:
 
 def _is_known(value: Any) -> bool:
     if isinstance(value, np.ndarray):
-        return value.dtype != object
+        return value.dtype.kind != "O"
     return isinstance(value, int | float | None)

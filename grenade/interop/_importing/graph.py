@@ -59,8 +59,8 @@ class Graph(NamedTuple):
     weights: dict[str, str]
     """The source's key for each value that is a weight."""
     constants: dict[str, Any]
-    activations: dict[str, list[str]]
-    """For some values, the names of the modules or nodes that give them."""
+    activations: dict[str, list[Source]]
+    """For some values, the modules or nodes that give them."""
 
     def dependents(self) -> set[str]:
         """The values that depend on more of the inputs than their shapes."""
@@ -105,7 +105,7 @@ class ForeignModel(NamedTuple):
     batch: int | None = None
     """The size of the batch, if the graphs take only one."""
 
-    def batches(self, samples: Mapping[str, Any], copies: Extent) -> dict[str, Any]:
+    def batches(self, samples: Mapping[str, Any], copies: int) -> dict[str, Any]:
         """What the graphs take, by tag."""
         found: dict[str, Any] = {}
         for tag, own in self.inputs.items():
@@ -116,7 +116,7 @@ class ForeignModel(NamedTuple):
         return found
 
 
-def batch_of(x: Any, copies: Extent) -> Any:
+def batch_of(x: Any, copies: int) -> Any:
     return x[None] if copies == 1 else np.broadcast_to(x, (copies, *x.shape))
 
 

@@ -153,7 +153,8 @@ class SamplesApart:
         visible = axis - len(y.type.batch)
         is_aligned = isinstance(primitive, (*_ALONG_EVERY_AXIS, Concatenate))
         for number, x in enumerate(inputs):
-            extents, own = _extents(x), len(x.type.batch) + visible
+            extents = _extents(x)
+            own: int | None = len(x.type.batch) + visible
             if is_aligned:
                 extents, own = sizes(x.type.aligned(y.type)), axis
             elif visible < 0:

@@ -63,7 +63,7 @@ def require_samples_apart(model: ForeignModel) -> list[SamplesApart]:
 
 
 def source_of(spine: Sequence[ForeignNode], whole: Source) -> Source:
-    """The innermost module that has all of those nodes, or else the first and last that have any."""
+    """The innermost module that has all those nodes, or else a name from the first and the last."""
     if not spine:
         return whole
     columns = zip(*(node.sources for node in spine), strict=False)
@@ -125,7 +125,7 @@ class Segments:
         return cuttings
 
     def network(self, namings: Sequence[Naming]) -> g.Network:
-        model, modules, arrays = self._model, [], {}
+        model, modules, arrays = self._model, [], dict[str, Any]()
         for number, (pieces, naming) in enumerate(zip(self.pieces, namings, strict=True)):
             segment = _Segment(model, self._cuttings, pieces, self._copies, naming)
             modules.append(segment.recorded())
@@ -165,7 +165,9 @@ def _gives_large_integers(found: Survey) -> bool:
     while waiting:
         primitive, inputs, *_ = producers[waiting.pop()]
         if isinstance(primitive, Constant | Literal):
-            numbers = primitive.contents if isinstance(primitive, Constant) else primitive.value
+            numbers: Any = (
+                primitive.contents if isinstance(primitive, Constant) else primitive.value
+            )
             if isinstance(numbers, np.ndarray | int) and np.any(abs(numbers) > _EXACT_IN_FLOAT32):
                 return True
         sources = present(inputs[:1] if isinstance(primitive, Gather) else inputs)
@@ -174,6 +176,27 @@ def _gives_large_integers(found: Survey) -> bool:
         waiting += {x for x in sources if x.dtype.kind == "i"} - seen
         seen.update(sources)
     return False
+
+
+class Output(g.Module):
+    """Called on a value inside a segment, so that `summary`, `activations` and `inspect` see it."""
+
+    def __init__(self, of: str) -> None:
+        self.of = of
+
+    def forward(self, x: Any) -> Any:
+        return x
+
+
+def _without_code(module: g.Module, notes: Mapping[str, Any]) -> g.Module:
+    """As it would be after saving and loading."""
+    encoder = RecordingEncoder(arrays := dict[str, Any]())
+    saved = {"scripts": encoder.recordings(module._recording_cache)}
+    cache = RecordingDecoder(arrays).recording_cache(saved, "import it again, for that shape")
+    parts = {key: _without_code(part, {}) for key, part in module._parts().items()}
+    blank = object.__new__(codeless(type(module).__name__))
+    vars(blank).update(module._attributes, **parts, **notes, _recording_cache=cache)
+    return blank
 
 
 class _Segment:
@@ -191,11 +214,13 @@ class _Segment:
         self._taken = {"source"}
         self.keys = {key: self._new_key(key) for key in model.weights if key in used}
         """Its own key for each of the source's weights."""
-        named = [dict(self._activations(*mode)) for mode in self._modes]
-        self._marks = {
-            name: self._new_key(name) for name in named[0] if all(name in each for each in named)
+        named = [{source for source, _ in self._activations(*mode)} for mode in self._modes]
+        self._outputs = {
+            source: self._new_key(source.name)
+            for source, _ in self._activations(*self._modes[0])
+            if all(source in each for each in named)
         }
-        """Its key for each activation. That of a `Trivial` layer, which is called on the value."""
+        """The key of the `Output` for each module or node inside it."""
 
     def _new_key(self, name: str) -> str:
         key = self._naming.key_of(name)
@@ -204,14 +229,14 @@ class _Segment:
         self._taken.add(key)
         return key
 
-    def _activations(self, cutting: Cutting, piece: Piece) -> Iterable[tuple[str, str]]:
+    def _activations(self, cutting: Cutting, piece: Piece) -> Iterable[tuple[Source, str]]:
         for node in piece.spine:
             for value in node.writes:
-                x = cutting.values.get(value)
+                x: Any = cutting.values.get(value)
                 is_sample = isinstance(x, Array) and 1 < x.ndim <= 1 + MOST_AXES and x.size != 0
                 if is_sample and x.dtype.kind == "f" and cutting.is_batch(x):
-                    names = filter(self._naming.key_of, cutting.graph.activations.get(value, ()))
-                    yield from ((name, value) for name in names)
+                    sources = cutting.graph.activations.get(value, ())
+                    yield from ((it, value) for it in sources if self._naming.key_of(it.name))
 
     @property
     def _input_shape(self) -> Inputs:
@@ -223,9 +248,9 @@ class _Segment:
     def recorded(self) -> g.Module:
         """It heeds lengths if all its operations can."""
         source = self._naming.source
-        attributes = {"source": source.name} if source.name else {}
+        attributes: dict[str, Any] = {"source": source.name} if source.name else {}
         attributes |= {own: self._model.weights[key].parameter for key, own in self.keys.items()}
-        attributes |= {own: g.Trivial() for own in self._marks.values()}
+        attributes |= {own: Output(it.kind) for it, own in self._outputs.items()}
         description = None
         share_steps = self._modes[0][1].takes is None and any(
             own.steps_of is not None for own in self._model.inputs.values()
@@ -234,12 +259,7 @@ class _Segment:
             with contextlib.suppress(ValueError):
                 description = self._traced(attributes, heeds_lengths=True)
         description = description or self._traced(attributes, heeds_lengths=False)
-        encoder = RecordingEncoder(arrays := dict[str, Any]())
-        saved = {"scripts": encoder.recordings(description._recording_cache)}
-        cache = RecordingDecoder(arrays).recording_cache(saved, "import it again, for that shape")
-        module = object.__new__(codeless(type(description).__name__))
-        vars(module).update(attributes, **self._naming.notes(self.keys), _recording_cache=cache)
-        return module
+        return _without_code(description, self._naming.notes(self.keys))
 
     def _traced(self, attributes: dict[str, Any], *, heeds_lengths: bool) -> g.Module:
         def forward(module: g.Module, inputs: Any, /) -> Any:
@@ -270,9 +290,9 @@ class _Segment:
                 shape = [substituted(size, steps) for size in surveyed.shape]
                 values[name] = filled(shape, surveyed.dtype.type(0))
         interpret(piece.nodes, values, keys)
-        for name, value in self._activations(cutting, piece):
-            if name in self._marks:
-                parts[self._marks[name]](first_sample(values[value]))
+        for source, value in self._activations(cutting, piece):
+            if source in self._outputs:
+                parts[self._outputs[source]](first_sample(values[value]))
         if piece.gives is not None:
             return first_sample(values[piece.gives])
         outputs = outputs_of(cutting.graph, values, self._copies)

@@ -78,7 +78,7 @@ def _model(file: ModelFile, shape: Any) -> ForeignModel:
         {name: array for name, array in arrays.items() if name not in weights},
         {},
     )
-    graph.activations.update((n.writes[0], [n.sources[-1].name]) for n in graph.nodes)
+    graph.activations.update((n.writes[0], [n.sources[-1]]) for n in graph.nodes)
 
     taken = [element_type(each.type.tensor_type.elem_type) for each in declared]
     has_doubles = FLOAT64 in (*taken, *(array.dtype for array in arrays.values()))

@@ -1,5 +1,6 @@
 """An exported program as a graph of nodes on traced arrays."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
@@ -97,7 +98,7 @@ def _is_statistic(result: Node, target: Any) -> bool:
 
 
 def _counts(node: Node) -> bool:
-    return operators.name_of(node.target) == "add" and node.args[1] == 1
+    return operators.name_of(node.target) == "add" and node.args[1:] == (1,)
 
 
 def _modules_around(node: Node) -> dict[str, Source]:
@@ -150,7 +151,7 @@ def _joined(spine: list[Node], module: nn.Module) -> Iterator[str]:
         return node.meta.get("torch_fn", node)
 
     is_one_layer = _is_leaf(module) and type(module).__module__.startswith("torch.")
-    for before, node in zip(spine, spine[1:], strict=False):
+    for before, node in itertools.pairwise(spine):
         if is_sequential(module):
             joins = not ends_member(before)
         else:
@@ -159,16 +160,16 @@ def _joined(spine: list[Node], module: nn.Module) -> Iterator[str]:
             yield node.name
 
 
-def _activations(spine: list[Node]) -> dict[str, list[str]]:
+def _activations(spine: list[Node]) -> dict[str, list[Source]]:
     """A module's output is the first value that leaves its first call."""
-    found: dict[str, list[str]] = {}
+    found: dict[str, list[Source]] = {}
     seen = set()
     for node in spine:
         readers = [user for user in node.users if operators.name_of(user.target) != "sym_size"]
-        for call, (path, _) in reversed(_modules_around(node).items()):
-            if path not in seen and any(call not in _modules_around(user) for user in readers):
-                seen.add(path)
-                found.setdefault(node.name, []).append(path)
+        for call, source in reversed(_modules_around(node).items()):
+            if source not in seen and any(call not in _modules_around(user) for user in readers):
+                seen.add(source)
+                found.setdefault(node.name, []).append(source)
     return found
 
 

@@ -136,7 +136,7 @@ class GlobalMaxPooling1D(nn.Module):
         return x.max(1).values  # amax would share the gradient among ties
 
 
-@wrap_torch_function(lambda cell, x, weights: (x,))  # type: ignore[no-untyped-call, untyped-decorator]
+@wrap_torch_function(lambda cell, x, weights: (x,))
 def _recur(cell: str, x: Tensor, weights: list[Any]) -> Tensor:
     """A cell that PyTorch lacks, over (batch, steps, inputs). `from_torch` sees it as one call."""
     weight_ih, weight_hh, bias_ih, bias_hh = weights

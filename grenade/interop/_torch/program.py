@@ -250,7 +250,7 @@ class Program(nn.Module):
 def _source_state(net: Layer) -> tuple[dict[str, list[str]], dict[str, Any]]:
     """If all its arrays came from one PyTorch module: where that keeps each, which may be several
     places, and the rest of its state."""
-    keys, others = {}, {}
+    keys, others = {}, dict[str, Any]()
     for node in net._ready.spec.nodes:
         for key, places in vars(node.layer).get("_state_keys", {}).items():
             keys[node.key(key)] = [*places] or [f"_unsaved.{node.key(key)}"]

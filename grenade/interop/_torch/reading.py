@@ -93,8 +93,8 @@ class _Reader:
         is_double = any(tensor.dtype == torch.float64 for tensor in self._state.values())
         uses = [*_uses(programs, graphs)]
         weights = {key: self._weight(key, uses) for key in self._keys.values()}
-        dtype, kind = FLOAT64 if is_double else FLOAT32, type(module).__name__
-        return ForeignModel(kind, inputs, (*graphs,), weights, dtype, batch if is_fixed else None)
+        floats, kind = FLOAT64 if is_double else FLOAT32, type(module).__name__
+        return ForeignModel(kind, inputs, (*graphs,), weights, floats, batch if is_fixed else None)
 
     def _weight(self, key: str, uses: Sequence[tuple[str, str]]) -> Weight:
         tensor, roles = self._state[key], {role for used, role in uses if used == key}
@@ -187,7 +187,9 @@ def _uses(programs: list[ExportedProgram], graphs: list[Any]) -> Iterator[tuple[
 def _batch_symbols(program: ExportedProgram) -> set[Any]:
     """None if the size of the batch has become a number."""
     sizes = [node.meta["val"].shape[0] for node in tracing.inputs_of(program)]
-    symbols = [size.node.expr.free_symbols if isinstance(size, torch.SymInt) else () for size in sizes]
+    symbols = [
+        size.node.expr.free_symbols if isinstance(size, torch.SymInt) else () for size in sizes
+    ]
     return set().union(*symbols) if all(symbols) else set()
 
 

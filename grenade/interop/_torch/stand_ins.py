@@ -71,7 +71,7 @@ class StandIns(TorchFunctionMode):
     """A packed sequence stays padded and unsorted, and its `batch_sizes` are its lengths."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._read: set[Tensor] = set()
         self._sorted: dict[Tensor, tuple[Tensor, Tensor]] = {}
         """For the values of each sort: what was sorted, and the order."""
