@@ -1,8 +1,10 @@
 """A network's program, as the exporters take it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
+from grenade._base.shapes import sizes_of
+from grenade._base.sizes import Extent, exact_size
 from grenade._base.types import INT64
 from grenade._batch.feed import BatchSpec
 from grenade._model.run import Run
@@ -13,7 +15,7 @@ from grenade._program.primitives.sources import Load
 from grenade._program.primitives.tables import CheckIndices
 from grenade._program.simplify import dce
 from grenade._running import programs
-from grenade.interop import _basic
+from grenade.interop._decompose import Substitute
 from grenade.layers import CustomLayer
 
 
@@ -27,6 +29,18 @@ def tags_with_lengths(spec: ModelSpec) -> tuple[str, ...]:
             return False
 
     return tuple(filter(can, spec.inputs))
+
+
+def steps_to_pad_to(spec: ModelSpec) -> dict[str, int]:
+    """By tag. As in `predict`, a batch that a slice would pass the end of is first padded."""
+    if not spec.cuts_steps:
+        return {}
+    return {tag: steps for tag, steps in spec.fewest_steps.items() if steps > 1}
+
+
+def output_sizes(spec: ModelSpec, tag: str) -> tuple[Extent, ...]:
+    """One sample's, for sequences however short. An output is cut to these after such padding."""
+    return tuple(map(exact_size, sizes_of(spec.outputs[tag])))
 
 
 def only_indexes(spec: ModelSpec, tag: str) -> bool:
@@ -46,11 +60,12 @@ def only_indexes(spec: ModelSpec, tag: str) -> bool:
 def traced(
     spec: ModelSpec,
     format: str,
-    substitute: Callable[..., Any] | None = _basic.substitute,
+    substitute: Substitute | None,
     *,
     training: bool = False,
     padded: Iterable[str] = (),
     dtypes: Iterable[Any] = (),
+    trace_type: type[Trace] = Trace,
 ) -> tuple[Trace, Run]:
     """From the ports "x" and "lengths" to "y"."""
     for node in spec.nodes:
@@ -61,7 +76,7 @@ def traced(
             )
     dtypes = tuple(dtypes) or (spec.dtype,) * len(spec.inputs)
     batch = BatchSpec(plan_options_for(1, spec.dtype), dtypes, tuple(padded))
-    with Trace(spec.dtype) as trace:
+    with trace_type(spec.dtype) as trace:
         trace.substitute = substitute
         run = spec.new_run(training=training)
         programs.store_outputs(programs.forward(spec, batch, run))

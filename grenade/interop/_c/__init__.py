@@ -17,10 +17,10 @@ from grenade._program import Primitive, current
 from grenade._program.simplify import simplify
 from grenade._program.streaming import UNLIMITED, Streamed, streamed
 from grenade._saving.atomic import destination, replacing
-from grenade.interop import _basic
 from grenade.interop._c.body import write_body
 from grenade.interop._c.code import CodeWriter, comment
 from grenade.interop._c.memory import C_TYPES, POOLS, CBuffer, CTensor, constant, whole
+from grenade.interop._decompose import decomposing
 from grenade.interop._program import traced
 from grenade.layers._layer import Layer
 
@@ -31,6 +31,8 @@ _KEYWORDS = (
     "|union|unsigned|void|volatile|while"
 )
 _MOST_BYTES = 2**31 - 1  # places are ints
+
+_decompose = decomposing(whole={})  # loops over the basic primitives serve for all
 
 _MARK = "a neural network, written by grenade"
 _HEADER = """\
@@ -156,7 +158,7 @@ def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int 
 
 def _in_loops(primitive: Primitive, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
     """A stream needs its own primitives whole, and does not rewrite the step of a scan."""
-    return _basic.substitute(primitive, inputs) if current().iteration else None
+    return _decompose(primitive, inputs) if current().iteration else None
 
 
 def _program(spec: ModelSpec, capacity: int | None) -> Streamed:
@@ -165,10 +167,10 @@ def _program(spec: ModelSpec, capacity: int | None) -> Streamed:
     if not spec.has_time:
         if capacity is not None:
             raise ValueError('to_c: capacity counts steps, and the input has no "time" axis')
-        trace, _ = traced(spec, "C", dtypes=floats)
+        trace, _ = traced(spec, "C", _decompose, dtypes=floats)
         return Streamed(simplify(trace.equations), [], [], [], [])
     trace, _ = traced(spec, "C", _in_loops, dtypes=floats)
-    program = streamed(trace, substitute=_basic.substitute)
+    program = streamed(trace, substitute=_decompose)
     for obstacle in program.obstacles:
         raise ShapeError(
             str(obstacle), fix='for C, give the input a fixed length in place of "time"'

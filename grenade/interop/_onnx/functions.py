@@ -1,10 +1,13 @@
-"""Each elementwise function in ONNX's operators. Booleans are the floats 0 and 1."""
+"""Each elementwise function in ONNX's operators, with NumPy's meaning."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+
+from grenade._base.types import BOOL, FLOAT32
+from grenade.interop._onnx.writer import Operand, Value
 
 _SAME = {
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"},
@@ -13,112 +16,113 @@ _SAME = {
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: name.title() for name in ("sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh")},
     **{name: name.title() for name in ("tanh", "erf", "sign", "floor", "ceil", "relu", "sigmoid")},
-}
-_TESTS = {
     **{"less": "Less", "less_equal": "LessOrEqual", "equal": "Equal"},
     **{"greater": "Greater", "greater_equal": "GreaterOrEqual"},
 }
 
 
-def _binary(operator: str, *, swapped: bool = False) -> Any:
-    return lambda a, b: a.node(operator, *((b, a) if swapped else (a, b)))
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    """At least one of the two must be a value, whose dtype a number takes."""
+    return condition.map("Where", a, b)
 
 
-class _Expression:
-    """A value of the graph, with Python's operators. Numbers take its dtype."""
-
-    def __init__(self, graph: Any, name: str, dtype: Any) -> None:
-        self.graph, self.name, self.dtype = graph, name, dtype
-
-    def node(self, operator: str, *operands: Any, **attributes: Any) -> Any:
-        names = (
-            x.name if isinstance(x, _Expression) else self.graph.number(x, self.dtype)
-            for x in operands or [self]
-        )
-        return _Expression(self.graph, self.graph.emit(operator, *names, **attributes), self.dtype)
-
-    __add__, __radd__ = _binary("Add"), _binary("Add")
-    __mul__, __rmul__ = _binary("Mul"), _binary("Mul")
-    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
-    __lt__, __gt__, equals = _binary("Less"), _binary("Greater"), _binary("Equal")
-    __and__, __or__, __xor__ = _binary("And"), _binary("Or"), _binary("Xor")
-
-    def __invert__(self) -> Any:
-        return self.node("Not")
-
-    def __abs__(self) -> Any:
-        return self.node("Abs")
-
-    def is_true(self) -> Any:
-        return _Expression(self.graph, self.graph.cast(self.name, bool), self.dtype)
+def convert(x: Value, dtype: np.dtype[Any]) -> Value:
+    """Floats beyond the integers' range give its ends and NaN gives zero, which Cast leaves open."""
+    if x.dtype.kind != "f" or dtype.kind == "f":
+        return x.cast(dtype)
+    limits = np.iinfo(dtype)
+    within = where(x.map("IsNaN"), 0, x.map("Max", limits.min)).cast(dtype)
+    return where(x >= limits.max, limits.max, within)
 
 
-def _where(chosen: Any, a: Any, b: Any) -> Any:
-    owner = next((x for x in (a, b) if isinstance(x, _Expression)), chosen)
-    return owner.node("Where", chosen, a, b)
-
-
-def _log1p(x: Any) -> Any:
+def _log1p(x: Value) -> Value:
     """The quotient makes up for the rounding of 1 + x."""
     near = 1 + x
-    return _where(near.equals(1) | near.equals(math.inf), x, near.node("Log") * (x / (near - 1)))
+    return where(near.equals(1) | near.equals(math.inf), x, near.map("Log") * (x / (near - 1)))
 
 
-def _expm1(x: Any) -> Any:
-    half = (x * 0.5).node("Tanh")
-    return _where(abs(x) < 0.5, 2 * half / (1 - half), x.node("Exp") - 1)
+def _expm1(x: Value) -> Value:
+    half = (x * 0.5).map("Tanh")
+    return where(abs(x) < 0.5, 2 * half / (1 - half), x.map("Exp") - 1)
 
 
-def _logarithm(x: Any, base: int) -> Any:
+def _logarithm(x: Value, base: int) -> Value:
     """Exact at the powers of the base."""
-    y = x.node("Log") / math.log(base)
-    whole = y.node("Round")
-    return _where(x.node("Pow", base, whole).equals(x), whole, y)
+    y = x.map("Log") / math.log(base)
+    whole = y.map("Round")
+    return where(x.writer.map("Pow", base, whole).equals(x), whole, y)
 
 
-def _cbrt(x: Any) -> Any:
+def _cbrt(x: Value) -> Value:
     """A step of Newton's makes up for the rounding of a third. Whole roots are exact."""
-    rough = x.node("Sign") * x.node("Pow", abs(x), 1 / 3)
-    whole, refined = rough.node("Round"), rough - (rough - x / (rough * rough)) / 3
-    return _where((whole * whole * whole).equals(x), whole, refined)
+    rough = x.map("Sign") * abs(x).map("Pow", 1 / 3)
+    whole, refined = rough.map("Round"), rough - (rough - x / (rough * rough)) / 3
+    return where((whole * whole * whole).equals(x), whole, refined)
 
 
-def _remainder(a: Any, b: Any) -> Any:
+def _is_safe_divisor(b: Value) -> bool:
+    """Dividing integers by 0 stops a run, and dividing the least of them by -1 overflows."""
+    return b.constant is not None and not np.isin(b.constant, (0, -1)).any()
+
+
+def _remainder(a: Value, b: Value) -> Value:
     if a.dtype.kind != "f":
-        return a.node("Mod", a, b)
-    rest = a.node("Mod", a, b, fmod=1)
-    return _where(~rest.equals(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+        return a.map("Mod", b if _is_safe_divisor(b) else where(b.equals(0) | b.equals(-1), 1, b))
+    rest = a.map("Mod", b, fmod=1)
+    return where(~rest.equals(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
 
 
-def _floor_divide(a: Any, b: Any) -> Any:
-    quotient = (a - _remainder(a, b)) / b
-    return quotient.node("Round") if a.dtype.kind == "f" else quotient
+def _floor_divide(a: Value, b: Value) -> Value:
+    if a.dtype.kind == "f":
+        rest = a.map("Mod", b, fmod=1)
+        quotient = ((a - rest) / b).map("Round")
+        quotient = where(~rest.equals(0) & ((rest < 0) ^ (b < 0)), quotient - 1, quotient)
+        return quotient if _is_safe_divisor(b) else where(b.equals(0), a / b, quotient)
+    if _is_safe_divisor(b):
+        return (a - a.map("Mod", b)) / b
+    is_unsafe = b.equals(0) | b.equals(-1)
+    divisor = where(is_unsafe, 1, b)
+    return where(is_unsafe, a * b, (a - a.map("Mod", divisor)) / divisor)
 
 
-def _arctan2(a: Any, b: Any) -> Any:
-    angle = _where(a.equals(0), a, (a / b).node("Atan"))
-    return _where(b < 0, angle + _where(a < 0, -math.pi, math.pi), angle)
+def _is_negative(x: Value) -> Value:
+    """True of -0 too."""
+    return (x < 0) | (1 / x < 0)
 
 
-def _gammaln(x: Any) -> Any:
+def _arctan2(a: Value, b: Value) -> Value:
+    is_diagonal = abs(a).equals(abs(b))  # where two infinities have no quotient
+    slope = where(is_diagonal, a.map("Sign") * b.map("Sign"), a / b)
+    half_turn = where(_is_negative(a), -math.pi, a.writer.constant(math.pi, a.dtype))
+    angle = slope.map("Atan")
+    return where(_is_negative(b), angle + half_turn, angle)
+
+
+def _gammaln(x: Value) -> Value:
     """Stirling's series from eight further on, and Euler's reflection below zero."""
-    z, logarithms = _where(x < 0, 1 - x, x), 0
+    z, logarithms = where(x < 0, 1 - x, x), x.writer.constant(0, x.dtype)
     for _ in range(8):
-        z, logarithms = z + 1, z.node("Log") + logarithms
+        z, logarithms = z + 1, z.map("Log") + logarithms
     series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / (z * z)) / (z * z)) / (z * z)) / z
-    y = (z - 0.5) * z.node("Log") - z + math.log(math.tau) / 2 + series - logarithms
-    return _where(x < 0, (math.pi / abs((x * math.pi).node("Sin"))).node("Log") - y, y)
+    y = (z - 0.5) * z.map("Log") - z + math.log(math.tau) / 2 + series - logarithms
+    return where(x < 0, (math.pi / abs((x * math.pi).map("Sin"))).map("Log") - y, y)
 
 
-def _logaddexp(a: Any, b: Any) -> Any:
-    gap = _where(a.equals(b), 0, 0 - abs(a - b))
-    return a.node("Max", a, b) + _log1p(gap.node("Exp"))
+def _logaddexp(a: Value, b: Value) -> Value:
+    gap = where(a.equals(b), 0, 0 - abs(a - b))
+    return a.map("Max", b) + _log1p(gap.map("Exp"))
 
 
-_FORMULAS: dict[str, Callable[..., Any]] = {
+def _softplus(x: Value, beta: float, threshold: float) -> Value:
+    """ONNX's has no threshold, but beyond a high one ln(1 + e^x) rounds to x."""
+    if beta == 1 and threshold >= (20 if x.dtype == FLOAT32 else 40):
+        return x.map("Softplus")
+    return where(x * beta > threshold, x, (x * beta).map("Softplus") / beta)
+
+
+_FORMULAS: dict[str, Callable[..., Value]] = {
     "square": lambda x: x * x,
-    "trunc": lambda x: _where(x < 0, x.node("Ceil"), x.node("Floor")),
+    "trunc": lambda x: where(x < 0, x.map("Ceil"), x.map("Floor")),
     "cbrt": _cbrt,
     "log2": lambda x: _logarithm(x, 2),
     "log10": lambda x: _logarithm(x, 10),
@@ -129,42 +133,36 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "arctan2": _arctan2,
     "gammaln": _gammaln,
     "logaddexp": _logaddexp,
-    "where": lambda chosen, a, b: _where(chosen.is_true(), a, b),
-    "times": lambda a, b: _where(a.equals(0), 0, a * b),
-    "share": lambda a, b: _where(a > b, 1, _where(a.equals(b), 0.5, 0)),
-    "silu": lambda x: x * x.node("Sigmoid"),
-    "gelu_tanh": lambda x: x.node("Gelu", approximate="tanh"),
-}
-_WITH_SETTINGS: dict[str, Callable[..., Any]] = {
-    "leaky_relu": lambda x, slope, _: x.node("LeakyRelu", alpha=float(slope)),
-    "elu": lambda x, alpha, _: x.node("Elu", alpha=float(alpha)),
-    "softplus": lambda x, beta, most: _where(
-        x * beta > most, x, (x * beta).node("Softplus") / beta
-    ),
-}
-_CONDITIONS: dict[str, Callable[..., Any]] = {
-    **{name: _binary(operator) for name, operator in _TESTS.items()},
+    "where": lambda condition, a, b: where(condition.cast(BOOL), a, b),
+    "times": lambda a, b: where(a.equals(0), 0, a * b),
+    "share": lambda a, b: where(a > b, 1, a.equals(b).cast(a.dtype) * 0.5),
+    "silu": lambda x: x * x.map("Sigmoid"),
     "not_equal": lambda a, b: ~a.equals(b),
     "isnan": lambda x: ~x.equals(x),
     "isinf": lambda x: x.equals(x) & ~(x - x).equals(0),
     "isfinite": lambda x: (x - x).equals(0),
-    "logical_and": lambda a, b: a.is_true() & b.is_true(),
-    "logical_or": lambda a, b: a.is_true() | b.is_true(),
-    "logical_xor": lambda a, b: a.is_true() ^ b.is_true(),
-    "logical_not": lambda x: ~x.is_true(),
+    "logical_and": lambda a, b: a.cast(BOOL) & b.cast(BOOL),
+    "logical_or": lambda a, b: a.cast(BOOL) | b.cast(BOOL),
+    "logical_xor": lambda a, b: a.cast(BOOL) ^ b.cast(BOOL),
+    "logical_not": lambda x: ~x.cast(BOOL),
+    "gelu_tanh": lambda x: x.map("Gelu", approximate="tanh"),
+}
+_WITH_SETTINGS: dict[str, Callable[..., Value]] = {
+    "leaky_relu": lambda x, slope, _: x.map("LeakyRelu", alpha=float(slope)),
+    "elu": lambda x, alpha, _: x.map("Elu", alpha=float(alpha)),
+    "softplus": _softplus,
 }
 
 
 def apply(
-    graph: Any, function: str, inputs: Sequence[str], settings: list[Any], dtype: np.dtype[Any]
-) -> Any:
-    terms = [_Expression(graph, name, dtype) for name in inputs]
+    operands: Sequence[Value], floats: np.dtype[Any], *, function: str, settings: Sequence[float]
+) -> Value:
+    """Booleans count as `floats`. A cast back to booleans undoes that, and leaves no node."""
+    x, *others = (each.cast(floats) if each.dtype == BOOL else each for each in operands)
     if function in _SAME:
-        return graph.emit(_SAME[function], *inputs)
-    if function in _CONDITIONS:
-        return graph.cast(_CONDITIONS[function](*terms).name, graph.dtype)
+        return x.map(_SAME[function], *others)
     if function in _WITH_SETTINGS:
-        return _WITH_SETTINGS[function](*terms, *settings).name
+        return _WITH_SETTINGS[function](x, *settings)
     if function not in _FORMULAS:
         raise NotImplementedError(function)
-    return _FORMULAS[function](*terms).name
+    return _FORMULAS[function](x, *others)

@@ -1,245 +1,290 @@
-"""Any network as an ONNX graph, from its program."""
+"""The ONNX nodes for each operation of a lowered program."""
 
-import functools
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper
 
-from grenade._base.naming import name_in
 from grenade._base.sizes import Extent, Size
-from grenade._base.types import INT64
+from grenade._base.types import BOOL, FLOAT32, INT64
+from grenade._base.window import Window
+from grenade.interop._lower import ExportedOp
 from grenade.interop._onnx import functions
-from grenade.interop._onnx.writer import Writer, batch_of
-from grenade.interop._program import only_indexes, tags_with_lengths, traced
-from grenade.interop._steps import ExportedOp, Lowering
+from grenade.interop._onnx.export_recurrent import write_recurrent
+from grenade.interop._onnx.functions import where
+from grenade.interop._onnx.writer import Sizes, Value, Writer
 from grenade.layers._layer import Layer
 
-_REDUCTIONS = {"sum": "ReduceSum", "prod": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
+_KEEP_BOOLEANS = ("reshape", "expand", "transpose", "slice", "detach", "cast", "map")
 
 
-class ProgramWriter(Writer):
-    def __init__(self, net: Layer, *, lengths: bool) -> None:
-        super().__init__(net)
-        spec, self._top = net._ready.spec, self.nodes
-        self._values: dict[int | None, str] = {None: ""}
-        self._sizes: dict[Any, str] = {}
-        self._weights: dict[str, str] = {}
-        self._inputs = {tag: name_in(tag) or "input" for tag in spec.inputs}
-        self._outputs = {tag: name_in(tag) or "output" for tag in spec.outputs}
-        self._outputs |= {
-            t: f"{n}_output" for t, n in self._outputs.items() if n in self._inputs.values()
+class ProgramWriter:
+    """Booleans stay booleans until an operation needs them as the floats 0 and 1."""
+
+    def __init__(self, writer: Writer, net: Layer, ports: dict[str, Value]) -> None:
+        """`ports` has the inputs, and gets the outputs."""
+        self._writer, self._ports, self._dtype = writer, ports, net.dtype
+        self._nodes = {node.place: node for node in net._ready.spec.nodes}
+        self._weights = {
+            key: Value(writer, array.shape, net.dtype, key, np.asarray(array))
+            for key, array in {**net.parameters, **net.buffers}.items()
         }
-        dtypes = [INT64 if only_indexes(spec, tag) else self.dtype for tag in self._inputs]
-        self.inputs = [
-            batch_of(name, helper.np_dtype_to_tensor_dtype(dtype), spec.inputs[tag])
-            for (tag, name), dtype in zip(self._inputs.items(), dtypes, strict=True)
-        ]
-        self.outputs = [
-            batch_of(name, self.element_type, spec.outputs[tag])
-            for tag, name in self._outputs.items()
-        ]
-        padded = [t for t in tags_with_lengths(spec) if lengths or t in spec.fewest_steps]
-        self._lengths = {tag: self._optional_lengths(tag) for tag in padded}
-        lowering = Lowering(spec, "ONNX")
-        lowering.lower(traced(spec, "ONNX", padded=padded, dtypes=dtypes)[0].equations)
-        self._write(lowering.steps)
+        self._values: dict[int, Value] = {}
+        self._guarded: dict[Value, tuple[Value, Extent]] = {}
+        """For checked indices: a cheaper form that a Gather from so many rows checks itself."""
 
-    def _optional_lengths(self, tag: str) -> str:
-        """An input with an initializer is optional. This is empty, and full lengths follow it."""
-        name = self._constant(
-            np.zeros(0, np.int64), "_".join(filter(None, (name_in(tag), "lengths")))
-        )
-        self.inputs.append(helper.make_tensor_value_info(name, onnx.TensorProto.INT64, [name]))
-        batch = self._symbol("batch")
-        whole = self.emit("Expand", self._symbol("time" + tag), batch)
-        return self.emit(
-            "Slice", self.emit("Concat", name, whole, axis=0), self.integers([0]), batch
-        )
-
-    def type_of(self, dtype: str) -> np.dtype[Any]:
-        return self.dtype if dtype == "float" else np.dtype(dtype)
-
-    def cast(self, x: str, dtype: Any) -> str:
-        return self.emit("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-    def number(self, value: Any, dtype: Any) -> str:
-        with np.errstate(over="ignore"):
-            return self._constant(np.asarray(value).astype(dtype), "")
-
-    def _symbol(self, name: str) -> str:
-        x = self._inputs[name[4:]] if name != "batch" else next(iter(self._inputs.values()))
-        return self.emit("Shape", x, start=int(name != "batch"), end=1 + (name != "batch"))
-
-    def _size(self, size: Extent) -> str:
-        """As a vector of one, worked out once and outside any loop."""
-        if size not in self._sizes:
-            inner, self.nodes = self.nodes, self._top
-            terms = size.terms if isinstance(size, Size) else [((), size)]
-            products = (
-                self._joined(
-                    "Mul",
-                    [
-                        *map(self._factor, factors),
-                        *([self.integers([n])] if n != 1 or not factors else []),
-                    ],
-                )
-                for factors, n in terms
-            )
-            self._sizes[size], self.nodes = self._joined("Add", products), inner
-        return self._sizes[size]
-
-    def _joined(self, operator: str, values: Iterable[str]) -> str:
-        return functools.reduce(functools.partial(self.emit, operator), values)
-
-    def _factor(self, factor: Any) -> str:
-        if isinstance(factor, str):
-            return self._symbol(factor)
-        left, right = self._size(factor.left), self._size(factor.right)
-        if factor.rule == "<":
-            return self.emit("Min", left, right)
-        return self.emit("Div", self.emit("Sub", left, self.emit("Mod", left, right)), right)
-
-    def _shape(self, sizes: Any) -> str:
-        if not any(isinstance(size, Size) for size in sizes):
-            return self.integers(sizes)
-        return self.emit("Concat", *map(self._size, sizes), axis=0)
-
-    def _scalar(self, size: Extent) -> str:
-        return self.emit("Squeeze", self._size(size), self.integers([0]))
-
-    def _count(self, size: Extent) -> str:
-        return self.emit("Range", self.integers(0), self._scalar(size), self.integers(1))
-
-    def _swapped(self, x: str, rank: int) -> str:
-        return self.transpose(x, *range(rank - 2), rank - 1, rank - 2)
-
-    def _write(self, steps: list[ExportedOp]) -> None:
-        for step in steps:
-            inputs = [self._values[number] for number in step.inputs]
+    def write(self, ops: Sequence[ExportedOp]) -> None:
+        for op in ops:
+            node = self._nodes.get(op.place)
+            self._writer.layer = node.position if node else ""
+            inputs: list[Any] = [None if n is None else self._values[n] for n in op.inputs]
+            if op.rule not in _KEEP_BOOLEANS:
+                inputs = [x and self._numeric(x) for x in inputs]
             try:
-                found = (
-                    self._scan(step, inputs) if step.rule == "scan" else [self._step(step, *inputs)]
-                )
+                results = self._results(op, inputs)
             except NotImplementedError as error:
-                raise ValueError(
-                    f"{step.place} cannot be written as ONNX: it uses {error}"
-                ) from None
-            self._values.update(zip(step.outputs, found, strict=True))
+                raise ValueError(f"{op.place} cannot be written as ONNX: it uses {error}") from None
+            self._values.update(zip(op.outputs, results, strict=True))
 
-    def _step(self, step: ExportedOp, *inputs: str) -> str:
-        own, shape, dtype, emit = step.settings, step.shape, self.type_of(step.dtype), self.emit
-        x, *rest = inputs or [""]
-        match step.rule:
+    def _numeric(self, x: Value) -> Value:
+        return x.cast(self._dtype) if x.dtype == BOOL else x
+
+    def _results(self, op: ExportedOp, inputs: list[Any]) -> list[Value]:
+        if op.rule == "scan":
+            return self._scan(inputs, op.shape[0], **op.settings)
+        if op.rule == "recurrent":
+            return write_recurrent(*inputs, **op.settings)
+        dtype = self._dtype if op.dtype == "float" else np.dtype(op.dtype)
+        return [self._result(op, dtype, *inputs) if inputs else self._source(op, dtype)]
+
+    def _source(self, op: ExportedOp, dtype: np.dtype[Any]) -> Value:
+        writer, settings = self._writer, op.settings
+        match op.rule:
             case "input":
-                port = own["port"]
-                return self._inputs[port[1:]] if port[0] == "x" else self._lengths[port[7:]]
-            case "output":
-                name = self._outputs[own["port"][1:]]
-                self.nodes.append(helper.make_node("Identity", [x], [name], name))
-                return name
+                return self._ports[settings["port"]]
             case "weight":
-                if (key := own["key"]) not in self._weights:
-                    is_taken = key in (*self._inputs.values(), *self._outputs.values())
-                    self._weights[key] = self.floats(
-                        self._arrays[key], key + (":weight" if is_taken else "")
-                    )
-                return self._weights[key]
-            case "constant":  # as a node, so that a reader does not take it for a parameter
-                array = onnx.numpy_helper.from_array(own["array"].astype(dtype))
-                return emit("Constant", value=array)
+                return self._weights[settings["key"]]
+            case "constant":
+                return writer.constant(settings["array"], dtype)
+            case "number" if isinstance(settings["value"], Size):
+                return writer.scalar(settings["value"]).cast(dtype)
             case "number":
-                is_free = isinstance(value := own["value"], Size)
-                return (
-                    self.cast(self._scalar(value), dtype) if is_free else self.number(value, dtype)
-                )
+                return writer.constant(settings["value"], dtype)
             case "count":
-                return self._count(shape[0])
+                return writer.arange(op.shape[0])
+            case "draw":
+                operator = "RandomNormalLike" if settings["normal"] else "RandomUniformLike"
+                return writer.emit(operator, writer.full(op.shape, 0, dtype))
+        raise NotImplementedError(op.rule)
+
+    def _result(self, op: ExportedOp, dtype: np.dtype[Any], x: Value, *rest: Any) -> Value:
+        writer, settings, shape = self._writer, op.settings, op.shape
+        match op.rule:
+            case "output":
+                return self._ports.setdefault(settings["port"], x)
             case "detach":
                 return x
-            case "cast" | "indices":
-                return self.cast(x, dtype)
+            case "cast":
+                return functions.convert(x, dtype)
             case "map":
-                kind = self.type_of(own["kind"])
-                return functions.apply(self, own["function"], inputs, own["settings"], kind)  # type: ignore[no-any-return]
+                return functions.apply([x, *rest], self._dtype, **settings)
             case "reshape":
-                return emit("Reshape", x, self._shape(shape), allowzero=1)
+                return writer.reshape(x, shape)
             case "expand":
-                return emit("Expand", x, self._shape(shape))
+                return writer.expand(x, shape)
             case "transpose":
-                return self.transpose(x, *own["order"]) if shape else x
+                return writer.transpose(x, *settings["order"])
             case "slice":
-                return self._slice(x, own["axis"], own["start"], shape[own["axis"]], own["stride"])
+                return writer.slice(x, count=shape[settings["axis"]], **settings)
             case "concatenate":
-                return emit("Concat", *inputs, axis=own["axis"])
+                return writer.concatenate([x, *rest], **settings)
+            case "mask":
+                return _mask(x, *rest)
+            case "reverse":
+                return _reverse(x, *rest, **settings)
             case "reduce":
-                return self._reduce(x, **own)
+                return _reduce(x, shape, **settings)
             case "argsort":
-                return emit("TopK", x, self._size(shape[-1]), largest=0, result=1)
+                outputs = (shape, x.dtype), (shape, INT64)
+                return writer.emit_many("TopK", [x, writer.sizes(shape[-1])], outputs, largest=0)[1]
             case "softmax":
-                return emit("Softmax", x, axis=-1)
+                return writer.emit("Softmax", x, axis=-1)
             case "linear":
-                y = emit("MatMul", x, self._swapped(rest[0], 2) if own["transposed"] else rest[0])
-                return emit("Add", y, rest[1]) if rest[1] else y
+                matrix, bias = rest
+                matrix = writer.swap(matrix, 0, 1) if settings["transposed"] else matrix
+                y = writer.emit("MatMul", x, matrix, shape=shape)
+                return y + bias if bias else y
             case "matmul":
-                pairs = zip(inputs, own["transposes"], strict=True)
-                return emit("MatMul", *(self._swapped(a, len(shape)) if t else a for a, t in pairs))
+                pairs = zip((x, *rest), settings["transposes"], strict=True)
+                a, b = (writer.swap(each, -2, -1) if swaps else each for each, swaps in pairs)
+                return writer.emit("MatMul", a, b, shape=shape)
+            case "indices":
+                return self._indices(x, **settings)
+            case "require_indices":
+                writer.checks.append(checked := self._indices(x, **settings))
+                return checked
             case "gather":
-                return emit("Gather", *inputs)
+                guarded, rows = self._guarded.get(rest[0], (None, None))
+                indices = guarded if rows == x.shape[0] else rest[0]
+                return writer.emit("Gather", x, indices, shape=shape)
             case "scatter":
-                zeros = emit("Expand", self.number(0, dtype), self._shape(shape))
-                places = emit("Unsqueeze", rest[0], self.integers([1]))
-                return emit("ScatterND", zeros, places, x, reduction="add")
-            case "convolve" | "pool":
-                window = {
-                    "kernel_shape": own["taps"],
-                    "strides": own["strides"],
-                    "dilations": own["dilations"],
-                }
-                if step.rule == "pool":
-                    return emit("MaxPool", x, **window)
-                return emit("Conv", *inputs, group=own["groups"], **window)
-        zeros = emit("Expand", self.number(0, dtype), self._shape(shape))
-        return emit("RandomNormalLike" if own["normal"] else "RandomUniformLike", zeros)
+                zeros, places = (
+                    writer.full(shape, 0, dtype),
+                    writer.reshape(rest[0], (x.shape[0], 1)),
+                )
+                return writer.emit("ScatterND", zeros, places, x, reduction="add")
+            case "idle_dropout" if x.dtype.kind == "f":
+                return writer.emit("Dropout", x, writer.constant(settings["rate"], dtype))
+            case "idle_dropout":
+                return x
+            case "layer_norm":
+                weight, bias = rest[0] or _filled(x, -1, 1), rest[1]
+                return writer.emit("LayerNormalization", x, weight, bias, epsilon=settings["eps"])
+            case "batch_norm":
+                return _batch_norm(x, *rest, momentum=self._momentum(op), **settings)
+            case "convolve":
+                return _convolve(x, *rest, shape=shape, **settings)
+            case "convolve_transposed":
+                return _convolve_transposed(x, *rest, shape=shape, **settings)
+            case "max_pool":
+                return writer.emit("MaxPool", x, shape=shape, **_window_attributes(**settings))
+            case "average_pool":
+                return _average_pool(x, shape, **settings)
+        raise NotImplementedError(op.rule)
 
-    def _slice(self, x: str, axis: int, start: Extent, count: Extent, stride: Extent) -> str:
-        if isinstance(stride, int) and stride > 0:
-            ends = self._size(start), self._size(start + count * stride)
-            return self.emit("Slice", x, *ends, self.integers([axis]), self.integers([stride]))
-        places = self.emit("Mul", self._count(count), self._size(stride))
-        return self.emit("Gather", x, self.emit("Add", places, self._size(start)), axis=axis)
+    def _momentum(self, op: ExportedOp) -> float:
+        """A program in inference mode does not say, and a file that is trained again needs it."""
+        node = self._nodes.get(op.place)
+        return float(vars(node.layer).get("momentum", 0.1) if node else 0.1)
 
-    def _reduce(self, x: str, *, function: str, axis: int, reverse: bool) -> str:
-        if function == "cumulate":
-            return self.emit("CumSum", x, self.integers(axis), reverse=int(reverse))
-        if function in _REDUCTIONS:
-            return self.emit(_REDUCTIONS[function], x, self.integers([axis]))
-        return self.emit("ArgMax" if function == "argmax" else "ArgMin", x, axis=axis)
+    def _indices(self, x: Value, *, rows: Extent) -> Value:
+        """The only check in ONNX is Gather's, which lets negative indices wrap."""
+        writer, indices = self._writer, x.cast(INT64)
+        is_wrong = indices < 0
+        if x.dtype.kind == "f":
+            is_wrong |= ~indices.cast(x.dtype).equals(x)
+        limit = writer.scalar(rows)
+        row = (is_wrong | (indices >= limit)).cast(INT64)
+        checked = indices + writer.emit("Gather", writer.constant([0]), row, shape=x.shape)
+        self._guarded[checked] = where(is_wrong, limit, indices), rows
+        return checked
 
-    def _scan(self, step: ExportedOp, inputs: list[str]) -> list[str]:
-        body, counter = step.settings, (-step.outputs[0], "int64")  # ONNX needs something to scan
-        inputs.append(self._count(step.shape[0]))
-        variables, outer = [*body["variables"], counter], self.nodes
-        self._values.update({number: f"variable:{number}" for number, _ in variables})
-        self.nodes = []
-        self._write(body["steps"])
-        results = [(self.emit("Identity", self._values[n]), kind) for n, kind in body["results"]]
+    def _scan(self, inputs: list[Value], iterations: Extent, **body: Any) -> list[Value]:
+        writer, count, layer = self._writer, body["states"], self._writer.layer
+        if len(inputs) == count:  # ONNX needs something to scan
+            inputs = [*inputs, writer.arange(iterations)]
+        variables = [Value(writer, x.shape, x.dtype) for x in inputs[:count]]
+        variables += [Value(writer, x.shape[1:], x.dtype) for x in inputs[count:]]
+        self._values.update(zip(body["variables"], variables, strict=False))
 
-        def declared(pairs: Any) -> list[onnx.ValueInfoProto]:
-            kinds = [helper.np_dtype_to_tensor_dtype(self.type_of(kind)) for _, kind in pairs]
-            return [
-                helper.make_tensor_value_info(p[0], k, None)
-                for p, k in zip(pairs, kinds, strict=True)
-            ]
+        def write_step() -> list[Value]:
+            self.write(body["steps"])
+            return [self._numeric(self._values[number]) for number in body["results"]]
 
-        taken = declared([(self._values[number], kind) for number, kind in variables])
-        graph, self.nodes = helper.make_graph(self.nodes, "step", taken, declared(results)), outer
-        scanned, stacked = len(inputs) - body["states"], len(results) - body["states"]
-        ways = {"scan_input_directions": [int(body["backwards"])] * scanned}
-        ways |= {"scan_output_directions": [int(body["backwards"])] * stacked} if stacked else {}
-        self.emit(
-            "Scan", *inputs, body=graph, num_scan_inputs=scanned, result=len(results) - 1, **ways
-        )
-        return [*self.nodes[-1].output]
+        step, writer.layer = writer.subgraph(variables, write_step), layer
+        outputs = [(y.shape, y.dtype) for y in step.outputs[:count]]
+        outputs += [((iterations, *y.shape), y.dtype) for y in step.outputs[count:]]
+        attributes: dict[str, Any] = {"num_scan_inputs": len(inputs) - count}
+        for side, values in ("input", inputs), ("output", outputs):
+            if body["backwards"] and len(values) > count:
+                attributes[f"scan_{side}_directions"] = [1] * (len(values) - count)
+        return writer.emit_many("Scan", inputs, outputs, body=step, **attributes)
+
+
+def _mask(x: Value, lengths: Value) -> Value:
+    writer, (count, steps, *rest) = x.writer, x.shape
+    is_real = writer.arange(steps) < writer.reshape(lengths, (count, 1))
+    return where(writer.reshape(is_real, (count, steps, *[1] * len(rest))), x, 0)
+
+
+def _reverse(x: Value, lengths: Value | None, *, axis: int) -> Value:
+    if lengths is None:
+        return x.writer.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+    return x.writer.emit("ReverseSequence", x, lengths, batch_axis=0, time_axis=1)
+
+
+def _reduce(x: Value, shape: Sizes, *, function: str, axis: int, reverse: bool) -> Value:
+    writer = x.writer
+
+    def reduced(function: str, values: Value) -> Value:
+        if function.startswith("arg"):
+            return writer.emit(
+                f"Arg{function[3:].title()}", values, shape=shape, dtype=INT64, axis=axis
+            )
+        return writer.emit(f"Reduce{function.title()}", values, writer.sizes(axis), shape=shape)
+
+    if function == "cumulate":
+        return writer.emit("CumSum", x, writer.constant(axis), reverse=int(reverse))
+    if function in ("sum", "prod") or x.dtype.kind != "f":
+        return reduced(function, x)
+    # A NaN must win, and runtimes skip it. A sum of magnitudes is NaN only if a term is.
+    total = reduced("l1", x)
+    is_place = function.startswith("arg")
+    first_nan = reduced("argmax", x.map("IsNaN").cast(x.dtype)) if is_place else total
+    return where(total.map("IsNaN"), first_nan, reduced(function, x))
+
+
+def _filled(x: Value, axis: int, number: int) -> Value:
+    """A vector for an operator that needs a weight or a bias where the layer has none."""
+    return x.writer.constant(np.full(int(x.shape[axis]), number), x.dtype)
+
+
+def _batch_norm(
+    x: Value,
+    weight: Value | None,
+    bias: Value | None,
+    *statistics: Value,
+    axis: int,
+    eps: float,
+    momentum: float,
+) -> Value:
+    """ONNX has the features next to the batch, and its momentum weighs the old statistics."""
+    writer = x.writer
+    arrays = weight or _filled(x, axis, 1), bias or _filled(x, axis, 0), *statistics
+    attributes: dict[str, Any] = {"epsilon": eps, "momentum": 1 - momentum}
+    y = writer.emit("BatchNormalization", writer.swap(x, 1, axis), *arrays, **attributes)
+    return writer.swap(y, 1, axis)
+
+
+def _window_attributes(windows: Sequence[Window]) -> dict[str, Any]:
+    taps, strides, dilations, before, after = zip(*windows, strict=True)
+    attributes = {"kernel_shape": taps, "strides": strides, "pads": before + after}
+    return attributes | {"dilations": dilations} if max(dilations) > 1 else attributes
+
+
+def _convolve(
+    x: Value, *arrays: Value | None, shape: Sizes, windows: Sequence[Window], groups: int
+) -> Value:
+    unpadded, pads = x.writer.unpadded(x)
+    if pads and min(pads) >= 2:
+        x, windows = unpadded, [*windows]
+        for axis, (before, after) in pads.items():
+            own = windows[axis - 2]
+            windows[axis - 2] = own._replace(before=own.before + before, after=own.after + after)
+    return x.writer.emit(
+        "Conv", x, *arrays, shape=shape, group=groups, **_window_attributes(windows)
+    )
+
+
+def _convolve_transposed(
+    x: Value, *arrays: Value | None, shape: Sizes, windows: Sequence[Window], groups: int
+) -> Value:
+    attributes = _window_attributes(windows) | {"group": groups, "output_padding": []}
+    for axis, window in enumerate(windows, 2):
+        # ONNX Runtime refuses output padding of a whole stride. A zero input adds just that.
+        zeros, extra = divmod(int(shape[axis]) - window.inputs(int(x.shape[axis])), window.stride)
+        x = x.writer.pad(x, {axis: (0, zeros)})
+        attributes["output_padding"].append(extra)
+    return x.writer.emit("ConvTranspose", x, *arrays, shape=shape, **attributes)
+
+
+def _average_pool(
+    x: Value, shape: Sizes, *, windows: Sequence[Window], counts_padding: bool
+) -> Value:
+    writer, attributes = x.writer, _window_attributes(windows)
+    if attributes["kernel_shape"] != x.shape[2:] or any(attributes["pads"]):
+        attributes["count_include_pad"] = int(counts_padding)
+        return writer.emit("AveragePool", x, shape=shape, **attributes)
+    if x.dtype == FLOAT32:  # ONNX Runtime has no other
+        return writer.emit("GlobalAveragePool", x, shape=shape)
+    return writer.emit("ReduceMean", x, writer.sizes(2, 3), shape=shape)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,9 +12,21 @@ from torch.nn import functional
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import Size, evaluate
-from grenade.interop._program import tags_with_lengths, traced
-from grenade.interop._steps import ExportedOp, Lowering
+from grenade._base.window import Window
+from grenade._program.primitives.normalization import NormalizeRows
+from grenade._program.primitives.windows import Convolve, PoolMaximum
+from grenade.interop._decompose import always, decomposing
+from grenade.interop._lower import ExportedOp, Lowering
+from grenade.interop._program import output_sizes, steps_to_pad_to, tags_with_lengths, traced
 from grenade.layers._layer import Layer
+
+_decompose = decomposing(
+    whole={
+        Convolve: lambda own, *_: own.wanted == "narrow",
+        PoolMaximum: always,
+        NormalizeRows: lambda own, *_: own.centres,
+    }
+)
 
 
 def _cbrt(x: Tensor) -> Tensor:
@@ -21,6 +34,13 @@ def _cbrt(x: Tensor) -> Tensor:
     rough = x.sign() * x.abs() ** (1 / 3)
     refined = rough - (rough - x / rough.square()) / 3
     return torch.where(refined.isnan(), rough, refined)
+
+
+def _divided(function: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
+    """An integer divided by zero gives zero, where PyTorch raises."""
+    if b.is_floating_point():
+        return function(a, b)
+    return torch.where(b == 0, 0, function(a, torch.where(b == 0, 1, b)))
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -32,6 +52,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "gelu_tanh": lambda x: functional.gelu(x, approximate="tanh"),
     "power": torch.pow,
     "cbrt": _cbrt,
+    "floor_divide": partial(_divided, torch.floor_divide),
+    "remainder": partial(_divided, torch.remainder),
     "rint": torch.round,
     "gammaln": torch.lgamma,
     "equal": torch.eq,
@@ -41,7 +63,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _map(*operands: Tensor, function: str, settings: list[Any], kind: str) -> Any:
+def _map(*operands: Tensor, function: str, settings: list[Any]) -> Any:
     match function:
         case "leaky_relu" | "elu":
             return getattr(functional, function)(*operands, settings[0])
@@ -68,13 +90,48 @@ def _matmul(a: Tensor, b: Tensor, *, transposes: tuple[bool, bool]) -> Tensor:
     return (a.mT if transposes[0] else a) @ (b.mT if transposes[1] else b)
 
 
+def _indices(x: Tensor, *, rows: int) -> Tensor:
+    """Looking up row 1 of a single row raises, with no branch on the data to stop an export."""
+    indices = x.long()
+    is_wrong = (indices < 0) | (indices >= rows) | (indices != x)
+    return indices + functional.embedding(is_wrong.long(), indices.new_zeros(1, 1))[..., 0]
+
+
+def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """Floats beyond the integers' range give its ends, and NaN gives zero."""
+    if dtype.is_floating_point or not x.is_floating_point():
+        return x.to(dtype)
+    limits = torch.iinfo(dtype)
+    within = x.nan_to_num(0).clamp(min=limits.min).to(dtype)
+    return torch.where(x >= limits.max, limits.max, within)
+
+
+def _padded(x: Tensor, windows: tuple[Window, ...], value: float) -> Tensor:
+    widths = [width for each in reversed(windows) for width in (each.before, each.after)]
+    return functional.pad(x, widths, value=value) if any(widths) else x
+
+
+def _convolve(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *, windows: tuple[Window, ...], groups: int
+) -> Tensor:
+    _, strides, dilations, before, after = zip(*windows, strict=True)
+    x, padding = (x, before) if before == after else (_padded(x, windows, 0), 0)
+    convolve = functional.conv1d if len(windows) == 1 else functional.conv2d
+    return convolve(x, weight, bias, strides, padding, dilations, groups)
+
+
+def _max_pool(x: Tensor, *, windows: tuple[Window, ...]) -> Tensor:
+    taps, strides, dilations, *_ = zip(*windows, strict=True)
+    return functional.max_pool2d(_padded(x, windows, -math.inf), taps, strides, 0, dilations)
+
+
 _RULES: dict[str, Callable[..., Any]] = {
     "map": _map,
     "reduce": _reduce,
     "matmul": _matmul,
     "detach": torch.detach,
-    "cast": lambda x: x,
-    "indices": lambda x, rows: x,
+    "indices": _indices,
+    "require_indices": _indices,
     "transpose": lambda x, order: x.permute(order),
     "concatenate": lambda *parts, axis: torch.cat(parts, axis),
     "argsort": lambda x: x.argsort(dim=-1, stable=True),
@@ -82,12 +139,9 @@ _RULES: dict[str, Callable[..., Any]] = {
     "linear": lambda x, w, b, transposed: functional.linear(x, w if transposed else w.T, b),
     "gather": lambda table, indices: functional.embedding(indices, table),
     "dropout": lambda x, rate: functional.dropout(x, rate),
-    "convolve": lambda x, w, b, groups, taps, strides, dilations: functional.conv2d(
-        x, w, b, strides, 0, dilations, groups
-    ),
-    "pool": lambda x, taps, strides, dilations: functional.max_pool2d(
-        x, taps, strides, 0, dilations
-    ),
+    "convolve": _convolve,
+    "max_pool": _max_pool,
+    "layer_norm": lambda x, w, b, eps: functional.layer_norm(x, x.shape[-1:], w, b, eps),
 }
 
 
@@ -112,6 +166,8 @@ class Program(nn.Module):
         for place, array in other_state.items():
             self._hold(place, torch.tensor(array))
         self._padded = tags_with_lengths(spec)
+        self._fewest_steps = steps_to_pad_to(spec)
+        self._output_sizes = {tag: output_sizes(spec, tag) for tag in spec.outputs}
         self._programs = {
             (training, bool(padded)): self._lowered(net, training, padded)
             for training in (False, True)
@@ -135,8 +191,9 @@ class Program(nn.Module):
         return (owner._parameters if name in owner._parameters else owner._buffers)[name]
 
     def _lowered(self, net: Layer, training: bool, padded: tuple[str, ...]) -> Any:
-        trace, run = traced(net._ready.spec, "PyTorch", training=training, padded=padded)
-        lowering = Lowering(net._ready.spec, "PyTorch")
+        spec = net._ready.spec
+        trace, run = traced(spec, "PyTorch", _decompose, training=training, padded=padded)
+        lowering = Lowering(spec, "PyTorch")
         numbers = lowering.lower(trace.equations, [array for _, array in run.statistics])
         tracked = [(*each[1:3], each.momentum) for each, _ in run.statistics]
         return self._without_arrays(lowering.steps), [*zip(tracked, numbers, strict=True)]
@@ -163,14 +220,24 @@ class Program(nn.Module):
         sizes = {"batch": len(inputs[self._tags[0]])}
         sizes |= {"time" + tag: each.shape[1] for tag, each in inputs.items()}
         ports: dict[str, Any] = {"x" + tag: each for tag, each in inputs.items()}
-        for tag in self._padded if lengths is not None else ():
-            given = tagged(lengths).get(tag, [sizes["time" + tag]] * sizes["batch"])
-            ports["lengths" + tag] = torch.as_tensor(given, device=inputs[tag].device)
-        steps, statistics = self._programs[self.training, lengths is not None]
-        self._run(steps, values := dict[Any, Any]({None: None}), sizes, ports)
+        short = {tag: n for tag, n in self._fewest_steps.items() if sizes["time" + tag] < n}
+        for tag, fewest in short.items():
+            widths = (0, 0) * (inputs[tag].ndim - 2) + (0, fewest - sizes["time" + tag])
+            ports["x" + tag] = functional.pad(inputs[tag], widths)
+        has_lengths = lengths is not None or bool(short)
+        for tag in self._padded if has_lengths else ():
+            given = {} if lengths is None else tagged(lengths)
+            own = given.get(tag, [sizes["time" + tag]] * sizes["batch"])
+            ports["lengths" + tag] = torch.as_tensor(own, device=inputs[tag].device)
+        steps, statistics = self._programs[self.training, has_lengths]
+        padded_sizes = sizes | {"time" + tag: fewest for tag, fewest in short.items()}
+        self._run(steps, values := dict[Any, Any]({None: None}), padded_sizes, ports)
         for (mean, variance, momentum), number in statistics:
             self._track(mean, variance, momentum, values[number])
-        return untagged({port[1:]: y for port, y in ports.items() if port[0] == "y"})
+        outputs = {tag: ports["y" + tag] for tag in self._output_sizes}
+        for tag, shape in self._output_sizes.items() if short else ():
+            outputs[tag] = outputs[tag][..., *(slice(evaluate(size, sizes)) for size in shape)]
+        return untagged(outputs)
 
     @torch.no_grad()
     def _track(self, mean: str, variance: str, momentum: float, statistics: Any) -> None:
@@ -217,6 +284,8 @@ class Program(nn.Module):
                     dtype.is_floating_point and abs(settings["value"]) > torch.finfo(dtype).max
                 )
                 return torch.full((), settings["value"] * (math.inf if is_huge else 1), **made)
+            case "cast":
+                return _cast(inputs[0], dtype)
             case "count":
                 return torch.arange(shape[0], **made)
             case "draw":
@@ -236,9 +305,9 @@ class Program(nn.Module):
         states, order = inputs[:count], -1 if body["backwards"] else 1
         for iteration in range(iterations)[::order]:
             given = (*states, *(stack[iteration] for stack in inputs[count:]))
-            values.update(zip((n for n, _ in body["variables"]), given, strict=True))
+            values.update(zip(body["variables"], given, strict=True))
             self._run(body["steps"], values, sizes, {})
-            results = [values[number] for number, _ in body["results"]]
+            results = [values[number] for number in body["results"]]
             states = results[:count]
             rows.append(results[count:])
         if not iterations:

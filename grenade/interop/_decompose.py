@@ -1,11 +1,11 @@
-"""Traces a network in a few basic primitives, so that each format needs a rule only for those.
+"""Decompositions of most primitives into a few basic ones, for the exporters.
 
-The rest give way to formulas here. After that no window pads, no index is -1, and nothing but a
-scan heeds lengths by itself.
+Each format names the primitives that it keeps whole, and needs a rule only for those and the basic
+ones. Among the basic ones no window pads, no index is -1, and only a scan heeds lengths by itself.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from grenade._program.primitives import (
     tables,
     windows,
 )
-from grenade._program.primitives.elementwise import cast, elementwise, where
+from grenade._program.primitives.elementwise import Elementwise, cast, elementwise, where
 from grenade._program.primitives.movement import (
     Concatenate,
     Diagonal,
@@ -47,29 +47,65 @@ from grenade._program.primitives.reductions import (
     delayed,
     summed,
 )
-from grenade._program.primitives.sources import CountUp, StopGradient, constant, literal
+from grenade._program.primitives.sources import (
+    CountUp,
+    StopGradient,
+    constant,
+    known_value,
+    literal,
+)
 from grenade._program.primitives.views import unviewed, view, with_axes
 from grenade._program.scope import Scope
+from grenade._program.trace import present
 from grenade._program.types import sizes
 
-Formula = Callable[..., Any]
-_FORMULAS: dict[type, Formula] = {}
+Rewrite = Callable[..., Any]
+"""From a primitive and its inputs to its outputs by other primitives, or to None if it stays."""
+Substitute = Callable[[Primitive, tuple[Any, ...]], tuple[Any, ...] | None]
+
+_DECOMPOSITIONS: dict[type, Rewrite] = {}
 
 
-def substitute(primitive: Primitive, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
-    """For `Trace.substitute`."""
-    formula = _FORMULAS.get(type(primitive))
-    if formula is None or (found := formula(primitive, *inputs)) is None:
-        return None
-    types = primitive.type(*inputs)
-    pairs = zip(*([found], [types]) if isinstance(types, Type) else (found, types), strict=True)
-    return tuple(None if x is None else view(x, type) for x, type in pairs)
+def decomposing(
+    whole: Mapping[type, Callable[..., bool]], fusions: Mapping[type, Rewrite] | None = None
+) -> Substitute:
+    """A format's `Trace.substitute`.
+
+    `whole` has the primitives that the format keeps, each with a condition on the primitive and its
+    inputs. `fusions` turn primitives into operators that only this format has.
+    """
+
+    def rewritten(primitive: Primitive, *inputs: Array | None) -> Any:
+        kind = type(primitive)
+        if not current().decomposes:  # a gradient is taken only of the basic primitives
+            if (
+                fusions
+                and kind in fusions
+                and (fused := fusions[kind](primitive, *inputs)) is not None
+            ):
+                return fused
+            if kind in whole and whole[kind](primitive, *inputs):
+                return None
+        return _DECOMPOSITIONS[kind](primitive, *inputs) if kind in _DECOMPOSITIONS else None
+
+    def substitute(primitive: Primitive, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        if (found := rewritten(primitive, *inputs)) is None:
+            return None
+        types = primitive.type(*inputs)
+        pairs = zip(*([found], [types]) if isinstance(types, Type) else (found, types), strict=True)
+        return tuple(None if x is None else view(x, type) for x, type in pairs)
+
+    return substitute
 
 
-def _formula_of(*kinds: type) -> Callable[[Formula], Formula]:
-    def register(formula: Formula) -> Formula:
-        _FORMULAS.update(dict.fromkeys(kinds, formula))
-        return formula
+def always(primitive: Primitive, *inputs: Array | None) -> bool:
+    return True
+
+
+def _decomposition_of(*kinds: type) -> Callable[[Rewrite], Rewrite]:
+    def register(decomposition: Rewrite) -> Rewrite:
+        _DECOMPOSITIONS.update(dict.fromkeys(kinds, decomposition))
+        return decomposition
 
     return register
 
@@ -101,14 +137,14 @@ def _flipped(x: Array, axis: int) -> Array:
     return StridedSlice(axis, x.shape[axis] - 1, x.shape[axis], -1)(x)
 
 
-@_formula_of(Reframe)
+@_decomposition_of(Reframe)
 def _reframe(own: Reframe, x: Array) -> Array:
     for axis, start, size in zip((x.ndim - 2, x.ndim - 1), own.corner, own.size, strict=True):
         x = _framed(x, axis, start, size)
     return x
 
 
-@_formula_of(Spread)
+@_decomposition_of(Spread)
 def _spread(own: Spread, x: Array) -> Array:
     axis, start, step, count = own.axis, own.start, own.step, x.shape[own.axis]
     if isinstance(step, int) and step < 0:
@@ -117,24 +153,24 @@ def _spread(own: Spread, x: Array) -> Array:
     return _framed(view(spaced, x.type.with_axis(axis, count * step)), axis, start, own.size)
 
 
-@_formula_of(Diagonal)
+@_decomposition_of(Diagonal)
 def _diagonal(own: Diagonal, x: Array) -> Array:
     side = x.shape[-1]
     return StridedSlice(x.ndim - 2, 0, side, side + 1)(with_axes(x, *x.shape[:-2], side * side))
 
 
-@_formula_of(OuterSum)
+@_decomposition_of(OuterSum)
 def _outer_sum(own: OuterSum, *both: Array) -> Array:
     a, b = (_bare(x, x.type.with_axis(-1).elements, x.shape[-1]) for x in both)
     return BatchMatMul(True, False)(a, b)
 
 
-@_formula_of(summaries.InRangeOf)
+@_decomposition_of(summaries.InRangeOf)
 def _first(own: Primitive, x: Array, source: Array) -> Array:
     return x
 
 
-@_formula_of(summaries._FirstMaximum, summaries._PlaceOfMaximum)
+@_decomposition_of(summaries._FirstMaximum, summaries._PlaceOfMaximum)
 def _maximum(own: Any, x: Array) -> Array:
     kind = Extreme if isinstance(own, summaries._FirstMaximum) else ArgExtreme
     return kind(own.start, own.stop, "max")(x)
@@ -160,14 +196,19 @@ def _picked(steps: Any, places: Any) -> Array:
     return tables.Gather()(with_axes(steps, count * length, rest), rows)
 
 
-@_formula_of(Mask)
-def _mask(own: Mask | None, x: Array, lengths: Array) -> Array:
-    steps = _by_step(x, 1)
-    is_real = CountUp(steps.shape[1])() < _column(lengths)
-    return where(with_axes(is_real, *is_real.shape, 1), steps, zeros(Type((), x.dtype)))
+def _is_real(x: Array, lengths: Array) -> Array:
+    """Which steps along the second of all its axes are no padding, to broadcast against x."""
+    shape = sizes(x.type.all_axes)
+    is_real = CountUp(volume(shape[1:2]))() < _column(lengths)
+    return _bare(is_real, *is_real.shape[: len(shape)], *(1,) * len(shape[2:]))  # type: ignore[no-any-return]
 
 
-@_formula_of(sequences.Reverse)
+@_decomposition_of(Mask)
+def _mask(own: Mask, x: Array, lengths: Array) -> Array:
+    return where(_is_real(x, lengths), _bare(x), zeros(Type((), x.dtype)))
+
+
+@_decomposition_of(sequences.Reverse)
 def _reverse(own: Primitive, x: Array, lengths: Array | None) -> Array:
     steps = _by_step(x, len(x.type.batch))
     if lengths is None:
@@ -175,7 +216,7 @@ def _reverse(own: Primitive, x: Array, lengths: Array | None) -> Array:
     return _picked(steps, _column(lengths) - 1 - CountUp(steps.shape[1])())
 
 
-@_formula_of(sequences.LastSteps)
+@_decomposition_of(sequences.LastSteps)
 def _last_steps(own: sequences.LastSteps, x: Array, lengths: Array | None) -> Array:
     steps = _by_step(x, len(x.type.batch))
     if lengths is None:
@@ -183,7 +224,7 @@ def _last_steps(own: sequences.LastSteps, x: Array, lengths: Array | None) -> Ar
     return _picked(steps, _column(lengths) + (own.lead - own.count) + CountUp(own.count)())
 
 
-@_formula_of(sequences._AtLastStep)
+@_decomposition_of(sequences._AtLastStep)
 def _at_last_step(own: Any, x: Array, lengths: Array | None) -> Array:
     (count,) = sizes([own.steps])
     places = _column(CountUp(count)())
@@ -191,18 +232,25 @@ def _at_last_step(own: Any, x: Array, lengths: Array | None) -> Array:
     return where(elementwise("equal", places, last), _by_step(x, len(x.type.batch)), 0)
 
 
-@_formula_of(sequences.SlideLengths)
+@_decomposition_of(sequences.SlideLengths)
 def _slide_lengths(own: sequences.SlideLengths, lengths: Any) -> Array:
     slid = elementwise("maximum", (lengths + own.offset) // own.stride, 0)
     return where(lengths > 0, slid, 0) if own.is_window else slid
 
 
-@_formula_of(sequences.RequireSteps, sequences.RequireSameLengths)
-def _nothing(own: Primitive, *inputs: Array) -> tuple[()]:
+@_decomposition_of(sequences.RequireSteps)
+def _nothing(own: Primitive) -> tuple[()]:
     return ()
 
 
-@_formula_of(recurrence.Recur)
+@_decomposition_of(sequences.RequireSameLengths)
+def _require_same_lengths(own: Primitive, first: Array, second: Array) -> tuple[()]:
+    gap = where(first > 0, first - second, 0)
+    tables.RequireIndices(1)(gap, None, None)
+    return ()
+
+
+@_decomposition_of(recurrence.Recur)
 def _recur(own: recurrence.Recur, projected: Array, weights: Array, bias: Any, *rest: Any) -> Any:
     name, units = own.cell.name, weights.shape[1]
 
@@ -237,17 +285,17 @@ def _recur(own: recurrence.Recur, projected: Array, weights: Array, bias: Any, *
     return y, last[0], last[1] if last[1:] else None, None, None
 
 
-@_formula_of(attention.Attend, normalization.NormalizeRows, tables._SumBags)
+@_decomposition_of(attention.Attend, normalization.NormalizeRows, tables._SumBags)
 def _own_decomposition(own: Primitive, *inputs: Array | None) -> Any:
     return own.decomposition(*inputs)
 
 
-@_formula_of(attention._DropoutFactors)
+@_decomposition_of(attention._DropoutFactors)
 def _dropout_factors(own: attention._DropoutFactors, counters: Array) -> Array:
     return DropElements(own.rate, own.number)(broadcast_to(literal(1), own.result), counters)
 
 
-@_formula_of(rotary.RotaryTable)
+@_decomposition_of(rotary.RotaryTable)
 def _rotary_table(own: rotary.RotaryTable, position: Array | None) -> Array:
     """Whole turns are taken off in float64, as late angles would lose their digits."""
     steps = _column(CountUp(own.steps)()) + (0 if position is None else position)
@@ -257,7 +305,7 @@ def _rotary_table(own: rotary.RotaryTable, position: Array | None) -> Array:
     return Concatenate(1)(np.cos(angles), np.sin(angles))
 
 
-@_formula_of(rotary.Rotate)
+@_decomposition_of(rotary.Rotate)
 def _rotate(own: rotary.Rotate, x: Array, table: Array) -> Array:
     (steps, size), rows = table.shape, _by_step(x, len(x.type.batch))
     half, count, turned = size // 2, rows.shape[0], own.heads * size
@@ -272,7 +320,7 @@ def _rotate(own: rotary.Rotate, x: Array, table: Array) -> Array:
     return Concatenate(2)(y, StridedSlice(2, turned, rest)(rows)) if rest else y
 
 
-@_formula_of(normalization.NormalizeBatch)
+@_decomposition_of(normalization.NormalizeBatch)
 def _batch_norm(own: normalization.NormalizeBatch, x: Array, *others: Any) -> Any:
     shape, position = sizes(x.type.all_axes), len(x.type.batch) + own.axis % x.ndim
     whole, features = _by_step(x, position), shape[position]
@@ -294,7 +342,7 @@ def _batch_norm(own: normalization.NormalizeBatch, x: Array, *others: Any) -> An
 # Tables
 
 
-@_formula_of(tables.CheckIndices, tables.RequireIndices)
+@_decomposition_of(tables.CheckIndices, tables.RequireIndices)
 def _check_indices(
     own: tables.CheckIndices, x: Any, lengths: Array | None, counts: Array | None
 ) -> Array | None:
@@ -304,39 +352,58 @@ def _check_indices(
         x = where(x < 0, elementwise("add", x, own.rows if counts is None else counts), x)
     if counts is not None:
         x = where(x < counts, x, own.rows)
-    x = x if lengths is None else _mask(None, x, lengths)
-    return tables.CheckIndices(own.rows, own.kind)(x, None, None)
+    check = own.but(wraps=False)
+    if lengths is None:
+        return check(x, None, None)
+    is_real = _is_real(x, lengths)
+    return where(is_real, check(where(is_real, _bare(x), 0), None, None), -1)
 
 
-def _are_rows(indices: Array) -> bool:
-    return isinstance(current().producer(unviewed(indices)).primitive, tables.CheckIndices)
+def _is_never_negative(indices: Array) -> bool:
+    indices = unviewed(indices)
+    primitive, inputs, *_ = current().producer(indices)
+    if isinstance(primitive, Elementwise) and primitive.function in ("add", "multiply"):
+        return all(map(_is_never_negative, present(inputs)))
+    if (known := known_value(indices)) is not None:
+        return bool(np.all(known >= 0))
+    return isinstance(primitive, tables.CheckIndices | CountUp)
 
 
-@_formula_of(tables.Gather)
+def _with_any_row_in_padding(indices: Array) -> Array:
+    """Undoes the last step of `_check_indices`, for a result whose padding may hold anything."""
+    primitive, inputs, *_ = current().producer(unviewed(indices))
+    if primitive.identity != (Elementwise, "where", ()):
+        return indices
+    return view(present(inputs)[1], indices.type)
+
+
+@_decomposition_of(tables.Gather)
 def _gather(own: tables.Gather, table: Array, indices: Array) -> Array | None:
-    if _are_rows(indices):
+    if _is_never_negative(indices):
         return None
-    flat = _bare(indices, indices.type.elements)
-    rows = _as_it_is(own, table, elementwise("maximum", flat, 0))
-    return where(_column(flat) < 0, zeros(Type((), table.dtype)), rows)
+    rows = _as_it_is(own, table, elementwise("maximum", indices, 0))
+    is_padding = with_axes(indices, *indices.type.axes, 1) < 0
+    return where(is_padding, zeros(Type((), table.dtype)), rows)
 
 
-@_formula_of(tables.Scatter)
+@_decomposition_of(tables.Scatter)
 def _scatter(own: tables.Scatter, x: Array, indices: Array) -> Any:
     flat = _bare(indices, count := indices.type.elements)
-    kept = where(_column(flat) < 0, 0, _bare(x, count, x.shape[-1]))
-    return _as_it_is(own, kept, elementwise("maximum", flat, 0))
+    rows = _bare(x, count, x.shape[-1])
+    if _is_never_negative(indices):
+        return _as_it_is(own, rows, flat)
+    return _as_it_is(own, where(_column(flat) < 0, 0, rows), elementwise("maximum", flat, 0))
 
 
-@_formula_of(tables.LookUp)
+@_decomposition_of(tables.LookUp)
 def _look_up(own: tables.LookUp, table: Array, indices: Array) -> Array:
-    flat = _bare(indices, indices.type.elements)
-    y: Any = tables.Gather()(table, flat)
+    y: Any = tables.Gather()(table, _with_any_row_in_padding(indices))
     if own.max_norm:
-        norms: Any = np.sqrt(summed(StopGradient()(y) ** 2, [False, True]))
+        norms: Any = np.sqrt(summed(StopGradient()(y) ** 2, [False] * indices.ndim + [True]))
         y = y * where(norms > own.max_norm, own.max_norm / (norms + 1e-7), 1)
     if own.skipped_row >= 0 and current().scope.training:
-        y = where(elementwise("equal", _column(flat), own.skipped_row), StopGradient()(y), y)
+        is_skipped = elementwise("equal", indices, own.skipped_row)
+        y = where(with_axes(is_skipped, *indices.type.axes, 1), StopGradient()(y), y)
     return y  # type: ignore[no-any-return]
 
 
@@ -354,7 +421,7 @@ def _padded(x: Array, windows: Any) -> tuple[Array, Any]:
     return x, tuple(each._replace(before=0, after=0) for each in windows)
 
 
-@_formula_of(windows.Convolve)
+@_decomposition_of(windows.Convolve)
 def _convolve(own: windows.Convolve, wide: Any, narrow: Any, weights: Any, bias: Any) -> Any:
     if own.wanted == "narrow" and _pads(own.windows):
         wide, unpadded = _padded(wide, own.windows)
@@ -373,7 +440,7 @@ def _convolve(own: windows.Convolve, wide: Any, narrow: Any, weights: Any, bias:
     return own.but(windows=unstrided, wanted="narrow")(narrow, None, weights, bias)
 
 
-@_formula_of(windows._SumPlanes)
+@_decomposition_of(windows._SumPlanes)
 def _sum_planes(own: Primitive, x: Array) -> Array:
     return summed(_by_step(x, len(x.type.batch)), [True, False, True])
 
@@ -382,7 +449,7 @@ def _plane_of_ones(x: Array) -> Array:
     return broadcast_to(literal(1, x.dtype), Type((1, *x.shape[1:]), x.dtype, (1,)))
 
 
-@_formula_of(windows.PoolMaximum)
+@_decomposition_of(windows.PoolMaximum)
 def _pool_maximum(own: windows.PoolMaximum, x: Array) -> Any:
     if not _pads(own.windows):
         return None
@@ -391,7 +458,7 @@ def _pool_maximum(own: windows.PoolMaximum, x: Array) -> Any:
     return own.but(windows=unpadded)(where(is_inside, padded, -math.inf)), None
 
 
-@_formula_of(windows.PoolAverage)
+@_decomposition_of(windows.PoolAverage)
 def _pool_average(own: windows.PoolAverage, x: Array) -> Array:
     taps, shape = tuple(each.taps for each in own.windows), own.type(x).shape
     if taps == x.shape[1:] and not _pads(own.windows):
@@ -408,7 +475,7 @@ def _pool_average(own: windows.PoolAverage, x: Array) -> Array:
     return sums(x) / (math.prod(taps) if is_whole else _bare(sums(_plane_of_ones(x)), *shape[1:]))  # type: ignore[no-any-return]
 
 
-@_formula_of(RunningProduct)
+@_decomposition_of(RunningProduct)
 def _running_product(own: RunningProduct, x: Array) -> Array:
     """By doubling the reach."""
     for power in range((int(x.shape[own.start]) - 1).bit_length()):
@@ -416,7 +483,7 @@ def _running_product(own: RunningProduct, x: Array) -> Array:
     return x
 
 
-@_formula_of(DiscountedSum)
+@_decomposition_of(DiscountedSum)
 def _discounted_sum(own: DiscountedSum, x: Array, factors: Array) -> Array:
     axis, count = own.start, int(x.shape[own.start])
     flipped = StridedSlice(axis, count - 1, count, -1)
@@ -429,6 +496,6 @@ def _discounted_sum(own: DiscountedSum, x: Array, factors: Array) -> Array:
     return flipped(x) if own.reverse else x
 
 
-@_formula_of(tables.AmongAll)
+@_decomposition_of(tables.AmongAll)
 def _among_all(own: tables.AmongAll, places: Any, firsts: Array) -> Any:
     return places + firsts

@@ -1,24 +1,29 @@
-"""A program as steps on whole arrays, as PyTorch and ONNX think of them.
+"""A program as operations on whole arrays, as PyTorch and ONNX think of them.
 
 The batch is an axis like any other, and booleans are the floats 0 and 1.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from grenade._base.sizes import Extent, volume
 from grenade._base.types import BOOL
 from grenade._model.spec import ModelSpec
-from grenade._program import Array, Equation
+from grenade._program import Array, Equation, Primitive
 from grenade._program.loops.body import has_padding
 from grenade._program.loops.scan import Scan
 from grenade._program.primitives import movement, randomness, reductions, sources, tables
 from grenade._program.primitives.activations import SoftmaxRows
 from grenade._program.primitives.elementwise import Cast, Elementwise
+from grenade._program.primitives.normalization import NormalizeBatch, NormalizeRows
+from grenade._program.primitives.packed import Dequantize
+from grenade._program.primitives.padding import Mask
 from grenade._program.primitives.products import BatchMatMul, MatMul
+from grenade._program.primitives.sequences import Reverse
 from grenade._program.primitives.views import View
-from grenade._program.primitives.windows import Convolve, PoolMaximum
+from grenade._program.primitives.windows import Convolve, PoolAverage, PoolMaximum
 from grenade._program.simplify import dce
+from grenade._program.trace import present
 from grenade._program.types import Type, sizes
 
 Sizes = tuple[Extent, ...]
@@ -37,6 +42,12 @@ class ExportedOp(NamedTuple):
     place: str
 
 
+class NativeOp(Primitive):
+    """An operator that only one format has. It is lowered as it is, with its settings."""
+
+    rule: ClassVar[str]
+
+
 def _shape(x: Array) -> Sizes:
     return sizes(x.type.all_axes)
 
@@ -47,9 +58,10 @@ class Lowering:
         self._spec, self._format, self._place, self._count = spec, format, "", 0
         self._numbers: dict[Array | None, Any] = {None: None}
         self._keys = {
-            (port, entry.offset): (key, entry.transposed)
+            (port, entry.offset): key
             for port in ("parameters", "buffers")
             for key, entry in getattr(spec, port).entries.items()
+            if key not in spec.quantized
         }
 
     def lower(self, equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[int]:
@@ -58,6 +70,8 @@ class Lowering:
             self._place, inputs = equation.place, [self._numbers[x] for x in equation.inputs]
             if isinstance(own := equation.primitive, Scan):
                 self._scan(own, equation, inputs)
+            elif isinstance(own, NativeOp):
+                self._native(own, equation, inputs)
             elif isinstance(own, sources.Store):
                 self._add("output", inputs, equation.inputs[0], port=own.place.port)
             elif equation.outputs and (y := equation.outputs[0]) is not None:
@@ -96,7 +110,10 @@ class Lowering:
 
         match own:
             case sources.Load():
-                return self._load(own, y)  # type: ignore[no-any-return]
+                return self._load(own, y)
+            case Dequantize():
+                quantized = self._spec.quantized
+                return self._weight(next(k for k in quantized if quantized[k] == own.matrix), y)
             case sources.Literal():
                 return step("number", value=own.value)
             case sources.Constant():
@@ -110,10 +127,10 @@ class Lowering:
             case Cast():
                 return step("cast")
             case Elementwise():
-                name, *settings = own.settings if own.function == "activate" else (own.function,)
+                is_activation = own.function == "activate"
+                name, *numbers = own.settings if is_activation else (own.function, *own.settings)
                 operands = [self._aligned(x, y.type) for x in given]
-                kind, settings = self._dtype(given[-1]), settings or list(own.settings)
-                return self._add("map", operands, y, function=name, settings=settings, kind=kind)
+                return self._add("map", operands, y, function=name, settings=numbers)
             case movement.Broadcast():
                 return self._add("expand", [self._aligned(given[0], y.type)], y)
             case movement.Transpose():
@@ -134,13 +151,27 @@ class Lowering:
             case BatchMatMul():
                 return step("matmul", transposes=(own.transposes_a, own.transposes_b))
             case tables.CheckIndices():
-                return self._add("indices", inputs[:1], y, rows=own.rows)
+                rule = "require_indices" if own.is_essential else "indices"
+                return self._add(rule, inputs[:1], y, rows=own.rows)
             case tables.Gather():
                 return step("gather")
             case tables.Scatter():
                 return step("scatter")
-            case Convolve(wanted="narrow") | PoolMaximum():
-                return self._window(own, y, given, inputs)
+            case Mask():
+                return step("mask")
+            case Reverse():
+                return step("reverse", axis=lead)
+            case NormalizeRows():
+                return step("layer_norm", eps=own.eps)
+            case NormalizeBatch():
+                settings = {"axis": 1 + own.axis % y.ndim, "eps": own.eps}
+                return self._on_samples("batch_norm", given[0], inputs[1:5], y, **settings)
+            case Convolve(wanted="narrow" | "wide"):
+                return self._convolution(own, y, *given)
+            case PoolMaximum():
+                return self._on_samples("max_pool", given[0], [], y, windows=own.windows)
+            case PoolAverage():
+                return self._on_samples("average_pool", given[0], [], y, **vars(own))
             case randomness.DropElements():
                 return self._add("dropout", inputs[:1], y, rate=own.rate)
             case randomness.Draw():
@@ -148,15 +179,20 @@ class Lowering:
         kind = type(own).__name__
         raise ValueError(f"{self._place} cannot be written as {self._format}: it uses {kind}")
 
-    def _load(self, own: sources.Load, y: Array) -> Any:
+    def _load(self, own: sources.Load, y: Array) -> int:
         port, _, offset = own.place
         if port == "counters":
             return self._add("constant", [], y, array=self._spec.dtype.type(0).repeat(4))
         if (port, offset) not in self._keys:
             return self._add("input", [], y, port=port)
-        key, is_transposed = self._keys[port, offset]
-        weight = self._add("weight", [], y, key=key)
-        return self._add("transpose", [weight], y, order=(1, 0)) if is_transposed else weight
+        return self._weight(self._keys[port, offset], y)
+
+    def _weight(self, key: str, y: Array) -> int:
+        entry = self._spec.parameters.entries.get(key) or self._spec.buffers.entries[key]
+        weight = self._add("weight", [], y, entry.shape, key=key)
+        if entry.transposed:
+            return self._add("transpose", [weight], y, order=(1, 0))
+        return weight if entry.shape == y.shape else self._add("reshape", [weight], y)
 
     def _for_all_samples(self, x: Array, y: Array, axis: int) -> int:
         shape = sizes(y.type.with_axis(axis, x.shape[axis]).all_axes)
@@ -177,19 +213,41 @@ class Lowering:
         number = self._add("reduce", [self._reshaped(x, merged)], y, shape, **settings)
         return number if shape == _shape(y) else self._add("reshape", [number], y)
 
-    def _window(self, own: Any, y: Array, given: Any, inputs: list[Any]) -> int:
-        count = volume(sizes(y.type.batch))
-        images, shape = self._reshaped(given[0], (count, *given[0].shape)), (count, *y.shape)
-        taps, strides, dilations, *_ = zip(*own.windows, strict=True)
-        window = {"taps": taps, "strides": strides, "dilations": dilations}
-        if isinstance(own, PoolMaximum):
-            number = self._add("pool", [images], y, shape, **window)
-        else:
-            weight = self._reshaped(given[2], (y.shape[0], given[0].shape[0] // own.groups, *taps))
-            number = self._add(
-                "convolve", [images, weight, inputs[3]], y, shape, groups=own.groups, **window
-            )
-        return number if shape == _shape(y) else self._add("reshape", [number], y)
+    def _on_samples(
+        self,
+        rule: str,
+        x: Array,
+        others: list[Any],
+        y: Array,
+        *,
+        flat: bool = False,
+        **settings: Any,
+    ) -> int:
+        """For an operator that takes one batch axis. `flat` drops the rows of a one-row image."""
+
+        def shape(of: Array) -> Sizes:
+            return volume(sizes(of.type.batch)), *(of.shape[::2] if flat else of.shape)
+
+        number = self._add(rule, [self._reshaped(x, shape(x)), *others], y, shape(y), **settings)
+        return number if shape(y) == _shape(y) else self._add("reshape", [number], y)
+
+    def _convolution(
+        self, own: Convolve, y: Array, wide: Any, narrow: Any, weight: Array, bias: Array | None
+    ) -> int:
+        is_transposed, is_1d = own.wanted == "wide", weight.ndim == 3
+        x, wide, narrow = (narrow, y, narrow) if is_transposed else (wide, wide, y)
+        windows = own.windows[1:] if is_1d else own.windows
+        shape = narrow.shape[0], wide.shape[0] // own.groups, *(each.taps for each in windows)
+        arrays = [self._reshaped(weight, shape), self._numbers[bias]]
+        rule = "convolve_transposed" if is_transposed else "convolve"
+        return self._on_samples(rule, x, arrays, y, flat=is_1d, windows=windows, groups=own.groups)
+
+    def _native(self, own: NativeOp, equation: Equation, inputs: list[Any]) -> None:
+        results = present(equation.outputs)
+        self._numbers.update({y: self._new() for y in results})
+        outputs, first = tuple(self._numbers[y] for y in results), results[0]
+        described = _shape(first), self._dtype(first), vars(own), self._place
+        self.steps.append(ExportedOp(own.rule, (*inputs,), outputs, *described))
 
     def _scan(self, own: Scan, equation: Equation, inputs: list[Any]) -> None:
         body, count, place = own.body, len(own.body.states), self._place
@@ -209,13 +267,11 @@ class Lowering:
         for n, x in enumerate(states):
             if body.is_real is not None and has_padding(x.type, body.is_real):
                 operands = self._aligned(body.is_real, x.type), results[n], self._numbers[x]
-                results[n] = self._add(
-                    "map", operands, x, function="where", settings=[], kind=self._dtype(x)
-                )
+                results[n] = self._add("map", operands, x, function="where", settings=[])
         settings = {
             "steps": self.steps,
-            "variables": [(self._numbers[x], self._dtype(x)) for x in (*states, *slices)],
-            "results": [*zip(results, map(self._dtype, (*nexts, *stacked)), strict=True)],
+            "variables": [self._numbers[x] for x in (*states, *slices)],
+            "results": results,
             "stacked_shapes": [(own.iterations, *_shape(x)) for x in stacked],
             "states": len(states),
             "backwards": own.backwards,
