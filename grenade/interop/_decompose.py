@@ -2,6 +2,7 @@
 
 Each format names the primitives that it keeps whole, and needs a rule only for those and the basic
 ones. Among the basic ones no window pads, no index is -1, and only a scan heeds lengths by itself.
+`SlideLengths` must stay basic, as tracing looks back through it to tell how a sequence was cut.
 """
 
 import math
@@ -123,7 +124,9 @@ def _bare(x: Array, *shape: Extent) -> Any:
 def _framed(x: Array, axis: int, start: Extent, size: Extent) -> Array:
     """`size` zeros along an axis, with x laid over them from `start`."""
     if isinstance(start, int) and start < 0:
-        x = StridedSlice(axis, -start, x.shape[axis] + start)(x)
+        left = x.shape[axis] + start
+        is_cut = isinstance(spare := left - size, int) and spare > 0
+        x = StridedSlice(axis, -start, size if is_cut else left)(x)
     elif start != 0:
         x = Concatenate(axis)(zeros(x.type.with_axis(axis, start)), x)
     rest = size - x.shape[axis]
@@ -230,12 +233,6 @@ def _at_last_step(own: Any, x: Array, lengths: Array | None) -> Array:
     places = _column(CountUp(count)())
     last = count - 1 if lengths is None else _bare(lengths, lengths.type.elements, 1, 1) - 1
     return where(elementwise("equal", places, last), _by_step(x, len(x.type.batch)), 0)
-
-
-@_decomposition_of(sequences.SlideLengths)
-def _slide_lengths(own: sequences.SlideLengths, lengths: Any) -> Array:
-    slid = elementwise("maximum", (lengths + own.offset) // own.stride, 0)
-    return where(lengths > 0, slid, 0) if own.is_window else slid
 
 
 @_decomposition_of(sequences.RequireSteps)

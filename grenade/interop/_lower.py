@@ -16,10 +16,9 @@ from grenade._program.primitives import movement, randomness, reductions, source
 from grenade._program.primitives.activations import SoftmaxRows
 from grenade._program.primitives.elementwise import Cast, Elementwise
 from grenade._program.primitives.normalization import NormalizeBatch, NormalizeRows
-from grenade._program.primitives.packed import Dequantize
 from grenade._program.primitives.padding import Mask
 from grenade._program.primitives.products import BatchMatMul, MatMul
-from grenade._program.primitives.sequences import Reverse
+from grenade._program.primitives.sequences import Reverse, SlideLengths
 from grenade._program.primitives.views import View
 from grenade._program.primitives.windows import Convolve, PoolAverage, PoolMaximum
 from grenade._program.simplify import dce
@@ -58,10 +57,9 @@ class Lowering:
         self._spec, self._format, self._place, self._count = spec, format, "", 0
         self._numbers: dict[Array | None, Any] = {None: None}
         self._keys = {
-            (port, entry.offset): key
+            (port, entry.offset): (key, entry)
             for port in ("parameters", "buffers")
             for key, entry in getattr(spec, port).entries.items()
-            if key not in spec.quantized
         }
 
     def lower(self, equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[int]:
@@ -111,9 +109,6 @@ class Lowering:
         match own:
             case sources.Load():
                 return self._load(own, y)
-            case Dequantize():
-                quantized = self._spec.quantized
-                return self._weight(next(k for k in quantized if quantized[k] == own.matrix), y)
             case sources.Literal():
                 return step("number", value=own.value)
             case sources.Constant():
@@ -161,10 +156,14 @@ class Lowering:
                 return step("mask")
             case Reverse():
                 return step("reverse", axis=lead)
+            case SlideLengths():
+                return step(
+                    "slide_lengths", offset=own.offset, stride=own.stride, is_window=own.is_window
+                )
             case NormalizeRows():
                 return step("layer_norm", eps=own.eps)
             case NormalizeBatch():
-                settings = {"axis": 1 + own.axis % y.ndim, "eps": own.eps}
+                settings: dict[str, Any] = {"axis": 1 + own.axis % y.ndim, "eps": own.eps}
                 return self._on_samples("batch_norm", given[0], inputs[1:5], y, **settings)
             case Convolve(wanted="narrow" | "wide"):
                 return self._convolution(own, y, *given)
@@ -185,14 +184,9 @@ class Lowering:
             return self._add("constant", [], y, array=self._spec.dtype.type(0).repeat(4))
         if (port, offset) not in self._keys:
             return self._add("input", [], y, port=port)
-        return self._weight(self._keys[port, offset], y)
-
-    def _weight(self, key: str, y: Array) -> int:
-        entry = self._spec.parameters.entries.get(key) or self._spec.buffers.entries[key]
+        key, entry = self._keys[port, offset]
         weight = self._add("weight", [], y, entry.shape, key=key)
-        if entry.transposed:
-            return self._add("transpose", [weight], y, order=(1, 0))
-        return weight if entry.shape == y.shape else self._add("reshape", [weight], y)
+        return self._add("transpose", [weight], y, order=(1, 0)) if entry.transposed else weight
 
     def _for_all_samples(self, x: Array, y: Array, axis: int) -> int:
         shape = sizes(y.type.with_axis(axis, x.shape[axis]).all_axes)

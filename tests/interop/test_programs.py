@@ -8,8 +8,10 @@ import pytest
 
 import grenade as g
 from grenade.interop import from_onnx, to_onnx, to_torch
+from tests.interop.c import check, compiled, needs_c
 from tests.interop.samples import assert_agree, random_program
 from tests.networks import random_case
+from tests.program import test_short_sequences as short
 from tests.saving.modules import LENGTHS, X, forecaster
 
 torch, onnxruntime = map(pytest.importorskip, ("torch", "onnxruntime"))
@@ -22,6 +24,19 @@ def in_onnx(network, path, x, lengths=None):
     dtype = np.int64 if "int64" in session.get_inputs()[0].type else network.dtype
     feeds = {"input": x.astype(dtype)} | ({} if lengths is None else {"lengths": lengths})
     return session.run(["output"], feeds)[0]
+
+
+@pytest.fixture(params=["ONNX", "PyTorch"])
+def export(request, tmp_path):
+    """A function that exports a network, and runs that on a batch."""
+
+    def run(network, x, lengths=None):
+        lengths = None if lengths is None else np.asarray(lengths)
+        if request.param == "ONNX":
+            return in_onnx(network, tmp_path / "model", np.asarray(x), lengths)
+        return to_torch(network, lengths=True)(torch.tensor(x), lengths).detach().numpy()
+
+    return run
 
 
 @pytest.mark.parametrize("seed", range(COUNT))
@@ -49,6 +64,119 @@ def test_running_products_and_two_derivatives(tmp_path):
     x[1, 3] = 0
     assert_agree(in_onnx(network, tmp_path / "model", x), network(x))
     assert_agree(to_torch(network)(torch.tensor(x)).detach().numpy(), network(x))
+
+
+def test_a_gradient_through_layers_that_formats_keep_whole(export):
+    class Saliency(g.Module):
+        def __init__(self):
+            layers = g.Convolution1D(3, 4, 2), g.LayerNorm(4), g.Dropout(0.5), g.LSTM(4, 2)
+            self.inner = g.Sequential(*layers, g.BatchNorm(2), g.AveragePooling1D(2), g.LastStep())
+
+        def forward(self, x):
+            return g.grad(lambda x: self.inner(x).sum())(x)
+
+    network = g.Network((5, 3), Saliency())
+    x = np.random.default_rng(0).normal(size=(2, 5, 3)).astype(np.float32)
+    assert_agree(export(network, x), network(x))
+
+
+def test_padding_joins_no_segment(export):
+    network = g.Network(("time", 2), g.Lambda(lambda x: g.segment_sum(x[:, 0] + 1, x[:, 1], 2)))
+    x = np.float32([[[1, 0], [0, 0], [0, 0]], [[1, 0], [2, 1], [3, 1]]])
+    assert export(network, x, [1, 3]).tolist() == [[2, 0], [2, 7]]
+
+
+@pytest.mark.parametrize("lengths", [None, [1]])
+def test_rows_before_a_sequence_of_one_step_count(export, lengths):
+    first = np.float32([[5, 7]])
+    network = g.Network(("time", 2), g.Lambda(lambda x: np.concatenate([first, x[:-1]]).sum(0)))
+    assert export(network, np.ones((1, 1, 2), np.float32), lengths).tolist() == [[5, 7]]
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 2))
+def test_random_slices_of_short_sequences(export, seed):
+    function, lines = short.drawn_function(seed)
+    network, x = short.network_of(function), np.nan_to_num(short.X)
+    batches = (x, short.LENGTHS), (x[:2, :2], [1, 2]), (x[3:, :1], None), (x[3:, :3], None)
+    for x, lengths in batches:
+        found, expected = export(network, x, lengths), network(x, lengths=lengths)
+        np.testing.assert_allclose(found, expected, atol=1e-9, err_msg=str(lines), strict=True)
+
+
+def edges(x):
+    whole = x.astype(int)
+    extremes = x.max(), x.min(), x.argmax(), x.argmin(), np.sign(x[1])
+    quotients = x[0] // x[2], x[0] % x[2], whole[0] // whole[2], whole[0] % whole[2]
+    return np.stack([*extremes, *quotients, whole[1] % 1009]).astype(float)
+
+
+EDGES = np.float32([[1, np.nan, 0], [3, 1, np.nan], [-7, np.inf, 2], [-np.inf, -1e30, -1]])
+
+
+def test_the_edges_of_arithmetic(export):
+    network = g.Network(3, g.Lambda(edges))
+    y = export(network, EDGES)
+    np.testing.assert_equal(y[0], [np.nan, np.nan, 1, 1, np.nan, np.inf, np.nan, 0, 0, 0])
+    np.testing.assert_equal(y, network(EDGES))
+
+
+@needs_c
+def test_the_edges_of_arithmetic_in_c(tmp_path):
+    check(g.Network(3, g.Lambda(edges)), EDGES, tmp_path)
+
+
+LOOK_UPS = {
+    "an embedding": g.Embedding(3, 2),
+    "computed indices": g.Sequential(g.Lambda(lambda x: x + 0.0), g.Embedding(3, 2)),
+    "a sample's own rows": g.Lambda(lambda x: (x[0] + np.arange(3))[x.astype(int)]),
+    "segments": g.Lambda(lambda x: g.segment_sum(x, x.astype(int), 3)),
+}
+
+
+@pytest.mark.parametrize("name", LOOK_UPS)
+@pytest.mark.parametrize("index", [-1, 3])
+def test_an_index_out_of_range_is_an_error(export, name, index):
+    network, x = g.Network(2, LOOK_UPS[name]), np.float32([[0, 1], [1, 2], [2, 0]])
+    assert_agree(export(network, x), network(x))
+    x[1, 1] = index
+    with pytest.raises(g.RangeError):
+        network(x)
+    with pytest.raises(Exception, match=r"out of (data bounds|range)"):
+        export(network, x)
+
+
+@needs_c
+@pytest.mark.parametrize("name", LOOK_UPS)
+def test_an_index_out_of_range_is_an_error_in_c(name, tmp_path):
+    statuses, _ = compiled(g.Network(2, LOOK_UPS[name]), tmp_path)([[[0, 2], [0, -1], [0, 3]]])
+    assert statuses.tolist() == [[0, 1, 1]]
+
+
+def test_an_index_with_a_fraction_is_an_error(export):
+    with pytest.raises(Exception, match=r"out of (data bounds|range)"):
+        export(g.Network(1, LOOK_UPS["computed indices"]), np.float32([[0.5]]))
+
+
+def test_the_maximum_of_an_emptied_sequence_is_an_error(export):
+    network = g.Network(("time", 1), g.Lambda(lambda x: x[2:].max(0)))
+    x = np.ones((2, 3, 1), np.float32)
+    assert export(network, x, [3, 0]).tolist() == [[1], [0]]
+    with pytest.raises(Exception, match=r"out of (data bounds|range)"):
+        export(network, x, [3, 2])
+
+
+def test_the_mean_of_an_emptied_sequence_is_nan(export):
+    network = g.Network(("time", 1), g.Lambda(lambda x: x[2:].mean(0)))
+    y = export(network, np.ones((3, 3, 1), np.float32), [3, 2, 0])
+    np.testing.assert_equal(y, [[1], [np.nan], [0]])
+
+
+def test_steps_that_cannot_be_paired_are_an_error(export):
+    network = short.network_of(lambda x: np.concatenate([short.ROWS, x[:-3]]) + x)
+    x = np.ones((2, 4, 2))
+    assert_agree(export(network, x, [3, 0]), network(x, lengths=[3, 0]))
+    with pytest.raises(Exception, match=r"out of (data bounds|range)"):
+        export(network, x, [3, 2])
 
 
 def test_several_inputs_a_scan_and_optional_lengths(tmp_path):

@@ -21,6 +21,37 @@ def network_of(functions, dtype):
     return g.Network(2, g.Lambda(each), dtype=dtype)
 
 
+def float_functions():
+    functions = {
+        name: lambda x, f=function: f(*x[: f.nin])
+        for name, function in OF_FLOATS.items()
+        if name != "psi"  # which is refused
+    }
+    functions |= {
+        name: getattr(np, name) for name in ("max", "min", "argmax", "argmin", "median", "prod")
+    }
+    functions |= {
+        "sort": lambda x: np.sort(x)[0],
+        "softmax": lambda x: g.softmax(x)[0],
+        "logsumexp": g.logsumexp,
+    }
+    layers = g.Relu(), g.LeakyRelu(), g.Elu(), g.Gelu(), g.Silu(), g.Softplus(), g.Sigmoid()
+    return functions | {repr(layer): lambda x, f=layer: f(x)[0] for layer in layers}
+
+
+def integer_functions():
+    """Each is shown by its remainder, as the outputs are floats."""
+    functions = {
+        name: lambda x, f=function: f(*x[: f.nin].astype(int)).astype(int) % 1009
+        for name, function in UFUNCS.items()
+        if {"l->l", "ll->l", "ll->?"} & {*function.types}
+        and not name.startswith(("bitwise", "invert", "power"))
+    }
+    functions["power"] = lambda x: x[0].astype(int) ** (x[1].astype(int) % 70) % 1009
+    functions["uint8"] = lambda x: x[0].astype(np.uint8) + 200
+    return functions
+
+
 def differences(functions, dtype, folder):
     """By name: where C gives other than `predict`."""
     network = network_of(functions, dtype)
@@ -37,39 +68,17 @@ def differences(functions, dtype, folder):
 @needs_c
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_c_of_floats(dtype, tmp_path):
-    functions = {
-        name: lambda x, f=function: f(*x[: f.nin])
-        for name, function in OF_FLOATS.items()
-        if name != "psi"  # which is refused
-    }
-    functions |= {
-        name: getattr(np, name) for name in ("max", "min", "argmax", "argmin", "median", "prod")
-    }
-    functions |= {
-        "sort": lambda x: np.sort(x)[0],
-        "softmax": lambda x: g.softmax(x)[0],
-        "logsumexp": g.logsumexp,
+    functions = float_functions() | {
         "the sign of a remainder": lambda x: np.copysign(1, x[0] % x[1]),
         "the sign of a quotient": lambda x: np.copysign(1, x[0] // x[1]),
         **{f"power {p}": lambda x, p=p: x[0] ** p for p in (0.5, -0.5, -1, -2, 3)},
     }
-    layers = g.Relu(), g.LeakyRelu(), g.Elu(), g.Gelu(), g.Silu(), g.Softplus(), g.Sigmoid()
-    functions |= {repr(layer): lambda x, f=layer: f(x)[0] for layer in layers}
     assert not differences(functions, dtype, tmp_path)
 
 
 @needs_c
 def test_c_of_integers(tmp_path):
-    """Each is shown by its remainder, as the outputs are floats."""
-    functions = {
-        name: lambda x, f=function: f(*x[: f.nin].astype(int)).astype(int) % 1009
-        for name, function in UFUNCS.items()
-        if {"l->l", "ll->l", "ll->?"} & {*function.types}
-        and not name.startswith(("bitwise", "invert", "power"))
-    }
-    functions["power"] = lambda x: x[0].astype(int) ** (x[1].astype(int) % 70) % 1009
-    functions["uint8"] = lambda x: x[0].astype(np.uint8) + 200
-    assert not differences(functions, np.float32, tmp_path)
+    assert not differences(integer_functions(), np.float32, tmp_path)
 
 
 @needs_c
@@ -102,6 +111,18 @@ def test_c_refuses_indices_that_its_floats_cannot_hold(dtype, tmp_path):
     table = g.Lambda(lambda x: np.broadcast_to(x[0], 2**24 + 2)[x[1:]])
     with pytest.raises(ValueError, match=r"exact only up to 2\*\*24"):
         to_c(g.Network(2, table, dtype=dtype), tmp_path / "model.c")
+
+
+def test_onnx_and_pytorch_at_the_edges(tmp_path):
+    torch, onnxruntime = map(pytest.importorskip, ("torch", "onnxruntime"))
+    functions = float_functions() | {f"integer {k}": f for k, f in integer_functions().items()}
+    del functions["integer power"]  # which ONNX Runtime rounds beyond 2**53
+    network = network_of(functions, np.float32)
+    to_onnx(network, tmp_path / "model")
+    (in_onnx,) = onnxruntime.InferenceSession(tmp_path / "model").run(None, {"input": PAIRS})
+    for y in in_onnx, to_torch(network)(torch.tensor(PAIRS)).numpy():
+        for name, found, expected in zip(functions, y.T, network(PAIRS).T, strict=True):
+            assert not mismatches(found, expected, PAIRS.T, rtol=1e-4, atol=1e-5), name
 
 
 def test_onnx_and_pytorch(tmp_path):

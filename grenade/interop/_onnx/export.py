@@ -129,7 +129,7 @@ def _graph(net: g.Layer, padded: list[str]) -> onnx.GraphProto:
         y, name = ports["y" + tag], name_in(tag) or "output"
         for axis, size in enumerate(output_sizes(spec, tag) if short else (), 1):
             if not isinstance(size, int):
-                y = writer.emit("Slice", y, *map(writer.sizes, (0, size, axis)))
+                y = writer.emit("Slice", y, writer.sizes(0), writer.sizes(size), writer.sizes(axis))
         outputs[f"{name}_output" if any(x.name == name for x in inputs) else name] = y
     return writer.graph(type(net).__name__, inputs, outputs)
 

@@ -6,14 +6,15 @@ import numpy as np
 
 from grenade._base.sizes import volume
 from grenade._base.types import FLOAT32
-from grenade._program import Array, Primitive, Type, current
-from grenade._program.primitives.movement import Concatenate
+from grenade._program import Array, Type, current
+from grenade._program.primitives.movement import Broadcast, Concatenate
 from grenade._program.primitives.products import MatMul
 from grenade._program.primitives.recurrence import Recur
 from grenade._program.primitives.sequences import LastSteps, Reverse
 from grenade._program.primitives.sources import constant, literal_value
 from grenade._program.primitives.tables import Gather
 from grenade._program.primitives.views import unviewed, with_axes
+from grenade._program.trace import present
 from grenade.interop._decompose import Rewrite
 from grenade.interop._lower import NativeOp
 from grenade.interop._onnx.writer import Value
@@ -44,16 +45,18 @@ class Recurrent(NativeOp):
         return y, y.with_axis(0), y.with_axis(0) if self.cell == "lstm" else None
 
 
-def _source(x: Array) -> tuple[Primitive, tuple[Any, ...], tuple[Any, ...]]:
-    return current().producer(unviewed(x))[:3]
+def _unreversed(x: Array, lengths: Array | None) -> Array | None:
+    """The sequence that x is the reverse of, if it is."""
+    primitive, inputs, *_ = current().producer(x)
+    return inputs[0] if isinstance(primitive, Reverse) and inputs[1] is lengths else None
 
 
 def _unless_zeros(state: Array | None) -> Array | None:
-    """A state of zeros is a number that has been broadcast, and is ONNX's default."""
+    """ONNX's default state is zeros."""
     if state is None:
         return None
-    primitive, inputs, _ = _source(state)
-    number = inputs[0] if primitive.only_moves and len(inputs) == 1 else unviewed(state)
+    primitive, inputs, *_ = current().producer(number := unviewed(state))
+    number = present(inputs)[0] if isinstance(primitive, Broadcast) else number
     return None if literal_value(number) == 0 else state
 
 
@@ -63,75 +66,62 @@ def _fuse_cell(own: Recur, projected: Array, weight_hh: Array, bias_hh: Any, *re
     is_plain = product.identity == (MatMul, True) and (operands[2] is None) == (bias_hh is None)
     if own.cell.name not in _OPERATORS or projected.dtype != FLOAT32 or not is_plain:
         return None
-    x, weight_ih, bias_ih = operands
-    *states, lengths = rest
-    assert x is not None
+    (x, weight_ih), (*states, lengths) = present(operands[:2]), rest
     gates, rows = _OPERATORS[own.cell.name][1], int(weight_hh.shape[0])
-    order = np.arange(rows).reshape(len(gates), -1)[list(gates)].ravel()
+    order = constant(np.arange(rows).reshape(len(gates), -1)[list(gates)].ravel())
 
     def reordered(array: Any) -> Array:
         matrix = with_axes(array, rows, volume(array.shape[1:]))
-        return with_axes(Gather()(matrix, constant(order)), 1, *array.shape)
+        return with_axes(Gather()(matrix, order), 1, *array.shape)
 
-    biases = None if bias_hh is None else Concatenate(1)(reordered(bias_ih), reordered(bias_hh))
-    others = (
-        reordered(weight_ih),
-        reordered(weight_hh),
-        biases,
-        lengths,
-        *map(_unless_zeros, states),
-    )
-    before, given, *_ = current().producer(x)
-    if isinstance(before, Reverse) and given[1] is lengths:
-        y, *lasts = Recurrent(own.cell.name, "reverse").outputs(given[0], *others)
-        return before(y, lengths), *lasts, None, None
-    return *Recurrent(own.cell.name, "forward").outputs(x, *others), None, None
-
-
-def _cancel_reversals(own: Reverse, x: Array, lengths: Array | None) -> Array | None:
-    before, given, *_ = current().producer(x)
-    return given[0] if isinstance(before, Reverse) and given[1] is lengths else None
+    biases = None if bias_hh is None else Concatenate(1)(*map(reordered, (operands[2], bias_hh)))
+    others = *map(reordered, (weight_ih, weight_hh)), biases, lengths, *map(_unless_zeros, states)
+    if (unreversed := _unreversed(x, lengths)) is None:
+        return *Recurrent(own.cell.name, "forward").outputs(x, *others), None, None
+    y, *lasts = Recurrent(own.cell.name, "reverse").outputs(unreversed, *others)
+    return Reverse()(y, lengths), *lasts, None, None
 
 
 def _fuse_last_step(own: LastSteps, x: Array, lengths: Array | None) -> Array | None:
     """The last step of a cell that starts from zeros is its last state."""
-    before, given, *_ = current().producer(x)
-    is_reversed = isinstance(before, Reverse) and given[1] is lengths
-    cell, inputs, outputs, *_ = current().producer(
-        given[0] if is_reversed and given[0] is not None else x
-    )
-    if not isinstance(cell, Recurrent) or (own.count, own.lead) != (1, 0):
-        return None
-    is_in_order = cell.direction == ("reverse" if is_reversed else "forward")
-    is_steps = outputs[0] is (given[0] if is_reversed else x)
-    return outputs[1] if is_in_order and is_steps and inputs[5] is None else None
-
-
-def _fuse_directions(own: Concatenate, *parts: Array) -> Array | None:
-    """The same output of two cells that read one sequence in opposite directions."""
-    if len(parts) != 2 or own.axis % parts[0].ndim != parts[0].ndim - 1:
-        return None
-    (ahead, ours, firsts), (behind, theirs, seconds) = map(_source, parts)
-    if not isinstance(ahead, Recurrent) or ahead.direction != "forward":
-        return None
-    index = next((n for n, y in enumerate(firsts) if y is parts[0]), None)
-    if behind.identity != ahead.but(direction="reverse").identity or index is None:
-        return None
-    weights = [*zip(ours[1:4], theirs[1:4], strict=True)]
-    if (
-        seconds[index] is not parts[1]
-        or any(ours[n] is not theirs[n] for n in (0, 4))
-        or any(state is not None for state in (*ours[5:], *theirs[5:]))
-        or any(getattr(a, "shape", None) != getattr(b, "shape", None) for a, b in weights)
+    unreversed = _unreversed(x, lengths)
+    steps, direction = (x, "forward") if unreversed is None else (unreversed, "reverse")
+    cell, inputs, outputs, *_ = current().producer(steps)
+    if not isinstance(cell, Recurrent) or (own.count, own.lead, cell.direction) != (
+        1,
+        0,
+        direction,
     ):
         return None
-    stacked = (None if a is None else Concatenate(0)(a, b) for a, b in weights)
-    return ahead.but(direction="bidirectional").outputs(ours[0], *stacked, *ours[4:])[index]  # type: ignore[no-any-return]
+    return outputs[1] if outputs[0] is steps and inputs[5] is None else None
+
+
+def _fuse_directions(own: Concatenate, *parts: Array) -> Any:
+    """The same output of two cells that read one sequence from zeros, in opposite directions."""
+    if len(parts) != 2 or own.axis % parts[0].ndim != parts[0].ndim - 1:
+        return None
+    ahead, behind = map(current().producer, parts)
+    cell = ahead.primitive
+    if not isinstance(cell, Recurrent) or cell.direction != "forward":
+        return None
+    (x, *weights, lengths), states = ahead.inputs[:5], ahead.inputs[5:] + behind.inputs[5:]
+    index = next(n for n, y in enumerate(ahead.outputs) if y is parts[0])
+    if (
+        behind.primitive.identity != cell.but(direction="reverse").identity
+        or behind.outputs[index] is not parts[1]
+        or behind.inputs[0] is not x
+        or present(states)
+        or [w.type for w in present(weights)] != [w.type for w in present(behind.inputs[1:4])]
+    ):
+        return None
+    pairs = zip(weights, behind.inputs[1:4], strict=True)
+    stacked = (None if first is None else Concatenate(0)(first, second) for first, second in pairs)
+    return cell.but(direction="bidirectional").outputs(x, *stacked, lengths, None, None)[index]
 
 
 FUSIONS: dict[type, Rewrite] = {
     Recur: _fuse_cell,
-    Reverse: _cancel_reversals,
+    Reverse: lambda own, x, lengths: _unreversed(x, lengths),
     LastSteps: _fuse_last_step,
     Concatenate: _fuse_directions,
 }

@@ -27,7 +27,7 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
 
 
 def convert(x: Value, dtype: np.dtype[Any]) -> Value:
-    """Floats beyond the integers' range give its ends and NaN gives zero, which Cast leaves open."""
+    """Floats beyond the integers' range give its ends, and NaN gives 0. Cast leaves both open."""
     if x.dtype.kind != "f" or dtype.kind == "f":
         return x.cast(dtype)
     limits = np.iinfo(dtype)
@@ -60,29 +60,37 @@ def _cbrt(x: Value) -> Value:
     return where((whole * whole * whole).equals(x), whole, refined)
 
 
-def _is_safe_divisor(b: Value) -> bool:
+def _may_trap(b: Value) -> bool:
     """Dividing integers by 0 stops a run, and dividing the least of them by -1 overflows."""
-    return b.constant is not None and not np.isin(b.constant, (0, -1)).any()
+    return b.constant is None or bool(np.isin(b.constant, (0, -1)).any())
+
+
+def _traps(b: Value) -> Value:
+    return b.equals(0) | b.equals(-1)
+
+
+def _rounds_down(rest: Value, b: Value) -> Value:
+    """Whether a quotient that was rounded towards zero, and left this rest, is one too high."""
+    return ~rest.equals(0) & ((rest < 0) ^ (b < 0))
 
 
 def _remainder(a: Value, b: Value) -> Value:
     if a.dtype.kind != "f":
-        return a.map("Mod", b if _is_safe_divisor(b) else where(b.equals(0) | b.equals(-1), 1, b))
+        return a.map("Mod", where(_traps(b), 1, b) if _may_trap(b) else b)
     rest = a.map("Mod", b, fmod=1)
-    return where(~rest.equals(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    return where(_rounds_down(rest, b), rest + b, rest)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
     if a.dtype.kind == "f":
         rest = a.map("Mod", b, fmod=1)
-        quotient = ((a - rest) / b).map("Round")
-        quotient = where(~rest.equals(0) & ((rest < 0) ^ (b < 0)), quotient - 1, quotient)
-        return quotient if _is_safe_divisor(b) else where(b.equals(0), a / b, quotient)
-    if _is_safe_divisor(b):
-        return (a - a.map("Mod", b)) / b
-    is_unsafe = b.equals(0) | b.equals(-1)
-    divisor = where(is_unsafe, 1, b)
-    return where(is_unsafe, a * b, (a - a.map("Mod", divisor)) / divisor)
+        y = ((a - rest) / b).map("Round") - _rounds_down(rest, b).cast(a.dtype)
+        return where(b.equals(0), a / b, y) if _may_trap(b) else y
+    divisor = where(_traps(b), 1, b) if _may_trap(b) else b
+    truncated = a / divisor
+    is_floor = (truncated * divisor + a.map("Mod", divisor)).equals(a)
+    y = where(is_floor, truncated, truncated - 1)
+    return where(_traps(b), a * b, y) if _may_trap(b) else y
 
 
 def _is_negative(x: Value) -> Value:
@@ -105,7 +113,9 @@ def _gammaln(x: Value) -> Value:
         z, logarithms = z + 1, z.map("Log") + logarithms
     series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / (z * z)) / (z * z)) / (z * z)) / z
     y = (z - 0.5) * z.map("Log") - z + math.log(math.tau) / 2 + series - logarithms
-    return where(x < 0, (math.pi / abs((x * math.pi).map("Sin"))).map("Log") - y, y)
+    fraction = x - x.map("Round")
+    y = where(x < 0, (math.pi / abs((fraction * math.pi).map("Sin"))).map("Log") - y, y)
+    return where((fraction.equals(0) & (x < 0)) | abs(x).equals(math.inf), math.inf, y)
 
 
 def _logaddexp(a: Value, b: Value) -> Value:

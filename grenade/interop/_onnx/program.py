@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from grenade._base.sizes import Extent, Size
+from grenade._base.sizes import Extent, Size, volume
 from grenade._base.types import BOOL, FLOAT32, INT64
 from grenade._base.window import Window
 from grenade.interop._lower import ExportedOp
@@ -86,6 +86,8 @@ class ProgramWriter:
                 return x
             case "cast":
                 return functions.convert(x, dtype)
+            case "map" if settings["function"] == "divide" and (mean := _mean(x, *rest)):
+                return mean
             case "map":
                 return functions.apply([x, *rest], self._dtype, **settings)
             case "reshape":
@@ -102,6 +104,8 @@ class ProgramWriter:
                 return _mask(x, *rest)
             case "reverse":
                 return _reverse(x, *rest, **settings)
+            case "slide_lengths":
+                return _slide_lengths(x, **settings)
             case "reduce":
                 return _reduce(x, shape, **settings)
             case "argsort":
@@ -203,6 +207,12 @@ def _reverse(x: Value, lengths: Value | None, *, axis: int) -> Value:
     return x.writer.emit("ReverseSequence", x, lengths, batch_axis=0, time_axis=1)
 
 
+def _slide_lengths(lengths: Value, *, offset: int, stride: int, is_window: bool) -> Value:
+    slid = (lengths + offset).map("Max", 0) if offset < 0 else lengths + offset
+    slid = slid if stride == 1 else slid / stride
+    return where(lengths > 0, slid, 0) if is_window and offset > 0 else slid
+
+
 def _reduce(x: Value, shape: Sizes, *, function: str, axis: int, reverse: bool) -> Value:
     writer = x.writer
 
@@ -222,6 +232,18 @@ def _reduce(x: Value, shape: Sizes, *, function: str, axis: int, reverse: bool) 
     is_place = function.startswith("arg")
     first_nan = reduced("argmax", x.map("IsNaN").cast(x.dtype)) if is_place else total
     return where(total.map("IsNaN"), first_nan, reduced(function, x))
+
+
+def _mean(total: Value, count: Value) -> Value | None:
+    """The quotient as one node, if it is of a sum by the number of its terms."""
+    writer, node = total.writer, total.unreshaped.made_by("ReduceSum")
+    if not node or total.dtype.kind != "f":
+        return None
+    x, shape = node.operand, node.outputs[0].shape
+    terms = volume(size for size, left in zip(x.shape, shape, strict=True) if size != left)
+    if terms == 0 or count is not writer.scalar(terms).cast(total.dtype):
+        return None
+    return writer.reshape(writer.emit("ReduceMean", x, node.inputs[1], shape=shape), total.shape)
 
 
 def _filled(x: Value, axis: int, number: int) -> Value:
@@ -269,12 +291,13 @@ def _convolve(
 def _convolve_transposed(
     x: Value, *arrays: Value | None, shape: Sizes, windows: Sequence[Window], groups: int
 ) -> Value:
-    attributes = _window_attributes(windows) | {"group": groups, "output_padding": []}
+    attributes, output_padding = _window_attributes(windows), []
     for axis, window in enumerate(windows, 2):
         # ONNX Runtime refuses output padding of a whole stride. A zero input adds just that.
         zeros, extra = divmod(int(shape[axis]) - window.inputs(int(x.shape[axis])), window.stride)
         x = x.writer.pad(x, {axis: (0, zeros)})
-        attributes["output_padding"].append(extra)
+        output_padding.append(extra)
+    attributes.update(group=groups, output_padding=output_padding)
     return x.writer.emit("ConvTranspose", x, *arrays, shape=shape, **attributes)
 
 

@@ -60,6 +60,10 @@ class Value:
         return self.map("Abs")
 
     def map(self, operator: str, *others: Operand, **attributes: Any) -> "Value":
+        source = self.made_by("Reshape")
+        if source and "allowzero" in source.attributes and not others:
+            # That reshape computes its target, and the next operator may undo it.
+            return self.writer.reshape(source.operand.map(operator, **attributes), self.shape)
         return self.writer.map(operator, self, *others, **attributes)
 
     def cast(self, dtype: DTypeLike) -> "Value":
@@ -76,14 +80,13 @@ class Value:
         return self.node if self.node and self.node.operator in operators else None
 
     @property
+    def unreshaped(self) -> "Value":
+        return node.operand if (node := self.made_by(*_RESHAPES)) else self
+
+    @property
     def constant(self) -> NDArray[Any] | None:
         """Its contents, if they are known and it is no weight."""
         return None if self.name else self.array
-
-    @property
-    def is_zeros(self) -> bool:
-        source = node.operand if (node := self.made_by("Expand")) else self
-        return source.constant is not None and not source.constant.any()
 
 
 class Subgraph(NamedTuple):
@@ -225,20 +228,19 @@ class Writer:
 
     def reshape(self, x: Value, shape: Sequence[Extent]) -> Value:
         shape = tuple(shape)
-        if x.shape != shape and (source := x.made_by(*_RESHAPES)):
-            x = source.operand
+        x = x if x.shape == shape else x.unreshaped
         if x.shape == shape:
             return x
         if x.constant is not None and not any(isinstance(size, Size) for size in shape):
             return self.constant(x.constant.reshape([*map(int, shape)]), x.dtype)
         if len(x.shape) > len(shape) == 2 and shape == (x.shape[0], volume(x.shape[1:])):
             return self.emit("Flatten", x, shape=shape)
-        if (target := _fixed_target(x.shape, shape)) is not None:
-            return self.emit("Reshape", x, self.constant(target), shape=shape)
         if axes := _added_ones(x.shape, shape):
             return self.emit("Unsqueeze", x, self.constant(axes), shape=shape)
         if axes := _added_ones(shape, x.shape):
             return self.emit("Squeeze", x, self.constant(axes), shape=shape)
+        if (target := _fixed_target(x.shape, shape)) is not None:
+            return self.emit("Reshape", x, self.constant(target), shape=shape)
         return self.emit("Reshape", x, self.sizes(*shape), shape=shape, allowzero=1)
 
     def transpose(self, x: Value, *order: int) -> Value:
@@ -273,15 +275,13 @@ class Writer:
         return self.emit("Slice", x, *map(self.sizes, bounds), shape=shape)
 
     def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
-        first, *rest = parts
-        if not rest:
+        first, last = parts[0], parts[-1]
+        if len(parts) == 1:
             return first
-        if len(rest) == 1 and first.made_by("Expand") and first.is_zeros:
-            if isinstance(before := first.shape[axis], int):
-                return self.pad(rest[0], {axis: (before, 0)})
-        if len(rest) == 1 and rest[0].made_by("Expand") and rest[0].is_zeros:
-            if isinstance(after := rest[0].shape[axis], int):
-                return self.pad(first, {axis: (0, after)})
+        if len(parts) == 2 and (before := _count_of_zeros(first, axis)):
+            return self.pad(last, {axis: (before, 0)})
+        if len(parts) == 2 and (after := _count_of_zeros(last, axis)):
+            return self.pad(first, {axis: (0, after)})
         shape = [*first.shape]
         shape[axis] = sum(x.shape[axis] for x in parts)
         return self.emit("Concat", *parts, shape=shape, axis=axis)
@@ -320,8 +320,16 @@ class Writer:
 
 
 def _contents(x: Value | None) -> NDArray[Any]:
-    assert x is not None and x.array is not None
+    assert x is not None
+    assert x.array is not None
     return x.array
+
+
+def _count_of_zeros(x: Value, axis: int) -> int:
+    """Its size along an axis, if that is fixed and x is zeros that have been broadcast."""
+    number = node.operand.constant if (node := x.made_by("Expand")) else None
+    is_zeros = number is not None and not number.any()
+    return size if is_zeros and isinstance(size := x.shape[axis], int) else 0
 
 
 def _counted_back(place: Extent, size: Extent) -> Extent:

@@ -54,6 +54,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cbrt": _cbrt,
     "floor_divide": partial(_divided, torch.floor_divide),
     "remainder": partial(_divided, torch.remainder),
+    "sign": lambda x: torch.where(x.isnan(), x, x.sign()),
     "rint": torch.round,
     "gammaln": torch.lgamma,
     "equal": torch.eq,
@@ -106,6 +107,11 @@ def _cast(x: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.where(x >= limits.max, limits.max, within)
 
 
+def _slide_lengths(lengths: Tensor, *, offset: int, stride: int, is_window: bool) -> Tensor:
+    slid = (lengths + offset).clamp(min=0) // stride
+    return torch.where(lengths > 0, slid, 0) if is_window else slid
+
+
 def _padded(x: Tensor, windows: tuple[Window, ...], value: float) -> Tensor:
     widths = [width for each in reversed(windows) for width in (each.before, each.after)]
     return functional.pad(x, widths, value=value) if any(widths) else x
@@ -132,6 +138,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "detach": torch.detach,
     "indices": _indices,
     "require_indices": _indices,
+    "slide_lengths": _slide_lengths,
     "transpose": lambda x, order: x.permute(order),
     "concatenate": lambda *parts, axis: torch.cat(parts, axis),
     "argsort": lambda x: x.argsort(dim=-1, stable=True),
