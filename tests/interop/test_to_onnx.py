@@ -69,9 +69,9 @@ GRAPHS = {
         g.Dropout(0.5), g.Pad(1, 0, 2, 1), g.AveragePooling(3, padding=1), g.Softplus(),
         g.GlobalAveragePooling(),
     ),
-    "Transpose Conv Relu Conv Transpose LayerNormalization ReduceMean Flatten": (
-        (6, 3), g.Convolution1D(3, 4, 2, padding="causal"), g.Relu(), g.Convolution1D(4, 4, 3),
-        g.LayerNorm(4), g.GlobalAveragePooling1D(),
+    "Transpose Conv Relu MaxPool Conv Transpose LayerNormalization ReduceMean Flatten": (
+        (6, 3), g.Convolution1D(3, 4, 2, padding="causal"), g.Relu(), g.Pooling1D(2),
+        g.Convolution1D(4, 4, 2), g.LayerNorm(4), g.GlobalAveragePooling1D(),
     ),
     "Transpose LSTM Squeeze RNN Squeeze GRU Squeeze": (
         (6, 3), g.LSTM(3, 4), g.BasicRecurrent(4, 4), g.GRU(4, 2), g.LastStep(),
@@ -186,6 +186,7 @@ def test_an_empty_batch(tmp_path):
     "layer",
     [
         g.Deconvolution(2, 2, 2, stride=(1, 2), dilation=3, output_padding=2),
+        g.AveragePooling(3, stride=1, padding=(1, 0)),
         g.Pooling(2, stride=2, padding=1, ceil_mode=True),
         g.Pooling(2, stride=3, dilation=3, ceil_mode=True),
     ],

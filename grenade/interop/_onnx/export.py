@@ -19,7 +19,6 @@ from grenade._program.primitives.normalization import NormalizeBatch, NormalizeR
 from grenade._program.primitives.padding import Mask
 from grenade._program.primitives.sequences import Reverse
 from grenade._program.primitives.windows import Convolve, PoolAverage, PoolMaximum
-from grenade._program.simplify import simplify
 from grenade._program.types import Axes
 from grenade._saving.atomic import replacing
 from grenade.interop._decompose import always, decomposing
@@ -105,7 +104,7 @@ def _graph(net: g.Layer, padded: list[str]) -> onnx.GraphProto:
         spec, "ONNX", _decompose, padded=padded, dtypes=dtypes, trace_type=_TraceWithDropout
     )
     lowering = Lowering(spec, "ONNX")
-    lowering.lower(simplify(trace.equations))
+    lowering.lower(trace.equations)
 
     ports: dict[str, Value] = {}
     for (tag, shape), dtype in zip(spec.inputs.items(), dtypes, strict=True):

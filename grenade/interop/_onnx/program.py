@@ -1,6 +1,6 @@
 """The ONNX nodes for each operation of a lowered program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -151,9 +151,9 @@ class ProgramWriter:
             case "convolve_transposed":
                 return _convolve_transposed(x, *rest, shape=shape, **settings)
             case "max_pool":
-                return writer.emit("MaxPool", x, shape=shape, **_window_attributes(**settings))
+                return _pool(_max_pool, x, shape, **settings)
             case "average_pool":
-                return _average_pool(x, shape, **settings)
+                return _pool(_average_pool, x, shape, **settings)
         raise NotImplementedError(op.rule)
 
     def _momentum(self, op: ExportedOp) -> float:
@@ -301,13 +301,33 @@ def _convolve_transposed(
     return x.writer.emit("ConvTranspose", x, *arrays, shape=shape, **attributes)
 
 
-def _average_pool(
-    x: Value, shape: Sizes, *, windows: Sequence[Window], counts_padding: bool
+def _pool(
+    pool: Callable[..., Value], x: Value, shape: Sizes, *, windows: Sequence[Window], **more: Any
 ) -> Value:
+    """A sequence comes as an image of one channel. In ONNX its features are the channels."""
+    writer, (count, channels, steps, features) = x.writer, shape
+    if channels != 1 or windows[1] != Window():
+        return pool(x, shape, windows, **more)
+    signals = writer.swap(writer.reshape(x, (count, *x.shape[2:])), 1, 2)
+    y = pool(signals, (count, features, steps), windows[:1], **more)
+    return writer.reshape(writer.swap(y, 1, 2), shape)
+
+
+def _max_pool(x: Value, shape: Sizes, windows: Sequence[Window]) -> Value:
+    return x.writer.emit("MaxPool", x, shape=shape, **_window_attributes(windows))
+
+
+def _average_pool(
+    x: Value, shape: Sizes, windows: Sequence[Window], *, counts_padding: bool
+) -> Value:
+    if counts_padding and len({each.before for each in windows}) > 1:
+        # ONNX Runtime 1.22 miscounts pads that differ between rows and columns.
+        x = x.writer.pad(x, {axis: (w.before, w.after) for axis, w in enumerate(windows, 2)})
+        windows = [each.padded(0) for each in windows]
     writer, attributes = x.writer, _window_attributes(windows)
     if attributes["kernel_shape"] != x.shape[2:] or any(attributes["pads"]):
         attributes["count_include_pad"] = int(counts_padding)
         return writer.emit("AveragePool", x, shape=shape, **attributes)
     if x.dtype == FLOAT32:  # ONNX Runtime has no other
         return writer.emit("GlobalAveragePool", x, shape=shape)
-    return writer.emit("ReduceMean", x, writer.sizes(2, 3), shape=shape)
+    return writer.emit("ReduceMean", x, writer.sizes(*range(2, len(shape))), shape=shape)

@@ -6,7 +6,7 @@ nothing reads are dropped, and a weight that is only rearranged is stored that w
 
 import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -16,7 +16,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
-from grenade._base.sizes import Derived, Extent, Size, is_never_negative, volume
+from grenade._base.sizes import Derived, Extent, Size, evaluate, is_never_negative, volume
 from grenade._base.types import BOOL, INT64
 
 Sizes: TypeAlias = tuple[Extent, ...]
@@ -25,6 +25,7 @@ Pads: TypeAlias = Mapping[int, tuple[int, int]]
 """The zeros before and after, by axis."""
 
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_ACTIVATIONS = ("Relu", "LeakyRelu", "Elu", "Gelu", "Softplus", "Sigmoid", "Tanh")
 _PREDICATES = ("Less", "LessOrEqual", "Equal", "Greater", "GreaterOrEqual", "IsNaN")
 _END = np.iinfo(np.int64).max
 
@@ -60,10 +61,6 @@ class Value:
         return self.map("Abs")
 
     def map(self, operator: str, *others: Operand, **attributes: Any) -> "Value":
-        source = self.made_by("Reshape")
-        if source and "allowzero" in source.attributes and not others:
-            # That reshape computes its target, and the next operator may undo it.
-            return self.writer.reshape(source.operand.map(operator, **attributes), self.shape)
         return self.writer.map(operator, self, *others, **attributes)
 
     def cast(self, dtype: DTypeLike) -> "Value":
@@ -231,6 +228,10 @@ class Writer:
         x = x if x.shape == shape else x.unreshaped
         if x.shape == shape:
             return x
+        if (
+            activation := x.made_by(*_ACTIVATIONS)
+        ) and activation.operand.unreshaped.shape == shape:
+            return self._reapplied(activation, activation.operand.unreshaped)
         if x.constant is not None and not any(isinstance(size, Size) for size in shape):
             return self.constant(x.constant.reshape([*map(int, shape)]), x.dtype)
         if len(x.shape) > len(shape) == 2 and shape == (x.shape[0], volume(x.shape[1:])):
@@ -252,7 +253,15 @@ class Writer:
             return self.pad(self.transpose(unpadded, *order), moved)
         if list(order) == sorted(order):
             return x
+        if (activation := x.made_by(*_ACTIVATIONS)) and activation.operand.made_by("Transpose"):
+            return self._reapplied(activation, self.transpose(activation.operand, *order))
         return self.emit("Transpose", x, shape=[x.shape[axis] for axis in order], perm=order)
+
+    def _reapplied(self, activation: Node, x: Value) -> Value:
+        """Moving an activation lets the reshapes or transposes on its two sides cancel."""
+        layer, self.layer = self.layer, activation.layer
+        y, self.layer = x.map(activation.operator, **activation.attributes), layer
+        return y
 
     def swap(self, x: Value, first: int, second: int) -> Value:
         order = [*range(len(x.shape))]
@@ -261,11 +270,11 @@ class Writer:
 
     def slice(self, x: Value, axis: int, start: Extent, count: Extent, stride: Extent) -> Value:
         size, shape = x.shape[axis], (*x.shape[:axis], count, *x.shape[axis + 1 :])
-        stop = start + count * stride
+        stop = _difference(start, count * -stride)
         if (start, count, stride) == (0, size, 1):
             return x
         if isinstance(stride, int) and stride > 0:
-            stop = _END if count == (size - start + stride - 1) // stride else stop
+            stop = _END if count == (_difference(size, start) + stride - 1) // stride else stop
         elif isinstance(stride, int) and stride < 0 and isinstance(stop, int) and count != 0:
             stop = stop if stop >= 0 else -_END
         else:
@@ -332,9 +341,15 @@ def _count_of_zeros(x: Value, axis: int) -> int:
     return size if is_zeros and isinstance(size := x.shape[axis], int) else 0
 
 
+def _difference(first: Extent, second: Extent) -> Extent:
+    """A number if it is fixed, which subtraction does not see of quotients such as time // 2."""
+    guess = evaluate(first - second, defaultdict(int))
+    return guess if second + guess == first else first - second
+
+
 def _counted_back(place: Extent, size: Extent) -> Extent:
     """A place at a fixed distance from the end of a free axis needs no arithmetic on shapes."""
-    offset = place - size
+    offset = _difference(place, size)
     return offset if isinstance(place, Size) and isinstance(offset, int) and offset < 0 else place
 
 
