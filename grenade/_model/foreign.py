@@ -86,18 +86,18 @@ def _fraction(number: Any, what: str, most: float = math.inf) -> float:
 
 
 def _hidden(x: Array) -> Array:
-    """With its first axis in the batch. Only the steps of one lone sequence may be padded."""
+    """With its first axis in the batch. Another axis may be padded only if that one is 1."""
     batch, (count, *axes) = x.type.batch, x.type.axes
     if batch and count == 1:
         return with_axes(x, *axes)
-    if any_padded(x.type.all_axes):
+    if any_padded(axes) or any_padded((*batch, count)[2:]):
         raise lets_padding_in(f"a layer on the shape {x.shape}")
     return view(x, Type(tuple(axes), x.dtype, (*batch, count)))
 
 
 def _shown(y: Array, x: Array) -> Array:
     """Undoes what `_hidden` did to x."""
-    return view(y, Type((x.shape[0], *y.type.axes), y.dtype, x.type.batch))
+    return view(y, Type((x.type.axes[0], *y.type.axes), y.dtype, x.type.batch))
 
 
 @operation("convolve_images")
@@ -152,11 +152,12 @@ def _normalized_channels(x: Array, arrays: list[Any], eps: Any) -> tuple[Array, 
         raise ShapeError(f"batch normalization needs channels as axis 1 of {x.shape}")
     vectors = [_vector(each, x.shape[1], "a vector") for each in arrays]
     samples = _hidden(x)
-    axis = samples.ndim - 1 if any_padded(samples.type.axes) else 0  # padded steps must come first
-    samples = move_axis(samples, 0, axis)
+    # Padded steps must come first, and the channels then follow them.
+    steps = next((n for n, axis in enumerate(samples.type.axes) if isinstance(axis, Padded)), 0)
+    samples, axis = move_axis(samples, steps, 0), min(steps, 1)
     normalize = NormalizeBatch(axis, _fraction(eps, "eps"))
     y, _, statistics = normalize.outputs(samples, *vectors, leading_lengths(samples))
-    return _shown(move_axis(y, axis, 0), x), statistics
+    return _shown(move_axis(y, 0, steps), x), statistics
 
 
 @operation("batch_norm")
@@ -266,7 +267,7 @@ def _recur(
 def _for_each_sequence(given: Array, x: Array, *shape: Any) -> Array:
     if given.shape not in ((), (x.shape[0], *shape)):
         raise ShapeError(f"an array of shape {given.shape} is not for the sequences of {x.shape}")
-    return _hidden(broadcast_to(given, Type((x.shape[0], *shape), given.dtype, x.type.batch)))
+    return _hidden(broadcast_to(given, Type((x.type.axes[0], *shape), given.dtype, x.type.batch)))
 
 
 def _real_steps(lengths: Any, x: Array) -> Array:

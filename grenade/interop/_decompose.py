@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from grenade._base.sizes import Extent, volume
+from grenade._base.sizes import Extent, Size, volume
 from grenade._base.types import FLOAT64
 from grenade._base.window import Window
 from grenade._program import Array, Primitive, Type, current
@@ -50,6 +50,7 @@ from grenade._program.primitives.reductions import (
 )
 from grenade._program.primitives.sources import (
     CountUp,
+    Literal,
     StopGradient,
     constant,
     known_value,
@@ -195,7 +196,8 @@ def _column(x: Array) -> Any:
 def _picked(steps: Any, places: Any) -> Array:
     """Picks each sequence's own places from (sequences, steps, rest), with zeros for negatives."""
     count, length, rest = steps.shape
-    rows = where(places < 0, -1, places + _column(CountUp(count)()) * literal(length, places.dtype))
+    firsts = _column(CountUp(count)()) * literal(length, places.dtype)
+    rows = where(places < 0, -1, elementwise("maximum", places, 0) + firsts)
     return tables.Gather()(with_axes(steps, count * length, rest), rows)
 
 
@@ -361,9 +363,27 @@ def _is_never_negative(indices: Array) -> bool:
     primitive, inputs, *_ = current().producer(indices)
     if isinstance(primitive, Elementwise) and primitive.function in ("add", "multiply"):
         return all(map(_is_never_negative, present(inputs)))
+    if isinstance(primitive, Elementwise) and primitive.function == "maximum":
+        return any(map(_is_never_negative, present(inputs)))
+    if isinstance(primitive, Literal) and isinstance(primitive.value, Size):
+        return True
     if (known := known_value(indices)) is not None:
         return bool(np.all(known >= 0))
     return isinstance(primitive, tables.CheckIndices | CountUp)
+
+
+def _without_padding(indices: Array) -> tuple[Array, Array]:
+    """Which indices are padding, and the indices with a row in its place.
+
+    That row is of the same sample, so that a reader of the graph can see that samples stay apart.
+    """
+    primitive, inputs, *_ = current().producer(unviewed(indices))
+    if primitive.identity == (Elementwise, "where", ()):
+        is_padding, marker, places = present(inputs)
+        is_whole = is_padding.type.elements == places.type.elements == indices.type.elements
+        if is_whole and np.all(known_value(marker) == -1) and _is_never_negative(places):
+            return view(is_padding, indices.type), view(places, indices.type)
+    return indices < 0, elementwise("maximum", indices, 0)
 
 
 def _with_any_row_in_padding(indices: Array) -> Array:
@@ -378,9 +398,9 @@ def _with_any_row_in_padding(indices: Array) -> Array:
 def _gather(own: tables.Gather, table: Array, indices: Array) -> Array | None:
     if _is_never_negative(indices):
         return None
-    rows = _as_it_is(own, table, elementwise("maximum", indices, 0))
-    is_padding = with_axes(indices, *indices.type.axes, 1) < 0
-    return where(is_padding, zeros(Type((), table.dtype)), rows)
+    is_padding, places = _without_padding(indices)
+    is_padding = with_axes(is_padding, *indices.type.axes, 1)
+    return where(is_padding, zeros(Type((), table.dtype)), _as_it_is(own, table, places))
 
 
 @_decomposition_of(tables.Scatter)
@@ -389,7 +409,8 @@ def _scatter(own: tables.Scatter, x: Array, indices: Array) -> Any:
     rows = _bare(x, count, x.shape[-1])
     if _is_never_negative(indices):
         return _as_it_is(own, rows, flat)
-    return _as_it_is(own, where(_column(flat) < 0, 0, rows), elementwise("maximum", flat, 0))
+    is_padding, places = _without_padding(indices)
+    return _as_it_is(own, where(_column(is_padding), 0, rows), _bare(places, count))
 
 
 @_decomposition_of(tables.LookUp)
@@ -495,4 +516,4 @@ def _discounted_sum(own: DiscountedSum, x: Array, factors: Array) -> Array:
 
 @_decomposition_of(tables.AmongAll)
 def _among_all(own: tables.AmongAll, places: Any, firsts: Array) -> Any:
-    return places + firsts
+    return (places if _is_never_negative(places) else elementwise("maximum", places, 0)) + firsts

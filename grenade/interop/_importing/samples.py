@@ -239,12 +239,15 @@ class SamplesApart:
     def _number(self, x: Array) -> Extent | None:
         """The integer or the size that all of x is, if it is one."""
         primitive, inputs, *_ = self._producers[x]
-        if isinstance(primitive, View | Broadcast):
-            return self._number(present(inputs)[0])
+        while isinstance(primitive, View | Broadcast | Concatenate) and len(inputs) == 1:
+            primitive, inputs, *_ = self._producers[present(inputs)[0]]
         if isinstance(primitive, Constant) and primitive.contents.size == 1:
             return int(primitive.contents.item())
-        is_whole = isinstance(primitive, Literal) and not isinstance(primitive.value, float)
-        return primitive.value if is_whole else None  # type: ignore[attr-defined]
+        terms: list[Any] = [primitive]
+        if primitive.identity == (Elementwise, "add", ()):  # which is how a size becomes an array
+            terms = [self._producers[term].primitive for term in present(inputs)]
+        is_known = all(isinstance(term, Literal) for term in terms)
+        return sum(term.value for term in terms) if is_known else None
 
     def _part_taken(self, cut: StridedSlice, equation: Equation) -> list[Array]:
         """The array that a slice takes back out of a concatenation, as of coordinates."""

@@ -194,6 +194,14 @@ def _space_to_depth(x: Any, /, blocksize: int) -> Any:
     return y.transpose(0, 3, 5, 1, 2, 4).reshape(count, -1, rows // side, columns // side)
 
 
+@operator("ReverseSequence")
+def _reverse_sequence(x: Any, lengths: Any, /, batch_axis: int = 1, time_axis: int = 0) -> Any:
+    steps, rest = counting(x.shape, time_axis), [1] * (x.ndim - 1 - batch_axis)
+    lengths = traced(lengths).reshape(x.shape[batch_axis], *rest)
+    places = np.where(steps < lengths, lengths - 1 - steps, steps)
+    return np.take_along_axis(x, places, time_axis)
+
+
 @operator("If")
 def _if(condition: Any, /, then_branch: Any, else_branch: Any, *, context: Any) -> Any:
     return context.run(then_branch if all(fixed(condition)) else else_branch, [])
