@@ -28,9 +28,9 @@ def from_torch(module: "nn.Module", shape: InputsLike) -> Network:
     """A network with a copy of the module's weights and statistics, for samples of `shape`.
 
     It takes any module that `torch.export` can trace into operations that grenade has. With a
-    dict of shapes, `forward` gets the inputs by name. An `nn.Sequential` of ordinary layers becomes
-    those layers. The network is float64 if the module is, and otherwise float32. What cannot be
-    exact raises `ValueError`, which names it.
+    dict of shapes, `forward` gets the inputs by name. The network's layers are segments of the
+    module, named after its parts. It is float64 if the module computes in that, and otherwise
+    float32. What cannot be exact raises `ValueError`, which names it.
     """
     _require("torch", "from_torch")
     from grenade.interop._torch.reading import read
@@ -43,8 +43,8 @@ def to_torch(net: Layer, *, lengths: bool = False) -> "nn.Module":
     """A module in `eval` mode with a copy of the weights and statistics: (batch, *shape) in.
 
     A network of layers that PyTorch has becomes an `nn.Sequential` of them. Any other, or any
-    with `lengths=True`, becomes one module that also takes `lengths=`. A `CustomLayer` raises
-    `ValueError`.
+    with `lengths=True`, becomes one module that also takes `lengths=`. Weights that came from
+    PyTorch have their own keys again. A `CustomLayer` raises `ValueError`.
     """
     _require("torch", "to_torch")
     from grenade.interop._torch.export import module_of
@@ -58,7 +58,7 @@ def to_onnx(net: Layer, path: str | os.PathLike[str], *, lengths: bool = False) 
 
     Its "input" is (batch, *shape) and its "output" is (batch, *output shape); "batch" and "time"
     are free axes. An input that only `Embedding` reads is int64. With `lengths=True`, or
-    a layer that ONNX lacks, sequences have an optional input "lengths". A `CustomLayer` raises
+    a module or attention, sequences have an optional input "lengths". A `CustomLayer` raises
     `ValueError`. Any earlier file is replaced in one step.
     """
     _require("onnx", "to_onnx")
@@ -68,7 +68,7 @@ def to_onnx(net: Layer, path: str | os.PathLike[str], *, lengths: bool = False) 
 
 
 def from_onnx(path: str | os.PathLike[str], *, shape: InputsLike | None = None) -> Network:
-    """The model in an ONNX file, as a network that can be trained further.
+    """The model in an ONNX file, as a network of segments that can be cut and trained.
 
     The first axis of each input is the batch, and a free second axis is "time". Other free axes
     need `shape`: that of one sample, or a dict of them. What cannot be exact raises `ValueError`,

@@ -90,10 +90,47 @@ def outputs_of(estimator):
     return getattr(estimator, "predict_proba", estimator.predict)(X)
 
 
+def torch_module():
+    """That release read it as a graph, and its member `stack` as layers."""
+    import torch
+    from torch import nn
+
+    class Source(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stack = nn.Sequential(nn.Conv1d(5, 4, 2), nn.BatchNorm1d(4), nn.MaxPool1d(2))
+            self.lstm, self.head = nn.LSTM(1, 2, batch_first=True), nn.Linear(2, 2)
+
+        def forward(self, x):
+            return self.head(self.lstm(self.stack(x))[0]).mean(1)
+
+    torch.manual_seed(0)
+    return Source()
+
+
+def before_and_after_a_step(net):
+    stepped = net.train(g.SGD(0.5), SEQUENCES, np.ones_like(net(SEQUENCES)))
+    return np.stack([net(SEQUENCES), stepped(SEQUENCES)])
+
+
+def write_imports(folder):
+    from grenade.interop import from_onnx, from_torch, to_onnx
+
+    module = torch_module()
+    nets = {"module": from_torch(module, (5, 3)), "layers": from_torch(module.stack, (5, 3))}
+    with tempfile.TemporaryDirectory() as scratch:
+        to_onnx(nets["module"], Path(scratch) / "model.onnx")
+        nets["file"] = from_onnx(Path(scratch) / "model.onnx")
+    for name, net in nets.items():
+        g.save(net, folder / f"imported-{name}.safetensors")
+    np.savez(folder / "imported.npz", **{k: before_and_after_a_step(v) for k, v in nets.items()})
+
+
 def write(folder):
     import pandas as pd
 
     warnings.simplefilter("ignore")
+    write_imports(folder)
     expected = {}
 
     go_on(trainer := frozen_trunk())

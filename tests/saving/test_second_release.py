@@ -8,8 +8,18 @@ import pandas as pd
 import pytest
 
 import grenade as g
+from grenade.interop import to_torch
 from tests.engine import assert_close
-from tests.saving.second_release import SEQUENCES, WEIGHTS, X, estimators, go_on, outputs_of
+from tests.saving.second_release import (
+    SEQUENCES,
+    WEIGHTS,
+    X,
+    before_and_after_a_step,
+    estimators,
+    go_on,
+    outputs_of,
+    torch_module,
+)
 
 FOLDER = Path(__file__).parents[1] / "data" / "format-2"
 EXPECTED = dict(np.load(FOLDER / "expected.npz"))
@@ -26,6 +36,21 @@ def test_a_network_that_can_no_longer_be_built_opens():
 
 def test_a_script_with_dtypes_that_are_now_refused_computes_as_it_did():
     assert_close(g.load(FOLDER / "narrowed.safetensors")(X), EXPECTED["narrowed"], 1e-6)
+
+
+@pytest.mark.parametrize("name", ["module", "layers", "file"])
+def test_an_imported_network_predicts_and_trains_as_it_did(name):
+    net = g.load(FOLDER / f"imported-{name}.safetensors")
+    with np.load(FOLDER / "imported.npz") as expected:
+        assert_close(before_and_after_a_step(net), expected[name], 1e-5)
+
+
+def test_an_imported_module_still_takes_its_weights_home():
+    torch = pytest.importorskip("torch")
+    net, module = g.load(FOLDER / "imported-module.safetensors"), torch_module().eval()
+    net = net.train(g.SGD(0.5), SEQUENCES, np.ones((6, 2)))
+    module.load_state_dict(to_torch(net).state_dict())
+    assert_close(module(torch.tensor(SEQUENCES).float()).detach().numpy(), net(SEQUENCES), 1e-5)
 
 
 def test_a_trainer_s_columns_are_its_network_s():
