@@ -120,7 +120,7 @@ def write_imports(folder):
     nets = {"module": from_torch(module, (5, 3)), "layers": from_torch(module.stack, (5, 3))}
     with tempfile.TemporaryDirectory() as scratch:
         to_onnx(nets["module"], Path(scratch) / "model.onnx")
-        nets["file"] = from_onnx(Path(scratch) / "model.onnx")
+        nets["onnx"] = from_onnx(Path(scratch) / "model.onnx")
     for name, net in nets.items():
         g.save(net, folder / f"imported-{name}.safetensors")
     np.savez(folder / "imported.npz", **{k: before_and_after_a_step(v) for k, v in nets.items()})

@@ -38,7 +38,7 @@ def test_a_script_with_dtypes_that_are_now_refused_computes_as_it_did():
     assert_close(g.load(FOLDER / "narrowed.safetensors")(X), EXPECTED["narrowed"], 1e-6)
 
 
-@pytest.mark.parametrize("name", ["module", "layers", "file"])
+@pytest.mark.parametrize("name", ["module", "layers", "onnx"])
 def test_an_imported_network_predicts_and_trains_as_it_did(name):
     net = g.load(FOLDER / f"imported-{name}.safetensors")
     with np.load(FOLDER / "imported.npz") as expected:
