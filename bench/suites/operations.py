@@ -139,7 +139,8 @@ shape ndim size result_type reshape ravel squeeze expand_dims atleast_1d atleast
 positive copy real conjugate constant stop_gradient positions without_lengths with_steps_of
 random_normal random_uniform attention convolve_images batch_norm scan value_and_grad jvp
 call run_sequence with_parameters part weight module layer report one_number
-loss built_in_loss traced_loss
+loss built_in_loss traced_loss fixed_batch_norm layer_norm look_up from_either_end recur
+round_to_float32
 """
 _SPECIAL = "expit logit log_expit erf gammaln psi xlogy betaln logsumexp softmax log_softmax"
 _LACKING = {

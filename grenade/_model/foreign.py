@@ -16,7 +16,14 @@ from grenade._program.numpy.arguments import as_axis, as_flag, as_int, operation
 from grenade._program.numpy.gathering import checked_along, passing
 from grenade._program.numpy.steps import any_padded, lets_padding_in
 from grenade._program.primitives.elementwise import cast, elementwise, where
-from grenade._program.primitives.movement import Spread, StridedSlice, broadcast_to, move_axis
+from grenade._program.primitives.movement import (
+    Spread,
+    StridedSlice,
+    broadcast_to,
+    in_one_batch,
+    move_axis,
+    zeros,
+)
 from grenade._program.primitives.normalization import NormalizeBatch, NormalizeRows
 from grenade._program.primitives.padding import leading_lengths, lengths_of, padded, unpadded
 from grenade._program.primitives.products import linear
@@ -26,6 +33,7 @@ from grenade._program.primitives.sources import CountUp
 from grenade._program.primitives.tables import CheckIndices, LookUp
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.primitives.windows import Convolve, convolve
+from grenade._program.trace import present
 from grenade._program.trees import as_array
 
 _LARGEST_SETTING = 2**24
@@ -230,6 +238,8 @@ def _recur(
     The weights are weight_ih, weight_hh, bias_ih and bias_hh. With `lengths`, one for each
     sequence, the later outputs are zeros.
     """
+    if not isinstance(name, str) or name not in CELLS:
+        raise ValueError(f"there is no cell {name!r:.80}")
     cell, x, backwards = CELLS[name], _floats(x), as_flag(backwards, "backwards")
     inward, back = (_shared(each, "a weight", 2) for each in weights[:2])
     units, scope = back.shape[1], current().scope
@@ -241,11 +251,13 @@ def _recur(
         _vector(b, w.shape[0], "a bias") for b, w in zip(weights[2:], (inward, back), strict=True)
     ]
 
-    x = broadcast_to(x, x.type._replace(batch=scope.batch))
+    firsts, lengths = [*map(_floats, firsts)], None if lengths is None else as_array(lengths)
+    x, *_ = in_one_batch(present([x, zeros(Type((), x.dtype, scope.batch)), lengths, *firsts]))
     sequences = _hidden(x)
     steps = sequences.type.axes[0]
-    real = lengths_of(steps) if lengths is None else _real_steps(lengths, x)
-    states = [_for_each_sequence(_floats(first), x, units) for first in firsts]
+    real = leading_lengths(sequences) if isinstance(steps, Padded) else None
+    real = real if lengths is None else _at_most(lengths, real, x)
+    states = [_for_each_sequence(first, x, units) for first in firsts]
     keepers = []
     if not backwards and lengths is None and x.shape[0] == 1 and scope.is_time(steps):
         carried = [scope.carry(*pair) for pair in zip(cell.states, states, strict=True)]
@@ -270,8 +282,7 @@ def _for_each_sequence(given: Array, x: Array, *shape: Any) -> Array:
     return _hidden(broadcast_to(given, Type((x.type.axes[0], *shape), given.dtype, x.type.batch)))
 
 
-def _real_steps(lengths: Any, x: Array) -> Array:
-    given = _for_each_sequence(as_array(lengths), x)
-    checked = passing(given, CheckIndices(x.shape[1] + 1, "steps"))
-    own = lengths_of(x.type.axes[1])
-    return checked if own is None else elementwise("minimum", checked, own)
+def _at_most(lengths: Array, real: Array | None, x: Array) -> Array:
+    """The lengths that a graph gives, checked, and within any that the sequences have."""
+    checked = passing(_for_each_sequence(lengths, x), CheckIndices(x.shape[1] + 1, "steps"))
+    return checked if real is None else elementwise("minimum", checked, real)

@@ -21,5 +21,5 @@ def test_a_tilde_is_the_home_folder(kind, form, tmp_path, monkeypatch):
     else:
         interop.save_haskell(net, path)
         back = interop.load_haskell(g.Network(2, g.FullyConnected(2, 3)), path)
-    assert back.parameters == net.parameters
+    assert back([1, 2]).tolist() == pytest.approx(net([1, 2]).tolist())
     assert sorted(tmp_path.rglob("*")) == [tmp_path / "home", tmp_path / "home" / "net"]

@@ -9,13 +9,13 @@ import grenade as g
 from grenade._base.shapes import Shape, feature_axis, has_time
 from grenade._base.window import pair
 from grenade._model.tree import Node
-from grenade.interop._layers import NoCounterpart, index_readers
 from grenade.interop._torch import modules
 from grenade.interop._torch.program import Program
 from grenade.layers._block import Block
 from grenade.layers._pooling import _Pool
+from grenade.layers._series import Series
 
-PLAIN: dict[type, type[nn.Module]] = {
+_PLAIN: dict[type, type[nn.Module]] = {
     g.Relu: nn.ReLU,
     g.Tanh: nn.Tanh,
     g.Sigmoid: nn.Sigmoid,
@@ -29,10 +29,15 @@ PLAIN: dict[type, type[nn.Module]] = {
 """The layers that have no settings."""
 
 _IMAGE_LAYERS = (g.Convolution, g.Deconvolution, g.Pad, g.Crop, _Pool)
+_VIEWS = g.Trivial | g.Flatten | g.Reshape | g.Slice | g.LastStep
+
+
+class _NoCounterpart(Exception):
+    """PyTorch has no such layer, so the whole network is written from its program."""
 
 
 def module_of(net: g.Layer, *, lengths: bool) -> nn.Module:
-    with contextlib.suppress(NoCounterpart):
+    with contextlib.suppress(_NoCounterpart):
         if not lengths:
             return _by_layers(net)
     return Program(net).eval()
@@ -40,11 +45,11 @@ def module_of(net: g.Layer, *, lengths: bool) -> nn.Module:
 
 def _by_layers(net: g.Layer) -> nn.Module:
     root, arrays = net._ready.spec.root, {**net.parameters, **net.buffers}
-    dtype, readers = getattr(torch, net.dtype.name), index_readers([root])
+    dtype, readers = getattr(torch, net.dtype.name), _index_readers([root])
 
     def convert(node: Node) -> nn.Module:
         if "" not in node.inputs.keys() & node.outputs.keys() or isinstance(node.layer, g.Module):
-            raise NoCounterpart
+            raise _NoCounterpart
         if isinstance(node.layer, Block):
             return _block(node, *map(convert, node.children))
         module = _leaf(node, gets_integers=node in readers).to(dtype)
@@ -56,6 +61,19 @@ def _by_layers(net: g.Layer) -> nn.Module:
 
     with torch.random.fork_rng(devices=[]):  # New modules draw weights, which we then replace.
         return convert(root).eval()
+
+
+def _index_readers(series: list[Node]) -> list[Node]:
+    """The embeddings that read the input of these layers; none if anything else reads it too."""
+    node = next((node for node in series if not isinstance(node.layer, _VIEWS)), None)
+    if node is None or isinstance(node.layer, g.Residual):
+        return []
+    if isinstance(node.layer, Series):
+        return _index_readers(node.children)
+    if node.children:
+        branches = [_index_readers([child]) for child in node.children]
+        return [reader for readers in branches for reader in readers] if all(branches) else []
+    return [node] if isinstance(node.layer, g.Embedding) else []
 
 
 def _block(node: Node, *parts: nn.Module) -> nn.Module:
@@ -77,8 +95,8 @@ def _block(node: Node, *parts: nn.Module) -> nn.Module:
 
 def _leaf(node: Node, *, gets_integers: bool) -> nn.Module:
     layer, shape, bias = node.layer, node.shape, "bias" in node.declarations
-    if type(layer) in PLAIN:
-        return PLAIN[type(layer)]()
+    if type(layer) in _PLAIN:
+        return _PLAIN[type(layer)]()
     if isinstance(layer, _IMAGE_LAYERS):
         one_channel = [nn.Unflatten(1, (1, int(shape[0])))] if len(shape) == 2 else []
         return _in_series([*one_channel, *_on_images(layer, bias)])
@@ -185,4 +203,4 @@ def _on_sequences(node: Node) -> nn.Module:
         case g.LSTM() | g.GRU():
             kind = nn.LSTM if isinstance(layer, g.LSTM) else nn.GRU
             return modules.Outputs(kind(layer.inputs, layer.outputs, 1, layer.bias, True))
-    raise NoCounterpart
+    raise _NoCounterpart
