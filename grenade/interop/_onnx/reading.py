@@ -182,6 +182,9 @@ def _sample_shape(declared: onnx.ValueInfoProto, given: Shape | None) -> Shape:
     if not 1 < len(axes) <= 1 + MOST_AXES:
         raise ValueError(f"{what} must declare a batch axis and 1 to {MOST_AXES} more")
     sizes = [max(axis.dim_value, 0) for axis in axes[1:]]
+    is_empty = any(axis.HasField("dim_value") and not axis.dim_value for axis in axes[1:])
+    if given is None and is_empty:
+        raise ValueError(f"{what} declares an empty axis: use from_onnx(path, shape=...)")
     if given is None and 0 in sizes[1:]:
         free = sizes.index(0, 1) + 1
         raise ValueError(f"axis {free} of the input is free: use from_onnx(path, shape=...)")
