@@ -173,7 +173,8 @@ def _gives_large_integers(found: Survey) -> bool:
         sources = present(inputs[:1] if isinstance(primitive, Gather) else inputs)
         if isinstance(primitive, Cast) and not inputs_given.isdisjoint(sources):
             return True
-        waiting += {x for x in sources if x.dtype.kind == "i"} - seen
+        # Integers are scattered as float64.
+        waiting += {x for x in sources if x.dtype.kind == "i" or x.dtype == FLOAT64} - seen
         seen.update(sources)
     return False
 
