@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import grenade as g
-from grenade._base.sizes import Size, quotient
+from grenade._base.sizes import Size, is_never_negative, quotient
 from grenade._base.window import Window
 from grenade._program.operators import apply
 
@@ -36,7 +36,10 @@ def cut(x: Any, axis: int, start: Any, stop: Any, step: int = 1) -> Any:
         stop = None
     if step == 1 and (part := _whole_part(x, axis, start, stop)) is not None:
         return part
-    if isinstance(stop, Size) and not isinstance(x.shape[axis], Size):
+    counts_up = step > 0 and not any(
+        end not in (None, 0) and is_never_negative(-end) for end in (start, stop)
+    )
+    if counts_up and isinstance(stop, Size) and not isinstance(x.shape[axis], Size):
         return np.take(
             x, count_up((stop - (start or 0) + step - 1) // step) * step + (start or 0), axis
         )
@@ -122,7 +125,12 @@ def truncated_quotient(a: Any, b: Any) -> Any:
 
 def truncated_remainder(a: Any, b: Any) -> Any:
     """C's fmod."""
-    return np.sign(a) * (abs(a) % abs(b))
+    return np.where(abs(a) < abs(b), a, np.sign(a) * (abs(a) % abs(b)))
+
+
+def integer_power(a: Any, b: Any) -> Any:
+    """Rounded towards zero, where the exponent is negative."""
+    return np.where((b < 0) & (abs(a) != 1), 0, a ** np.where(b < 0, b % 2, b))
 
 
 def converted(x: Any, dtype: np.dtype[Any]) -> Any:
@@ -221,7 +229,7 @@ def pool(x: Any, windows: Sequence[Window], *, ceil_mode: bool, counts_padding: 
     ]
     if counts_padding is None:
         x = padded(padded(x, widths, value=-np.inf), extras, value=-np.inf)
-        return _joined_taps(x, windows, np.maximum)
+        return _joined_taps(x, windows, _earlier_maximum)
     counted = padded(filled(sizes, 1.0), widths, value=float(counts_padding))
     sums = _joined_taps(padded(padded(x, widths), extras), windows, np.add)
     return sums / _joined_taps(padded(counted, extras), windows, np.add)
@@ -245,11 +253,16 @@ def _by_layer(
     return y if y.ndim == 4 else y.swapaxes(1, 2)
 
 
+def _earlier_maximum(a: Any, b: Any) -> Any:
+    """In a tie, all the gradient goes to a."""
+    return np.where((b > a) | np.isnan(b), b, a)
+
+
 def _joined_taps(x: Any, windows: Sequence[Window], join: Callable[[Any, Any], Any]) -> Any:
     """The maximum or the sum in each window, none of which pads."""
     if sum(each.taps for each in windows) > _MOST_TAPS:
         raise ValueError(f"the sides of such a window may add up to at most {_MOST_TAPS}")
-    for axis, each in enumerate(windows, x.ndim - len(windows)):
+    for axis, each in reversed([*enumerate(windows, x.ndim - len(windows))]):
         starts = range(0, each.span, each.dilation)
         parts = (along(x, axis, slice(n, n - each.span + 1 or None, each.stride)) for n in starts)
         x = functools.reduce(join, parts)

@@ -187,10 +187,5 @@ def _evaluate(node: Node, values: Values, keys: Mapping[str, str]) -> list[Any]:
         x, weight, bias, _, _, _, momentum, eps = arguments
         statistics = [keys[str(each)] for each in node.args[3:5]]
         return [[apply("batch_norm", x, weight, bias, statistics, momentum, eps)]]
-    if name not in operators.OPERATORS:
-        raise ValueError("there is no rule for it")
-    named = {key: each for key, each in named.items() if key not in operators.IGNORED}
-    y = operators.OPERATORS[name](*arguments, **named)
-    if not isinstance(example := node.meta.get("val"), Tensor):
-        return [y]
-    return [operators.with_dtype(y, example.dtype, is_cast=name == "_to_copy")]
+    dtype = example.dtype if isinstance(example := node.meta.get("val"), Tensor) else None
+    return [operators.evaluate(name, arguments, named, dtype)]

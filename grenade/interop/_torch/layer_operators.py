@@ -1,10 +1,12 @@
 """The core operators of PyTorch that `torch.nn`'s layers call, on traced arrays."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 import grenade as g
 from grenade._base.window import Window
@@ -76,13 +78,15 @@ def _average_pool(
     paddings: Any = 0,
     ceil_mode: bool = False,
     counts_padding: bool = True,
+    divisor: int | None = None,
 ) -> Any:
-    return formulas.pool(
-        x,
-        _windows(rank, taps, strides, paddings),
-        ceil_mode=ceil_mode,
-        counts_padding=counts_padding,
-    )
+    windows = _windows(rank, taps, strides, paddings)
+    if divisor is None:
+        return formulas.pool(x, windows, ceil_mode=ceil_mode, counts_padding=counts_padding)
+    if ceil_mode:
+        raise ValueError("divisor_override is not supported with ceil_mode")
+    means = formulas.pool(x, windows, ceil_mode=False, counts_padding=True)
+    return means * (math.prod(each.taps for each in windows) / divisor)
 
 
 def _adaptive_pool(join: Callable[..., Any], x: Any, sizes: list[int]) -> Any:
@@ -102,22 +106,28 @@ def _first_maximum(x: Any, axis: int) -> Any:
     return np.take_along_axis(x, np.argmax(x, axis, keepdims=True), axis).squeeze(axis)
 
 
-def _upsample(x: Any, sizes: Any, aligned: bool | None, scales: Any) -> Any:
-    """`aligned` is None for the nearest pixel. PyTorch finds the sources in float32."""
+def _upsample_nearest(x: Any, sizes: Any, scales: Any) -> Any:
+    """PyTorch's kernels round in different ways, so it is asked which pixels it picks."""
+    old = [*map(int, x.shape[2:])]
+    resize = getattr(torch.ops.aten, f"upsample_nearest{len(old)}d")
+    for axis, places in enumerate(np.indices(old, x.dtype)):
+        picked = resize(torch.from_numpy(places)[None, None], sizes, scales)[0, 0].numpy()
+        sources = np.moveaxis(picked, axis, 0).reshape(picked.shape[axis], -1)[:, 0].astype(int)
+        x = x if np.array_equal(sources, range(old[axis])) else np.take(x, sources, 2 + axis)
+    return x
+
+
+def _upsample_linear(x: Any, sizes: Any, aligned: bool, scales: Any) -> Any:
     for n, axis in enumerate(range(2, x.ndim)):
         old = int(x.shape[axis])
         new = sizes[n] if sizes else int(old * scales[n])
-        step = np.float32(old) / np.float32(new) if sizes else np.float32(1 / scales[n])
-        places = np.arange(new)
         if new == old:
             continue
-        if aligned is None:
-            sources = places // 2 if new == 2 * old else places.astype(np.float32) * step
-        elif aligned:
-            sources = places * (old - 1) / max(new - 1, 1)
+        if aligned:
+            sources = np.arange(new) * (old - 1) / max(new - 1, 1)
         else:
-            sources = (places + 0.5) * (old / new if sizes else 1 / scales[n]) - 0.5
-        x = formulas.interpolated(x, axis, sources, is_linear=aligned is not None)
+            sources = (np.arange(new) + 0.5) * (old / new if sizes else 1 / scales[n]) - 0.5
+        x = formulas.interpolated(x, axis, sources, is_linear=True)
     return x
 
 
@@ -136,9 +146,8 @@ def _attention(
         if attn_mask is not None and attn_mask.dtype == bool
         else (None, attn_mask)
     )
-    if is_causal and q.shape[-2] != k.shape[-2]:
-        raise ValueError("is_causal between sequences of different lengths is not supported")
-    if q.ndim == k.ndim == 4 and q.shape[0] == 1 and not dropout_p:
+    is_one_sample = all(x.ndim == 4 and x.shape[0] == 1 for x in (q, k, v))
+    if is_one_sample and not dropout_p and (not is_causal or q.shape[-2] == k.shape[-2]):
         mask, bias = (it if it is None else it.reshape(it.shape[-3:]) for it in (mask, bias))
         each = (x.reshape(x.shape[1:]).swapaxes(0, 1) for x in (q, k, v))
         return g.attention(*each, causal=is_causal, mask=mask, bias=bias, scale=scale).swapaxes(
@@ -150,10 +159,11 @@ def _attention(
         q @ k.swapaxes(-1, -2), q.shape[-1] ** -0.5 if scale is None else scale, bias
     )
     if is_causal:
-        mask = count_up(q.shape[-2])[:, None] >= count_up(k.shape[-2])
+        is_earlier = count_up(q.shape[-2])[:, None] >= count_up(k.shape[-2])
+        scores = np.where(is_earlier, scores, -np.inf)
     scores = scores if mask is None else np.where(mask, scores, -np.inf)
     sees_any = np.any(scores > -np.inf, -1, keepdims=True)
-    return g.Dropout(dropout_p)(g.softmax(np.where(sees_any, scores, 0)) * sees_any) @ v
+    return _dropped(g.softmax(np.where(sees_any, scores, 0)) * sees_any, dropout_p) @ v
 
 
 def _pad(x: Any, pads: list[int], mode: str = "constant", value: Any = None) -> Any:
@@ -202,15 +212,15 @@ LAYERS: dict[str, Callable[..., Any]] = {
     "max_pool2d_with_indices": lambda *given: [_max_pool(2, *given)],
     "max_pool3d_with_indices": lambda *given: [_max_pool(3, *given)],
     "adaptive_avg_pool1d": functools.partial(_adaptive_pool, np.mean),
-    "_adaptive_avg_pool2d": functools.partial(_adaptive_pool, np.mean),
-    "adaptive_max_pool1d": lambda *given: [_adaptive_pool(_first_maximum, *given)],
-    "adaptive_max_pool2d": lambda *given: [_adaptive_pool(_first_maximum, *given)],
+    **{f"_adaptive_avg_pool{rank}d": functools.partial(_adaptive_pool, np.mean) for rank in (2, 3)},
+    **{
+        f"adaptive_max_pool{rank}d": lambda *given: [_adaptive_pool(_first_maximum, *given)]
+        for rank in (1, 2, 3)
+    },
     "pad": _pad,
     "constant_pad_nd": lambda x, pads, value=0: _pad(x, pads, value=value),
-    "upsample_nearest1d": lambda x, sizes, scales: _upsample(x, sizes, None, scales),
-    "upsample_nearest2d": lambda x, sizes, scales: _upsample(x, sizes, None, scales),
-    "upsample_linear1d": _upsample,
-    "upsample_bilinear2d": _upsample,
+    **{f"upsample_nearest{rank}d": _upsample_nearest for rank in (1, 2, 3)},
+    **{f"upsample_{kind}": _upsample_linear for kind in ("linear1d", "bilinear2d", "trilinear3d")},
     "relu": g.Relu(),
     "silu": g.Silu(),
     "sigmoid": sigmoid,

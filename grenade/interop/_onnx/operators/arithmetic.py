@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import grenade as g
+from grenade._base.sizes import is_never_negative
 from grenade._program.operators import apply
 from grenade.interop._importing import formulas
 from grenade.interop._importing.formulas import along, sigmoid
@@ -23,16 +24,29 @@ def _binary(function: Any) -> Any:
 
 
 def _divide(a: Any, b: Any) -> Any:
-    """Integers round towards zero. A free size is never negative."""
+    """Integers round towards zero."""
     if not (is_whole(a) and is_whole(b)):
         return a / b
-    return a // b if "O" in a.dtype.kind + b.dtype.kind else formulas.truncated_quotient(a, b)
+    if "O" in a.dtype.kind + b.dtype.kind:
+        return np.frompyfunc(_quotient_of_sizes, 2, 1)(a, b)
+    return formulas.truncated_quotient(a, b)
+
+
+def _quotient_of_sizes(a: Any, b: Any) -> Any:
+    """A difference of sizes, such as the room that a window has to move, counts as positive."""
+    sign_a, sign_b = (-1 if is_never_negative(-each) else 1 for each in (a, b))
+    return (sign_a * a) // (sign_b * b) * (sign_a * sign_b)
+
+
+def _like(x: Any, y: Any) -> Any:
+    """y, rounded towards zero if x holds integers."""
+    return y.astype(int) if x.dtype.kind == "i" else y
 
 
 def _power(a: Any, b: Any) -> Any:
     if not is_whole(a):
         return a ** (b.item() if isinstance(b, np.ndarray) and not b.ndim else b * 1.0)
-    return (a ** traced(b)).astype(int)
+    return formulas.integer_power(a, traced(b)) if is_whole(b) else (a ** traced(b)).astype(int)
 
 
 _BINARY = {
@@ -73,8 +87,8 @@ OPERATORS |= {
     "Swish": lambda x, /, alpha=1.0: x * sigmoid(alpha * x),
     "HardSigmoid": lambda x, /, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
     "ThresholdedRelu": lambda x, /, alpha=1.0: np.where(x > alpha, x, 0),
-    "Shrink": lambda x, /, bias=0.0, lambd=0.5: np.where(
-        x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)
+    "Shrink": lambda x, /, bias=0.0, lambd=0.5: _like(
+        x, np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0))
     ),
     "IsInf": lambda x, /, detect_negative=1, detect_positive=1: (
         np.isinf(x) & np.where(x > 0, bool(detect_positive), bool(detect_negative))
@@ -132,11 +146,11 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"it takes two matrices, not the shapes {a.shape} and {b.shape}")
-    y = (a.T if transA else a) @ (b.T if transB else b)
+    if not a.ndim or b.ndim != 2:
+        raise ValueError(f"it cannot multiply the shapes {a.shape} and {b.shape}")
+    y = (a.swapaxes(-1, -2) if transA and a.ndim > 1 else a) @ (b.T if transB else b)
     y = y if alpha == 1 else alpha * y
-    return y if c is None or beta == 0 else y + (c if beta == 1 else beta * traced(c))
+    return _like(a, y if c is None or beta == 0 else y + (c if beta == 1 else beta * traced(c)))
 
 
 def _reduction(function: Any, empty: float | None = None) -> Any:
@@ -148,10 +162,15 @@ def _reduction(function: Any, empty: float | None = None) -> Any:
         chosen = tuple(fixed(axes)) or (() if noop_with_empty_axes else tuple(range(x.ndim)))
         if empty is not None and 0 in x.shape and x.dtype.kind == "f":
             return np.sum(x, chosen, keepdims=bool(keepdims)) + empty
-        y = function(x, axis=chosen, keepdims=bool(keepdims))
-        return y.astype(int) if x.dtype.kind == "i" else y
+        return _like(x, function(x, axis=chosen, keepdims=bool(keepdims)))
 
     return reduce
+
+
+def _mean(x: Any, **where: Any) -> Any:
+    if not is_whole(x):
+        return np.mean(x, **where)
+    return formulas.truncated_quotient(np.sum(x, **where), np.sum(np.ones_like(x), **where))
 
 
 def _of(inner: Any, outer: Any = lambda y: y) -> Any:
@@ -160,7 +179,7 @@ def _of(inner: Any, outer: Any = lambda y: y) -> Any:
 
 OPERATORS |= {
     "ReduceSum": _reduction(np.sum),
-    "ReduceMean": _reduction(np.mean),
+    "ReduceMean": _reduction(_mean),
     "ReduceProd": _reduction(np.prod),
     "ReduceMax": _reduction(np.max, -math.inf),
     "ReduceMin": _reduction(np.min, math.inf),
@@ -206,15 +225,19 @@ OPERATORS |= {
 }
 
 
-@operator("CumSum")
-def _cumsum(x: Any, axis: Any, /, exclusive: int = 0, reverse: int = 0) -> Any:
-    (axis,) = fixed(axis)
-    x = np.flip(x, axis) if reverse else x
-    if exclusive:
-        x = np.concatenate(
-            [np.zeros_like(along(x, axis, slice(1))), along(x, axis, slice(-1))], axis
-        )
-    return np.flip(np.cumsum(x, axis), axis) if reverse else np.cumsum(x, axis)
+def _running(function: Any, identity: int) -> Any:
+    def accumulate(x: Any, axis: Any, /, exclusive: int = 0, reverse: int = 0) -> Any:
+        (axis,) = fixed(axis)
+        x = np.flip(x, axis) if reverse else x
+        if exclusive:
+            first = np.full_like(along(x, axis, slice(1)), identity)
+            x = np.concatenate([first, along(x, axis, slice(-1))], axis)
+        return np.flip(function(x, axis), axis) if reverse else function(x, axis)
+
+    return accumulate
+
+
+OPERATORS |= {"CumSum": _running(np.cumsum, 0), "CumProd": _running(np.cumprod, 1)}
 
 
 @operator("TopK")

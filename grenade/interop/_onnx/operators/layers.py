@@ -23,6 +23,8 @@ def _windows(
     windows = [Window(*settings) for settings in each]
     if auto_pad in ("NOTSET", "VALID"):
         return windows
+    if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
+        raise ValueError(f"auto_pad={auto_pad!r:.80} is not supported")
     totals = [
         max(w.span - 1 - (0 if w.stride == 1 else (int(size) - 1) % w.stride), 0)
         for size, w in zip(x.shape[2:], windows, strict=True)

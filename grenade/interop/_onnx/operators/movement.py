@@ -11,6 +11,7 @@ from grenade._base.sizes import Size
 from grenade._program.operators import apply
 from grenade.interop._importing import formulas
 from grenade.interop._importing.formulas import along, count_up, counting, cut, padded, wrapped
+from grenade.interop._importing.samples import ANY_BATCH
 from grenade.interop._onnx.operators.values import (
     OPERATORS,
     SMALL,
@@ -32,7 +33,6 @@ OPERATORS |= {
     "Size": lambda x, /: math.prod(x.shape),
     "Transpose": lambda x, /, perm=None: np.transpose(x, perm),
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
-    "Squeeze": lambda x, /, axes=None: np.squeeze(x, tuple(fixed(axes)) or None),
     "Unsqueeze": lambda x, /, axes: np.expand_dims(x, tuple(fixed(axes))),
     "Tile": lambda x, counts, /: np.tile(x, fixed(counts)),
     "Flatten": lambda x, /, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
@@ -79,6 +79,13 @@ def _range(first: Any, limit: Any, delta: Any, /) -> Any:
         return count_up((stop - start + step - 1) // step) * step + start
     count = max(math.ceil((stop - start) / step), 0)
     return (np.arange(count) if count <= SMALL else count_up(count)) * step + start
+
+
+@operator("Squeeze")
+def _squeeze(x: Any, /, axes: Any = None) -> Any:
+    if not fixed(axes) and ANY_BATCH in x.shape:
+        raise ValueError("without axes, it drops the batch's axis too when there is one sample")
+    return np.squeeze(x, tuple(fixed(axes)) or None)
 
 
 @operator("Reshape")
@@ -166,6 +173,9 @@ def _pad(x: Any, /, pads: Any, value: Any = 0, axes: Any = None, mode: str = "co
         widths[axis] = (width[0], width[1])
     if mode not in ("constant", "reflect", "edge", "wrap"):
         raise ValueError(f"mode={mode!r:.80} is not supported")
+    if mode == "constant" and isinstance(value, g.Array):
+        is_inside = padded(formulas.filled(x.shape, True), widths)
+        return np.where(is_inside, padded(x, widths), value.reshape(()))
     return padded(x, widths, mode, *fixed(value) or [0])
 
 
@@ -188,10 +198,11 @@ def _depth_to_space(x: Any, /, blocksize: int, mode: str = "DCR") -> Any:
 
 
 @operator("SpaceToDepth")
-def _space_to_depth(x: Any, /, blocksize: int) -> Any:
+def _space_to_depth(x: Any, /, blocksize: int, mode: str = "DCR") -> Any:
     (count, channels, rows, columns), side = x.shape, blocksize
     y = x.reshape(count, channels, rows // side, side, columns // side, side)
-    return y.transpose(0, 3, 5, 1, 2, 4).reshape(count, -1, rows // side, columns // side)
+    y = y.transpose(0, 3, 5, 1, 2, 4) if mode == "DCR" else y.transpose(0, 1, 3, 5, 2, 4)
+    return y.reshape(count, -1, rows // side, columns // side)
 
 
 @operator("ReverseSequence")
