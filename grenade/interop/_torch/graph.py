@@ -187,5 +187,8 @@ def _evaluate(node: Node, values: Values, keys: Mapping[str, str]) -> list[Any]:
         x, weight, bias, _, _, _, momentum, eps = arguments
         statistics = [keys[str(each)] for each in node.args[3:5]]
         return [[apply("batch_norm", x, weight, bias, statistics, momentum, eps)]]
+    if name == "squeeze":  # a free axis stays, though the batch here may be of one
+        sizes, asked = node.all_input_nodes[0].meta["val"].shape, np.ravel(np.array(arguments[1]))
+        arguments = arguments[0], [n for n in asked if sizes and isinstance(sizes[n], int)]
     dtype = example.dtype if isinstance(example := node.meta.get("val"), Tensor) else None
     return [operators.evaluate(name, arguments, named, dtype)]
