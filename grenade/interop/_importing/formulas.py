@@ -85,7 +85,8 @@ def scattered(x: Any, places: Sequence[Any], updates: Any, *, adds: bool, order:
     Of two updates that set one place, that wins which is later along the axis `order`. Without
     one they must be equal, as other libraries leave the result open.
     """
-    rows, flat = math.prod(x.shape[: len(places)]), 0
+    rows = math.prod(x.shape[: len(places)])
+    flat: Any = 0
     for size, index in zip(x.shape, places, strict=False):
         flat = flat * size + index
     ids = np.ravel(flat)

@@ -216,7 +216,7 @@ def _select_scatter(x: Any, part: Any, dim: int, index: int) -> Any:
 
 def _places(x: Any, indices: list[Any]) -> dict[int, Any]:
     """Integers for each axis that is indexed. A constant mask stands for those of its Trues."""
-    items = []
+    items: list[Any] = []
     for index in indices:
         if _is_computed_mask(index):
             raise ValueError("a mask that is computed would decide the shape; use torch.where")
@@ -280,17 +280,23 @@ def _number(value: Any) -> Any:
     return g.constant(0) + value if isinstance(value, Size) else value
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Any:
+    """A free size is compared when the program runs."""
+    return lambda a, b: compare(_number(a), _number(b))
+
+
 _NUMPYS = (
     "abs ceil floor trunc exp exp2 expm1 log log1p log2 log10 sqrt sin cos tan sinh cosh tanh round"
     " isnan isinf maximum minimum remainder hypot where logical_and logical_or logical_xor"
     " logical_not bitwise_and bitwise_or bitwise_xor matmul tril triu flip cumsum cumprod diagonal"
 )
-_PYTHONS = "mul neg eq ne lt le gt ge floordiv truediv mod"
+_PYTHONS = "mul neg floordiv truediv mod"
 
 OPERATORS: dict[str, Callable[..., Any]] = {
     **LAYERS,
     **{name: getattr(np, name) for name in _NUMPYS.split()},
     **{name: getattr(operator, name) for name in _PYTHONS.split()},
+    **{name: _comparison(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{
         f"a{name}": getattr(np, f"arc{name}")
         for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 import grenade as g
-from grenade._base.sizes import is_never_negative
 from grenade._program.operators import apply
 from grenade.interop._importing import formulas
 from grenade.interop._importing.formulas import along, sigmoid
 from grenade.interop._onnx.file import element_type
+from grenade.interop._onnx.operators import sizes
 from grenade.interop._onnx.operators.values import OPERATORS, fixed, is_whole, operator, traced
 
 
@@ -27,15 +27,7 @@ def _divide(a: Any, b: Any) -> Any:
     """Integers round towards zero."""
     if not (is_whole(a) and is_whole(b)):
         return a / b
-    if "O" in a.dtype.kind + b.dtype.kind:
-        return np.frompyfunc(_quotient_of_sizes, 2, 1)(a, b)
-    return formulas.truncated_quotient(a, b)
-
-
-def _quotient_of_sizes(a: Any, b: Any) -> Any:
-    """A difference of sizes, such as the room that a window has to move, counts as positive."""
-    sign_a, sign_b = (-1 if is_never_negative(-each) else 1 for each in (a, b))
-    return (sign_a * a) // (sign_b * b) * (sign_a * sign_b)
+    return sizes.with_rule(sizes.truncated_quotient, formulas.truncated_quotient)(a, b)
 
 
 def _like(x: Any, y: Any) -> Any:
@@ -50,13 +42,15 @@ def _power(a: Any, b: Any) -> Any:
 
 
 _BINARY = {
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Equal": np.equal},
+    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide},
+    "Equal": sizes.with_rule(sizes.equal, np.equal),
     **{"Less": np.less, "LessOrEqual": np.less_equal, "Greater": np.greater},
     **{"GreaterOrEqual": np.greater_equal, "And": np.logical_and, "Or": np.logical_or},
     **{"Xor": np.logical_xor, "MatMul": np.matmul},
 }
 _UNARY: dict[str, Any] = {
-    **{name: getattr(np, name.lower()) for name in ("Abs", "Ceil", "Floor", "Sign", "Reciprocal")},
+    **{name: getattr(np, name.lower()) for name in ("Ceil", "Floor", "Sign", "Reciprocal")},
+    "Abs": sizes.with_rule(sizes.absolute, np.abs),
     **{
         name: getattr(np, name.lower())
         for name in ("Exp", "Log", "Sqrt", "Tanh", "IsNaN", "Log1p", "Expm1")
@@ -110,7 +104,9 @@ ON_DATA = {*_BINARY, "Where", "Mod", "Sum", "Mean", "Max", "Min", "Einsum", "Con
 
 @operator("Mod")
 def _mod(a: Any, b: Any, /, fmod: int = 0) -> Any:
-    return formulas.truncated_remainder(a, b) if fmod else a % b
+    if fmod:
+        return sizes.with_rule(sizes.truncated_remainder, formulas.truncated_remainder)(a, b)
+    return sizes.with_rule(sizes.remainder, np.remainder)(a, b)
 
 
 @operator("Clip")

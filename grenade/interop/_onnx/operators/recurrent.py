@@ -124,7 +124,8 @@ def _first_state(given: Any, way: int, layout: int) -> Any:
 
 def _scanned(x: Any, weights: Any, firsts: Any, peepholes: Any, *, backwards: bool) -> Any:
     """For what the engine has no cell for: an LSTM with peepholes, or a GRU that resets early."""
-    inward, back, *biases = (0 if each is None else each for each in weights)
+    inward, back = weights[:2]
+    biases = [0 if each is None else each for each in weights[2:]]
 
     def lstm(state: Any, x: Any) -> Any:
         (hidden, cell), (to_admit, to_show, to_forget) = state, np.split(peepholes, 3)
