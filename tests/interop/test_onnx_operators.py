@@ -522,6 +522,9 @@ KNOWN = {
     "a third of the pixels": (
         "float[N, 1, 12]", f"y = Resize<{AS_PYTORCH}>(x, , s)", {"s": np.float32([1, 1, 1 / 3])},
         [range(12)], [[0, 3, 6, 9]]),
+    "a scale that adds no pixel": (
+        "float[N, 1, 5]", f"y = Resize<{AS_PYTORCH}>(x, , s)", {"s": np.float32([1, 1, 1.1])},
+        [range(5)], [[0, 1, 2, 3, 4]]),
     "a NaN is the largest": (
         "float[N, 4]", "v, y = TopK(x, k)", {"k": [2]}, [1, NAN, 3, 2], [1, 2]),
     "an infinity that beta drops": (

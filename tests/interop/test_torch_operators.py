@@ -27,7 +27,7 @@ from torch.utils import _pytree as pytree  # noqa: E402
 
 from grenade.interop._torch import operators  # noqa: E402
 
-BOOLS = ("bool",)
+BOOLS, ALL = ("bool",), slice(None)
 
 
 def call(*arguments, **named):
@@ -105,14 +105,16 @@ def places(d):
 
 
 def index_put(d):
-    x, adds = d.x(), d.flag() and d.dtype != "bool"
+    x, adds = d.x(), d.flag()
     if d.flag():
         mask = d.one(d.x(2, 3, dtype=bool), np.array([[True, False, True]] * 2))
         return call(x, [mask], d.array(*d.one((), (4,)), edges=EDGES), adds)
     indices = places(d)
-    shape = x[tuple(slice(None) if each is None else each for each in indices)].shape
-    # Which of two updates of one element wins is left open.
-    return call(x, indices, d.x(*shape) if adds else d.array(edges=EDGES, large=True), adds)
+    counts, key = np.zeros(x.shape), tuple(ALL if each is None else each for each in indices)
+    np.add.at(counts, key, 1)
+    values = d.one(d.x(*counts[key].shape), d.array(edges=EDGES, large=True))
+    # Which of two updates of one element is set is left open.
+    return call(x, indices, values, adds or bool(counts.max() > 1))
 
 
 def scatter(d, *, adds):
@@ -290,7 +292,7 @@ TABLE = [
     ("select_scatter", ANY, lambda d: call(d.x(3, 3, 3), d.x(3, 3), d.axis(), d.number(-3, 2))),
     ("copy", ANY, lambda d: call(d.x(), d.other(dtype=d.one(*ANY), edges=TIES))),
     ("index", ANY, lambda d: call(d.x(), places(d))),
-    ("index_put", ANY, index_put),
+    ("index_put", NUMBERS, index_put),
     ("index_select", ANY, lambda d: call(
         d.x(), d.axis(), d.input(d.indices(2, *d.one((), (3,)), wraps=False)))),
     ("gather", ANY, lambda d: call(
@@ -499,7 +501,7 @@ def twice_at_one(x):
     return torch.tensor([[1, 1, 1, 3]]).expand(x.shape[0], 4)
 
 
-KEEP, ALL = [True, False, True, True], slice(None)
+KEEP = [True, False, True, True]
 # fmt: off
 KNOWN = {
     "buffer": (lambda m, x: x[:, m.buffer], [1, 3, 4]),

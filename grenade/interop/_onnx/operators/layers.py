@@ -248,6 +248,7 @@ def _resize(
     is_known = mode in ("nearest", "linear") and coordinate_transformation_mode in _SOURCES
     if not is_known or antialias or keep_aspect_ratio_policy != "stretch" or context.opset < 11:
         raise ValueError("only plain nearest and linear resizing, from opset 11, is supported")
+    y = x
     for axis, given in zip(axes or range(x.ndim), fixed(sizes) or fixed(scales), strict=True):
         if given == (x.shape[axis] if fixed(sizes) else 1):
             continue
@@ -260,5 +261,5 @@ def _resize(
         places = np.arange(new, dtype=np.float32)
         sources = _SOURCES[coordinate_transformation_mode](places, scale, old, new)
         sources = sources if mode == "linear" else _ROUNDINGS[nearest_mode](sources)
-        x = formulas.interpolated(x, axis % x.ndim, sources, is_linear=mode == "linear")
-    return x
+        y = formulas.interpolated(y, axis % x.ndim, sources, is_linear=mode == "linear")
+    return x if y.shape == x.shape else y  # as in ONNX Runtime, whatever the scales
