@@ -368,6 +368,8 @@ TABLE = [
     ("ScatterND", ANY, scatter_nd),
     ("ScatterElements", ANY, partial(scatter_elements, opset=21)),
     ("Scatter", ANY, partial(scatter_elements, opset=10)),
+    ("ReverseSequence", ANY, lambda d: node(
+        d.x(), d.input(d.indices(3, 2, wraps=False) + 1), batch_axis=0, time_axis=1)),
     ("Pad", ANY, pad),
     ("OneHot", ("float32", "int64"), one_hot),
     ("DepthToSpace", FLOATS, lambda d: node(d.x(2, 8, 2, 3), blocksize=2, mode=d.one(None, "CRD"))),

@@ -170,7 +170,7 @@ class Packing(nn.Module):
         self.is_sorted, self.total = is_sorted, total
 
     def forward(self, x, counts):
-        packed = pack_padded_sequence(x, counts[:, 0].long().cpu(), True, self.is_sorted)
+        packed = pack_padded_sequence(x, counts.long().cpu(), True, self.is_sorted)
         y, (hidden, _) = self.lstm(packed)
         y, _ = pad_packed_sequence(y, True, -1.0, x.shape[1] if self.total else None)
         return {"last": hidden[-1], "steps": y}
@@ -179,16 +179,16 @@ class Packing(nn.Module):
 @pytest.mark.parametrize("is_sorted", [False, True])
 def test_packed_sequences(is_sorted):
     module = Packing(is_sorted=is_sorted, total=True).eval()
-    counts = torch.tensor([[5], [4], [2]] if is_sorted else [[2], [5], [4]])
+    counts = torch.tensor([5, 4, 2] if is_sorted else [2, 5, 4])
     x = {"x": torch.randn(3, 6, 3), "counts": counts}
-    found = from_torch(module, {"x": ("time", 3), "counts": 1})(x)
+    found = from_torch(module, {"x": ("time", 3), "counts": ()})(x)
     for name, expected in module(**x).items():
         assert_agree(found[name], expected.detach().numpy())
 
 
 def test_unpacking_to_the_longest_of_the_batch_is_refused():
     with pytest.raises(ValueError, match="give it total_length"):
-        from_torch(Packing(is_sorted=False, total=False), {"x": ("time", 3), "counts": 1})
+        from_torch(Packing(is_sorted=False, total=False), {"x": ("time", 3), "counts": ()})
 
 
 def test_a_sparse_table_stays_lazy_and_a_limited_one_is_not_changed():

@@ -197,5 +197,5 @@ def _clocks(shape: Sequence[Extent]) -> set[str]:
 
 def _is_known(value: Any) -> bool:
     if isinstance(value, np.ndarray):
-        return value.dtype.kind != "O"
+        return not value.dtype.hasobject
     return isinstance(value, int | float | None)

@@ -13,13 +13,13 @@ import numpy as np
 import grenade as g
 from grenade._base.naming import tagged, untagged
 from grenade._base.shapes import MOST_AXES, Inputs, has_time, restarted, spelled
-from grenade._base.sizes import substituted
+from grenade._base.sizes import Size, substituted
 from grenade._base.types import FLOAT64
 from grenade._model.shape_inference import infer_shapes
 from grenade._program import Array
 from grenade._program.operators import apply
 from grenade._program.primitives.elementwise import Cast
-from grenade._program.primitives.sources import Constant, Literal
+from grenade._program.primitives.sources import Constant
 from grenade._program.primitives.tables import Gather
 from grenade._program.trace import present
 from grenade._saving.recordings import RecordingDecoder, RecordingEncoder
@@ -164,12 +164,9 @@ def _gives_large_integers(found: Survey) -> bool:
     seen, inputs_given = set(waiting), set(found.inputs)
     while waiting:
         primitive, inputs, *_ = producers[waiting.pop()]
-        if isinstance(primitive, Constant | Literal):
-            numbers: Any = (
-                primitive.contents if isinstance(primitive, Constant) else primitive.value
-            )
-            if isinstance(numbers, np.ndarray | int) and np.any(abs(numbers) > _EXACT_IN_FLOAT32):
-                return True
+        numbers = getattr(primitive, "contents" if isinstance(primitive, Constant) else "value", 0)
+        if not isinstance(numbers, Size) and np.any(np.abs(numbers) > _EXACT_IN_FLOAT32):
+            return True
         sources = present(inputs[:1] if isinstance(primitive, Gather) else inputs)
         if isinstance(primitive, Cast) and not inputs_given.isdisjoint(sources):
             return True

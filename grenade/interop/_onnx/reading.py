@@ -179,8 +179,8 @@ def _by_tag(shape: Any, names: dict[str, str], tags: dict[str, str]) -> dict[str
 
 def _sample_shape(declared: onnx.ValueInfoProto, given: Shape | None) -> Shape:
     axes, what = declared.type.tensor_type.shape.dim, f"the input {declared.name!r:.80}"
-    if not 1 < len(axes) <= 1 + MOST_AXES:
-        raise ValueError(f"{what} must declare a batch axis and 1 to {MOST_AXES} more")
+    if not 0 < len(axes) <= 1 + MOST_AXES:
+        raise ValueError(f"{what} must declare a batch axis and at most {MOST_AXES} more")
     sizes = [max(axis.dim_value, 0) for axis in axes[1:]]
     is_empty = any(axis.HasField("dim_value") and not axis.dim_value for axis in axes[1:])
     if given is None and is_empty:
@@ -188,7 +188,7 @@ def _sample_shape(declared: onnx.ValueInfoProto, given: Shape | None) -> Shape:
     if given is None and 0 in sizes[1:]:
         free = sizes.index(0, 1) + 1
         raise ValueError(f"axis {free} of the input is free: use from_onnx(path, shape=...)")
-    shape = given or as_shape([size or "time" for size in sizes])
+    shape = given or (as_shape([size or "time" for size in sizes]) if sizes else ())
     if len(shape) != len(sizes) or any(a and a != b for a, b in zip(sizes, shape, strict=True)):
         wanted = f"({', '.join(str(size or 'any') for size in sizes)})"
         raise ValueError(f"the model takes samples of shape {wanted}, not {show(shape)}")
