@@ -88,7 +88,7 @@ class Size:
         if not isinstance(divisor, int) or divisor < 0:
             exact = quotient(self, divisor) if isinstance(divisor, Size) else None
             return self._as_number("floor_divide", divisor) if exact is None else exact
-        if all(coefficient % divisor == 0 for _, coefficient in self.terms):
+        if all(coefficient % divisor == 0 for factors, coefficient in self.terms if factors):
             return _sum((factors, coefficient // divisor) for factors, coefficient in self.terms)
         match self.terms:
             case [([Derived("/", left, int(earlier))], 1)]:

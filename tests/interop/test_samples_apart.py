@@ -17,6 +17,12 @@ def siamese(x):
     return both[: x.shape[0]] - both[x.shape[0] :]
 
 
+def assigned(x):
+    y = x.tanh()
+    y[:, 0] = 0
+    return y
+
+
 APART = {
     "merged": lambda x: x.transpose(0, 1).reshape(-1, 4).softmax(1).reshape(3, -1, 4).sum(0),
     "last": lambda x: (x.permute(1, 2, 0) * 2).cumsum(1).permute(2, 0, 1),
@@ -24,6 +30,8 @@ APART = {
     "steps first": lambda x: x.transpose(0, 1).max(0).values,
     "len": lambda x: x.view(len(x), -1) + torch.ones(len(x), 12),
     "siamese": siamese,
+    "chunks": lambda x: torch.sub(*torch.cat([x, x.flip(1)]).tanh().chunk(2)),
+    "assigned": assigned,
 }
 MIXED = {
     "largest": (lambda x: x / x.abs().max().clamp(min=5), "rest of its batch"),
@@ -33,6 +41,8 @@ MIXED = {
     "first": (lambda x: x - x[:1], "rest of its batch"),
     "product": (lambda x: x[:, 0] @ x[:, 1].T @ x[:, 2], "rest of its batch"),
     "place": (lambda x: x + torch.arange(x.shape[0])[:, None, None], "place in the batch"),
+    "next": (lambda x: torch.cat([x, x])[torch.arange(x.shape[0]) + 1], "batch"),
+    "previous": (lambda x: x[torch.arange(-1, x.shape[0] - 1)], "batch"),
     "size": (lambda x: x / x.shape[0], "size of that"),
 }
 
@@ -78,7 +88,14 @@ def test_mixing_in_training_alone_is_refused():
         from_torch(Centred().eval(), 3)
 
 
-@pytest.mark.parametrize("function", [lambda x: x / len(x), lambda x: x if len(x) < 3 else -x])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / len(x),
+        lambda x: x if len(x) < 3 else -x,
+        lambda x: -x if x.shape[0] == 1 else x,
+    ],
+)
 def test_the_batch_as_a_python_number_is_refused(function):
     with pytest.raises(ValueError, match="depends on a size"):
         from_torch(Written(function), 3)

@@ -249,6 +249,7 @@ class Keeping(nn.Module):
     def __init__(self, change):
         super().__init__()
         self.change, self.calls, self.rng = change, 0, np.random.default_rng(0)
+        self.counts = {"calls": 0}
         self.register_buffer("running_mean", torch.zeros(3))
         self.dense, self.last = nn.Linear(3, 3), torch.zeros(3)
 
@@ -270,14 +271,22 @@ class Keeping(nn.Module):
         (lambda m, y: m.running_mean.data.add_(1), "changes running_mean"),
         (lambda m, y: setattr(m, "running_mean", m.running_mean + 1), "changes running_mean"),
         (lambda m, y: setattr(m, "last", y.add_(m.last).detach()), "changes last"),
+        (lambda m, y: y.add_(np.random.default_rng().normal()), "two calls on the same input"),
+        (lambda m, y: m.counts.update(calls=m.counts["calls"] + 1), "changes counts"),
+        (lambda m, y: m.last.add_(1), "changes last"),
+        (lambda m, y: m.dense.weight.data.clamp_(min=0), "changes dense.weight"),
+        (lambda m, y: setattr(m.dense.weight, "data", torch.ones(3, 3)), "changes dense.weight"),
         (lambda m, y: torch.no_grad()(y.clamp_)(0), "clamp_ in place, under no_grad"),
     ],
 )
 def test_what_a_graph_would_lose_is_refused(change, reason):
     module = Keeping(change)
+    weight = module.dense.weight.detach().clone()
     with pytest.raises(ValueError, match=reason):
         from_torch(module, 3)
     assert (module.calls, module.running_mean.any(), module.last.any()) == (0, False, False)
+    assert module.counts == {"calls": 0}
+    assert torch.equal(module.dense.weight, weight)
 
 
 def test_a_tensor_that_is_only_kept_to_be_looked_at_is_no_state():
@@ -289,7 +298,7 @@ def test_a_tensor_that_is_only_kept_to_be_looked_at_is_no_state():
     "is_other", [lambda n: n > 16, lambda n: n < 5, lambda n: n == 1, lambda n: n % 2 == 0]
 )
 def test_a_branch_on_the_number_of_steps_is_refused(is_other):
-    module = Written(lambda x: -x if is_other(x.shape[1]) else x)
+    module = Written(lambda x: x.clamp(-2, 2) if is_other(x.shape[1]) else x)
     with pytest.raises(ValueError, match="depends on a size"):
         from_torch(module, ("time", 3))
     x = torch.randn(2, 4, 3)
@@ -303,3 +312,41 @@ def test_a_limit_on_the_number_of_steps_is_no_branch():
 
     module, x = Written(forward, nn.Embedding(20, 3)), torch.randn(2, 20, 3)
     assert_agree(from_torch(module, ("time", 3))(x), module(x).detach().numpy())
+
+
+@pytest.mark.parametrize("rate", [0, 0.5])
+def test_a_branch_on_a_size_in_training_alone_is_refused(rate):
+    class Branching(nn.Dropout):
+        def forward(self, x):
+            return super().forward(2 * x if self.training and x.shape[1] > 16 else x)
+
+    with pytest.raises(ValueError, match="depends on a size"):
+        from_torch(Branching(rate), ("time", 3))
+
+
+def test_each_sample_drops_apart_what_does_not_depend_on_it():
+    module = Written(lambda x, dropout: x + dropout(torch.ones_like(x)), nn.Dropout(0.5))
+    y = from_torch(module, 40).run_forwards(np.zeros((16, 40)))[1]
+    assert (len(np.unique(y, axis=0)), np.unique(y).tolist()) == (16, [0, 2])
+
+
+def test_a_batch_norm_that_is_called_twice_or_after_len():
+    norm = nn.BatchNorm1d(3)
+    module = nn.Sequential(Written(lambda x: x.view(len(x), -1)), norm, nn.Linear(3, 3), norm)
+    mean = norm.running_mean
+    net, x = from_torch(module, 3), torch.randn(6, 3)
+    assert norm.running_mean is mean
+    tape, y = net.run_forwards(x)
+    assert_agree(y, module(x).detach().numpy())
+    net = net.apply_update(g.SGD(0), net.run_gradient(tape, y)[0])
+    assert_agree(net(x), module.eval()(x).detach().numpy())
+
+
+@pytest.mark.parametrize(
+    "layer", [g.Pooling1D(2), g.AveragePooling1D(2), g.Convolution1D(3, 3, 4, stride=4)], ids=repr
+)
+def test_strided_windows_over_time_come_back(layer):
+    net, x = g.Network(("time", 3), layer, g.FullyConnected(3, 2)), torch.randn(2, 9, 3)
+    back = from_torch(to_torch(net), ("time", 3))
+    assert_agree(back(x), net(x))
+    assert_agree(back(x, lengths=[9, 5]), net(x, lengths=[9, 5]))

@@ -17,7 +17,7 @@ from grenade._base.sizes import Extent, Size, is_same_size, symbol, symbols_in
 from grenade._program import Array
 from grenade.interop._importing.graph import ForeignNode, Graph, Survey
 
-_MOST_NODES = 1_000_000  # in all segments, counting each time that one is run again
+_MOST_REPEATS = 4  # of a graph's nodes in all its segments, on average
 
 Span = tuple[int, int]
 """The first and the last place on the spine that need something."""
@@ -136,8 +136,9 @@ class Cutting:
             if node.is_random and not self._is_on_spine(node):
                 yield from ((id(node), self._spans[n]) for n in node.writes if n in self._spans)
 
-    def pieces(self, places: list[int]) -> Iterator[Piece]:
-        count = 0
+    def pieces(self, places: list[int]) -> list[Piece] | None:
+        """None if they would repeat too much."""
+        pieces, room = [], _MOST_REPEATS * len(self._nodes)
         for start, stop in zip([0, *places], [*places, None], strict=True):
             spine = self._spine[start:stop]
             takes, gives = self.cuts.get(start), None if stop is None else self.cuts[stop]
@@ -157,10 +158,11 @@ class Cutting:
                 elif name in self._makers:
                     numbers.add(self._makers[name])
                     waiting += self._nodes[self._makers[name]].reads
-            if (count := count + len(numbers)) > _MOST_NODES:
-                raise ValueError(f"its segments would have more than {_MOST_NODES:,} nodes")
+            if (room := room - len(numbers)) < 0:
+                return None
             nodes = [self._nodes[number] for number in sorted(numbers)]
-            yield Piece(nodes, spine, takes, gives, weights, measured)
+            pieces.append(Piece(nodes, spine, takes, gives, weights, measured))
+        return pieces
 
 
 def cut(cuttings: Sequence[Cutting]) -> list[tuple[Piece, ...]]:
@@ -183,8 +185,11 @@ def cut(cuttings: Sequence[Cutting]) -> list[tuple[Piece, ...]]:
         reach[first] = max(reach[first], last)
     furthest = itertools.accumulate(reach, max)
     kept = [each for n, (each, last) in enumerate(zip(common, furthest, strict=False)) if last <= n]
-    by_graph = (c.pieces([each[n] for each in kept]) for n, c in enumerate(cuttings))
-    return [*zip(*by_graph, strict=True)]
+    while True:
+        by_graph = [c.pieces([each[n] for each in kept]) for n, c in enumerate(cuttings)]
+        if all(by_graph):
+            return [*zip(*filter(None, by_graph), strict=True)]
+        kept = kept[-1:0:-2][::-1]  # half as many, and the last for as long as there are two
 
 
 def _joined(spans: list[Span]) -> Span:

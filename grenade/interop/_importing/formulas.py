@@ -287,5 +287,13 @@ def interpolated(x: Any, axis: int, sources: Any, *, is_linear: bool) -> Any:
     return np.take(x, below, axis) * (1 - share) + np.take(x, above, axis) * share
 
 
+def dropped(x: Any, rate: float) -> Any:
+    """In either mode. Each sample has a mask of its own, even where x does not depend on it."""
+    is_weight = not x.type.batch and 1 not in x.shape[:2]
+    if not rate or (g.training() and (x.type.batch or is_weight)):
+        return g.Dropout(rate)(x)
+    return np.where(g.random_uniform(x.shape) < rate, 0, x / (1 - rate if rate < 1 else 1))
+
+
 def sigmoid(x: Any) -> Any:
     return apply("expit", x)

@@ -230,11 +230,19 @@ class SamplesApart:
             return None
         sources = self._sources(equation, x, stride)
         if function != "multiply":
-            return sum(self._offset(*source, depth) for source in sources)
+            offset = sum(self._offset(*source, depth) for source in sources)
+            return offset if not offset or self._stays_in_own_rows(equation, offset) else None
         for source, (factor, _) in zip(sources, sources[::-1], strict=True):
             if (number := self._number(factor)) is not None:
                 return self._offset(*source, depth) * number
         return None
+
+    def _stays_in_own_rows(self, equation: Equation, offset: Extent) -> bool:
+        """In a batch of one, the check of an index must refuse what would be another sample's."""
+        if isinstance(equation.primitive, CheckIndices):
+            return equation.primitive.rows == offset * self._batch
+        numbers = map(self._number, present(equation.inputs))
+        return not any(isinstance(number, int) and number < 0 for number in numbers)
 
     def _number(self, x: Array) -> Extent | None:
         """The integer or the size that all of x is, if it is one."""
@@ -259,14 +267,16 @@ class SamplesApart:
         return [x for start, x in pairs if start == cut.start and _extents(x) == _extents(y)]
 
     def _offset_in(self, constant: Any, stride: Extent) -> int | None:
-        """What each sample's numbers exceed those of the one before by, if that is one number."""
+        """What each sample's numbers exceed those of the one before by, if that is one number
+        and the first sample's are below it."""
         if not isinstance(stride, int) or not isinstance(self._batch, int):
             return None
         by_sample = constant.contents.reshape(-1, self._batch, stride)
         if np.array_equal(by_sample[:, 1:], by_sample[:, :-1], equal_nan=True):
             return 0
         steps = np.unique(np.diff(by_sample, axis=1))
-        return int(steps[0]) if steps.size == 1 and steps.dtype.kind == "i" else None
+        is_own = steps.size == 1 and 0 <= by_sample[:, 0].min() <= by_sample[:, 0].max() < steps[0]
+        return int(steps[0]) if is_own and steps.dtype.kind == "i" else None
 
 
 def _extents(x: Array) -> tuple[Extent, ...]:

@@ -190,7 +190,9 @@ def _without_code(module: g.Module, notes: Mapping[str, Any]) -> g.Module:
     """As it would be after saving and loading."""
     encoder = RecordingEncoder(arrays := dict[str, Any]())
     saved = {"scripts": encoder.recordings(module._recording_cache)}
-    cache = RecordingDecoder(arrays).recording_cache(saved, "import it again, for that shape")
+    cache = RecordingDecoder(arrays).recording_cache(
+        saved, "an import is for one shape: import the model again for this one"
+    )
     parts = {key: _without_code(part, {}) for key, part in module._parts().items()}
     blank = object.__new__(codeless(type(module).__name__))
     vars(blank).update(module._attributes, **parts, **notes, _recording_cache=cache)

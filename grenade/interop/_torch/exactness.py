@@ -10,9 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_INTERNAL = {*vars(nn.Module()), "_flat_weights"}
+_WRITING_OPERATORS = "__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"
 _STATEFUL = int, float, random.Random, np.random.Generator, np.random.RandomState
 
 
@@ -76,15 +79,54 @@ def require_own_gradients(outputs: Any) -> None:
             waiting += [each for each, _ in node.next_functions]
 
 
+def restoring_attributes(module: nn.Module) -> contextlib.AbstractContextManager[None]:
+    """Also what the lists and dicts among them hold."""
+    holders = [vars(part) for part in module.modules()]
+    holders += [each for own in holders for each in own.values() if type(each) in (list, dict)]
+    return restoring(holders)
+
+
 @contextlib.contextmanager
-def restoring_attributes(module: nn.Module) -> Iterator[None]:
-    saved = {part: dict(vars(part)) for part in module.modules()}
+def restoring(holders: list[Any]) -> Iterator[None]:
+    """Puts back what each list or dict holds."""
+    saved: list[tuple[Any, Any]] = [(holder, holder.copy()) for holder in holders]
     try:
         yield
     finally:
-        for part, attributes in saved.items():
-            vars(part).clear()
-            vars(part).update(attributes)
+        for holder, contents in saved:
+            holder.clear()
+            (holder.extend if isinstance(holder, list) else holder.update)(contents)
+
+
+class ReadOnly(TorchFunctionMode):
+    """Refuses a change to any of a module's parameters or other tensors, before it is made."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        held = dict(module.named_parameters()) | _held_tensors(module)
+        self._names = {_memory(x): name for name, x in held.items() if x.numel()}
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), named: Any = None
+    ) -> Any:
+        if writes(function) and (name := self._names.get(_memory(arguments[0]))):
+            raise UnsupportedError(
+                f"its forward changes {name}; if only its first call does, call it once"
+            )
+        return function(*arguments, **named or {})
+
+
+def writes(function: Any) -> bool:
+    """Whether it changes its first argument."""
+    name = getattr(function, "__name__", "")
+    is_setter = function == Tensor.data.__set__  # type: ignore[attr-defined]
+    is_method = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+    return is_setter or is_method or name in _WRITING_OPERATORS
+
+
+def _memory(x: Any) -> int | None:
+    is_dense = isinstance(x, Tensor) and x.layout == torch.strided
+    return x.untyped_storage().data_ptr() if is_dense else None
 
 
 @contextlib.contextmanager
@@ -107,7 +149,7 @@ def _held_tensors(module: nn.Module) -> dict[str, Tensor]:
         f"{path}.{name}".lstrip("."): leaf
         for path, part in module.named_modules()
         for name, value in (vars(part) | part._buffers).items()
-        if not name.startswith("_")
+        if name not in _INTERNAL
         for leaf in pytree.tree_leaves(value)
         if isinstance(leaf, Tensor)
     }
@@ -119,6 +161,9 @@ def _python_state(module: nn.Module) -> dict[str, bytes]:
         "NumPy's random numbers": np.random.get_state(),  # noqa: NPY002
     }
     for path, part in module.named_modules():
-        own = ((name, value) for name, value in vars(part).items() if isinstance(value, _STATEFUL))
-        state |= {f"{path}.{name}".lstrip("."): value for name, value in own}
+        for name in vars(part).keys() - _INTERNAL:
+            if own := [
+                it for it in pytree.tree_leaves(vars(part)[name]) if isinstance(it, _STATEFUL)
+            ]:
+                state[f"{path}.{name}".lstrip(".")] = own
     return {name: pickle.dumps(value) for name, value in state.items()}

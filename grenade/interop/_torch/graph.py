@@ -21,7 +21,6 @@ from grenade.interop._torch import operators
 from grenade.interop._torch.exactness import UnsupportedError
 from grenade.interop._torch.tracing import PREFIX, is_sequential
 
-_BATCH_NORM = "_native_batch_norm_legit_functional"
 _HALVES = torch.float16, torch.bfloat16
 
 
@@ -77,7 +76,7 @@ def _outputs(program: ExportedProgram) -> dict[str, Node]:
     for result, spec in zip(results, program.graph_signature.output_specs, strict=True):
         if spec.kind == OutputKind.USER_OUTPUT:
             wanted.append(result)
-        elif spec.kind != OutputKind.USER_INPUT_MUTATION and not _is_statistic(result, spec.target):
+        elif spec.kind != OutputKind.USER_INPUT_MUTATION:
             raise UnsupportedError(f"its forward changes {str(spec.target).removeprefix(PREFIX)}")
     tree = pytree.tree_unflatten(wanted, program.call_spec.out_spec)
     found = {
@@ -88,17 +87,6 @@ def _outputs(program: ExportedProgram) -> dict[str, Node]:
     if not found:
         raise UnsupportedError("it returns no tensor")
     return tagged(found if len(found) > 1 or type(tree) is dict else next(iter(found.values())))
-
-
-def _is_statistic(result: Node, target: Any) -> bool:
-    """Whether it is what batch normalization keeps, or the count of its batches."""
-    if str(target).endswith("num_batches_tracked"):
-        return all(user.op == "output" or _counts(user) for user in (result, *result.users))
-    return any(operators.name_of(each.target) == _BATCH_NORM for each in result.all_input_nodes)
-
-
-def _counts(node: Node) -> bool:
-    return operators.name_of(node.target) == "add" and node.args[1:] == (1,)
 
 
 def _modules_around(node: Node) -> dict[str, Source]:
@@ -183,10 +171,10 @@ def _evaluate(node: Node, values: Values, keys: Mapping[str, str]) -> list[Any]:
         return g.constant(found) if is_constant else found
 
     arguments, named = torch.fx.node.map_arg((node.args, node.kwargs), value)
-    if name == _BATCH_NORM:
-        x, weight, bias, _, _, _, momentum, eps = arguments
+    if name == "batch_norm":
+        x, weight, bias, _, _, momentum, eps = arguments
         statistics = [keys[str(each)] for each in node.args[3:5]]
-        return [[apply("batch_norm", x, weight, bias, statistics, momentum, eps)]]
+        return [apply("batch_norm", x, weight, bias, statistics, momentum, eps)]
     if name == "squeeze":  # a free axis stays, though the batch here may be of one
         sizes, asked = node.all_input_nodes[0].meta["val"].shape, np.ravel(np.array(arguments[1]))
         arguments = arguments[0], [n for n in asked if sizes and isinstance(sizes[n], int)]

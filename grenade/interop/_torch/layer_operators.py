@@ -163,7 +163,7 @@ def _attention(
         scores = np.where(is_earlier, scores, -np.inf)
     scores = scores if mask is None else np.where(mask, scores, -np.inf)
     sees_any = np.any(scores > -np.inf, -1, keepdims=True)
-    return _dropped(g.softmax(np.where(sees_any, scores, 0)) * sees_any, dropout_p) @ v
+    return formulas.dropped(g.softmax(np.where(sees_any, scores, 0)) * sees_any, dropout_p) @ v
 
 
 def _pad(x: Any, pads: list[int], mode: str = "constant", value: Any = None) -> Any:
@@ -198,13 +198,6 @@ def _affine_product(c: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) -
     return y if beta == 0 else y + (c if beta == 1 else c * beta)
 
 
-def _dropped(x: Any, rate: float) -> Any:
-    """A module may ask for dropout in inference too, where a `Dropout` does nothing."""
-    if g.training() or not rate:
-        return g.Dropout(rate)(x)
-    return np.where(g.random_uniform(x.shape) < rate, 0, x / (1 - rate if rate < 1 else 1))
-
-
 LAYERS: dict[str, Callable[..., Any]] = {
     "recur": functools.partial(apply, "recur"),
     **{f"avg_pool{rank}d": functools.partial(_average_pool, rank) for rank in (1, 2, 3)},
@@ -231,8 +224,8 @@ LAYERS: dict[str, Callable[..., Any]] = {
     "hardtanh": lambda x, low=-1, high=1: np.where(x <= low, low, np.where(x >= high, high, x)),
     "_softmax": lambda x, dim, _: g.softmax(x, dim),
     "_log_softmax": lambda x, dim, _: g.log_softmax(x, dim),
-    "dropout": lambda x, rate, training: _dropped(x, rate) if training else x,
-    "native_dropout": lambda x, rate, training: [_dropped(x, rate) if training else x],
+    "dropout": lambda x, rate, training: formulas.dropped(x, rate) if training else x,
+    "native_dropout": lambda x, rate, training: [formulas.dropped(x, rate) if training else x],
     "linear": lambda x, weight, bias=None: formulas.affine(x @ weight.T, None, bias),
     "addmm": _affine_product,
     "convolution": _convolution,

@@ -190,7 +190,7 @@ def _arange(start: Any, stop: Any = None, step: Any = 1) -> Any:
 
 def _split(x: Any, sizes: list[Any], dim: int = 0) -> Any:
     return [
-        along(x, dim, slice(*ends))
+        formulas.cut(x, dim, *ends)
         for ends in itertools.pairwise(itertools.accumulate(sizes, initial=0))
     ]
 

@@ -9,22 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 import grenade as g
-from grenade._base.naming import tagged, untagged
+from grenade._base.naming import tagged
 from grenade._base.shapes import Inputs, Shape, has_time
 from grenade._base.types import FLOAT32, FLOAT64
 from grenade._model.parameter import with_role
 from grenade.interop._importing.graph import ForeignModel, Input, Source, Weight, is_causal_table
 from grenade.interop._importing.segments import Naming, Segments, require_samples_apart, source_of
 from grenade.interop._torch import exactness, operators, tracing
-from grenade.interop._torch.exactness import UnsupportedError
 from grenade.interop._torch.graph import array_of, graph_of
 from grenade.interop._torch.tracing import EXAMPLE_BATCH, EXAMPLE_STEPS
+from grenade.interop._torch.trials import Sizes, Trials, batch_symbols
 
-_TRIAL_BATCH = 33
-_LARGEST_TRIAL = 2**14  # samples or steps
+_OTHER_BATCH = 33
 
 
 def read(module: nn.Module, shape: Inputs) -> g.Network:
@@ -55,19 +53,18 @@ class _Reader:
         floats = next((self._state[key].dtype for key in self._keys.values()), torch.float32)
         self._dtypes, outputs = tracing.input_dtypes(module, inputs, floats)
         exactness.require_own_gradients(outputs)
-        self._trials = {(1, 1)} if any(map(has_time, inputs.values())) else set()
-        """The batches and steps at which the module may do otherwise than it was traced to."""
+        self._trials = Trials(module, inputs, self._dtypes)
 
     def network(self) -> g.Network:
         model = self._model(EXAMPLE_BATCH)
+        self._trials.require_repeatable()
         if model.batch:  # its Python has taken the size as a number
             require_samples_apart(model)
             model = self._model(1)
-            self._trials.add((_TRIAL_BATCH, EXAMPLE_STEPS))
+            self._trials.sizes.add(Sizes(_OTHER_BATCH))
         segments = Segments(model)
         net = segments.network(self._namings(segments))
-        for batch, steps in sorted(self._trials):
-            self._require_agreement(net, batch, steps)
+        self._trials.require_agreement(net)
         return net
 
     def _model(self, batch: int) -> ForeignModel:
@@ -77,7 +74,7 @@ class _Reader:
         for training in False, True:
             program, conditions = tracing.exported(module, self._inputs, batches, training=training)
             programs.append(program)
-            self._trials.update(_counterexamples(conditions, program))
+            self._trials.add(conditions, program, training=training)
         graphs = [graph_of(program, module, tags, self._keys) for program in programs]
         if programs[0].graph_module.code == programs[1].graph_module.code:
             pairs = zip(*(graph.constants.values() for graph in graphs), strict=True)
@@ -89,7 +86,7 @@ class _Reader:
         ):
             first = clocks.setdefault(str(sizes[1]), tag) if has_time(shape) else tag
             inputs[tag] = Input(shape, operators.kind_of(dtype), None if first == tag else first)
-        is_fixed = not all(map(_batch_symbols, programs))
+        is_fixed = not all(map(batch_symbols, programs))
         is_double = any(tensor.dtype == torch.float64 for tensor in self._state.values())
         uses = [*_uses(programs, graphs)]
         weights = {key: self._weight(key, uses) for key in self._keys.values()}
@@ -147,31 +144,6 @@ class _Reader:
                 places[own_keys[first]].append(key)
         return {"_state_keys": places, "_other_state": others} if held else {}
 
-    def _require_agreement(self, net: g.Network, batch: int, steps: int) -> None:
-        if net._ready.spec.is_random_in_inference:
-            return
-        batches = tracing.examples(self._module, self._inputs, self._dtypes, batch, steps)
-        generator = torch.Generator().manual_seed(0)
-        for x in filter(Tensor.is_floating_point, batches.values()):
-            x.copy_(torch.rand(x.shape, generator=generator))
-        try:
-            theirs = pytree.tree_leaves(tracing.run(self._module, batches))
-            ours = tagged(net.predict(untagged({t: array_of(x, t) for t, x in batches.items()})))
-        except Exception:  # where either has no result, none is wrong
-            return
-        tensors = [each for each in theirs if isinstance(each, Tensor)]
-        for found, tensor in zip(ours.values(), tensors, strict=False):
-            expected = array_of(tensor, "output").astype(float)
-            digits = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0
-            tolerance = max(1e-3, 50 * digits) * np.abs(np.nan_to_num(expected)).max(initial=1e-3)
-            is_alike = found.shape == expected.shape
-            if not is_alike or not np.allclose(found, expected, 0, tolerance, equal_nan=True):
-                length = f" of {steps} steps" * any(map(has_time, self._inputs.values()))
-                raise UnsupportedError(
-                    f"what it computes depends on a size: for {batch} samples{length} it differs"
-                    " from its trace"
-                )
-
 
 def _uses(programs: list[ExportedProgram], graphs: list[Any]) -> Iterator[tuple[str, str]]:
     """For each use of a weight, its key and the role that this use would give it."""
@@ -182,32 +154,6 @@ def _uses(programs: list[ExportedProgram], graphs: list[Any]) -> Iterator[tuple[
                 is_sparse = is_table and [*user.args, False, False, False][4]
                 role = "lazy table" if is_sparse else "table" if is_table else "learned"
                 yield graph.weights[node.name], role
-
-
-def _batch_symbols(program: ExportedProgram) -> set[Any]:
-    """None if the size of the batch has become a number."""
-    sizes = [node.meta["val"].shape[0] for node in tracing.inputs_of(program)]
-    symbols = [
-        size.node.expr.free_symbols if isinstance(size, torch.SymInt) else () for size in sizes
-    ]
-    return set().union(*symbols) if all(symbols) else set()
-
-
-def _counterexamples(conditions: list[Any], program: ExportedProgram) -> Iterator[tuple[int, int]]:
-    """For each condition on the free sizes, a batch and a number of steps that break it."""
-    batches = _batch_symbols(program)
-    for condition in conditions:
-        numbers = {abs(int(n)) for n in condition.atoms() if n.is_Integer}
-        sizes = {*range(1, 65), *(n + change for n in numbers for change in (-1, 0, 1))}
-        sizes = {size for size in sizes if 0 < size <= _LARGEST_TRIAL}
-        trials = [(EXAMPLE_BATCH, n) for n in sorted(sizes)] + [
-            (n, EXAMPLE_STEPS) for n in sorted(sizes)
-        ]
-        for batch, steps in trials:
-            known = {s: batch if s in batches else steps for s in condition.free_symbols}
-            if not condition.subs(known):
-                yield batch, steps
-                break
 
 
 def _numbered(module: nn.Module, key: str) -> str:

@@ -9,9 +9,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from grenade.interop._torch import modules
-from grenade.interop._torch.exactness import UnsupportedError
+from grenade.interop._torch.exactness import UnsupportedError, writes
 
 _CELLS = {torch.lstm: "lstm", torch.gru: "gru", torch.rnn_tanh: "tanh", torch.rnn_relu: "relu"}
+_COUNTER = "num_batches_tracked"
 
 # These operators are only ever traced, so each needs nothing but the shapes of its results.
 _library = torch.library.Library("grenade", "DEF")  # type: ignore[no-untyped-call]
@@ -49,6 +50,38 @@ def _recur(cell: str, x: Tensor, weights: Any, firsts: list[Tensor], *_: Any) ->
     return [x.new_empty(*x.shape[:2], units), *(x.new_empty(x.shape[0], units) for _ in firsts)]
 
 
+@_operator(
+    "batch_norm(Tensor x, Tensor? weight, Tensor? bias, Tensor mean, Tensor variance,"
+    " float momentum, float eps) -> Tensor"
+)
+def _batch_norm(x: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(x)
+
+
+@_operator(
+    "max_pool1d(Tensor x, int[1] taps, int[1] strides, int[1] paddings, int[1] dilations,"
+    " bool ceil_mode) -> Tensor"
+)
+def _max_pool1d(
+    x: Tensor, taps: Any, strides: Any, paddings: Any, dilations: Any, ceil_mode: bool
+) -> Any:
+    window = (1, *taps), (1, *strides), (0, *paddings), (1, *dilations)
+    return nn.functional.max_pool2d(x.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
+
+
+def _pooled(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """PyTorch's own would fix the number of steps."""
+    return _max_pool1d(input, kernel_size, stride or kernel_size, padding, dilation, ceil_mode)
+
+
 def _stack(cell: str, x: Tensor, first: Any, settings: Sequence[Any], lengths: Any) -> Any:
     """As `torch.lstm` and its like, with the batch first."""
     arrays, has_biases, depth, dropout, training, is_bidirectional = settings
@@ -70,8 +103,10 @@ def _stack(cell: str, x: Tensor, first: Any, settings: Sequence[Any], lengths: A
 class StandIns(TorchFunctionMode):
     """A packed sequence stays padded and unsorted, and its `batch_sizes` are its lengths."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: nn.Module) -> None:
         super().__init__()
+        self._counters = {x for key, x in module.named_buffers() if key.endswith(_COUNTER)}
+        self._packed_data: set[Tensor] = set()
         self._read: set[Tensor] = set()
         self._sorted: dict[Tensor, tuple[Tensor, Tensor]] = {}
         """For the values of each sort: what was sorted, and the order."""
@@ -92,9 +127,8 @@ class StandIns(TorchFunctionMode):
         y = self._result(function, [*arguments], named or {})
         if torch.is_grad_enabled() or not any(x.requires_grad for x in tensors):
             return y
-        name = getattr(function, "__name__", "")
-        if (name.endswith("_") and not name.endswith("__")) or name == "__setitem__":
-            raise UnsupportedError(f"it calls {name} in place, under no_grad")
+        if writes(function):
+            raise UnsupportedError(f"it calls {function.__name__} in place, under no_grad")
         return pytree.tree_map_only(Tensor, Tensor.detach, y)
 
     def _result(self, function: Any, arguments: list[Any], named: dict[str, Any]) -> Any:
@@ -102,6 +136,14 @@ class StandIns(TorchFunctionMode):
             raise UnsupportedError("it puts a hook on a tensor, which may change how it trains")
         if function == Tensor.data.__get__:  # type: ignore[attr-defined]
             return arguments[0].detach()
+        name = getattr(function, "__name__", "")
+        if name == "add_" and arguments[0] in self._counters:
+            return arguments[0]
+        if function is nn.functional.batch_norm and named["training"] and arguments[1] is not None:
+            affine, settings = (named["weight"], named["bias"]), (named["momentum"], named["eps"])
+            return _batch_norm(arguments[0], *affine, *arguments[1:], *settings)
+        if name == "max_pool1d" and not named.get("return_indices"):
+            return _pooled(*arguments, **named)
         if function is nn.functional.embedding and named.get("max_norm") is not None:
             return _limited_embedding(*arguments, **named)
         if getattr(function, "__module__", "") == modules.__name__:
@@ -115,7 +157,9 @@ class StandIns(TorchFunctionMode):
     def _recurrence(self, cell: str, x: Tensor, *arguments: Any) -> Any:
         if isinstance(arguments[0], Tensor) and arguments[0] in self._lengths:
             batch_sizes, first, *settings = arguments
-            return _stack(cell, x, first, settings, self._lengths[batch_sizes])
+            results = _stack(cell, x, first, settings, self._lengths[batch_sizes])
+            self._packed_data.add(results[0])
+            return results
         first, *settings, batch_first = arguments
         y, *lasts = _stack(cell, x if batch_first else x.transpose(0, 1), first, settings, None)
         return y if batch_first else y.transpose(0, 1), *lasts
@@ -137,6 +181,8 @@ class StandIns(TorchFunctionMode):
         ):
             return first
         y = function(*arguments, **named)
+        if isinstance(y, Tensor) and any(x is it for x in self._packed_data for it in arguments):
+            raise UnsupportedError(f"it calls {name} on a packed sequence's data: unpack it first")
         if name == "sort":
             self._sorted[y[0]] = arguments[0], y[1]
         elif name == "index_select" and isinstance(last, Tensor):
@@ -150,7 +196,8 @@ class StandIns(TorchFunctionMode):
             lengths, (x, order) = self._sorted[lengths][0], self._selected[x]
             self._orders.add(order)
         self._lengths[batch_sizes := lengths.clone()] = lengths
-        return x if batch_first else x.transpose(0, 1), batch_sizes
+        self._packed_data.add(data := x.clone() if batch_first else x.transpose(0, 1))
+        return data, batch_sizes
 
     def _unpacked(
         self, x: Tensor, batch_sizes: Tensor, batch_first: bool, filling: float, steps: Any

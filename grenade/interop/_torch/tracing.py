@@ -1,6 +1,7 @@
 """Runs a module, and has `torch.export` trace it, with the module left as it was."""
 
 import contextlib
+import copy
 import itertools
 import warnings
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import name_in
 from grenade._base.shapes import Shape, has_time
 from grenade.interop._torch import operators, stand_ins
-from grenade.interop._torch.exactness import UnsupportedError, keeping_no_state
+from grenade.interop._torch.exactness import ReadOnly, UnsupportedError, keeping_no_state, restoring
 
 EXAMPLE_BATCH, EXAMPLE_STEPS = 2, 11
 PREFIX = "module."
@@ -46,7 +47,7 @@ class Subject(nn.Module):
         is_traced = torch.compiler.is_exporting()
         with contextlib.ExitStack() as stack:
             if is_traced:
-                mode = stand_ins.StandIns()
+                mode = stand_ins.StandIns(self.module)
                 stack.enter_context(keeping_no_state(self.module, mode.was_read))
                 stack.enter_context(mode)
             if "" not in batches:
@@ -112,15 +113,17 @@ def _stated_hint(mask: Any, is_causal: bool | None = None, size: Any = None) -> 
     return is_causal is True
 
 
-def run(module: nn.Module, batches: dict[str, Tensor]) -> Any:
-    """In inference, on copies of the arrays that a call may change."""
-    changed = [*module.named_buffers()]
-    for path, part in module.named_modules():
-        if getattr(part, "max_norm", None):  # an embedding then scales its rows in place
-            changed += part.named_parameters(path, recurse=False)
-    buffers = {PREFIX + key: tensor.clone() for key, tensor in changed}
-    with _in_mode(module, training=False):
-        return torch.func.functional_call(Subject(module), buffers, (batches,))
+def run(module: nn.Module, batches: dict[str, Tensor], *, training: bool = False) -> Any:
+    """On copies of the arrays that a call may change."""
+    tables = [table for part in module.modules() for table in (part._buffers, part._parameters)]
+    with _in_mode(module, training=training), restoring(tables):
+        guard = ReadOnly(module)
+        for part in module.modules():
+            part._buffers.update({k: x.clone() for k, x in part._buffers.items() if x is not None})
+            if isinstance(part, nn.Embedding) and part.max_norm:  # it scales its rows in place
+                part.weight = copy.deepcopy(part.weight)
+        with guard:
+            return Subject(module)(batches)
 
 
 def examples(

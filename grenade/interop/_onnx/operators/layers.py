@@ -209,7 +209,7 @@ def _dropout(x: Any, /, ratio: Any = 0.5, training_mode: Any = None, seed: int =
     (rate,) = fixed(ratio) or [0.5]
     if any(fixed(training_mode)) and rate:
         raise ValueError("it is in training mode: export the model for inference")
-    return [g.Dropout(rate)(x), formulas.filled(x.shape, True)]
+    return [formulas.dropped(x, rate) if g.training() else x, formulas.filled(x.shape, True)]
 
 
 _SOURCES: dict[str, Any] = {

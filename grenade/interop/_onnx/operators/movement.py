@@ -10,7 +10,7 @@ import grenade as g
 from grenade._base.sizes import Size
 from grenade._program.operators import apply
 from grenade.interop._importing import formulas
-from grenade.interop._importing.formulas import along, count_up, counting, cut, padded, wrapped
+from grenade.interop._importing.formulas import count_up, counting, cut, padded, wrapped
 from grenade.interop._importing.samples import ANY_BATCH
 from grenade.interop._onnx.operators.values import (
     OPERATORS,
@@ -114,7 +114,7 @@ def _split(
     count = len(context.node.output)
     sizes = fixed(split) or [-(-x.shape[axis] // count)] * count
     edges = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [along(x, axis, slice(*each)) for each in edges]
+    return [cut(x, axis, *each) for each in edges]
 
 
 @operator("Gather")
@@ -134,8 +134,7 @@ def _gather_elements(x: Any, indices: Any, /, axis: int = 0) -> Any:
 
 def _places(x: Any, indices: Any, first_axis: int) -> list[Any]:
     """An array of indices for each axis, from vectors along the last."""
-    indices = traced(indices)
-    return [wrapped(indices[..., n], x, first_axis + n) for n in range(indices.shape[-1])]
+    return [wrapped(traced(indices[..., n]), x, first_axis + n) for n in range(indices.shape[-1])]
 
 
 @operator("GatherND")
