@@ -163,6 +163,21 @@ def test_a_recurrent_network_keeps_its_state_and_streams(kind):
         assert_agree(stream.step(step), expected)
 
 
+@pytest.mark.parametrize("source", ["torch", "onnx"])
+def test_a_classifier_of_the_last_step_streams(source, tmp_path):
+    parts = nn.GRU(3, 4, batch_first=True), nn.Linear(4, 2)
+    module, x = Written(lambda x, gru, head: head(gru(x)[0][:, -1]), *parts), torch.randn(1, 4, 3)
+    is_torch = source == "torch"
+    net = (
+        from_torch(module, ("time", 3))
+        if is_torch
+        else through_onnx(module, x, tmp_path, free=(0, 1))
+    )
+    stream = net.stream()
+    for count, step in enumerate(x[0], 1):
+        assert_agree(stream.step(step), module(x[:, :count])[0].detach().numpy())
+
+
 class Packing(nn.Module):
     def __init__(self, *, is_sorted, total):
         super().__init__()

@@ -108,8 +108,9 @@ def one_step(x: Array, axis: int, place: int) -> Array:
     """The step, as an axis of size 1. The first and last of an empty sequence are zeros."""
     if place in (0, -1):
         require_step_left(x.type.axes[axis], place, "steps")
-    if place == -1 and axis == 0 and len(x.type.batch) == 1:
-        return LastSteps(1, 0)(x, lengths_of(x.type.axes[0]))
+    if place == -1 and x.type.axes[:axis] == (1,) * axis and len(x.type.batch) == 1:
+        last = LastSteps(1, 0)(with_axes(x, *x.type.axes[axis:]), lengths_of(x.type.axes[axis]))
+        return with_axes(last, *(1,) * axis, *last.type.axes)
     if place == -1 and isinstance(x.type.axes[axis], Padded):
         x, place = flipped(x, axis), 0
     if place == 0:
