@@ -551,7 +551,6 @@ REFUSED = [
     ('y = ScatterND<reduction = "max">(x, ones, x)', "ScatterND.*reduction='max'"),
     ('y = MaxPool<kernel_shape = [2], auto_pad = "FULL">(x)', "MaxPool.*auto_pad='FULL'"),
     ("z, y = MaxPool<kernel_shape = [2]>(x)", "no node that is supported gives the output 'y'"),
-    ("y = Squeeze(x)", "Squeeze.*drops the batch's axis"),
     ("y = Relu<alpha = 1.0>(x)", "Relu.*attribute 'alpha'"),
 ]
 # fmt: on

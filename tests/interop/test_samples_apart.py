@@ -32,6 +32,7 @@ APART = {
     "siamese": siamese,
     "chunks": lambda x: torch.sub(*torch.cat([x, x.flip(1)]).tanh().chunk(2)),
     "assigned": assigned,
+    "squeezed": lambda x: x.mean(2, keepdim=True).squeeze().softmax(1),
 }
 MIXED = {
     "largest": (lambda x: x / x.abs().max().clamp(min=5), "rest of its batch"),

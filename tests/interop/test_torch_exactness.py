@@ -350,3 +350,13 @@ def test_strided_windows_over_time_come_back(layer):
     back = from_torch(to_torch(net), ("time", 3))
     assert_agree(back(x), net(x))
     assert_agree(back(x, lengths=[9, 5]), net(x, lengths=[9, 5]))
+
+
+def test_a_maximum_over_all_steps_after_a_change_in_place():
+    def forward(x, relu, convolution):
+        y = convolution(relu(x).transpose(1, 2))
+        return nn.functional.max_pool1d(y, y.size(2)).squeeze(2)
+
+    module = Written(forward, nn.LeakyReLU(0.1, inplace=True), nn.Conv1d(3, 4, 3))
+    net, x = from_torch(module, ("time", 3)), torch.randn(2, 7, 3)
+    assert_agree(net(x), module(x.clone()).detach().numpy())

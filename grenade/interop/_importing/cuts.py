@@ -15,7 +15,7 @@ import numpy as np
 from grenade._base.shapes import MOST_AXES
 from grenade._base.sizes import Extent, Size, is_same_size, symbol, symbols_in
 from grenade._program import Array
-from grenade.interop._importing.graph import ForeignNode, Graph, Survey
+from grenade.interop._importing.graph import ForeignGraph, ForeignNode, Survey
 
 _MOST_REPEATS = 4  # of a graph's nodes in all its segments, on average
 
@@ -39,7 +39,9 @@ class Piece(NamedTuple):
 class Cutting:
     """One graph's possible cuts, each by the number of nodes of the spine before it."""
 
-    def __init__(self, graph: Graph, survey: Survey, is_batch: Callable[[Array], bool]) -> None:
+    def __init__(
+        self, graph: ForeignGraph, survey: Survey, is_batch: Callable[[Array], bool]
+    ) -> None:
         self.graph, self.values, self.is_batch = graph, survey.values, is_batch
         self._dependents = graph.dependents()
         self.known = {

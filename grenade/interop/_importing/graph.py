@@ -43,12 +43,12 @@ class ForeignNode(NamedTuple):
     measures: bool = False
     """Whether it reads only shapes."""
     reshapes: bool = False
-    """Whether it gives its first input in another shape."""
+    """Whether it gives its first input in a shape that may be wrong for a batch of one."""
     is_random: bool = False
     is_double: bool = False
 
 
-class Graph(NamedTuple):
+class ForeignGraph(NamedTuple):
     """Values are known by their names."""
 
     nodes: list[ForeignNode]
@@ -71,7 +71,7 @@ class Graph(NamedTuple):
         return found
 
 
-class Input(NamedTuple):
+class ForeignInput(NamedTuple):
     shape: Shape
     kind: type
     """float, int or bool."""
@@ -97,8 +97,8 @@ def is_causal_table(array: Any) -> bool:
 
 class ForeignModel(NamedTuple):
     kind: str
-    inputs: dict[str, Input]
-    graphs: tuple[Graph, ...]
+    inputs: dict[str, ForeignInput]
+    graphs: tuple[ForeignGraph, ...]
     """That of inference and, if it is another, that of training."""
     weights: dict[str, Weight]
     dtype: FloatType
@@ -136,7 +136,7 @@ def interpret(nodes: Iterable[ForeignNode], values: Values, keys: Mapping[str, s
         values.update(zip(node.writes, results, strict=False))
 
 
-def outputs_of(graph: Graph, values: Values, batch: Extent) -> dict[str, Any]:
+def outputs_of(graph: ForeignGraph, values: Values, batch: Extent) -> dict[str, Any]:
     outputs = {}
     for tag, name in graph.outputs.items():
         if name not in values:
@@ -165,7 +165,7 @@ class Survey(NamedTuple):
     equations: list[Equation]
 
 
-def survey(model: ForeignModel, graph: Graph, batch: Extent) -> Survey:
+def survey(model: ForeignModel, graph: ForeignGraph, batch: Extent) -> Survey:
     """On a batch of that many different samples, which is an axis like any other."""
     keys = {name: f"weight {key}" for name, key in graph.weights.items()}
     parameters = {keys[name]: model.weights[key].parameter for name, key in graph.weights.items()}

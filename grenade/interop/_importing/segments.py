@@ -26,9 +26,9 @@ from grenade._saving.recordings import RecordingDecoder, RecordingEncoder
 from grenade.interop._importing.cuts import Cutting, Piece, cut
 from grenade.interop._importing.formulas import filled
 from grenade.interop._importing.graph import (
+    ForeignGraph,
     ForeignModel,
     ForeignNode,
-    Graph,
     Source,
     Survey,
     batch_of,
@@ -57,9 +57,10 @@ class Naming(NamedTuple):
     """Further attributes, from its key for each of the source's."""
 
 
-def require_samples_apart(model: ForeignModel) -> list[SamplesApart]:
+def require_samples_apart(model: ForeignModel) -> None:
     batch = model.batch or ANY_BATCH
-    return [SamplesApart(survey(model, graph, batch), batch) for graph in model.graphs]
+    for graph in model.graphs:
+        SamplesApart(survey(model, graph, batch), batch)
 
 
 def source_of(spine: Sequence[ForeignNode], whole: Source) -> Source:
@@ -79,7 +80,9 @@ class Segments:
         self.pieces = cut(self._cuttings)
         """For each segment, its piece of each graph."""
 
-    def _cutting(self, graph: Graph, found: Survey, is_batch: Callable[[Array], bool]) -> Cutting:
+    def _cutting(
+        self, graph: ForeignGraph, found: Survey, is_batch: Callable[[Array], bool]
+    ) -> Cutting:
         dependents = graph.dependents()
         is_double = any(n.is_double and not dependents.isdisjoint(n.writes) for n in graph.nodes)
         if is_double or _gives_large_integers(found):
@@ -88,9 +91,7 @@ class Segments:
 
     def _for_one_sample(self) -> list[Cutting] | None:
         model = self._model
-        if model.batch is None:
-            require_samples_apart(model)
-        elif model.batch > 1:
+        if model.batch != 1:
             model = model._replace(graphs=tuple(map(self._narrowed, model.graphs)))
         try:
             surveys = [survey(model, graph, 1) for graph in model.graphs]
@@ -101,11 +102,13 @@ class Segments:
         pairs = zip(model.graphs, surveys, strict=True)
         return [self._cutting(graph, found, lambda x: x.shape[0] == 1) for graph, found in pairs]
 
-    def _narrowed(self, graph: Graph) -> Graph:
-        """A graph for a batch of several, with the shapes that follow for a batch of one."""
-        batch = self._model.batch or 1
+    def _narrowed(self, graph: ForeignGraph) -> ForeignGraph:
+        """Proves that samples stay apart, and gives the shapes that follow for a batch of one."""
+        batch = self._model.batch or ANY_BATCH
         found = survey(self._model, graph, batch)
         apart = SamplesApart(found, batch)
+        if batch == ANY_BATCH and not any(node.reshapes for node in graph.nodes):
+            return graph
         arrays = {name: x for name, x in found.values.items() if isinstance(x, Array)}
         shapes = {name: apart.shape_of_one(x) for name, x in arrays.items()}
         return graph._replace(nodes=[_held_to(shapes, node) for node in graph.nodes])
@@ -149,7 +152,7 @@ def _held_to(shapes: Mapping[str, Any], node: ForeignNode) -> ForeignNode:
                 return [x.reshape([-1 if [n] == free else n for n in shape])]
         results = node.evaluate(values, keys)
         for name, y in zip(node.writes, results, strict=False):
-            pairs = zip(shapes.get(name) or (), np.shape(y), strict=False)
+            pairs = zip(shapes[name], np.shape(y), strict=True) if shapes.get(name) else ()
             if any(isinstance(wanted, int) and wanted != size for wanted, size in pairs):
                 raise ValueError("it takes only its own size of batch")
         return results
@@ -176,11 +179,11 @@ def _gives_large_integers(found: Survey) -> bool:
     return False
 
 
-class Output(g.Module):
+class OutputOf(g.Module):
     """Called on a value inside a segment, so that `summary`, `activations` and `inspect` see it."""
 
-    def __init__(self, of: str) -> None:
-        self.of = of
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
 
     def forward(self, x: Any) -> Any:
         return x
@@ -220,7 +223,7 @@ class _Segment:
             for source, _ in self._activations(*self._modes[0])
             if all(source in each for each in named)
         }
-        """The key of the `Output` for each module or node inside it."""
+        """The key of the `OutputOf` for each module or node inside it."""
 
     def _new_key(self, name: str) -> str:
         key = self._naming.key_of(name)
@@ -250,7 +253,7 @@ class _Segment:
         source = self._naming.source
         attributes: dict[str, Any] = {"source": source.name} if source.name else {}
         attributes |= {own: self._model.weights[key].parameter for key, own in self.keys.items()}
-        attributes |= {own: Output(it.kind) for it, own in self._outputs.items()}
+        attributes |= {own: OutputOf(it.kind) for it, own in self._outputs.items()}
         description = None
         share_steps = self._modes[0][1].takes is None and any(
             own.steps_of is not None for own in self._model.inputs.values()

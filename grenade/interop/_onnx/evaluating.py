@@ -60,7 +60,6 @@ def foreign_node(file: ModelFile, node: onnx.NodeProto) -> ForeignNode:
         tuple(filter(None, node.output)),
         lambda values, keys: Call(file, node, values, keys).named_results(),
         measures=kind in ("Shape", "Size"),
-        reshapes=kind == "Reshape",
         is_random=kind == "Dropout",
         is_double=is_cast,
     )

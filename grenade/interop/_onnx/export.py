@@ -25,7 +25,7 @@ from grenade.interop._decompose import always, decomposing
 from grenade.interop._lower import Lowering, NativeOp
 from grenade.interop._onnx.export_recurrent import FUSIONS
 from grenade.interop._onnx.program import ProgramWriter
-from grenade.interop._onnx.writer import Value, Writer
+from grenade.interop._onnx.writer import OnnxValue, Writer
 from grenade.interop._program import (
     only_indexes,
     output_sizes,
@@ -106,15 +106,15 @@ def _graph(net: g.Layer, padded: list[str]) -> onnx.GraphProto:
     lowering = Lowering(spec, "ONNX")
     lowering.lower(trace.equations)
 
-    ports: dict[str, Value] = {}
+    ports: dict[str, OnnxValue] = {}
     for (tag, shape), dtype in zip(spec.inputs.items(), dtypes, strict=True):
-        x = Value(writer, (BATCH, *sizes_of(shape)), dtype, name_in(tag) or "input")
+        x = OnnxValue(writer, (BATCH, *sizes_of(shape)), dtype, name_in(tag) or "input")
         ports["x" + tag], writer.symbols["time" + tag] = x, (x, 1)
         writer.symbols.setdefault("batch", (x, 0))
     inputs, given_symbols = [*ports.values()], dict(writer.symbols)
     for tag in padded:
         name = f"{name_in(tag)}_lengths" if tag else "lengths"
-        inputs.append(Value(writer, (symbol(name),), INT64, name, array=np.zeros(0, INT64)))
+        inputs.append(OnnxValue(writer, (symbol(name),), INT64, name, array=np.zeros(0, INT64)))
         ports["lengths" + tag] = _given_or_full(inputs[-1], ports["x" + tag])
     short = steps_to_pad_to(spec)
     for tag, fewest in short.items():
@@ -133,14 +133,14 @@ def _graph(net: g.Layer, padded: list[str]) -> onnx.GraphProto:
     return writer.graph(type(net).__name__, inputs, outputs)
 
 
-def _given_or_full(lengths: Value, x: Value) -> Value:
+def _given_or_full(lengths: OnnxValue, x: OnnxValue) -> OnnxValue:
     """The optional input is empty by default, and the full lengths follow it."""
     writer = x.writer
     both = writer.concatenate([lengths, writer.expand(writer.sizes(x.shape[1]), [BATCH])], 0)
     return writer.emit("Slice", both, writer.sizes(0), writer.sizes(BATCH), shape=[BATCH])
 
 
-def _padded_to(steps: int, x: Value) -> Value:
+def _padded_to(steps: int, x: OnnxValue) -> OnnxValue:
     writer, axes = x.writer, x.writer.constant([1])
     missing = (steps - writer.sizes(x.shape[1])).map("Max", 0)
     return writer.emit("Pad", x, writer.concatenate([writer.sizes(0), missing], 0), None, axes)

@@ -17,7 +17,7 @@ from grenade._program.primitives.views import unviewed, with_axes
 from grenade._program.trace import present
 from grenade.interop._decompose import Rewrite
 from grenade.interop._lower import NativeOp
-from grenade.interop._onnx.writer import Value
+from grenade.interop._onnx.writer import OnnxValue
 
 # By cell: the operator, the number of our gate for each of ONNX's, and the activation.
 _OPERATORS = {
@@ -128,15 +128,15 @@ FUSIONS: dict[type, Rewrite] = {
 
 
 def write_recurrent(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None,
-    lengths: Value | None,
-    *firsts: Value | None,
+    x: OnnxValue,
+    w: OnnxValue,
+    r: OnnxValue,
+    b: OnnxValue | None,
+    lengths: OnnxValue | None,
+    *firsts: OnnxValue | None,
     cell: str,
     direction: str,
-) -> list[Value]:
+) -> list[OnnxValue]:
     """ONNX puts the steps and the directions before the batch."""
     writer, (operator, _, activation) = x.writer, _OPERATORS[cell]
     (*batch, steps, features), (directions, _, units) = x.shape, map(int, r.shape)
@@ -152,7 +152,7 @@ def write_recurrent(
             "activation_beta": [0.0] * directions,
         }
 
-    def batch_first(y: Value, *sample: Any) -> Value:
+    def batch_first(y: OnnxValue, *sample: Any) -> OnnxValue:
         """From (..., directions, batch, units)."""
         if directions == 1:
             y = writer.reshape(y, (*y.shape[:-3], count, units))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from grenade._base.types import BOOL, FLOAT32
-from grenade.interop._onnx.writer import Operand, Value
+from grenade.interop._onnx.writer import OnnxValue, Operand
 
 _SAME = {
     **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"},
@@ -21,12 +21,12 @@ _SAME = {
 }
 
 
-def where(condition: Value, a: Operand, b: Operand) -> Value:
+def where(condition: OnnxValue, a: Operand, b: Operand) -> OnnxValue:
     """At least one of the two must be a value, whose dtype a number takes."""
     return condition.map("Where", a, b)
 
 
-def convert(x: Value, dtype: np.dtype[Any]) -> Value:
+def convert(x: OnnxValue, dtype: np.dtype[Any]) -> OnnxValue:
     """Floats beyond the integers' range give its ends, and NaN gives 0. Cast leaves both open."""
     if x.dtype.kind != "f" or dtype.kind == "f":
         return x.cast(dtype)
@@ -35,53 +35,53 @@ def convert(x: Value, dtype: np.dtype[Any]) -> Value:
     return where(x >= limits.max, limits.max, within)
 
 
-def _log1p(x: Value) -> Value:
+def _log1p(x: OnnxValue) -> OnnxValue:
     """The quotient makes up for the rounding of 1 + x."""
     near = 1 + x
     return where(near.equals(1) | near.equals(math.inf), x, near.map("Log") * (x / (near - 1)))
 
 
-def _expm1(x: Value) -> Value:
+def _expm1(x: OnnxValue) -> OnnxValue:
     half = (x * 0.5).map("Tanh")
     return where(abs(x) < 0.5, 2 * half / (1 - half), x.map("Exp") - 1)
 
 
-def _logarithm(x: Value, base: int) -> Value:
+def _logarithm(x: OnnxValue, base: int) -> OnnxValue:
     """Exact at the powers of the base."""
     y = x.map("Log") / math.log(base)
     whole = y.map("Round")
     return where(x.writer.map("Pow", base, whole).equals(x), whole, y)
 
 
-def _cbrt(x: Value) -> Value:
+def _cbrt(x: OnnxValue) -> OnnxValue:
     """A step of Newton's makes up for the rounding of a third. Whole roots are exact."""
     rough = x.map("Sign") * abs(x).map("Pow", 1 / 3)
     whole, refined = rough.map("Round"), rough - (rough - x / (rough * rough)) / 3
     return where((whole * whole * whole).equals(x), whole, refined)
 
 
-def _may_trap(b: Value) -> bool:
+def _may_trap(b: OnnxValue) -> bool:
     """Dividing integers by 0 stops a run, and dividing the least of them by -1 overflows."""
     return b.constant is None or bool(np.isin(b.constant, (0, -1)).any())
 
 
-def _traps(b: Value) -> Value:
+def _traps(b: OnnxValue) -> OnnxValue:
     return b.equals(0) | b.equals(-1)
 
 
-def _rounds_down(rest: Value, b: Value) -> Value:
+def _rounds_down(rest: OnnxValue, b: OnnxValue) -> OnnxValue:
     """Whether a quotient that was rounded towards zero, and left this rest, is one too high."""
     return ~rest.equals(0) & ((rest < 0) ^ (b < 0))
 
 
-def _remainder(a: Value, b: Value) -> Value:
+def _remainder(a: OnnxValue, b: OnnxValue) -> OnnxValue:
     if a.dtype.kind != "f":
         return a.map("Mod", where(_traps(b), 1, b) if _may_trap(b) else b)
     rest = a.map("Mod", b, fmod=1)
     return where(_rounds_down(rest, b), rest + b, rest)
 
 
-def _floor_divide(a: Value, b: Value) -> Value:
+def _floor_divide(a: OnnxValue, b: OnnxValue) -> OnnxValue:
     if a.dtype.kind == "f":
         rest = a.map("Mod", b, fmod=1)
         y = ((a - rest) / b).map("Round") - _rounds_down(rest, b).cast(a.dtype)
@@ -93,12 +93,12 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return where(_traps(b), a * b, y) if _may_trap(b) else y
 
 
-def _is_negative(x: Value) -> Value:
+def _is_negative(x: OnnxValue) -> OnnxValue:
     """True of -0 too."""
     return (x < 0) | (1 / x < 0)
 
 
-def _arctan2(a: Value, b: Value) -> Value:
+def _arctan2(a: OnnxValue, b: OnnxValue) -> OnnxValue:
     is_diagonal = abs(a).equals(abs(b))  # where two infinities have no quotient
     slope = where(is_diagonal, a.map("Sign") * b.map("Sign"), a / b)
     half_turn = where(_is_negative(a), -math.pi, a.writer.constant(math.pi, a.dtype))
@@ -106,7 +106,7 @@ def _arctan2(a: Value, b: Value) -> Value:
     return where(_is_negative(b), angle + half_turn, angle)
 
 
-def _gammaln(x: Value) -> Value:
+def _gammaln(x: OnnxValue) -> OnnxValue:
     """Stirling's series from eight further on, and Euler's reflection below zero."""
     z, logarithms = where(x < 0, 1 - x, x), x.writer.constant(0, x.dtype)
     for _ in range(8):
@@ -118,19 +118,19 @@ def _gammaln(x: Value) -> Value:
     return where((fraction.equals(0) & (x < 0)) | abs(x).equals(math.inf), math.inf, y)
 
 
-def _logaddexp(a: Value, b: Value) -> Value:
+def _logaddexp(a: OnnxValue, b: OnnxValue) -> OnnxValue:
     gap = where(a.equals(b), 0, 0 - abs(a - b))
     return a.map("Max", b) + _log1p(gap.map("Exp"))
 
 
-def _softplus(x: Value, beta: float, threshold: float) -> Value:
+def _softplus(x: OnnxValue, beta: float, threshold: float) -> OnnxValue:
     """ONNX's has no threshold, but beyond a high one ln(1 + e^x) rounds to x."""
     if beta == 1 and threshold >= (20 if x.dtype == FLOAT32 else 40):
         return x.map("Softplus")
     return where(x * beta > threshold, x, (x * beta).map("Softplus") / beta)
 
 
-_FORMULAS: dict[str, Callable[..., Value]] = {
+_FORMULAS: dict[str, Callable[..., OnnxValue]] = {
     "square": lambda x: x * x,
     "trunc": lambda x: where(x < 0, x.map("Ceil"), x.map("Floor")),
     "cbrt": _cbrt,
@@ -157,7 +157,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "logical_not": lambda x: ~x.cast(BOOL),
     "gelu_tanh": lambda x: x.map("Gelu", approximate="tanh"),
 }
-_WITH_SETTINGS: dict[str, Callable[..., Value]] = {
+_WITH_SETTINGS: dict[str, Callable[..., OnnxValue]] = {
     "leaky_relu": lambda x, slope, _: x.map("LeakyRelu", alpha=float(slope)),
     "elu": lambda x, alpha, _: x.map("Elu", alpha=float(alpha)),
     "softplus": _softplus,
@@ -165,8 +165,12 @@ _WITH_SETTINGS: dict[str, Callable[..., Value]] = {
 
 
 def apply(
-    operands: Sequence[Value], floats: np.dtype[Any], *, function: str, settings: Sequence[float]
-) -> Value:
+    operands: Sequence[OnnxValue],
+    floats: np.dtype[Any],
+    *,
+    function: str,
+    settings: Sequence[float],
+) -> OnnxValue:
     """Booleans count as `floats`. A cast back to booleans undoes that, and leaves no node."""
     x, *others = (each.cast(floats) if each.dtype == BOOL else each for each in operands)
     if function in _SAME:

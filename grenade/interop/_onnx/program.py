@@ -12,7 +12,7 @@ from grenade.interop._lower import ExportedOp
 from grenade.interop._onnx import functions
 from grenade.interop._onnx.export_recurrent import write_recurrent
 from grenade.interop._onnx.functions import where
-from grenade.interop._onnx.writer import Sizes, Value, Writer
+from grenade.interop._onnx.writer import OnnxValue, Sizes, Writer
 from grenade.layers._layer import Layer
 
 _KEEP_BOOLEANS = ("reshape", "expand", "transpose", "slice", "detach", "cast", "map")
@@ -21,16 +21,16 @@ _KEEP_BOOLEANS = ("reshape", "expand", "transpose", "slice", "detach", "cast", "
 class ProgramWriter:
     """Booleans stay booleans until an operation needs them as the floats 0 and 1."""
 
-    def __init__(self, writer: Writer, net: Layer, ports: dict[str, Value]) -> None:
+    def __init__(self, writer: Writer, net: Layer, ports: dict[str, OnnxValue]) -> None:
         """`ports` has the inputs, and gets the outputs."""
         self._writer, self._ports, self._dtype = writer, ports, net.dtype
         self._nodes = {node.place: node for node in net._ready.spec.nodes}
         self._weights = {
-            key: Value(writer, array.shape, net.dtype, key, np.asarray(array))
+            key: OnnxValue(writer, array.shape, net.dtype, key, np.asarray(array))
             for key, array in {**net.parameters, **net.buffers}.items()
         }
-        self._values: dict[int, Value] = {}
-        self._guarded: dict[Value, tuple[Value, Extent]] = {}
+        self._values: dict[int, OnnxValue] = {}
+        self._guarded: dict[OnnxValue, tuple[OnnxValue, Extent]] = {}
         """For checked indices: a cheaper form that a Gather from so many rows checks itself."""
 
     def write(self, ops: Sequence[ExportedOp]) -> None:
@@ -46,10 +46,10 @@ class ProgramWriter:
                 raise ValueError(f"{op.place} cannot be written as ONNX: it uses {error}") from None
             self._values.update(zip(op.outputs, results, strict=True))
 
-    def _numeric(self, x: Value) -> Value:
+    def _numeric(self, x: OnnxValue) -> OnnxValue:
         return x.cast(self._dtype) if x.dtype == BOOL else x
 
-    def _results(self, op: ExportedOp, inputs: list[Any]) -> list[Value]:
+    def _results(self, op: ExportedOp, inputs: list[Any]) -> list[OnnxValue]:
         if op.rule == "scan":
             return self._scan(inputs, op.shape[0], **op.settings)
         if op.rule == "recurrent":
@@ -57,7 +57,7 @@ class ProgramWriter:
         dtype = self._dtype if op.dtype == "float" else np.dtype(op.dtype)
         return [self._result(op, dtype, *inputs) if inputs else self._source(op, dtype)]
 
-    def _source(self, op: ExportedOp, dtype: np.dtype[Any]) -> Value:
+    def _source(self, op: ExportedOp, dtype: np.dtype[Any]) -> OnnxValue:
         writer, settings = self._writer, op.settings
         match op.rule:
             case "input":
@@ -77,7 +77,7 @@ class ProgramWriter:
                 return writer.emit(operator, writer.full(op.shape, 0, dtype))
         raise NotImplementedError(op.rule)
 
-    def _result(self, op: ExportedOp, dtype: np.dtype[Any], x: Value, *rest: Any) -> Value:
+    def _result(self, op: ExportedOp, dtype: np.dtype[Any], x: OnnxValue, *rest: Any) -> OnnxValue:
         writer, settings, shape = self._writer, op.settings, op.shape
         match op.rule:
             case "output":
@@ -161,7 +161,7 @@ class ProgramWriter:
         node = self._nodes.get(op.place)
         return float(vars(node.layer).get("momentum", 0.1) if node else 0.1)
 
-    def _indices(self, x: Value, *, rows: Extent) -> Value:
+    def _indices(self, x: OnnxValue, *, rows: Extent) -> OnnxValue:
         """The only check in ONNX is Gather's, which lets negative indices wrap."""
         writer, indices = self._writer, x.cast(INT64)
         is_wrong = indices < 0
@@ -173,15 +173,15 @@ class ProgramWriter:
         self._guarded[checked] = where(is_wrong, limit, indices), rows
         return checked
 
-    def _scan(self, inputs: list[Value], iterations: Extent, **body: Any) -> list[Value]:
+    def _scan(self, inputs: list[OnnxValue], iterations: Extent, **body: Any) -> list[OnnxValue]:
         writer, count, layer = self._writer, body["states"], self._writer.layer
         if len(inputs) == count:  # ONNX needs something to scan
             inputs = [*inputs, writer.arange(iterations)]
-        variables = [Value(writer, x.shape, x.dtype) for x in inputs[:count]]
-        variables += [Value(writer, x.shape[1:], x.dtype) for x in inputs[count:]]
+        variables = [OnnxValue(writer, x.shape, x.dtype) for x in inputs[:count]]
+        variables += [OnnxValue(writer, x.shape[1:], x.dtype) for x in inputs[count:]]
         self._values.update(zip(body["variables"], variables, strict=False))
 
-        def write_step() -> list[Value]:
+        def write_step() -> list[OnnxValue]:
             self.write(body["steps"])
             return [self._numeric(self._values[number]) for number in body["results"]]
 
@@ -195,28 +195,28 @@ class ProgramWriter:
         return writer.emit_many("Scan", inputs, outputs, body=step, **attributes)
 
 
-def _mask(x: Value, lengths: Value) -> Value:
+def _mask(x: OnnxValue, lengths: OnnxValue) -> OnnxValue:
     writer, (count, steps, *rest) = x.writer, x.shape
     is_real = writer.arange(steps) < writer.reshape(lengths, (count, 1))
     return where(writer.reshape(is_real, (count, steps, *[1] * len(rest))), x, 0)
 
 
-def _reverse(x: Value, lengths: Value | None, *, axis: int) -> Value:
+def _reverse(x: OnnxValue, lengths: OnnxValue | None, *, axis: int) -> OnnxValue:
     if lengths is None:
         return x.writer.slice(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
     return x.writer.emit("ReverseSequence", x, lengths, batch_axis=0, time_axis=1)
 
 
-def _slide_lengths(lengths: Value, *, offset: int, stride: int, is_window: bool) -> Value:
+def _slide_lengths(lengths: OnnxValue, *, offset: int, stride: int, is_window: bool) -> OnnxValue:
     slid = (lengths + offset).map("Max", 0) if offset < 0 else lengths + offset
     slid = slid if stride == 1 else slid / stride
     return where(lengths > 0, slid, 0) if is_window and offset > 0 else slid
 
 
-def _reduce(x: Value, shape: Sizes, *, function: str, axis: int, reverse: bool) -> Value:
+def _reduce(x: OnnxValue, shape: Sizes, *, function: str, axis: int, reverse: bool) -> OnnxValue:
     writer = x.writer
 
-    def reduced(function: str, values: Value) -> Value:
+    def reduced(function: str, values: OnnxValue) -> OnnxValue:
         if function.startswith("arg"):
             return writer.emit(
                 f"Arg{function[3:].title()}", values, shape=shape, dtype=INT64, axis=axis
@@ -234,7 +234,7 @@ def _reduce(x: Value, shape: Sizes, *, function: str, axis: int, reverse: bool) 
     return where(total.map("IsNaN"), first_nan, reduced(function, x))
 
 
-def _mean(total: Value, count: Value) -> Value | None:
+def _mean(total: OnnxValue, count: OnnxValue) -> OnnxValue | None:
     """The quotient as one node, if it is of a sum by the number of its terms."""
     writer, node = total.writer, total.unreshaped.made_by("ReduceSum")
     if not node or total.dtype.kind != "f":
@@ -246,20 +246,20 @@ def _mean(total: Value, count: Value) -> Value | None:
     return writer.reshape(writer.emit("ReduceMean", x, node.inputs[1], shape=shape), total.shape)
 
 
-def _filled(x: Value, axis: int, number: int) -> Value:
+def _filled(x: OnnxValue, axis: int, number: int) -> OnnxValue:
     """A vector for an operator that needs a weight or a bias where the layer has none."""
     return x.writer.constant(np.full(int(x.shape[axis]), number), x.dtype)
 
 
 def _batch_norm(
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    *statistics: Value,
+    x: OnnxValue,
+    weight: OnnxValue | None,
+    bias: OnnxValue | None,
+    *statistics: OnnxValue,
     axis: int,
     eps: float,
     momentum: float,
-) -> Value:
+) -> OnnxValue:
     """ONNX has the features next to the batch, and its momentum weighs the old statistics."""
     writer = x.writer
     arrays = weight or _filled(x, axis, 1), bias or _filled(x, axis, 0), *statistics
@@ -275,8 +275,8 @@ def _window_attributes(windows: Sequence[Window]) -> dict[str, Any]:
 
 
 def _convolve(
-    x: Value, *arrays: Value | None, shape: Sizes, windows: Sequence[Window], groups: int
-) -> Value:
+    x: OnnxValue, *arrays: OnnxValue | None, shape: Sizes, windows: Sequence[Window], groups: int
+) -> OnnxValue:
     unpadded, pads = x.writer.unpadded(x)
     if pads and min(pads) >= 2:
         x, windows = unpadded, [*windows]
@@ -289,8 +289,8 @@ def _convolve(
 
 
 def _convolve_transposed(
-    x: Value, *arrays: Value | None, shape: Sizes, windows: Sequence[Window], groups: int
-) -> Value:
+    x: OnnxValue, *arrays: OnnxValue | None, shape: Sizes, windows: Sequence[Window], groups: int
+) -> OnnxValue:
     attributes, output_padding = _window_attributes(windows), []
     for axis, window in enumerate(windows, 2):
         # ONNX Runtime refuses output padding of a whole stride. A zero input adds just that.
@@ -302,8 +302,13 @@ def _convolve_transposed(
 
 
 def _pool(
-    pool: Callable[..., Value], x: Value, shape: Sizes, *, windows: Sequence[Window], **more: Any
-) -> Value:
+    pool: Callable[..., OnnxValue],
+    x: OnnxValue,
+    shape: Sizes,
+    *,
+    windows: Sequence[Window],
+    **more: Any,
+) -> OnnxValue:
     """A sequence comes as an image of one channel. In ONNX its features are the channels."""
     writer, (count, channels, steps, features) = x.writer, shape
     if channels != 1 or windows[1] != Window():
@@ -313,13 +318,13 @@ def _pool(
     return writer.reshape(writer.swap(y, 1, 2), shape)
 
 
-def _max_pool(x: Value, shape: Sizes, windows: Sequence[Window]) -> Value:
+def _max_pool(x: OnnxValue, shape: Sizes, windows: Sequence[Window]) -> OnnxValue:
     return x.writer.emit("MaxPool", x, shape=shape, **_window_attributes(windows))
 
 
 def _average_pool(
-    x: Value, shape: Sizes, windows: Sequence[Window], *, counts_padding: bool
-) -> Value:
+    x: OnnxValue, shape: Sizes, windows: Sequence[Window], *, counts_padding: bool
+) -> OnnxValue:
     if counts_padding and len({each.before for each in windows}) > 1:
         # ONNX Runtime 1.22 miscounts pads that differ between rows and columns.
         x = x.writer.pad(x, {axis: (w.before, w.after) for axis, w in enumerate(windows, 2)})

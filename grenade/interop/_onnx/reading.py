@@ -17,10 +17,10 @@ from grenade._model.parameter import with_role
 from grenade.interop._importing.formulas import kind_of
 from grenade.interop._importing.graph import (
     FAILURES,
+    ForeignGraph,
+    ForeignInput,
     ForeignModel,
     ForeignNode,
-    Graph,
-    Input,
     Source,
     Weight,
     is_causal_table,
@@ -70,8 +70,10 @@ def _model(file: ModelFile, shape: Any) -> ForeignModel:
     nodes = _without_copies(file, nodes, arrays)
     nodes = [recurrent.with_our_weights(file, node, arrays) for node in nodes]
     weights = _weights(nodes, arrays)
-    graph = Graph(
-        [_node(file, node, arrays) for node in nodes],
+    batch = max(0, *(each.type.tensor_type.shape.dim[0].dim_value for each in declared))
+    file.reserve(batch)
+    graph = ForeignGraph(
+        [_node(file, node, arrays, batch) for node in nodes],
         input_names,
         outputs,
         {name: name for name in weights},
@@ -83,14 +85,18 @@ def _model(file: ModelFile, shape: Any) -> ForeignModel:
     taken = [element_type(each.type.tensor_type.elem_type) for each in declared]
     has_doubles = FLOAT64 in (*taken, *(array.dtype for array in arrays.values()))
     dtype = FLOAT64 if has_doubles and FLOAT32 not in taken else FLOAT32
-    batch = max(0, *(each.type.tensor_type.shape.dim[0].dim_value for each in declared))
-    file.reserve(batch)
     return ForeignModel("Graph", inputs, (graph,), weights, dtype, batch or None)
 
 
-def _node(file: ModelFile, node: onnx.NodeProto, arrays: Mapping[str, Any]) -> ForeignNode:
+def _node(
+    file: ModelFile, node: onnx.NodeProto, arrays: Mapping[str, Any], batch: int
+) -> ForeignNode:
     is_bias = node.op_type == "Add" and any(name in arrays for name in node.input)
-    return foreign_node(file, node)._replace(joins=is_bias or node.op_type == "Identity")
+    squeezes_all = node.op_type == "Squeeze" and len(node.input) == 1 and not node.attribute
+    return foreign_node(file, node)._replace(
+        joins=is_bias or node.op_type == "Identity",
+        reshapes=squeezes_all or (node.op_type == "Reshape" and batch > 1),
+    )
 
 
 def _without_copies(
@@ -142,7 +148,7 @@ def _role(array: Any, uses: set[tuple[str, int]]) -> str | None:
 
 def _inputs(
     declared: list[onnx.ValueInfoProto], shape: Any
-) -> tuple[dict[str, Input], dict[str, str]]:
+) -> tuple[dict[str, ForeignInput], dict[str, str]]:
     """Each input, and its name in the graph, by tag."""
     names = {each.name: _identifier(each.name) for each in declared}
     if len(set(names.values())) < len(declared):
@@ -154,7 +160,7 @@ def _inputs(
         own = _sample_shape(each, given.get(tag))
         first = clocks.setdefault(tensor.shape.dim[1].dim_param, tag) if has_time(own) else tag
         kind = kind_of(element_type(tensor.elem_type))
-        inputs[tag] = Input(own, kind, None if first == tag else first)
+        inputs[tag] = ForeignInput(own, kind, None if first == tag else first)
     return inputs, {tag: name for name, tag in tags.items()}
 
 

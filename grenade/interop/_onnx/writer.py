@@ -20,7 +20,7 @@ from grenade._base.sizes import Derived, Extent, Size, evaluate, is_never_negati
 from grenade._base.types import BOOL, INT64
 
 Sizes: TypeAlias = tuple[Extent, ...]
-Operand: TypeAlias = "Value | float"
+Operand: TypeAlias = "OnnxValue | float"
 Pads: TypeAlias = Mapping[int, tuple[int, int]]
 """The zeros before and after, by axis."""
 
@@ -30,12 +30,14 @@ _PREDICATES = ("Less", "LessOrEqual", "Equal", "Greater", "GreaterOrEqual", "IsN
 _END = np.iinfo(np.int64).max
 
 
-def _binary(operator: str, *, swapped: bool = False) -> Callable[["Value", Operand], "Value"]:
+def _binary(
+    operator: str, *, swapped: bool = False
+) -> Callable[["OnnxValue", Operand], "OnnxValue"]:
     return lambda a, b: a.writer.map(operator, *((b, a) if swapped else (a, b)))
 
 
 @dataclass(eq=False, repr=False)
-class Value:
+class OnnxValue:
     """An input, a constant, a weight or a node's output. Python's operators add nodes."""
 
     writer: "Writer"
@@ -44,7 +46,7 @@ class Value:
     name: str = ""
     """An input's name or a weight's key. The others are named last."""
     array: NDArray[Any] | None = None
-    node: "Node | None" = None
+    node: "OnnxNode | None" = None
 
     __add__, __radd__ = _binary("Add"), _binary("Add")
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul")
@@ -54,16 +56,16 @@ class Value:
     __le__, __ge__ = _binary("LessOrEqual"), _binary("GreaterOrEqual")
     __and__, __or__, __xor__ = _binary("And"), _binary("Or"), _binary("Xor")
 
-    def __invert__(self) -> "Value":
+    def __invert__(self) -> "OnnxValue":
         return self.map("Not")
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> "OnnxValue":
         return self.map("Abs")
 
-    def map(self, operator: str, *others: Operand, **attributes: Any) -> "Value":
+    def map(self, operator: str, *others: Operand, **attributes: Any) -> "OnnxValue":
         return self.writer.map(operator, self, *others, **attributes)
 
-    def cast(self, dtype: DTypeLike) -> "Value":
+    def cast(self, dtype: DTypeLike) -> "OnnxValue":
         if self.dtype == dtype:
             return self
         if self.constant is not None:
@@ -73,11 +75,11 @@ class Value:
         to = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return self.writer.emit("Cast", self, dtype=dtype, to=to)
 
-    def made_by(self, *operators: str) -> "Node | None":
+    def made_by(self, *operators: str) -> "OnnxNode | None":
         return self.node if self.node and self.node.operator in operators else None
 
     @property
-    def unreshaped(self) -> "Value":
+    def unreshaped(self) -> "OnnxValue":
         return node.operand if (node := self.made_by(*_RESHAPES)) else self
 
     @property
@@ -87,21 +89,21 @@ class Value:
 
 
 class Subgraph(NamedTuple):
-    inputs: Sequence[Value]
-    nodes: list["Node"]
-    outputs: Sequence[Value]
+    inputs: Sequence[OnnxValue]
+    nodes: list["OnnxNode"]
+    outputs: Sequence[OnnxValue]
 
 
 @dataclass(eq=False, repr=False)
-class Node:
+class OnnxNode:
     operator: str
-    inputs: tuple[Value | None, ...]
+    inputs: tuple[OnnxValue | None, ...]
     attributes: dict[str, Any]
     layer: str
-    outputs: list[Value] = field(default_factory=list)
+    outputs: list[OnnxValue] = field(default_factory=list)
 
     @property
-    def operand(self) -> Value:
+    def operand(self) -> OnnxValue:
         assert self.inputs[0] is not None
         return self.inputs[0]
 
@@ -114,29 +116,29 @@ class Writer:
     def __init__(self) -> None:
         self.layer = ""
         """The position of the layer that new nodes are named after."""
-        self.symbols: dict[str, tuple[Value, int]] = {}
+        self.symbols: dict[str, tuple[OnnxValue, int]] = {}
         """For each free size, a value and the axis of it that has that size."""
-        self.checks: list[Value] = []
+        self.checks: list[OnnxValue] = []
         """Values that nothing reads, but whose nodes stop a run on bad input."""
-        self._scopes: list[dict[Hashable, Node]] = [{}]
-        self._constants: dict[Hashable, Value] = {}
+        self._scopes: list[dict[Hashable, OnnxNode]] = [{}]
+        self._constants: dict[Hashable, OnnxValue] = {}
 
-    def constant(self, contents: ArrayLike, dtype: DTypeLike = INT64) -> Value:
+    def constant(self, contents: ArrayLike, dtype: DTypeLike = INT64) -> OnnxValue:
         with np.errstate(over="ignore"):
             array = np.asarray(contents).astype(dtype)
-        value = Value(self, array.shape, array.dtype, array=array)
+        value = OnnxValue(self, array.shape, array.dtype, array=array)
         return self._constants.setdefault((array.shape, array.dtype, array.tobytes()), value)
 
     def emit_many(
         self,
         operator: str,
-        inputs: Iterable[Value | None],
+        inputs: Iterable[OnnxValue | None],
         outputs: Iterable[tuple[Sequence[Extent], DTypeLike]],
         **attributes: Any,
-    ) -> list[Value]:
+    ) -> list[OnnxValue]:
         """Adds a node whose outputs have those shapes and dtypes."""
-        node = Node(operator, tuple(inputs), attributes, self.layer)
-        node.outputs = [Value(self, (*shape,), np.dtype(t), node=node) for shape, t in outputs]
+        node = OnnxNode(operator, tuple(inputs), attributes, self.layer)
+        node.outputs = [OnnxValue(self, (*shape,), np.dtype(t), node=node) for shape, t in outputs]
         is_unique = operator.startswith(("Random", "Identity")) or node.body is not None
         key = node if is_unique else (operator, node.inputs, repr(attributes))
         scope = next((scope for scope in self._scopes if key in scope), self._scopes[-1])
@@ -145,54 +147,56 @@ class Writer:
     def emit(
         self,
         operator: str,
-        x: Value,
-        *others: Value | None,
+        x: OnnxValue,
+        *others: OnnxValue | None,
         shape: Sequence[Extent] | None = None,
         dtype: DTypeLike | None = None,
         **attributes: Any,
-    ) -> Value:
+    ) -> OnnxValue:
         """Adds a node with one output, which is like x unless a `shape` or `dtype` is given."""
         output = x.shape if shape is None else shape, x.dtype if dtype is None else dtype
         return self.emit_many(operator, (x, *others), [output], **attributes)[0]
 
-    def map(self, operator: str, *operands: Operand, **attributes: Any) -> Value:
+    def map(self, operator: str, *operands: Operand, **attributes: Any) -> OnnxValue:
         """An elementwise node. Numbers take the dtype of the last value."""
-        dtype = [x.dtype for x in operands if isinstance(x, Value)][-1]
-        values = [x if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+        dtype = [x.dtype for x in operands if isinstance(x, OnnxValue)][-1]
+        values = [x if isinstance(x, OnnxValue) else self.constant(x, dtype) for x in operands]
         columns = itertools.zip_longest(*(x.shape[::-1] for x in values), fillvalue=1)
         shape = [next((size for size in column if size != 1), 1) for column in columns][::-1]
         dtype = BOOL if operator in _PREDICATES else dtype
         return self.emit(operator, *values, shape=shape, dtype=dtype, **attributes)
 
-    def subgraph(self, inputs: Sequence[Value], write: Callable[[], Iterable[Value]]) -> Subgraph:
+    def subgraph(
+        self, inputs: Sequence[OnnxValue], write: Callable[[], Iterable[OnnxValue]]
+    ) -> Subgraph:
         """The nodes that `write` adds, with the values that it returns as the outputs."""
         self._scopes.append({})
         outputs = self._as_outputs(write())
         return Subgraph(inputs, [*self._scopes.pop().values()], outputs)
 
-    def _as_outputs(self, values: Iterable[Value]) -> list[Value]:
+    def _as_outputs(self, values: Iterable[OnnxValue]) -> list[OnnxValue]:
         """Each output of a graph must come from a node of that graph, and be listed once."""
-        nodes, outputs = {*self._scopes[-1].values()}, list[Value]()
+        nodes, outputs = {*self._scopes[-1].values()}, list[OnnxValue]()
         for y in values:
             outputs.append(y if y.node in nodes and y not in outputs else self.emit("Identity", y))
         return outputs
 
     # Sizes
 
-    def sizes(self, *sizes: Extent) -> Value:
+    def sizes(self, *sizes: Extent) -> OnnxValue:
         """A vector of sizes, which may be free."""
         if not any(isinstance(size, Size) for size in sizes):
             return self.constant([int(size) for size in sizes])
         return self.concatenate([self._size(size) for size in sizes], 0)
 
-    def scalar(self, size: Extent) -> Value:
+    def scalar(self, size: Extent) -> OnnxValue:
         return self.reshape(self.sizes(size), ())
 
-    def arange(self, count: Extent) -> Value:
+    def arange(self, count: Extent) -> OnnxValue:
         limits = self.constant(0), self.scalar(count), self.constant(1)
         return self.emit("Range", *limits, shape=[count])
 
-    def _size(self, size: Extent) -> Value:
+    def _size(self, size: Extent) -> OnnxValue:
         if isinstance(size, int):
             return self.constant([size])
         terms = []
@@ -200,10 +204,10 @@ class Writer:
             values = [*map(self._factor, factors)]
             if coefficient != 1 or not factors:
                 values.append(self.constant([coefficient]))
-            terms.append(functools.reduce(Value.__mul__, values))
-        return functools.reduce(Value.__add__, terms)
+            terms.append(functools.reduce(OnnxValue.__mul__, values))
+        return functools.reduce(OnnxValue.__add__, terms)
 
-    def _factor(self, factor: str | Derived) -> Value:
+    def _factor(self, factor: str | Derived) -> OnnxValue:
         if isinstance(factor, str):
             x, axis = self.symbols[factor]
             return self.emit("Shape", x, shape=[1], dtype=INT64, start=axis, end=axis + 1)
@@ -215,15 +219,15 @@ class Writer:
 
     # Moving elements
 
-    def full(self, shape: Sequence[Extent], number: float, dtype: DTypeLike) -> Value:
+    def full(self, shape: Sequence[Extent], number: float, dtype: DTypeLike) -> OnnxValue:
         return self.expand(self.constant(number, dtype), shape)
 
-    def expand(self, x: Value, shape: Sequence[Extent]) -> Value:
+    def expand(self, x: OnnxValue, shape: Sequence[Extent]) -> OnnxValue:
         if x.shape == tuple(shape):
             return x
         return self.emit("Expand", x, self.sizes(*shape), shape=shape)
 
-    def reshape(self, x: Value, shape: Sequence[Extent]) -> Value:
+    def reshape(self, x: OnnxValue, shape: Sequence[Extent]) -> OnnxValue:
         shape = tuple(shape)
         x = x if x.shape == shape else x.unreshaped
         if x.shape == shape:
@@ -244,7 +248,7 @@ class Writer:
             return self.emit("Reshape", x, self.constant(target), shape=shape)
         return self.emit("Reshape", x, self.sizes(*shape), shape=shape, allowzero=1)
 
-    def transpose(self, x: Value, *order: int) -> Value:
+    def transpose(self, x: OnnxValue, *order: int) -> OnnxValue:
         if source := x.made_by("Transpose"):
             x, order = source.operand, tuple(source.attributes["perm"][axis] for axis in order)
         unpadded, pads = self.unpadded(x)
@@ -257,18 +261,20 @@ class Writer:
             return self._reapplied(activation, self.transpose(activation.operand, *order))
         return self.emit("Transpose", x, shape=[x.shape[axis] for axis in order], perm=order)
 
-    def _reapplied(self, activation: Node, x: Value) -> Value:
+    def _reapplied(self, activation: OnnxNode, x: OnnxValue) -> OnnxValue:
         """Moving an activation lets the reshapes or transposes on its two sides cancel."""
         layer, self.layer = self.layer, activation.layer
         y, self.layer = x.map(activation.operator, **activation.attributes), layer
         return y
 
-    def swap(self, x: Value, first: int, second: int) -> Value:
+    def swap(self, x: OnnxValue, first: int, second: int) -> OnnxValue:
         order = [*range(len(x.shape))]
         order[first], order[second] = order[second], order[first]
         return self.transpose(x, *order)
 
-    def slice(self, x: Value, axis: int, start: Extent, count: Extent, stride: Extent) -> Value:
+    def slice(
+        self, x: OnnxValue, axis: int, start: Extent, count: Extent, stride: Extent
+    ) -> OnnxValue:
         size, shape = x.shape[axis], (*x.shape[:axis], count, *x.shape[axis + 1 :])
         stop = _difference(start, count * -stride)
         if (start, count, stride) == (0, size, 1):
@@ -283,7 +289,7 @@ class Writer:
         bounds = _counted_back(start, size), _counted_back(stop, size), axis, stride
         return self.emit("Slice", x, *map(self.sizes, bounds), shape=shape)
 
-    def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
+    def concatenate(self, parts: Sequence[OnnxValue], axis: int) -> OnnxValue:
         first, last = parts[0], parts[-1]
         if len(parts) == 1:
             return first
@@ -295,7 +301,7 @@ class Writer:
         shape[axis] = sum(x.shape[axis] for x in parts)
         return self.emit("Concat", *parts, shape=shape, axis=axis)
 
-    def pad(self, x: Value, pads: Pads) -> Value:
+    def pad(self, x: OnnxValue, pads: Pads) -> OnnxValue:
         x, earlier = self.unpadded(x)
         widths = np.zeros((len(x.shape), 2), int)
         for axis, pair in (*earlier.items(), *pads.items()):
@@ -307,7 +313,7 @@ class Writer:
         inputs = self.constant(widths[axes].T.ravel()), None, self.constant(axes)
         return self.emit("Pad", x, *inputs, shape=shape)
 
-    def unpadded(self, x: Value) -> tuple[Value, Pads]:
+    def unpadded(self, x: OnnxValue) -> tuple[OnnxValue, Pads]:
         """The value that `pad` made x of, and its pads; or else x, with none."""
         node = x.made_by("Pad")
         if not node or not node.inputs[1] or node.inputs[1].constant is None:
@@ -318,7 +324,7 @@ class Writer:
     # The finished graph
 
     def graph(
-        self, name: str, inputs: Sequence[Value], outputs: Mapping[str, Value]
+        self, name: str, inputs: Sequence[OnnxValue], outputs: Mapping[str, OnnxValue]
     ) -> onnx.GraphProto:
         """An input that has an array is optional, with that as its default."""
         results = self._as_outputs(outputs.values())
@@ -328,13 +334,13 @@ class Writer:
         return _Serializer(names).main_graph(name, main)
 
 
-def _contents(x: Value | None) -> NDArray[Any]:
+def _contents(x: OnnxValue | None) -> NDArray[Any]:
     assert x is not None
     assert x.array is not None
     return x.array
 
 
-def _count_of_zeros(x: Value, axis: int) -> int:
+def _count_of_zeros(x: OnnxValue, axis: int) -> int:
     """Its size along an axis, if that is fixed and x is zeros that have been broadcast."""
     number = node.operand.constant if (node := x.made_by("Expand")) else None
     is_zeros = number is not None and not number.any()
@@ -374,7 +380,7 @@ def _added_ones(short: Sizes, long: Sizes) -> list[int]:
     return added if is_all else []
 
 
-def _live(nodes: list[Node], needed: set[Value | None]) -> list[Node]:
+def _live(nodes: list[OnnxNode], needed: set[OnnxValue | None]) -> list[OnnxNode]:
     """The nodes that lead to the `needed` values, to which it adds all that they read."""
     kept = []
     for node in reversed(nodes):
@@ -401,7 +407,7 @@ def _fold_weights(main: Subgraph) -> None:
     readers = Counter(x for graph in graphs for node in graph.nodes for x in node.inputs)
     fixed = {x for graph in graphs for x in (*graph.inputs, *graph.outputs)}
 
-    def fold(node: Node) -> bool:
+    def fold(node: OnnxNode) -> bool:
         weights = node.inputs if node.operator == "Concat" else node.inputs[:1]
         for x in weights:
             if x is None or x.array is None or not x.name or readers[x] > 1 or x in fixed:
@@ -416,7 +422,7 @@ def _fold_weights(main: Subgraph) -> None:
         graph.nodes[:] = [node for node in graph.nodes if not fold(node)]
 
 
-def _rearranged(node: Node) -> NDArray[Any] | None:
+def _rearranged(node: OnnxNode) -> NDArray[Any] | None:
     """The output of a node that reads a weight, if it has each of its elements once."""
     array = _contents(node.operand)
     match node.operator, node.inputs:
@@ -424,7 +430,7 @@ def _rearranged(node: Node) -> NDArray[Any] | None:
             return array.transpose(node.attributes["perm"])
         case "Concat", parts:
             return np.concatenate([*map(_contents, parts)], node.attributes["axis"])
-        case "Gather", (_, Value(constant=np.ndarray() as rows)) if not node.attributes:
+        case "Gather", (_, OnnxValue(constant=np.ndarray() as rows)) if not node.attributes:
             return array[rows] if sorted(rows.flat) == [*range(len(array))] else None
     if node.operator in _RESHAPES:
         return array.reshape([*map(int, node.outputs[0].shape)])
@@ -434,7 +440,7 @@ def _rearranged(node: Node) -> NDArray[Any] | None:
 class _Serializer:
     """Names the values and nodes, and makes ONNX's messages of them."""
 
-    def __init__(self, names: dict[Value, str]) -> None:
+    def __init__(self, names: dict[OnnxValue, str]) -> None:
         self._names, self._taken = names, Counter(names.values())
 
     def main_graph(self, name: str, main: Subgraph) -> onnx.GraphProto:
@@ -473,12 +479,12 @@ class _Serializer:
         inputs, outputs = ([*map(self._declared, each)] for each in (graph.inputs, graph.outputs))
         return helper.make_graph(nodes, name, inputs, outputs, initializers)
 
-    def _declared(self, x: Value) -> onnx.ValueInfoProto:
+    def _declared(self, x: OnnxValue) -> onnx.ValueInfoProto:
         shape = [size if isinstance(size, int) else str(size) for size in x.shape]
         dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
         return helper.make_tensor_value_info(self._names[x], dtype, shape)
 
-    def _node(self, node: Node) -> onnx.NodeProto:
+    def _node(self, node: OnnxNode) -> onnx.NodeProto:
         name = self._unique(f"{node.layer}/{node.operator}" if node.layer else node.operator)
         for index, y in enumerate(node.outputs):
             if y not in self._names:

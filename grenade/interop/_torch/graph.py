@@ -16,7 +16,7 @@ from torch.utils import _pytree as pytree
 import grenade as g
 from grenade._base.naming import tagged
 from grenade._program.operators import apply
-from grenade.interop._importing.graph import ForeignNode, Graph, Source, Values
+from grenade.interop._importing.graph import ForeignGraph, ForeignNode, Source, Values
 from grenade.interop._torch import operators
 from grenade.interop._torch.exactness import UnsupportedError
 from grenade.interop._torch.tracing import PREFIX, is_sequential
@@ -33,7 +33,7 @@ def array_of(tensor: Tensor, name: str) -> Any:
 
 def graph_of(
     program: ExportedProgram, module: nn.Module, tags: list[str], keys: Mapping[int, str]
-) -> Graph:
+) -> ForeignGraph:
     """`keys` has that of each weight, by the id of its tensor."""
     inputs, weights, constants = [], {}, {}
     for node, spec in zip(program.graph.nodes, program.graph_signature.input_specs, strict=False):
@@ -55,7 +55,7 @@ def graph_of(
     for node in reversed(program.graph.nodes):
         needed.update(node.all_input_nodes if node in needed else ())
     calls = [node for node in program.graph.nodes if node in needed and node.op != "placeholder"]
-    graph = Graph(
+    graph = ForeignGraph(
         [_foreign_node(node, module) for node in calls],
         dict(zip(tags, inputs, strict=True)),
         {tag: node.name for tag, node in outputs.items()},

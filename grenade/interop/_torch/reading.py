@@ -15,7 +15,13 @@ from grenade._base.naming import tagged
 from grenade._base.shapes import Inputs, Shape, has_time
 from grenade._base.types import FLOAT32, FLOAT64
 from grenade._model.parameter import with_role
-from grenade.interop._importing.graph import ForeignModel, Input, Source, Weight, is_causal_table
+from grenade.interop._importing.graph import (
+    ForeignInput,
+    ForeignModel,
+    Source,
+    Weight,
+    is_causal_table,
+)
 from grenade.interop._importing.segments import Naming, Segments, require_samples_apart, source_of
 from grenade.interop._torch import exactness, operators, tracing
 from grenade.interop._torch.graph import array_of, graph_of
@@ -85,7 +91,9 @@ class _Reader:
             self._inputs.items(), self._dtypes, shapes, strict=True
         ):
             first = clocks.setdefault(str(sizes[1]), tag) if has_time(shape) else tag
-            inputs[tag] = Input(shape, operators.kind_of(dtype), None if first == tag else first)
+            inputs[tag] = ForeignInput(
+                shape, operators.kind_of(dtype), None if first == tag else first
+            )
         is_fixed = not all(map(batch_symbols, programs))
         is_double = any(tensor.dtype == torch.float64 for tensor in self._state.values())
         uses = [*_uses(programs, graphs)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -79,6 +80,8 @@ def _pooled(
     return_indices: bool = False,
 ) -> Any:
     """PyTorch's own would fix the number of steps."""
+    if statically_known_true(kernel_size == input.shape[-1]) and (padding, dilation) == (0, 1):
+        return nn.functional.adaptive_max_pool1d(input, 1)
     return _max_pool1d(input, kernel_size, stride or kernel_size, padding, dilation, ceil_mode)
 
 

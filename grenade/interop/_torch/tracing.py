@@ -114,7 +114,7 @@ def _stated_hint(mask: Any, is_causal: bool | None = None, size: Any = None) -> 
 
 
 def run(module: nn.Module, batches: dict[str, Tensor], *, training: bool = False) -> Any:
-    """On copies of the arrays that a call may change."""
+    """On copies of the inputs, and of the arrays that a call may change."""
     tables = [table for part in module.modules() for table in (part._buffers, part._parameters)]
     with _in_mode(module, training=training), restoring(tables):
         guard = ReadOnly(module)
@@ -123,7 +123,7 @@ def run(module: nn.Module, batches: dict[str, Tensor], *, training: bool = False
             if isinstance(part, nn.Embedding) and part.max_norm:  # it scales its rows in place
                 part.weight = copy.deepcopy(part.weight)
         with guard:
-            return Subject(module)(batches)
+            return Subject(module)({tag: x.clone() for tag, x in batches.items()})
 
 
 def examples(

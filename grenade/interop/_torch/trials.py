@@ -55,7 +55,12 @@ class Trials:
     def require_agreement(self, net: g.Network) -> None:
         spec = net._ready.spec
         for sizes in sorted(self.sizes):
-            agrees = spec.is_random_in_inference or self._agrees(net, sizes, training=False)
+            if spec.is_random_in_inference:
+                agrees = True
+            elif sizes.batch != EXAMPLE_BATCH:
+                agrees = self._ignores_batch(sizes)
+            else:
+                agrees = self._agrees(net, sizes, training=False)
             if spec.is_random:  # and so the two cannot be compared
                 agrees &= sizes not in self._in_training
             elif 1 not in sizes:
@@ -66,6 +71,16 @@ class Trials:
                     f"what it computes depends on a size: for a batch of {sizes.batch}{length} it"
                     " differs from its trace"
                 )
+
+    def _ignores_batch(self, sizes: Sizes) -> bool:
+        """Whether a sample's result is what it is in a batch of the size that was traced."""
+        batches = self._batches(sizes._replace(batch=max(sizes.batch, EXAMPLE_BATCH)))
+        first, second = (
+            self._theirs({tag: x[:count] for tag, x in batches.items()}, training=False)
+            for count in (sizes.batch, EXAMPLE_BATCH)
+        )
+        pairs = zip(first, second, strict=False)
+        return all(_agree(a.flatten()[: b[0].numel()], b[0].flatten()) for a, b in pairs)
 
     def _agrees(self, net: g.Network, sizes: Sizes, *, training: bool) -> bool:
         """Where either has no result, none is wrong."""

@@ -11,7 +11,6 @@ from grenade._base.sizes import Size
 from grenade._program.operators import apply
 from grenade.interop._importing import formulas
 from grenade.interop._importing.formulas import count_up, counting, cut, padded, wrapped
-from grenade.interop._importing.samples import ANY_BATCH
 from grenade.interop._onnx.operators.values import (
     OPERATORS,
     SMALL,
@@ -83,8 +82,6 @@ def _range(first: Any, limit: Any, delta: Any, /) -> Any:
 
 @operator("Squeeze")
 def _squeeze(x: Any, /, axes: Any = None) -> Any:
-    if not fixed(axes) and ANY_BATCH in x.shape:
-        raise ValueError("without axes, it drops the batch's axis too when there is one sample")
     return np.squeeze(x, tuple(fixed(axes)) or None)
 
 
