@@ -1,5 +1,6 @@
 """A step commits whole or not at all, and a warm one is a single native call."""
 
+import gc
 import signal
 import sys
 import threading
@@ -187,6 +188,7 @@ def test_a_warm_step_is_one_native_call_and_allocates_nothing(batch, threads):
 def ctrl_c():
     """Presses Ctrl-C after so many seconds: of CPU time, where the system has such a timer."""
     default = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()  # Python ignores an interrupt in a collector's callback, and hypothesis has one
     if is_windows:
         yield lambda seconds: threading.Timer(seconds, signal.raise_signal, [signal.SIGINT]).start()
     else:
@@ -195,6 +197,7 @@ def ctrl_c():
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
     signal.signal(signal.SIGINT, default)
+    gc.enable()
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -227,7 +230,7 @@ def test_ctrl_c_at_any_moment_leaves_a_whole_step(ctrl_c):
 
     def train_until_interrupted(seconds):
         ctrl_c(seconds)
-        while True:
+        for _ in range(1_000_000):  # so that a lost interrupt fails, and does not hang
             interrupted.step(x, y)
 
     for attempt in range(20):
