@@ -11,6 +11,7 @@ from grenade._base.sizes import Extent, Size, lesser, symbol
 from grenade._base.types import INT64
 from grenade._program.attention_fusion import with_attention_fused
 from grenade._program.past import NEEDS_ALL_STEPS, CannotStream
+from grenade._program.primitives.attention import UNLIMITED
 from grenade._program.primitives.elementwise import Cast, where
 from grenade._program.primitives.movement import Broadcast
 from grenade._program.primitives.sources import literal, literal_value, load, store
@@ -22,7 +23,6 @@ from grenade._program.types import Type
 
 CAPACITY = symbol("capacity")
 """The steps that a cache without a window has room for."""
-UNLIMITED = 2**60
 
 _SEES_LATER_STEPS = "it gives each step something that depends on later ones"
 

@@ -21,8 +21,9 @@ from grenade._batch.feed import feed_inputs
 from grenade._batch.reading import Arrays, misnamed
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Ports
+from grenade._program.primitives.attention import UNLIMITED
 from grenade._program.primitives.memory import stored_as
-from grenade._program.streaming import UNLIMITED, Cache
+from grenade._program.streaming import Cache
 from grenade._running import programs
 from grenade._running.weights import Weights
 

@@ -14,8 +14,9 @@ from grenade._base.sizes import evaluate
 from grenade._base.types import FLOAT32, INT64
 from grenade._model.spec import ModelSpec
 from grenade._program import Primitive, current
+from grenade._program.primitives.attention import UNLIMITED
 from grenade._program.simplify import simplify
-from grenade._program.streaming import UNLIMITED, Streamed, streamed
+from grenade._program.streaming import Streamed, streamed
 from grenade._saving.atomic import destination, replacing
 from grenade.interop._c.body import write_body
 from grenade.interop._c.code import CodeWriter, comment

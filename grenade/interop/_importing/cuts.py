@@ -42,7 +42,7 @@ class Cutting:
     def __init__(
         self, graph: ForeignGraph, survey: Survey, is_batch: Callable[[Array], bool]
     ) -> None:
-        self.graph, self.values, self.is_batch = graph, survey.values, is_batch
+        self.graph, self.values, self._is_batch = graph, survey.values, is_batch
         self._dependents = graph.dependents()
         self.known = {
             name: value
@@ -100,7 +100,7 @@ class Cutting:
             if len(live) == 1 and not following.joins:
                 (name,) = live
                 needed = {clock for clock, until in clocks_until.items() if until > place}
-                if name in node.writes and self._is_sample(self.values[name], needed):
+                if name in node.writes and self._can_begin_segment(name, needed):
                     yield place + 1, name
             self._note_clocks(node.writes, clocks_until)
 
@@ -112,12 +112,19 @@ class Cutting:
                     until = max(self._measured_until[name], clocks_until.get(clock, 0))
                     clocks_until[clock] = until
 
-    def _is_sample(self, x: Any, clocks: set[str]) -> bool:
-        """Whether a network could take it, and tell from it those free sizes."""
+    def is_batch_of_floats(self, name: str) -> bool:
+        """Whether the value could pass between two layers."""
+        x = self.values.get(name)
         if not isinstance(x, Array) or x.dtype.kind != "f" or not 1 < x.ndim <= 1 + MOST_AXES:
             return False
-        tells_clocks = all(is_same_size(x.shape[1], symbol(clock)) for clock in clocks)
-        return tells_clocks and self.is_batch(x) and not _clocks(x.shape[2:]) and x.size != 0
+        return x.size != 0 and self._is_batch(x)
+
+    def _can_begin_segment(self, name: str, clocks: set[str]) -> bool:
+        """Whether a network could take the value, and tell from it those free sizes."""
+        if not self.is_batch_of_floats(name):
+            return False
+        steps, *rest = self.values[name].shape[1:]
+        return not _clocks(rest) and all(is_same_size(steps, symbol(clock)) for clock in clocks)
 
     def labels(self) -> dict[Hashable, int]:
         """A label for each cut, by which the graph of the other mode may know it."""

@@ -7,7 +7,7 @@ import numpy as np
 
 import grenade as g
 from grenade._base.naming import tagged, untagged
-from grenade._base.shapes import Shape
+from grenade._base.shapes import Inputs, Shape
 from grenade._base.sizes import Extent
 from grenade._base.types import Floats, FloatType
 from grenade._model.run import Run
@@ -104,6 +104,11 @@ class ForeignModel(NamedTuple):
     dtype: FloatType
     batch: int | None = None
     """The size of the batch, if the graphs take only one."""
+
+    @property
+    def input_shape(self) -> Inputs:
+        shapes: Inputs = untagged({tag: own.shape for tag, own in self.inputs.items()})
+        return shapes
 
     def batches(self, samples: Mapping[str, Any], copies: int) -> dict[str, Any]:
         """What the graphs take, by tag."""

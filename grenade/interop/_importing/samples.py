@@ -41,7 +41,7 @@ class SamplesApart:
     """Making one raises `ValueError` unless they are."""
 
     def __init__(self, survey: Survey, batch: Extent) -> None:
-        self._batch = batch
+        self.survey, self._batch = survey, batch
         self._inputs = {x: volume(x.shape[1:]) for x in survey.inputs}
         self._producers: dict[Array, Equation] = {}
         self._aliases: dict[Array, list[Array]] = {}
@@ -71,6 +71,9 @@ class SamplesApart:
             return None
         axis = found[0]
         return *x.shape[:axis], x.shape[axis] // self._batch, *x.shape[axis + 1 :]
+
+    def has_batch_first(self, x: Array) -> bool:
+        return self.shape_of_one(x) == (1, *x.shape[1:])
 
     def _open_loop(self, loop: Scan, equation: Equation) -> None:
         """A stack has the stride of its slices, and a state that of each value that it takes."""

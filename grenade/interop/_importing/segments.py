@@ -12,11 +12,12 @@ import numpy as np
 
 import grenade as g
 from grenade._base.naming import tagged, untagged
-from grenade._base.shapes import MOST_AXES, Inputs, has_time, restarted, spelled
+from grenade._base.shapes import Inputs, has_time, restarted, spelled
 from grenade._base.sizes import Size, substituted
 from grenade._base.types import FLOAT64
 from grenade._model.shape_inference import infer_shapes
 from grenade._program import Array
+from grenade._program.numpy.arguments import EXACT_IN_FLOATS
 from grenade._program.operators import apply
 from grenade._program.primitives.elementwise import Cast
 from grenade._program.primitives.sources import Constant
@@ -42,8 +43,6 @@ from grenade.interop._importing.samples import ANY_BATCH, SamplesApart
 from grenade.layers._codeless import codeless
 from grenade.layers._module import RESERVED
 
-_EXACT_IN_FLOAT32 = 2**24
-
 
 class Naming(NamedTuple):
     """What a format has to say of one segment."""
@@ -57,10 +56,10 @@ class Naming(NamedTuple):
     """Further attributes, from its key for each of the source's."""
 
 
-def require_samples_apart(model: ForeignModel) -> None:
+def prove_samples_apart(model: ForeignModel) -> list[SamplesApart]:
+    """For each of its graphs, on the batch that it takes."""
     batch = model.batch or ANY_BATCH
-    for graph in model.graphs:
-        SamplesApart(survey(model, graph, batch), batch)
+    return [SamplesApart(survey(model, graph, batch), batch) for graph in model.graphs]
 
 
 def source_of(spine: Sequence[ForeignNode], whole: Source) -> Source:
@@ -76,7 +75,8 @@ def source_of(spine: Sequence[ForeignNode], whole: Source) -> Source:
 class Segments:
     def __init__(self, model: ForeignModel) -> None:
         self._model, self._copies = model, 1
-        self._cuttings = self._for_one_sample() or self._for_copies()
+        proofs = [] if model.batch == 1 else prove_samples_apart(model)
+        self._cuttings = self._for_one_sample(proofs) or self._for_copies(proofs)
         self.pieces = cut(self._cuttings)
         """For each segment, its piece of each graph."""
 
@@ -89,10 +89,10 @@ class Segments:
             self._model = self._model._replace(dtype=FLOAT64)
         return Cutting(graph, found, is_batch)
 
-    def _for_one_sample(self) -> list[Cutting] | None:
+    def _for_one_sample(self, proofs: list[SamplesApart]) -> list[Cutting] | None:
         model = self._model
-        if model.batch != 1:
-            model = model._replace(graphs=tuple(map(self._narrowed, model.graphs)))
+        if proofs:
+            model = model._replace(graphs=tuple(map(self._narrowed, model.graphs, proofs)))
         try:
             surveys = [survey(model, graph, 1) for graph in model.graphs]
         except ValueError:
@@ -102,30 +102,19 @@ class Segments:
         pairs = zip(model.graphs, surveys, strict=True)
         return [self._cutting(graph, found, lambda x: x.shape[0] == 1) for graph, found in pairs]
 
-    def _narrowed(self, graph: ForeignGraph) -> ForeignGraph:
-        """Proves that samples stay apart, and gives the shapes that follow for a batch of one."""
-        batch = self._model.batch or ANY_BATCH
-        found = survey(self._model, graph, batch)
-        apart = SamplesApart(found, batch)
-        if batch == ANY_BATCH and not any(node.reshapes for node in graph.nodes):
+    def _narrowed(self, graph: ForeignGraph, apart: SamplesApart) -> ForeignGraph:
+        """The graph, with the shapes that follow for a batch of one."""
+        if not self._model.batch and not any(node.reshapes for node in graph.nodes):
             return graph
-        arrays = {name: x for name, x in found.values.items() if isinstance(x, Array)}
+        arrays = {name: x for name, x in apart.survey.values.items() if isinstance(x, Array)}
         shapes = {name: apart.shape_of_one(x) for name, x in arrays.items()}
         return graph._replace(nodes=[_held_to(shapes, node) for node in graph.nodes])
 
-    def _for_copies(self) -> list[Cutting]:
+    def _for_copies(self, proofs: list[SamplesApart]) -> list[Cutting]:
         """A graph that takes only a batch of several gets that many copies of the sample."""
         self._copies = self._model.batch or 1
-        cuttings = []
-        for graph in self._model.graphs:
-            found = survey(self._model, graph, self._copies)
-            shape_of_one = SamplesApart(found, self._copies).shape_of_one
-
-            def is_batch(x: Array, shape_of_one: Any = shape_of_one) -> bool:
-                return bool(shape_of_one(x) == (1, *x.shape[1:]))
-
-            cuttings.append(self._cutting(graph, found, is_batch))
-        return cuttings
+        pairs = zip(self._model.graphs, proofs, strict=True)
+        return [self._cutting(graph, apart.survey, apart.has_batch_first) for graph, apart in pairs]
 
     def network(self, namings: Sequence[Naming]) -> g.Network:
         model, modules, arrays = self._model, [], dict[str, Any]()
@@ -133,8 +122,7 @@ class Segments:
             segment = _Segment(model, self._cuttings, pieces, self._copies, naming)
             modules.append(segment.recorded())
             arrays |= {f"{number}.{own}": model.weights[k].array for k, own in segment.keys.items()}
-        shapes = untagged({tag: own.shape for tag, own in model.inputs.items()})
-        net = g.Network(shapes, *modules, dtype=model.dtype, seed=0)
+        net = g.Network(model.input_shape, *modules, dtype=model.dtype, seed=0)
         weights = net._ready
         weights.spec.parameters.scatter(arrays, weights.parameters)
         weights.spec.buffers.scatter(arrays, weights.buffers)
@@ -168,7 +156,7 @@ def _gives_large_integers(found: Survey) -> bool:
     while waiting:
         primitive, inputs, *_ = producers[waiting.pop()]
         numbers = getattr(primitive, "contents" if isinstance(primitive, Constant) else "value", 0)
-        if not isinstance(numbers, Size) and np.any(np.abs(numbers) > _EXACT_IN_FLOAT32):
+        if not isinstance(numbers, Size) and np.any(np.abs(numbers) > EXACT_IN_FLOATS):
             return True
         sources = present(inputs[:1] if isinstance(primitive, Gather) else inputs)
         if isinstance(primitive, Cast) and not inputs_given.isdisjoint(sources):
@@ -235,9 +223,7 @@ class _Segment:
     def _activations(self, cutting: Cutting, piece: Piece) -> Iterable[tuple[Source, str]]:
         for node in piece.spine:
             for value in node.writes:
-                x: Any = cutting.values.get(value)
-                is_sample = isinstance(x, Array) and 1 < x.ndim <= 1 + MOST_AXES and x.size != 0
-                if is_sample and x.dtype.kind == "f" and cutting.is_batch(x):
+                if cutting.is_batch_of_floats(value):
                     sources = cutting.graph.activations.get(value, ())
                     yield from ((it, value) for it in sources if self._naming.key_of(it.name))
 
@@ -245,7 +231,7 @@ class _Segment:
     def _input_shape(self) -> Inputs:
         cutting, piece = self._modes[0]
         if piece.takes is None:
-            return untagged({tag: own.shape for tag, own in self._model.inputs.items()})  # type: ignore[no-any-return]
+            return self._model.input_shape
         return restarted(spelled(cutting.values[piece.takes].shape[1:]))
 
     def recorded(self) -> g.Module:

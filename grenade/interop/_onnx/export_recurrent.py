@@ -17,15 +17,16 @@ from grenade._program.primitives.views import unviewed, with_axes
 from grenade._program.trace import present
 from grenade.interop._decompose import Rewrite
 from grenade.interop._lower import NativeOp
+from grenade.interop._onnx.gates import GATES
 from grenade.interop._onnx.writer import OnnxValue
 
-# By cell: the operator, the number of our gate for each of ONNX's, and the activation.
+# By cell: the operator and the activation.
 _OPERATORS = {
-    "lstm": ("LSTM", (0, 3, 1, 2), None),
-    "gru": ("GRU", (1, 0, 2), None),
-    "tanh": ("RNN", (0,), "Tanh"),
-    "relu": ("RNN", (0,), "Relu"),
-    "linear": ("RNN", (0,), "Affine"),
+    "lstm": ("LSTM", None),
+    "gru": ("GRU", None),
+    "tanh": ("RNN", "Tanh"),
+    "relu": ("RNN", "Relu"),
+    "linear": ("RNN", "Affine"),
 }
 
 
@@ -67,7 +68,7 @@ def _fuse_cell(own: Recur, projected: Array, weight_hh: Array, bias_hh: Any, *re
     if own.cell.name not in _OPERATORS or projected.dtype != FLOAT32 or not is_plain:
         return None
     (x, weight_ih), (*states, lengths) = present(operands[:2]), rest
-    gates, rows = _OPERATORS[own.cell.name][1], int(weight_hh.shape[0])
+    gates, rows = GATES[_OPERATORS[own.cell.name][0]], int(weight_hh.shape[0])
     order = constant(np.arange(rows).reshape(len(gates), -1)[list(gates)].ravel())
 
     def reordered(array: Any) -> Array:
@@ -138,7 +139,7 @@ def write_recurrent(
     direction: str,
 ) -> list[OnnxValue]:
     """ONNX puts the steps and the directions before the batch."""
-    writer, (operator, _, activation) = x.writer, _OPERATORS[cell]
+    writer, (operator, activation) = x.writer, _OPERATORS[cell]
     (*batch, steps, features), (directions, _, units) = x.shape, map(int, r.shape)
     count, width = volume(batch), directions * units
     attributes: dict[str, Any] = {"hidden_size": units, "direction": direction}

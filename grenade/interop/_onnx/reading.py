@@ -28,6 +28,7 @@ from grenade.interop._importing.graph import (
 from grenade.interop._importing.segments import Naming, Segments, source_of
 from grenade.interop._onnx.evaluating import foreign_node, needed, reads
 from grenade.interop._onnx.file import ModelFile, element_type
+from grenade.interop._onnx.gates import GATES
 from grenade.interop._onnx.operators import recurrent
 
 # Floats at these inputs are settings, and not weights.
@@ -137,7 +138,7 @@ def _role(array: Any, uses: set[tuple[str, int]]) -> str | None:
         return None
     if any(number in _SETTINGS.get(kind, ()) for kind, number in uses):
         return None
-    if any(kind in recurrent.GATES and number > 4 for kind, number in uses) and not array.any():
+    if any(kind in GATES and number > 4 for kind, number in uses) and not array.any():
         return None  # the zeros that a recurrence starts from
     if not any(kind in ("MatMul", "Gemm", "Conv") for kind, _ in uses) and is_causal_table(array):
         return None

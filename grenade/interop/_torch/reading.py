@@ -22,7 +22,7 @@ from grenade.interop._importing.graph import (
     Weight,
     is_causal_table,
 )
-from grenade.interop._importing.segments import Naming, Segments, require_samples_apart, source_of
+from grenade.interop._importing.segments import Naming, Segments, prove_samples_apart, source_of
 from grenade.interop._torch import exactness, operators, tracing
 from grenade.interop._torch.graph import array_of, graph_of
 from grenade.interop._torch.tracing import EXAMPLE_BATCH, EXAMPLE_STEPS
@@ -65,7 +65,7 @@ class _Reader:
         model = self._model(EXAMPLE_BATCH)
         self._trials.require_repeatable()
         if model.batch:  # its Python has taken the size as a number
-            require_samples_apart(model)
+            prove_samples_apart(model)
             model = self._model(1)
             self._trials.sizes.add(Sizes(_OTHER_BATCH))
         segments = Segments(model)

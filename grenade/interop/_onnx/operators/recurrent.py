@@ -11,10 +11,8 @@ import grenade as g
 from grenade._program.operators import apply
 from grenade.interop._importing.formulas import filled, sigmoid
 from grenade.interop._onnx.file import ModelFile
+from grenade.interop._onnx.gates import GATES
 from grenade.interop._onnx.operators.values import OPERATORS, traced
-
-GATES = {"LSTM": (0, 2, 3, 1), "GRU": (1, 0, 2), "RNN": (0,)}
-"""For each of our gates, the number of ONNX's."""
 
 _ACTIVATIONS = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 _RNN_CELLS = {"Tanh": "tanh", "Relu": "relu", "Affine": "linear"}
@@ -27,10 +25,11 @@ def _our_weights(kind: str, w: Any, r: Any, b: Any) -> Iterator[Any]:
     """For each direction in turn, the arrays of `_NAMES`, with the gates in our order."""
     if w.ndim != 3 or r.ndim != 3 or not 0 < len(w) <= 2:
         raise ValueError(f"W and R cannot have the shapes {w.shape} and {r.shape}")
+    order = np.argsort(GATES[kind])
     for way in range(len(w)):
         for array in w[way], r[way], *([None] * 2 if b is None else np.split(b[way], 2)):
-            gates = [] if array is None else np.split(array, len(GATES[kind]))
-            yield np.concatenate([gates[number] for number in GATES[kind]]) if gates else None
+            gates = [] if array is None else np.split(array, len(order))
+            yield np.concatenate([gates[number] for number in order]) if gates else None
 
 
 def with_our_weights(
