@@ -2,6 +2,7 @@
 
 import contextlib
 import linecache
+import sys
 from collections.abc import Iterator
 from types import FrameType, TracebackType
 
@@ -29,6 +30,18 @@ def blaming_users_line() -> Iterator[None]:
         raise
 
 
+def users_line() -> str:
+    """The innermost line of the user's that is running."""
+    frame = sys._getframe(1)
+    while frame.f_back and not _is_users(frame):
+        frame = frame.f_back
+    return line_at(frame, frame.f_lineno)
+
+
+def _is_users(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+
+
 def line_at(frame: FrameType, number: int) -> str:
     path = frame.f_code.co_filename
     source = linecache.getline(path, number, frame.f_globals).strip()
@@ -48,7 +61,7 @@ def blame(error: Exception, line: str) -> None:
 def _users_place(traceback: TracebackType | None) -> TracebackType | None:
     found = None
     while traceback:
-        if traceback.tb_frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+        if _is_users(traceback.tb_frame):
             found = traceback
         traceback = traceback.tb_next
     return found

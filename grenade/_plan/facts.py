@@ -172,6 +172,7 @@ _FACTS: dict[object, Facts] = {
     "look_up": Facts(rows=_in_rows("entries", "table")),
     "look_up_own": Facts(rows=_rows_of_own),
     "scatter_own": Facts(rows=_rows_of_own),
+    "put_own": Facts(rows=_rows_of_own),
     "scatter_rows": Facts(rows=_in_rows("entries", summed=("y",), is_exact=False)),
     "elementwise_loss": Facts(rows=_rows_of_loss("runs")),
     "cross_entropy": Facts(rows=_rows_of_loss("rows")),

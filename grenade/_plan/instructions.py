@@ -1,6 +1,6 @@
 """What a plan is made of: buffers, the values that live in them, and instructions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -159,6 +159,23 @@ class Instruction:
 
     def with_arguments(self, **changes: Any) -> "Instruction":
         return replace(self, arguments=self.arguments | changes)
+
+    def renamed(self, buffers: Mapping[Buffer, Buffer]) -> "Instruction":
+        """With other buffers in the place of some."""
+
+        def moved(word: Any) -> Any:
+            if type(word) is Value:
+                return replace(word, buffer=buffers.get(word.buffer, word.buffer))
+            if isinstance(word, tuple | list):
+                return getattr(type(word), "_make", type(word))(map(moved, word))
+            return word
+
+        if buffers.keys().isdisjoint(value.buffer for value in self.reads + self.writes):
+            return self
+        if isinstance(loop := self.operation, Loop):
+            loop = replace(loop, cursors={port: moved(at) for port, at in loop.cursors.items()})
+            return replace(self, operation=loop, arguments=loop.arguments)
+        return replace(self, arguments={name: moved(word) for name, word in self.arguments.items()})
 
     def become(self, operation: str, /, **arguments: Any) -> "Instruction":
         """Another call, in this one's place."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from grenade._base.sizes import Extent, rounded_up
 from grenade._plan.chains import Words, flat_operands, outline
+from grenade._plan.copies import with_states_in_place
 from grenade._plan.cutting import cut, cycles_per_sample, per_sample
 from grenade._plan.instructions import Buffer, Cursor, Instruction, Loop, Value
 from grenade._plan.operations import formals
@@ -19,9 +20,10 @@ def prepared(step: Instruction, loop: Loop) -> list[Instruction]:
     """The instructions that take the place of a loop's, once its body has been optimized."""
     if iterated := _as_one_chain(step, loop):
         return [iterated]
+    loop, settling = with_states_in_place(step, loop)
     packing, loop = _with_weights_packed(step, loop)
     loop = _shared_out(loop) or replace(loop, samples=1)
-    return [*packing, replace(step, operation=loop, arguments=loop.arguments)]
+    return [*packing, replace(step, operation=loop, arguments=loop.arguments), *settling]
 
 
 def _as_one_chain(step: Instruction, loop: Loop) -> Instruction | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from grenade._base import runtime
 from grenade._base.types import FloatType
 from grenade._plan.assemble import Plan
+from grenade._plan.copies import with_copies_elided
 from grenade._plan.fusion import fuse_epilogues, fuse_updates, merge_neighbours, reverse_updates
 from grenade._plan.instructions import Instruction, Loop
 from grenade._plan.layout import interleave
@@ -39,7 +40,8 @@ def optimize(instructions: list[Instruction], plan_options: PlanOptions) -> list
     if plan_options.one and not any(step.operation == "clip" for step in instructions):
         instructions = fuse_updates(instructions)
     instructions = reverse_updates(merge_neighbours(instructions))
-    return interleave(instructions, plan_options.lanes, many=plan_options.many)
+    instructions = interleave(instructions, plan_options.lanes, many=plan_options.many)
+    return with_copies_elided(instructions)
 
 
 def make_plan(instructions: list[Instruction], plan_options: PlanOptions) -> Plan:

@@ -58,6 +58,9 @@ class OpenChain:
     def holds(self, reading: StridedView) -> bool:
         return reading.source in self.values and reading.how == self._in_order
 
+    def reads(self, source: Array | None) -> bool:
+        return any(reading.source is source for _, reading in self._reads.values())
+
     def has_room(self, equations: int) -> bool:
         """For that many more, each of which may read three new operands and keep its result."""
         spare = MOST_OPERANDS - len(self._reads) - len(self._copies) - 4 * equations

@@ -4,6 +4,7 @@ from collections import Counter
 
 from grenade._plan import Graph, Value
 from grenade._program.fuse import fuse
+from grenade._program.in_place import with_parts_copied
 from grenade._program.own_rows import with_own_rows
 from grenade._program.packing import with_packed_reads
 from grenade._program.primitives.memory import stored_as, value_of
@@ -16,7 +17,7 @@ from grenade._program.trace import Array, Equation, present
 def emit(equations: list[Equation], graph: Graph, *, rereads: bool = False) -> None:
     """With `rereads`, what is stored stays as it is, so the program may go on to read it there."""
     equations = with_packed_reads(with_own_rows(with_slopes_joined(simplify(equations))))
-    equations = dce(fuse(dce(equations), graph.dtype))
+    equations = dce(fuse(with_parts_copied(dce(equations)), graph.dtype))
     values: dict[Array | None, Value | None] = {
         None: None,
         **_destinations(equations, graph, rereads),

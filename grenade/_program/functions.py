@@ -79,12 +79,12 @@ def segment_sum(x: Any, ids: Any, count: Extent) -> Any:
 
 def stop_gradient(x: Any) -> Any:
     """x as a constant: no gradient flows back through the result."""
-    return apply("stop_gradient", x) if holds_traced(x) else np.asarray(x)
+    return apply("stop_gradient", x) if holds_traced(x) else np.array(x)
 
 
 def constant(array: Any) -> Any:
     """A NumPy array as a traced one, so that a traced array can index it. It is read once."""
-    return np.asarray(array) if ACTIVE_TRACE.get() is None else apply("constant", array)
+    return np.array(array) if ACTIVE_TRACE.get() is None else apply("constant", array)
 
 
 def attention(

@@ -7,9 +7,11 @@ from grenade._base.types import BOOL, FloatType
 from grenade._plan.chains import QUICK
 from grenade._program.chaining import Kind, OpenChain
 from grenade._program.primitives.elementwise import Cast, Elementwise
-from grenade._program.primitives.memory import Rearrangement, whole
+from grenade._program.primitives.memory import Access, Rearrangement, whole
 from grenade._program.primitives.movement import Concatenate, StridedSlice
 from grenade._program.primitives.products import MatMul
+from grenade._program.primitives.sources import Copy
+from grenade._program.primitives.updates import UpdateRows, UpdateSlice
 from grenade._program.strided_views import StridedView, StridedViews, domain_of, squeezed
 from grenade._program.trace import Array, Equation, present
 
@@ -117,11 +119,20 @@ class _Fuser:
             self.holder[outputs[0]] = kind
         elif isinstance(primitive, Concatenate) and self._is_worth_chaining(present(inputs)):
             self._add_parts(equation, primitive)
+        elif isinstance(primitive, UpdateSlice):
+            self._add_update(equation, primitive)
         else:
-            for x in inputs:
-                if x in self.holder:
-                    self._close(self.holder[x])
-            self.fused.append(equation)
+            self._add_unfused(equation)
+
+    def _add_unfused(self, equation: Equation) -> None:
+        if type(equation.primitive) in (Copy, UpdateRows):  # let the old array die
+            source = self.strided_views.source(equation.inputs[0])
+            for kind in [kind for kind, chain in self.open.items() if chain.reads(source)]:
+                self._close(kind)
+        for x in equation.inputs:
+            if x in self.holder:
+                self._close(self.holder[x])
+        self.fused.append(equation)
 
     def _add_passive(self, equation: Equation) -> None:
         """Such an equation is likely to be dropped, so it waits, and closes no chain."""
@@ -156,17 +167,40 @@ class _Fuser:
     def _add_parts(self, equation: Equation, primitive: Concatenate) -> None:
         """Each part is computed where it is to go."""
         (y,), parts = present(equation.outputs), present(equation.inputs)
-        kinds = [self._kind_of(x, x.dtype) for x in parts]
-        for kind, x, start in zip(kinds, parts, primitive.starts(parts), strict=False):
+        kinds = []
+        for x, start in zip(parts, primitive.starts(parts), strict=False):
             place = StridedSlice(primitive.axis, start, x.shape[primitive.axis])
-            reading, target = (
-                self.strided_views.within(x, x.type),
-                place.access(y.type, whole(y.type)),
-            )
-            # Each part is a reader of its own, since they may not all be in one chain.
-            part, readers = equation._replace(inputs=(x,)), self.readers[reading.source]
-            readers[[*map(id, readers)].index(id(equation))] = part
-            self._chain_for(kind, [reading], 1).copy(part, reading, squeezed(target, x.type))
+            kinds.append(self._place(equation, x, place.access(y.type, whole(y.type))))
+        self._close_all(kinds)
+
+    def _add_update(self, equation: Equation, primitive: UpdateSlice) -> None:
+        """The new part is computed where it is to go, and the rest is copied or taken over."""
+        (x, part), region = present(equation.inputs), primitive.region
+        kinds = []
+        if primitive.is_in_place(x, part):
+            self._add_unfused(equation._replace(primitive=Copy(), inputs=(x,)))
+        else:
+            source, how = self.strided_views.own(x)
+            for margin in region.margins(x.type):
+                own = margin.type(x.type)
+                read = how if source is None else squeezed(margin.access(x.type, how), own)
+                reading = StridedView(source, read)
+                kinds.append(kind := self._kind_of(Array(own), x.dtype))
+                target = squeezed(margin.access(x.type, whole(x.type)), own)
+                self._chain_for(kind, [reading], 1).copy(equation._replace(), reading, target)
+        kinds.append(self._place(equation, part, region.access(x.type, whole(x.type))))
+        self._close_all(kinds)
+
+    def _place(self, equation: Equation, x: Array, target: Access) -> Kind:
+        """Has a chain write one of the equation's inputs into its output."""
+        kind, reading = self._kind_of(x, x.dtype), self.strided_views.within(x, x.type)
+        # Each part is a reader of its own, since they may not all be in one chain.
+        part, readers = equation._replace(inputs=(x,)), self.readers[reading.source]
+        readers[[*map(id, readers)].index(id(equation))] = part
+        self._chain_for(kind, [reading], 1).copy(part, reading, squeezed(target, x.type))
+        return kind
+
+    def _close_all(self, kinds: list[Kind]) -> None:
         for kind in dict.fromkeys(kinds):
             if kind in self.open:
                 self._close(kind)

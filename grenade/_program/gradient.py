@@ -1,10 +1,9 @@
 """The reverse walk. It only appends equations, so its result can be differentiated again."""
 
-import functools
-import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from grenade._program.in_place import sum_of
 from grenade._program.primitives.movement import with_spreads_joined, zeros
 from grenade._program.primitives.reductions import fitted
 from grenade._program.primitives.sources import Fresh, literal
@@ -42,9 +41,7 @@ def gradients_through(
 
     def total(x: Array | None) -> Array | None:
         parts = None if x is None else waiting.pop(x, None)
-        return (
-            functools.reduce(operator.add, reversed(with_spreads_joined(parts))) if parts else None
-        )
+        return sum_of(with_spreads_joined(parts)[::-1]) if parts else None
 
     def add(x: Array, part: Array) -> None:
         if len(waiting[x]) == _MOST_WAITING:

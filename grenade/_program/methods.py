@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
-from grenade._program import refusals
-from grenade._program.operators import apply
+from grenade._program import namespace, refusals
+from grenade._program.operators import ACTIVE_TRACE, apply
 
 _Array = TypeVar("_Array")
 _Bound = TypeVar("_Bound", covariant=True)
@@ -120,6 +121,24 @@ class Methods:
         """With its last two axes exchanged."""
         return self.swapaxes(-1, -2)
 
+    def fill(self, value: Any) -> None:
+        """Makes every element that number."""
+        self[...] = value
+
+    def sort(self, axis: int = -1, **kwargs: Any) -> None:
+        """Sorts it in place."""
+        self[...] = apply("sort", self, axis, **kwargs)
+
+    def put(self, indices: Any, values: Any) -> None:
+        """np.put of this array."""
+        apply("put", self, indices, values)
+
+    device = "cpu"
+
+    def to_device(self, device: str, /) -> Self:
+        """For the array API."""
+        return self
+
     def __deepcopy__(self, memo: object = None) -> Self:
         return self
 
@@ -137,14 +156,24 @@ class Methods:
         return apply(name, *args, **kwargs)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
-        """SciPy asks for this where SCIPY_ARRAY_API is set."""
-        return np
+        return namespace
 
-    __setitem__ = _refusal(refusals.assigned)
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        """A number goes into an array of objects. Booleans do not, as they would add up wrongly."""
+        if (library := refusals.foreign_caller()) is not None:
+            raise refusals.foreign(library)
+        trace = ACTIVE_TRACE.get()
+        if self.ndim or self.dtype == bool or dtype not in (None, object) or trace is None:
+            raise refusals.made_array()
+        trace.has_arrays_of_objects = True
+        holder = np.empty(1, object)
+        holder.fill(self)
+        return holder.reshape(())
+
+    __setitem__: Callable[[Any, Any, Any], None] = _refusal(refusals.escaped)  # but see `Handle`
     __bool__ = __contains__ = _refusal(refusals.branched)
     __float__ = __complex__ = _refusal(refusals.made_float)
     __int__ = __index__ = _refusal(refusals.made_int)
-    __array__ = _refusal(refusals.made_array)
     __torch_function__: Any = classmethod(_refusal(lambda: refusals.foreign("torch")))
 
     if not TYPE_CHECKING:  # which is to go on reporting misspelt names

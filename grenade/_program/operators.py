@@ -22,8 +22,6 @@ def apply(name: str, /, *args: Any, **kwargs: Any) -> Any:
         raise refusals.escaped()
     if (meaning := OPERATIONS.get(name)) is None:
         raise refusals.unsupported(name)
-    if "out" in kwargs and kwargs.pop("out") is not None:
-        raise refusals.written_out(name)
     if trace.recorder is not None:
         return trace.recorder.perform(name, args, kwargs)
     try:

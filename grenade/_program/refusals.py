@@ -5,7 +5,10 @@ from types import FrameType
 
 import numpy as np
 
+from grenade._base.errors import ShapeError
+
 _WHY = "a traced array has no values yet"
+_LIKE = "make a traced array with like=, as in np.zeros(3, like=x)"
 _CUSTOM = "write it with other NumPy functions, or put it in a CustomLayer"
 
 _INSTEAD = {
@@ -14,10 +17,7 @@ _INSTEAD = {
         "the size of its result depends on the values; keep every element, and choose between"
         " them with np.where(condition, x, 0)",
     ),
-    **dict.fromkeys(
-        ["put", "place", "putmask", "copyto", "fill_diagonal", "put_along_axis"],
-        "a traced array cannot be changed; make a new one with np.where(condition, new, x)",
-    ),
+    "place": "the values decide how many it takes; write x[mask] = v",
     **dict.fromkeys(
         ["add.at", "bincount", "add.reduceat"], "use g.segment_sum(values, ids, count)"
     ),
@@ -66,10 +66,9 @@ _SPELLINGS = {
     "log_softmax": "g.log_softmax(x)",
     "masked_fill": "np.where(mask, value, x)",
     "gather": "np.take_along_axis(x, indices, axis)",
-    "at": "np.where(condition, new, x)",
+    "at": "x[i] = v, on a copy if x is to stay",
     "backward": "g.grad(f), or leave gradients to the Trainer",
-    "fill": "np.full_like(x, value)",
-    "sort": "np.sort(x)",
+    "flat": "x.ravel()",
     **{name: f"np.{name}(x)" for name in ("abs", "exp", "log", "sqrt", "tanh", "sin", "cos")},
 }
 
@@ -86,18 +85,8 @@ def unsupported(name: str) -> TypeError:
     return TypeError(f"{prefix}{name!s:.80} cannot be traced: {_INSTEAD.get(name, _CUSTOM)}")
 
 
-def written_out(name: str) -> TypeError:
-    return TypeError(
-        f"np.{name} cannot write a traced result into an array, as out= and `array += x` ask;"
-        " make a new one, as in `array = array + x`"
-    )
-
-
-def assigned() -> TypeError:
-    return TypeError(
-        "a traced array cannot be changed, as in `x[i] = ...`; make a new one with"
-        " np.where(condition, new, x), np.concatenate or np.stack"
-    )
+def written_to_numpy() -> TypeError:
+    return TypeError(f"a NumPy array cannot hold a traced value; {_LIKE}")
 
 
 def written_to_shared(*, is_parameter: bool) -> TypeError:
@@ -108,11 +97,10 @@ def written_to_shared(*, is_parameter: bool) -> TypeError:
     )
 
 
-def changed_through_view(line: str) -> TypeError:
+def changed_if_a_view(line: str) -> TypeError:
     return TypeError(
-        f"this array shares its memory with one that was changed in place ({line}), and a traced"
-        " array cannot follow that; make a new array there, as in `y = y + x` for `y += x`, and"
-        " join any parts with np.concatenate or np.stack"
+        f"this array may share its memory with one that was changed in place ({line}): NumPy"
+        " makes a view or a copy there as the layout in memory has it; use .copy() where they part"
     )
 
 
@@ -134,8 +122,8 @@ def branched() -> TypeError:
 def made_float() -> TypeError:
     return TypeError(
         f"{_WHY}, so it cannot become a Python number, as float(), .item(), the math module and"
-        " `array[i] = x` need; keep it an array, and use NumPy: np.sin for math.sin, and np.stack"
-        " to collect results"
+        " `array[i] = x` need; keep it an array, use np.sin for math.sin, and to collect results,"
+        f" {_LIKE}"
     )
 
 
@@ -147,16 +135,28 @@ def made_int() -> TypeError:
 
 
 def made_array() -> TypeError:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and _library(frame) in ("grenade", "numpy"):
-        frame = frame.f_back
-    if frame and _library(frame) in _OTHER_LIBRARIES:
-        return foreign(_library(frame))
     return TypeError(
         f"{_WHY}, so it cannot become a NumPy array or be written into one; write np.stack([a, b])"
         " for np.array([a, b]) or any such list, g.constant(table)[x] for table[x], and"
-        " g.random_normal for np.random, and leave out np.asarray(x)"
+        f" g.random_normal for np.random, and leave out np.asarray(x). To write into one, {_LIKE}"
     )
+
+
+def note_objects(error: Exception) -> None:
+    note = (
+        "To NumPy, traced numbers are objects, with which it can do little. Write"
+        " np.array([a, b], like=a) for np.array([a, b]), and g.constant(table)[i] for table[i]."
+    )
+    if not isinstance(error, ShapeError) and note not in getattr(error, "__notes__", ()):
+        error.add_note(note)
+
+
+def foreign_caller() -> str | None:
+    """The library that is calling through NumPy, if it is one that cannot take traced arrays."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _library(frame) in ("grenade", "numpy"):
+        frame = frame.f_back
+    return _library(frame) if frame and _library(frame) in _OTHER_LIBRARIES else None
 
 
 def _library(frame: FrameType) -> str:

@@ -191,6 +191,8 @@ class Trace(Adjustable):
         """If anyone is looking: each layer that has been called, with its input and output."""
         self.depends_on_mode = False
         """Whether a user's function has asked if it is in training."""
+        self.has_arrays_of_objects = False
+        """Whether NumPy has been let hold traced numbers, which may be why it then fails."""
         self.axes: dict[Size, Axis] = {}
         """Every free size so far, with the lengths that it was first padded to, if any."""
         self.iteration: Any = None

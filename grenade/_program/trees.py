@@ -50,7 +50,13 @@ def is_traced(tree: Any) -> bool:
     """Whether it is a traced array, or a dict or tuple with one. A list is data of the caller's."""
     if isinstance(tree, Mapping | tuple):
         return any(map(is_traced, tree.values() if isinstance(tree, Mapping) else tree))
-    return isinstance(tree, Array)
+    return isinstance(tree, Array) or is_array_of_traced(tree)
+
+
+def is_array_of_traced(x: Any) -> bool:
+    """Whether it is what NumPy makes of a list with traced numbers."""
+    is_of_objects = isinstance(x, np.ndarray) and x.dtype == object
+    return is_of_objects and any(isinstance(each, Array) for each in x.flat)
 
 
 def as_array(x: Any, dtype: np.dtype[Any] | None = None) -> Array:

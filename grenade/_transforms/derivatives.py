@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from grenade._base.counters import new_draws
 from grenade._base.errors import ShapeError
 from grenade._losses.mistakes import refuse_crossed_batches, require_learning
@@ -54,7 +56,12 @@ def _differentiated(function: Callable[..., Any], *, with_value: bool) -> Callab
         if not is_tracing():
             return compiled(first, others, named, seed=seed)
         refuse_seed(seed)
-        inner = Inner(lambda x: call_users(function, x, *others, **named), _name_of(function))
+
+        def of_first(x: Any) -> Any:
+            own, own_named = tree_map(_own_copy, (others, named))
+            return call_users(function, x, *own, **own_named)
+
+        inner = Inner(of_first, _name_of(function))
         both = apply("value_and_grad", inner, first)
         return both if with_value else both[1]
 
@@ -121,6 +128,10 @@ def _recorded(function: Callable[..., Any], others: Any, named: Any) -> Inner:
     """As a function of its first argument alone."""
     run = functools.partial(call_users, function)
     return Inner(lambda first: record(run, first, *others, **named)[0], _name_of(function))
+
+
+def _own_copy(x: Any) -> Any:
+    return x.copy() if isinstance(x, Array | np.ndarray) else x
 
 
 def _floats(x: Any) -> Array:

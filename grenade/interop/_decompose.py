@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from grenade._base.sizes import Extent, Size, volume
-from grenade._base.types import FLOAT64
+from grenade._base.types import FLOAT64, INT64
 from grenade._base.window import Window
 from grenade._program import Array, Primitive, Type, current
+from grenade._program.numpy.gathering import summed_at
 from grenade._program.operators import OPERATIONS
 from grenade._program.primitives import (
     attention,
@@ -24,6 +25,7 @@ from grenade._program.primitives import (
     sequences,
     summaries,
     tables,
+    updates,
     windows,
 )
 from grenade._program.primitives.elementwise import Elementwise, cast, elementwise, where
@@ -512,6 +514,29 @@ def _discounted_sum(own: DiscountedSum, x: Array, factors: Array) -> Array:
         x = elementwise("add", x, earlier)
         factors = elementwise("multiply", factors, delayed(factors, axis, 2**power, first=1))
     return flipped(x) if own.reverse else x
+
+
+@_decomposition_of(updates.UpdateSlice)
+def _update_slice(own: updates.UpdateSlice, x: Array, part: Array) -> Array:
+    shape = (size if size != whole else 1 for size, whole in zip(part.shape, x.shape, strict=True))
+    is_new = broadcast_to(literal(1), Type(tuple(shape), current().dtype))
+    for each in own.region.slices:
+        spread = Spread(each.axis, each.start, x.shape[each.axis], each.step)
+        part, is_new = spread(part), spread(is_new)
+    return where(is_new, part, x)
+
+
+@_decomposition_of(updates.UpdateRows)
+def _update_rows(own: updates.UpdateRows, table: Array, places: Array, rows: Array) -> Array:
+    """Each row of the table looks up the last of those that name it, counting from 1."""
+    numbers: Any = cast(CountUp(places.size)() + 1, current().dtype)
+    if not own.are_distinct:
+        rivals = where(with_axes(places, places.size, 1) == places, numbers, 0)
+        numbers = where(np.max(rivals, axis=1) == numbers, numbers, 0)
+    chosen = summed_at(with_axes(numbers, places.size, 1), places, table.shape[0])
+    sources = with_axes(cast(chosen, INT64) - 1, table.shape[0])
+    new = tables.rows_at(rows, elementwise("maximum", sources, 0))
+    return where(chosen > 0, new, table)
 
 
 @_decomposition_of(tables.AmongAll)

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import signal
 
 import grenade as g
 from grenade._base.errors import FreeSizeError
@@ -14,7 +14,11 @@ TABLE = np.ones((4, 3))
 
 
 def assign(x):
-    x[0] = 1
+    x[x > 0] = x
+
+
+def collect_slices(x):
+    np.zeros(4)[:2] = x[:2]
 
 
 def collect(x):
@@ -33,13 +37,15 @@ MISTAKES = [
     (lambda x: x > 0 & x < 1, "put brackets around comparisons"),
     (lambda x: x ^ 2, "x ** 2"),
     (assign, "np.where"),
-    (collect, "np.stack"),
-    (accumulate, "array = array + x"),
-    (lambda x: np.exp(x, out=np.ones(4)), "out="),
+    (collect, "like="),
+    (collect_slices, "like="),
+    (accumulate, "like="),
+    (lambda x: np.exp(x, out=np.ones(4)), "like="),
+    (lambda x: np.add.at(np.zeros(4), [0, 1, 1, 2], x), "like="),
     (lambda x: x[x > 0], "np.where(mask, x, 0)"),
     (lambda x: np.where(x > 0), "np.where(condition, a, b)"),
     (lambda x: np.unique(x), "depends on the values"),
-    (lambda x: np.array([x[0], x[1]]), "np.stack([a, b])"),
+    (lambda x: np.array([x, x]), "np.stack([a, b])"),
     (lambda x: TABLE[x], "g.constant(table)[x]"),
     (lambda x: np.random.default_rng().normal(x), "g.random_normal"),
     (lambda x: [1, 2][x[0]], "np.stack(items)[i]"),
@@ -50,7 +56,7 @@ MISTAKES = [
     (lambda x: math.sin(x[0]), "np.sin for math.sin"),
     (lambda x: np.fft.fft(x), "np.fft.fft cannot be traced: write it with other NumPy functions"),
     (lambda x: np.linalg.inv(x), "CustomLayer"),
-    (lambda x: special.softmax(x), "g.softmax"),
+    (lambda x: signal.lfilter([1], [1], x), "g.softmax"),
     (lambda x: x.sum(dim=0), "it takes a, axis"),
     (lambda x: x.unsqueeze(0), "np.expand_dims"),
     (lambda x: x.sum(axis=1), "one sample with no batch axis"),

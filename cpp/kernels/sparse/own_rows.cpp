@@ -1,4 +1,4 @@
-// Reads and adds to the rows of tables of which each sample has its own: [sample][row][size].
+// Reads, adds to and replaces the rows of tables of which each sample has its own: [sample][row][size].
 #include "kernels/simd/shuffle.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
@@ -88,6 +88,22 @@ void scatter_own(const T* x, const Size* indices, T* tables, Size samples, Size 
     });
 }
 
+// The other rows stay as they are.
+template <class T>
+void put_own(const T* x, const Size* indices, T* tables, Size samples, Size stride, Size entries,
+             Size rows, Size size) {
+    const Places places{indices, stride, entries, rows, size};
+    parallel_for(samples, 4 + 2 * entries * (1 + size / width<T>), [=](Size begin, Size end) {
+        for (Size sample = begin; sample < end; ++sample) {
+            places.for_each(sample, {0, entries}, [=](Size row, Size entry, auto length) INLINED {
+                if (row < 0) [[unlikely]]
+                    return;
+                length == 1 ? void(tables[row] = x[entry]) : copy(x + entry, tables + row, length);
+            });
+        }
+    });
+}
+
 }  // namespace
 
 void define_own_rows(OperationTable& table) {
@@ -95,6 +111,8 @@ void define_own_rows(OperationTable& table) {
         table, "look_up_own", "tables indices y samples stride entries rows size");
     define<scatter_own<float>, scatter_own<double>>(
         table, "scatter_own", "x indices tables samples stride entries rows size");
+    define<put_own<float>, put_own<double>>(table, "put_own",
+                                            "x indices tables samples stride entries rows size");
 }
 
 }  // namespace grenade::GRENADE_ISA

@@ -16,7 +16,7 @@ def scan_now(step: Callable[..., Any], state: Any, xs: Any, length: object) -> t
 
     def take(states: list[Any], slices: list[Any]) -> tuple[list[Any], Any]:
         # A number stays Python's until the step changes it, so that it does not widen float32.
-        after, y = as_pair(step(filled(state, states), filled(xs, slices)))
+        after, y = as_pair(step(filled(state, map(_own, states)), filled(xs, map(_own, slices))))
         alike(first, _arrays(after, "state"), "state")
         return [*map(named(after, "state").get, first)], y
 
@@ -34,7 +34,13 @@ def scan_now(step: Callable[..., Any], state: Any, xs: Any, length: object) -> t
         if not rows:
             tree, shapes = y, arrays
         rows.append(alike(shapes, arrays, "y"))
-    return filled(state, states), filled(tree, map(np.stack, zip(*rows, strict=True)))
+    lasts = filled(state, map(_own, states))
+    return lasts, filled(tree, map(np.stack, zip(*rows, strict=True)))
+
+
+def _own(x: Any) -> Any:
+    """A copy that can be written to, as a traced step has."""
+    return x.copy() if isinstance(x, np.ndarray) else x
 
 
 def _arrays(tree: Any, name: str) -> dict[str, NDArray[Any]]:

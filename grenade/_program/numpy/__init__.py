@@ -1,8 +1,10 @@
 """What NumPy's functions mean on traced arrays. Importing a family enters it in `OPERATIONS`."""
 
 from grenade._program.numpy import (  # noqa: F401
+    assigning,
     attention,
     building,
+    creation,
     elementwise,
     formulas,
     indexing,

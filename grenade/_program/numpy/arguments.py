@@ -17,6 +17,7 @@ from grenade._program.operators import OPERATIONS
 from grenade._program.primitives.elementwise import Operand, cast, common_dtype
 from grenade._program.primitives.sources import Narrow, constant
 from grenade._program.trace import Array, current, present
+from grenade._program.trees import is_array_of_traced
 
 EXACT_IN_FLOATS = 2**24
 """Even float32 holds every whole number up to this."""
@@ -58,9 +59,9 @@ def check_size(shape: Sequence[Extent]) -> None:
 
 
 def holds_traced(x: object) -> bool:
-    return isinstance(x, Array | Size) or (
-        isinstance(x, list | tuple) and any(map(holds_traced, x))
-    )
+    if isinstance(x, list | tuple):
+        return any(map(holds_traced, x))
+    return isinstance(x, Array | Size) or is_array_of_traced(x)
 
 
 def real_array(x: Any) -> NDArray[Any]:

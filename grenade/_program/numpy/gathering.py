@@ -6,7 +6,7 @@ import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, symbols_in, volume
-from grenade._base.types import BOOL, INT64
+from grenade._base.types import BOOL, FLOAT64, INT64
 from grenade._program.numpy.steps import (
     any_padded,
     bare,
@@ -15,14 +15,14 @@ from grenade._program.numpy.steps import (
     shows_batch,
 )
 from grenade._program.primitives.elementwise import cast, elementwise, where
-from grenade._program.primitives.movement import broadcast_to, transpose
+from grenade._program.primitives.movement import broadcast_to, in_one_batch, transpose
 from grenade._program.primitives.padding import along, is_real
 from grenade._program.primitives.sources import CountUp, known_value
-from grenade._program.primitives.tables import AmongAll, CheckIndices, Gather
+from grenade._program.primitives.tables import CheckIndices, Scatter, among_all, rows_at
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.provenance import as_indices, exact
 from grenade._program.trace import Array
-from grenade._program.types import Axes, Axis, Padded, Type, broadcast, sizes
+from grenade._program.types import Axis, Padded, Type, broadcast, sizes
 
 
 def counting(x: Array, axis: int) -> Array:
@@ -73,21 +73,29 @@ def checked_along(indices: Array, steps: Axis, is_shown: bool, *, wraps: bool = 
     return passing(broadcast_to(indices, each), check, broadcast_to(lengths, each))
 
 
-def rows_at(table: Array, places: Array) -> Array:
-    """table[places] for a matrix, which each sample may have of its own. A place of -1 gives 0."""
-    rows, size = table.shape
-    if not table.type.batch:
-        return Gather()(table, places)
-    whole = Type((volume(sizes(table.type.batch)) * rows, size), table.dtype)
-    return Gather()(view(table, whole), among_all(places, table.type.batch, rows))
+def summed_at(x: Array, places: Array, rows: Extent) -> Array:
+    """For each sample, a matrix of zeros to which each row of x is added at its place."""
+    if places.type.batch:
+        x, places = in_one_batch([x, places])
+    batch = x.type.batch
+    places = among_all(places, batch, rows) if batch else places
+    y = _scattered(x, places, volume(sizes(batch)) * rows)
+    return view(y, Type((rows, x.shape[-1]), y.dtype, batch))
 
 
-def among_all(places: Array, batch: Axes, rows: Extent) -> Array:
-    """Places among one sample's rows, as places among those of every sample end to end."""
-    samples = view(CountUp(volume(sizes(batch)))(), Type((), INT64, batch))
-    firsts = elementwise("multiply", samples, rows)
-    moved = AmongAll("add", (), sizes(batch), rows)(places, firsts)
-    return where(places < 0, -1, moved) if any_padded(places.type.all_axes) else moved
+def _scattered(x: Array, places: Array, rows: Extent) -> Array:
+    """The kernel adds floats. Integers go in pieces of 22 bits, whose sums float64 keeps exact."""
+    if x.dtype.kind == "f":
+        return Scatter(rows)(x, places)
+
+    def summed(piece: Array) -> Array:
+        return cast(Scatter(rows)(cast(piece, FLOAT64), places), INT64)
+
+    if x.dtype == BOOL:
+        return summed(x)
+    unit = 2**22
+    low, middle, high = x % unit, x // unit % unit, x // unit**2
+    return (summed(high) * unit + summed(middle)) * unit + summed(low)
 
 
 def gathered(

@@ -1,6 +1,6 @@
 """`x[...]`, `take` and `take_along_axis`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,8 +57,29 @@ class _Marked:
         self.places, self.size = places, size
 
 
-def _items(x: Array, index: Any) -> tuple[list[Any], bool]:
-    """An item for each axis, with the Nones, and whether those that are no slices are together."""
+class Index(NamedTuple):
+    items: list[Any]
+    """One for each axis, and the Nones."""
+    is_together: bool
+    """Whether those that are no slices are next to each other."""
+
+    def of(self, x: Array) -> Array:
+        return _indexed(x, *self)
+
+    def is_known_distinct(self, x: Array) -> bool:
+        """Whether it cannot pick an element twice."""
+        axes = enumerate(item for item in self.items if item is not None)
+        many = [(x.shape[axis], item) for axis, item in axes if getattr(item, "ndim", 0)]
+        if not many:
+            return True
+        if not all(isinstance(item, np.ndarray) and isinstance(n, int) for n, item in many):
+            return False
+        places = np.stack(np.broadcast_arrays(*(item % max(n, 1) for n, item in many)), -1)
+        places = places.reshape(-1, len(many))
+        return len(np.unique(places, axis=0)) == len(places)
+
+
+def read_index(x: Array, index: Any) -> Index:
     given = index if isinstance(index, tuple) else (index,)
     items = [item for each in given[: 3 * MOST_AXES] for item in _read(each)]
     dots = [i for i, item in enumerate(items) if item is ...]
@@ -71,7 +92,7 @@ def _items(x: Array, index: Any) -> tuple[list[Any], bool]:
     picks = [i for i, item in enumerate(items) if _picks(item)]
     at = dots[0] if dots else len(items)
     items[at : at + 1] = [slice(None)] * (x.ndim - count)
-    return items, not picks or picks[-1] - picks[0] < len(picks)
+    return Index(items, not picks or picks[-1] - picks[0] < len(picks))
 
 
 def _picks(item: object) -> bool:
@@ -85,7 +106,10 @@ def _is_one(item: object) -> bool:
 @operation("getitem")
 def getitem(a: Any, index: Any) -> Array:
     x = as_array(a)
-    items, is_together = _items(x, index)
+    return read_index(x, index).of(x)
+
+
+def _indexed(x: Array, items: list[Any], is_together: bool) -> Array:
     x = expand_dims(x, [axis for axis, item in enumerate(items) if item is None])
     ones = [axis for axis, item in enumerate(items) if _is_one(item)]
     for axis, item in enumerate(items):

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from grenade._base.errors import ShapeError
-from grenade._base.sizes import Extent, Size, symbols_in, volume
-from grenade._base.types import BOOL, FLOAT64, INT64
+from grenade._base.sizes import Size, symbols_in, volume
+from grenade._base.types import INT64
 from grenade._program.numpy.arguments import (
     EXACT_IN_FLOATS,
     as_array,
@@ -17,7 +17,7 @@ from grenade._program.numpy.arguments import (
     operation,
 )
 from grenade._program.numpy.elementwise import computed, where
-from grenade._program.numpy.gathering import among_all, checked, checked_along
+from grenade._program.numpy.gathering import checked, checked_along, summed_at
 from grenade._program.numpy.reductions import extreme, finished, reduced_axes, total
 from grenade._program.numpy.steps import (
     any_padded,
@@ -33,10 +33,9 @@ from grenade._program.primitives.activations import SoftmaxRows
 from grenade._program.primitives.movement import broadcast_to, in_one_batch, move_axis
 from grenade._program.primitives.randomness import Draw
 from grenade._program.primitives.sources import CountUp, counters
-from grenade._program.primitives.tables import Scatter
-from grenade._program.primitives.views import view, with_axes
+from grenade._program.primitives.views import with_axes
 from grenade._program.trace import Array, current
-from grenade._program.types import Padded, Type, broadcast, sizes
+from grenade._program.types import Padded, broadcast, sizes
 
 
 @operation("stop_gradient")
@@ -110,26 +109,8 @@ def _segment_sum(x: Any, ids: Any, count: Any) -> Array:
         x, places = in_one_batch([x, checked_along(ids, segments, False)])
     else:  # every sample has the same, which need checking only once
         places = checked_along(ids, segments, False)
-    batch, samples = x.type.batch, volume(sizes(x.type.batch))
-    places = among_all(places, batch, rows) if batch else places
-    values = with_axes(x, *places.type.axes, volume(sizes(rest)))
-    y = _scattered(values, places, samples * rows)
-    return view(y, Type((segments, *rest), y.dtype, batch))
-
-
-def _scattered(x: Array, places: Array, rows: Extent) -> Array:
-    """The kernel adds floats. Integers go in pieces of 22 bits, whose sums float64 keeps exact."""
-    if x.dtype.kind == "f":
-        return Scatter(rows)(x, places)
-
-    def summed(piece: Array) -> Array:
-        return elementwise.cast(Scatter(rows)(elementwise.cast(piece, FLOAT64), places), INT64)
-
-    if x.dtype == BOOL:
-        return summed(x)
-    unit = 2**22
-    low, middle, high = x % unit, x // unit % unit, x // unit**2
-    return (summed(high) * unit + summed(middle)) * unit + summed(low)
+    y = summed_at(with_axes(x, *places.type.axes, volume(sizes(rest))), places, rows)
+    return with_axes(y, segments, *rest)
 
 
 def _drawn(shape: Any, *, normal: bool) -> Array:

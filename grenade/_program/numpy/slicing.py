@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from grenade._base.errors import FreeSizeError
 from grenade._base.sizes import Size
 from grenade._program.numpy.arguments import MOST_ELEMENTS, as_size
@@ -67,6 +69,30 @@ def sliced(x: Array, axis: int, part: slice) -> Array:
         return _of_steps(x, axis, start or 0, stop, step)
     start, stop = (None if end is None else -1 - end for end in (start, stop))
     return sliced(flipped(x, axis), axis, slice(start, stop, -step))
+
+
+def as_strided_slice(x: Array, axis: int, item: Any) -> StridedSlice | None:
+    """For a valid item of an index, if it is a slice or an integer that every sample has alike."""
+    steps, size = x.type.axes[axis], x.shape[axis]
+    if isinstance(item, np.ndarray) and item.ndim == 0 and not isinstance(steps, Padded):
+        place = int(item)
+        require_not_negative(size + min(place, -1 - place))
+        return StridedSlice(axis, place + size if place < 0 else place, 1)
+    if not isinstance(item, slice):
+        return None
+    start, stop, step = bounds = [*map(_bound, (item.start, item.stop, item.step))]
+    if start in (None, 0) and stop is None and step in (None, 1):
+        return StridedSlice(axis, 0, size)
+    if isinstance(steps, Padded) or any(isinstance(each, Size) for each in bounds):
+        return None
+    if isinstance(size, int):
+        chosen = range(size)[start:stop:step]
+        first = chosen.start if chosen else 0
+        return StridedSlice(axis, first, len(chosen), chosen.step if chosen[1:] else 1)
+    if (start or 0) < 0 or (stop is not None and stop >= 0) or step not in (None, 1):
+        return None
+    require_not_negative(count := size - (start or 0) + (stop or 0))
+    return StridedSlice(axis, start or 0, count)
 
 
 def _first(x: Array, axis: int, count: Size) -> Array:

@@ -14,7 +14,7 @@ from grenade._program.primitives.reductions import summed
 from grenade._program.primitives.sources import CountUp, StopGradient
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array, Primitive, current, present
-from grenade._program.types import Axes, Type
+from grenade._program.types import Axes, Padded, Type, sizes
 
 Optional = Array | None
 
@@ -93,6 +93,24 @@ class AmongAll(Elementwise):
     @property
     def identity(self) -> tuple[Any, ...]:
         return AmongAll, self.function, self.settings, self.batch, self.rows
+
+
+def rows_at(table: Array, places: Array) -> Array:
+    """table[places] for a matrix, which each sample may have of its own. A place of -1 gives 0."""
+    rows, size = table.shape
+    if not table.type.batch:
+        return Gather()(table, places)
+    whole = Type((volume(sizes(table.type.batch)) * rows, size), table.dtype)
+    return Gather()(view(table, whole), among_all(places, table.type.batch, rows))
+
+
+def among_all(places: Array, batch: Axes, rows: Extent) -> Array:
+    """Places among one sample's rows, as places among those of every sample end to end."""
+    samples = view(CountUp(volume(sizes(batch)))(), Type((), INT64, batch))
+    firsts = elementwise("multiply", samples, rows)
+    moved = AmongAll("add", (), sizes(batch), rows)(places, firsts)
+    may_be_none = Padded in map(type, places.type.all_axes)
+    return where(places < 0, -1, moved) if may_be_none else moved
 
 
 class Scatter(Primitive):

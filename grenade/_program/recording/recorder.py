@@ -15,8 +15,7 @@ from grenade._base.blame import blaming_users_line
 from grenade._program import refusals
 from grenade._program.annotations import call_as_annotated
 from grenade._program.captures import Captures, states_of_generators
-from grenade._program.recording.aliases import viewed_by
-from grenade._program.recording.handles import Handle, Origin
+from grenade._program.recording.handles import Handle, Origin, performed
 from grenade._program.recording.replay import (
     PLAIN,
     Inner,
@@ -28,7 +27,7 @@ from grenade._program.recording.replay import (
     rebuilt,
 )
 from grenade._program.trace import Array, current
-from grenade._program.trees import tree_leaves, tree_map
+from grenade._program.trees import is_array_of_traced, tree_map
 
 _NUMBER_TYPES = bool, int, float, np.number, np.bool_
 _TRIES = 4  # as another thread may happen to draw from a generator during one
@@ -74,7 +73,12 @@ def call_users(function: Callable[..., Any], /, *arguments: Any, **named: Any) -
     if isinstance(recorder := current().recorder, Recorder):
         recorder.users_functions.append(function)
     with blaming_users_line():
-        return call_as_annotated(function, *arguments, **named)
+        try:
+            return call_as_annotated(function, *arguments, **named)
+        except Exception as error:
+            if current().has_arrays_of_objects:
+                refusals.note_objects(error)
+            raise
 
 
 class _Transcript(NamedTuple):
@@ -113,6 +117,9 @@ class Recorder(Replayer):
         return self.resolved(result)
 
     def perform(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return performed(self._take, name, arguments, keywords)
+
+    def _take(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         step = RecordedCall(name, self._written(arguments), self._written(keywords))
         outcomes = self._transcripts[self.running].outcomes
         self._trace.recorder = None
@@ -126,9 +133,7 @@ class Recorder(Replayer):
         step.first = len(self._values)
         self._keep(step.first, result)
         outcomes.append((step, result))
-        return _with_views(
-            self._handed_out(result, step.first, self.running), name, arguments, keywords
-        )
+        return self._handed_out(result, step.first, self.running)
 
     def _function(self, recording: Recording) -> Inner:
         inner = self._functions[recording]
@@ -152,8 +157,7 @@ class Recorder(Replayer):
 
     def _written_leaf(self, leaf: Any) -> Any:
         if isinstance(leaf, Handle):
-            leaf.alias.check_read()
-            return self._source(leaf.origin)
+            return self._source(leaf.latest_origin())
         if isinstance(leaf, PLAIN) or (isinstance(leaf, type) and issubclass(leaf, _NUMBER_TYPES)):
             return leaf
         if isinstance(leaf, Followable) and (origin := leaf._recorded_origin()):
@@ -165,6 +169,8 @@ class Recorder(Replayer):
             return RecordedCall(
                 leaf.name, self._written(leaf.arguments), self._written(leaf.keywords)
             )
+        if is_array_of_traced(leaf):
+            return RecordedCall("array", (self._written(leaf.tolist()),), {})
         if isinstance(leaf, np.ndarray):
             return leaf if leaf.base is None and not leaf.flags.writeable else leaf.copy()
         if hasattr(leaf, "__array__") and not isinstance(leaf, Array):
@@ -202,9 +208,12 @@ class Rerun:
         self.running, self._outcomes = outer
 
     def perform(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return performed(self._take, name, arguments, keywords)
+
+    def _take(self, name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         recorder = self._recorder
-        step, outcome = next(self._outcomes, (None, None))
         asked = RecordedCall(name, recorder._written(arguments), recorder._written(keywords))
+        step, outcome = next(self._outcomes, (None, None))
         functions = self._compare(asked, step)
         if isinstance(outcome, Exception):
             raise outcome
@@ -212,8 +221,7 @@ class Rerun:
             if recording in recorder._transcripts:
                 self.check(recording, recorder._functions[new])
         assert step is not None
-        result = recorder._handed_out(outcome, step.first, self.running)
-        return _with_views(result, name, arguments, keywords)
+        return recorder._handed_out(outcome, step.first, self.running)
 
     @staticmethod
     def _compare(found: Any, expected: Any) -> list[tuple[Recording, Recording]]:
@@ -223,12 +231,3 @@ class Rerun:
         if fingerprint(found, new.append) != fingerprint(expected, old.append):
             raise refusals.not_repeatable()
         return [*zip(new, old, strict=True)]
-
-
-def _with_views(result: Any, name: str, arguments: Any, keywords: dict[str, Any]) -> Any:
-    """Makes the handles in an operation's result share memory as NumPy's arrays would."""
-    handles = [each for each in tree_leaves(result) if isinstance(each, Handle)]
-    for y, (x, select) in zip(handles, viewed_by(name, arguments, keywords, handles), strict=False):
-        if isinstance(x, Handle) and x.ndim and y.ndim:
-            y.alias = x.alias.view(y.shape, select)
-    return result
