@@ -121,6 +121,9 @@ class Methods:
         """With its last two axes exchanged."""
         return self.swapaxes(-1, -2)
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise refusals.escaped()  # only a `Handle` can change
+
     def fill(self, value: Any) -> None:
         """Makes every element that number."""
         self[...] = value
@@ -170,7 +173,6 @@ class Methods:
         holder.fill(self)
         return holder.reshape(())
 
-    __setitem__: Callable[[Any, Any, Any], None] = _refusal(refusals.escaped)  # but see `Handle`
     __bool__ = __contains__ = _refusal(refusals.branched)
     __float__ = __complex__ = _refusal(refusals.made_float)
     __int__ = __index__ = _refusal(refusals.made_int)

@@ -33,8 +33,8 @@ class Indexed(NamedTuple):
         return base
 
     def layout(self, base: Layout) -> Layout:
-        items = self.key if isinstance(self.key, tuple) else (self.key,)
-        items = [*itertools.dropwhile(_is_integer, (each for each in items if each is not None))]
+        given = self.key if isinstance(self.key, tuple) else (self.key,)
+        items = [*itertools.dropwhile(_is_integer, (each for each in given if each is not None))]
         if items and isinstance(items[0], slice) and items[0].step is None:
             items = items[1:]
         is_one_run = all(each is ... or _is_everything(each) for each in items)

@@ -101,7 +101,7 @@ class Handle(Array):
         if not (isinstance(view, Indexed) and view.key is index):
             apply("setitem", self, index, value)
 
-    def copy(self) -> Self:  # type: ignore[override]
+    def copy(self) -> Self:
         copied: Self = apply("copy", self)
         copied._layout = Layout.CONTIGUOUS
         return copied
