@@ -11,6 +11,9 @@ void raise_failure(const Failure& failure, const std::string& place) {
     py::object type = py::reinterpret_borrow<py::object>(PyExc_ValueError);
     if (failure.cause == Failure::Cause::out_of_range) type = error("RangeError");
     if (failure.cause == Failure::Cause::diverged) type = error("DivergenceError");
+    if (failure.cause == Failure::Cause::linalg) {
+        type = py::module_::import("numpy.linalg").attr("LinAlgError");
+    }
     PyErr_SetString(type.ptr(), (place + failure.message).c_str());
     throw py::error_already_set();
 }

@@ -39,7 +39,7 @@ struct Counters {
 
 // Why a kernel stopped. The bindings turn each cause into its own Python exception.
 struct Failure {
-    enum class Cause { bad_value, out_of_range, diverged };
+    enum class Cause { bad_value, out_of_range, diverged, linalg };
     Cause cause;
     char message[160];
 };
