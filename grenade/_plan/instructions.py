@@ -153,6 +153,13 @@ class Instruction:
     def writes(self) -> list[Value]:
         return [value for kind, value in self.words if kind == "w" and value is not None]
 
+    @cached_property
+    def calls_back(self) -> bool:
+        """Whether it runs Python, which only the calling thread can do."""
+        if isinstance(self.operation, Loop):
+            return any(step.calls_back for step in self.operation.body)
+        return isinstance(self.operation, Callback)
+
     @property
     def facts(self) -> Facts:
         return facts_of(self.operation)
