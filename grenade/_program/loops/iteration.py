@@ -79,6 +79,11 @@ class Iteration:
     def has_padding(self, type: Type) -> bool:
         return has_padding(type, self.is_real)
 
+    def masks_for(self, type: Type) -> list[Array]:
+        """The `is_real` of this loop and of each around it, where an array has such padding."""
+        outer = [] if self._outer is None else self._outer.masks_for(type)
+        return [*outer, *present([self.is_real if self.has_padding(type) else None])]
+
     @cached_property
     def counters(self) -> Array:
         """What the step's random numbers follow."""
