@@ -57,6 +57,7 @@ from grenade._program.functions import (
     training,
 )
 from grenade._program.loops import scan
+from grenade._program.triangular import solve_triangular
 from grenade._running.calls import Tape
 from grenade._running.stream import Stream
 from grenade._saving import load, read_metadata, save
@@ -277,6 +278,7 @@ __all__ = [
     "segment_sum",
     "set_threads",
     "softmax",
+    "solve_triangular",
     "stop_gradient",
     "training",
     "value_and_grad",

@@ -111,6 +111,24 @@ def _rows_of_loss(count: str) -> Callable[[Arguments], RowWise | None]:
     )
 
 
+def _rows_of_systems(given: Arguments) -> RowWise:
+    return RowWise(("count",), ("a",) if given["shared"] else ())
+
+
+def _rows_of_triangles(given: Arguments) -> RowWise:
+    return _rows_of_systems(given)._replace(is_exact=not given["shared"])
+
+
+def _of_elimination(given: Arguments) -> Any:
+    """About right for any of the kernels on square matrices."""
+    side = given["side"]
+    return given["count"] * side * side * (side // 3 + given.get("columns", 0))
+
+
+def _of_substitution(given: Arguments) -> Any:
+    return given["count"] * given["columns"] * (given["side"] * given["side"] // 2)
+
+
 def _of_product(given: Arguments) -> Any:
     return given.get("count", 1) * given["rows"] * given["columns"] * given["depth"]
 
@@ -190,6 +208,11 @@ _FACTS: dict[object, Facts] = {
         multiplications=_of_repeated, rows=_in_rows("rows", "b", "packed", "bias")
     ),
     "matmul_stacks": Facts(multiplications=_of_product, rows=_in_rows("count", least=8)),
+    "solve": Facts(multiplications=_of_elimination, rows=_rows_of_systems),
+    "solve_triangular": Facts(multiplications=_of_substitution, rows=_rows_of_triangles),
+    "cholesky": Facts(multiplications=_of_elimination, rows=_in_rows("count")),
+    "determinant": Facts(multiplications=_of_elimination, rows=_in_rows("count")),
+    "cofactors": Facts(multiplications=_of_elimination, rows=_in_rows("count")),
     "convolve": Facts(activates="y", multiplications=_of_convolution),
     "convolve_packed": Facts(activates="y", multiplications=_of_convolution),
     "convolve_transposed": Facts(activates="x", multiplications=_of_convolution),

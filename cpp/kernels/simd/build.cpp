@@ -11,8 +11,9 @@ Family define_activation, define_attention, define_attention_backward, define_at
     define_iterated_chain, define_layer_norm, define_loss, define_matmul, define_movement,
     define_own_rows, define_packed, define_packed_convolution, define_pooling, define_quantized,
     define_recurrence, define_reduce, define_repeated, define_rotary, define_running,
-    define_scatter, define_sequence, define_softmax, define_sort, define_sparse, define_stacks,
-    define_sums, define_undo, define_update, define_update_bounds, define_update_groups;
+    define_scatter, define_sequence, define_small_matrices, define_softmax, define_sort,
+    define_sparse, define_stacks, define_sums, define_triangular, define_undo, define_update,
+    define_update_bounds, define_update_groups;
 
 Build load_kernels(OperationTable& table) {
     for (Family* define_family : {define_activation,
@@ -42,11 +43,13 @@ Build load_kernels(OperationTable& table) {
                                   define_running,
                                   define_scatter,
                                   define_sequence,
+                                  define_small_matrices,
                                   define_softmax,
                                   define_sort,
                                   define_sparse,
                                   define_stacks,
                                   define_sums,
+                                  define_triangular,
                                   define_undo,
                                   define_update,
                                   define_update_bounds,

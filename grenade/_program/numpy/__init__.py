@@ -9,6 +9,7 @@ from grenade._program.numpy import (  # noqa: F401
     formulas,
     indexing,
     joining,
+    linalg,
     ordering,
     ours,
     products,

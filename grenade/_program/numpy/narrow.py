@@ -15,6 +15,7 @@ _ARITHMETIC = frozenset(
     {"add", "subtract", "multiply", "power", "floor_divide", "remainder", "divmod", "negative"}
     | {"absolute", "square", "add.outer", "subtract.outer", "multiply.outer", "outer", "matmul"}
     | {"dot", "inner", "vdot", "vecdot", "cross", "einsum", "tensordot", "diff"}
+    | {"linalg.matrix_power", "linalg.multi_dot"}
 )
 _ARITHMETIC_OF_ONE = frozenset({"round", "ptp", "segment_sum"})
 _CHOOSING = frozenset(
@@ -25,6 +26,7 @@ _OF_THEIR_OWN_DTYPE = frozenset(
     {"sum", "prod", "cumsum", "cumprod", "trace", "nansum", "mean", "count_nonzero", "positions"}
     | {"argmax", "argmin", "argsort", "astype", "full_like", "zeros_like", "ones_like"}
     | {"broadcast_arrays", "meshgrid", "scan", "call", "module", "layer", "value_and_grad", "jvp"}
+    | {"linalg.trace", "linalg.matrix_rank", "linalg.lstsq", "polyfit"}
 )
 
 

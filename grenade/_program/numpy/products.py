@@ -50,7 +50,7 @@ def matmul(x1: Any, x2: Any, /) -> Array:
     )
 
 
-@operation("tensordot")
+@operation("tensordot", "linalg.tensordot")
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     a, b = as_arrays([a, b])
     if not isinstance(axes, list | tuple):

@@ -8,8 +8,6 @@ import functools
 import math
 from typing import Any
 
-import numpy as np
-
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import volume
 from grenade._base.types import BOOL, FLOAT64, INT64
@@ -21,7 +19,6 @@ from grenade._program.numpy.arguments import (
     as_flag,
     as_floats,
     as_int,
-    as_operand,
     operation,
     requested_dtype,
 )
@@ -187,7 +184,7 @@ def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Ar
     return finished(_share(squares, x, axes, as_int(ddof, "ddof")), axes, keepdims)
 
 
-def _root(x: Array, power: float = 0.5) -> Array:
+def root(x: Array, power: float = 0.5) -> Array:
     """A root whose derivative at zero is zero, as that of PyTorch's norms is."""
     y = computed("sqrt", x) if power == 0.5 else x**power
     return where(x == 0, 0, y) if power > 0 else y
@@ -195,7 +192,7 @@ def _root(x: Array, power: float = 0.5) -> Array:
 
 @operation("std")
 def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Array:
-    return _root(var(a, axis, ddof=ddof, keepdims=keepdims))
+    return root(var(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 @operation("prod")
@@ -270,26 +267,3 @@ def _any(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
 @operation("all")
 def _all(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     return ~_any(computed("logical_not", a), axis, keepdims=keepdims)
-
-
-@operation("linalg.norm")
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
-    axes = reduced_axes(x := as_floats(x), axis)
-    if ord is None or (isinstance(ord, str) and (ord, len(axes)) == ("fro", 2)):
-        ord = 2
-    elif len(axes) != 1:
-        raise TypeError("of a matrix's norms, only Frobenius's can be traced; give an axis")
-    elif not isinstance(ord := as_operand(ord), int | float):
-        raise TypeError("ord must be a number")
-    if abs(ord) == np.inf:
-        y = extreme("max" if ord > 0 else "min", abs(x), axes)
-    elif ord in (0, 1):
-        y = total(abs(x) if ord else as_floats(x != 0), axes)
-    else:
-        y = _root(total(computed("square", x) if ord == 2 else abs(x) ** ord, axes), 1 / ord)
-    return finished(y, axes, keepdims)
-
-
-@operation("linalg.vector_norm")
-def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Array:
-    return _norm(x, None if ord == 2 else ord, axis, keepdims)
