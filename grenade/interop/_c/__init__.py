@@ -18,6 +18,7 @@ from grenade._program.primitives.attention import UNLIMITED
 from grenade._program.simplify import simplify
 from grenade._program.streaming import Streamed, streamed
 from grenade._saving.atomic import destination, replacing
+from grenade.interop._c import linalg
 from grenade.interop._c.body import write_body
 from grenade.interop._c.code import CodeWriter, comment
 from grenade.interop._c.memory import C_TYPES, POOLS, CBuffer, CTensor, constant, whole
@@ -36,6 +37,9 @@ _MOST_BYTES = 2**31 - 1  # places are ints
 _decompose = decomposing(whole={})  # loops over the basic primitives serve for all
 
 _MARK = "a neural network, written by grenade"
+_SINGULAR = (
+    "\n   Returns 3 if a matrix is singular, or for a Cholesky factor not positive definite."
+)
 _HEADER = """\
 {title}
 #ifndef {NAME}_H_INCLUDED
@@ -58,7 +62,7 @@ typedef struct {name}_state {{
 void {name}_reset({name}_state *state);
 
 /* {runs}.
-   Returns 0, or else 1 if an index or an integer's exponent is out of range{or_full}.
+   Returns 0, or else 1 if an index or an integer's exponent is out of range{or_full}.{or_singular}
    After a failure, the outputs and the sequence so far are as they were. */
 int {name}_run({name}_state *state, {arguments});
 
@@ -145,6 +149,7 @@ def write(net: Layer, path: Path, name: str | None, weights: str, capacity: int 
         "again": ", and again before each new sequence" if spec.has_time else "",
         "runs": "Takes the next step of the sequence" if spec.has_time else "Runs one sample",
         "or_full": f", or 2 after {capacity} steps" if capacity is not None else "",
+        "or_singular": _SINGULAR if linalg.can_fail(code) else "",
         "arguments": ", ".join(
             f"{'const ' if port[0] == 'x' else ''}float *{x.buffer.name}"
             for port, x in arguments.items()

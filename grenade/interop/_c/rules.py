@@ -11,12 +11,13 @@ from grenade._program import Array, Equation
 from grenade._program.primitives import attention, movement, reductions, sources, tables
 from grenade._program.primitives.activations import Activate, SoftmaxRows
 from grenade._program.primitives.elementwise import Cast, Elementwise
+from grenade._program.primitives.linalg import systems
 from grenade._program.primitives.memory import Access, Rearrangement
 from grenade._program.primitives.products import BatchMatMul, MatMul
 from grenade._program.primitives.views import View
 from grenade._program.primitives.windows import Convolve, PoolMaximum
 from grenade._program.trace import present
-from grenade.interop._c import products
+from grenade.interop._c import linalg, products
 from grenade.interop._c.code import CodeWriter
 from grenade.interop._c.formulas import HELPERS, formula, typed
 from grenade.interop._c.memory import C_TYPES, CTensor, constant
@@ -264,5 +265,8 @@ _RULES: dict[type, Callable[..., CTensor]] = {
     MatMul: products.product,
     BatchMatMul: products.batch_matmul,
     Convolve: products.convolve,
+    systems.Solve: linalg.solve,
+    systems.Cholesky: linalg.cholesky,
+    systems.Determinant: linalg.determinant,
     attention.AttendCached: products.attend,
 }
