@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -48,6 +49,20 @@ def _each(make: Callable[[str], Any], names: str, **more: Any) -> dict[str, Form
 
 def _scrambled(x: Any) -> Array:
     return np.random.default_rng(0).permutation(x.shape[-1])
+
+
+def _regular(xp: Any, x: Any) -> Any:
+    """Far from singular, and with no two values so close that their vectors are in doubt."""
+    side = x.shape[-1]
+    return x + xp.diag(xp.arange(side, 4 * side, 3, dtype=x.dtype))
+
+
+def _of_regular(name: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda xp, x, c: attrgetter(name)(xp)(_regular(xp, x))
+
+
+def _symmetric(xp: Any, x: Any) -> Any:
+    return _regular(xp, x + xp.swapaxes(x, -1, -2))
 
 
 _flat = partial(Formula, has_gradient=False)
@@ -97,6 +112,18 @@ FORMULAS: dict[str, Formula] = {
     "tensordot": _matrix(lambda xp, x, c: xp.tensordot(x, c, 1)),
     "einsum": _matrix(lambda xp, x, c: xp.einsum("...ij,...j->...i", x, x[..., 0, :])),
     "outer": _matrix(lambda xp, x, c: x[..., 0, :, None] * x[..., 1, None, :]),
+    **_each(_of_regular, "linalg.inv linalg.pinv linalg.svdvals", rank=2),
+    "linalg.solve": _matrix(lambda xp, x, c: xp.linalg.solve(_regular(xp, x), x)),
+    "solve_triangular": _matrix(lambda xp, x, c: xp.solve_triangular(_regular(xp, x), x)),
+    "linalg.cholesky": _matrix(lambda xp, x, c: xp.linalg.cholesky(_symmetric(xp, x))),
+    "linalg.det": _matrix(lambda xp, x, c: xp.linalg.det(_regular(xp, x) / (2 * x.shape[-1]))),
+    "linalg.slogdet": _matrix(lambda xp, x, c: xp.linalg.slogdet(_regular(xp, x))[1]),
+    "linalg.eigvalsh": _matrix(lambda xp, x, c: xp.linalg.eigvalsh(_symmetric(xp, x))),
+    # Squares, as the signs of vectors are each library's own.
+    "linalg.eigh": _matrix(lambda xp, x, c: xp.linalg.eigh(_symmetric(xp, x))[1] ** 2),
+    "linalg.svd": _matrix(lambda xp, x, c: xp.linalg.svd(_regular(xp, x))[0] ** 2),
+    "linalg.qr": _matrix(lambda xp, x, c: xp.linalg.qr(_regular(xp, x))[0] ** 2),
+    "linalg.matrix_norm": _matrix(lambda xp, x, c: xp.linalg.matrix_norm(x, ord=1)),
 }
 
 # Operations that run the same instructions as one of those, and then those that are no work on
@@ -126,9 +153,13 @@ TIMED_AS = {
     "tile": "broadcast_to broadcast_arrays meshgrid full_like zeros_like ones_like empty_like",
     "swapaxes": "transpose moveaxis matrix_transpose linalg.matrix_transpose",
     "tril": "triu",
-    "diagonal": "diag trace",
-    "matmul": "linalg.matmul",
-    "tensordot": "dot inner",
+    "diagonal": "diag trace linalg.diagonal linalg.trace",
+    "matmul": "linalg.matmul linalg.matrix_power linalg.multi_dot",
+    "linalg.solve": "linalg.tensorsolve",
+    "linalg.inv": "linalg.tensorinv",
+    "linalg.pinv": "linalg.lstsq polyfit",
+    "linalg.svdvals": "linalg.cond linalg.matrix_rank",
+    "tensordot": "dot inner linalg.tensordot",
     "vecdot": "vdot linalg.vecdot",
     "cross": "linalg.cross",
     "outer": "linalg.outer add.outer subtract.outer multiply.outer maximum.outer minimum.outer"
@@ -140,7 +171,7 @@ positive copy real conjugate constant stop_gradient positions without_lengths wi
 random_normal random_uniform attention convolve_images batch_norm scan value_and_grad jvp
 call run_sequence with_parameters part weight module layer report one_number
 loss built_in_loss traced_loss fixed_batch_norm layer_norm look_up from_either_end recur
-round_to_float32
+round_to_float32 linalg.eig linalg.eigvals
 """
 _SPECIAL = "expit logit log_expit erf gammaln psi xlogy betaln logsumexp softmax log_softmax"
 _LACKING = {
@@ -169,6 +200,7 @@ def _with_grenade(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     ufuncs = {each: inspect.unwrap(function) for each, function in _from_scipy(special).items()}
     xp = _Namespace(module=np, **ufuncs | ours)
     xp.astype, xp.segment_sum = lambda a, dtype: a.astype(dtype), g.segment_sum
+    xp.solve_triangular = g.solve_triangular
     net = g.Network(c.shape, g.Lambda(lambda x: FORMULAS[name].function(xp, x, c)), dtype=x.dtype)
     if not backwards:
         return Timed(partial(net.predict, x))
@@ -180,19 +212,21 @@ def _with_numpy(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     from scipy import special
 
     xp = _Namespace(module=np, astype=lambda a, dtype: a.astype(dtype), **_from_scipy(special))
+    xp.solve_triangular = lambda a, b: np.linalg.solve(np.triu(a), b)  # SciPy's loops in Python
     return Timed(lambda: np.ascontiguousarray(FORMULAS[name].function(xp, x, c)))
 
 
 def _with_jax(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     import jax
     from jax import numpy as jnp
-    from jax.scipy import special
+    from jax.scipy import linalg, special
 
     config: Any = jax.config
     config.update("jax_enable_x64", x.dtype == np.float64)
     more = {"psi": special.digamma, "log_expit": jax.nn.log_sigmoid, "one_hot": jax.nn.one_hot}
     xp = _Namespace(module=jnp, **_from_scipy(special) | more)
     xp.segment_sum = lambda a, ids, count: jnp.zeros((len(a), count), a.dtype).at[:, ids].add(a)
+    xp.solve_triangular = linalg.solve_triangular
 
     def forward(x: Any) -> Any:
         return FORMULAS[name].function(xp, x, jnp.asarray(c))
@@ -212,6 +246,7 @@ def _torch_as_numpy() -> _Namespace:
         module=torch,
         **_from_scipy(torch.special) | {"log_expit": functional.logsigmoid},
         power=torch.pow,
+        solve_triangular=partial(torch.linalg.solve_triangular, upper=True),
         rint=torch.round,
         equal=torch.eq,
         max=torch.amax,

@@ -6,7 +6,7 @@ from bench.case import GRENADE, Case, Form, deferred
 from bench.models.catalog import WORKLOADS
 from bench.traced.tasks import TASKS, Task
 
-_OTHER_WAYS = {"physics": "forward_twice", "cell": "hoisted"}
+_OTHER_WAYS = {"physics": "forward_twice", "cell": "hoisted", "kalman": "elementwise"}
 
 
 def _form(contender: str, task: Task, steps: int, name: str = "", **way: bool) -> Form:
@@ -23,7 +23,7 @@ def _forms(task: Task) -> Iterator[Form]:
 
 def cases(dtype: str) -> Iterator[Case]:
     for task in TASKS.values():
-        yield Case(task.name, [*_forms(task)], task.name == "ppo", target=1.2, tolerance=0.02)
+        yield Case(task.name, [*_forms(task)], task.name == "ppo", task.target, tolerance=0.02)
     for workload in WORKLOADS["mlp-128"], WORKLOADS["lenet-64"]:
         builds = {
             "layers": "bench.models.with_grenade:train",

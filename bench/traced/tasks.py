@@ -21,6 +21,8 @@ class Task:
     """The widths of each stack of dense layers, by name."""
     draw: Callable[[np.random.Generator], Batch]
     steps: int = 20
+    target: float = 1.2
+    """The speed-up wanted over JAX."""
 
     def weights(self) -> dict[str, list[tuple[Array, Array]]]:
         """Each layer's (inputs, outputs) matrix and its bias."""
@@ -80,6 +82,14 @@ def _series(rng: np.random.Generator) -> Batch:
     return {"series": _normal(rng, 32, 50, 16), "target": _normal(rng, 32, 50, 4)}
 
 
+def _readings(rng: np.random.Generator) -> Batch:
+    return {"readings": _normal(rng, 256, 50, 3)}
+
+
+def _survey(rng: np.random.Generator) -> Batch:
+    return {"places": _normal(rng, 400, 4), "heights": _normal(rng, 400)}
+
+
 _MESSAGES = {f"{kind}{i}": (64, 32, 32) for kind in ("send", "take") for i in range(MESSAGE_ROUNDS)}
 
 TASKS = {
@@ -92,5 +102,7 @@ TASKS = {
         Task("towers", {"query": (64, 128, 32), "item": (96, 128, 32)}, _pairs),
         Task("messages", {**_MESSAGES, "read": (32, 1)}, _graph),
         Task("cell", {"given": (16, 192), "kept": (64, 192), "read": (64, 4)}, _series),
+        Task("kalman", {"move": (6, 6), "blur": (3, 3)}, _readings, steps=5, target=3),
+        Task("gaussian_process", {"warp": (4, 4)}, _survey, steps=5, target=1),
     )
 }

@@ -101,7 +101,34 @@ def cell(f: Any, batch: Any) -> Any:
     return np.mean((f["read"](states).swapaxes(0, 1) - batch["target"]) ** 2)
 
 
+def kalman(f: Any, batch: Any) -> Any:
+    """Each reading has a variance of its own, so no two filters share a covariance."""
+    move, readings = f["move"](np.eye(6)) / 2, batch["readings"].swapaxes(0, 1)
+
+    def step(state: Any, x: Any) -> tuple[Any, Any]:
+        mean, covariance = state[0] @ move.T, move @ state[1] @ move.T + np.eye(6) / 10
+        error = x[0] - mean[:, :3]
+        spread = covariance[:, :3, :3] + x[1][:, None] * np.eye(3)
+        gain = np.linalg.solve(spread, covariance[:, :3]).mT
+        distance = np.sum(error * np.linalg.solve(spread, error[..., None])[..., 0], axis=1)
+        state = mean + (gain @ error[..., None])[..., 0], covariance - gain @ covariance[:, :3]
+        return state, distance + np.linalg.slogdet(spread)[1]
+
+    first = np.zeros((readings.shape[1], 6)), np.tile(np.eye(6), (readings.shape[1], 1, 1))
+    return np.mean(g.scan(step, first, (readings, np.exp(f["blur"](readings))))[1])
+
+
+def gaussian_process(f: Any, batch: Any) -> Any:
+    places = f["warp"](batch["places"])
+    halves = np.sum(places**2, axis=1) / 2
+    kernel = np.exp(places @ places.T - halves[:, None] - halves) + np.eye(len(places)) / 10
+    factor = np.linalg.cholesky(kernel)
+    whitened = g.solve_triangular(factor, batch["heights"], lower=True)
+    return np.mean(whitened**2 / 2 + np.log(np.diagonal(factor))) + np.mean(places) ** 2
+
+
 _LOSSES = {f.__name__: f for f in (physics, autoencoder, ppo, ode, towers, messages, cell)}
+_LOSSES |= {f.__name__: f for f in (kalman, gaussian_process)}
 
 
 def train(task: Task, steps: int) -> Timed:

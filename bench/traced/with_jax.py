@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.nn import relu
+from jax.scipy.linalg import solve_triangular
 
 from bench.case import Evidence, Timed
 from bench.models import spec
@@ -95,9 +96,39 @@ def cell(f: Any, batch: Any, *, hoisted: bool = False) -> Any:
     return jnp.mean((f["read"](states).swapaxes(0, 1) - batch["target"]) ** 2)
 
 
+def kalman(f: Any, batch: Any, *, elementwise: bool = False) -> Any:
+    move, readings = f["move"](jnp.eye(6)) / 2, batch["readings"].swapaxes(0, 1)
+
+    def times(a: Any, b: Any) -> Any:
+        return jnp.sum(a[..., None] * b[..., None, :, :], axis=-2) if elementwise else a @ b
+
+    def step(state: Any, x: Any) -> tuple[Any, Any]:
+        mean, covariance = state[0] @ move.T, move @ state[1] @ move.T + jnp.eye(6) / 10
+        error = x[0] - mean[:, :3]
+        spread = covariance[:, :3, :3] + x[1][:, None] * jnp.eye(3)
+        gain = jnp.linalg.solve(spread, covariance[:, :3]).mT
+        distance = jnp.sum(error * jnp.linalg.solve(spread, error[..., None])[..., 0], axis=1)
+        mean += times(gain, error[..., None])[..., 0]
+        covariance -= times(gain, covariance[:, :3])
+        return (mean, covariance), distance + jnp.linalg.slogdet(spread)[1]
+
+    first = jnp.zeros((readings.shape[1], 6)), jnp.tile(jnp.eye(6), (readings.shape[1], 1, 1))
+    return jnp.mean(lax.scan(step, first, (readings, jnp.exp(f["blur"](readings))))[1])
+
+
+def gaussian_process(f: Any, batch: Any) -> Any:
+    places = f["warp"](batch["places"])
+    halves = jnp.sum(places**2, axis=1) / 2
+    kernel = jnp.exp(places @ places.T - halves[:, None] - halves) + jnp.eye(len(places)) / 10
+    factor = jnp.linalg.cholesky(kernel, symmetrize_input=False)
+    whitened = solve_triangular(factor, batch["heights"], lower=True)
+    return jnp.mean(whitened**2 / 2 + jnp.log(jnp.diagonal(factor))) + jnp.mean(places) ** 2
+
+
 _LOSSES: dict[str, Any] = {
     f.__name__: f for f in (physics, autoencoder, ppo, ode, towers, messages, cell)
 }
+_LOSSES |= {f.__name__: f for f in (kalman, gaussian_process)}
 
 
 def train(task: Task, steps: int, *, scan: bool = False, **way: bool) -> Timed:
