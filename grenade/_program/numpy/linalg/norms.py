@@ -50,7 +50,7 @@ def _of_matrices(x: Array, order: float | str, rows: int, columns: int) -> Array
     if isinstance(order, str) or abs(order) not in (1, math.inf):
         raise ValueError(f"a matrix has no norm of order {order!r:.80}")
     added, compared = (rows, columns) if abs(order) == 1 else (columns, rows)
-    return _by_sign(order, total(abs(x), [added]), [compared])
+    return _by_sign(order, total(abs(x), reduced_axes(x, added)), [compared])
 
 
 @operation("linalg.norm")
