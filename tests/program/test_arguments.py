@@ -114,7 +114,7 @@ def check_one_call(random):
         count = least + random.choice([0, 0, 0, 1, 1, 2, 3])
         arguments = [drawn(random, [*reals], -(place == 0)) for place in range(count)]
         try:
-            results = [y for y in tree_leaves(apply(name, *arguments)) if isinstance(y, Array)]
+            leaves = tree_leaves(apply(name, *arguments))
         except (TypeError, ValueError, IndexError):
             return
         check_sizes(program)
@@ -123,7 +123,7 @@ def check_one_call(random):
         ]
         if max(abs(np.prod([size or 1 for size in shape], dtype=float)) for shape in shapes) > 1e5:
             return
-        for y in results:
+        for y in (leaf for leaf in leaves if isinstance(leaf, Array)):
             program.store(y.sum() if min(program.shape(y), default=0) < 0 else y)
     try:
         found = program.run()
@@ -133,6 +133,7 @@ def check_one_call(random):
         expected = tree_leaves(numpys(name, arguments, reals)) if mode == "plain" and found else []
     except (TypeError, ValueError, IndexError, AttributeError, OverflowError):
         return
+    expected = [x for x, leaf in zip(expected, leaves, strict=False) if isinstance(leaf, Array)]
     for ours, theirs in zip(found, expected, strict=False):
         if np.asarray(theirs).dtype.kind in "biuf" and name not in ("empty_like", "reciprocal"):
             assert ours.shape == np.shape(theirs), (name, arguments)
