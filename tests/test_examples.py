@@ -84,6 +84,14 @@ def test_embedded(tmp_path):
     assert figure(output, "noise after") < 0.6 * figure(output, "noise before")
 
 
+@needs_c
+def test_kalman(tmp_path):
+    output = run("kalman.py", tmp_path)
+    assert figure(output, "fitted push") == pytest.approx(0.05, rel=0.1)
+    assert figure(output, "fitted blur") == pytest.approx(0.7, rel=0.1)
+    assert figure(output, "error of the filter") < 0.7 * figure(output, "error of the readings")
+
+
 def test_heat():
     assert figure(run("heat.py", "--steps", 4000), "relative error") < 1
 

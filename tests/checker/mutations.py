@@ -28,7 +28,7 @@ from tests.test_docs import BLOCK, PAGES, ROOT
 from tests.test_examples import write_idx_files
 
 ARGUMENTS = {
-    **dict.fromkeys(["mnist", "gan", "resnet", "embedded"], (".",)),
+    **dict.fromkeys(["mnist", "gan", "resnet", "embedded", "kalman"], (".",)),
     **dict.fromkeys(["shakespeare", "gpt"], ("text.txt",)),
     "finetune": (".", "--model", "model.onnx", "--zoom", "1"),
 }
