@@ -34,7 +34,7 @@ class Plan:
         self.ports = frozenset(name for name, *_, contents in listing["ports"] if contents is None)
         self.sizes = frozenset(given for given in listing["given"] if isinstance(given, str))
         self.native = runtime.native.Plan(runtime.kernels, listing)
-        self.calls_back = any(step.calls_back for step in instructions)
+        self.callbacks = [each for step in instructions for each in step.callbacks]
         self.run = self.native.run
 
     def __str__(self) -> str:

@@ -64,7 +64,7 @@ class Compiled:
         examples = map(ports.get, inputs)
         looks = tuple(None if array is None else (array.shape, array.dtype) for array in examples)
         key = inputs, looks, ports.get(BOOLEANS), *sparse.values()
-        if key in self._seen or plan.calls_back:
+        if key in self._seen or not all(each.is_pure for each in plan.callbacks):
             return
         entries = _bounds_of_entries(sparse)
         if any(len(ports[name]) > MOST_FAST_ENTRIES for name in entries):

@@ -77,6 +77,8 @@ class Callback:
 
     name: str
     function: Callable[[Ports, list[NDArray[Any]]], list[NDArray[Any]]]
+    is_pure: bool = False
+    """Whether it only reads sizes from the ports, which a fast path keeps from call to call."""
 
 
 class Cursor(NamedTuple):
@@ -154,11 +156,11 @@ class Instruction:
         return [value for kind, value in self.words if kind == "w" and value is not None]
 
     @cached_property
-    def calls_back(self) -> bool:
-        """Whether it runs Python, which only the calling thread can do."""
+    def callbacks(self) -> list[Callback]:
+        """The Python that it runs, which only the calling thread can do."""
         if isinstance(self.operation, Loop):
-            return any(step.calls_back for step in self.operation.body)
-        return isinstance(self.operation, Callback)
+            return [each for step in self.operation.body for each in step.callbacks]
+        return [self.operation] if isinstance(self.operation, Callback) else []
 
     @property
     def facts(self) -> Facts:

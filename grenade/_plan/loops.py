@@ -94,7 +94,7 @@ def _shared_out(loop: Loop) -> Loop | None:
 
     Each buffer must be cut into samples by every instruction that uses it, or else by none.
     """
-    if any(step.calls_back for step in loop.body):
+    if any(step.callbacks for step in loop.body):
         return None
     body, in_rows, whole, least_share = [], set[Buffer](), set[Buffer](), 1
     for step in loop.body:

@@ -27,7 +27,7 @@ def can_repeat(plan: Plan, fed: Ports, batch: Batch) -> bool:
     """Whether feeding the batch changed nothing, so that others like it need not be fed."""
     columns = columns_by_port(batch)
     arrays = {name: port for name, port in fed.items() if isinstance(port, np.ndarray)}
-    return not plan.calls_back and all(
+    return not plan.callbacks and all(
         name in columns
         and port.size
         and (port.shape, port.dtype) == (columns[name].shape, columns[name].dtype)

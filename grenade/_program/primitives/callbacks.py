@@ -15,7 +15,9 @@ Function = Callable[..., list[NDArray[Any]]]
 """Takes the run's ports, and each input as (samples, *shape) or with no batch its own shape."""
 
 
-def emit_call(graph: Graph, function: Function, y: Any, inputs: Any, essential: bool) -> None:
+def emit_call(
+    graph: Graph, function: Function, y: Any, inputs: Any, essential: bool, *, is_pure: bool = False
+) -> None:
     shapes = [x and ((x.samples, *x.shape) if x.batch else x.shape) for x in inputs]
 
     def call(ports: Ports, flat: list[NDArray[Any]]) -> list[NDArray[Any]]:
@@ -27,7 +29,7 @@ def emit_call(graph: Graph, function: Function, y: Any, inputs: Any, essential: 
         return function(ports, *shaped)
 
     given = {"inputs": [*filter(None, inputs)], "outputs": list(y)}
-    graph.emit(Callback(function.__name__, call), essential=essential, **given)
+    graph.emit(Callback(function.__name__, call, is_pure), essential=essential, **given)
 
 
 class PythonCall(Primitive):
