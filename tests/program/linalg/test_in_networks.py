@@ -165,10 +165,11 @@ def test_a_step_that_fails_is_not_taken(name, side):
     trainer = g.Trainer(net, g.Adam(1e-3), g.MeanSquaredError())
     x = np.random.default_rng(0).normal(size=(5, 2, side, side))
     x[3, 1] = 0
-    trainer.step(x, x, lengths=[2, 2, 2, 1, 2])
+    for _ in range(2):  # the second takes the fast path, as the one that fails will
+        trainer.step(x, x, lengths=np.array([2, 2, 2, 1, 2]))
     before = trainer.network
     with pytest.raises(linalg.LinAlgError, match=r"layer 1.*(Singular|not positive definite)"):
-        trainer.step(x, x, lengths=[2] * 5)
+        trainer.step(x, x, lengths=np.full(5, 2))
     assert trainer.network == before
 
 
@@ -197,7 +198,7 @@ def test_a_matrix_as_large_as_the_batch():
     objective = g.objective(lambda net, x, y: likelihood(net(x), y))
     net = g.Network(2, g.FullyConnected(2, 2), dtype="float64")
     trainer, rng = g.Trainer(net, g.SGD(0.0), objective), np.random.default_rng(0)
-    for count in 5, 80:
+    for count in 5, 80, 5, 80:
         x, y = rng.normal(size=(count, 2)), rng.normal(size=count)
         assert trainer.step(x, y) == pytest.approx(likelihood(net.predict(x), y))
 

@@ -97,4 +97,4 @@ def emit_lapack(
         results = found if isinstance(found, tuple) else (found,)
         return [*map(np.ascontiguousarray, results, dtypes)]
 
-    emit_call(graph, lapack, y, inputs, essential=False)
+    emit_call(graph, lapack, y, inputs, essential=False, is_pure=True)

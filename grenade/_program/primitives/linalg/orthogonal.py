@@ -136,15 +136,16 @@ class SVD(_Spectrum):
         emit_lapack(graph, function, [*filter(None, y)], a)
 
     def _by_lapack(self, a: Any, *, has_vectors: bool) -> Any:
-        # LAPACK may never return from an infinity, and Ctrl-C could not stop it.
-        is_infinite = np.isinf(a).any((-2, -1))
-        a[is_infinite] = 0
-        if has_vectors:
-            u, s, vh = np.linalg.svd(a, self.full_matrices)
-        results = (s, u, vh) if has_vectors else (np.linalg.svdvals(a),)
-        for each in results:
-            each[is_infinite] = np.nan
-        return results
+        if np.isinf(a).any():  # from which LAPACK may never return, nor could Ctrl-C stop it
+            is_infinite = np.isinf(a).any((-2, -1))
+            a[is_infinite] = 0
+            for each in (results := self._by_lapack(a, has_vectors=has_vectors)):
+                each[is_infinite] = np.nan
+            return results
+        if not has_vectors:
+            return (np.linalg.svdvals(a),)
+        u, s, vh = np.linalg.svd(a, self.full_matrices)
+        return s, u, vh
 
 
 class QR(MatrixPrimitive):
