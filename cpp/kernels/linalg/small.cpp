@@ -90,6 +90,7 @@ class Matrices {
             }
         }
     }
+
     Lines each_row() const { return {elements_, columns, 1}; }
     Lines each_column() const { return {elements_, 1, columns}; }
     Line row(Size i) const { return {(*this)[i], 1}; }

@@ -113,11 +113,11 @@ def _through_factor(y: Array, dy: Array, halvings: int) -> Array:
         return folded(solve(y, transposed(solve(y, middle))))
     first, second, axis = range(side // 2), range(side // 2, side), y.ndim - 2
 
-    def blocks(rows: range, columns: range) -> list[Array]:
+    def blocks(rows: range, columns: range) -> tuple[Array, Array]:
         down, across = (
             StridedSlice(axis + i, each.start, len(each)) for i, each in enumerate((rows, columns))
         )
-        return [across(down(x)) for x in (y, dy)]
+        return across(down(y)), across(down(dy))
 
     (top, dtop), (corner, dcorner) = blocks(first, first), blocks(second, first)
     dbottom = _through_factor(*blocks(second, second), halvings - 1)
