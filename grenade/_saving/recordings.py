@@ -21,8 +21,8 @@ POOL = "pool/"
 """Begins the names of arrays stored once, however many recordings and attributes have them."""
 
 _LONGEST_RANGE = 2**24
-_DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bhiqBHIQefd")}
-_NUMBER_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float}
+_DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "?bhiqBHIQefdFD")}
+_NUMBER_TYPES: dict[str, type] = {"bool": bool, "int": int, "float": float, "complex": complex}
 
 
 class RecordingEncoder(Encoder):

@@ -36,6 +36,10 @@ class Encoder:
             return {"float": repr(value)}
         if value is None or kind in (bool, int, float, str, Time):
             return value
+        if kind is complex or (
+            isinstance(value, np.ndarray | np.generic) and value.dtype.kind == "c"
+        ):
+            return {"complex": self.value((value.real, value.imag))}
         if kind in (tuple, list):
             items = [self.value(item) for item in value]
             return items if kind is tuple else {"list": items}
@@ -65,6 +69,8 @@ class Decoder:
                 return tuple(map(self.value, saved))
             case {"float": "inf" | "-inf" | "nan" as text}:
                 return float(text)
+            case {"complex": [real, imag]}:
+                return construct(_complex, "complex numbers", self.value(real), self.value(imag))
             case {"list": list(items)}:
                 return list(self.value(items))
             case {"dict": list(pairs)}:
@@ -77,6 +83,16 @@ class Decoder:
 
     def _take(self, name: str) -> np.ndarray[Any, Any]:
         return self.arrays.pop(name)
+
+
+def _complex(real: Any, imag: Any) -> Any:
+    if type(real) is type(imag) is float:
+        return complex(real, imag)
+    if real.dtype.kind != "f" or (real.dtype, real.shape) != (imag.dtype, imag.shape):
+        raise ValueError("their parts must be floats of one dtype and shape")
+    z = np.empty(real.shape, np.result_type(real.dtype, np.complex64))
+    z.real, z.imag, z.flags.writeable = real, imag, False
+    return z if isinstance(real, np.ndarray) else z[()]
 
 
 def encode(value: Any, arrays: Arrays) -> object:

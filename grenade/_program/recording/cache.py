@@ -33,7 +33,7 @@ class CallSignature(NamedTuple):
 
 
 Code: TypeAlias = Callable[..., Any]
-_ARRAYS = {"float32", "float64", "int64", "bool"}
+_ARRAYS = {"float32", "float64", "complex64", "complex128", "int64", "bool"}
 
 
 class RecordingCache:

@@ -29,7 +29,7 @@ from grenade._program.recording.replay import (
 from grenade._program.trace import Array, current
 from grenade._program.trees import is_array_of_traced, tree_map
 
-_NUMBER_TYPES = bool, int, float, np.number, np.bool_
+_NUMBER_TYPES = bool, int, float, complex, np.number, np.bool_
 _TRIES = 4  # as another thread may happen to draw from a generator during one
 _MORE_RERUNS = 32  # of code that makes its own generator, as a coin may fall alike a few times
 

@@ -14,7 +14,10 @@ from grenade._program.trace import current
 from grenade._program.trees import tree_leaves, tree_map
 
 MOST_WORK = 1_000_000
-PLAIN = NoneType, EllipsisType, int, float, str, range, Size, np.number, np.bool_, np.dtype
+PLAIN = (
+    *(NoneType, EllipsisType, int, float, complex, str, range, Size),
+    *(np.number, np.bool_, np.dtype),
+)
 
 
 class Reference:
