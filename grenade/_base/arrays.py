@@ -25,6 +25,11 @@ def as_numbers(given: object, what: str) -> NDArray[Any]:
         return array
     if np.can_cast(array.dtype, FLOAT32):  # bfloat16, and the other narrow types of ml_dtypes
         return array.astype(FLOAT32)
+    if array.dtype.kind == "c":
+        raise TypeError(
+            f"{what} must hold real numbers, not {array.dtype}; give z.real and z.imag apart, and"
+            " join them in traced code as a + 1j * b"
+        )
     kinds = set(map(type, array.flat if array.dtype.kind == "O" else array.flat[:1]))
     if array.dtype.kind == "O" and all(map(_is_real, kinds)):
         are_whole = all(issubclass(kind, int | np.integer) for kind in kinds)

@@ -14,7 +14,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.types import FLOAT64, Floats
 from grenade._losses.averaging import Mean, weighted_mean
 from grenade._program import Array
-from grenade._program.numpy.arguments import operation
+from grenade._program.numpy.arguments import on_complex, operation
 from grenade._program.operators import apply
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.sources import Place, literal, store
@@ -58,6 +58,7 @@ def _report(name: Any, number: Any) -> None:
         reports.numbers[name].append(one_number(number, f"the report {name!r:.80}"))
 
 
+@on_complex("one_number")  # which refuses it, and says where it was made
 @operation("one_number")
 def one_number(given: Any, what: str) -> Array:
     if not isinstance(given, Array | float | int | np.ndarray | np.number):

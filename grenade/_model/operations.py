@@ -5,7 +5,7 @@ from typing import Any
 from grenade._model.binding import Binding
 from grenade._model.tree import Description
 from grenade._program import Array
-from grenade._program.numpy.arguments import as_int, operation
+from grenade._program.numpy.arguments import as_int, on_complex, operation
 
 
 def _binding(layer: Any) -> Binding:
@@ -14,6 +14,7 @@ def _binding(layer: Any) -> Binding:
     return layer._traced_anyway()  # type: ignore[attr-defined, no-any-return]
 
 
+@on_complex("call")
 @operation("call")
 def _call(layer: Any, inputs: Any, named: Any) -> Any:
     return _binding(layer).call(*inputs, **named)

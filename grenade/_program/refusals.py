@@ -10,6 +10,7 @@ from grenade._base.errors import ShapeError
 _WHY = "a traced array has no values yet"
 _LIKE = "make a traced array with like=, as in np.zeros(3, like=x)"
 _CUSTOM = "write it with other NumPy functions, or put it in a CustomLayer"
+_PARTS = "z.real, z.imag or np.abs(z)"
 
 _INSTEAD = {
     **dict.fromkeys(
@@ -89,6 +90,26 @@ def written_to_numpy() -> TypeError:
     return TypeError(f"a NumPy array cannot hold a traced value; {_LIKE}")
 
 
+def on_complex(name: str, where: str = "in traced code") -> TypeError:
+    prefix = "np." if hasattr(np, name.partition(".")[0]) else ""
+    return TypeError(f"{prefix}{name} cannot take complex numbers {where}; give it {_PARTS}")
+
+
+def made_real(name: str) -> TypeError:
+    return TypeError(
+        f"np.{name} would make complex numbers real, and lose their imaginary parts; give it"
+        f" {_PARTS}, or make the result complex"
+    )
+
+
+def not_real(line: str = "") -> TypeError:
+    made = f"; it was made {line}" if line else ""
+    return TypeError(
+        "this array is complex, and outputs, losses, gradients and the inputs of built-in layers"
+        f" are real; use {_PARTS}{made}"
+    )
+
+
 def written_to_shared(*, is_parameter: bool) -> TypeError:
     what = "a parameter" if is_parameter else "an array from outside this function"
     return TypeError(
@@ -124,6 +145,13 @@ def made_float() -> TypeError:
         f"{_WHY}, so it cannot become a Python number, as float(), .item(), the math module and"
         " `array[i] = x` need; keep it an array, use np.sin for math.sin, and to collect results,"
         f" {_LIKE}"
+    )
+
+
+def made_complex() -> TypeError:
+    return TypeError(
+        f"{_WHY}, so it cannot become a Python number, as complex(), the cmath module and"
+        " `array[i] = z` need; write a + 1j * b for complex(a, b), and np.exp for cmath.exp"
     )
 
 

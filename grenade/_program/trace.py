@@ -38,7 +38,7 @@ class Array(Methods):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """The network's floats, int64 or bool."""
+        """The network's floats, complex numbers of those, int64 or bool."""
         return self.type.dtype
 
     @property
@@ -218,6 +218,7 @@ class Trace(Adjustable):
         if (equation := self._known.get(key)) is None:
             if not all(x is None or x in self._producers for x in inputs):
                 raise refusals.escaped()
+            self.require_real(*present(inputs))
             found = primitive.type(*inputs)
             is_single = isinstance(found, Type)
             outputs = tuple([each and Array(each) for each in ([found] if is_single else found)])
@@ -248,6 +249,11 @@ class Trace(Adjustable):
         if x not in self._producers:
             raise refusals.escaped()
         return self._producers[x]
+
+    def require_real(self, *arrays: Array) -> None:
+        for x in arrays:
+            if x.dtype.kind == "c":
+                raise refusals.not_real(self.producer(x).place)
 
     def _note_axes(self, type: Type) -> None:
         for axis in type.batch + type.axes:

@@ -7,7 +7,7 @@ import numpy as np
 
 from grenade._program.operators import OPERATIONS
 from grenade._program.primitives.elementwise import cast
-from grenade._program.trace import Array
+from grenade._program.trace import Array, current
 
 Path: TypeAlias = tuple[Any, ...]
 
@@ -62,4 +62,5 @@ def is_array_of_traced(x: Any) -> bool:
 def as_array(x: Any, dtype: np.dtype[Any] | None = None) -> Array:
     """x itself, or a constant."""
     array: Array = x if isinstance(x, Array) else OPERATIONS["constant"](x)
+    current().require_real(array)
     return array if dtype is None else cast(array, dtype)

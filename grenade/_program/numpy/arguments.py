@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Clamped, Extent, Size, factored
 from grenade._base.types import BOOL, INT64
+from grenade._program import refusals
 from grenade._program.numpy.narrow import as_promoted
 from grenade._program.numpy.steps import size_as_number
 from grenade._program.operators import OPERATIONS
@@ -26,6 +27,9 @@ MOST_ELEMENTS = 2**40
 MOST_PIECES = 2**16
 """The most pieces of one array, where each is an operation of its own."""
 
+ON_COMPLEX: dict[str, Callable[..., Any]] = {}
+"""What operations mean where an argument is complex. Any other refuses one."""
+
 _Meaning = TypeVar("_Meaning", bound=Callable[..., Any])
 
 
@@ -33,13 +37,27 @@ def operation(*names: str) -> Callable[[_Meaning], _Meaning]:
     """Enters a meaning under its names in NumPy."""
 
     def enter(meaning: _Meaning) -> _Meaning:
-        @functools.wraps(meaning)
-        def checked(*args: Any, **kwargs: Any) -> Any:
+        def checked(name: str, /, *args: Any, **kwargs: Any) -> Any:
+            if is_complex([args, *kwargs.values()]):
+                if name not in ON_COMPLEX:
+                    raise refusals.on_complex(name)
+                return ON_COMPLEX[name](*args, **kwargs)
             if isinstance(result := meaning(*args, **kwargs), Array):
                 check_size(result.shape)
             return as_promoted(result, names[0], args, kwargs)
 
-        OPERATIONS.update(dict.fromkeys(names, checked))
+        for name in names:
+            OPERATIONS[name] = functools.wraps(meaning)(functools.partial(checked, name))
+        return meaning
+
+    return enter
+
+
+def on_complex(*names: str) -> Callable[[_Meaning], _Meaning]:
+    """Enters what some operations mean where an argument is complex."""
+
+    def enter(meaning: _Meaning) -> _Meaning:
+        ON_COMPLEX.update(dict.fromkeys(names, meaning))
         return meaning
 
     return enter
@@ -64,9 +82,24 @@ def holds_traced(x: object) -> bool:
     return isinstance(x, Array | Size) or is_array_of_traced(x)
 
 
+def is_complex(x: object) -> bool:
+    """Whether it is a complex array, number or dtype, or a list with one."""
+    if isinstance(x, Array | np.ndarray | np.generic):
+        return x.dtype.kind == "c"
+    if isinstance(x, list | tuple):
+        return any(map(is_complex, x))
+    if isinstance(x, type):
+        return issubclass(x, complex | np.complexfloating)
+    if isinstance(x, str):
+        return x in ("complex64", "complex128")
+    return x.kind == "c" if isinstance(x, np.dtype) else isinstance(x, complex)
+
+
 def real_array(x: Any) -> NDArray[Any]:
     """A constant in one of the trace's three dtypes."""
     array = np.asarray(x)
+    if array.dtype.kind == "c":
+        raise refusals.not_real()
     if array.dtype.kind not in "biuf" or isinstance(x, np.ma.MaskedArray):
         called = "; call it on an array first" if callable(x) else ""
         raise TypeError(f"expected an array or a number, not {x!r:.80}{called}")
@@ -80,6 +113,7 @@ def real_array(x: Any) -> NDArray[Any]:
 def as_operand(x: Any) -> Operand:
     """An array, or else a Python number."""
     if isinstance(x, Array):
+        current().require_real(x)
         primitive, inputs, *_ = current().producer(x)  # which fails if it escaped another trace
         return present(inputs)[0] if isinstance(primitive, Narrow) else x
     if isinstance(x, Size):
@@ -123,6 +157,8 @@ def as_floats(x: Any) -> Array:
 def as_dtype(given: Any) -> np.dtype[Any]:
     """Every float is the trace's, and every integer has 64 bits."""
     kind = np.dtype(given).kind
+    if kind == "c":
+        raise TypeError("a traced array cannot be made complex here; use x.astype(complex)")
     if kind not in "biuf":
         raise TypeError(f"a traced array holds floats, integers or booleans, not {np.dtype(given)}")
     return current().dtype if kind == "f" else BOOL if kind == "b" else INT64

@@ -12,6 +12,7 @@ from grenade._program.numpy.arguments import (
     as_int,
     as_operand,
     listed,
+    on_complex,
     operation,
     requested_dtype,
 )
@@ -266,6 +267,7 @@ def _divmod(x1: Any, x2: Any, /) -> tuple[Array, Array]:
     return computed("floor_divide", x1, x2), computed("remainder", x1, x2)
 
 
+@on_complex("result_type")
 @operation("result_type")
 def _result_type(*given: Any) -> np.dtype[Any]:
     return np.result_type(*(x.dtype if isinstance(x, Array) else x for x in given))
