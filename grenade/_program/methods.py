@@ -141,6 +141,21 @@ class Methods:
     def to_device(self, device: str, /) -> Self:
         """For the array API."""
         return self
+    @property
+    def real(self) -> Self:
+        """np.real of this array."""
+        return apply("real", self)  # type: ignore[no-any-return]
+
+    @property
+    def imag(self) -> Self:
+        """np.imag of this array."""
+        return apply("imag", self)  # type: ignore[no-any-return]
+
+    def conjugate(self) -> Self:
+        """np.conjugate of a complex array. A real one is its own, as in NumPy."""
+        return apply("conjugate", self) if apply("iscomplexobj", self) else self
+
+    conj = conjugate
 
     def __deepcopy__(self, memo: object = None) -> Self:
         return self
@@ -174,7 +189,7 @@ class Methods:
         return holder.reshape(())
 
     __bool__ = __contains__ = _refusal(refusals.branched)
-    __float__ = __complex__ = _refusal(refusals.made_float)
+    __float__, __complex__ = _refusal(refusals.made_float), _refusal(refusals.made_complex)
     __int__ = __index__ = _refusal(refusals.made_int)
     __torch_function__: Any = classmethod(_refusal(lambda: refusals.foreign("torch")))
 

@@ -12,11 +12,12 @@ from grenade._losses.criterion import Criterion
 from grenade._model.spec import ModelSpec
 from grenade._plan import Plan, Ports
 from grenade._program import Array, Padded, Trace, current, gradients
+from grenade._program.numpy.arguments import is_complex
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import literal, store
-from grenade._program.trees import tree_leaves
+from grenade._program.trees import tree_leaves, tree_map
 from grenade._program.types import sizes
 from grenade._running import programs
 
@@ -64,6 +65,15 @@ def _arrays(tree: Any) -> list[Array]:
     return [x for x in tree_leaves(tree) if isinstance(x, Array)]
 
 
+def _watched(trace: Trace) -> list[tuple[Any, Any, Any]]:
+    """Each layer with its input and output, where a complex array is shown as its parts."""
+
+    def shown(x: Any) -> Any:
+        return {"real": x.real, "imag": x.imag} if isinstance(x, Array) and is_complex(x) else x
+
+    return [(node, tree_map(shown, x), tree_map(shown, y)) for node, x, y in trace.watched or ()]
+
+
 def _calls(trace: Trace, found: dict[Array, Array | None]) -> list[LayerCall]:
     """`found` has the gradients of some arrays."""
     probes = _Probes()
@@ -81,7 +91,7 @@ def _calls(trace: Trace, found: dict[Array, Array | None]) -> list[LayerCall]:
         LayerCall(
             node, [probes[a] for a in _arrays(x)], outputs(y), gradients_at(x), gradients_at(y)
         )
-        for node, x, y in trace.watched or ()
+        for node, x, y in _watched(trace)
     ]
 
 
@@ -97,8 +107,9 @@ def both_passes(
     spec: ModelSpec, batch: BatchSpec, criterion: Criterion
 ) -> tuple[Plan, list[LayerCall]]:
     with Trace(spec.dtype) as trace:
-        trace.watched = watched = list[Any]()
+        trace.watched = []
         loss = programs.trace_loss(spec, batch, criterion, training=True)[1]
+        watched = _watched(trace)
         arrays = {x: None for _, *both in watched for x in _arrays(both) if x.dtype.kind == "f"}
         found = gradients([(loss, literal(1, loss.dtype))], [*arrays])
         calls = _calls(trace, dict(zip(arrays, found, strict=True)))

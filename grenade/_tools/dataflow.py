@@ -175,7 +175,7 @@ class _Follower(Trace):
         """x as a new array, since a layer may return its input, or repeat another's equations."""
         if not isinstance(x, Array):
             return x
-        if known_value(x) is None:
+        if known_value(x) is None and x.dtype.kind != "c":
             return Fresh()(x)
         twin = Array(x.type)  # which must still be known, for code that needs its value
         self._producers[twin] = self.producer(x)

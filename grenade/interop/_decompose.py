@@ -29,6 +29,7 @@ from grenade._program.primitives import (
     windows,
 )
 from grenade._program.primitives.elementwise import Elementwise, cast, elementwise, where
+from grenade._program.primitives.fourier import LargeFFT
 from grenade._program.primitives.movement import (
     Concatenate,
     Diagonal,
@@ -68,6 +69,7 @@ Rewrite = Callable[..., Any]
 Substitute = Callable[[Primitive, tuple[Any, ...]], tuple[Any, ...] | None]
 
 _DECOMPOSITIONS: dict[type, Rewrite] = {}
+_LONGEST_TRANSFORM = 1024  # whose matrix has up to four million numbers
 
 
 def decomposing(
@@ -112,6 +114,14 @@ def _decomposition_of(*kinds: type) -> Callable[[Rewrite], Rewrite]:
         return decomposition
 
     return register
+
+
+@_decomposition_of(LargeFFT)
+def _fourier_matrix(own: LargeFFT, x: Array) -> Array | None:
+    if own.n > _LONGEST_TRANSFORM:
+        return None
+    matrix = own.computed(np.eye(int(x.shape[-1]))).astype(x.dtype)
+    return MatMul(False)(x, constant(matrix), None)
 
 
 def _as_it_is(primitive: Primitive, *inputs: Array | None) -> Any:

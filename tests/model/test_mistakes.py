@@ -43,7 +43,7 @@ def remembers(self, x):
         (lambda self, x: x[x > 0], r"np.where\(mask, x, 0\)"),
         (lambda self, x: np.array([x[0], x[1]]), r"write np.stack\(\[a, b\]\)"),
         (lambda self, x: TABLE[x], r"g.constant\(table\)\[x\]"),
-        (lambda self, x: np.fft.fft(x), "CustomLayer"),
+        (lambda self, x: np.poly(x), "CustomLayer"),
         (lambda self, x: math.sin(x[0]), "np.sin for math.sin"),
         (lambda self, x: x @ self.w, r"\(4,\) and \(3, 4\).*x @ w.T"),
         (lambda self, x: x.mean(axis=1), "one sample with no batch axis"),

@@ -24,6 +24,7 @@ SHAPES = [(), (3,), (3,), (1,), (0,), (3, 3), (3, 3), (2, 3), (3, 1), (0, 3), (2
 PLAIN = [
     *(0, 1, 2, 3, -1, -2, -4, 7) * 3,
     *(2**31, 2**40, -(2**63), 2**63, 10**400, 0.5, 2.0, np.nan, True, False, None, None, ...),
+    *(2j, np.array([1, 1j, 0]), complex, "ortho"),
     *(TIME, TIME - 1, TIME - 9, 2 - TIME, TIME * 3, TIME // 2, BATCH, -BATCH, symbol("other")),
     *("ij,jk", "...i,i", "ii->i", "i->ii", "ij->", "edge", "F", "", np.dtype(int), np.dtype("f4")),
     *(slice(1, None), slice(None, None, -1), slice(-9, 2**70, 2), slice(TIME), slice(0, 0, 0)),
@@ -97,6 +98,10 @@ def numpys(name, arguments, reals):
     return functools.reduce(getattr, name.split("."), np)(*map(real, arguments))
 
 
+def parts_of(y):
+    return (y.real, y.imag) if np.iscomplexobj(y) else (y,)
+
+
 def check_one_call(random):
     name, program = random.choice(NAMES), Program()
     rng, mode = np.random.default_rng(0), random.choice(["plain", "plain", "hidden", "shown"])
@@ -110,6 +115,10 @@ def check_one_call(random):
         for x in [] if mode == "plain" else given:
             batch = np.ones((2, 4, *np.shape(x)[1:]), np.asarray(x).dtype)
             reals[program.load(Batch(batch, [4, 2], is_shown=mode == "shown"))] = None
+        if random.random() < 0.3:
+            reals |= {
+                x * (1 - 2j): real if real is None else real * (1 - 2j) for x, real in reals.items()
+            }
         program.ports["counters"] = np.zeros(4, int)
         count = least + random.choice([0, 0, 0, 1, 1, 2, 3])
         arguments = [drawn(random, [*reals], -(place == 0)) for place in range(count)]
@@ -123,19 +132,22 @@ def check_one_call(random):
         ]
         if max(abs(np.prod([size or 1 for size in shape], dtype=float)) for shape in shapes) > 1e5:
             return
-        for y in (leaf for leaf in leaves if isinstance(leaf, Array)):
+        for y in (part for each in leaves if isinstance(each, Array) for part in parts_of(each)):
             program.store(y.sum() if min(program.shape(y), default=0) < 0 else y)
     try:
-        found = program.run()
+        parts = iter(program.run())
     except (ValueError, IndexError):  # an index or a size that only a run can judge
         return
+    found = [
+        next(parts) + 1j * next(parts) if y.dtype.kind == "c" else next(parts) for y in results
+    ]
     try:
         expected = tree_leaves(numpys(name, arguments, reals)) if mode == "plain" and found else []
     except (TypeError, ValueError, IndexError, AttributeError, OverflowError):
         return
     expected = [x for x, leaf in zip(expected, leaves, strict=False) if isinstance(leaf, Array)]
     for ours, theirs in zip(found, expected, strict=False):
-        if np.asarray(theirs).dtype.kind in "biuf" and name not in ("empty_like", "reciprocal"):
+        if np.asarray(theirs).dtype.kind in "biufc" and name not in ("empty_like", "reciprocal"):
             assert ours.shape == np.shape(theirs), (name, arguments)
             tolerance = {"rtol": 2e-3, "atol": 1e-9}  # NumPy makes float16 of booleans
             np.testing.assert_allclose(

@@ -21,7 +21,7 @@ def scan_now(step: Callable[..., Any], state: Any, xs: Any, length: object) -> t
         return [*map(named(after, "state").get, first)], y
 
     leaves = named(state, "state").items()
-    states = [x if isinstance(x, int | float) else first[name] for name, x in leaves]
+    states = [x if isinstance(x, int | float | complex) else first[name] for name, x in leaves]
     if iterations == 0:  # a step on zeros finds the shapes of the ys
         with np.errstate(all="ignore"):
             _, y = take(states, [np.zeros(x.shape[1:], x.dtype) for x in sequences.values()])
@@ -46,6 +46,6 @@ def _own(x: Any) -> Any:
 def _arrays(tree: Any, name: str) -> dict[str, NDArray[Any]]:
     found = {key: np.asarray(leaf) for key, leaf in named(tree, name).items()}
     for key, array in found.items():
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"scan: {key} must hold real numbers, not {array.dtype}")
+        if array.dtype.kind not in "biufc":
+            raise TypeError(f"scan: {key} must hold numbers, not {array.dtype}")
     return found

@@ -18,10 +18,11 @@ from grenade._program.loops.arguments import (
     filled,
     named,
 )
+from grenade._program.loops.complex_state import scan_of_parts
 from grenade._program.loops.eager import scan_now
 from grenade._program.loops.iteration import Iteration
 from grenade._program.loops.scan import Scan
-from grenade._program.numpy.arguments import as_array, as_size, operation
+from grenade._program.numpy.arguments import as_array, as_size, on_complex, operation
 from grenade._program.numpy.narrow import is_narrow, marked, nominal_dtype
 from grenade._program.numpy.steps import in_step, keep_batch_first, type_for
 from grenade._program.operators import ACTIVE_TRACE, apply
@@ -57,8 +58,13 @@ def scan(
     return apply("scan", Inner(step), state, xs, length)  # type: ignore[no-any-return]
 
 
+@on_complex("scan")
 @operation("scan")
 def _traced(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
+    return scan_of_parts(_of_real_arrays, step, state, xs, length)
+
+
+def _of_real_arrays(step: Any, state: Any, xs: Any, length: Any) -> tuple[Any, Any]:
     sequences, firsts = _arrays(xs, "xs"), _arrays(state, "state")
     iterations = count_iterations(sequences, length)
     sequences = dict(zip(sequences, in_step([*sequences.values()], 0), strict=True))

@@ -5,6 +5,7 @@ from grenade._program.numpy import (  # noqa: F401
     attention,
     building,
     creation,
+    complex_numbers,
     elementwise,
     formulas,
     indexing,
