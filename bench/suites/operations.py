@@ -65,6 +65,16 @@ def _symmetric(xp: Any, x: Any) -> Any:
     return _regular(xp, x + xp.swapaxes(x, -1, -2))
 
 
+def _transformed(name: str) -> Callable[[Any, Any, Any], Any]:
+    """Of real numbers if it takes those, and otherwise of complex ones. The result is real."""
+
+    def formula(xp: Any, x: Any, c: Any) -> Any:
+        y = getattr(xp.fft, name)(x if name.startswith("r") else x + 1j * c)
+        return y if name.startswith("ir") else y.real + y.imag
+
+    return formula
+
+
 _flat = partial(Formula, has_gradient=False)
 _matrix = partial(Formula, rank=2)
 
@@ -124,6 +134,10 @@ FORMULAS: dict[str, Formula] = {
     "linalg.svd": _matrix(lambda xp, x, c: xp.linalg.svd(_regular(xp, x))[0] ** 2),
     "linalg.qr": _matrix(lambda xp, x, c: xp.linalg.qr(_regular(xp, x))[0] ** 2),
     "linalg.matrix_norm": _matrix(lambda xp, x, c: xp.linalg.matrix_norm(x, ord=1)),
+    "angle": Formula(lambda xp, x, c: xp.angle(x + 1j * c)),
+    "imag": Formula(lambda xp, x, c: xp.imag(xp.exp(x * (x + 1j * c)))),
+    **{f"fft.{name}": Formula(_transformed(name)) for name in ("fft", "rfft", "irfft")},
+    **{f"fft.{name}": _matrix(_transformed(name)) for name in ("fft2", "rfft2", "irfft2")},
 }
 
 # Operations that run the same instructions as one of those, and then those that are no work on
@@ -164,6 +178,13 @@ TIMED_AS = {
     "cross": "linalg.cross",
     "outer": "linalg.outer add.outer subtract.outer multiply.outer maximum.outer minimum.outer"
     " equal.outer",
+    "roll": "fft.fftshift fft.ifftshift",
+    "fft.fft": "fft.ifft",
+    "fft.rfft": "fft.ihfft",
+    "fft.irfft": "fft.hfft",
+    "fft.fft2": "fft.ifft2 fft.fftn fft.ifftn",
+    "fft.rfft2": "fft.rfftn",
+    "fft.irfft2": "fft.irfftn",
 }
 NOT_TIMED = """
 shape ndim size result_type reshape ravel squeeze expand_dims atleast_1d atleast_2d atleast_3d
@@ -171,7 +192,7 @@ positive copy real conjugate constant stop_gradient positions without_lengths wi
 random_normal random_uniform attention convolve_images batch_norm scan value_and_grad jvp
 call run_sequence with_parameters part weight module layer report one_number
 loss built_in_loss traced_loss fixed_batch_norm layer_norm look_up from_either_end recur
-round_to_float32 linalg.eig linalg.eigvals
+round_to_float32 with_part linalg.eig linalg.eigvals iscomplexobj isrealobj
 """
 _SPECIAL = "expit logit log_expit erf gammaln psi xlogy betaln logsumexp softmax log_softmax"
 _LACKING = {

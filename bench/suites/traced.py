@@ -7,6 +7,8 @@ from bench.models.catalog import WORKLOADS
 from bench.traced.tasks import TASKS, Task
 
 _OTHER_WAYS = {"physics": "forward_twice", "cell": "hoisted", "kalman": "elementwise"}
+_OTHER_WAYS |= {"diffusion": "padded"}
+_OTHER_WAYS |= dict.fromkeys(["fourier_1d", "fourier_2d"], "channels_first")
 
 
 def _form(contender: str, task: Task, steps: int, name: str = "", **way: bool) -> Form:

@@ -1,7 +1,8 @@
 """The sizes, first weights and data that the contenders share."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +12,9 @@ from bench.case import Array
 
 Batch = dict[str, Array]
 
+DIFFUSION_STEPS = 40
 ODE_STEPS, MESSAGE_ROUNDS, TEMPERATURE, CLIP = 20, 3, 0.1, 0.2
+FOURIER_LAYERS = 4
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,19 @@ class Task:
     steps: int = 20
     target: float = 1.2
     """The speed-up wanted over JAX."""
+    spectra: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The shape of each array of complex weights, by name."""
 
     def weights(self) -> dict[str, list[tuple[Array, Array]]]:
-        """Each layer's (inputs, outputs) matrix and its bias."""
+        """Each layer's (inputs, outputs) matrix and its bias, or a spectrum's two parts."""
         rng = np.random.default_rng(0)
-        return {
+        stacks = {
             name: [(_normal(rng, a, b) / a**0.5, _normal(rng, b) / 10) for a, b in pairwise(widths)]
             for name, widths in self.stacks.items()
+        }
+        return stacks | {
+            name: [(_normal(rng, *shape) / shape[0], _normal(rng, *shape) / shape[0])]
+            for name, shape in self.spectra.items()
         }
 
     def batches(self, count: int) -> list[Batch]:
@@ -86,8 +95,31 @@ def _readings(rng: np.random.Generator) -> Batch:
     return {"readings": _normal(rng, 256, 50, 3)}
 
 
+def _plates(rng: np.random.Generator) -> Batch:
+    return {name: _normal(rng, 8, 64, 64) for name in ("start", "material", "end")}
+
+
 def _survey(rng: np.random.Generator) -> Batch:
     return {"places": _normal(rng, 400, 4), "heights": _normal(rng, 400)}
+
+
+def _fields(grid: tuple[int, ...], rng: np.random.Generator) -> Batch:
+    return {"field": _normal(rng, 20, *grid, 1 + len(grid)), "target": _normal(rng, 20, *grid, 1)}
+
+
+def _operator(name: str, grid: tuple[int, ...], width: int, modes: int, steps: int) -> Task:
+    """A Fourier neural operator, with the widths, modes and batch of its authors' examples."""
+    layers, corners = range(FOURIER_LAYERS), ("low", "high")[: len(grid)]
+    stacks = {"lift": (1 + len(grid), width), "read": (width, 128, 1)}
+    shape = width, width, *[modes] * len(grid)
+    return Task(
+        name,
+        stacks | {f"mix{i}": (width, width) for i in layers},
+        partial(_fields, grid),
+        steps,
+        2,
+        {f"{corner}{i}": shape for corner in corners for i in layers},
+    )
 
 
 _MESSAGES = {f"{kind}{i}": (64, 32, 32) for kind in ("send", "take") for i in range(MESSAGE_ROUNDS)}
@@ -102,7 +134,10 @@ TASKS = {
         Task("towers", {"query": (64, 128, 32), "item": (96, 128, 32)}, _pairs),
         Task("messages", {**_MESSAGES, "read": (32, 1)}, _graph),
         Task("cell", {"given": (16, 192), "kept": (64, 192), "read": (64, 4)}, _series),
+        Task("diffusion", {"conduct": (1, 1)}, _plates, steps=5, target=2),
         Task("kalman", {"move": (6, 6), "blur": (3, 3)}, _readings, steps=5, target=3),
         Task("gaussian_process", {"warp": (4, 4)}, _survey, steps=5, target=1),
+        _operator("fourier_1d", (1024,), width=64, modes=16, steps=4),
+        _operator("fourier_2d", (64, 64), width=32, modes=12, steps=2),
     )
 }

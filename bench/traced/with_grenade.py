@@ -8,7 +8,16 @@ import numpy as np
 import grenade as g
 from bench.case import Evidence, Timed
 from bench.models import spec, with_grenade
-from bench.traced.tasks import CLIP, MESSAGE_ROUNDS, ODE_STEPS, TEMPERATURE, Task, flat
+from bench.traced.tasks import (
+    CLIP,
+    DIFFUSION_STEPS,
+    FOURIER_LAYERS,
+    MESSAGE_ROUNDS,
+    ODE_STEPS,
+    TEMPERATURE,
+    Task,
+    flat,
+)
 
 
 class Stack(g.Module):
@@ -21,9 +30,16 @@ class Stack(g.Module):
         return self.layers[-1](x)
 
 
+class Spectrum(g.Module):
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.real, self.imag = g.Parameter(shape), g.Parameter(shape)
+
+
 class Stacks(g.Module):
     def __init__(self, task: Task) -> None:
-        self.stacks = {name: Stack(task.stacks[name]) for name in sorted(task.stacks)}
+        parts: dict[str, g.Module] = {name: Stack(widths) for name, widths in task.stacks.items()}
+        parts |= {name: Spectrum(shape) for name, shape in task.spectra.items()}
+        self.stacks = dict(sorted(parts.items()))
 
     def forward(self, x: Any) -> Any:
         return x
@@ -101,6 +117,20 @@ def cell(f: Any, batch: Any) -> Any:
     return np.mean((f["read"](states).swapaxes(0, 1) - batch["target"]) ** 2)
 
 
+def diffusion(f: Any, batch: Any) -> Any:
+    """Finite differences on plates, each with a cold edge, and an insulated one."""
+    rate = g.Sigmoid()(f["conduct"](batch["material"][:, 1:-1, 1:-1, None]))[..., 0] / 5
+
+    def step(u: Any, _: None) -> tuple[Any, None]:
+        around = u[:, 2:, 1:-1] + u[:, :-2, 1:-1] + u[:, 1:-1, 2:] + u[:, 1:-1, :-2]
+        u[:, 1:-1, 1:-1] += rate * (around - 4 * u[:, 1:-1, 1:-1])
+        u[:, 0], u[:, -1] = 0, u[:, -2]
+        return u, None
+
+    end, _ = g.scan(step, batch["start"], None, length=DIFFUSION_STEPS)
+    return np.mean((end - batch["end"]) ** 2)
+
+
 def kalman(f: Any, batch: Any) -> Any:
     """Each reading has a variance of its own, so no two filters share a covariance."""
     move, readings = f["move"](np.eye(6)) / 2, batch["readings"].swapaxes(0, 1)
@@ -127,13 +157,47 @@ def gaussian_process(f: Any, batch: Any) -> Any:
     return np.mean(whitened**2 / 2 + np.log(np.diagonal(factor))) + np.mean(places) ** 2
 
 
-_LOSSES = {f.__name__: f for f in (physics, autoencoder, ppo, ode, towers, messages, cell)}
-_LOSSES |= {f.__name__: f for f in (kalman, gaussian_process)}
+def _operator(f: Any, batch: Any, convolved: Any) -> Any:
+    x = f["lift"](batch["field"])
+    for i in range(FOURIER_LAYERS):
+        x = relu(convolved(x, i) + f[f"mix{i}"](x))
+    return np.mean((f["read"](x, relu) - batch["target"]) ** 2)
+
+
+def fourier_1d(f: Any, batch: Any) -> Any:
+    def convolved(x: Any, i: int) -> Any:
+        weights = f[f"low{i}"].real + 1j * f[f"low{i}"].imag
+        modes = np.fft.rfft(x, axis=1)[:, : weights.shape[-1]]
+        return np.fft.irfft(np.einsum("bxi,iox->bxo", modes, weights), x.shape[1], axis=1)
+
+    return _operator(f, batch, convolved)
+
+
+def fourier_2d(f: Any, batch: Any) -> Any:
+    def convolved(x: Any, i: int) -> Any:
+        low, high = (f[name].real + 1j * f[name].imag for name in (f"low{i}", f"high{i}"))
+        modes, count = np.fft.rfft2(x, axes=(1, 2)), low.shape[-1]
+        low = np.einsum("bxyi,ioxy->bxyo", modes[:, :count, :count], low)
+        high = np.einsum("bxyi,ioxy->bxyo", modes[:, -count:, :count], high)
+        between = np.zeros_like(modes[:, count:-count, :count])
+        return np.fft.irfft2(np.concatenate([low, between, high], 1), x.shape[1:3], axes=(1, 2))
+
+    return _operator(f, batch, convolved)
+
+
+def _turned(weight: Any) -> Any:
+    """A dense layer's matrix is (outputs, inputs) here."""
+    return weight.T if weight.ndim == 2 else weight
+
+
+_MODELS = physics, autoencoder, ppo, ode, towers, messages, cell
+_SOLVERS = diffusion, kalman, gaussian_process, fourier_1d, fourier_2d
+_LOSSES: dict[str, Any] = {f.__name__: f for f in (*_MODELS, *_SOLVERS)}
 
 
 def train(task: Task, steps: int) -> Timed:
     net, before = g.Network(1, Stacks(task)), flat(task.weights())
-    net = net.with_parameters({key: w.T for key, w in zip(net.parameters, before, strict=True)})
+    net = net.with_parameters(dict(zip(net.parameters, map(_turned, before), strict=True)))
     objective = g.objective(lambda net, batch: _LOSSES[task.name](net[0].stacks, batch))
     trainer, batches = g.Trainer(net, g.Adam(spec.RATE), objective), task.batches(steps)
 
@@ -143,7 +207,7 @@ def train(task: Task, steps: int) -> Timed:
         return loss
 
     def evidence(loss: float) -> Evidence:
-        after = [weight.T for weight in trainer.network.parameters.values()]
+        after = [*map(_turned, trainer.network.parameters.values())]
         return spec.training_evidence(loss, before, after)
 
     return Timed(run, steps, evidence)

@@ -13,7 +13,16 @@ from jax.scipy.linalg import solve_triangular
 from bench.case import Evidence, Timed
 from bench.models import spec
 from bench.models.with_jax import adam
-from bench.traced.tasks import CLIP, MESSAGE_ROUNDS, ODE_STEPS, TEMPERATURE, Task, flat
+from bench.traced.tasks import (
+    CLIP,
+    DIFFUSION_STEPS,
+    FOURIER_LAYERS,
+    MESSAGE_ROUNDS,
+    ODE_STEPS,
+    TEMPERATURE,
+    Task,
+    flat,
+)
 
 
 def stack(layers: Any, x: Any, activation: Any = jnp.tanh) -> Any:
@@ -96,6 +105,22 @@ def cell(f: Any, batch: Any, *, hoisted: bool = False) -> Any:
     return jnp.mean((f["read"](states).swapaxes(0, 1) - batch["target"]) ** 2)
 
 
+def diffusion(f: Any, batch: Any, *, padded: bool = False) -> Any:
+    rate = jax.nn.sigmoid(f["conduct"](batch["material"][:, 1:-1, 1:-1, None]))[..., 0] / 5
+
+    def step(u: Any, _: None) -> tuple[Any, None]:
+        around = u[:, 2:, 1:-1] + u[:, :-2, 1:-1] + u[:, 1:-1, 2:] + u[:, 1:-1, :-2]
+        change = rate * (around - 4 * u[:, 1:-1, 1:-1])
+        if padded:
+            u = u + jnp.pad(change, ((0, 0), (1, 1), (1, 1)))
+        else:
+            u = u.at[:, 1:-1, 1:-1].add(change)
+        return u.at[:, 0].set(0).at[:, -1].set(u[:, -2]), None
+
+    end, _ = lax.scan(step, batch["start"], None, length=DIFFUSION_STEPS)
+    return jnp.mean((end - batch["end"]) ** 2)
+
+
 def kalman(f: Any, batch: Any, *, elementwise: bool = False) -> Any:
     move, readings = f["move"](jnp.eye(6)) / 2, batch["readings"].swapaxes(0, 1)
 
@@ -125,16 +150,56 @@ def gaussian_process(f: Any, batch: Any) -> Any:
     return jnp.mean(whitened**2 / 2 + jnp.log(jnp.diagonal(factor))) + jnp.mean(places) ** 2
 
 
-_LOSSES: dict[str, Any] = {
-    f.__name__: f for f in (physics, autoencoder, ppo, ode, towers, messages, cell)
-}
-_LOSSES |= {f.__name__: f for f in (kalman, gaussian_process)}
+def _operator(f: Any, batch: Any, convolved: Any, channels_first: bool) -> Any:
+    x = f["lift"](batch["field"])
+    if not channels_first:
+        for i in range(FOURIER_LAYERS):
+            x = relu(convolved(x, i) + f[f"mix{i}"](x))
+        return jnp.mean((f["read"](x, relu) - batch["target"]) ** 2)
+    x = jnp.moveaxis(x, -1, 1)
+    for i in range(FOURIER_LAYERS):
+        ((weight, bias),) = f[f"mix{i}"].args[0]
+        mixed = jnp.einsum("bi...,io->bo...", x, weight) + bias.reshape(-1, *[1] * (x.ndim - 2))
+        x = relu(convolved(x, i) + mixed)
+    return jnp.mean((f["read"](jnp.moveaxis(x, 1, -1), relu) - batch["target"]) ** 2)
+
+
+def fourier_1d(f: Any, batch: Any, *, channels_first: bool = False) -> Any:
+    axis, subscripts = (2, "bix,iox->box") if channels_first else (1, "bxi,iox->bxo")
+
+    def convolved(x: Any, i: int) -> Any:
+        modes = lax.slice_in_dim(jnp.fft.rfft(x, axis=axis), 0, f[f"low{i}"].shape[-1], axis=axis)
+        return jnp.fft.irfft(jnp.einsum(subscripts, modes, f[f"low{i}"]), x.shape[axis], axis=axis)
+
+    return _operator(f, batch, convolved, channels_first)
+
+
+def fourier_2d(f: Any, batch: Any, *, channels_first: bool = False) -> Any:
+    axes, subscripts = (
+        ((2, 3), "bixy,ioxy->boxy") if channels_first else ((1, 2), "bxyi,ioxy->bxyo")
+    )
+
+    def convolved(x: Any, i: int) -> Any:
+        modes, count = jnp.fft.rfft2(x, axes=axes), f[f"low{i}"].shape[-1]
+        mixed = jnp.zeros_like(modes)
+        for rows, name in (slice(count), f"low{i}"), (slice(-count, None), f"high{i}"):
+            corner = *[slice(None)] * axes[0], rows, slice(count)
+            mixed = mixed.at[corner].set(jnp.einsum(subscripts, modes[corner], f[name]))
+        return jnp.fft.irfft2(mixed, [x.shape[axis] for axis in axes], axes)
+
+    return _operator(f, batch, convolved, channels_first)
+
+
+_MODELS = physics, autoencoder, ppo, ode, towers, messages, cell
+_SOLVERS = diffusion, kalman, gaussian_process, fourier_1d, fourier_2d
+_LOSSES: dict[str, Any] = {f.__name__: f for f in (*_MODELS, *_SOLVERS)}
 
 
 def train(task: Task, steps: int, *, scan: bool = False, **way: bool) -> Timed:
     def loss_of(weights: Any, batch: Any) -> Any:
-        stacks = {name: partial(stack, layers) for name, layers in weights.items()}
-        return _LOSSES[task.name](stacks, batch, **way)
+        stacks = {name: partial(stack, weights[name]) for name in task.stacks}
+        spectra = {name: lax.complex(*weights[name][0]) for name in task.spectra}
+        return _LOSSES[task.name](stacks | spectra, batch, **way)
 
     def step(state: Any, batch: Any) -> tuple[Any, Any]:
         loss, gradients = jax.value_and_grad(loss_of)(state["weights"], batch)

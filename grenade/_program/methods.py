@@ -35,7 +35,11 @@ def _method(name: str) -> _Method:
 
 
 def _operator(name: str) -> Callable[[_Array, Any], _Array]:
-    return lambda self, other: apply(name, self, other)
+    def operator(self: Any, other: Any) -> Any:
+        defers = getattr(type(other), "__array_ufunc__", True) is None  # by NumPy's convention
+        return NotImplemented if defers else apply(name, self, other)
+
+    return operator
 
 
 def _reflected(name: str) -> Callable[[_Array, Any], _Array]:
@@ -141,15 +145,24 @@ class Methods:
     def to_device(self, device: str, /) -> Self:
         """For the array API."""
         return self
+
     @property
     def real(self) -> Self:
         """np.real of this array."""
         return apply("real", self)  # type: ignore[no-any-return]
 
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
     @property
     def imag(self) -> Self:
         """np.imag of this array."""
         return apply("imag", self)  # type: ignore[no-any-return]
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
 
     def conjugate(self) -> Self:
         """np.conjugate of a complex array. A real one is its own, as in NumPy."""

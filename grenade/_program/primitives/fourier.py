@@ -27,6 +27,8 @@ class LargeFFT(Primitive):
     function: str
     n: int
 
+    shared_inputs = ()
+
     def type(self, x: Array) -> Type:
         size = {"rfft": 2 * (self.n // 2 + 1), "irfft": self.n}.get(self.function, 2 * self.n)
         return x.type.with_axis(-1, size)
@@ -58,5 +60,5 @@ class LargeFFT(Primitive):
         def transform(ports: Ports, flat: list[NDArray[Any]]) -> list[NDArray[Any]]:
             return [self.computed(flat[0].reshape(-1, columns))]
 
-        callback = Callback(f"np.fft.{self.function}", transform, uses_ports=False)
+        callback = Callback(f"np.fft.{self.function}", transform, is_pure=True)
         graph.emit(callback, inputs=[x], outputs=[y])

@@ -71,6 +71,21 @@ class Turned(NamedTuple):
         return min(base, Layout.IN_ORDER) if is_in_order else Layout.UNKNOWN
 
 
+class Part(NamedTuple):
+    """The "real" or the "imag" of a complex array."""
+
+    name: str
+
+    def of(self, base: Any) -> Any:
+        return apply(self.name, base)
+
+    def written(self, base: Any, new: Any) -> Any:
+        return apply("with_part", base, self.name, new)
+
+    def layout(self, base: Layout) -> Layout:
+        return min(base, Layout.IN_ORDER)
+
+
 class ReadOnly(NamedTuple):
     name: str
     arguments: Sequence[Any]
@@ -86,7 +101,7 @@ class ReadOnly(NamedTuple):
         return Layout.UNKNOWN
 
 
-View: TypeAlias = Indexed | Reshaped | Turned | ReadOnly
+View: TypeAlias = Indexed | Reshaped | Turned | Part | ReadOnly
 Sharing: TypeAlias = tuple[Any, View | None]
 """An argument, and the view of it. With none, NumPy may give a view or a copy."""
 
@@ -97,7 +112,7 @@ _TURNING = {
 _SPLITTING = {"split", "array_split", "hsplit", "vsplit", "dsplit"}
 _ADDING_OR_DROPPING_ONES = {"squeeze", "expand_dims", "atleast_1d", "atleast_2d", "atleast_3d"}
 _READ_ONLY = {
-    *("broadcast_to", "diagonal", "linalg.diagonal", "diag"),
+    *("broadcast_to", "diagonal", "linalg.diagonal", "diag", "imag"),
     "lib.stride_tricks.sliding_window_view",
 }
 _CONVERTING = {"astype", "array", "asarray", "asanyarray", "ascontiguousarray"}
@@ -117,7 +132,7 @@ _GIVING_ARRAYS = {
     *("zeros", "ones", "full", "empty", "zeros_like", "ones_like", "full_like", "empty_like"),
     *("array", "asarray", "asanyarray", "where", "select", "tensordot", "broadcast_to"),
 }
-_KEEPING_SCALARS = {*_TURNING, "reshape", "squeeze", "copy", "astype", "real"}
+_KEEPING_SCALARS = {*_TURNING, "reshape", "squeeze", "copy", "astype", "real", "imag"}
 
 
 def _is_integer(item: Any) -> bool:
@@ -189,7 +204,9 @@ def _views(
         yield from _pieces(x, results)
     elif name in _TURNING:
         yield _turned(name, x.ndim, rest, keywords)
-    elif name in _ADDING_OR_DROPPING_ONES or (name == "real" and x.dtype == y.dtype):
+    elif name in ("real", "imag") and x.dtype.kind == "c":
+        yield Part(name)
+    elif name in _ADDING_OR_DROPPING_ONES or name == "real":
         yield Reshaped(y.shape)
     elif name in ("reshape", "ravel") and not keywords.get("copy"):
         is_sure = x._layout == Layout.CONTIGUOUS or (name == "reshape" and _only_splits(x, y))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from grenade._base.sizes import Extent
 from grenade._program.primitives.movement import Broadcast, Concatenate, Spread, broadcast_to, zeros
 from grenade._program.primitives.sources import known_value
+from grenade._program.primitives.updates import Region, UpdateSlice
 from grenade._program.primitives.views import View
 from grenade._program.trace import Array, current, present
 
@@ -41,6 +42,8 @@ def blocks_of(x: Array, axes: Collection[int], depth: int = 0) -> list[NonzeroBl
             starts = [primitive.start]
         case Concatenate() if primitive.axis in axes:
             starts = primitive.starts(given)
+        case UpdateSlice() if depth < _DEEPEST:
+            return _with_written(primitive.region, *given, axes, depth + 1) or whole
         case _:
             return whole
     is_fixed = all(isinstance(part.shape[primitive.axis], int) for part in given)
@@ -54,6 +57,20 @@ def blocks_of(x: Array, axes: Collection[int], depth: int = 0) -> list[NonzeroBl
         if len(found) > _MOST_BLOCKS:
             return whole
     return found
+
+
+def _with_written(
+    region: Region, x: Array, part: Array, axes: Collection[int], depth: int
+) -> list[NonzeroBlock]:
+    """Those of x and the part, if that was written where x was zero. Otherwise there are none."""
+    if any(each.axis not in axes or each.step != 1 for each in region.slices):
+        return []
+    corner = dict.fromkeys(axes, 0) | {each.axis: int(each.start) for each in region.slices}
+    new, old = NonzeroBlock(part, corner), blocks_of(x, axes, depth)
+    for block in old:
+        if all(np.intersect1d(block.span(axis), new.span(axis)).size for axis in axes):
+            return []
+    return [*old, new]
 
 
 def _is_zero(x: Array) -> bool:

@@ -43,6 +43,14 @@ def _imag(val: Any) -> Any:
     return parts(val)[1] if is_complex(val) else full_like(val, 0)
 
 
+@on_complex("with_part")
+@operation("with_part")
+def _with_part(z: Any, name: Any, new: Any) -> Any:
+    """What a write to z.real or z.imag leaves."""
+    require_real("real", new)
+    return joined(new, parts(z)[1]) if name == "real" else joined(parts(z)[0], new)
+
+
 @on_complex("angle")
 @operation("angle")
 def _angle(z: Any, deg: Any = False) -> Any:

@@ -39,12 +39,16 @@ LINEAR: dict[str, Sequence[int]] = {
         (0,),
     ),
     **dict.fromkeys(["append", "add.outer", "subtract.outer"], (0, 1)),
+    **dict.fromkeys(["setitem", "add.at", "subtract.at"], (0, 2)),
+    **dict.fromkeys(["array", "asarray", "asanyarray", "ascontiguousarray"], (0,)),
+    **dict.fromkeys(["copyto", "fill_diagonal"], (0, 1)),
+    "full": (1,),
     "where": (1, 2),
     "select": (1, 2),
     "diff": (0, 3, 4),
     "pad": (0, 3),
 }
-INTO_FIRST = {"pad"}
+INTO_FIRST = {"pad", "setitem", "add.at", "subtract.at", "copyto", "fill_diagonal"}
 """Those of them whose result has the dtype of the first argument."""
 
 # Products, which are linear in each argument, with the position of any that is conjugated.
@@ -141,3 +145,15 @@ def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
 @on_complex("ones_like")
 def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     return _full_like(a, 1, dtype, shape=shape)
+
+
+def _made_complex(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A new array of real numbers, with a complex dtype."""
+    bound = _bound(name, args, kwargs)
+    bound.arguments["dtype"] = dtype_of_parts(bound.arguments["dtype"], name)
+    require_real(name, *bound.arguments.values())
+    return joined(OPERATIONS[name](*bound.args, **bound.kwargs), 0.0)
+
+
+for _name in ("zeros", "empty", "ones", "eye", "identity"):
+    on_complex(_name)(functools.partial(_made_complex, _name))
