@@ -56,7 +56,7 @@ from grenade._program.functions import (
     stop_gradient,
     training,
 )
-from grenade._program.loops import scan
+from grenade._program.loops import scan, while_loop
 from grenade._program.triangular import solve_triangular
 from grenade._running.calls import Tape
 from grenade._running.stream import Stream
@@ -69,7 +69,10 @@ from grenade._training.find_rate import RateSearch
 from grenade._training.history import History
 from grenade._training.inspection import Inspection, LayerInspection
 from grenade._training.trainer import Trainer
-from grenade._transforms.derivatives import grad, jvp, value_and_grad
+from grenade._transforms.compiling import jit
+from grenade._transforms.custom import custom_gradient
+from grenade._transforms.derivatives import grad, hessian, jacobian, jvp, value_and_grad, vjp
+from grenade._transforms.mapping import vmap
 from grenade.layers import (
     AveragePooling,
     BatchNorm,
@@ -255,11 +258,15 @@ __all__ = [
     "benchmark",
     "check_gradients",
     "constant",
+    "custom_gradient",
     "descendMatrix",
     "descendVector",
     "descend_matrix",
     "descend_vector",
     "grad",
+    "hessian",
+    "jacobian",
+    "jit",
     "jvp",
     "load",
     "log_softmax",
@@ -282,6 +289,9 @@ __all__ = [
     "stop_gradient",
     "training",
     "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
 ]
 
 # These load on first use, so that importing grenade stays quick.

@@ -73,8 +73,16 @@ struct [[gnu::may_alias]] Program::Loop {
     Size slices;       // that they are cut into; or 0, if any cuts will give the same bits
     Size least_share;  // of the samples
     Size cycles;       // of a sample in an iteration
+    // If there are any: how many iterations each sample needs, which the body may raise as it goes.
+    // The others are left out, and for a loop that goes backwards they are the first.
+    const Size* limits;
+    Size limit_count, backwards;
     Size given;
 
+    Size needed() const {
+        if (!limits) return iterations;
+        return limit_count ? *std::max_element(limits, limits + limit_count) : 0;
+    }
     const Size* registers() const { return reinterpret_cast<const Size*>(this + 1); }
     const Cursor* cursors() const { return reinterpret_cast<const Cursor*>(registers() + given); }
     Size cycles_for(Size count) const {
@@ -142,7 +150,7 @@ void Program::run_once(Frame& frame, Progress& progress, Callbacks& callbacks) c
             callbacks.call(position, operands);
         } else if (const auto& loop = *reinterpret_cast<const Loop*>(operands); loop.slices) {
             body->run_in_slices(loop, frame.slices_[loop_number], progress, callbacks);
-        } else if (loop.iterations > 0) {
+        } else if (loop.needed() > 0) {
             body->run_in_shares(loop, progress, callbacks);
         }
     }
@@ -184,7 +192,12 @@ void Program::iterate(const Loop& loop, Size slice, Frame& frame, Progress& prog
     frame.place(scratch_base, scratch);
     const std::size_t position = progress.position;
     const Size first = frame.registers[1];
-    for (Size iteration = 0; iteration < loop.iterations; ++iteration) {
+    const Size skipped = loop.backwards ? loop.iterations - loop.needed() : 0;
+    for (Size iteration = skipped; iteration < skipped + loop.needed(); ++iteration) {
+        if (iteration == loop.iterations) {
+            fail(Failure::Cause::out_of_range, "its condition still holds after max_steps=%lld",
+                 static_cast<long long>(iteration));
+        }
         const Cursor* cursor = loop.cursors();
         for (std::size_t base = first_port_base; base < frame.bases_.size(); ++base, ++cursor) {
             const bool is_partial = loop.slices > 1 && cursor->partial_stride;

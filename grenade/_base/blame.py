@@ -30,12 +30,16 @@ def blaming_users_line() -> Iterator[None]:
         raise
 
 
-def users_line() -> str:
-    """The innermost line of the user's that is running."""
+def users_frame() -> FrameType:
+    """The innermost of the user's that is running."""
     frame = sys._getframe(1)
     while frame.f_back and not _is_users(frame):
         frame = frame.f_back
-    return line_at(frame, frame.f_lineno)
+    return frame
+
+
+def users_line() -> str:
+    return line_at(frame := users_frame(), frame.f_lineno)
 
 
 def _is_users(frame: FrameType) -> bool:

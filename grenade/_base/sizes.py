@@ -46,6 +46,8 @@ class Size:
 
     apply: ClassVar[Callable[..., Any]]
     """Traces a NumPy function, given its name. The package that knows how fills it in."""
+    on_guess: ClassVar[Callable[["Size"], None]] = staticmethod(lambda size: None)
+    """Is told when a size is taken not to be some other, and may refuse. It is filled in too."""
 
     def __init__(self, terms: tuple[tuple[Factors, int], ...]) -> None:
         self.terms, self._hash = terms, hash(terms)
@@ -60,7 +62,14 @@ class Size:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Size) and self.terms == other.terms
+        is_equal = isinstance(other, Size) and self.terms == other.terms
+        if not is_equal and isinstance(other, int | Size):
+            Size.on_guess(self)
+        return is_equal
+
+    def __bool__(self) -> bool:
+        Size.on_guess(self)
+        return True
 
     def __add__(self, other: Any) -> "Extent":
         if not isinstance(other, int | Size):

@@ -1,11 +1,11 @@
 """Traces a function of any arrays once for all their sizes, unless its Python needs the numbers."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from grenade._base.caching import Caching
 from grenade._base.shapes import has_time
-from grenade._base.sizes import Size, symbol
+from grenade._base.sizes import Extent, Size, symbol
 from grenade._model.spec import ModelSpec
 from grenade._plan import Ports
 from grenade._program.arguments import Argument
@@ -15,22 +15,21 @@ _Made = TypeVar("_Made")
 Given: TypeAlias = tuple[Argument, ...]
 
 
-class Alternatives(NamedTuple):
-    """The same arrays, with symbols for their sizes where those may vary, and with none."""
-
-    free: Given
-    fixed: Given
+class Alternatives(tuple[Given, ...]):
+    """The same arrays with fewer and fewer symbols for their sizes. The last have none."""
 
     def compiled(self, cache: Caching, key: Hashable, make: Callable[[Any, Given], _Made]) -> _Made:
-        def attempt(owner: Caching) -> list[_Made]:
+        def attempt(owner: Caching, given: Given) -> list[_Made]:
             try:
-                return [make(owner, self.free)]
+                return [make(owner, given)]
             except Exception:  # a true mistake is raised again below, with numbers in its message
                 return []
 
-        if self.free != self.fixed and (found := cache.cached((key, self.free), attempt)):
-            return found[0]
-        return cache.cached((key, self.fixed), make, self.fixed)
+        *free, fixed = self
+        for given in free:
+            if given != fixed and (found := cache.cached((key, given), attempt, given)):
+                return found[0]
+        return cache.cached((key, fixed), make, fixed)
 
 
 def with_free_sizes(arguments: Given, ports: Ports, network: ModelSpec | None) -> Alternatives:
@@ -40,7 +39,9 @@ def with_free_sizes(arguments: Given, ports: Ports, network: ModelSpec | None) -
     """
     known: dict[str, dict[Any, Size]] = {"batch": {}, "time": {}}
 
-    def free(kind: str, size: Any) -> Size:
+    def free(kind: str, size: Any) -> Extent:
+        if size == 0 and not network:  # of which NumPy makes errors and NaN
+            return 0
         if size not in known[kind]:
             ports[name := f"{kind}{len(known[kind]) or ''}"] = size
             known[kind][size] = symbol(name)
@@ -59,7 +60,22 @@ def with_free_sizes(arguments: Given, ports: Ports, network: ModelSpec | None) -
         )
         return argument._replace(shape=(*map(free, kinds, shape), *shape[len(kinds) :]))
 
-    return Alternatives(tuple(map(freed, arguments)), arguments)
+    return Alternatives([tuple(map(freed, arguments)), arguments])
+
+
+def with_all_sizes_free(alternatives: Alternatives, ports: Ports) -> Alternatives:
+    """They then begin with one whose inner axes are free too, but for ones, which broadcast."""
+    first, *_, fixed = alternatives
+    known = {b.shape[0]: a.shape[0] for a, b in zip(first, fixed, strict=True) if a.shape}
+
+    def free(size: Any) -> Extent:
+        if size > 1 and size not in known:
+            ports[name := f"size{len(known)}"] = size
+            known[size] = symbol(name)
+        return known[size] if size > 1 else size
+
+    freest = (a._replace(shape=(*a.shape[:1], *map(free, a.shape[1:]))) for a in first)
+    return Alternatives([tuple(freest), *alternatives])
 
 
 def is_sequence(argument: Argument, network: ModelSpec) -> bool:

@@ -11,19 +11,22 @@ from grenade._program.primitives.sources import Load, StopGradient
 from grenade._program.trace import present
 
 
-def _reached_by_parameters() -> set[Array]:
+def _reached_by_parameters(variables: Iterable[Array] | None = None) -> set[Array]:
     """The arrays so far that a gradient could flow through, back to the network's parameters."""
-    reached: set[Array] = set()
+    reached = set(variables or ())
     for primitive, inputs, outputs, *_ in current().equations:
         is_source = isinstance(primitive, Load) and primitive.place.port == "parameters"
+        is_source &= variables is None
         if is_source or not (isinstance(primitive, StopGradient) or reached.isdisjoint(inputs)):
             reached.update(y for y in present(outputs) if y.dtype.kind == "f")
     return reached
 
 
-def require_learning(loss: Array, functions: Iterable[str]) -> None:
+def require_learning(
+    loss: Array, functions: Iterable[str], variables: Iterable[Array] | None = None
+) -> None:
     """Refuses a loss that no gradient could flow back from, to a network that has parameters."""
-    if loss not in _reached_by_parameters():
+    if loss not in _reached_by_parameters(variables):
         raise ValueError(
             f"{' and '.join(functions)} has no gradient by the network that it is given,"
             " so nothing would be learned: compute it from its first argument, not from a captured"

@@ -77,6 +77,23 @@ class Binding(NamedTuple):
                 replaced[node.key(name)] = transpose(array, 1, 0) if is_turned else array
         return self._replace(run=self.run.but(replaced=replaced))
 
+    def changing(self) -> dict[str, Array]:
+        """All that an update changes, as it is stored and under the network's own keys."""
+        return {node.key(name): node.array(name, self.run) for _, node, name in self._declared()}
+
+    def holding(self, arrays: Mapping[str, Array]) -> "Binding":
+        """With others in the place of some that are `changing`."""
+        return self._replace(run=self.run.but(replaced={**self.run.replaced, **arrays}))
+
+    def for_gradient(self) -> "Binding":
+        """In training mode. A trainer's network has the mode that the trainer gave it."""
+        if self.run.source is None or self.run.training:
+            return self
+        return self._replace(run=self.run.but(training=True, statistics=[]))
+
+    def frozen_keys(self) -> set[str]:
+        return {key for key, node, _ in self._declared() if node.frozen}
+
     def _own_key(self, key: str) -> str:
         return key.removeprefix(f"{self.node.position}.") if self.node.position else key
 

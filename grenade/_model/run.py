@@ -33,6 +33,8 @@ class Run:
         """The parameters that products may read from a packed copy."""
         self.prefix = ""
         """The prefix of its ports, where a program has several networks."""
+        self.source: Any = None
+        """Outside a trainer, the weights that it began with, or which argument has them."""
         self.dtype: FloatType | None = None
         """The dtype of its weights, if that is not the trace's."""
         self.carries_state = True

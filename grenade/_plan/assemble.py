@@ -163,7 +163,11 @@ class _Assembler:
         body = _Assembler(loop.body, {}, is_body=True)
         given = [0, 0, *(symbol(n) if isinstance(n, str) else n for n in body.registers.given[2:])]
         header = loop.iterations, loop.samples, loop.slices, loop.least_share, loop.cycles
-        operands = [*map(self._number, (*header, len(given), *given))]
+        limits, backwards = loop.limits or (None, False)
+        operands = [*map(self._number, header)]
+        operands.append(self._address(limits) if limits else self._number(0))
+        rest = limits.count if limits else 0, int(backwards), len(given), *given
+        operands += map(self._number, rest)
         for buffer in body.ports:
             cursor, width = loop.cursors[buffer], buffer.dtype.itemsize
             operands += [

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from grenade._base.sizes import Extent
 from grenade._base.types import FloatType
-from grenade._plan.instructions import Buffer, Callback, Cursor, Instruction, Loop, Value
+from grenade._plan.instructions import Buffer, Callback, Cursor, Instruction, Limits, Loop, Value
 from grenade._plan.operations import complete
 
 
@@ -32,7 +32,12 @@ class Graph:
         )
 
     def loop(
-        self, iterations: Extent, body: "Graph", cursors: Mapping[str, Cursor], samples: Extent
+        self,
+        iterations: Extent,
+        body: "Graph",
+        cursors: Mapping[str, Cursor],
+        samples: Extent,
+        limits: Limits | None = None,
     ) -> None:
         """Has a cursor for each port of the body. Threads may try to share `samples` out."""
         buffers = (value.buffer for step in body.instructions for value in step.reads + step.writes)
@@ -41,7 +46,7 @@ class Graph:
             for b in buffers
             if b.port
         }
-        loop = Loop(iterations, body.instructions, found, samples)
+        loop = Loop(iterations, body.instructions, found, samples, limits=limits)
         self.emit(loop, **loop.arguments)
 
     def buffer(self, count: Extent, dtype: np.dtype[Any] | None = None) -> Value:

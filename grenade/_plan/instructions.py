@@ -100,6 +100,14 @@ OWN_SAMPLES, FIRST_SAMPLE = symbol("own samples"), symbol("first sample")
 """In the body of a loop: how many of its `samples` a thread or slice has, and where they start."""
 
 
+class Limits(NamedTuple):
+    """How many iterations each sample needs. The body may raise them as it goes."""
+
+    counts: Value
+    backwards: bool
+    """Whether the iterations that none needs are the first."""
+
+
 @dataclass(frozen=True, eq=False)
 class Loop:
     """An operation that runs another plan, its body, `iterations` times."""
@@ -114,6 +122,7 @@ class Loop:
     """The cost of one sample in one iteration."""
     slices: Extent = 0
     """How many parts the samples are cut into, if that may not be left to the threads."""
+    limits: Limits | None = None
 
     @property
     def arguments(self) -> dict[str, list[Value]]:
@@ -125,6 +134,7 @@ class Loop:
             for buffers in (read, written)
         )
         partials = [cursor.partials for cursor in self.cursors.values() if cursor.partials]
+        inputs += [self.limits.counts] if self.limits else []
         return {"inputs": inputs, "outputs": outputs + partials}
 
 
@@ -182,7 +192,8 @@ class Instruction:
         if buffers.keys().isdisjoint(value.buffer for value in self.reads + self.writes):
             return self
         if isinstance(loop := self.operation, Loop):
-            loop = replace(loop, cursors={port: moved(at) for port, at in loop.cursors.items()})
+            cursors = {port: moved(cursor) for port, cursor in loop.cursors.items()}
+            loop = replace(loop, cursors=cursors, limits=moved(loop.limits))
             return replace(self, operation=loop, arguments=loop.arguments)
         return replace(self, arguments={name: moved(word) for name, word in self.arguments.items()})
 

@@ -28,7 +28,7 @@ def prepared(step: Instruction, loop: Loop) -> list[Instruction]:
 
 def _as_one_chain(step: Instruction, loop: Loop) -> Instruction | None:
     """A body that is one chain, in which no element meets another, runs inside that kernel."""
-    if len(loop.body) != 1 or loop.body[0].operation != "chain":
+    if loop.limits or len(loop.body) != 1 or loop.body[0].operation != "chain":
         return None
     code = loop.body[0].arguments["code"]
     if (operands := flat_operands(code)) is None:
@@ -94,7 +94,7 @@ def _shared_out(loop: Loop) -> Loop | None:
 
     Each buffer must be cut into samples by every instruction that uses it, or else by none.
     """
-    if any(step.callbacks for step in loop.body):
+    if loop.limits or any(step.callbacks for step in loop.body):
         return None
     body, in_rows, whole, least_share = [], set[Buffer](), set[Buffer](), 1
     for step in loop.body:

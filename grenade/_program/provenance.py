@@ -94,6 +94,9 @@ def as_indices(x: Array, check: CheckIndices, counts: Array | None = None) -> Ar
     if iteration and iteration.has_padding(x.type):
         steps = volume(sizes(x.type.all_axes[1:2]))
         lengths = where(iteration.is_real, steps if lengths is None else lengths, 0)
+    for mask in iteration.masks_for(x.type) if iteration else ():
+        if mask is not iteration.is_real or not mask.type.batch:
+            source = where(mask, source, 0)
     return check(source, lengths, counts)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from grenade._program.primitives.custom import CustomGradient
 from grenade._program.primitives.elementwise import AS_ACTIVATIONS, Elementwise
 from grenade._program.primitives.movement import Transpose
 from grenade._program.primitives.products import MatMul
@@ -24,13 +25,13 @@ def _changes_nothing(equation: Equation) -> bool:
     if isinstance(equation.primitive, View):
         x, y = present(equation.inputs + equation.outputs)
         return (sizes(x.type.batch), x.shape) == (sizes(y.type.batch), y.shape)
-    return isinstance(equation.primitive, Fresh | StopGradient)
+    return isinstance(equation.primitive, Fresh | StopGradient | CustomGradient)
 
 
 def cse(
     equations: Sequence[Equation], is_same: Callable[[Equation], bool]
 ) -> tuple[list[Equation], dict[Any, Any]]:
-    """Less those whose output `is_same` as their input, and those that then repeat another.
+    """Less those of which each output `is_same` as an input, and those that then repeat another.
 
     With them comes the array that stands for each which has gone.
     """
@@ -43,7 +44,7 @@ def cse(
         primitive, given, outputs, *_ = equation
         inputs = tuple([twins.get(x, x) for x in given])
         if is_same(equation):
-            twins[outputs[0]] = inputs[0]
+            twins.update(zip(outputs, inputs, strict=False))
             continue
         first = equation
         if inputs and not primitive.is_essential:

@@ -1,6 +1,7 @@
 """Arrays that stand for values to come, the primitives on them, and the trace that records both."""
 
 import inspect
+import sys
 from collections import Counter
 from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
@@ -79,6 +80,9 @@ class Primitive:
     """Whether it runs even if nothing reads its outputs."""
     looks_back: ClassVar[bool] = False
     """Whether users expect earlier steps to count, so `state=` is refused unless it holds them."""
+
+    shared_inputs: ClassVar[tuple[int, ...] | None] = None
+    """If it works on any batch, a sample at a time: the places of the inputs that have none."""
 
     _settings: ClassVar[tuple[str, ...]] = ()
 
@@ -177,6 +181,12 @@ class Trace(Adjustable):
         self.scope = Scope()
         self.decomposes = False
         """Whether primitives are decomposed, as a gradient will be differentiated."""
+        self.may_be_differentiated = True
+        """Whether a gradient may yet be taken of what is being traced."""
+        self.trains = False
+        """Whether a gradient by a network has put that in training mode."""
+        self.network_gradients: dict[tuple[Array, ...], Any] = {}
+        """What else is known of each gradient by a whole network, under its arrays."""
         self.substitute: Any = None
         """`f(primitive, inputs)` gives the outputs by other primitives, or None: for exporters."""
         self.recorder: Any = None
@@ -298,4 +308,13 @@ def is_tracing() -> bool:
     return ACTIVE_TRACE.get() is not None
 
 
-Size.apply = staticmethod(apply)
+def _refuse_guess(size: Size) -> None:
+    """Users' code that asks if a batch has some size must be traced with the number."""
+    trace = ACTIVE_TRACE.get()
+    if trace is not None and trace.recorder is not None:
+        is_ours = sys._getframe(2).f_globals.get("__name__", "").startswith("grenade.")
+        if not is_ours and not all(name.startswith("time") for name in symbols_in(size)):
+            raise FreeSizeError(size, "this comparison")
+
+
+Size.apply, Size.on_guess = staticmethod(apply), staticmethod(_refuse_guess)

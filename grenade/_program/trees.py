@@ -12,10 +12,15 @@ from grenade._program.trace import Array, current
 Path: TypeAlias = tuple[Any, ...]
 
 
+class KeptDict(dict[str, Any]):
+    """A kind of dict that stays so when its arrays are replaced."""
+
+
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same containers, around what the function makes of everything else."""
     if isinstance(tree, Mapping):
-        return {key: tree_map(function, item) for key, item in tree.items()}
+        kind = type(tree) if isinstance(tree, KeptDict) else dict
+        return kind({key: tree_map(function, item) for key, item in tree.items()})
     if isinstance(tree, tuple | list):
         return sequence_of(type(tree), [tree_map(function, item) for item in tree])
     return function(tree)
@@ -38,6 +43,15 @@ def tree_map_with_path(
 def sequence_of(kind: type, items: list[Any]) -> Any:
     """A list, a tuple or a named tuple."""
     return getattr(kind, "_make", kind)(items)
+
+
+def as_plain(tree: Any) -> Any:
+    """With plain dicts, as arrays that have gained axes are no longer a network's."""
+    if isinstance(tree, Mapping):
+        return {key: as_plain(item) for key, item in tree.items()}
+    if isinstance(tree, tuple | list):
+        return sequence_of(type(tree), [*map(as_plain, tree)])
+    return tree
 
 
 def tree_leaves(tree: Any) -> list[Any]:

@@ -1,144 +1,241 @@
-"""Calls a traced function on real arrays and networks: compiled once, then one native call."""
+"""`jit`, which every transformation returns a use of: traced once, and then one native call."""
 
-import numbers
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from grenade._base import runtime
 from grenade._base.arrays import column_names
 from grenade._base.caching import Caching
-from grenade._base.counters import FROM_SEED_0, Draws, counters_from, next_counters
-from grenade._base.sizes import Extent, evaluate
+from grenade._base.counters import FROM_SEED_0, Draws, counters_from, new_draws, next_counters
+from grenade._base.sizes import Size
 from grenade._base.types import FLOAT32, FLOAT64, FloatType
 from grenade._batch.columns import check_columns
-from grenade._batch.free_sizes import Given, with_free_sizes
+from grenade._batch.free_sizes import Given, with_all_sizes_free, with_free_sizes
+from grenade._losses.mistakes import refuse_crossed_batches
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Graph, Plan, PlanOptions, Ports, make_plan, plan_options_for
-from grenade._program import Array, Trace, current, emit
-from grenade._program.arguments import Argument, read_argument
+from grenade._program import Array, Trace, emit
+from grenade._program.arguments import read_argument
 from grenade._program.captures import Captures
-from grenade._program.primitives.padding import masked
-from grenade._program.primitives.sources import store
-from grenade._program.trees import sequence_of, tree_map
-from grenade._running.weights import PORTS, Weights
-from grenade.layers._layer import Layer
-
-Finish: TypeAlias = Callable[[Ports], Any]
-"""Makes the caller's result from the ports that the plan wrote."""
+from grenade._program.loops.scan import Scan
+from grenade._program.operators import ACTIVE_TRACE
+from grenade._program.primitives.sequences import RequireSteps
+from grenade._program.primitives.tables import CheckIndices
+from grenade._program.recording import call_users, record
+from grenade._program.recording.replay import fingerprint
+from grenade._program.trees import tree_map
+from grenade._running.weights import Weights
+from grenade._transforms.arguments import Flattened, leaves, ports_of, traced
+from grenade._transforms.results import Outputs
+from grenade.layers._layer import refuse_seed
 
 _MOST_CALLS = 8
+_SHARED_PROGRAMS = Caching()  # of functions with no network, by what they were recorded to do
 
 
-class _Executable(NamedTuple):
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function compiled to one native call.
+
+    Its arguments and results are arrays, numbers, networks, and tuples, lists and dicts of them.
+    None, strings and booleans are fixed for each compilation. Each call draws new random numbers,
+    unless it has a `seed=`. It is traced again if a global or a closure's variable that it names
+    has changed.
+    """
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        return own_copies(call_users(function, *own_copies(arguments), **own_copies(named)))
+
+    return Transformed(call, function, "jit")
+
+
+def own_copies(tree: Any) -> Any:
+    """A transformed function may write to its arguments, and the caller's stay as they are."""
+    return tree_map(lambda x: x.copy() if isinstance(x, Array | np.ndarray) else x, tree)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", type(function).__name__)
+
+
+class _Program(Caching):
+    """One trace of a function, with a plan for each rough size of batch."""
+
+    def __init__(self, trace: Trace, result: Any, *, fast: bool) -> None:
+        super().__init__()
+        self.outputs, self.trains = Outputs(result), trace.trains
+        self._graph = Graph(trace.dtype, fast=fast)
+        emit(trace.equations, self._graph)
+
+    def plan_for(self, plan_options: PlanOptions) -> Plan:
+        return make_plan(self._graph.instructions, plan_options)
+
+
+class _Route(NamedTuple):
+    program: _Program
     plan: Plan
-    finish: Finish
     call: Compiled
 
 
-class _Calls(list[Compiled]):
-    """The latest ways in which a function was called with arguments of one outline."""
+class _Routes(list[_Route]):
+    """The latest that calls with arguments of one outline have taken."""
 
-    is_random = False
+    draws_in_training: bool | None = None
+    """None if it draws no random numbers."""
 
 
-class CompiledFunction(Caching):
-    """`body` takes the traced arguments, stores what it wants, and returns its `Finish`.
+class Transformed(Caching):
+    """Calls `traced` in a trace. Anywhere else it compiles that, and runs it on real arguments."""
 
-    A network that is the first argument is in training mode, and any other in inference mode.
-    Random numbers follow the first network, or else `draws`. It is traced again whenever what the
-    user's function captures has changed.
-    """
-
-    def __init__(self, body: Callable[..., Finish], users_function: object, draws: Draws) -> None:
+    def __init__(
+        self,
+        traced: Callable[..., Any],
+        function: Callable[..., Any],
+        name: str,
+        *,
+        follows_first: bool = False,
+        draws: Draws | None = None,
+    ) -> None:
+        """With `follows_first`, floats take the dtype of the first argument, and not the widest."""
+        if not callable(function):
+            raise TypeError(f"{name} takes a function, not {function!r:.80}")
         super().__init__()
-        self._body, self._users_function, self._draws = body, users_function, draws
+        self.__name__, self.__doc__ = f"{name}({name_of(function)})", function.__doc__
+        self._traced, self._users_function, self._follows_first = traced, function, follows_first
+        self._draws = new_draws() if draws is None else draws
         self._captures = Captures([])
+        self._direct: dict[tuple[int, object], Callable[..., Any]] = {}
+        """The latest fast path that takes the arguments as they come, by their number."""
 
-    def __call__(self, *arguments: Any, seed: int | None) -> Any:
+    def __repr__(self) -> str:
+        return self.__name__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, *arguments: Any, seed: int | None = None, **named: Any) -> Any:
+        if ACTIVE_TRACE.get() is not None:
+            refuse_seed(seed)
+            return self._traced(*arguments, **named)
         if self._captures.have_changed():
             self._cache.clear()
+            self._direct.clear()
             self._captures = Captures([])
-        arrays: list[Any] = []
-        networks: dict[int, Weights] = {}
-        outline = _outline(arguments, arrays, networks)
-        if not networks:
-            arrays.append(FROM_SEED_0)
-        calls = self.cached((outline, runtime.kernels), _no_calls)
-        if calls.is_random or seed is not None:
-            place, first = next(iter(networks.items()), (-1, None))
-            if seed is None:
-                draws, training = first.draws if first else self._draws, _is_training(outline)
-                arrays[place] = next_counters(draws, arrays[place], training)
-            else:
-                arrays[place] = counters_from(seed)
-        for call in calls:
-            if found := call.fast_path(*arrays):
-                names, finish = found[-1]
-                return finish(dict(zip(names, found, strict=False)))
-        for weights in networks.values():
-            _check_frames(weights, arrays)
-        (plan, finish, call), ports = self._program_for(outline, arrays)
-        if "counters" in plan.ports and not calls.is_random:
-            calls.is_random = True
-            return self(*arguments, seed=seed)
-        call.run(plan, ports, tag=(call.outputs, _with_sizes(finish, ports)))
-        calls[:] = [call, *(other for other in calls if other is not call)][:_MOST_CALLS]
-        return finish(ports)
+        direct = self._direct.get((len(arguments), runtime.kernels))
+        if direct and not named and seed is None and (found := direct(*arguments)):
+            return found[-1](found)
+        return self._call(arguments, named, seed)
 
-    def _program_for(self, outline: Any, arrays: list[Any]) -> tuple[_Executable, Ports]:
+    def _call(self, arguments: tuple[Any, ...], named: dict[str, Any], seed: int | None) -> Any:
+        given = Flattened((arguments, named))
+        routes = self.cached((given.outline, runtime.kernels), _no_routes)
+        if seed is not None or routes.draws_in_training is not None:
+            self._choose_counters(given, seed, bool(routes.draws_in_training))
+        networks = (*given.networks.values(),)
+        for route in routes:
+            if found := route.call.fast_path(*given.arrays):
+                return found[-1]((*found, networks))
+        for weights in networks:
+            _check_frames(weights, given.arrays)
+        route, ports = self._route_for(given)
+        if "counters" in route.plan.ports and routes.draws_in_training is None:
+            routes.draws_in_training = route.program.trains
+            return self._call(arguments, named, seed)
+        outputs = route.program.outputs
+        ports |= outputs.new_ports(ports)
+        if outputs.names:
+            route.call.run(route.plan, ports, tag=outputs.build)
+        routes[:] = [route, *(other for other in routes if other is not route)][:_MOST_CALLS]
+        is_plain = all(type(each) is np.ndarray for each in arguments) and not named
+        if is_plain and seed is None and routes.draws_in_training is None:
+            self._direct[len(arguments), runtime.kernels] = route.call.fast_path
+        return outputs.build([*map(ports.get, outputs.names), networks])
+
+    def _choose_counters(self, given: Flattened, seed: int | None, training: bool) -> None:
+        """Random numbers follow the first network, or else this function's own count."""
+        if not given.networks:
+            given.arrays.append(FROM_SEED_0)
+        place, first = next(iter(given.networks.items()), (-1, None))
+        if seed is None:
+            draws = first.draws if first else self._draws
+            given.arrays[place] = next_counters(draws, given.arrays[place], training)
+        else:
+            given.arrays[place] = counters_from(seed)
+
+    def _route_for(self, given: Flattened) -> tuple[_Route, Ports]:
         ports: Ports = {}
-        given: list[Argument] = []
-        networks: list[ModelSpec] = []
-        names: list[str] = []
-        values = iter(arrays)
-        for leaf in _leaves(outline):
+        arguments, dtypes, networks, inputs = [], [], list[ModelSpec](), []
+        values = iter(given.arrays)
+        for leaf in leaves(given.outline):
             if isinstance(leaf, ModelSpec):
-                names += (own := [_prefix(len(networks)) + port for port in PORTS])
-                ports.update(zip(own, values, strict=False))
+                inputs += (names := ports_of(len(networks)))
+                ports.update(zip(names, values, strict=False))
                 networks.append(leaf)
-            else:
-                names.append(port := f"argument {len(given)}")
-                given.append(read_argument(port, next(values), ports, "an argument"))
+                continue
+            inputs.append(port := f"argument {len(arguments)}")
+            arguments.append(read_argument(port, next(values), ports, "an argument"))
+            if leaf is not None or (self._follows_first and len(arguments) == 1):
+                dtypes.append(arguments[-1].dtype)
         if not networks:
-            ports["counters"] = next(values)
-            names.append("counters")
+            inputs.append("counters")
+            ports.update(zip(["counters"], values, strict=False))
         network = networks[0] if networks else None
-        dtype = network.dtype if network else _dtype_of(given)
-        alternatives = with_free_sizes(tuple(given), ports, network)
+        dtype = (
+            network.dtype if network else _float_for(dtypes[:1] if self._follows_first else dtypes)
+        )
+
+        def program_for(_: object, sized: Given) -> _Program:
+            return self._trace(given.outline, sized, dtype, network)
+
+        alternatives = with_free_sizes((*arguments,), ports, network)
+        if not network:
+            alternatives = with_all_sizes_free(alternatives, ports)
+        program = alternatives.compiled(self, given.outline, program_for)
         plan_options = plan_options_for(ports.get("batch", 1), dtype)
 
-        def program_for(_: object, arguments: Given) -> _Executable:
-            return self._compile(outline, arguments, names, dtype, plan_options, network)
+        def route(_: object) -> _Route:
+            plan = program.cached(plan_options, _Program.plan_for, plan_options)
+            return _Route(program, plan, Compiled(inputs, program.outputs.names))
 
-        return alternatives.compiled(self, (outline, plan_options), program_for), ports
+        return self.cached((program, plan_options), route), ports
 
-    def _compile(
-        self,
-        outline: Any,
-        arguments: Given,
-        inputs: list[str],
-        dtype: FloatType,
-        plan_options: PlanOptions,
-        network: ModelSpec | None,
-    ) -> _Executable:
+    def _trace(
+        self, outline: Any, sized: Given, dtype: FloatType, network: ModelSpec | None
+    ) -> _Program:
         with Trace(dtype) as trace:
-            trace.scope.training = _is_training(outline)
-            finish = self._body(*_traced(outline, iter(arguments), []))
-        self._captures = Captures([self._users_function])
-        graph = Graph(dtype, fast=network is not None and network.precision == "fast")
-        emit(trace.equations, graph)
-        plan = make_plan(graph.instructions, plan_options)
-        return _Executable(plan, finish, Compiled(inputs, sorted(plan.ports - {*inputs})))
+            trace.may_be_differentiated = False
+            arguments, named = traced(outline, iter(sized), [])
+            result, recorder = record(self._traced, *arguments, **named)
+            self._captures = Captures([self._users_function])
+            if trace.network_gradients:
+                batches = (each.shape[0] for each in sized if each.shape)
+                refuse_crossed_batches(name_of(self._users_function), batches)
+            _require_sizes_not_wanted(trace, sized, has_network=network is not None)
+            fast = network is not None and network.precision == "fast"
+            make = functools.partial(_Program, trace, result, fast=fast)
+            if recorder.recording.flaw:
+                return make()
+            key = fingerprint(recorder.recording), outline, sized, dtype
+            return (network or _SHARED_PROGRAMS).cached(key, lambda _: make())
 
 
-def _no_calls(function: CompiledFunction) -> _Calls:
-    return _Calls()
+def _no_routes(function: Transformed) -> _Routes:
+    return _Routes()
 
 
-def _is_training(outline: Any) -> bool:
-    return isinstance(outline[1][0], ModelSpec)
+def _float_for(dtypes: list[np.dtype[Any]]) -> FloatType:
+    return FLOAT32 if FLOAT32 in dtypes and FLOAT64 not in dtypes else FLOAT64
+
+
+def _require_sizes_not_wanted(trace: Trace, sized: Given, *, has_network: bool) -> None:
+    """Loops and indexing gain so much from knowing the inner axes that they are traced for each."""
+    if not has_network and any(isinstance(n, Size) for each in sized for n in each.shape[1:]):
+        for equation in trace.equations:
+            if isinstance(equation.primitive, Scan | CheckIndices | RequireSteps):
+                raise ValueError("it is to be traced with numbers for its inner sizes")
 
 
 def _check_frames(weights: Weights, arrays: list[Any]) -> None:
@@ -147,100 +244,3 @@ def _check_frames(weights: Weights, arrays: list[Any]) -> None:
     for given in arrays if known else ():
         if {*column_names(given)} == known:
             check_columns(weights.columns, given)
-
-
-def _with_sizes(finish: Finish, ports: Ports) -> Finish:
-    sizes = {name: size for name, size in ports.items() if isinstance(size, int)}
-    return lambda outputs: finish(outputs | sizes)
-
-
-def _prefix(number: int) -> str:
-    """The prefix of a network's ports. The first has none, so that its counters are drawn from."""
-    return f"network {number}:" if number else ""
-
-
-def _dtype_of(given: list[Argument]) -> FloatType:
-    return FLOAT32 if given and given[0].dtype == FLOAT32 else FLOAT64
-
-
-class _Setting(NamedTuple):
-    """An argument that is no data, such as None, a string or a function. Each is traced anew."""
-
-    value: Hashable
-
-
-def _outline(item: Any, arrays: list[Any], networks: dict[int, Weights]) -> Any:
-    """An argument as a key for programs, less its arrays, which are added to the list.
-
-    A network's weights also go into `networks`, under the place of its counters in that list.
-    """
-    if type(item) is np.ndarray:
-        return arrays.append(item)
-    if isinstance(item, Layer):
-        weights = item._ready
-        arrays += weights.parameters, weights.buffers, weights.counters
-        networks[len(arrays) - 1] = weights
-        return weights.spec
-    if isinstance(item, Mapping):
-        return (
-            dict,
-            tuple([_outline(each, arrays, networks) for each in item.values()]),
-            tuple(item),
-        )
-    if isinstance(item, tuple) or (isinstance(item, list) and not _is_typed_out(item)):
-        return type(item), tuple([_outline(each, arrays, networks) for each in item])
-    if item is None or isinstance(item, str) or callable(item):
-        return _Setting(item)
-    return arrays.append(np.asarray(item) if isinstance(item, numbers.Number) else item)
-
-
-def _is_typed_out(item: Any) -> bool:
-    """Whether it is an array that is written as lists of numbers."""
-    while isinstance(item, list) and item:
-        item = item[0]
-    return isinstance(item, numbers.Number)
-
-
-def _leaves(outline: Any) -> Iterator[ModelSpec | None]:
-    if type(outline) is tuple:
-        for each in outline[1]:
-            yield from _leaves(each)
-    elif not isinstance(outline, _Setting):
-        yield outline
-
-
-def _traced(outline: Any, arguments: Iterator[Argument], networks: list[ModelSpec]) -> Any:
-    if outline is None:
-        return next(arguments).traced()
-    if isinstance(outline, _Setting):
-        return outline.value
-    if isinstance(outline, ModelSpec):
-        run = outline.new_run(training=current().scope.training and not networks).from_state(None)
-        run.prefix, run.dtype = _prefix(len(networks)), outline.dtype
-        networks.append(outline)
-        return outline.bound(run)
-    kind, items = outline[0], [_traced(each, arguments, networks) for each in outline[1]]
-    if kind is dict:
-        return dict(zip(outline[2], items, strict=True))
-    return sequence_of(kind, items)
-
-
-def results(name: str, tree: Any) -> Finish:
-    """Stores each array of a tree, for the caller to get it in the same containers."""
-    shapes: list[tuple[Extent, ...]] = []
-
-    def stored(x: Array) -> int:
-        store(f"{name} {len(shapes)}", masked(x))
-        shapes.append(x.shape)
-        return len(shapes) - 1
-
-    numbered = tree_map(stored, tree)
-
-    def finish(ports: Ports) -> Any:
-        def fetched(number: int) -> Any:
-            shape = [evaluate(size, ports) for size in shapes[number]]
-            return ports[f"{name} {number}"].reshape(shape)[()]
-
-        return tree_map(fetched, numbered)
-
-    return finish

@@ -28,6 +28,7 @@ from grenade._program.primitives import (
     updates,
     windows,
 )
+from grenade._program.primitives.custom import CustomGradient
 from grenade._program.primitives.elementwise import Elementwise, cast, elementwise, where
 from grenade._program.primitives.fourier import LargeFFT
 from grenade._program.primitives.movement import (
@@ -179,6 +180,11 @@ def _diagonal(own: Diagonal, x: Array) -> Array:
 def _outer_sum(own: OuterSum, *both: Array) -> Array:
     a, b = (_bare(x, x.type.with_axis(-1).elements, x.shape[-1]) for x in both)
     return BatchMatMul(True, False)(a, b)
+
+
+@_decomposition_of(CustomGradient)
+def _results_alone(own: CustomGradient, *inputs: Array) -> tuple[Array, ...]:
+    return inputs[: len(own.pullback.arguments)]
 
 
 @_decomposition_of(summaries.InRangeOf)

@@ -67,6 +67,8 @@ class Lowering:
         for equation in dce(equations, results := [*results]):
             self._place, inputs = equation.place, [self._numbers[x] for x in equation.inputs]
             if isinstance(own := equation.primitive, Scan):
+                if own.body.limit is not None:
+                    raise ValueError(f"{self._place} cannot be exported to {self._format}")
                 self._scan(own, equation, inputs)
             elif isinstance(own, NativeOp):
                 self._native(own, equation, inputs)

@@ -1,7 +1,7 @@
 """Layer: an immutable description that may also hold weights."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Self, SupportsIndex, cast
 
 import numpy as np
@@ -28,9 +28,10 @@ from grenade._model.binding import Binding, made_on_the_spot
 from grenade._model.run import Run
 from grenade._model.shape_inference import infer_shapes
 from grenade._model.spec import ModelSpec
+from grenade._model.traced_tensors import TracedTensors
 from grenade._model.tree import Description, Node, Site, is_ours, require_within_limits
 from grenade._optim.optimizer import Optimizer
-from grenade._program import current
+from grenade._program import Array, current
 from grenade._program.operators import apply
 from grenade._program.recording import RecordedCall
 from grenade._program.trees import as_array, is_traced
@@ -161,7 +162,15 @@ class Layer(Description, Spellings):
             return made_on_the_spot(self)
         arrays = {key: as_array(array, current().dtype) for key, array in self._stored().items()}
         run = self._weights.spec.new_run(training=False).from_state(arrays)
+        run.source = self._weights
         return Binding(self._weights.spec.root, run)
+
+    def _as_arrays(self) -> tuple[dict[str, Array], Callable[[dict[str, Array]], Any]]:
+        binding = self._traced_anyway()._replace(origin=None)
+        return binding.changing(), lambda arrays: binding.holding(arrays).layer
+
+    def _promoted(self, other: Any) -> Any:
+        return self
 
     def _stored(self) -> dict[str, Floats]:
         """The parameters and buffers, laid out as the engine reads them."""
@@ -234,7 +243,7 @@ class Layer(Description, Spellings):
     def parameters(self) -> Tensors:
         """The learned arrays, by names such as "weight", "0.weight" and "3.1.bias"."""
         if self._binding:
-            return self._binding.arrays("parameter")  # type: ignore[no-any-return]
+            return TracedTensors(self._binding.arrays("parameter"))  # type: ignore[return-value]
         return Tensors(self._ready.spec.parameters, self._ready.parameters)
 
     @property

@@ -124,6 +124,7 @@ def check_one_call(random):
         arguments = [drawn(random, [*reals], -(place == 0)) for place in range(count)]
         try:
             leaves = tree_leaves(apply(name, *arguments))
+            results = [leaf for leaf in leaves if isinstance(leaf, Array)]
         except (TypeError, ValueError, IndexError):
             return
         check_sizes(program)
@@ -132,7 +133,7 @@ def check_one_call(random):
         ]
         if max(abs(np.prod([size or 1 for size in shape], dtype=float)) for shape in shapes) > 1e5:
             return
-        for y in (part for each in leaves if isinstance(each, Array) for part in parts_of(each)):
+        for y in (part for each in results for part in parts_of(each)):
             program.store(y.sum() if min(program.shape(y), default=0) < 0 else y)
     try:
         parts = iter(program.run())

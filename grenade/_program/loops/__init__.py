@@ -1,5 +1,6 @@
-"""Loops: `scan` as users call it, the primitive that it records, and that one's gradient."""
+"""Loops and maps: as users call them, the primitive that they record, and that one's gradient."""
 
 from grenade._program.loops.scanning import scan
+from grenade._program.loops.while_loop import while_loop
 
-__all__ = ["scan"]
+__all__ = ["scan", "while_loop"]

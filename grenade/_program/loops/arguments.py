@@ -1,4 +1,4 @@
-"""Checks what `scan` is given and what its step returns, whether they are traced or not."""
+"""Checks what a loop is given and what its step returns, whether they are traced or not."""
 
 import numbers
 from collections.abc import Iterable, Mapping
@@ -61,15 +61,19 @@ def as_pair(returned: Any) -> tuple[Any, Any]:
     return returned[0], returned[1]
 
 
-def alike(before: Mapping[str, Any], after: Mapping[str, Any], what: str) -> list[Any]:
-    """The arrays of `after` in the order of `before`, whose names and shapes they must have."""
+def same_names(before: Mapping[str, Any], after: Mapping[str, Any], what: str, loop: str) -> None:
     if before.keys() != after.keys():
         old, new = (", ".join(each) or "nothing" for each in (before, after))
-        raise ShapeError(f"the {what} of a scan must keep its structure: {old} becomes {new}")
+        raise ShapeError(f"the {what} of a {loop} must keep its structure: {old} becomes {new}")
+
+
+def alike(before: Mapping[str, Any], after: Mapping[str, Any], what: str, loop: str) -> list[Any]:
+    """The arrays of `after` in the order of `before`, whose names and shapes they must have."""
+    same_names(before, after, what, loop)
     for name, x in before.items():
         if (shape := after[name].shape) != x.shape:
             raise ShapeError(
-                f"the {what} of a scan must keep its shape: {name} {x.shape} becomes {shape}",
+                f"the {what} of a {loop} must keep its shape: {name} {x.shape} becomes {shape}",
                 fix=f"did you mean to start from np.zeros({shape})?" if what == "state" else "",
             )
     return [after[name] for name in before]

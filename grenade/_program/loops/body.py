@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from grenade._base.sizes import Extent, volume
+from grenade._base.types import INT64
 from grenade._plan import Cursor, Graph, Value
+from grenade._plan.instructions import Limits
 from grenade._program.emit import emit
 from grenade._program.primitives.memory import stored_as
 from grenade._program.primitives.sources import Load, Place, Store
@@ -34,7 +36,10 @@ class Body(NamedTuple):
     """Every array that it computes, as a gradient may want any. Few of the stacks are made."""
     is_real: Array | None
     """The slice that says for which samples the iteration is not padding. For the others the state
-    stays as it is, and what is stacked is finite and has no gradient."""
+    stays as it is, and what is stacked is finite and has no gradient. It may also be a state."""
+    limit: Array | None = None
+    """A state or a captured array that says how many iterations each sample needs. Those that none
+    needs do not run, and their part of each stack holds anything at all."""
 
     @property
     def variables(self) -> tuple[Array, ...]:
@@ -44,7 +49,7 @@ class Body(NamedTuple):
     def needed(self, is_wanted: Sequence[bool]) -> tuple[list[Equation], set[Array]]:
         """The equations and the arrays that lead to some of the loop's outputs."""
         outputs = zip(self.states + self.stacked, is_wanted, strict=True)
-        waiting = present([self.is_real, *(x for x, wanted in outputs if wanted)])
+        waiting = present([self.is_real, self.limit, *(x for x, wanted in outputs if wanted)])
         nexts = dict(zip(self.states, self.nexts, strict=True))
         makers = {y: number for number, e in enumerate(self.equations) for y in present(e.outputs)}
         needed: set[Array] = set()
@@ -64,7 +69,8 @@ class Body(NamedTuple):
 
 def has_padding(type: Type, is_real: Array | None) -> bool:
     """Whether an array has a part for each sample that an iteration may be padding for."""
-    return is_real is not None and type.batch[:1] == is_real.type.batch
+    samples = () if is_real is None else is_real.type.batch
+    return bool(samples) and type.batch[: len(samples)] == samples
 
 
 class Emitter:
@@ -76,6 +82,8 @@ class Emitter:
         self.loads: dict[Array, Place] = {}
         self.stores: list[tuple[Array, Place, Place | None]] = []
         """Each with where it comes from instead in a iteration that is padding."""
+        self.handed_on: list[tuple[Array, Place, Place]] = []
+        """The states that are copied back at the end of each iteration: from where, and to."""
 
     def emit(
         self, outputs: Sequence[Value | None], inputs: Iterable[Value | None]
@@ -94,6 +102,10 @@ class Emitter:
             if (first := given[state]) is None:
                 lasts.append(None)
                 continue
+            if body.limit is not None:
+                lasts.append(self._keep_in_place(state, after, first))
+                given[state] = lasts[-1]
+                continue
             source = viewed.get(after, after)
             shares = source in unmade and source not in {*body.states}
             last, *made = self._carry(state, after, first, is_stacked=shares or state in unmade)
@@ -110,7 +122,8 @@ class Emitter:
         for x in body.captured:
             if value := given[x]:
                 self.loads[x] = self._port(x, Cursor(value))
-        self._emit_loop(equations)
+        counts = None if body.limit is None else given[body.limit]
+        self._emit_loop(equations, counts and Limits(counts, self.backwards))
         return [*lasts, *map(stacks.get, body.stacked)]
 
     def _port(self, x: Array, cursor: Cursor) -> Place:
@@ -142,7 +155,16 @@ class Emitter:
         self.stores.append((after, self._port(state, cursors[1]), self.loads[state]))
         return [memory.shifted(end * size), *stacks]
 
-    def _emit_loop(self, equations: list[Equation]) -> None:
+    def _keep_in_place(self, state: Array, after: Array, first: Value) -> Value:
+        """For a loop that may stop at any iteration, the last state must be where the first was."""
+        memory, spare = (self.graph.buffer(state.type.elements, first.dtype) for _ in range(2))
+        self.graph.copy(first, memory)
+        place = self.loads[state] = self._port(state, Cursor(memory))
+        self.stores.append((after, next_place := self._port(state, Cursor(spare)), place))
+        self.handed_on.append((state, next_place, place))
+        return memory
+
+    def _emit_loop(self, equations: list[Equation], limits: Limits | None) -> None:
         graph, inner = self.graph, Graph(self.graph.dtype, fast=self.graph.fast)
         where = graph.place, "forward"
         loads = [Equation(Load(at, x.type), (), (x,), True, *where) for x, at in self.loads.items()]
@@ -157,8 +179,9 @@ class Emitter:
         if (is_real := self.body.is_real) is not None:
             mask = self.loads[is_real].memory(inner, is_real.dtype)
             for x, place, instead in self.stores:
-                if has_padding(x.type, is_real):
-                    y, rest = place.memory(inner, x.dtype), sizes(x.type.all_axes[1:])
+                if has_padding(x.type, is_real) and (instead or x.dtype != INT64):
+                    y = place.memory(inner, x.dtype)
+                    rest = sizes(x.type.all_axes[len(is_real.type.batch) :])
                     inner.emit(
                         "hold_rows",
                         is_real=mask,
@@ -169,5 +192,7 @@ class Emitter:
                         size=volume(rest),
                         dtype=stored_as(x.dtype),
                     )
+        for x, *places in self.handed_on:
+            inner.copy(*(place.memory(inner, x.dtype) for place in places))
         leading = [size for x, *_ in self.stores for size in sizes(x.type.all_axes[:1])]
-        graph.loop(self.iterations, inner, self.cursors, leading[0] if leading else 1)
+        graph.loop(self.iterations, inner, self.cursors, leading[0] if leading else 1, limits)

@@ -1,4 +1,4 @@
-"""`scan` on real arrays, outside any trace: a plain loop."""
+"""Loops on real arrays, outside any trace."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,45 +6,68 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._program.loops.arguments import alike, as_pair, count_iterations, filled, named
+from grenade._program.loops.arguments import (
+    alike,
+    as_pair,
+    count_iterations,
+    filled,
+    named,
+    same_names,
+)
+from grenade._program.recording import Followable
+from grenade._program.trees import tree_map
 
 
-def scan_now(step: Callable[..., Any], state: Any, xs: Any, length: object) -> tuple[Any, Any]:
-    sequences, first = _arrays(xs, "xs"), _arrays(state, "state")
+def scan_now(
+    step: Callable[..., Any], state: Any, xs: Any, length: object, *, reverse: bool
+) -> tuple[Any, Any]:
+    sequences = _arrays(xs, "xs")
     iterations = count_iterations(sequences, length)
     assert isinstance(iterations, int)
 
-    def take(states: list[Any], slices: list[Any]) -> tuple[list[Any], Any]:
-        # A number stays Python's until the step changes it, so that it does not widen float32.
-        after, y = as_pair(step(filled(state, map(_own, states)), filled(xs, map(_own, slices))))
-        alike(first, _arrays(after, "state"), "state")
-        return [*map(named(after, "state").get, first)], y
+    def take(state: Any, slices: list[Any]) -> tuple[Any, Any]:
+        after, y = as_pair(step(own_copy(state), own_copy(filled(xs, slices))))
+        return next_state(state, after, "scan"), y
 
-    leaves = named(state, "state").items()
-    states = [x if isinstance(x, int | float | complex) else first[name] for name, x in leaves]
     if iterations == 0:  # a step on zeros finds the shapes of the ys
         with np.errstate(all="ignore"):
-            _, y = take(states, [np.zeros(x.shape[1:], x.dtype) for x in sequences.values()])
+            _, y = take(state, [np.zeros(x.shape[1:], x.dtype) for x in sequences.values()])
         stacks = [np.empty((0, *each.shape), each.dtype) for each in _arrays(y, "y").values()]
-        return filled(state, states), filled(y, stacks)
+        return own_copy(state), filled(y, stacks)
     rows: list[list[Any]] = []
-    for iteration in range(iterations):
-        states, y = take(states, [x[iteration] for x in sequences.values()])
-        arrays = {name: array.copy() for name, array in _arrays(y, "y").items()}
+    order = slice(None, None, -1 if reverse else 1)
+    for iteration in range(iterations)[order]:
+        state, y = take(state, [x[iteration] for x in sequences.values()])
+        arrays = own_copy(_arrays(y, "y"))
         if not rows:
             tree, shapes = y, arrays
-        rows.append(alike(shapes, arrays, "y"))
-    lasts = filled(state, map(_own, states))
-    return lasts, filled(tree, map(np.stack, zip(*rows, strict=True)))
+        rows.append(alike(shapes, arrays, "y", "scan"))
+    return own_copy(state), filled(tree, map(np.stack, zip(*rows[order], strict=True)))
 
 
-def _own(x: Any) -> Any:
-    """A copy that can be written to, as a traced step has."""
-    return x.copy() if isinstance(x, np.ndarray) else x
+def own_copy(tree: Any) -> Any:
+    """A step gets copies, as a traced one does. A number stays Python's, and widens no float32."""
+
+    def copied(leaf: Any) -> Any:
+        is_immutable = leaf is None or isinstance(
+            leaf, int | float | complex | np.generic | Followable
+        )
+        return leaf if is_immutable else np.array(leaf, order="C")
+
+    return tree_map(copied, tree)
+
+
+def next_state(before: Any, after: Any, loop: str) -> Any:
+    """What a step returned, in the containers of the state before it."""
+    old, new = named(before, "state"), named(after, "state")
+    same_names(old, new, "state", loop)
+    alike(_arrays(before, "state"), _arrays(after, "state"), "state", loop)
+    return filled(before, map(new.get, old))
 
 
 def _arrays(tree: Any, name: str) -> dict[str, NDArray[Any]]:
-    found = {key: np.asarray(leaf) for key, leaf in named(tree, name).items()}
+    leaves = named(tree, name).items()
+    found = {key: np.asarray(leaf) for key, leaf in leaves if not isinstance(leaf, Followable)}
     for key, array in found.items():
         if array.dtype.kind not in "biufc":
             raise TypeError(f"scan: {key} must hold numbers, not {array.dtype}")

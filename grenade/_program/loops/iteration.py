@@ -1,7 +1,7 @@
 """Traces one iteration of a loop in the midst of a program, and then cuts it out."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -22,6 +22,7 @@ _SEED_FACTOR = np.array([1, 1, 6364136223846793005, 1])
 _SEED_INCREMENT = np.array([0, 0, 1442695040888963407, 0])
 # A smaller matrix stays in the cache, where a product costs no more in the loop than before it.
 _LEAST_HOISTED_ELEMENTS = 2**14
+_MOST_DEPTH = 8
 
 
 class _Variable(Primitive):
@@ -64,6 +65,8 @@ class Iteration:
         self.total: int = factored(iterations)[0] * (self._outer.total if self._outer else 1)
         """The iterations in all those of the loops around this one, as far as they are fixed."""
         self.is_real: Array | None = None
+        self.limit: Array | None = None
+        """See `Body.limit`. With one, no work is moved out of the loop, as little of it may run."""
         if real_steps is not None:
             self.is_real = self.slice(real_steps, Type((), BOOL, real_steps.shape[1:]))
 
@@ -82,7 +85,9 @@ class Iteration:
     def masks_for(self, type: Type) -> list[Array]:
         """The `is_real` of this loop and of each around it, where an array has such padding."""
         outer = [] if self._outer is None else self._outer.masks_for(type)
-        return [*outer, *present([self.is_real if self.has_padding(type) else None])]
+        if self.is_real is None or (self.is_real.type.batch and not self.has_padding(type)):
+            return outer
+        return [*outer, self.is_real]  # one with no batch gets one from any vmap around it
 
     @cached_property
     def counters(self) -> Array:
@@ -119,8 +124,9 @@ class Iteration:
         kept: list[Array],
     ) -> None:
         """Records a loop of what was cut out. Then it has last states, and stacks of the `kept`."""
-        equations = self._without_hoisted(_leading_to([*nexts, *kept], equations))
-        equations, sunk = self._without_sunk(equations, nexts)
+        equations, sunk = _leading_to([*nexts, *kept], equations), list[Equation]()
+        if self.limit is None:
+            equations, sunk = self._without_sunk(self._without_hoisted(equations), nexts)
         body, others = self._body(equations, nexts)
         outputs = loop(body).outputs(*firsts, *others)
         self._lasts = dict(zip(body.states, outputs, strict=False))
@@ -133,10 +139,10 @@ class Iteration:
         made = [y for e in equations if not isinstance(e.primitive, View) for y in e.outputs]
         own = {*self._states, *self._stacks, *(y for e in equations for y in e.outputs)}
         read = dict.fromkeys(
-            present([*(x for e in equations for x in e.inputs), *nexts, self.is_real])
+            present([*(x for e in equations for x in e.inputs), *nexts, self.is_real, self.limit])
         )
         outer = [current().producer(x) for x in read if x not in own]
-        literals = [equation for equation in outer if isinstance(equation.primitive, Literal)]
+        literals = [e for e in outer if isinstance(e.primitive, Literal)]
         own.update(equation.outputs[0] for equation in literals)
         slices = tuple(x for x in self._stacks if x in read)
         captured = tuple(x for x in read if x not in own)
@@ -149,6 +155,7 @@ class Iteration:
             (*nexts,),
             stacked,
             self.is_real,
+            self.limit,
         )
         return body, [*(self._stacks[x] for x in slices), *captured]
 
@@ -221,6 +228,11 @@ class Iteration:
         is_large = not isinstance(size, int) or size >= _LEAST_HOISTED_ELEMENTS
         return is_large and self._sources.get(x, x) in self._stacks
 
+    @property
+    def slices(self) -> Mapping[Array, Array]:
+        """Once it has been cut out: the stack of each slice."""
+        return self._stacks
+
     def last(self, state: Array) -> Array:
         return self._lasts[state]
 
@@ -231,6 +243,12 @@ class Iteration:
             return view(self._stacks[x], wanted)
         once = view(x, Type((1, *wanted.axes[1:]), x.dtype))
         return broadcast_to(once, wanted)
+
+
+def require_shallow(iteration: Iteration) -> Iteration:
+    if iteration.depth > _MOST_DEPTH:
+        raise ValueError(f"loops and maps nest at most {_MOST_DEPTH} deep")
+    return iteration
 
 
 def _leading_to(results: list[Array], equations: list[Equation]) -> list[Equation]:

@@ -25,9 +25,7 @@ class Reversal:
     ) -> None:
         given = dict(zip(body.variables, inputs, strict=True))
         self.body = body
-        self.iteration = iteration = Iteration(
-            iterations, None if body.is_real is None else given[body.is_real]
-        )
+        self.iteration = iteration = Iteration(iterations)
         self.stacks = {x: given[x] for x in body.slices}
         self.stacks.update(zip(body.stacked, outputs[len(body.states) :], strict=True))
         self.fixed = {*body.captured, *(e.outputs[0] for e in body.equations if not e.inputs)}
@@ -35,6 +33,10 @@ class Reversal:
         self.twins |= {
             x: iteration.slice(self.stacks[x], x.type) for x in body.states + body.slices
         }
+        if body.is_real is not None:
+            iteration.is_real = self.twins[body.is_real]
+        if body.limit is not None:
+            iteration.limit = (given | dict(zip(body.states, outputs, strict=False)))[body.limit]
         self.equations = [*map(self._twin, body.equations)]
 
     def gradients(

@@ -30,7 +30,7 @@ class Totals:
         """A function that gives the total, once the loop has been recorded."""
         later, now = [], []
         for term in _terms(x):
-            if found := _sum_over_samples(term):
+            if self._iteration.limit is None and (found := _sum_over_samples(term)):
                 self.kept += found[0]
                 later.append((*found, current().producer(term).place))
             else:

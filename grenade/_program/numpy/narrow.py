@@ -26,6 +26,7 @@ _OF_THEIR_OWN_DTYPE = frozenset(
     {"sum", "prod", "cumsum", "cumprod", "trace", "nansum", "mean", "count_nonzero", "positions"}
     | {"argmax", "argmin", "argsort", "astype", "full_like", "zeros_like", "ones_like"}
     | {"broadcast_arrays", "meshgrid", "scan", "call", "module", "layer", "value_and_grad", "jvp"}
+    | {"while_loop", "vmap", "custom_gradient", "array", "asarray", "full", "arange"}
     | {"linalg.trace", "linalg.matrix_rank", "linalg.lstsq", "polyfit"}
 )
 

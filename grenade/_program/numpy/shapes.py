@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from grenade._base.errors import FreeSizeError, ShapeError
-from grenade._base.sizes import Extent, Size, quotient, volume
+from grenade._base.sizes import Extent, Size, quotient, symbols_in, volume
 from grenade._program.numpy.arguments import (
     as_array,
     as_axes,
@@ -128,6 +128,9 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
 @operation("squeeze")
 def squeeze(a: Any, axis: Any = None) -> Array:
     x = as_array(a)
+    for size in x.shape if axis is None else ():
+        if isinstance(size, Size) and not all(n.startswith("time") for n in symbols_in(size)):
+            raise FreeSizeError(size, "np.squeeze with no axis")
     chosen = [i for i in as_axes(axis, x) if axis is not None or x.type.axes[i] == 1]
     if any(x.type.axes[i] != 1 for i in chosen):
         raise ShapeError(f"cannot squeeze axis {axis} of the shape {x.shape}: its size is not 1")

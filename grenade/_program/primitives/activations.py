@@ -62,6 +62,8 @@ def activate(x: Array, name: str, first: float = 0.0, second: float = 0.0) -> Ar
 
 
 class _AlongRows(Primitive):
+    shared_inputs = ()
+
     def type(self, x: Array, *others: Array) -> Type:
         return x.type
 

@@ -71,6 +71,7 @@ class Rearrangement(Primitive):
     """The input at other strides, which a chain can read without the copy."""
 
     only_moves = True
+    shared_inputs = ()
 
     def access(self, x: Type, within: Access) -> Access:
         """Where its output is in an array, given where x is."""

@@ -200,6 +200,7 @@ class Spread(Primitive):
     step: Extent = 1
 
     keeps_range = True
+    shared_inputs = ()
 
     def type(self, x: Array) -> Type:
         return x.type.with_axis(self.axis, self.size)
@@ -236,6 +237,7 @@ class Concatenate(Primitive):
     axis: int
 
     only_moves = True
+    shared_inputs = ()
 
     def starts(self, parts: Sequence[Array | Value]) -> list[Extent]:
         return [*itertools.accumulate((x.shape[self.axis] for x in parts), initial=0)]
@@ -329,6 +331,7 @@ class Reframe(Primitive):
     size: tuple[Extent, ...]
 
     keeps_range = True
+    shared_inputs = ()
 
     def type(self, x: Array) -> Type:
         return x.type.with_axes(*x.type.axes[:-2], *self.size)

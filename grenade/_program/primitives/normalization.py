@@ -104,6 +104,8 @@ class NormalizeRows(Primitive):
     centres: bool = True
     """Whether it takes the mean away first."""
 
+    shared_inputs = (1, 2)
+
     def type(self, x: Array, weight: Optional, bias: Optional) -> tuple[Type, Type, Type]:
         return x.type, x.type, x.type.with_axis(-1)
 

@@ -14,6 +14,8 @@ class MatMul(Primitive):
 
     transposed: bool
 
+    shared_inputs = (1, 2)
+
     def type(self, x: Array, matrix: Array, bias: Array | None) -> Type:
         return x.type.with_axis(-1, matrix.type.axes[0 if self.transposed else 1])
 
@@ -57,6 +59,8 @@ class BatchMatMul(Primitive):
 
     transposes_a: bool
     transposes_b: bool
+
+    shared_inputs = ()
 
     def type(self, a: Array, b: Array) -> Type:
         rows, columns = a.shape[-1 if self.transposes_a else -2], b.shape[-1 - self.transposes_b]

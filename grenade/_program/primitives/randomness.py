@@ -14,6 +14,7 @@ class DropElements(Primitive):
     number: int
 
     is_random = True
+    shared_inputs = (1,)
 
     def type(self, x: Array, counters: Array) -> Type:
         return x.type

@@ -39,6 +39,8 @@ class Recur(Primitive):
 
     cell: CellSpec
 
+    shared_inputs = (1, 2)
+
     def type(self, projected: Array, weights: Array, *others: Any) -> tuple[Type | None, ...]:
         _, carried, memory, _ = others
         y = projected.type.with_axis(-1, units := weights.shape[1])
@@ -75,6 +77,8 @@ class Recur(Primitive):
 class _RecurBackward(Primitive):
     cell: CellSpec
     has_memory: bool
+
+    shared_inputs = (1,)
 
     def type(self, dy: Array, *others: Any) -> tuple[Type | None, ...]:
         units, cell = dy.shape[-1], self.cell

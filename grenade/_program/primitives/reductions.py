@@ -20,6 +20,8 @@ class Reduction(Primitive):
     start: int
     stop: int
 
+    shared_inputs = ()
+
     def type(self, x: Array) -> Type:
         axes = x.type.axes
         return x.type.with_axes(
@@ -195,6 +197,8 @@ def delayed(x: Array, axis: int, places: int, *, first: int) -> Array:
 
 class ArgSort(Primitive):
     """Along the last axis. Equals keep their order, and NaN comes last."""
+
+    shared_inputs = ()
 
     def type(self, x: Array) -> Type:
         return x.type.with_dtype(INT64)

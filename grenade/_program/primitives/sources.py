@@ -160,6 +160,7 @@ class Copy(Primitive):
     """x in memory of the plan's own, which outlasts the caller's array."""
 
     only_moves = True
+    shared_inputs = ()
 
     def type(self, x: Array) -> Type:
         return x.type

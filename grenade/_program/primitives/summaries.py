@@ -23,6 +23,7 @@ class InRangeOf(Primitive):
     """
 
     keeps_range = True
+    shared_inputs = ()
 
     def type(self, y: Array, source: Array) -> Type:
         return y.type

@@ -62,6 +62,7 @@ class Gather(Primitive):
     """table[indices], for a matrix. An index of -1 gives zeros."""
 
     only_moves = True
+    shared_inputs = (0,)
 
     def type(self, table: Array, indices: Array) -> Type:
         return indices.type.with_axes(*indices.type.axes, table.shape[1]).with_dtype(table.dtype)

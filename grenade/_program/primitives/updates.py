@@ -66,6 +66,7 @@ class UpdateSlice(Primitive):
     region: Region
 
     only_moves = True
+    shared_inputs = ()
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -92,6 +93,8 @@ class UpdateRows(Primitive):
 
     are_distinct: bool
     """Whether the places are known to be."""
+
+    shared_inputs = ()
 
     def type(self, table: Array, places: Array, rows: Array) -> Type:
         return table.type

@@ -31,6 +31,8 @@ class Convolve(Primitive):
     wanted: Role
     shape: tuple[Extent, ...]
 
+    shared_inputs = (2, 3)
+
     def type(self, wide: Any, narrow: Any, weights: Any, bias: Array | None) -> Type:
         image = narrow if wide is None else wide
         return Type(self.shape, image.dtype, () if weights is None else image.type.batch)
@@ -105,6 +107,7 @@ class PoolMaximum(Primitive):
     windows: Windows
 
     keeps_range = True
+    shared_inputs = ()
 
     def type(self, x: Array) -> tuple[Type, Type]:
         y = x.type.with_axes(x.shape[0], *_slid(self.windows, x))
@@ -136,6 +139,8 @@ class _UnpoolMaximum(Primitive):
     windows: Windows
     shape: tuple[Extent, ...]
 
+    shared_inputs = ()
+
     def type(self, dy: Array, choice: Array) -> Type:
         return dy.type.with_axes(*self.shape)
 
@@ -149,6 +154,7 @@ class PoolAverage(Primitive):
     counts_padding: bool
 
     keeps_range = True
+    shared_inputs = ()
 
     def type(self, x: Array) -> Type:
         return x.type.with_axes(x.shape[0], *_slid(self.windows, x))
@@ -165,6 +171,8 @@ class _UnpoolAverage(Primitive):
     windows: Windows
     counts_padding: bool
     shape: tuple[Extent, ...]
+
+    shared_inputs = ()
 
     def type(self, dy: Array) -> Type:
         return dy.type.with_axes(*self.shape)

@@ -125,7 +125,17 @@ _KEEPING_ORDER = {
 }
 _ALWAYS_CONTIGUOUS = {
     *("zeros", "ones", "full", "empty", "eye", "identity", "tri", "ravel", "ascontiguousarray"),
-    *("call", "run_sequence", "scan", "random_normal", "random_uniform", "one_hot", "segment_sum"),
+    *(
+        "call",
+        "run_sequence",
+        "scan",
+        "while_loop",
+        "vmap",
+        "random_normal",
+        "random_uniform",
+        "one_hot",
+        "segment_sum",
+    ),
 }
 # A result with no axes is a scalar, but from these it is an array, which can be changed.
 _GIVING_ARRAYS = {

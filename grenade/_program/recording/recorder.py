@@ -47,6 +47,14 @@ class Followable:
         """A text shared by layers that a function cannot tell apart. None outside a trace."""
         raise NotImplementedError
 
+    def _as_arrays(self) -> tuple[dict[str, Array], Callable[[dict[str, Array]], Any]]:
+        """All that an update changes of it, and a function that puts others in their place."""
+        raise NotImplementedError
+
+    def _promoted(self, other: Any) -> Any:
+        """Itself if it has every array that the other has, and else a copy that does."""
+        raise NotImplementedError
+
 
 def record(
     function: Callable[..., Any], /, *arguments: Any, **named: Any

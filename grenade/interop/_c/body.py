@@ -67,6 +67,8 @@ def _write(
 def _scan(code: CodeWriter, equation: Equation, inputs: list[Any]) -> list[CTensor | None]:
     scan: Any = equation.primitive
     body, iterations = scan.body, code.size(scan.iterations)
+    if body.limit is not None:
+        raise rules.NoRule("has no fixed number of steps; use g.scan")
     equations, _ = body.needed([y is not None for y in equation.outputs])
     values: Values = {None: None, **dict(zip(body.variables, inputs, strict=True))}
     states = {x: code.copied(values[x]) for x in body.states if values[x] is not None}

@@ -26,6 +26,8 @@ _TESTS = {"lower": "greater_equal", "upper": "less_equal", "diagonal": "equal"}
 class MatrixPrimitive(Primitive):
     """Keeps the matrices of a stack apart."""
 
+    shared_inputs = ()
+
     def mixed_axes(self, *matrices: Array) -> Axes:
         return tuple(axis for x in matrices for axis in x.type.axes[-2:])
 

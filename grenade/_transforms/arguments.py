@@ -1,0 +1,99 @@
+"""A transformed function's arguments: an outline that says how to trace it, and the arrays."""
+
+import numbers
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from grenade._base.tensors import Tensors
+from grenade._model.spec import ModelSpec
+from grenade._model.traced_tensors import TracedTensors
+from grenade._program import Array
+from grenade._program.arguments import Argument
+from grenade._program.numpy.narrow import marked
+from grenade._program.trees import sequence_of
+from grenade._running.weights import PORTS, Weights
+from grenade.layers._layer import Layer
+
+
+class _Fixed(NamedTuple):
+    """An argument that is no data, such as None, a string or a boolean. Each is traced anew."""
+
+    value: Hashable
+
+
+class Flattened:
+    """The arrays are in the order of the outline's leaves. A network has one for each port."""
+
+    __slots__ = ("arrays", "networks", "outline")
+
+    def __init__(self, arguments: Any) -> None:
+        self.arrays: list[Any] = []
+        self.networks: dict[int, Weights] = {}
+        """Each under the place of its counters among the arrays."""
+        self.outline = self._outline(arguments)
+
+    def _outline(self, item: Any) -> Any:
+        if type(item) is np.ndarray:
+            self.arrays.append(item)
+            return item.dtype
+        if isinstance(item, Layer):
+            weights = item._ready
+            self.arrays += weights.parameters, weights.buffers, weights.counters
+            self.networks[len(self.arrays) - 1] = weights
+            return weights.spec
+        if isinstance(item, tuple) or (isinstance(item, list) and not _is_typed_out(item)):
+            return type(item), tuple([self._outline(each) for each in item])
+        if isinstance(item, Mapping):
+            kind = TracedTensors if isinstance(item, Tensors) else dict
+            return kind, tuple([self._outline(each) for each in item.values()]), tuple(item)
+        if item is None or isinstance(item, str | bool | np.bool_) or callable(item):
+            return _Fixed(item)
+        if isinstance(item, numbers.Number):
+            self.arrays.append(np.asarray(item))
+            return getattr(item, "dtype", None)
+        self.arrays.append(item)
+        return np.dtype(object)
+
+
+def _is_typed_out(item: Any) -> bool:
+    """Whether it is an array that is written as lists of numbers."""
+    while isinstance(item, list) and item:
+        item = item[0]
+    return isinstance(item, numbers.Number)
+
+
+def leaves(outline: Any) -> Iterator[ModelSpec | np.dtype[Any] | None]:
+    """An array's is its dtype, and that of one of Python's numbers is None."""
+    if type(outline) is tuple:
+        for each in outline[1]:
+            yield from leaves(each)
+    elif not isinstance(outline, _Fixed):
+        yield outline
+
+
+def ports_of(number: int) -> list[str]:
+    """Those of a network. The first's have no prefix, so that its counters are drawn from."""
+    return [_prefix(number) + port for port in PORTS]
+
+
+def _prefix(number: int) -> str:
+    return f"network {number}:" if number else ""
+
+
+def traced(outline: Any, arguments: Iterator[Argument], networks: list[ModelSpec]) -> Any:
+    if isinstance(outline, _Fixed):
+        return outline.value
+    if isinstance(outline, ModelSpec):
+        run = outline.new_run(training=False).from_state(None)
+        run.prefix, run.dtype, run.source = _prefix(len(networks)), outline.dtype, len(networks)
+        networks.append(outline)
+        return outline.bound(run)
+    if type(outline) is not tuple:
+        x: Array = next(arguments).traced()
+        return x if outline is None else marked(x, outline)
+    kind, items = outline[0], [traced(each, arguments, networks) for each in outline[1]]
+    if issubclass(kind, dict):
+        return kind(zip(outline[2], items, strict=True))
+    return sequence_of(kind, items)
