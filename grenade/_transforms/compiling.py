@@ -11,10 +11,10 @@ from grenade._base import runtime
 from grenade._base.arrays import column_names
 from grenade._base.caching import Caching
 from grenade._base.counters import FROM_SEED_0, Draws, counters_from, new_draws, next_counters
-from grenade._base.sizes import Size
+from grenade._base.sizes import Size, evaluate
 from grenade._base.types import FLOAT32, FLOAT64, FloatType
 from grenade._batch.columns import check_columns
-from grenade._batch.free_sizes import Given, with_all_sizes_free, with_free_sizes
+from grenade._batch.free_sizes import Alternatives, Given, with_all_sizes_free, with_free_sizes
 from grenade._losses.mistakes import refuse_crossed_batches
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Graph, Plan, PlanOptions, Ports, make_plan, plan_options_for
@@ -69,6 +69,12 @@ class _Program(Caching):
         self.outputs, self.trains = Outputs(result), trace.trains
         self._graph = Graph(trace.dtype, fast=fast)
         emit(trace.equations, self._graph)
+        primitives = (equation.primitive for equation in trace.equations)
+        self._least_sizes = [each.size for each in primitives if isinstance(each, RequireSteps)]
+
+    def suits(self, ports: Ports) -> bool:
+        """Slices of a free axis take it to be long enough, where NumPy's would stop at its end."""
+        return all(evaluate(size, ports) >= 0 for size in self._least_sizes)
 
     def plan_for(self, plan_options: PlanOptions) -> Plan:
         return make_plan(self._graph.instructions, plan_options)
@@ -144,6 +150,8 @@ class Transformed(Caching):
         if "counters" in route.plan.ports and routes.draws_in_training is None:
             routes.draws_in_training = route.program.trains
             return self._call(arguments, named, seed)
+        if not route.program.suits(ports):
+            route, ports = self._route_for(given, is_fixed=True)
         outputs = route.program.outputs
         ports |= outputs.new_ports(ports)
         if outputs.names:
@@ -165,7 +173,7 @@ class Transformed(Caching):
         else:
             given.arrays[place] = counters_from(seed)
 
-    def _route_for(self, given: Flattened) -> tuple[_Route, Ports]:
+    def _route_for(self, given: Flattened, *, is_fixed: bool = False) -> tuple[_Route, Ports]:
         ports: Ports = {}
         arguments, dtypes, networks, inputs = [], [], list[ModelSpec](), []
         values = iter(given.arrays)
@@ -191,7 +199,9 @@ class Transformed(Caching):
             return self._trace(given.outline, sized, dtype, network)
 
         alternatives = with_free_sizes((*arguments,), ports, network)
-        if not network:
+        if is_fixed:
+            alternatives = Alternatives(alternatives[-1:])
+        elif not network:
             alternatives = with_all_sizes_free(alternatives, ports)
         program = alternatives.compiled(self, given.outline, program_for)
         plan_options = plan_options_for(ports.get("batch", 1), dtype)

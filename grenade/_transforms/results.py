@@ -46,7 +46,7 @@ class Outputs:
     def new_ports(self, sizes: Ports) -> Ports:
         """Those that have a shape. The plan makes the flat ones itself."""
         return {
-            name: np.empty([max(evaluate(size, sizes), 0) for size in shape], dtype)
+            name: np.empty([evaluate(size, sizes) for size in shape], dtype)
             for name, (shape, dtype) in self._shapes.items()
         }
 

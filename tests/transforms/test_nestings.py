@@ -29,7 +29,7 @@ def bounded_while(condition, body, state, max_steps):
 
 def custom_vjp(function):
     own = jax.custom_vjp(lambda *xs: function(*xs)[0])
-    own.defvjp(lambda *xs: (function(*xs)[0], xs), lambda xs, dy: function(*xs)[1](dy))
+    own.defvjp(lambda *xs: (own(*xs), xs), lambda xs, dy: function(*xs)[1](dy))
     return own
 
 
@@ -170,8 +170,6 @@ def test_any_nesting(base, wrappers, seed):
 @pytest.mark.parametrize("inner", [in_a_while_loop, with_custom_gradient])
 def test_gradients_and_maps_in_any_order(inner, order):
     outer = [(DERIVATIVES[0], mapped((0, None)))[each] for each in order]
-    if inner is with_custom_gradient and order.count(0) > 1:
-        outer[0] = DERIVATIVES[1]
     compare(BASES[0], [inner, *outer], 1)
 
 

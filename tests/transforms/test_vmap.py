@@ -6,7 +6,7 @@ import grenade as g
 RNG = np.random.default_rng(0)
 
 NETWORKS = {
-    "dense": (4, [g.FullyConnected(4, 5), g.LayerNorm(5), g.GELU(), g.FullyConnected(5, 3)]),
+    "dense": (4, [g.FullyConnected(4, 5), g.LayerNorm(5), g.Gelu(), g.FullyConnected(5, 3)]),
     "convolutional": (
         (2, 8, 8),
         [g.Convolution(2, 3, 3), g.Relu(), g.Pooling(2), g.Flatten(), g.FullyConnected(27, 3)],
@@ -38,7 +38,6 @@ def test_an_ensemble_of_weights():
     net = g.Network(*NETWORKS["convolutional"][:1], *NETWORKS["convolutional"][1], dtype=np.float64)
     stacks = {key: RNG.normal(size=(3, *x.shape)) for key, x in net.parameters.items()}
     x = RNG.normal(size=(5, 2, 8, 8))
-    found = g.vmap(lambda weights, x: net.with_parameters(weights)(x), (0, None))
     found = g.vmap(lambda net, weights, x: net.with_parameters(weights)(x), (None, 0, None))
     for i, y in enumerate(found(net, stacks, x)):
         np.testing.assert_allclose(y, net.with_parameters({k: w[i] for k, w in stacks.items()})(x))
@@ -102,6 +101,6 @@ def test_mistakes(in_axes, arguments, message):
 
 
 def test_a_batch_norm_in_training_is_refused():
-    net = g.Network((2, 3), g.BatchNorm(2))
+    net = g.Network((2, 3), g.BatchNorm(3))
     with pytest.raises(g.ShapeError, match="BatchNorm in training in vmap"):
         g.vmap(g.grad(lambda net, x: net(x).sum()), (None, 0))(net, np.ones((4, 2, 3)))

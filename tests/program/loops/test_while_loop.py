@@ -97,7 +97,7 @@ def test_in_a_scan_over_ragged_sequences():
     def f(x):
         return g.scan(lambda h, v: (h, root(v * v + h + 1e-3 / (v * v))), x[0] ** 2, x)[1]
 
-    sequences = [X, X[1:2]]
+    sequences = [X / 20 + 1, X[1:2] / 20]
     net = g.Network(("time", 2), g.Lambda(f), dtype=np.float64)
     for x, y in zip(sequences, net(sequences), strict=True):
         np.testing.assert_allclose(y[:, :2], f(x)[:, :2])
