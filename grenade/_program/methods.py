@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from grenade._program import namespace, refusals
-from grenade._program.operators import ACTIVE_TRACE, apply
+from grenade._program.operators import ACTIVE_TRACE, TAKING_FUNCTIONS, apply
 
 _Array = TypeVar("_Array")
 _Bound = TypeVar("_Bound", covariant=True)
@@ -77,6 +77,8 @@ class Methods:
     __and__, __rand__ = _operator("bitwise_and"), _reflected("bitwise_and")
     __or__, __ror__ = _operator("bitwise_or"), _reflected("bitwise_or")
     __xor__, __rxor__ = _operator("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _operator("left_shift"), _reflected("left_shift")
+    __rshift__, __rrshift__ = _operator("right_shift"), _reflected("right_shift")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __pos__ = _method("negative"), _method("positive")
@@ -102,6 +104,7 @@ class Methods:
     squeeze, swapaxes, repeat = _method("squeeze"), _method("swapaxes"), _method("repeat")
     take, diagonal = _method("take"), _method("diagonal")
     dot, trace = _method("dot"), _method("trace")
+    searchsorted, argpartition = _method("searchsorted"), _method("argpartition")
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Self:
         """np.reshape of this array."""
@@ -184,6 +187,8 @@ class Methods:
 
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        if name in TAKING_FUNCTIONS:
+            return TAKING_FUNCTIONS[name](*args, **kwargs)
         return apply(name, *args, **kwargs)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:

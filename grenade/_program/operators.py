@@ -14,6 +14,9 @@ from grenade._program import refusals
 OPERATIONS: dict[str, Callable[..., Any]] = {}
 """Saved modules hold these names and their arguments, so each meaning checks all that it gets."""
 
+TAKING_FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""NumPy's functions that take users'. Each marks those to be recorded, and then calls `apply`."""
+
 ACTIVE_TRACE: ContextVar[Any] = ContextVar("trace", default=None)
 
 
