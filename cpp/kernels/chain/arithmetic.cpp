@@ -155,6 +155,20 @@ Function<Size> integer_function(Name name) {
             return by_lane<Size>([](Size a, Size b) { return divide_down(a, b).quotient; });
         case "remainder"_name:
             return by_lane<Size>([](Size a, Size b) { return divide_down(a, b).remainder; });
+        case "bitwise_and"_name:
+            return short_formula<Size>([](V a, V b) { return a & b; });
+        case "bitwise_or"_name:
+            return short_formula<Size>([](V a, V b) { return a | b; });
+        case "bitwise_xor"_name:
+            return short_formula<Size>([](V a, V b) { return a ^ b; });
+        // A count that is negative or past 63 shifts every bit out, as in NumPy.
+        case "left_shift"_name:
+            return long_formula<Size>([](V a, V b) {
+                return (b & ~63) == 0 ? bits_as<V>(wrapping(a) << wrapping(b & 63)) : V{};
+            });
+        case "right_shift"_name:
+            return long_formula<Size>(
+                [](V a, V b) { return a >> ((b & ~63) == 0 ? b : V{} + 63); });
         case "floor"_name:
         case "ceil"_name:
         case "trunc"_name:

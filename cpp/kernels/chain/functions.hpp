@@ -30,6 +30,10 @@ Function<T> function_named(Name name);
 template <class T>
 Function<T> real_function(Name name);
 
+// The part of `real_function` that is in special.cpp.
+template <class T>
+Function<T> special_function(Name name);
+
 // result = formula(operands...), where the formula takes one to four vectors.
 template <int at_a_time, class T, class Formula>
 INLINE void apply(const Step& step, const Register<T>* registers, Size count,

@@ -77,15 +77,26 @@ INLINE Vec<float> by_stirling(Vec<float> x, const Formula& formula, const Exact&
     return is_usual ? result : each_lane(x, exact);
 }
 
+// ln Γ(z), for z from 8 on.
+INLINE Vec<double> stirling_series(Vec<double> z) {
+    constexpr double half_log_two_pi = 0.9189385332046727;
+    const Vec<double> inverse = 1 / z;
+    const Vec<double> tail = series<6>(
+        inverse * inverse, [](int i) { return bernoulli[i] / ((2 * i + 2) * (2 * i + 1)); });
+    return (z - 0.5) * elementary::log_of_positive(z) - z + half_log_two_pi + tail * inverse;
+}
+
+INLINE Vec<float> gamma_of_floats(Vec<float> x) {
+    using Wide = Vec<double>;
+    const auto formula = [](Wide z, Wide product, Wide, Wide)
+                             INLINED { return GRENADE_ISA::exp(stirling_series(z)) / product; };
+    return by_stirling(x, formula, [](float own) { return float(std::tgamma(double(own))); });
+}
+
 INLINE Vec<float> log_gamma_of_floats(Vec<float> x) {
     using Wide = Vec<double>;
     const auto formula = [](Wide z, Wide product, Wide, Wide) INLINED {
-        constexpr double half_log_two_pi = 0.9189385332046727;
-        const Wide inverse = 1 / z, tail = series<6>(inverse * inverse, [](int i) {
-                                        return bernoulli[i] / ((2 * i + 2) * (2 * i + 1));
-                                    });
-        return (z - 0.5) * elementary::log_of_positive(z) - z + half_log_two_pi + tail * inverse -
-               elementary::log_of_positive(product);
+        return stirling_series(z) - elementary::log_of_positive(product);
     };
     const auto result = by_stirling(x, formula, [](float own) { return float(log_gamma(own)); });
     return ((x == 1) | (x == 2)) ? Vec<float>{} : result;

@@ -61,6 +61,15 @@ INLINE V floor_divide(V a, V b) {
     return b == 0 ? plain : quotient == 0 ? flip_bits(V{}, sign_bit(plain)) : whole;
 }
 
+// Neighbouring numbers of one sign have neighbouring bits.
+template <class V>
+INLINE V next_after(V a, V b) {
+    const auto bits = bits_as<elementary::BitsOf<V>>(a);
+    const V least = flip_bits(bits_as<V>(decltype(bits){} + 1), sign_bit(b));
+    const V next = a == 0 ? least : bits_as<V>((a < b) == (a > 0) ? bits + 1 : bits - 1);
+    return a == b ? b : ((a != a) | (b != b)) ? a + b : next;
+}
+
 template <class T>
 void polygamma_of_order(const Step& step, const Register<T>* registers, Size count) {
     if constexpr (sizeof(T) == 4) {
@@ -141,8 +150,12 @@ Function<T> rare_function(Name name) {
             }
         case "polygamma"_name:
             return polygamma_of_order<T>;
+        case "signbit"_name:
+            return long_formula<T>([](V x) { return sign_bit(x) != 0 ? 1 - V{} : V{}; });
+        case "nextafter"_name:
+            return long_formula<T>([](V a, V b) { return next_after(a, b); });
         default:
-            fail_unknown("function");
+            return special_function<T>(name);
     }
 }
 

@@ -64,15 +64,30 @@ INLINE void convert_run(const From* from, To* to, Size count) {
     constexpr Size lanes = width<Size>;
     using Source = typename VectorOf<From, lanes * sizeof(From)>::Type;
     using Target = typename VectorOf<To, lanes * sizeof(To)>::Type;
+    using Short = VectorOf<std::int32_t, lanes * sizeof(std::int32_t)>::Type;
+    const auto is_within = [](Source x, double bound) INLINED {
+        const auto all = [](auto mask)
+                             INLINED { return !nonzero_lanes(mask ? Vec<double>{} : splat(1.0)); };
+        if constexpr (std::is_integral_v<From>) {
+            return all((x < Size(bound)) & (x > -Size(bound)));
+        } else {
+            return all(abs(__builtin_convertvector(x, Vec<double>)) < bound);
+        }
+    };
     Size i = 0;
     for (; i + lanes <= count; i += lanes) {
         Source x;
         std::memcpy(&x, from + i, sizeof x);
-        if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
-            const Vec<double> size = abs(__builtin_convertvector(x, Vec<double>));
-            if (nonzero_lanes(size < 0x1p63 ? Vec<double>{} : splat(1.0))) break;
+        Target y;
+        if constexpr (std::is_integral_v<To> == std::is_integral_v<From>) {
+            y = __builtin_convertvector(x, Target);
+        } else if (is_within(x, 0x1p31)) {  // before AVX-512, only these convert as vectors
+            y = __builtin_convertvector(__builtin_convertvector(x, Short), Target);
+        } else if (std::is_integral_v<From> || is_within(x, 0x1p63)) {
+            y = __builtin_convertvector(x, Target);
+        } else {
+            break;
         }
-        const Target y = __builtin_convertvector(x, Target);
         std::memcpy(to + i, &y, sizeof y);
     }
     for (; i < count; ++i) to[i] = convert<To>(from[i]);

@@ -1,5 +1,7 @@
 // The order of each row. Equals keep their order and NaN comes last, so every method agrees.
+// And the places of numbers in a row that is in order.
 #include <bit>
+#include <functional>
 #include <numeric>
 
 #include "kernels/simd/lanes.hpp"
@@ -122,10 +124,59 @@ void arg_sort(const void* x, Size* y, Size rows, Size count, Size integers) {
     arg_sort_as(static_cast<const T*>(x), y, rows, count);
 }
 
+// Several bisections go in step, so that none waits on its loads.
+template <class T, class IsBefore>
+void bisect(const T* table, Size size, const T* x, Size* y, Size count, IsBefore is_before) {
+    const auto some = [&](Size first, auto n) INLINED {
+        const T* places[decltype(n)::value];
+        unroll<n>([&](auto i) INLINED { places[i] = table; });
+        for (Size left = size; left > 1; left -= left / 2) {
+            unroll<n>([&](auto i) INLINED {
+                places[i] += left / 2 & -Size(is_before(places[i][left / 2], x[first + i]));
+            });
+        }
+        unroll<n>([&](auto i) INLINED {
+            y[first + i] = places[i] - table + is_before(*places[i], x[first + i]);
+        });
+    };
+    constexpr std::integral_constant<int, 8> several;
+    Size i = 0;
+    for (; i + several <= count; i += several) some(i, several);
+    for (; i < count; ++i) some(i, std::integral_constant<int, 1>{});
+}
+
+template <class T, class IsBefore>
+void count_before_as(const T* table, const T* x, Size* y, Size tables, Size size, Size each) {
+    constexpr Size block = 256;
+    const Size cycles = 3 * block * std::bit_width(Word(size));
+    parallel_blocks(tables * each, block, cycles, [=](Size begin, Size end) {
+        while (begin < end) {
+            const Size own = begin / each, stop = std::min(end, (own + 1) * each);
+            bisect(table + own * size, size, x + begin, y + begin, stop - begin, IsBefore{});
+            begin = stop;
+        }
+    });
+}
+
+// How many entries of a table that is in order, and not empty, are below each of its `each`
+// numbers.
+template <class T>
+void count_before(const void* table, const void* x, Size* y, Size tables, Size size, Size each,
+                  Size or_equal, Size integers) {
+    const auto run = [&]<class U>(const U* entries) {
+        const auto count =
+            or_equal ? count_before_as<U, std::less_equal<>> : count_before_as<U, std::less<>>;
+        count(entries, static_cast<const U*>(x), y, tables, size, each);
+    };
+    integers ? run(static_cast<const Size*>(table)) : run(static_cast<const T*>(table));
+}
+
 }  // namespace
 
 void define_sort(OperationTable& table) {
     define<arg_sort<float>, arg_sort<double>>(table, "arg_sort", "x y rows count integers");
+    define<count_before<float>, count_before<double>>(
+        table, "count_before", "table x y tables size each or_equal integers");
 }
 
 }  // namespace grenade::GRENADE_ISA

@@ -13,6 +13,26 @@
 namespace grenade::GRENADE_ISA {
 namespace {
 
+// What NumPy checks of some values, and a program as an index that is 1 wherever they are wrong.
+const char* requirement(Name kind) {
+    switch (kind) {
+        case "bins"_name:
+            return "bins must be monotonically increasing or decreasing";
+        case "quantiles"_name:
+            return "quantiles must be from 0 to 1, and percentiles from 0 to 100";
+        case "weights"_name:
+            return "weights cannot be negative, and fweights must be whole numbers";
+        case "all NaN"_name:
+            return "a slice that is all NaN has no nanargmax or nanargmin";
+        case "zero end"_name:
+            return "a geometric sequence cannot include zero";
+        case "too short"_name:
+            return "a sequence has fewer steps than a window, a kernel or a gradient needs";
+        default:
+            return nullptr;
+    }
+}
+
 [[noreturn]] void fail_index(Name kind, const char* index, Size count) {
     if (kind == "exponents"_name) {
         fail(Failure::Cause::bad_value,
@@ -24,6 +44,8 @@ namespace {
              "a slice leaves a short sequence with no steps, and so no maximum or minimum; join a"
              " first step to it with np.concatenate");
     }
+    if (const char* const message = requirement(kind))
+        fail(Failure::Cause::bad_value, "%s", message);
     fail(Failure::Cause::out_of_range, "index %s is out of range for %lld %s", index,
          static_cast<long long>(count),
          kind == "rows"_name ? "rows"
