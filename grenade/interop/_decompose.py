@@ -22,6 +22,7 @@ from grenade._program.primitives import (
     normalization,
     recurrence,
     rotary,
+    searching,
     sequences,
     summaries,
     tables,
@@ -553,6 +554,25 @@ def _update_rows(own: updates.UpdateRows, table: Array, places: Array, rows: Arr
     sources = with_axes(cast(chosen, INT64) - 1, table.shape[0])
     new = tables.rows_at(rows, elementwise("maximum", sources, 0))
     return where(chosen > 0, new, table)
+
+
+@_decomposition_of(searching.CountBefore)
+def _count_before(own: searching.CountBefore, table: Array, x: Array) -> Array:
+    count, size = volume(sizes(table.type.batch)), int(table.shape[0])
+    entries = _column(table)
+    numbers = _bare(x, count, volume(sizes(x.type.all_axes[len(table.type.batch) :])), 1)
+    firsts = broadcast_to(_column(CountUp(count)()) * size, Type(numbers.shape[:2], INT64))
+
+    def is_before(places: Array) -> Any:
+        return with_axes(
+            elementwise(own.test, tables.Gather()(entries, places), numbers), *places.shape
+        )
+
+    places = firsts
+    while size > 1:
+        places = places + is_before(places + size // 2) * (size // 2)
+        size -= size // 2
+    return places - firsts + is_before(places)  # type: ignore[no-any-return]
 
 
 @_decomposition_of(tables.AmongAll)

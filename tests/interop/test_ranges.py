@@ -21,17 +21,28 @@ def network_of(functions, dtype):
     return g.Network(2, g.Lambda(each), dtype=dtype)
 
 
-def float_functions():
+# Each format refuses these by name.
+NOT_IN_TORCH = {"gamma", "j0", "j1"}
+NOT_IN_C = {"psi", "erfinv", "ndtri", "log_ndtr", "i0", "i1", "i0e", "i1e", "j0", "j1"}
+NOT_IN_ONNX = NOT_IN_C | {"erfc", "ndtr", "gamma", "nextafter"}
+
+
+def float_functions(refused):
     functions = {
         name: lambda x, f=function: f(*x[: f.nin])
         for name, function in OF_FLOATS.items()
-        if name != "psi"  # which is refused
+        if name not in refused
     }
     functions |= {
         name: getattr(np, name) for name in ("max", "min", "argmax", "argmin", "median", "prod")
     }
     functions |= {
         "sort": lambda x: np.sort(x)[0],
+        "searchsorted": lambda x: np.searchsorted(np.sort(FEW), x[0]),
+        "searchsorted by sample": lambda x: np.searchsorted(np.sort(x), x * 0.5, "right").sum(),
+        "interp": lambda x: np.interp(x[0], [-2, 0, 1, 3], [1, 5, 2, 4]),
+        "nanquantile": lambda x: np.nanquantile(x.clip(-99, 99), 0.3),
+        "convolve": lambda x: np.convolve(x, x)[2],
         "softmax": lambda x: g.softmax(x)[0],
         "logsumexp": g.logsumexp,
     }
@@ -44,8 +55,7 @@ def integer_functions():
     functions = {
         name: lambda x, f=function: f(*x[: f.nin].astype(int)).astype(int) % 1009
         for name, function in UFUNCS.items()
-        if {"l->l", "ll->l", "ll->?"} & {*function.types}
-        and not name.startswith(("bitwise", "invert", "power"))
+        if {"l->l", "ll->l", "ll->?"} & {*function.types} and name != "power"
     }
     functions["power"] = lambda x: x[0].astype(int) ** (x[1].astype(int) % 70) % 1009
     functions["uint8"] = lambda x: x[0].astype(np.uint8) + 200
@@ -68,7 +78,7 @@ def differences(functions, dtype, folder):
 @needs_c
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_c_of_floats(dtype, tmp_path):
-    functions = float_functions() | {
+    functions = float_functions(NOT_IN_C) | {
         "the sign of a remainder": lambda x: np.copysign(1, x[0] % x[1]),
         "the sign of a quotient": lambda x: np.copysign(1, x[0] // x[1]),
         **{f"power {p}": lambda x, p=p: x[0] ** p for p in (0.5, -0.5, -1, -2, 3)},
@@ -115,7 +125,9 @@ def test_c_refuses_indices_that_its_floats_cannot_hold(dtype, tmp_path):
 
 def test_onnx_and_pytorch_at_the_edges(tmp_path):
     torch, onnxruntime = map(pytest.importorskip, ("torch", "onnxruntime"))
-    functions = float_functions() | {f"integer {k}": f for k, f in integer_functions().items()}
+    functions = float_functions(NOT_IN_ONNX) | {
+        f"integer {k}": f for k, f in integer_functions().items()
+    }
     del functions["integer power"]  # which ONNX Runtime rounds beyond 2**53
     network = network_of(functions, np.float32)
     to_onnx(network, tmp_path / "model")
@@ -123,6 +135,31 @@ def test_onnx_and_pytorch_at_the_edges(tmp_path):
     for y in in_onnx, to_torch(network)(torch.tensor(PAIRS)).numpy():
         for name, found, expected in zip(functions, y.T, network(PAIRS).T, strict=True):
             assert not mismatches(found, expected, PAIRS.T, rtol=1e-4, atol=1e-5), name
+
+
+@pytest.mark.parametrize("name", sorted(NOT_IN_ONNX - NOT_IN_TORCH - {"psi"}))
+def test_special_functions_in_pytorch(name):
+    torch, function = pytest.importorskip("torch"), UFUNCS[name]
+    network = network_of({name: lambda x: function(*x[: function.nin])}, np.float64)
+    x = PAIRS[(abs(PAIRS) < 700).all(1)].astype(float)
+    found = to_torch(network)(torch.tensor(x)).numpy()[:, 0]
+    assert not mismatches(found, network(x)[:, 0], x.T, rtol=1e-11, atol=1e-300)
+
+
+@pytest.mark.parametrize(
+    ("export", "needs", "names"),
+    [
+        (to_c, "numpy", NOT_IN_C),
+        (to_onnx, "onnx", NOT_IN_ONNX),
+        (lambda network, path: to_torch(network), "torch", NOT_IN_TORCH),
+    ],
+)
+def test_what_a_format_lacks_is_refused_by_name(export, needs, names, tmp_path):
+    pytest.importorskip(needs)
+    for name in sorted(names - {"psi"}):
+        network = network_of({name: lambda x, f=UFUNCS[name]: f(*x[: f.nin])}, np.float32)
+        with pytest.raises(ValueError, match=f"uses {name}"):
+            export(network, tmp_path / "model.c")
 
 
 def test_onnx_and_pytorch(tmp_path):

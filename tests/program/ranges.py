@@ -12,7 +12,8 @@ from grenade._program.operators import OPERATIONS
 
 def _reference(name):
     """Under SCIPY_ARRAY_API, SciPy wraps its ufuncs."""
-    return getattr(np, name, None) or inspect.unwrap(getattr(special, name, None))
+    own = None if name == "i0" else getattr(np, name, None)  # NumPy's is no ufunc
+    return own or inspect.unwrap(getattr(special, name, None))
 
 
 UFUNCS = {
@@ -50,6 +51,9 @@ def operands(function, dtype):
             x = x[x != -np.inf]
         if function.__name__ == "psi":
             x = x[~((x < 0) & (x != x.round()) & np.isclose(x, x.round()))]
+        # Its Bessel functions round their phase. test_special.py has the rest of their range.
+        if function.__name__ in ("j0", "j1"):
+            x = x[(abs(x) <= 30) | ~np.isfinite(x)]
         return [x]
     a, b = np.array([*itertools.product(edges(dtype, few=True), repeat=2)]).T
     if function.__name__ != "betaln":
@@ -72,6 +76,10 @@ def mismatches(found, expected, arguments, *, rtol, atol):
 def tolerances(name, dtype):
     """A few units in the last place. Near a root of some, it is the last place of their terms."""
     info = np.finfo(dtype)
+    if name in ("erfc", "ndtr", "log_ndtr"):  # SciPy's tails round x²; test_special.py's do not
+        return {"rtol": max(8 * info.eps, 3e-13), "atol": info.tiny}
+    if name in ("j0", "j1"):
+        return {"rtol": 8 * info.eps, "atol": 4 * info.eps}
     has_root = name in ("gammaln", "psi", "betaln", "logaddexp", "logaddexp2")
     rtol = max(8 * info.eps, 1e-12 * has_root)
     return {"rtol": rtol, "atol": 32 * info.eps if has_root else info.tiny}

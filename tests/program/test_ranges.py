@@ -19,12 +19,13 @@ def test_values(name, dtype, isa):
     function = OF_FLOATS[name]
     arguments = operands(function, dtype)
     found = value(function, *arguments, dtype=dtype)
-    expected = function(*(x.astype(float) for x in arguments)).astype(found.dtype)
+    exact = arguments if name == "nextafter" else [x.astype(float) for x in arguments]
+    expected = function(*exact).astype(found.dtype)
     assert not mismatches(found, expected, arguments, **tolerances(name, dtype))
 
 
 # Far from zero, a difference spans many of their steps.
-STAIRCASES = {"floor", "ceil", "trunc", "rint", "floor_divide", "remainder"}
+STAIRCASES = {"floor", "ceil", "trunc", "rint", "floor_divide", "remainder", "fmod"}
 
 
 def slopes(function, arguments, dtype):

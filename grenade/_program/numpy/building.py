@@ -14,7 +14,7 @@ from grenade._program.numpy.arguments import (
     listed,
     operation,
 )
-from grenade._program.numpy.elementwise import astype, computed, where
+from grenade._program.numpy.elementwise import astype, computed, require_cpu, where
 from grenade._program.numpy.indexing import counting, getitem
 from grenade._program.numpy.joining import pad
 from grenade._program.numpy.narrow import marked, nominal_dtype
@@ -27,7 +27,10 @@ from grenade._program.types import broadcast
 
 
 @operation("full_like")
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None
+) -> Array:
+    require_cpu(device)
     x = as_array(a)
     dtype = nominal_dtype(a if isinstance(a, Array) else x) if dtype is None else dtype
     return marked(_filled_like(x, as_array(astype(fill_value, dtype)), shape), np.dtype(dtype))
@@ -42,13 +45,13 @@ def _filled_like(x: Array, value: Array, shape: Any) -> Array:
 
 
 @operation("zeros_like", "empty_like")
-def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 0, dtype, shape=shape)
+def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return full_like(a, 0, dtype, shape=shape, device=device)
 
 
 @operation("ones_like")
-def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Array:
-    return full_like(a, 1, dtype, shape=shape)
+def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+    return full_like(a, 1, dtype, shape=shape, device=device)
 
 
 def _in_dtypes_of(given: Iterable[Any], arrays: Iterable[Array]) -> tuple[Array, ...]:
@@ -125,3 +128,8 @@ def _diag(v: Any, k: Any = 0) -> Array:
         raise ShapeError(f"np.diag takes a vector or a matrix, not an array of shape {x.shape}")
     x, distance = _above_diagonal(pad(x, (max(k, 0), max(-k, 0))) if k else x)
     return where(computed("equal", distance, k), x, False)
+
+
+@operation("diagflat")
+def _diagflat(v: Any, k: Any = 0) -> Array:
+    return _diag(ravel(v), k)

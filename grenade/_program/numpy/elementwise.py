@@ -9,6 +9,8 @@ from grenade._base.types import BOOL, FLOAT64, INT64
 from grenade._program.numpy.arguments import (
     as_array,
     as_dtype,
+    as_flag,
+    as_floats,
     as_int,
     as_operand,
     listed,
@@ -17,12 +19,18 @@ from grenade._program.numpy.arguments import (
     requested_dtype,
 )
 from grenade._program.numpy.gathering import passing
-from grenade._program.numpy.narrow import wrapped
+from grenade._program.numpy.narrow import nominal_dtype, wrapped
 from grenade._program.numpy.steps import any_padded, in_step, keep_batch_first
 from grenade._program.operators import OPERATIONS
 from grenade._program.primitives import elementwise as primitive
 from grenade._program.primitives.activations import activate
-from grenade._program.primitives.derivatives import DERIVATIVES, LOGIC, TESTS
+from grenade._program.primitives.derivatives import (
+    BITWISE,
+    DERIVATIVES,
+    LOGIC,
+    ONLY_IN_DERIVATIVES,
+    TESTS,
+)
 from grenade._program.primitives.elementwise import Operand, cast, common_dtype
 from grenade._program.primitives.padding import is_real, padded_alike
 from grenade._program.primitives.sources import known_value
@@ -35,6 +43,7 @@ from grenade._program.types import Padded
 _TAME = frozenset(
     {"negative", "add", "subtract", "multiply", "square", "absolute", "maximum", "minimum"}
     | {"sin", "cos", "tanh", "expit", "erf", "arctan", "logaddexp", "where"}
+    | {"erfc", "ndtr", "i0e", "i1e", "j0", "j1"}
     | {"sign", "floor", "ceil", "trunc", "rint"}
 )
 _ON_BOOLEANS = {
@@ -117,6 +126,8 @@ def _ufunc(name: str, function: str) -> None:
         x = as_array(x)
         if x.dtype == BOOL and function == "negative":
             raise TypeError("booleans have no negative; use ~x, or x.astype(float)")
+        if function == "signbit":
+            x = as_floats(x)
         is_whole = x.dtype.kind != "f" and function in _ROUNDINGS[:3]
         return x if is_whole or (x.dtype, function) == (BOOL, "absolute") else computed(function, x)
 
@@ -130,31 +141,41 @@ def _ufunc(name: str, function: str) -> None:
             raise TypeError("booleans cannot be subtracted; use a ^ b, or a.astype(float) - b")
         return computed(_ON_BOOLEANS.get(function, function), a, b)
 
-    is_unary = not hasattr(np, function) or getattr(np, function).nin == 1
+    is_unary = getattr(getattr(np, function, None), "nin", 1) == 1
     operation(name)(unary if is_unary else binary)
 
 
-for _name in (*DERIVATIVES, *TESTS, *LOGIC):
+for _name in sorted({*DERIVATIVES, *TESTS, *LOGIC} - ONLY_IN_DERIVATIVES):
     _ufunc(_name, _name)
 _ufunc("fix", "trunc")
 
 
-def _bitwise(name: str, function: str) -> None:
-    def on_booleans(x: Any, /, *other: Any) -> Array:
-        operands = [*map(as_operand, (x, *other))]
-        if common_dtype(*operands) != BOOL or len(other) != (name != "invert"):
-            raise TypeError(
-                "& | ^ and ~ take traced booleans only; put brackets around comparisons, as in"
-                " (x > 0) & (x < 1), and write a power as x ** 2"
-            )
-        return computed(function, *operands)
-
-    operation(name)(on_booleans)
+def _bits(*given: Any) -> list[Operand]:
+    operands = [*map(as_operand, given)]
+    if common_dtype(*operands).kind == "f":
+        raise TypeError(
+            "& | ^ ~ << and >> take booleans and integers only; put brackets around comparisons, as"
+            " in (x > 0) & (x < 1), and write a power as x ** 2"
+        )
+    return operands
 
 
-for _name in ("and", "or", "xor"):
-    _bitwise(f"bitwise_{_name}", f"logical_{_name}")
-_bitwise("invert", "logical_not")
+def _bitwise(name: str) -> None:
+    def binary(x1: Any, x2: Any, /) -> Array:
+        are_booleans = common_dtype(*(operands := _bits(x1, x2))) == BOOL
+        return computed(name.replace("bitwise", "logical") if are_booleans else name, *operands)
+
+    operation(name)(binary)
+
+
+for _name in sorted(BITWISE):
+    _bitwise(_name)
+
+
+@operation("invert")
+def _invert(x: Any, /) -> Array:
+    (x,) = _bits(x)
+    return computed("logical_not", x) if common_dtype(x) == BOOL else computed("subtract", -1, x)
 
 
 @operation("where")
@@ -196,9 +217,15 @@ def clip(
 
 
 @operation("astype")
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Array:
+def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Array:
+    require_cpu(device)
     x, held_as = as_array(x), as_dtype(dtype := requested_dtype(dtype))
     return wrapped(cast(exact(x) if held_as == INT64 else x, held_as), dtype)
+
+
+def require_cpu(device: Any) -> None:
+    if not (device is None or (isinstance(device, str) and device == "cpu")):
+        raise ValueError(f'the only device is "cpu", not {device!r:.80}')
 
 
 def _nearest_multiple(x: Array, unit: int) -> Array:
@@ -230,11 +257,40 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
 
 
 @operation("isclose")
-def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
     a, b = as_array(a), as_array(b)
     dtype = FLOAT64 if INT64 in (a.dtype, b.dtype) else current().dtype
     a, b = cast(a, dtype), cast(b, dtype)
-    return ((abs(a - b) <= abs(b) * rtol + atol) & computed("isfinite", b)) | (a == b)
+    rtol, atol = as_operand(rtol), as_operand(atol)
+    is_close = ((abs(a - b) <= abs(b) * rtol + atol) & computed("isfinite", b)) | (a == b)
+    return is_close | ((a != a) & (b != b)) if as_flag(equal_nan, "equal_nan") else is_close
+
+
+@operation("isposinf")
+def _isposinf(x: Any) -> Array:
+    return computed("equal", x, math.inf)
+
+
+@operation("isneginf")
+def _isneginf(x: Any) -> Array:
+    return computed("equal", x, -math.inf)
+
+
+@operation("fmod")
+def _fmod(x1: Any, x2: Any, /) -> Any:
+    """The remainder that has the sign of the dividend."""
+    a, b = as_array(x1), as_array(x2)
+    if common_dtype(a, b).kind == "f":
+        sign = where(computed("signbit", as_floats(a)), -1.0, 1.0)
+        return computed("remainder", a * sign, abs(b)) * sign
+    rest = computed("remainder", a, b)
+    return where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+@operation("modf")
+def _modf(x: Any, /) -> tuple[Array, Array]:
+    x = as_floats(x)
+    return where(computed("isinf", x), 0 / x, _fmod(x, 1)), computed("trunc", x)
 
 
 @operation("reciprocal")
@@ -271,3 +327,8 @@ def _divmod(x1: Any, x2: Any, /) -> tuple[Array, Array]:
 @operation("result_type")
 def _result_type(*given: Any) -> np.dtype[Any]:
     return np.result_type(*(x.dtype if isinstance(x, Array) else x for x in given))
+
+
+@operation("can_cast")
+def _can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    return np.can_cast(nominal_dtype(from_) if isinstance(from_, Array) else from_, to, casting)

@@ -1,12 +1,14 @@
 """Joining arrays and cutting them up, and what is made of the two."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Size, volume
+from grenade._base.types import Integers
 from grenade._program.numpy.arguments import (
     MOST_PIECES,
     as_array,
@@ -16,19 +18,24 @@ from grenade._program.numpy.arguments import (
     as_int,
     as_shape,
     check_size,
+    holds_traced,
     listed,
     operation,
     real_array,
     shapes_of,
 )
+from grenade._program.numpy.elementwise import astype
 from grenade._program.numpy.indexing import take
+from grenade._program.numpy.narrow import nominal_dtype
 from grenade._program.numpy.shapes import (
     at_least,
     atleast_3d,
     broadcast_to,
     expand_dims,
+    moveaxis,
     ravel,
     reshape,
+    swapaxes,
     without_axes,
 )
 from grenade._program.numpy.slicing import flipped, sliced
@@ -115,6 +122,30 @@ def _dstack(tup: Any) -> Array:
     return concatenate([*map(atleast_3d, as_arrays(tup))], 2)
 
 
+@operation("block")
+def _block(arrays: Any) -> Array:
+    def depth_of(nest: Any) -> int:
+        if isinstance(nest, tuple):
+            raise TypeError("np.block arranges its arrays in lists, not in tuples")
+        if not isinstance(nest, list):
+            return 0
+        if len(depths := {*map(depth_of, nest)}) != 1:
+            raise ValueError("the lists of np.block must be equally deep, and none may be empty")
+        return 1 + depths.pop()
+
+    def leaves(nest: Any) -> list[Any]:
+        return [x for each in nest for x in leaves(each)] if isinstance(nest, list) else [nest]
+
+    def joined(nest: Any, axis: int) -> Array:
+        if not axis:
+            return at_least(nest, rank)
+        return concatenate([joined(each, axis + 1) for each in nest], axis)
+
+    depth = depth_of(arrays)
+    rank = max(depth, *(as_array(x).ndim for x in leaves(arrays)))
+    return joined(arrays, -depth)
+
+
 @operation("column_stack")
 def _column_stack(tup: Any) -> Array:
     return concatenate([reshape(x, (x.size, 1)) if x.ndim < 2 else x for x in as_arrays(tup)], 1)
@@ -157,6 +188,11 @@ def _vsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
     return _split(ary, indices_or_sections)
 
 
+@operation("dsplit")
+def _dsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    return _split(ary, indices_or_sections, 2)
+
+
 @operation("unstack")
 def _unstack(x: Any, /, *, axis: Any = 0) -> tuple[Array, ...]:
     if (x := as_array(x)).ndim == 0:
@@ -186,6 +222,15 @@ def _fliplr(m: Any) -> Array:
     return flip(m, 1)
 
 
+@operation("rot90")
+def _rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
+    x, turns = as_array(m), as_int(k, "k") % 4
+    if len(plane := as_axes(listed(axes), x)) != 2:
+        raise ValueError(f"np.rot90 turns in a plane of two axes, not of {len(plane)}")
+    x = flip(x, ([], plane[1], plane, plane[0])[turns])
+    return swapaxes(x, *plane) if turns % 2 else x
+
+
 @operation("roll")
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     x = as_array(a)
@@ -200,7 +245,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 
 @operation("diff")
-def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Array:
+def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Array:
     x = as_array(a)
     axis, order = as_axis(axis, x), as_int(n, "n", 0, 256)
     if order:
@@ -210,6 +255,15 @@ def _diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any =
         later, earlier = sliced(x, axis, slice(1, None)), sliced(x, axis, slice(-1))
         x = later != earlier if x.dtype.kind == "b" else later - earlier
     return x
+
+
+@operation("ediff1d")
+def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+    x = ravel(ary)
+    parts = [ravel(each) for each in (to_begin, x[1:] - x[:-1], to_end) if each is not None]
+    if (y := concatenate(parts)).dtype != x.dtype:
+        raise TypeError("to_begin and to_end cannot be floats where the array is of integers")
+    return y
 
 
 def _slab(x: Array, axis: int, width: int, value: Array) -> Array:
@@ -247,6 +301,63 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
             tail = [_slab(x, axis, after, last)] if after else []
             x = concatenate([_slab(x, axis, before, first), x, *tail], axis)
     return x
+
+
+def _constant_places(obj: Any, x: Array, axis: int, what: str) -> Integers:
+    """0, 1, 2, ... along the axis, for NumPy to edit as the array is to be."""
+    if holds_traced(obj):
+        raise TypeError(
+            f"{what} needs constant places; with traced ones, work out the indices of the result,"
+            " as in x[np.arange(n - 1) + (np.arange(n - 1) >= i)]"
+        )
+    return np.arange(as_int(fixed_size(x, axis, what), "a size", 0, _MOST_LISTED))
+
+
+@operation("delete")
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+    x = ravel(arr) if axis is None else as_array(arr)
+    axis = as_axis(0 if axis is None else axis, x)
+    places = _constant_places(obj, x, axis, "np.delete")
+    kept = _edited(np.delete, places, obj)
+    gone = np.delete(places, kept)
+    if len(gone) and gone[-1] - gone[0] < len(gone):  # slices are faster than indices
+        return concatenate(_split(x, [gone[0], gone[-1] + 1], axis)[::2], axis)
+    return take(x, kept, axis)
+
+
+@operation("insert")
+def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Array:
+    x = ravel(arr) if axis is None else as_array(arr)
+    axis = as_axis(0 if axis is None else axis, x)
+    places = _constant_places(obj, x, axis, "np.insert")
+    is_new = _edited(np.insert, places, obj, -1) < 0
+    new = at_least(astype(values, nominal_dtype(arr if isinstance(arr, Array) else x)), x.ndim)
+    if not isinstance(obj, slice) and np.ndim(obj) == 0:
+        new = moveaxis(new, 0, axis)
+    count = int(is_new.sum())
+    new = broadcast_to(
+        new, (*x.shape[:axis], new.shape[axis] if count == 1 else count, *x.shape[axis + 1 :])
+    )
+    if count == 1:
+        before, after = _split(x, [is_new.argmax()], axis)
+        return concatenate([before, new, after], axis)
+    order = np.insert(places, obj, len(places) + np.arange(count))
+    return take(concatenate([x, new], axis), order, axis)
+
+
+def _edited(edit: Any, places: Integers, *arguments: Any) -> Any:
+    try:
+        return edit(places, *arguments)
+    except (OverflowError, AttributeError) as error:  # which is how NumPy meets some odd places
+        raise IndexError(f"cannot use these places: {error}") from None
+
+
+@operation("resize")
+def _resize(a: Any, new_shape: Any) -> Array:
+    x, shape = ravel(a), [as_int(size, "a size", 0) for size in as_shape(new_shape)]
+    size, count = fixed_size(x, 0, "np.resize"), math.prod(shape)
+    filled = _tile(x, -(-count // size)) if size else pad(x, (0, count))
+    return reshape(sliced(filled, 0, slice(count)), shape)
 
 
 def _copies(x: Array, axis: int, count: Any, *, of_each: bool) -> Array:

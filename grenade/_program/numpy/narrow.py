@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from grenade._base.types import INT64
+from grenade._program.primitives.derivatives import BITWISE
 from grenade._program.primitives.elementwise import elementwise
 from grenade._program.primitives.sources import Narrow
 from grenade._program.trace import Array, current
@@ -13,14 +14,16 @@ from grenade._program.trace import Array, current
 # An operation that is in none of these moves or selects the elements of its first argument.
 _ARITHMETIC = frozenset(
     {"add", "subtract", "multiply", "power", "floor_divide", "remainder", "divmod", "negative"}
-    | {"absolute", "square", "add.outer", "subtract.outer", "multiply.outer", "outer", "matmul"}
-    | {"dot", "inner", "vdot", "vecdot", "cross", "einsum", "tensordot", "diff"}
     | {"linalg.matrix_power", "linalg.multi_dot"}
+    | {"absolute", "square", "outer", "matmul", "matvec", "vecmat", "kron", "fmod", "invert"}
+    | {"dot", "inner", "vdot", "vecdot", "cross", "einsum", "tensordot", "diff", *BITWISE}
+    | {"convolve", "correlate", "polyval"}
 )
-_ARITHMETIC_OF_ONE = frozenset({"round", "ptp", "segment_sum"})
-_CHOOSING = frozenset(
-    {"maximum", "minimum", "fmax", "fmin", "maximum.outer", "minimum.outer", "clip", "append"}
-    | {"where", "select"}
+_ARITHMETIC_OF_ONE = frozenset({"round", "ptp", "segment_sum", "ediff1d"})
+_CHOOSING = frozenset({"maximum", "minimum", "fmax", "fmin", "clip", "append", "where", "select"})
+# These turn a Python integer into an array of int64 first.
+_MAKING_ARRAYS = frozenset(
+    {"append", "convolve", "dot", "inner", "kron", "outer", "polyval", "vdot"}
 )
 _OF_THEIR_OWN_DTYPE = frozenset(
     {"sum", "prod", "cumsum", "cumprod", "trace", "nansum", "mean", "count_nonzero", "positions"}
@@ -28,6 +31,9 @@ _OF_THEIR_OWN_DTYPE = frozenset(
     | {"broadcast_arrays", "meshgrid", "scan", "call", "module", "layer", "value_and_grad", "jvp"}
     | {"while_loop", "vmap", "custom_gradient", "array", "asarray", "full", "arange"}
     | {"linalg.trace", "linalg.matrix_rank", "linalg.lstsq", "polyfit"}
+    | {"cumulative_sum", "cumulative_prod", "nanprod", "nancumsum", "nancumprod", "bincount"}
+    | {"argpartition", "nanargmax", "nanargmin", "searchsorted", "digitize", "vander"}
+    | {"linspace", "logspace", "geomspace", "apply_along_axis"}
 )
 
 
@@ -68,8 +74,10 @@ def _dtypes(given: Any) -> Iterator[np.dtype[Any]]:
 
 def as_promoted(result: Any, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """An operation's result, in the narrow dtype that NumPy would give it, if any."""
-    if name in _OF_THEIR_OWN_DTYPE:
+    if name in _OF_THEIR_OWN_DTYPE or name.endswith((".reduce", ".accumulate")):
         return result
+    makes_arrays = name in _MAKING_ARRAYS or name.endswith(".outer")
+    name = name.removesuffix(".outer")
     if type(result) in (list, tuple):
         return type(result)(as_promoted(each, name, args, kwargs) for each in result)
     if not isinstance(result, Array) or result.dtype != INT64:
@@ -79,9 +87,11 @@ def as_promoted(result: Any, name: str, args: tuple[Any, ...], kwargs: Mapping[s
         operands = operands[:1]
     elif name in ("where", "select"):
         operands = operands[1:]
-    elif name == "tensordot":
+    elif name in ("tensordot", "vecdot", "convolve", "correlate", "append"):
         operands = operands[:2]
-    dtypes = {dtype for operand in operands for dtype in _dtypes(operand)}
+    dtypes = {
+        dtype for each in ([operands] if makes_arrays else operands) for dtype in _dtypes(each)
+    }
     if not any(map(is_narrow, dtypes)):
         return result
     can_overflow = name in _ARITHMETIC or name in _ARITHMETIC_OF_ONE or name == "where"

@@ -1,16 +1,16 @@
 """Running totals and sorting, which give a result for each place along an axis."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from grenade._program.numpy.arguments import as_array, as_axis, as_floats, operation
-from grenade._program.numpy.elementwise import computed, where
+from grenade._program.numpy.arguments import as_array, as_axis, as_flag, as_int, listed, operation
 from grenade._program.numpy.indexing import take_along_axis
-from grenade._program.numpy.reductions import counted, finished, in_dtype, mean, sum
-from grenade._program.numpy.shapes import moveaxis, ravel
-from grenade._program.numpy.slicing import sliced
+from grenade._program.numpy.joining import pad
+from grenade._program.numpy.reductions import counted, in_dtype
+from grenade._program.numpy.shapes import at_least, moveaxis, ravel
 from grenade._program.numpy.steps import filled, fixed_size, keep_batch_first
 from grenade._program.primitives.padding import unpadded
 from grenade._program.primitives.reductions import ArgSort, Cumulate, RunningProduct
@@ -26,22 +26,41 @@ def _along(a: Any, axis: Any) -> tuple[Array, int]:
 
 
 @operation("cumsum")
-def _cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
+def cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Array:
     x, axis = _along(counted(a, dtype), axis)
     sums = Cumulate(axis, axis + 1, reverse=False)(unpadded(x, axis))
     return in_dtype(view(sums, x.type), dtype)
 
 
 @operation("cumprod")
-def _cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
+def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Array:
     x, axis = _along(counted(a, dtype), axis)
     if fixed_size(x, axis, "np.cumprod") > 1:
         x = RunningProduct(axis, axis + 1)(x)
     return in_dtype(x, dtype)
 
 
+def _cumulative(name: str, running: Callable[..., Array], first: int) -> None:
+    def meaning(
+        x: Any, /, *, axis: Any = None, dtype: Any = None, include_initial: Any = False
+    ) -> Array:
+        x = at_least(counted(x, dtype), 1)
+        if axis is None and x.ndim > 1:
+            raise ValueError(f"np.{name} needs an axis for an array of shape {x.shape}")
+        axis = as_axis(0 if axis is None else axis, x)
+        if as_flag(include_initial, "include_initial"):
+            x = pad(x, [(int(each == axis), 0) for each in range(x.ndim)], constant_values=first)
+        return running(x, axis, dtype)
+
+    operation(name)(meaning)
+
+
+_cumulative("cumulative_sum", cumsum, 0)
+_cumulative("cumulative_prod", cumprod, 1)
+
+
 @operation("argsort")
-def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     np.argsort([], kind=kind, stable=stable)  # which checks them; a stable sort serves for any
     x, axis = _along(a, axis)
     last = {"f": math.nan, "i": 2**63 - 1, "b": True}[x.dtype.kind]
@@ -49,16 +68,24 @@ def _argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
 
 
 @operation("sort")
-def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     x, axis = _along(a, axis)
-    return take_along_axis(x, _argsort(x, axis, kind, stable=stable), axis)
+    return take_along_axis(x, argsort(x, axis, kind, stable=stable), axis)
 
 
-@operation("median")
-def _median(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    x, along = _along(whole := as_floats(a), axis)
-    size = fixed_size(x, along, "np.median")
-    middle = sliced(_sort(x, along), along, slice((size - 1) // 2, size // 2 + 1))
-    has_nan = sum(computed("isnan", whole), axis, keepdims=True)
-    y = where(has_nan, math.nan, mean(middle, along, keepdims=True) if whole.ndim else whole)
-    return finished(y, [*range(y.ndim)] if axis is None else [along], keepdims)
+def _partitioning(name: str, ordered: Callable[..., Array]) -> None:
+    """NumPy leaves open the order on each side of the kth, so a whole sort serves."""
+
+    def meaning(a: Any, kth: Any, axis: Any = -1, kind: Any = "introselect") -> Array:
+        np.partition([0], 0, kind=kind)  # which checks it
+        x, axis = _along(a, axis)
+        size = fixed_size(x, axis, f"np.{name}")
+        for each in listed(kth):
+            as_int(each, "kth", -size, size - 1)
+        return ordered(x, axis)
+
+    operation(name)(meaning)
+
+
+_partitioning("partition", sort)
+_partitioning("argpartition", argsort)

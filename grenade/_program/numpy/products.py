@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from grenade._base.errors import ShapeError
+from grenade._base.sizes import volume
 from grenade._program.numpy.arguments import (
     as_array,
     as_arrays,
@@ -17,8 +18,15 @@ from grenade._program.numpy.arguments import (
 from grenade._program.numpy.building import diagonal
 from grenade._program.numpy.contracting import Label, Labelled, contracted
 from grenade._program.numpy.joining import stack
-from grenade._program.numpy.shapes import expand_dims, ravel
-from grenade._program.operators import OPERATIONS
+from grenade._program.numpy.shapes import (
+    at_least,
+    expand_dims,
+    moveaxis,
+    ravel,
+    reshape,
+    squeeze,
+    swapaxes,
+)
 from grenade._program.trace import Array
 
 _MOST_OPERANDS = 32
@@ -90,24 +98,31 @@ def _outer(a: Any, b: Any) -> Array:
     return tensordot(ravel(a), ravel(b), 0)
 
 
-def _outer_of(name: str) -> None:
-    def outer(a: Any, b: Any, /) -> Any:
-        a, b = as_array(a), as_array(b)
-        return OPERATIONS[name](expand_dims(a, range(a.ndim, a.ndim + b.ndim)), b)
-
-    operation(f"{name}.outer")(outer)
-
-
-for _name in ("add", "subtract", "multiply", "maximum", "minimum", "equal"):
-    _outer_of(_name)
+@operation("kron")
+def _kron(a: Any, b: Any) -> Array:
+    rank = max(as_array(a).ndim, as_array(b).ndim)
+    a, b = at_least(a, rank), at_least(b, rank)
+    pairs = expand_dims(a, range(1, 2 * rank, 2)) * expand_dims(b, range(0, 2 * rank, 2))
+    return reshape(pairs, [*map(volume, zip(a.shape, b.shape, strict=True))])
 
 
 @operation("vecdot", "linalg.vecdot")
-def _vecdot(x1: Any, x2: Any, /) -> Array:
-    a, b = as_arrays([x1, x2])
-    if a.shape[as_axis(-1, a)] != b.shape[as_axis(-1, b)]:
+def _vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Array:
+    a, b = (moveaxis(x, as_axis(axis, x), -1) for x in as_arrays([x1, x2]))
+    if a.shape[-1] != b.shape[-1]:
         raise _misfit("vecdot", a, b, -1, -1)
     return einsum("...i,...i->...", a, b)
+
+
+@operation("matvec")
+def _matvec(x1: Any, x2: Any, /) -> Array:
+    as_axes((-2, -1), matrix := as_array(x1))
+    return squeeze(matmul(matrix, expand_dims(x2, as_axis(-1, as_array(x2)) + 1)), -1)
+
+
+@operation("vecmat")
+def _vecmat(x1: Any, x2: Any, /) -> Array:
+    return _matvec(swapaxes(x2, -1, -2), x1)
 
 
 @operation("cross", "linalg.cross")

@@ -8,21 +8,24 @@ import functools
 import math
 from typing import Any
 
-from grenade._base.errors import ShapeError
-from grenade._base.sizes import volume
+import numpy as np
+
+from grenade._base.errors import FreeSizeError, ShapeError
+from grenade._base.sizes import Size, volume
 from grenade._base.types import BOOL, FLOAT64, INT64
 from grenade._program.numpy.arguments import (
     EXACT_IN_FLOATS,
+    MOST_ELEMENTS,
     as_array,
     as_axes,
     as_axis,
     as_flag,
     as_floats,
-    as_int,
+    as_operand,
     operation,
     requested_dtype,
 )
-from grenade._program.numpy.elementwise import astype, computed, where
+from grenade._program.numpy.elementwise import astype, computed, isclose, where
 from grenade._program.numpy.shapes import ravel, without_axes
 from grenade._program.numpy.steps import (
     any_padded,
@@ -82,7 +85,7 @@ def _count(x: Array, axes: list[int]) -> Any:
     return total(count, [0]) if across else count
 
 
-def _share(y: Array, x: Array, axes: list[int], ddof: int = 0) -> Array:
+def _share(y: Array, x: Array, axes: list[int], ddof: float = 0) -> Array:
     """y over the number of real elements that x has along those axes, less `ddof`."""
     count = _count(x, axes)
     if isinstance(count, int):
@@ -159,29 +162,41 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = F
     return sum(x * w, axis, keepdims=keepdims) / sum(w, axis, keepdims=keepdims)
 
 
-@operation("nansum")
-def _nansum(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    if (x := as_array(a)).dtype.kind == "f":
-        x = where(computed("isnan", x), 0, x)
-    return sum(x, axis, keepdims=keepdims)
-
-
-@operation("nanmean")
-def _nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
-    return mean(a, axis, keepdims=keepdims, where=~computed("isnan", a))
-
-
 @operation("count_nonzero")
 def _count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     return sum(astype(a, BOOL), axis, keepdims=keepdims)
 
 
 @operation("var")
-def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Array:
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    correction: Any = None,
+) -> Array:
+    require_floats(dtype)
     x = as_floats(a)
     axes = reduced_axes(x, axis)
     squares = total(computed("square", x - mean(x, axes, keepdims=True)), axes)
-    return finished(_share(squares, x, axes, as_int(ddof, "ddof")), axes, keepdims)
+    return finished(_share(squares, x, axes, as_ddof(ddof, correction)), axes, keepdims)
+
+
+def require_floats(dtype: Any) -> None:
+    if dtype is not None and requested_dtype(dtype).kind != "f":
+        raise TypeError(f"this is worked out in floats, not in {np.dtype(dtype)}; leave out dtype=")
+
+
+def as_ddof(ddof: Any, correction: Any) -> float:
+    """The array API calls it `correction`."""
+    number = as_operand(ddof if correction is None else correction)
+    if not isinstance(number, int | float) or not abs(number) <= MOST_ELEMENTS:
+        raise TypeError("ddof and correction must be plain numbers, of at most 2**40")
+    if correction is not None and not (isinstance(ddof, int | float) and ddof == 0):
+        raise ValueError("give ddof or correction, and not both")
+    return number
 
 
 def root(x: Array, power: float = 0.5) -> Array:
@@ -191,8 +206,16 @@ def root(x: Array, power: float = 0.5) -> Array:
 
 
 @operation("std")
-def _std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Array:
-    return root(var(a, axis, ddof=ddof, keepdims=keepdims))
+def _std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    correction: Any = None,
+) -> Array:
+    return root(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, correction=correction))
 
 
 @operation("prod")
@@ -267,3 +290,41 @@ def _any(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
 @operation("all")
 def _all(a: Any, axis: Any = None, *, keepdims: Any = False) -> Array:
     return ~_any(computed("logical_not", a), axis, keepdims=keepdims)
+
+
+@operation("allclose")
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Array:
+    return _all(isclose(a, b, rtol, atol, equal_nan))
+
+
+@operation("array_equal")
+def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Array:
+    a, b = as_array(a1), as_array(a2)
+    if a.shape != b.shape:
+        if a.ndim == b.ndim and (free := [n for n in a.shape + b.shape if isinstance(n, Size)]):
+            raise FreeSizeError(free[0], f"comparing the shapes {a.shape} and {b.shape}")
+        return as_array(False)
+    return _all((a == b) | ((a != a) & (b != b)) if as_flag(equal_nan, "equal_nan") else a == b)
+
+
+@operation("linalg.norm")
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
+    axes = reduced_axes(x := as_floats(x), axis)
+    if ord is None or (isinstance(ord, str) and (ord, len(axes)) == ("fro", 2)):
+        ord = 2
+    elif len(axes) != 1:
+        raise TypeError("of a matrix's norms, only Frobenius's can be traced; give an axis")
+    elif not isinstance(ord := as_operand(ord), int | float):
+        raise TypeError("ord must be a number")
+    if abs(ord) == np.inf:
+        y = extreme("max" if ord > 0 else "min", abs(x), axes)
+    elif ord in (0, 1):
+        y = total(abs(x) if ord else as_floats(x != 0), axes)
+    else:
+        y = root(total(computed("square", x) if ord == 2 else abs(x) ** ord, axes), 1 / ord)
+    return finished(y, axes, keepdims)
+
+
+@operation("linalg.vector_norm")
+def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Array:
+    return _norm(x, None if ord == 2 else ord, axis, keepdims)

@@ -9,6 +9,7 @@ from grenade._program.numpy.arguments import (
     as_array,
     as_axes,
     as_axis,
+    as_int,
     as_shape,
     listed,
     operation,
@@ -44,7 +45,7 @@ def _size(a: Any, axis: Any = None) -> Extent:
 
 
 @operation("reshape")
-def reshape(a: Any, /, shape: Any, order: str = "C") -> Array:
+def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: Any = None) -> Array:
     x, wanted = as_array(a), as_shape(shape, least=-1)
     if order != "C":
         raise ValueError('a traced array is reshaped in order "C" only; transpose it first')
@@ -123,6 +124,14 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     for place, axis in sorted(zip(places, sources, strict=True)):
         order.insert(place, axis)
     return transpose(x, order)
+
+
+@operation("rollaxis")
+def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Array:
+    x = as_array(a)
+    axis, start = as_axis(axis, x), as_int(start, "start", -x.ndim, x.ndim)
+    start += x.ndim * (start < 0)
+    return moveaxis(x, axis, start - (axis < start))
 
 
 @operation("squeeze")

@@ -16,6 +16,7 @@ _SAME = {
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: name.title() for name in ("sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh")},
     **{name: name.title() for name in ("tanh", "erf", "sign", "floor", "ceil", "relu", "sigmoid")},
+    **{f"bitwise_{name}": f"Bitwise{name.title()}" for name in ("and", "or", "xor")},
     **{"less": "Less", "less_equal": "LessOrEqual", "equal": "Equal"},
     **{"greater": "Greater", "greater_equal": "GreaterOrEqual"},
 }
@@ -130,6 +131,18 @@ def _softplus(x: OnnxValue, beta: float, threshold: float) -> OnnxValue:
     return where(x * beta > threshold, x, (x * beta).map("Softplus") / beta)
 
 
+def _shifted(a: OnnxValue, count: OnnxValue, direction: str) -> OnnxValue:
+    """ONNX shifts only without a sign, and leaves open what a count past 63 gives."""
+    within = count.map("BitwiseAnd", 63)
+    y = a.cast(np.uint64).map("BitShift", within.cast(np.uint64), direction=direction)
+    return where(within.equals(count), y.cast(a.dtype), 0)
+
+
+def _right_shift(a: OnnxValue, count: OnnxValue) -> OnnxValue:
+    sign = 0 - (a < 0).cast(a.dtype)
+    return _shifted(a.map("BitwiseXor", sign), count, "RIGHT").map("BitwiseXor", sign)
+
+
 _FORMULAS: dict[str, Callable[..., OnnxValue]] = {
     "square": lambda x: x * x,
     "trunc": lambda x: where(x < 0, x.map("Ceil"), x.map("Floor")),
@@ -143,6 +156,10 @@ _FORMULAS: dict[str, Callable[..., OnnxValue]] = {
     "arctan2": _arctan2,
     "gammaln": _gammaln,
     "logaddexp": _logaddexp,
+    "entr": lambda x: where(x < 0, -math.inf, where(x.equals(0), 0, (0 - x) * x.map("Log"))),
+    "signbit": _is_negative,
+    "left_shift": lambda a, count: _shifted(a, count, "LEFT"),
+    "right_shift": _right_shift,
     "where": lambda condition, a, b: where(condition.cast(BOOL), a, b),
     "times": lambda a, b: where(a.equals(0), 0, a * b),
     "share": lambda a, b: where(a > b, 1, a.equals(b).cast(a.dtype) * 0.5),

@@ -43,6 +43,11 @@ def _divided(function: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor)
     return torch.where(b == 0, 0, function(a, torch.where(b == 0, 1, b)))
 
 
+def _remainder(a: Tensor, b: Tensor) -> Tensor:
+    """PyTorch's gives NaN where the quotient would overflow."""
+    return torch.remainder(a.double(), b).float() if a.dtype == torch.float32 else a % b
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "expit": torch.sigmoid,
     "ramp": lambda x: torch.maximum(x, x.new_zeros(())),
@@ -53,15 +58,26 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "power": torch.pow,
     "cbrt": _cbrt,
     "floor_divide": partial(_divided, torch.floor_divide),
-    "remainder": partial(_divided, torch.remainder),
+    "remainder": partial(_divided, _remainder),
     "sign": lambda x: torch.where(x.isnan(), x, x.sign()),
     "rint": torch.round,
     "gammaln": torch.lgamma,
+    **{
+        name: getattr(torch.special, name)
+        for name in ("ndtri", "log_ndtr", "entr", "i0e", "i1e", "i1")
+    },
+    "ndtr": lambda x: torch.erfc(x * -math.sqrt(0.5)) / 2,  # PyTorch's own loses the lower tail
+    "normal_hazard": lambda x: math.sqrt(2 / math.pi) / torch.special.erfcx(x * math.sqrt(0.5)),
+    "left_shift": torch.bitwise_left_shift,
+    "right_shift": torch.bitwise_right_shift,
     "equal": torch.eq,
     "where": lambda chosen, a, b: torch.where(chosen != 0, a, b),
     "times": lambda a, b: torch.where(a == 0, 0, a * b),
     "share": lambda a, b: (a > b) + 0.5 * (a == b),
 }
+
+
+_LACKING = "gamma", "j0", "j1"  # its Bessel functions have only a float32's digits
 
 
 def _map(*operands: Tensor, function: str, settings: list[Any]) -> Any:
@@ -210,6 +226,8 @@ class Program(nn.Module):
         for step in steps:
             if step.rule == "scan":
                 self._without_arrays(step.settings["steps"])
+            elif step.rule == "map" and (function := step.settings["function"]) in _LACKING:
+                raise ValueError(f"{step.place} cannot be written as PyTorch: it uses {function}")
             elif step.rule == "constant":
                 name, self._constants = f"_constant{self._constants}", self._constants + 1
                 self.register_buffer(name, torch.tensor(step.settings["array"]), False)
