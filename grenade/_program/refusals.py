@@ -19,22 +19,10 @@ _INSTEAD = {
         " them with np.where(condition, x, 0)",
     ),
     "place": "the values decide how many it takes; write x[mask] = v",
-    **dict.fromkeys(
-        ["add.at", "bincount", "add.reduceat"], "use g.segment_sum(values, ids, count)"
-    ),
-    **dict.fromkeys(
-        ["allclose", "array_equal", "array_equiv"], f"{_WHY}; compare the results of predict"
-    ),
-    **dict.fromkeys(["convolve", "correlate"], "use a Convolution1D layer as a part"),
-    **dict.fromkeys(
-        ["apply_along_axis", "apply_over_axes"], "use axis=, or a loop and then np.stack"
-    ),
-    **dict.fromkeys(["add.reduce", "add.accumulate"], "use np.sum or np.cumsum"),
-    **dict.fromkeys(["maximum.reduce", "minimum.reduce"], "use np.max or np.min"),
-    "logaddexp.reduce": "use g.logsumexp",
-    "linspace": "write start + (stop - start) * np.linspace(0, 1, count)",
-    "piecewise": "use np.where or np.select",
-    "insert": "use slices and np.concatenate",
+    "add.reduceat": "use g.segment_sum(values, ids, count)",
+    "array_equiv": "write np.all(a == b)",
+    "apply_over_axes": "use axis=, or np.apply_along_axis",
+    "histogram": "use np.bincount(np.digitize(x, edges), minlength=len(edges) + 1)",
 }
 
 _OTHER_LIBRARIES = {
