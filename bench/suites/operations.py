@@ -75,6 +75,19 @@ def _transformed(name: str) -> Callable[[Any, Any, Any], Any]:
     return formula
 
 
+def _knots(count: int) -> Array:
+    return np.linspace(0, 1, count, dtype=np.float32) ** 2
+
+
+def _bits(name: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda xp, x, c: getattr(xp, name)(xp.astype(x * 64, int), xp.astype(c * 8, int))
+
+
+def _by_rows(function: Callable[[Any, Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
+    """For what takes one vector. A peer maps it over the batch in its own fastest way."""
+    return lambda xp, x, c: xp.mapped(lambda row: function(xp, row, c), x)
+
+
 _flat = partial(Formula, has_gradient=False)
 _matrix = partial(Formula, rank=2)
 
@@ -138,6 +151,38 @@ FORMULAS: dict[str, Formula] = {
     "imag": Formula(lambda xp, x, c: xp.imag(xp.exp(x * (x + 1j * c)))),
     **{f"fft.{name}": Formula(_transformed(name)) for name in ("fft", "rfft", "irfft")},
     **{f"fft.{name}": _matrix(_transformed(name)) for name in ("fft2", "rfft2", "irfft2")},
+    **_each(_unary, "erfc erfinv gamma ndtr log_ndtr ndtri entr i0 i0e i1 i1e j0 j1"),
+    **_each(_binary, "fmod"),
+    **_each(_binary, "nextafter", has_gradient=False),
+    **_each(_unary, "signbit", has_gradient=False),
+    **_each(_bits, "bitwise_and left_shift right_shift", has_gradient=False),
+    **_each(_along_rows, "nanmax nanvar nanprod nancumsum nanmedian gradient trapezoid"),
+    **_each(_along_rows, "nanargmax", has_gradient=False),
+    "unwrap": Formula(lambda xp, x, c: xp.unwrap(x * 9, axis=-1)),
+    "quantile": Formula(lambda xp, x, c: xp.quantile(x, 0.3, axis=-1)),
+    "nanquantile": Formula(lambda xp, x, c: xp.nanquantile(x, 0.3, axis=-1)),
+    "partition": Formula(lambda xp, x, c: xp.partition(x, 1, axis=-1)[..., 1]),
+    "searchsorted": _flat(lambda xp, x, c: xp.searchsorted(_knots(1000), x)),
+    "isin": _flat(lambda xp, x, c: xp.isin(xp.floor(x * 99), np.arange(0, 99, 3, dtype="f4"))),
+    "interp": Formula(lambda xp, x, c: xp.interp(x, _knots(100), np.sin(_knots(100)))),
+    "polyval": Formula(lambda xp, x, c: xp.polyval(_knots(6), x)),
+    "linspace": Formula(lambda xp, x, c: xp.linspace(x, 1, 4, axis=-1)),
+    "geomspace": Formula(lambda xp, x, c: xp.geomspace(x, 1, 4, axis=-1)),
+    "insert": Formula(lambda xp, x, c: xp.insert(x, 1, 0.5, axis=-1)),
+    "delete": Formula(lambda xp, x, c: xp.delete(x, 1, axis=-1)),
+    "piecewise": Formula(lambda xp, x, c: xp.piecewise(x, [x > c], [xp.sin, xp.exp])),
+    "lib.stride_tricks.sliding_window_view": Formula(
+        lambda xp, x, c: xp.lib.stride_tricks.sliding_window_view(x, 3, -1)
+    ),
+    "maximum.accumulate": Formula(lambda xp, x, c: xp.maximum.accumulate(x, axis=-1)),
+    "subtract.accumulate": Formula(lambda xp, x, c: xp.subtract.accumulate(x, axis=-1)),
+    "hypot.reduce": Formula(lambda xp, x, c: xp.hypot.reduce(x, axis=-1)),
+    "convolve": Formula(_by_rows(lambda xp, x, c: xp.convolve(x, c[:5], "same"))),
+    "correlate": Formula(_by_rows(lambda xp, x, c: xp.correlate(x, c[:100], "same"))),
+    "vander": Formula(_by_rows(lambda xp, x, c: xp.vander(x, 4))),
+    "kron": _matrix(_by_rows(lambda xp, x, c: xp.kron(x, c[:2, :2]))),
+    "cov": _matrix(_by_rows(lambda xp, x, c: xp.cov(x))),
+    "apply_along_axis": _matrix(lambda xp, x, c: xp.apply_along_axis(lambda v: v * v[0], -1, x)),
 }
 
 # Operations that run the same instructions as one of those, and then those that are no work on
@@ -146,26 +191,39 @@ TIMED_AS = {
     "absolute": "fabs",
     "power": "float_power",
     "remainder": "divmod",
+    "fmod": "modf",
+    "cumsum": "cumulative_sum",
+    "cumprod": "cumulative_prod nancumprod",
+    "nanmax": "nanmin",
+    "nanargmax": "nanargmin",
+    "nanvar": "nanstd",
+    "quantile": "percentile",
+    "nanquantile": "nanpercentile",
+    "argsort": "argpartition",
+    "searchsorted": "digitize",
+    "geomspace": "logspace",
+    "cov": "corrcoef",
+    "diff": "ediff1d",
+    "all": "allclose array_equal",
+    "segment_sum": "bincount",
+    "einsum": "matvec vecmat",
     "deg2rad": "radians rad2deg degrees",
     "trunc": "fix",
     "round": "around",
     "less": "less_equal greater greater_equal",
-    "equal": "not_equal",
-    "logical_and": "bitwise_and",
-    "logical_or": "bitwise_or",
-    "logical_xor": "bitwise_xor",
-    "logical_not": "invert",
+    "equal": "not_equal isposinf isneginf",
+    "bitwise_and": "bitwise_or bitwise_xor invert",
     "where": "select",
     "max": "amax",
     "min": "amin",
     "linalg.norm": "linalg.vector_norm",
     "take_along_axis": "astype",
-    "getitem": "split array_split hsplit vsplit unstack",
-    "concatenate": "append hstack vstack",
+    "getitem": "split array_split hsplit vsplit dsplit unstack",
+    "concatenate": "append hstack vstack block resize",
     "stack": "dstack column_stack",
-    "flip": "flipud fliplr",
+    "flip": "flipud fliplr rot90",
     "tile": "broadcast_to broadcast_arrays meshgrid full_like zeros_like ones_like empty_like",
-    "swapaxes": "transpose moveaxis matrix_transpose linalg.matrix_transpose",
+    "swapaxes": "transpose moveaxis rollaxis matrix_transpose linalg.matrix_transpose",
     "tril": "triu",
     "diagonal": "diag trace linalg.diagonal linalg.trace",
     "matmul": "linalg.matmul linalg.matrix_power linalg.multi_dot",
@@ -185,20 +243,38 @@ TIMED_AS = {
     "fft.fft2": "fft.ifft2 fft.fftn fft.ifftn",
     "fft.rfft2": "fft.rfftn",
     "fft.irfft2": "fft.irfftn",
+    "diagonal": "diag diagflat trace",
+    "matmul": "linalg.matmul",
+    "tensordot": "dot inner",
+    "vecdot": "vdot linalg.vecdot",
+    "cross": "linalg.cross",
+    "outer": "linalg.outer",
 }
+# The other methods of ufuncs go as one of these does, or else call a function that is timed.
+METHODS_TIMED_AS = {"outer": "outer", "reduce": "hypot.reduce", "accumulate": "maximum.accumulate"}
 NOT_TIMED = """
-shape ndim size result_type reshape ravel squeeze expand_dims atleast_1d atleast_2d atleast_3d
-positive copy real conjugate constant stop_gradient positions without_lengths with_steps_of
-random_normal random_uniform attention convolve_images batch_norm scan value_and_grad jvp
-call run_sequence with_parameters part weight module layer report one_number
+shape ndim size result_type can_cast reshape ravel squeeze expand_dims atleast_1d atleast_2d
+atleast_3d positive copy real conjugate constant stop_gradient positions without_lengths
+with_steps_of random_normal random_uniform attention convolve_images batch_norm scan
+value_and_grad jvp call run_sequence with_parameters part weight module layer report one_number
 loss built_in_loss traced_loss fixed_batch_norm layer_norm look_up from_either_end recur
 round_to_float32 with_part linalg.eig linalg.eigvals iscomplexobj isrealobj
 """
-_SPECIAL = "expit logit log_expit erf gammaln psi xlogy betaln logsumexp softmax log_softmax"
+_SPECIAL = """
+expit logit log_expit erf gammaln psi xlogy betaln logsumexp softmax log_softmax
+erfc erfinv gamma ndtr log_ndtr ndtri entr i0 i0e i1 i1e j0 j1
+"""
 _LACKING = {
     "numpy": "segment_sum one_hot",
-    "torch": "cbrt betaln ptp average",
+    "jax": "j0 j1 hypot.reduce lib.stride_tricks.sliding_window_view",
+    "torch": """cbrt betaln ptp average gamma j0 j1 nanmax nanvar nanprod nancumsum nanargmax unwrap
+        interp polyval linspace geomspace insert delete piecewise subtract.accumulate
+        hypot.reduce apply_along_axis""",
 }
+
+
+# NumPy does these in a Python loop over rows, which takes seconds where there are many.
+_ROW_BY_ROW = {"nanquantile", "convolve", "correlate", "vander", "kron", "cov", "apply_along_axis"}
 
 
 class _Namespace(SimpleNamespace):
@@ -222,6 +298,7 @@ def _with_grenade(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     xp = _Namespace(module=np, **ufuncs | ours)
     xp.astype, xp.segment_sum = lambda a, dtype: a.astype(dtype), g.segment_sum
     xp.solve_triangular = g.solve_triangular
+    xp.mapped = lambda function, sample: function(sample)
     net = g.Network(c.shape, g.Lambda(lambda x: FORMULAS[name].function(xp, x, c)), dtype=x.dtype)
     if not backwards:
         return Timed(partial(net.predict, x))
@@ -234,6 +311,7 @@ def _with_numpy(name: str, x: Array, c: Array, backwards: bool) -> Timed:
 
     xp = _Namespace(module=np, astype=lambda a, dtype: a.astype(dtype), **_from_scipy(special))
     xp.solve_triangular = lambda a, b: np.linalg.solve(np.triu(a), b)  # SciPy's loops in Python
+    xp.mapped = lambda function, batch: np.stack([*map(function, batch)])
     return Timed(lambda: np.ascontiguousarray(FORMULAS[name].function(xp, x, c)))
 
 
@@ -248,6 +326,7 @@ def _with_jax(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     xp = _Namespace(module=jnp, **_from_scipy(special) | more)
     xp.segment_sum = lambda a, ids, count: jnp.zeros((len(a), count), a.dtype).at[:, ids].add(a)
     xp.solve_triangular = linalg.solve_triangular
+    xp.mapped = lambda function, batch: jax.vmap(function)(batch)
 
     def forward(x: Any) -> Any:
         return FORMULAS[name].function(xp, x, jnp.asarray(c))
@@ -263,8 +342,31 @@ def _torch_as_numpy() -> _Namespace:
     import torch
     from torch.nn import functional
 
+    def correlate(a: Any, taps: Any, mode: str) -> Any:
+        margins = len(taps) // 2, (len(taps) - 1) // 2
+        return functional.conv1d(functional.pad(a, margins)[None], taps[None, None])[0]
+
+    windows = SimpleNamespace(sliding_window_view=lambda a, size, axis: a.unfold(axis, size, 1))
+    maximum = partial(torch.maximum)
+    vars(maximum)["accumulate"] = lambda a, axis: a.cummax(axis).values
     return _Namespace(
         module=torch,
+        mapped=lambda function, batch: torch.vmap(function)(batch),
+        lib=SimpleNamespace(stride_tricks=windows),
+        maximum=maximum,
+        correlate=correlate,
+        convolve=lambda a, taps, mode: correlate(a, taps.flip(0), mode),
+        left_shift=torch.bitwise_left_shift,
+        right_shift=torch.bitwise_right_shift,
+        nanmedian=lambda a, axis: a.nanquantile(0.5, axis),
+        gradient=lambda a, axis: torch.gradient(a, dim=axis)[0],
+        trapezoid=lambda a, axis: torch.trapezoid(a, dim=axis),
+        partition=lambda a, kth, axis: a.topk(kth + 1, axis, largest=False).values,
+        searchsorted=lambda table, a: torch.searchsorted(torch.from_numpy(table).to(a.dtype), a),
+        isin=lambda a, table: torch.isin(a, torch.from_numpy(table)),
+        vander=lambda a, count: torch.linalg.vander(a, N=count).flip(-1),
+        kron=lambda a, b: torch.kron(a, b.contiguous()),
+        cov=lambda a: (centred := a - a.mean(1, keepdim=True)) @ centred.T / (a.shape[1] - 1),
         **_from_scipy(torch.special) | {"log_expit": functional.logsigmoid},
         power=torch.pow,
         solve_triangular=partial(torch.linalg.solve_triangular, upper=True),
@@ -324,7 +426,7 @@ def cases(dtype: str) -> Iterator[Case]:
             Form(contender, partial(_build, contender, name, rows, sample, dtype, backwards))
             for contender in _CONTENDERS
             if name not in _LACKING.get(contender, "").split()
-            and not (backwards and contender == "numpy")
+            and not (contender == "numpy" and (backwards or (name in _ROW_BY_ROW and rows > 10**4)))
         ]
         quick = (name, width, size) == ("sort", "narrow", "small")
         yield Case(f"{direction}-{width}-{size}/{name}", forms, quick, target=0.5)

@@ -9,8 +9,11 @@ from grenade._program.operators import OPERATIONS
 def test_no_operation_is_left_out():
     spellings = " ".join(operations.TIMED_AS.values()).split()
     listed = [*operations.FORMULAS, *spellings, *operations.NOT_TIMED.split()]
+    methods = tuple(f".{method}" for method in operations.METHODS_TIMED_AS)
+    listed += {name for name in OPERATIONS if name.endswith(methods)} - {*listed}
     assert sorted(listed) == sorted(OPERATIONS)
     assert operations.TIMED_AS.keys() <= operations.FORMULAS.keys()
+    assert {*operations.METHODS_TIMED_AS.values()} <= operations.FORMULAS.keys()
 
 
 @pytest.mark.parametrize("name", sorted(operations.FORMULAS.keys() - {"segment_sum", "one_hot"}))

@@ -305,26 +305,3 @@ def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Array:
             raise FreeSizeError(free[0], f"comparing the shapes {a.shape} and {b.shape}")
         return as_array(False)
     return _all((a == b) | ((a != a) & (b != b)) if as_flag(equal_nan, "equal_nan") else a == b)
-
-
-@operation("linalg.norm")
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Array:
-    axes = reduced_axes(x := as_floats(x), axis)
-    if ord is None or (isinstance(ord, str) and (ord, len(axes)) == ("fro", 2)):
-        ord = 2
-    elif len(axes) != 1:
-        raise TypeError("of a matrix's norms, only Frobenius's can be traced; give an axis")
-    elif not isinstance(ord := as_operand(ord), int | float):
-        raise TypeError("ord must be a number")
-    if abs(ord) == np.inf:
-        y = extreme("max" if ord > 0 else "min", abs(x), axes)
-    elif ord in (0, 1):
-        y = total(abs(x) if ord else as_floats(x != 0), axes)
-    else:
-        y = root(total(computed("square", x) if ord == 2 else abs(x) ** ord, axes), 1 / ord)
-    return finished(y, axes, keepdims)
-
-
-@operation("linalg.vector_norm")
-def _vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Array:
-    return _norm(x, None if ord == 2 else ord, axis, keepdims)
