@@ -49,6 +49,7 @@ class _Drawer(random.Random):
 
     without = ()
     """The kinds of layer to leave out."""
+    has_volumes = False
 
     def _size(self):
         return self.choice([1, 2, 2, 3, 3, 4, 5, 6, 8, 9, 17])
@@ -142,6 +143,23 @@ class _Drawer(random.Random):
             options |= self._some(output_padding=self._pair(0, 1))
         return kind(channels, filters, self._pair(1, 4), groups=groups, **options)
 
+    def convolution_3d(self, shape, depth):
+        """An image becomes a volume, and then an image again."""
+
+        def triple(low, high):
+            return self.choice(
+                [self.randint(low, high), tuple(self.randint(low, high) for _ in "drc")]
+            )
+
+        channels, rows, columns = shape
+        planes, (filters, groups) = self._divisor(rows), self._filters(channels)
+        padding = self.choice([triple(0, 2), "same", "valid"])
+        options = self._weighted(stride=triple(1, 2), padding=padding, dilation=triple(1, 2))
+        layer = g.Convolution3D(channels, filters, triple(1, 3), groups=groups, **options)
+        volume = channels, planes, rows // planes, columns
+        after = layer.output_shape(volume)
+        return g.Sequential(g.Reshape(*volume), layer, g.Reshape(filters, -1, after[-1]))
+
     def pooling(self, shape, depth):
         kernel, options = self._pair(1, 3), self._some(stride=self._pair(1, 3), padding=1)
         if self.random() < 0.15:
@@ -230,6 +248,8 @@ class _Drawer(random.Random):
             makers += 2 * [self.dense]
         if is_image(shape) or (len(shape) == 2 and not has_time(shape) and self.random() < 0.3):
             makers += 3 * [self.convolution, self.pooling] + [self.border, self.inception]
+        if is_image(shape) and self.has_volumes:
+            makers += 6 * [self.convolution_3d]
         if len(shape) == 2:
             makers += (
                 3 * [self.cell] + 2 * [self.convolution_1d, self.pooling_1d] + [self.bidirectional]
@@ -293,7 +313,7 @@ def _ends_both_ways(layers):
 
 def random_case(seed, *, dtype=np.float32, batch=None, without=()):
     drawer, rng = _Drawer(seed), np.random.default_rng(seed)
-    drawer.without = without
+    drawer.without, drawer.has_volumes = without, seed % 4 == 3
     shape, has_indices = drawer.input_shape()
     layers = [drawer.embedding(shape)] if has_indices else []
     layers += drawer.series(g.Sequential(*layers).output_shape(shape), 0, drawer.randint(1, 5))

@@ -7,6 +7,7 @@ from grenade._base.checking import require_sizes
 from grenade._base.sizes import Extent
 
 Pair: TypeAlias = int | tuple[int, int]
+Triple: TypeAlias = int | tuple[int, int, int]
 
 _Extent = TypeVar("_Extent", bound=Extent)
 _LARGEST_SETTING = 2**24
@@ -81,6 +82,10 @@ def pair(value: Pair) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else value
 
 
+def triple(value: Triple) -> tuple[int, int, int]:
+    return (value, value, value) if isinstance(value, int) else value
+
+
 def windows(
     kernel: Pair, stride: Pair, dilation: Pair, padding: Pair | str
 ) -> tuple[Window, Window]:
@@ -91,10 +96,14 @@ def windows(
 
 
 def require_window(
-    owner: object, kernel: Pair, stride: Pair, dilation: Pair, padding: Pair | str
+    owner: object,
+    kernel: Pair | Triple,
+    stride: Pair | Triple,
+    dilation: Pair | Triple,
+    padding: Pair | Triple | str,
 ) -> None:
     require_sizes(owner, most=_LARGEST_SETTING, kernel=kernel, stride=stride, dilation=dilation)
     if not isinstance(padding, str):
         require_sizes(owner, least=0, most=_LARGEST_SETTING, padding=padding)
-    elif padding == "same" and pair(stride) != (1, 1):
+    elif padding == "same" and stride not in (1, (1, 1), (1, 1, 1)):
         raise ValueError(f'{type(owner).__name__}: padding="same" needs a stride of 1')

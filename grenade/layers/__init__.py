@@ -18,7 +18,7 @@ from grenade.layers._activations import (
 from grenade.layers._attention import MultiHeadAttention, TransformerBlock
 from grenade.layers._augmenting import RandomFlip, RandomShift
 from grenade.layers._borders import Crop, Pad
-from grenade.layers._convolution import Convolution, Deconvolution
+from grenade.layers._convolution import Convolution, Convolution3D, Deconvolution
 from grenade.layers._custom import Context, CustomLayer
 from grenade.layers._dense import FullyConnected
 from grenade.layers._dropout import Dropout
@@ -37,6 +37,7 @@ __all__ = [
     "Concat",
     "Context",
     "Convolution",
+    "Convolution3D",
     "Crop",
     "CustomLayer",
     "Deconvolution",

@@ -2,12 +2,15 @@ from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Literal
 
 from grenade._base.checking import require_sizes
-from grenade._base.shapes import Shape
+from grenade._base.shapes import Shape, fixed_axes, has_time, show
 from grenade._base.types import Float, Floats
-from grenade._base.window import Pair, Window, pair, require_window, windows
+from grenade._base.window import Pair, Triple, Window, pair, require_window, triple, windows
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
-from grenade._program import Array
+from grenade._program import Array, Type
+from grenade._program.primitives.movement import Concatenate, Spread, StridedSlice, transpose
+from grenade._program.primitives.padding import unpadded
+from grenade._program.primitives.views import view, with_axes, with_batch
 from grenade._program.primitives.windows import Convolve, convolve
 from grenade.layers._built_in import Bias, Traced, bias_setting, built_in
 from grenade.layers._layer import Layer
@@ -127,3 +130,77 @@ class Deconvolution(_ImageConvolution):
     def _declare(self, shape: Shape) -> dict[str, Declaration]:
         weight = (self.channels, self.filters // self.groups, *pair(self.kernel))
         return weight_and_bias(self.init, weight, self.filters if vars(self)["bias"] else None)
+
+
+@built_in
+class Convolution3D(Layer):
+    """(channels, depth, rows, columns) to (filters, depth', rows', columns'), as PyTorch's Conv3d.
+
+    It is `Convolution` with one more axis. A kernel, stride, padding or dilation is an int, or one
+    for each of the depth, the rows and the columns.
+    """
+
+    channels: int
+    filters: int
+    kernel: Triple
+    _: KW_ONLY
+    stride: Triple = 1
+    padding: Triple | Literal["same", "valid"] = 0
+    dilation: Triple = 1
+    groups: int = 1
+    bias: Bias = bias_setting()
+    init: Initializer = None
+
+    def __post_init__(self) -> None:
+        require_groups(self, self.channels, self.filters, self.groups)
+        require_window(self, self.kernel, self.stride, self.dilation, self.padding)
+
+    @property
+    def weight(self) -> "Float[Floats, 'filters channels_in_group depth rows columns']":
+        """The filters, of shape (filters, channels / groups, *kernel)."""
+        return self._array("weight")
+
+    @property
+    def _windows(self) -> tuple[Window, ...]:
+        bare = map(Window, *map(triple, (self.kernel, self.stride, self.dilation)))
+        paddings = [self.padding] * 3 if isinstance(self.padding, str) else triple(self.padding)
+        return tuple(map(Window.padded, bare, paddings))
+
+    def _declare(self, shape: Shape) -> dict[str, Declaration]:
+        weight = (self.filters, self.channels // self.groups, *triple(self.kernel))
+        return weight_and_bias(self.init, weight, self.filters if vars(self)["bias"] else None)
+
+    def _check_fit(self, shape: Shape) -> None:
+        if len(shape) != 4 or has_time(shape):
+            problem = f"expects a volume (channels, depth, rows, columns), gets {show(shape)}"
+            raise self._mismatch(problem, "an image takes Convolution" if len(shape) == 3 else "")
+        require_features(self, shape, "channels", axis=0)
+        sizes = fixed_axes(shape)[1:]
+        if not all(map(Window.fits, self._windows, sizes)):
+            spans = "x".join(str(window.span) for window in self._windows)
+            raise self._mismatch(
+                f"expects a volume that holds its {spans} window, gets {'x'.join(map(str, sizes))}",
+                "use a smaller kernel, or more padding",
+            )
+        self._site.remark(dropped_by(self._windows, shape))
+
+    def forward(self: Traced, x: Array) -> Array:
+        self._check_fit(shape_of(x))
+        (deep, down, across), (_, depth, rows, columns) = self._windows, x.shape
+        # Each plane of the output is an image's convolution, with the planes under it as channels.
+        planes = with_axes(
+            transpose(unpadded(x, 0), 1, 0, 2, 3), depth, self.channels, 1, rows, columns
+        )
+        if deep.before or deep.after:
+            planes = Spread(0, deep.before, depth + deep.before + deep.after)(planes)
+        count, batch = deep.outputs(depth), x.type.batch
+        taps = [
+            StridedSlice(0, i * deep.dilation, count, deep.stride)(planes) for i in range(deep.taps)
+        ]
+        shape = self.channels * deep.taps, rows, columns
+        images = view(Concatenate(2)(*taps), Type(shape, x.dtype, (*batch, count)))
+        weight = with_axes(
+            self.weight, self.filters, shape[0] // self.groups, down.taps, across.taps
+        )
+        y = convolve(images, weight, self.bias, (down, across), self.groups)
+        return transpose(with_batch(y, len(batch)), 1, 0, 2, 3)

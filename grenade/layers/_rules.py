@@ -100,12 +100,12 @@ def require_fit(layer: Layer, windows: tuple[Window, Window], shape: Shape) -> N
         )
 
 
-def dropped_by(windows: tuple[Window, Window], shape: Shape) -> str:
-    """Says which rows and columns no window reaches."""
-    counts = map(Window.dropped, windows, fixed_axes(shape)[-2:])
+def dropped_by(windows: tuple[Window, ...], shape: Shape) -> str:
+    """Says which planes, rows and columns no window reaches."""
+    counts = map(Window.dropped, windows, fixed_axes(shape)[-len(windows) :])
     parts = [
         f"the last {noun}" if count == 1 else f"the last {count} {noun}s"
-        for count, noun in zip(counts, ("row", "column"), strict=True)
+        for count, noun in zip(counts, ("plane", "row", "column")[-len(windows) :], strict=True)
         if count
     ]
     return f"drops {' and '.join(parts)}" if parts else ""

@@ -27,6 +27,8 @@ class Row(NamedTuple):
 
 FC, IMAGE, STEPS, FLAT = g.FullyConnected, (4, 7, 8), (6, 4), (5,)
 WINDOW = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2), "groups": 2}
+VOLUME = (4, 6, 4, 5)
+DEEP = {"stride": (2, 1, 2), "padding": (1, 0, 1), "dilation": (2, 1, 1), "groups": 2}
 TABLE = [
     Row(FC(5, 3), FLAT, (3,), (4,), lambda nn: nn.Linear(5, 3)),
     Row(FC(4, 3, bias=False), STEPS, (6, 3), (4, 6), lambda nn: nn.Linear(4, 3, bias=False)),
@@ -38,6 +40,11 @@ TABLE = [
         lambda nn: nn.Conv2d(4, 6, (3, 2), **WINDOW)),
     Row(g.Convolution(4, 2, (2, 4), padding="same"), IMAGE, (2, 7, 8), ("time", 4),
         lambda nn: nn.Conv2d(4, 2, (2, 4), padding="same")),
+    Row(g.Convolution3D(4, 2, 3), VOLUME, (2, 4, 2, 3), IMAGE, lambda nn: nn.Conv3d(4, 2, 3)),
+    Row(g.Convolution3D(4, 6, (2, 3, 1), **DEEP), VOLUME, (6, 3, 2, 4), (4, 6, 2, 5),
+        lambda nn: nn.Conv3d(4, 6, (2, 3, 1), **DEEP)),
+    Row(g.Convolution3D(4, 2, (4, 1, 2), padding="same", bias=False), VOLUME, (2, 6, 4, 5),
+        (3, 6, 4, 5), lambda nn: nn.Conv3d(4, 2, (4, 1, 2), padding="same", bias=False)),
     Row(g.Deconvolution(4, 6, 3, output_padding=1, **WINDOW), IMAGE, (6, 14, 9), (3, 7, 8),
         lambda nn: nn.ConvTranspose2d(4, 6, 3, output_padding=1, **WINDOW)),
     Row(g.Pooling(2), IMAGE, (4, 3, 4), (4, 1, 8), lambda nn: nn.MaxPool2d(2)),

@@ -95,6 +95,37 @@ def convolution(layer, at, x):
     return convolve(at, x, windows, layer.groups)
 
 
+@rule(g.Convolution3D)
+def convolution_3d(layer, at, x):
+    at.lengths, weight, groups = None, at["weight"], layer.groups
+    stride, dilation = (np.broadcast_to(each, 3) for each in (layer.stride, layer.dilation))
+    span = (np.array(weight.shape[2:]) - 1) * dilation + 1
+    is_named = isinstance(layer.padding, str)
+    before, after = (
+        margins(layer.padding, span) if is_named else [np.broadcast_to(layer.padding, 3)] * 2
+    )
+    padded = np.pad(x, [(0, 0), (0, 0), *zip(before, after, strict=True)])
+    outputs = (padded.shape[2:] - span) // stride + 1
+    starts = [dilation * tap for tap in np.ndindex(weight.shape[2:])]
+    taps = [
+        (..., *map(slice, start, start + (outputs - 1) * stride + 1, stride)) for start in starts
+    ]
+    matrices = weight.reshape(groups, len(weight) // groups, -1)
+    columns = np.stack([padded[tap] for tap in taps], 2).reshape(len(x), groups, -1, outputs.prod())
+
+    def backward(dy):
+        rows, dx = dy.reshape(len(x), groups, -1, outputs.prod()), np.zeros(padded.shape)
+        at.learn("weight", (rows @ columns.mT).sum(0).reshape(weight.shape))
+        at.learn("bias", dy.sum((0, 2, 3, 4)))
+        spread = (matrices.mT @ rows).reshape(*x.shape[:2], len(taps), *outputs)
+        for index, tap in enumerate(taps):
+            dx[tap] += spread[:, :, index]
+        return dx[(..., *map(slice, before, before + x.shape[2:]))]
+
+    bias = np.reshape(at.get("bias", 0), (-1, 1, 1, 1))
+    return (matrices @ columns).reshape(len(x), -1, *outputs) + bias, backward
+
+
 @rule(g.Deconvolution)
 @on_images
 def deconvolution(layer, at, x):

@@ -195,14 +195,33 @@ def convolve(
     x: Any, weight: Any, bias: Any, windows: Sequence[Window], groups: int, size: Any = None
 ) -> Any:
     """With the `size` of its output, the transpose."""
+    if len(windows) == 3 and size is None:
+        return _convolve_volumes(x, weight, bias, windows, groups)
     if len(windows) not in (1, 2):
-        raise ValueError(f"a convolution along {len(windows)} axes is not supported")
+        kind = "convolution" if size is None else "transposed convolution"
+        raise ValueError(f"a {kind} along {len(windows)} axes is not supported")
     if len(windows) == 1:
         size = size and (1, *size)
         return convolve(
             x[:, :, None], weight[:, :, None], bias, [Window(1), *windows], groups, size
         )[:, :, 0]
     return apply("convolve_images", x, weight, bias, [each[1:] for each in windows], groups, size)
+
+
+def _convolve_volumes(
+    x: Any, weight: Any, bias: Any, windows: Sequence[Window], groups: int
+) -> Any:
+    """Each plane of the output is an image's convolution, with the planes under it as channels."""
+    deep, (samples, channels, depth, *plane) = windows[0], x.shape
+    x, count = padded(x, [(deep.before, deep.after), (0, 0), (0, 0)]), deep.outputs(depth)
+    taps = [x[:, :, i * deep.dilation :: deep.stride][:, :, :count] for i in range(deep.taps)]
+    images = np.moveaxis(np.stack(taps, 2), 3, 1).reshape(
+        samples * count, channels * deep.taps, *plane
+    )
+    y = convolve(
+        images, weight.reshape(weight.shape[0], -1, *weight.shape[3:]), bias, windows[1:], groups
+    )
+    return np.moveaxis(y.reshape(samples, count, *y.shape[1:]), 1, 2)
 
 
 def convolve_transposed(

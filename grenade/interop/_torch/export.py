@@ -103,6 +103,10 @@ def _leaf(node: Node, *, gets_integers: bool) -> nn.Module:
     match layer:
         case g.FullyConnected() | g.SparseLinear():
             return nn.Linear(layer.inputs, layer.outputs, bias)
+        case g.Convolution3D():
+            sizes = layer.channels, layer.filters, layer.kernel, layer.stride
+            padding = 0 if layer.padding == "valid" else layer.padding
+            return nn.Conv3d(*sizes, padding, layer.dilation, layer.groups, bias)
         case g.LeakyRelu():
             return nn.LeakyReLU(layer.negative_slope)
         case g.Elu():
