@@ -151,7 +151,7 @@ def _quantile(name: str, whole: int, *, skips_nan: bool) -> None:
             raise ValueError(f"the method must be one of {', '.join(_PLACES)}")
         axes, given = reduced_axes(x := as_array(a), axis), as_array(q)
         rows, fractions = _sorted_rows(x, axes, f"np.{name}"), _fractions(q, whole)
-        if rows.shape[-1] == 0:
+        if rows.shape[-1] == 0 or (skips_nan and 0 in x.shape):  # NumPy then ignores q's shape
             raise ShapeError(f"an empty axis of the shape {x.shape} has no quantiles")
         if (method, whole, given.dtype) == ("linear", 1, INT64):
             method = "lower"  # NumPy then picks an element, in its own dtype
