@@ -23,6 +23,7 @@ CASES = """
 np.cumulative_sum(a, axis=1, include_initial=True) ; np.cumulative_sum(i) ; np.cumulative_prod(s)
 np.cumulative_prod(a, axis=0, include_initial=True) ; np.cumulative_sum(v > 0, dtype=float)
 np.signbit(a) ; np.signbit(i - 1) ; np.nextafter(a, v) ; np.fmod(a, v) ; np.fmod(i - 3, n[0] - 4)
+np.cov(e, a) ; np.fmod(a, -(2**63))
 np.modf(a * 3)[0] ; i & 1 ; 5 | i ; i ^ k ; ~i ; i << k ; -99 >> i ; (v > 0) << k ; (v > 0) & k
 np.isposinf(a) ; np.var(a, 0, float, correction=0.5) ; np.std(a, correction=1) ; np.vecdot(a, o, axis=0)
 np.matvec(t, v) ; np.vecmat(u, t) ; np.reshape(a, 12, copy=True) ; np.astype(a, float, device="cpu")

@@ -282,7 +282,7 @@ def _fmod(x1: Any, x2: Any, /) -> Any:
     a, b = as_array(x1), as_array(x2)
     if common_dtype(a, b).kind == "f":
         sign = where(computed("signbit", as_floats(a)), -1.0, 1.0)
-        return computed("remainder", a * sign, abs(b)) * sign
+        return computed("remainder", a * sign, abs(as_floats(b))) * sign
     rest = computed("remainder", a, b)
     return where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 

@@ -183,7 +183,7 @@ def _variables(m: Any, y: Any, rowvar: Any) -> Array:
     if not as_flag(rowvar, "rowvar"):
         is_turned = parts[0].ndim != 1, rows[-1].shape[0] != 1
         rows = [x.T if turns else x for x, turns in zip(rows, is_turned, strict=False)]
-    return concatenate(rows)
+    return concatenate(rows) if rows[0].shape[0] != 0 else rows[0]  # as NumPy then ignores y
 
 
 def _weights(given: Any, x: Array, *, are_whole: bool) -> Any:
