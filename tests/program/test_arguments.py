@@ -147,9 +147,13 @@ def check_one_call(random):
     except (TypeError, ValueError, IndexError, AttributeError, OverflowError):
         return
     expected = [x for x, leaf in zip(expected, leaves, strict=False) if isinstance(leaf, Array)]
+    # NumPy leaves open the order of a partition, and what a false assume_unique= gives.
+    is_open = name.endswith("partition") or (name == "isin" and len(arguments) > 2)
     for ours, theirs in zip(found, expected, strict=False):
         if np.asarray(theirs).dtype.kind in "biufc" and name not in ("empty_like", "reciprocal"):
             assert ours.shape == np.shape(theirs), (name, arguments)
+            if is_open:
+                continue
             tolerance = {"rtol": 2e-3, "atol": 1e-9}  # NumPy makes float16 of booleans
             np.testing.assert_allclose(
                 ours * 1.0, theirs * 1.0, **tolerance, err_msg=str((name, arguments))
