@@ -32,7 +32,7 @@ SUITES = {suite.name: suite for suite in (
           networks.shapes, columns=("GFLOP/s",), rounds=3, seconds=0.08),
     Suite("roofline", "the steps of training and shapes, as shares of the machine's ceilings",
           networks.roofline, columns=("GFLOP/s",), rounds=3, seconds=0.08),
-    Suite("traced", "seven models written in NumPy, and their start-up, against JAX",
+    Suite("traced", "models, solvers and transformations written in NumPy, against JAX",
           traced.cases, seconds=0.25),
     Suite("loops", "fit against its steps, a sweep of fits, and scans of scalars, against JAX",
           loops.cases, rounds=3, seconds=0.15),

@@ -119,6 +119,8 @@ FORMULAS: dict[str, Formula] = {
         lambda xp, x, c: xp.take_along_axis(x, xp.astype(x * x.shape[-1], int), axis=-1)
     ),
     "segment_sum": Formula(lambda xp, x, c: xp.segment_sum(x, _scrambled(x) // 2, x.shape[-1])),
+    "setitem": Formula(lambda xp, x, c: xp.written(2 * x, (..., slice(1, None)), x[..., :-1])),
+    "add.at": Formula(lambda xp, x, c: xp.added(2 * x, (..., _scrambled(x) // 2), x)),
     "one_hot": _flat(lambda xp, x, c: xp.one_hot(xp.astype(x[..., 0] * 3, int), x.shape[-1])),
     "concatenate": Formula(lambda xp, x, c: xp.concatenate([x, x], axis=-1)),
     "stack": Formula(lambda xp, x, c: xp.stack([x, x], axis=-1)),
@@ -222,10 +224,11 @@ TIMED_AS = {
     "concatenate": "append hstack vstack block resize",
     "stack": "dstack column_stack",
     "flip": "flipud fliplr rot90",
-    "tile": "broadcast_to broadcast_arrays meshgrid full_like zeros_like ones_like empty_like",
+    "tile": "broadcast_to broadcast_arrays meshgrid full_like zeros_like ones_like empty_like"
+    " zeros ones empty full eye identity tri arange",
     "swapaxes": "transpose moveaxis rollaxis matrix_transpose linalg.matrix_transpose",
     "tril": "triu",
-    "diagonal": "diag trace linalg.diagonal linalg.trace",
+    "diagonal": "diag diagflat trace linalg.diagonal linalg.trace",
     "matmul": "linalg.matmul linalg.matrix_power linalg.multi_dot",
     "linalg.solve": "linalg.tensorsolve",
     "linalg.inv": "linalg.tensorinv",
@@ -234,8 +237,7 @@ TIMED_AS = {
     "tensordot": "dot inner linalg.tensordot",
     "vecdot": "vdot linalg.vecdot",
     "cross": "linalg.cross",
-    "outer": "linalg.outer add.outer subtract.outer multiply.outer maximum.outer minimum.outer"
-    " equal.outer",
+    "outer": "linalg.outer",
     "roll": "fft.fftshift fft.ifftshift",
     "fft.fft": "fft.ifft",
     "fft.rfft": "fft.ihfft",
@@ -243,12 +245,8 @@ TIMED_AS = {
     "fft.fft2": "fft.ifft2 fft.fftn fft.ifftn",
     "fft.rfft2": "fft.rfftn",
     "fft.irfft2": "fft.irfftn",
-    "diagonal": "diag diagflat trace",
-    "matmul": "linalg.matmul",
-    "tensordot": "dot inner",
-    "vecdot": "vdot linalg.vecdot",
-    "cross": "linalg.cross",
-    "outer": "linalg.outer",
+    "setitem": "copyto put putmask put_along_axis fill_diagonal",
+    "add.at": "subtract.at",
 }
 # The other methods of ufuncs go as one of these does, or else call a function that is timed.
 METHODS_TIMED_AS = {"outer": "outer", "reduce": "hypot.reduce", "accumulate": "maximum.accumulate"}
@@ -259,6 +257,7 @@ with_steps_of random_normal random_uniform attention convolve_images batch_norm 
 value_and_grad jvp call run_sequence with_parameters part weight module layer report one_number
 loss built_in_loss traced_loss fixed_batch_norm layer_norm look_up from_either_end recur
 round_to_float32 with_part linalg.eig linalg.eigvals iscomplexobj isrealobj
+array asarray asanyarray ascontiguousarray while_loop vmap vjp pull_back jacobian custom_gradient
 """
 _SPECIAL = """
 expit logit log_expit erf gammaln psi xlogy betaln logsumexp softmax log_softmax
@@ -288,6 +287,16 @@ def _from_scipy(special: Any) -> dict[str, Any]:
     return {name: getattr(special, name) for name in _SPECIAL.split() if hasattr(special, name)}
 
 
+def _written(a: Any, index: Any, b: Any) -> Any:
+    a[index] = b
+    return a
+
+
+def _added(a: Any, index: Any, b: Any) -> Any:
+    np.add.at(a, index, b)
+    return a
+
+
 def _with_grenade(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     from scipy import special
 
@@ -297,6 +306,7 @@ def _with_grenade(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     ufuncs = {each: inspect.unwrap(function) for each, function in _from_scipy(special).items()}
     xp = _Namespace(module=np, **ufuncs | ours)
     xp.astype, xp.segment_sum = lambda a, dtype: a.astype(dtype), g.segment_sum
+    xp.written, xp.added = _written, _added
     xp.solve_triangular = g.solve_triangular
     xp.mapped = lambda function, sample: function(sample)
     net = g.Network(c.shape, g.Lambda(lambda x: FORMULAS[name].function(xp, x, c)), dtype=x.dtype)
@@ -310,6 +320,7 @@ def _with_numpy(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     from scipy import special
 
     xp = _Namespace(module=np, astype=lambda a, dtype: a.astype(dtype), **_from_scipy(special))
+    xp.written, xp.added = _written, _added
     xp.solve_triangular = lambda a, b: np.linalg.solve(np.triu(a), b)  # SciPy's loops in Python
     xp.mapped = lambda function, batch: np.stack([*map(function, batch)])
     return Timed(lambda: np.ascontiguousarray(FORMULAS[name].function(xp, x, c)))
@@ -325,6 +336,7 @@ def _with_jax(name: str, x: Array, c: Array, backwards: bool) -> Timed:
     more = {"psi": special.digamma, "log_expit": jax.nn.log_sigmoid, "one_hot": jax.nn.one_hot}
     xp = _Namespace(module=jnp, **_from_scipy(special) | more)
     xp.segment_sum = lambda a, ids, count: jnp.zeros((len(a), count), a.dtype).at[:, ids].add(a)
+    xp.written, xp.added = lambda a, at, b: a.at[at].set(b), lambda a, at, b: a.at[at].add(b)
     xp.solve_triangular = linalg.solve_triangular
     xp.mapped = lambda function, batch: jax.vmap(function)(batch)
 
@@ -383,6 +395,8 @@ def _torch_as_numpy() -> _Namespace:
         take=lambda a, places, axis: a.index_select(axis, torch.from_numpy(places)),
         take_along_axis=lambda a, places, axis: a.gather(axis, places),
         segment_sum=lambda a, ids, count: torch.zeros_like(a).index_add(1, torch.tensor(ids), a),
+        written=_written,
+        added=lambda a, at, b: a.index_add(-1, torch.tensor(at[1]), b),
         one_hot=functional.one_hot,
         pad=lambda a, widths, mode: functional.pad(a, widths[-1], mode),
         repeat=lambda a, count, axis: a.repeat_interleave(count, axis),

@@ -30,7 +30,9 @@ def _ask_piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) 
 
 
 def _ask_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    return apply("apply_along_axis", _marked(func1d, args, kwargs), axis, arr)
+    # In NumPy a write to a row would reach the array, and so here the row is read-only.
+    inner = Inner(lambda row: func1d(np.broadcast_to(row, row.shape), *args, **kwargs))
+    return apply("apply_along_axis", inner, axis, arr)
 
 
 TAKING_FUNCTIONS.update(piecewise=_ask_piecewise, apply_along_axis=_ask_along_axis)
@@ -118,11 +120,10 @@ def _apply_along_axis(func1d: Any, axis: Any, arr: Any) -> Array:
     if 0 in others:
         raise ShapeError(f"np.apply_along_axis has no row to try in the shape {tuple(others)}")
 
-    def step(state: None, row: Array) -> tuple[None, Array]:
-        y = func1d(row)
-        return None, y if isinstance(y, Array) else as_array(y)
+    def of_one(row: Array) -> Array:
+        return y if isinstance(y := func1d(row), Array) else as_array(y)
 
     rows = marked(reshape(x, (volume(others), size)), nominal_dtype(arr))
-    _, results = apply("scan", step, None, rows, None)
+    results = apply("vmap", of_one, rows)
     y, added = reshape(results, (*others, *results.shape[1:])), results.ndim - 1
     return marked(moveaxis(y, range(-added, 0), range(axis, axis + added)), nominal_dtype(results))

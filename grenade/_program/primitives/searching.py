@@ -16,6 +16,8 @@ class CountBefore(Primitive):
     test: str
     """Either "less" or "less_equal"."""
 
+    shared_inputs = ()
+
     def type(self, table: Array, x: Array) -> Type:
         return x.type.with_dtype(INT64)
 
