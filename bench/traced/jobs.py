@@ -1,4 +1,4 @@
-"""Jobs made of transformations. Each is written once, against the names that both libraries have."""
+"""Jobs made of transformations. Each is written once, in the names that both libraries have."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -70,7 +70,7 @@ def gauss_newton(t: Any) -> Job:
 
 
 def adaptive_solver(t: Any) -> Job:
-    """The gradient through Bogacki and Shampine's Runge-Kutta pair. Each start has its own steps."""
+    """The gradient through Bogacki and Shampine's Runge-Kutta pair, with each start's own steps."""
 
     def solve(layers: Any, start: Any) -> Any:
         def slope(y: Any) -> Any:

@@ -11,13 +11,15 @@ from grenade._program.primitives.memory import stored_as, value_of
 from grenade._program.primitives.sources import Store
 from grenade._program.primitives.views import View
 from grenade._program.simplify import dce, simplify, with_slopes_joined
+from grenade._program.stencils import with_stencils_gathered
 from grenade._program.trace import Array, Equation, present
 
 
 def emit(equations: list[Equation], graph: Graph, *, rereads: bool = False) -> None:
     """With `rereads`, what is stored stays as it is, so the program may go on to read it there."""
     equations = with_packed_reads(with_own_rows(with_slopes_joined(simplify(equations))))
-    equations = dce(fuse(with_parts_copied(dce(equations)), graph.dtype))
+    equations = with_parts_copied(dce(with_stencils_gathered(dce(equations))))
+    equations = dce(fuse(equations, graph.dtype))
     values: dict[Array | None, Value | None] = {
         None: None,
         **_destinations(equations, graph, rereads),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from grenade._program.primitives.memory import Rearrangement
 from grenade._program.primitives.movement import Spread, StridedSlice
 from grenade._program.primitives.sources import Copy
-from grenade._program.primitives.updates import Region, UpdateRows, UpdateSlice, usual_size
+from grenade._program.primitives.updates import Box, UpdateRows, UpdateSlice, usual_size
 from grenade._program.primitives.views import View, view
 from grenade._program.trace import Array, Equation, current, present
 
@@ -60,7 +60,7 @@ def sum_of(terms: list[Array]) -> Array:
     return total
 
 
-def _small_part(term: Array) -> tuple[Region, Array] | None:
+def _small_part(term: Array) -> tuple[Box, Array] | None:
     """Where it is not zero, and what it is there."""
     slices, part = {}, term
     while isinstance(spread := current().producer(part).primitive, Spread):
@@ -69,4 +69,4 @@ def _small_part(term: Array) -> tuple[Region, Array] | None:
         (part,) = present(current().producer(part).inputs)
         count = part.shape[spread.axis]
         slices[spread.axis] = StridedSlice(spread.axis, spread.start, count, spread.step)
-    return (Region(tuple(slices.values())), part) if _is_small_part(part, term) else None
+    return (Box(tuple(slices.values())), part) if _is_small_part(part, term) else None

@@ -15,6 +15,7 @@ from grenade._program.loops.iteration import Iteration, require_shallow
 from grenade._program.loops.scan import Scan
 from grenade._program.primitives.custom import CustomGradient, Subprogram
 from grenade._program.primitives.elementwise import Cast, Elementwise, where
+from grenade._program.primitives.linalg.systems import Solve
 from grenade._program.primitives.movement import (
     Broadcast,
     StridedSlice,
@@ -161,6 +162,10 @@ class _Mapper:
             case OuterSum():
                 a, b = (self._as_matrix(x) for x in inputs)
                 return transpose(a, 1, 0) * b if a.shape[0] == 1 else BatchMatMul(True, False)(a, b)
+            case Solve() if len(inputs[0].type.all_axes) < len(inputs[1].type.all_axes):
+                a, b = self.aligned(inputs[0]), self.mapped(inputs[1])
+                stack = b.type.with_axes(*b.shape[:-2], *a.shape)
+                return primitive(broadcast_to(a, stack) if self.varies(inputs[0]) else a, b)
             case CheckIndices():
                 return self._checked(primitive, *inputs)
             case Gather() if type(primitive) is Gather and self.varies(table := inputs[0]):

@@ -23,7 +23,7 @@ from grenade._program.numpy.steps import any_padded, bare, filled, fixed_size
 from grenade._program.primitives.movement import StridedSlice, broadcast_to, in_one_batch
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import CountUp
-from grenade._program.primitives.updates import Region, UpdateRows, UpdateSlice
+from grenade._program.primitives.updates import Box, UpdateRows, UpdateSlice
 from grenade._program.primitives.views import view, with_axes
 from grenade._program.trace import Array
 from grenade._program.types import Type, broadcast
@@ -73,7 +73,7 @@ def _spread_over(old: Array, new: Array) -> Array:
     return broadcast_to(new, Type(old.type.axes, new.dtype, batch))
 
 
-def _as_region(x: Array, index: Index) -> tuple[Region, list[int]] | None:
+def _as_region(x: Array, index: Index) -> tuple[Box, list[int]] | None:
     """For an index of slices and constant integers. With it come the axes that run backwards."""
     slices, backwards = [], []
     for axis, item in enumerate(item for item in index.items if item is not None):
@@ -85,7 +85,7 @@ def _as_region(x: Array, index: Index) -> tuple[Region, list[int]] | None:
             backwards.append(axis)
         if (found.start, found.count, found.step) != (0, x.shape[axis], 1):
             slices.append(found)
-    return Region(tuple(slices)), backwards
+    return Box(tuple(slices)), backwards
 
 
 def _numbered(x: Array, ndim: int) -> Array:

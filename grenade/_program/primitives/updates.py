@@ -27,7 +27,7 @@ def usual_size(type: Type) -> int:
     return evaluate(volume(type.shape), defaultdict(lambda: _USUAL_FREE_SIZE))
 
 
-class Region(NamedTuple):
+class Box(NamedTuple):
     """A slice along each of some axes. The steps are positive."""
 
     slices: tuple[StridedSlice, ...]
@@ -51,19 +51,19 @@ class Region(NamedTuple):
             within = each.access(whole, within)
         return within
 
-    def margins(self, whole: Type) -> Iterator["Region"]:
-        """Regions that hold all the other elements, if it has no gaps."""
+    def margins(self, whole: Type) -> Iterator["Box"]:
+        """Boxes that hold all the other elements, if it has no gaps."""
         for number, each in enumerate(self.slices):
             end = each.start + each.count
             for start, count in (0, each.start), (end, whole.shape[each.axis] - end):
                 if count != 0:
-                    yield Region((*self.slices[:number], StridedSlice(each.axis, start, count)))
+                    yield Box((*self.slices[:number], StridedSlice(each.axis, start, count)))
 
 
 class UpdateSlice(Primitive):
     """x with `part` in a region. `fuse` has a chain compute the part where it is to go."""
 
-    region: Region
+    region: Box
 
     only_moves = True
     shared_inputs = ()

@@ -13,7 +13,7 @@ from grenade._program.operators import apply
 from grenade._program.trace import Array
 
 
-class Layout(enum.IntEnum):
+class Strides(enum.IntEnum):
     """What is sure of how NumPy would hold an array. It decides whether a reshape copies."""
 
     UNKNOWN = 0
@@ -32,13 +32,13 @@ class Indexed(NamedTuple):
         base[self.key] = new
         return base
 
-    def layout(self, base: Layout) -> Layout:
+    def layout(self, base: Strides) -> Strides:
         given = self.key if isinstance(self.key, tuple) else (self.key,)
         items = [*itertools.dropwhile(_is_integer, (each for each in given if each is not None))]
         if items and isinstance(items[0], slice) and items[0].step is None:
             items = items[1:]
         is_one_run = all(each is ... or _is_everything(each) for each in items)
-        return base if is_one_run else min(base, Layout.IN_ORDER)
+        return base if is_one_run else min(base, Strides.IN_ORDER)
 
 
 class Reshaped(NamedTuple):
@@ -50,7 +50,7 @@ class Reshaped(NamedTuple):
     def written(self, base: Any, new: Any) -> Any:
         return new.reshape(base.shape)
 
-    def layout(self, base: Layout) -> Layout:
+    def layout(self, base: Strides) -> Strides:
         return base
 
 
@@ -66,9 +66,9 @@ class Turned(NamedTuple):
     def written(self, base: Any, new: Any) -> Any:
         return new[(*self.flips, ...)].transpose([*map(self.order.index, range(len(self.order)))])
 
-    def layout(self, base: Layout) -> Layout:
+    def layout(self, base: Strides) -> Strides:
         is_in_order = self.order == tuple(sorted(self.order))
-        return min(base, Layout.IN_ORDER) if is_in_order else Layout.UNKNOWN
+        return min(base, Strides.IN_ORDER) if is_in_order else Strides.UNKNOWN
 
 
 class Part(NamedTuple):
@@ -82,11 +82,11 @@ class Part(NamedTuple):
     def written(self, base: Any, new: Any) -> Any:
         return apply("with_part", base, self.name, new)
 
-    def layout(self, base: Layout) -> Layout:
-        return min(base, Layout.IN_ORDER)
+    def layout(self, base: Strides) -> Strides:
+        return min(base, Strides.IN_ORDER)
 
 
-class ReadOnly(NamedTuple):
+class Unwritable(NamedTuple):
     name: str
     arguments: Sequence[Any]
     keywords: Mapping[str, Any]
@@ -97,11 +97,11 @@ class ReadOnly(NamedTuple):
     def written(self, base: Any, new: Any) -> Any:
         raise ValueError(f"what np.{self.name} gives is read-only, as in NumPy; write to a copy")
 
-    def layout(self, base: Layout) -> Layout:
-        return Layout.UNKNOWN
+    def layout(self, base: Strides) -> Strides:
+        return Strides.UNKNOWN
 
 
-View: TypeAlias = Indexed | Reshaped | Turned | Part | ReadOnly
+View: TypeAlias = Indexed | Reshaped | Turned | Part | Unwritable
 Sharing: TypeAlias = tuple[Any, View | None]
 """An argument, and the view of it. With none, NumPy may give a view or a copy."""
 
@@ -163,18 +163,18 @@ def gives_scalar(name: str, arguments: Sequence[Any]) -> bool:
     return name not in _GIVING_ARRAYS
 
 
-def new_layout(name: str, operands: Sequence[Any]) -> Layout:
+def new_layout(name: str, operands: Sequence[Any]) -> Strides:
     """That of a result of several axes which has memory of its own."""
     keeps_order = name in _KEEPING_ORDER or isinstance(getattr(np, name, None), np.ufunc)
     if name in _ALWAYS_CONTIGUOUS or (keeps_order and all(map(_is_in_order, operands))):
-        return Layout.CONTIGUOUS
-    return Layout.UNKNOWN
+        return Strides.CONTIGUOUS
+    return Strides.UNKNOWN
 
 
 def _is_in_order(operand: Any) -> bool:
     if isinstance(operand, np.ndarray):
         return operand.ndim < 2 or operand.flags.c_contiguous
-    return getattr(operand, "_layout", Layout.IN_ORDER) >= Layout.IN_ORDER
+    return getattr(operand, "_layout", Strides.IN_ORDER) >= Strides.IN_ORDER
 
 
 def shared_by(
@@ -219,10 +219,10 @@ def _views(
     elif name in _ADDING_OR_DROPPING_ONES or name == "real":
         yield Reshaped(y.shape)
     elif name in ("reshape", "ravel") and not keywords.get("copy"):
-        is_sure = x._layout == Layout.CONTIGUOUS or (name == "reshape" and _only_splits(x, y))
+        is_sure = x._layout == Strides.CONTIGUOUS or (name == "reshape" and _only_splits(x, y))
         yield Reshaped(y.shape) if is_sure else None
     elif name in _READ_ONLY and not (name == "diag" and x.ndim == 1):
-        yield ReadOnly(name, rest, keywords)
+        yield Unwritable(name, rest, keywords)
     elif name in _CONVERTING:
         yield from _unconverted(name, x, keywords.get("dtype", rest[0] if rest else None), keywords)
     elif _may_do_nothing(name, x, y):
@@ -231,7 +231,7 @@ def _views(
 
 def _broadcast(x: Any, y: Array) -> View:
     is_same = getattr(x, "shape", None) == y.shape
-    return Reshaped(y.shape) if is_same else ReadOnly("broadcast_to", [y.shape], {})
+    return Reshaped(y.shape) if is_same else Unwritable("broadcast_to", [y.shape], {})
 
 
 def _only_rearranges(arguments: Sequence[Any]) -> bool:
@@ -273,7 +273,7 @@ def _unconverted(name: str, x: Any, dtype: Any, keywords: Mapping[str, Any]) -> 
         return []
     # Every float is held as the network's, and every integer as int64.
     is_same = dtype is None or (x.dtype.kind != "i" and np.dtype(dtype) == x.dtype)
-    is_kept = name != "ascontiguousarray" or x._layout == Layout.CONTIGUOUS
+    is_kept = name != "ascontiguousarray" or x._layout == Strides.CONTIGUOUS
     return [Reshaped(x.shape) if is_same and is_kept and not keywords.get("ndmin") else None]
 
 

@@ -15,7 +15,7 @@ from grenade._program import refusals
 from grenade._program.operators import apply
 from grenade._program.recording.aliases import (
     Indexed,
-    Layout,
+    Strides,
     View,
     gives_scalar,
     new_layout,
@@ -85,7 +85,7 @@ class Handle(Array):
         self._storage, self._version = _Storage(owner), 0
         self._base: Handle | None = None
         self._view: View | None = None
-        self._is_scalar, self._layout = not x.ndim, Layout.CONTIGUOUS
+        self._is_scalar, self._layout = not x.ndim, Strides.CONTIGUOUS
 
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
@@ -103,7 +103,7 @@ class Handle(Array):
 
     def copy(self) -> Self:
         copied: Self = apply("copy", self)
-        copied._layout = Layout.CONTIGUOUS
+        copied._layout = Strides.CONTIGUOUS
         return copied
 
     def __deepcopy__(self, memo: object = None) -> Self:
@@ -178,12 +178,12 @@ class Handle(Array):
     def _share(self, base: "Handle", view: View | None) -> None:
         if view is None:
             self._storage = _Storage(base._storage.owner, twin=base._storage)
-            self._layout = Layout.UNKNOWN
+            self._layout = Strides.UNKNOWN
         else:
             self._storage, self._version = base._storage, base._storage.version
             self._base, self._view, self._layout = base, view, view.layout(base._layout)
         if self.ndim < 2:
-            self._layout = max(self._layout, Layout.IN_ORDER)
+            self._layout = max(self._layout, Strides.IN_ORDER)
 
 
 def performed(

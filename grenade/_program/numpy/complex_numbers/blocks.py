@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from grenade._base.sizes import Extent
 from grenade._program.primitives.movement import Broadcast, Concatenate, Spread, broadcast_to, zeros
 from grenade._program.primitives.sources import known_value
-from grenade._program.primitives.updates import Region, UpdateSlice
+from grenade._program.primitives.updates import Box, UpdateSlice
 from grenade._program.primitives.views import View
 from grenade._program.trace import Array, current, present
 
@@ -60,7 +60,7 @@ def blocks_of(x: Array, axes: Collection[int], depth: int = 0) -> list[NonzeroBl
 
 
 def _with_written(
-    region: Region, x: Array, part: Array, axes: Collection[int], depth: int
+    region: Box, x: Array, part: Array, axes: Collection[int], depth: int
 ) -> list[NonzeroBlock]:
     """Those of x and the part, if that was written where x was zero. Otherwise there are none."""
     if any(each.axis not in axes or each.step != 1 for each in region.slices):
