@@ -28,10 +28,6 @@ class _Distribution(BuiltInLoss):
     def _terms(self, y: Any, target: Any) -> Any:
         raise NotImplementedError
 
-    def _estimate(self, output: Floats) -> Floats:
-        """What a score compares with the target."""
-        raise NotImplementedError
-
     def _check_target(self, shape: Sequence[Any], target: Sequence[Any]) -> tuple[Any, ...]:
         expected = (*shape[:-1], self._width(shape[-1] if shape else 1))
         if expected not in (tuple(target), (*target, 1)):

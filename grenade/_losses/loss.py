@@ -75,6 +75,10 @@ class Loss:
         """Adds a batch to the score. `output` is what the joined loss saw, classes last."""
         score.add(output, target, weights)
 
+    def _estimate(self, output: Floats) -> Floats:
+        """What is compared with the target, for a score or a metric."""
+        return output
+
     def _takes_labels(self, target: Any, output: Shape) -> bool:
         """Whether it reads such a batch of targets as class labels."""
         return False

@@ -1,7 +1,7 @@
 """The loss, the scores and any metrics of a network in inference mode, on any amount of data."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -22,17 +22,25 @@ from grenade._losses.score import Score
 from grenade._losses.targets import TargetSpec
 from grenade._running import calls
 from grenade._training.checks import find_not_finite
-from grenade._training.metrics import Metrics, Predictions
+from grenade._training.metrics import Predictions, ReadMetrics
+from grenade._training.scorers import Answers, Scorer, figure_of
 from grenade._training.step import TrainStep
 
 _NO_LOSS = Criterion()
 
 
 def evaluate(
-    step: TrainStep, datasets: Iterable[Dataset], metrics: Metrics, *, is_validation: bool = False
+    step: TrainStep,
+    datasets: Iterable[Dataset],
+    metrics: ReadMetrics,
+    *,
+    is_validation: bool = False,
 ) -> dict[str, float]:
     """Each rank takes a share. Validation refuses data that makes the loss not finite."""
-    group, own, predictions = step.group, MetricAccumulator(), Predictions()
+    scorers = {name: each for name, each in metrics.items() if isinstance(each, Scorer)}
+    functions = {name: each for name, each in metrics.items() if not isinstance(each, Scorer)}
+    own = MetricAccumulator({scorer.tag for scorer in scorers.values()})
+    group, predictions = step.group, Predictions()
     for data in (each.for_model(step.weights.spec) for each in datasets):
         whole = slice(0, 0 if group.rank else data.count)
         rows = group.share(data.count) if data.is_aligned else whole
@@ -43,14 +51,16 @@ def evaluate(
             raise ValueError(f"{problem}; mend or drop that row")
         if metrics and not data.whole.y:
             raise TypeError("a metric compares the outputs with y, and there is none")
-        for batch in _for_network(data, rows).chunks() if metrics else ():
+        for batch in _for_network(data, rows).chunks() if functions else ():
             with step.lock:
                 predictions.add(step, batch)
     (total, predictions), *others = group.gather("validation", (own, predictions))
     for other, their_predictions in others:
         total.merge(other)
         predictions.merge(their_predictions)
-    return total.figures | (predictions.figures(metrics) if metrics else {})
+    found = predictions.figures(functions) if functions else {}
+    found |= {name: figure_of(scorer, total.answers) for name, scorer in scorers.items()}
+    return total.figures | {name: found[name] for name in metrics}
 
 
 def _for_network(data: Dataset, rows: slice) -> Dataset:
@@ -66,7 +76,9 @@ def _for_network(data: Dataset, rows: slice) -> Dataset:
 class MetricAccumulator:
     """Adds up the loss and the scores, with one forward pass for both but for an objective."""
 
-    def __init__(self) -> None:
+    def __init__(self, judged: Collection[str] = ()) -> None:
+        """It also keeps the `answers` of the outputs with those tags, for scorers."""
+        self._judged, self.answers = judged, dict[str, Answers]()
         self._loss, self._reported = Mean(), reports.ReportedMeans()
         self._scores: dict[str, Score] = {}
         self._why_no_score = ""
@@ -90,6 +102,9 @@ class MetricAccumulator:
         for tag, score in other._scores.items():
             if self._scores.setdefault(tag, score) is not score:
                 self._scores[tag].merge(score)
+        for tag, answers in other.answers.items():
+            if self.answers.setdefault(tag, answers) is not answers:
+                self.answers[tag].merge(answers)
 
     def add(self, step: TrainStep, data: Dataset, rows: slice) -> None:
         if step.criterion.objective and rows.start < rows.stop:
@@ -138,6 +153,9 @@ class MetricAccumulator:
             weights = _weights_of(output, batch.weights_for(tag), feed.ports.get(f"y{tag}:lengths"))
             with np.errstate(all="ignore"):  # padding may hold anything
                 loss._score(self._scores.setdefault(tag, Score(outputs[tag])), output, y, weights)
+                if tag in self._judged:
+                    answers = self.answers.setdefault(tag, Answers(batch.model, tag, loss))
+                    answers.add(loss, output, y, weights)
 
 
 def _weights_of(output: Floats, sample_weight: Any, lengths: Any) -> Floats:

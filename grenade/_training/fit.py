@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -22,7 +23,7 @@ from grenade._training.checks import blame_data, require_mixed_classes, require_
 from grenade._training.evaluate import evaluate
 from grenade._training.history import History
 from grenade._training.hooks import CallbackList
-from grenade._training.metrics import Metrics
+from grenade._training.metrics import ReadMetrics
 from grenade._training.progress import Progress, is_watched
 from grenade._training.repeated import StepLog
 from grenade._training.step import TrainStep
@@ -111,13 +112,16 @@ class Fit:
     """Whether `take` may be passed over, as no subclass needs to see each batch."""
     training: Dataset | Loader
     validation: Dataset | Loader | None
-    metrics: Metrics
+    metrics: ReadMetrics
     callbacks: CallbackList
     batch_size: int
     shuffle: bool
     pools_weights: bool
     """Whether weights in arrays count with those of earlier calls, as a loader's always do."""
+    deadline: float | None
+    """On the monotonic clock."""
 
+    _is_late: bool = False
     _weighting: Weighting | None = None
     _loader_has_weights: bool = False
     """Whether any batch so far has had them. In the others, each sample then weighs 1."""
@@ -167,10 +171,14 @@ class Fit:
                     self._train_on_dataset(self.training, epochs - tally.epochs)
                 else:
                     self._train_on_loader(self.training)
+                if self._is_late and tally.has_just_ended:
+                    break
                 figures = tally.figures(group.gather("the end of an epoch", tally.reported))
                 figures |= {f"validation_{name}": each for name, each in self._validate().items()}
                 tally.end_epoch(figures)
                 if any(group.gather("the callbacks", self.callbacks.stop_after_epoch(history))):
+                    break
+                if self._time_is_up():
                     break
             self.callbacks.conclude(history)
         finally:
@@ -178,6 +186,13 @@ class Fit:
             if self._bar:
                 self._bar.close()
         group.gather("the end of fit", None)  # by which time any checkpoint is on the disk
+
+    def _time_is_up(self) -> bool:
+        """Asked only after a step, so that there is one. The first rank to be late stops all."""
+        if self.deadline is not None and not self._is_late:
+            is_late = time.monotonic() >= self.deadline
+            self._is_late = any(self.step.group.gather("the time", is_late))
+        return self._is_late
 
     def _validate(self) -> dict[str, float]:
         if self.validation is None:
@@ -222,6 +237,8 @@ class Fit:
             first = number
             while number < first + len(batches):
                 number += self._train_from(data, ahead, number, batches, number - first)
+                if self._time_is_up():
+                    return
 
     def _plan_epochs(self, data: Dataset, most: int) -> _Epochs:
         step, size = self.step, self.batch_size
@@ -296,15 +313,17 @@ class Fit:
             try:
                 if is_plain:  # the fast path may spare reading it
                     self._train_on(arguments, None)
-                    continue
-                data, own_state = self._read_whole(arguments)
-                largest = max(largest, data.count)
-                if counts_samples and number:  # one may be the odd rows left over
-                    require_two_samples(step, largest)
-                self._train_on_whole(data, own_state)
+                else:
+                    data, own_state = self._read_whole(arguments)
+                    largest = max(largest, data.count)
+                    if counts_samples and number:  # one may be the odd rows left over
+                        require_two_samples(step, largest)
+                    self._train_on_whole(data, own_state)
             except DivergenceError as error:
                 error.add_note(f"This is about batch {number} of the epoch, counting from 0.")
                 raise
+            if self._time_is_up():
+                return
 
     def _read_whole(self, arguments: Arguments) -> tuple[Dataset, Tensors | None]:
         """A loader's batch, and apart from it any state that is of this rank's part already."""

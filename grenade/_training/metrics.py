@@ -1,8 +1,8 @@
-"""Users' own figures, each a function of all the targets and all the outputs."""
+"""What is given as `metrics=`, and users' own: functions of all the targets and all the outputs."""
 
 import numbers
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -15,28 +15,14 @@ from grenade._batch.batch import Batch, output_lengths
 from grenade._losses.criterion import Criterion
 from grenade._program.trees import tree_map
 from grenade._running import inference
+from grenade._training.scorers import SCORERS, Scorer, read_scorer
 from grenade._training.step import TrainStep
 
-Metrics: TypeAlias = Mapping[str, Callable[[Any, Any], object]]
+Metric: TypeAlias = Callable[[Any, Any], object]
+Metrics: TypeAlias = Mapping[str, Metric | str] | Sequence[str]
+"""Functions or the names of scorers, by their names in the history; or just the latter."""
+ReadMetrics: TypeAlias = Mapping[str, Metric | Scorer]
 Mode: TypeAlias = Literal["min", "max"]
-
-_AVERAGED = "f1", "precision", "recall", "jaccard"
-_SCORERS = {
-    *("accuracy", "balanced_accuracy", "top_k_accuracy", "average_precision", "matthews_corrcoef"),
-    *("roc_auc", "roc_auc_ovo", "roc_auc_ovo_weighted", "roc_auc_ovr", "roc_auc_ovr_weighted"),
-    *(
-        name + how
-        for name in _AVERAGED
-        for how in ("", "_macro", "_micro", "_samples", "_weighted")
-    ),
-    *("r2", "explained_variance", "d2_absolute_error_score", "d2_brier_score", "d2_log_loss_score"),
-    *("neg_log_loss", "neg_brier_score", "neg_max_error", "neg_median_absolute_error"),
-    *("neg_mean_absolute_error", "neg_mean_absolute_percentage_error"),
-    *("neg_mean_squared_error", "neg_mean_squared_log_error"),
-    *("neg_root_mean_squared_error", "neg_root_mean_squared_log_error"),
-    *("neg_mean_gamma_deviance", "neg_mean_poisson_deviance"),
-}
-"""scikit-learn's, for classifiers and regressors. They all rise."""
 
 
 def mode_for(name: str, callback: str) -> Mode:
@@ -44,7 +30,7 @@ def mode_for(name: str, callback: str) -> Mode:
     figure = name.removeprefix("validation_").removeprefix("val_")
     if figure.partition("/")[0] == "loss":
         return "min"
-    if figure.partition("/")[0] == "score" or figure in _SCORERS:
+    if figure.partition("/")[0] in ("score", *SCORERS):
         return "max"
     raise ValueError(
         f"{callback} cannot tell whether {name!r} should rise or fall:"
@@ -52,15 +38,24 @@ def mode_for(name: str, callback: str) -> Mode:
     )
 
 
-def check_metrics(metrics: Metrics) -> None:
-    for name, metric in metrics.items():
-        if not isinstance(name, str) or not callable(metric):
+def read_metrics(step: TrainStep, given: Metrics | None) -> ReadMetrics:
+    if isinstance(given, str):
+        raise TypeError(f"metrics is a list of names: did you mean [{given!r:.80}]?")
+    pairs = given.items() if isinstance(given, Mapping) else ((name, name) for name in given or ())
+    metrics: dict[str, Metric | Scorer] = {}
+    for name, metric in pairs:
+        if not isinstance(name, str) or not (callable(metric) or isinstance(metric, str)):
             raise TypeError(
-                f"metrics maps names to functions f(targets, outputs), not {name!r:.80} to"
-                f" {metric!r:.80}"
+                "metrics lists names of scorers, or maps names to functions f(targets, outputs),"
+                f" not {name!r:.80} to {metric!r:.80}"
             )
         if name.partition("/")[0] in ("loss", "score"):
             raise ValueError(f"the history has a {name!r} already: give that metric another name")
+        if isinstance(metric, str):
+            metrics[name] = read_scorer(metric, step.weights.spec, step.criterion)
+        else:
+            metrics[name] = metric
+    return metrics
 
 
 class Predictions:
@@ -103,7 +98,7 @@ class Predictions:
                 ours[tag] += arrays
         self._class_axes |= other._class_axes
 
-    def figures(self, metrics: Metrics) -> dict[str, float]:
+    def figures(self, metrics: Mapping[str, Metric]) -> dict[str, float]:
         targets, outputs, counted = (
             {tag: np.concatenate(arrays) for tag, arrays in parts.items()} for parts in self._parts
         )

@@ -22,6 +22,11 @@ class Tally:
     def _start_epoch(self) -> None:
         self._loss, self.reported, self._steps = Mean(), ReportedMeans(), 0
 
+    @property
+    def has_just_ended(self) -> bool:
+        """Whether no step has been taken since an epoch ended."""
+        return not self._steps
+
     def expect(self, epochs: int, per_epoch: int) -> None:
         """Has it end all but the last of the next epochs by itself, each after so many steps."""
         self._epochs_to_end, self._per_epoch = epochs - 1, per_epoch

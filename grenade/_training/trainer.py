@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -31,7 +32,7 @@ from grenade._training.fit import Fit, hold_out, read_training, read_validation
 from grenade._training.history import History
 from grenade._training.hooks import CallbackList
 from grenade._training.inspection import Inspection, diagnosed, measure
-from grenade._training.metrics import Metrics, check_metrics
+from grenade._training.metrics import Metrics, read_metrics
 from grenade._training.mpi import Communicator, group_for
 from grenade._training.step import Settings, TrainStep
 from grenade.layers._layer import holding
@@ -278,19 +279,26 @@ class Trainer:
         lengths: Arrays | None = None,
         callbacks: Iterable[Callback] = (),
         progress: bool | None = None,
+        max_time: float | None = None,
     ) -> History:
         """Takes a step for each batch, `epochs` times over. Each call goes on from the last.
 
         `x` is (samples, *input). With no `y` it is an iterable of batches, which are taken as they
         come, unless it is the data of an objective that takes none. A batch, like `validation`, is
         a tuple `(x, y)` or a dict of `step`'s arguments; `validation` may be an iterable of them,
-        or a fraction: the last rows. Each of `metrics` is called on it as `f(targets, outputs)`.
+        or a fraction: the last rows. `metrics` are taken on it: a list of the names of
+        scikit-learn's scorers, or a dict of functions `f(targets, outputs)`.
+
+        After `max_time` seconds it ends the epoch at the next whole step, and stops.
 
         Each callback is called as `f(trainer, history)` after each epoch, and stops training by
         returning True. `progress` shows a bar: by default, on a terminal or in a notebook.
         """
         require_sizes(self, least=0, epochs=epochs)
         require_sizes(self, batch_size=batch_size)
+        if max_time is not None and not max_time > 0:
+            raise ValueError(f"fit: max_time must be above 0 seconds, not {max_time}")
+        deadline = None if max_time is None else time.monotonic() + max_time
         arguments = {"x": x, "y": y, "sample_weight": sample_weight, "lengths": lengths}
         step = self._step
         held_out: Dataset | Loader | None = None
@@ -300,7 +308,6 @@ class Trainer:
                 training, held_out = hold_out(step, training, float(validation))
             elif validation is not None:
                 held_out = read_validation(step, validation, epochs)
-            check_metrics(metrics := metrics or {})
             if metrics and held_out is None:
                 raise ValueError("fit: metrics are taken on held-out data, so pass validation= too")
             fit = Fit(
@@ -309,11 +316,12 @@ class Trainer:
                 steps_natively=not self._has_own_step,
                 training=training,
                 validation=held_out,
-                metrics=metrics,
+                metrics=read_metrics(step, metrics),
                 callbacks=CallbackList(self, callbacks),
                 batch_size=batch_size,
                 shuffle=shuffle,
                 pools_weights=self._pools_weights,
+                deadline=deadline,
             )
             history = fit.new_history()
             if epochs:
@@ -323,6 +331,7 @@ class Trainer:
                 length_of_x=training.count,
                 batch_size=batch_size,
                 shuffle=shuffle,
+                max_time=max_time,
             )
             self._history = history
             if epochs:
@@ -361,15 +370,15 @@ class Trainer:
     ) -> dict[str, float]:
         """The figures that validation takes: "loss", "score", and one for each of `metrics`.
 
-        A metric sees all the targets and all of `predict`'s outputs at once, unweighted. Of outputs
-        that are sequences it sees the real steps, end to end. It sees no target that is ignored or
-        has a weight of 0.
+        A function among them sees all the targets and all of `predict`'s outputs at once,
+        unweighted. Of outputs that are sequences it sees the real steps, end to end. It sees no
+        target that is ignored or has a weight of 0. A scorer's name gets the weights too.
         """
         with self._step.group.together():
-            check_metrics(metrics := metrics or {})
+            wanted = read_metrics(self._step, metrics)
             data = self._dataset(x, y, sample_weight, lengths)
             self._step.padding.require_lengths(data.whole, "", "lengths=")
-            return evaluate(self._step, [data], metrics)
+            return evaluate(self._step, [data], wanted)
 
     def inspect(
         self,
