@@ -17,7 +17,6 @@ from grenade._program import Array, Type
 from grenade._program.numpy.arguments import operation
 from grenade._program.primitives.movement import move_axis
 from grenade._program.primitives.padding import leading_lengths
-from grenade._program.primitives.sources import load
 from grenade._program.primitives.views import with_axes, with_batch
 from grenade._program.provenance import FinalActivation, final_activation_of
 from grenade._program.recording import RecordedCall
@@ -101,9 +100,9 @@ class BuiltInLoss(Loss):
         y = y if y.ndim else with_axes(y, 1)
         if spec.has_labels:
             y = move_axis(y, spec.class_axis, -1)
-            target = load(spec.port, y.type.with_axis(-1).with_dtype(INT64))
+            target = spec.load(spec.port, y.type.with_axis(-1).with_dtype(INT64))
         else:
-            target = move_axis(load(spec.port, self._target_type(y.type)), spec.class_axis, -1)
+            target = move_axis(spec.load(spec.port, self._target_type(y.type)), spec.class_axis, -1)
             y = move_axis(y, spec.class_axis, -1)
         weights, lengths = spec.traced_weights(y), leading_lengths(y)
         if lengths is not None and self._averages_steps:

@@ -11,6 +11,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import listed, name_in, tagged, untagged
 from grenade._base.sizes import BATCH
 from grenade._base.types import FLOAT64
+from grenade._losses.augmentation import Augmentation
 from grenade._losses.base import BuiltInLoss
 from grenade._losses.called import CalledLoss
 from grenade._losses.loss import Loss, unscaled
@@ -18,7 +19,7 @@ from grenade._losses.objective import Objective
 from grenade._losses.primitives import ScaleGradient
 from grenade._losses.recordings import Recordings, UsersFunction
 from grenade._losses.reports import Reports
-from grenade._losses.targets import Output, TargetSpec
+from grenade._losses.targets import Output, TargetSpec, read_target
 from grenade._plan import Ports
 from grenade._program import Array, Type
 from grenade._program.primitives.elementwise import cast
@@ -45,12 +46,15 @@ class Criterion:
     """Whether each term is multiplied by its entry in the port "shares"."""
     has_scales: bool = False
     """Whether the gradient of each term is multiplied by its entry in the port "scales"."""
+    augmentation: Augmentation | None = None
+    """What is done to the samples first, in training."""
 
     @cached_property
     def key(self) -> Hashable:
         """The loss as a key for plans, apart from its recordings."""
         terms = tuple((term.tag, term.loss._key, term.factor) for term in self.terms)
-        return terms, self.objective, self.has_shares, self.has_scales
+        augmentation = self.augmentation and self.augmentation._key
+        return terms, self.objective, self.has_shares, self.has_scales, augmentation
 
     @cached_property
     def with_scales(self) -> "Criterion":
@@ -103,18 +107,29 @@ class Criterion:
             raise ShapeError(f"the weights are {listed(weights)}, and the loss is {listed(losses)}")
         if not self.is_by_output:
             spec = TargetSpec(weights="weights" if weights else "")
-            return (losses[""]._read(targets, weights.get(""), outputs, spec, ports),)
+            spec = losses[""]._read(targets, weights.get(""), outputs, spec, ports)
+            return (self._with_arrays(spec, outputs, ports),)
         specs = []
         for tag, loss in losses.items():
             own = tag if tag in weights else ""
             spec = TargetSpec("target" + tag, "weights" + own if own in weights else "")
             try:
                 target, output = {"": targets[tag]}, {"": outputs[tag]}
-                specs.append(loss._read(target, weights.get(own), output, spec, ports))
+                spec = loss._read(target, weights.get(own), output, spec, ports)
+                specs.append(self._with_arrays(spec, output, ports))
             except (TypeError, ValueError) as error:
                 error.add_note(f"This is about the output {name_in(tag)}.")
                 raise
         return tuple(specs)
+
+    def _with_arrays(
+        self, spec: TargetSpec, outputs: dict[str, Output], ports: Ports
+    ) -> TargetSpec:
+        """An augmentation sees a target in the shape that it was given."""
+        if spec.arrays or not self.augmentation:
+            return spec
+        target = read_target(spec.port, "", ports[spec.port], outputs, ports)
+        return spec._replace(arrays=(("", target),))
 
     def joined_to(self, y: Any, specs: Sequence[TargetSpec]) -> tuple["Criterion", dict[str, Any]]:
         """Each loss as it is once joined to any final activation, and what it then sees, by tag."""
@@ -154,15 +169,24 @@ class Criterion:
         return Load(Place(port, len(self.terms), index), Type((), FLOAT64))()
 
 
-def as_criterion(given: object, outputs: Mapping[str, object]) -> Criterion:
+def as_criterion(
+    given: object, outputs: Mapping[str, object], augmentation: Augmentation | None = None
+) -> Criterion:
     """Checks a loss, a dict of losses or an objective, for a network with outputs of these tags."""
-    if isinstance(given, Objective):
-        return Criterion(objective=given, recordings=Recordings([given]))
     if isinstance(given, Mapping) and not given:
         raise ValueError("the dict of losses is empty")
-    terms = tuple(_as_term(tag, each, outputs) for tag, each in tagged(given).items())
-    functions = [term.loss for term in terms if isinstance(term.loss, UsersFunction)]
-    return Criterion(terms, recordings=Recordings(functions) if functions else None)
+    objective = given if isinstance(given, Objective) else None
+    losses = {} if objective else tagged(given)
+    terms = tuple(_as_term(tag, each, outputs) for tag, each in losses.items())
+    if augmentation and any(isinstance(term.loss, CalledLoss) for term in terms):
+        raise TypeError(
+            f"{augmentation!r} is part of the native step, where a loss that brings its own"
+            " gradient does not get its targets: write the loss as a function marked @g.loss"
+        )
+    parts = objective, *(term.loss for term in terms), augmentation
+    functions = [each for each in parts if isinstance(each, UsersFunction)]
+    recordings = Recordings(functions) if functions else None
+    return Criterion(terms, objective, recordings, augmentation=augmentation)
 
 
 def _as_term(tag: str, given: object, outputs: Mapping[str, object]) -> Term:

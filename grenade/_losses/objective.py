@@ -1,6 +1,6 @@
 """A loss that sees the network and the whole batch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from grenade._base.naming import grouped
@@ -9,7 +9,6 @@ from grenade._losses.mistakes import refuse_crossed_batches
 from grenade._losses.recordings import UsersFunction
 from grenade._losses.reports import Reports
 from grenade._program import Array
-from grenade._program.arguments import Argument
 from grenade._program.operators import apply
 from grenade._program.primitives.sources import literal
 from grenade._program.trace import is_tracing
@@ -32,14 +31,11 @@ class Objective(UsersFunction):
         first, *others = parts.values()
         return sum(others, first)
 
-    def _trace(
-        self, net: Any, arrays: Sequence[Argument], reports: Reports
-    ) -> tuple[Array, Extent]:
-        """The loss on those arrays of x and y, and its weight: the length of the first."""
-        lengths = [array.shape[0] for array in arrays if array.shape]
+    def _trace(self, net: Any, arrays: dict[str, Array], reports: Reports) -> tuple[Array, Extent]:
+        """The loss on the arrays of x and y, by port, and its weight: the length of the first."""
+        lengths = [array.shape[0] for array in arrays.values() if array.shape]
         samples = lengths[0] if lengths else 1
-        given = grouped({array.port: array.traced() for array in arrays})
-        terms = self._terms(self._call(net, *given.values()))
+        terms = self._terms(self._call(net, *grouped(arrays).values()))
         refuse_crossed_batches(repr(self), lengths)
         if "loss" not in terms:
             reports.means.update({name: (x, literal(samples)) for name, x in terms.items()})

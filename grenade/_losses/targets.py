@@ -10,9 +10,11 @@ from grenade._base.errors import ShapeError
 from grenade._base.sizes import Size
 from grenade._base.types import FloatType
 from grenade._plan import Ports
-from grenade._program import Array
-from grenade._program.arguments import Argument
+from grenade._program import Array, Type
+from grenade._program.arguments import Argument, read_argument
+from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.sources import load
+from grenade._program.primitives.views import view
 
 
 class Output(NamedTuple):
@@ -50,7 +52,14 @@ class TargetSpec(NamedTuple):
     has_labels: bool = False
     class_axis: int = -1
     arrays: tuple[tuple[str, Argument], ...] = ()
-    """The targets of a traced loss, each with its tag and the shape of one sample."""
+    """For a traced loss or an augmentation: each target's tag, and the shape of one sample."""
+    augmented: tuple[tuple[str, Array], ...] = ()
+    """While a step is traced: the arrays that stand in for some ports."""
+
+    def load(self, port: str, type: Type) -> Array:
+        """What is in one of its ports, or stands in for that."""
+        found = dict(self.augmented).get(port)
+        return load(port, type) if found is None else view(cast(found, type.dtype), type)
 
     def with_weights(self, given: NDArray[Any], output: Output, ports: Ports) -> "TargetSpec":
         """Checks the weights, and puts them in their port."""
@@ -66,7 +75,22 @@ class TargetSpec(NamedTuple):
 
     def traced_weights(self, y: Array) -> Array | None:
         axes = y.type.axes[: self.weight_axes]
-        return load(self.weights, y.type.with_axes(*axes)) if self.weights else None
+        return self.load(self.weights, y.type.with_axes(*axes)) if self.weights else None
+
+
+def read_target(
+    port: str, tag: str, given: NDArray[Any], outputs: dict[str, Output], ports: Ports
+) -> Argument:
+    """Where a target's steps are as many as an output's, they are those."""
+    target = read_argument(port + tag, given, ports, f"the target{tag}")
+    batch = next(iter(outputs.values())).batch
+    if target.shape[: len(batch)] != batch:
+        raise ShapeError(f"x has {batch[0]} samples, but the target{tag} has shape {target.shape}")
+    sample = target.shape[len(batch) :]
+    for output in [outputs[tag]] if tag in outputs else outputs.values():
+        if output.steps is not None and sample[:1] == output.sample[:1]:
+            return target._replace(shape=(output.steps, *sample[1:]))
+    return target._replace(shape=sample)
 
 
 def check_weights(weights: NDArray[Any]) -> None:

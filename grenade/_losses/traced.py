@@ -16,10 +16,10 @@ from grenade._losses.averaging import leading, weighted_mean
 from grenade._losses.loss import Loss, call_for, evaluate
 from grenade._losses.recordings import Recordings, UsersFunction
 from grenade._losses.reports import one_number
-from grenade._losses.targets import Output, TargetSpec
+from grenade._losses.targets import Output, TargetSpec, read_target
 from grenade._plan import Ports
 from grenade._program import Array, Padded, current
-from grenade._program.arguments import Argument, argument_dtype, read_argument
+from grenade._program.arguments import argument_dtype
 from grenade._program.numpy.arguments import operation
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.views import view, with_batch
@@ -65,9 +65,7 @@ class TracedLoss(Loss, UsersFunction):
     ) -> TargetSpec:
         if weights is not None:
             spec = spec.with_weights(weights, next(iter(outputs.values())), ports)
-        arrays = {
-            tag: _read_target(spec.port, tag, y, outputs, ports) for tag, y in targets.items()
-        }
+        arrays = {tag: read_target(spec.port, tag, y, outputs, ports) for tag, y in targets.items()}
         return spec._replace(arrays=tuple(arrays.items()))
 
     def _trace(self, y: Any, spec: TargetSpec) -> tuple[Array, Array]:
@@ -78,7 +76,10 @@ class TracedLoss(Loss, UsersFunction):
             for output in [outputs[tag]] if tag in outputs else outputs.values():
                 if axes and output.shape[:1] == sizes(axes[:1]):  # and so padded alike
                     axes = output.type.axes[0], *axes[1:]
-            targets[tag] = target.traced_as(axes, first.type.batch)
+            if (found := dict(spec.augmented).get(target.port)) is None:
+                targets[tag] = target.traced_as(axes, first.type.batch)
+            else:
+                targets[tag] = view(found, Type(axes, found.dtype, first.type.batch))
         weights = spec.traced_weights(first)
         return self._of_batch(
             _with_batch(outputs, 0),
@@ -129,21 +130,6 @@ class TracedLoss(Loss, UsersFunction):
             each = self._of_one(_with_batch(outputs, len(batch)), _with_batch(targets, len(batch)))
         each = broadcast_to(each, Type((), each.dtype, batch))
         return weighted_mean(with_batch(each, 0), weights)
-
-
-def _read_target(
-    port: str, tag: str, given: NDArray[Any], outputs: dict[str, Output], ports: Ports
-) -> Argument:
-    """Where a target's steps are as many as an output's, they are those."""
-    target = read_argument(port + tag, given, ports, f"the target{tag}")
-    batch = next(iter(outputs.values())).batch
-    if target.shape[: len(batch)] != batch:
-        raise ShapeError(f"x has {batch[0]} samples, but the target{tag} has shape {target.shape}")
-    sample = target.shape[len(batch) :]
-    for output in [outputs[tag]] if tag in outputs else outputs.values():
-        if output.steps is not None and sample[:1] == output.sample[:1]:
-            return target._replace(shape=(output.steps, *sample[1:]))
-    return target._replace(shape=sample)
 
 
 def _batch_of(outputs: dict[str, Array]) -> Axes:

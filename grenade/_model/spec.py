@@ -207,8 +207,8 @@ class ModelSpec(Caching):
             if output in ("", tag):
                 raise ValueError(
                     f"{place} moves the pixels of each input, and so those of the output{tag}, but"
-                    " not those of its target: take it out of the network, and flip or shift x and"
-                    " y together in an iterable of batches"
+                    " not those of its target: take it out of the network, and move x and y"
+                    " together with Trainer(..., augment=[...])"
                 )
 
     @property

@@ -30,6 +30,7 @@ from grenade._program.primitives.padding import lengths_of, masked
 from grenade._program.primitives.sources import Copy, Load, Place, literal, load, store
 from grenade._program.primitives.tables import FromBags, touched_rows
 from grenade._program.streaming import streamed
+from grenade._running.augmenting import augmented_arguments, augmented_forward
 from grenade._running.update import UpdateEmitter
 
 _Made = TypeVar("_Made")
@@ -38,12 +39,16 @@ SHARED_PLANS = Caching()
 
 
 def _inputs(spec: ModelSpec, batch: BatchSpec, *, copies_bags: bool = False) -> dict[str, Array]:
-    """The inputs by tag, as the caller gave them, but in the network's dtype."""
+    """The inputs by tag, in the network's dtype."""
+    return {tag: cast(x, spec.dtype) for tag, x in _as_given(spec, batch, copies_bags).items()}
+
+
+def _as_given(spec: ModelSpec, batch: BatchSpec, copies_bags: bool = False) -> dict[str, Array]:
     inputs = {}
     for (tag, shape), dtype in zip(spec.inputs.items(), batch.dtypes, strict=True):
         type = input_type(shape, spec.dtype, tag, has_lengths=tag in batch.padded)
         if dtype is not None:
-            inputs[tag] = cast(load("x" + tag, type.with_dtype(dtype)), spec.dtype)
+            inputs[tag] = load("x" + tag, type.with_dtype(dtype))
             continue
         entries = symbol("entries" + tag)
         types = Type((BATCH + 1,), INT64), Type((entries,), INT64), Type((entries,), spec.dtype)
@@ -205,19 +210,26 @@ def trace_loss(
     """Stores the loss. Also gives the criterion as joined to the network, and what it then saw."""
     run = spec.new_run(training=training, has_state=batch.has_state)
     outputs: dict[str, Array] = {}
+    augmentation = criterion.augmentation if training else None
     current().scope.training = training
     if criterion.recordings:
         current().recording_caches = criterion.recordings.recording_caches
     with Reports().collecting() as reports:
         if criterion.objective:
             net = spec.bound(run.from_state(None))
-            loss, samples = criterion.objective._trace(net, batch.arrays, reports)
+            arrays = {each.port: each.traced() for each in batch.arrays}
+            arrays = augmented_arguments(augmentation, arrays) if augmentation else arrays
+            loss, samples = criterion.objective._trace(net, arrays, reports)
             total = literal(samples)
             images = {each.shape[-2:] for each in batch.arrays if each.port.startswith("target")}
             compared = [tag for tag, shape in spec.outputs.items() if shape[-2:] in images]
         else:
-            criterion, outputs = criterion.joined_to(forward(spec, batch, run), batch.targets)
-            (loss, total), samples = criterion.trace(outputs, batch.targets, reports), BATCH
+            if augmentation:
+                y, targets = augmented_forward(spec, batch, criterion, run, _as_given(spec, batch))
+            else:
+                y, targets = forward(spec, batch, run), batch.targets
+            criterion, outputs = criterion.joined_to(y, targets)
+            (loss, total), samples = criterion.trace(outputs, targets, reports), BATCH
             compared = [term.tag for term in criterion.terms]
         for tag in compared if training else ():
             spec.check_target_stays_put(tag)
@@ -256,8 +268,10 @@ def _through_loss(
         run, loss, *_ = trace_loss(spec, batch, criterion, training=True)
         _store_state(run)
         calls = store_statistics(run)
-        if criterion.recordings and spec.parameters.size:
-            require_learning(loss, map(repr, criterion.recordings.recording_caches))
+        functions = criterion.recordings.recording_caches if criterion.recordings else ()
+        losses = [repr(each) for each in functions if each is not criterion.augmentation]
+        if losses and spec.parameters.size:
+            require_learning(loss, losses)
         differentiate(spec, run, [(loss, literal(1, loss.dtype))], held=held)
     return trace, calls
 

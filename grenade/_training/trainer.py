@@ -25,6 +25,7 @@ from grenade._running.undo import Bookmark
 from grenade._running.weights import Average, Weights
 from grenade._saving import Snapshot, UserLayers, load_trainer, save_trainer
 from grenade._saving.metadata import Metadata, as_notes
+from grenade._training.augment import Augment, as_augmentation
 from grenade._training.checks import blame_step, refuse_unread_setting
 from grenade._training.evaluate import MetricAccumulator, evaluate
 from grenade._training.find_rate import RateSearch, search
@@ -47,7 +48,7 @@ _ADVICE = {
     "clip_norm": "did you mean clip_norm?",
     "rate_scale": "did you mean rate_scale?",
     "network": "did you mean network?",
-    **dict.fromkeys(("optimizer", "loss", "seed", "average", "communicator"), _REBUILD),
+    **dict.fromkeys(("optimizer", "loss", "seed", "average", "augment", "communicator"), _REBUILD),
     **dict.fromkeys(
         ("rate", "schedule", "scheduler", "momentum", "weight_decay", "betas", "eps"),
         f"that is the optimizer's business; set rate_scale, or {_REBUILD}, with another",
@@ -66,6 +67,9 @@ class Trainer:
     and defaults to the network's. After an error or Ctrl-C the trainer is at its last whole step,
     and can go on.
 
+    `augment` varies each sample in training: a function `f(x, y) -> (x, y)` of one sample, which
+    is traced, or a list of `RandomFlip` and `RandomShift`, which move a mask along with its image.
+
     With an mpi4py `communicator`, its ranks train rank 0's network together. Every rank passes the
     same data to `fit`, or its own shard to `step`; an error on one is raised on all.
     """
@@ -83,10 +87,14 @@ class Trainer:
         clip_norm: float | None = None,
         average: float | None = None,
         seed: int | None = None,
+        augment: Augment = None,
         communicator: Communicator | None = None,
     ) -> None:
         seed = network._seed if seed is None else seed
-        self._start(network, Settings(optimizer, loss, clip_norm, seed, average), communicator)
+        with group_for(communicator).together():
+            augmentation = as_augmentation(augment)
+        settings = Settings(optimizer, loss, clip_norm, seed, average, augmentation=augmentation)
+        self._start(network, settings, communicator)
         with self._step.group.together():
             network._ready.check_schedule(optimizer)
             self._step.group.gather("a schedule's start", None)
@@ -442,16 +450,20 @@ class Trainer:
         optimizer: Optimizer | None = None,
         loss: Losses | None = None,
         layers: UserLayers = (),
+        augment: Augment = None,
         communicator: Communicator | None = None,
     ) -> Self:
         """The trainer in a file from `Trainer.save` or `Checkpoint`.
 
         A file never names code to run, so hand over your own: the `optimizer` if its rate is your
         function, the `loss` if it is yours and not traced, and the class of each `CustomLayer` in
-        `layers`. An `optimizer` or `loss` also takes the place of a saved one.
+        `layers`. An `optimizer`, `loss` or `augment` also takes the place of a saved one, and
+        `augment=[]` leaves none.
         """
         with group_for(communicator).together():
-            snapshot = load_trainer(path, optimizer, loss, layers)
+            snapshot = load_trainer(path, optimizer, loss, layers, with_augment=augment is None)
+            if augment is not None:
+                snapshot = snapshot._replace(augmentation=as_augmentation(augment))
         trainer = cls.__new__(cls)
         trainer._resume(snapshot, communicator)
         return trainer
