@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 from grenade import _losses, _optim
 from grenade._base.naming import name_in, tagged
 from grenade._base.tensors import Tensors
+from grenade._losses.augmentation import Augmentation
 from grenade._losses.loss import Losses, Scaled
 from grenade._losses.recordings import UsersFunction
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
 from grenade._program.recording import RecordingCache
 from grenade._running.weights import Average
-from grenade._saving import container, controls, functions, networks
+from grenade._saving import augmentations, container, controls, functions, networks
 from grenade._saving.container import Arrays, FilePath
 from grenade._saving.user_layers import UserLayers
 from grenade._saving.values import NotPlainError, construct, count, decode, encode, field
@@ -46,6 +47,7 @@ class Snapshot(NamedTuple):
     """What the training data was padded with, by input: see `Padding`."""
     weights_seen: dict[str, tuple[float, float]] | None = None
     """The total and the count of the weights in iterables so far, by loss: see `Weighting`."""
+    augmentation: Augmentation | None = None
 
 
 def save_trainer(
@@ -60,6 +62,7 @@ def save_trainer(
         "seed": snapshot.seed,
         **controls.describe(snapshot.average, snapshot.rate_scale, snapshot.plateaus),
         **controls.describe_data(snapshot.padding, snapshot.weights_seen),
+        **augmentations.describe(snapshot.augmentation, recording_caches, snapshot.network, arrays),
     }
     arrays |= {f"state/{name}": array for name, array in (snapshot.state or {}).items()}
     if snapshot.averaged:
@@ -68,7 +71,12 @@ def save_trainer(
 
 
 def load_trainer(
-    path: FilePath, optimizer: Optimizer | None, loss: Losses | None, layers: UserLayers
+    path: FilePath,
+    optimizer: Optimizer | None,
+    loss: Losses | None,
+    layers: UserLayers,
+    *,
+    with_augment: bool = True,
 ) -> Snapshot:
     with container.reading(path) as contents:
         if "trainer" not in contents.description and (optimizer is None or loss is None):
@@ -89,6 +97,8 @@ def load_trainer(
             raise ValueError(f"its description has a clip_norm of {clip_norm}")
         state = _take_state(contents.arrays, network)
         seed, others = count(saved, "seed"), controls.build(saved, contents.arrays, network)
+        if with_augment:
+            others["augmentation"] = augmentations.build(saved, contents.arrays)
         return Snapshot(network, optimizer, loss, clip_norm, seed, state, **others)
 
 

@@ -23,6 +23,7 @@ from grenade._batch.padding import Padding
 from grenade._batch.reading import Arrays, Data, State, read_examples
 from grenade._batch.weighting import WeightTotals
 from grenade._losses import reports
+from grenade._losses.augmentation import Augmentation
 from grenade._losses.criterion import Criterion, as_criterion
 from grenade._losses.loss import Losses
 from grenade._losses.recordings import Recordings
@@ -53,6 +54,7 @@ class Settings(NamedTuple):
     seed: int
     average: float | None = None
     rate_scale: float = 1.0
+    augmentation: Augmentation | None = None
 
     @property
     def method(self) -> UpdateSpec:
@@ -118,13 +120,16 @@ class TrainStep:
         self.padding = Padding()
         self.weights_seen: WeightTotals = {}
         self._rates = _Rates(settings.optimizer, settings.rate_scale)
-        self.criterion = as_criterion(settings.loss, weights.spec.outputs)
+        self.criterion = as_criterion(settings.loss, weights.spec.outputs, settings.augmentation)
         self.scales = np.ones(len(self.criterion.terms))
         """What the gradient of each weighted loss is multiplied by: see `Weighting`."""
         self._traced_specs: dict[BatchSpec, None] = {}
         """The specs of the latest steps, which a saved recording of a traced loss must cover."""
         self.group.require_same(
-            "a new trainer", clip_norm=settings.clip_norm, average=settings.average
+            "a new trainer",
+            clip_norm=settings.clip_norm,
+            average=settings.average,
+            augment=repr(settings.augmentation),
         )
         self._start(weights, average, self.criterion)
 
@@ -362,7 +367,8 @@ class TrainStep:
             weights = weights._replace(columns=before.columns)
         with self.group.together():
             if weights.spec is not before.spec:
-                criterion = as_criterion(self.settings.loss, weights.spec.outputs)
+                loss, augmentation = self.settings.loss, self.settings.augmentation
+                criterion = as_criterion(loss, weights.spec.outputs, augmentation)
             self._start(weights, average, criterion)
         if weights.spec is not before.spec:
             self._traced_specs = {}
