@@ -124,6 +124,17 @@ def taken_from(port: Floats) -> dict[str, tuple[float, float]]:
     return dict(zip(names, zip(figures[::2], figures[1::2], strict=True), strict=True))
 
 
+def merge(parts: list[Floats], port: Floats) -> None:
+    """Fills the port with the means over some parts of a batch, which report the same names."""
+    if not (parts and parts[0].item(0)):
+        return
+    table = np.array(parts)
+    means, weights = table[:, 1::2], table[:, 2::2]
+    port[0], port[2::2] = table[0, 0], weights.sum(0)
+    with np.errstate(all="ignore"):
+        port[1::2] = np.where(weights > 0, means * (weights / port[2::2]), 0).sum(0)
+
+
 class ReportedMeans:
     """The parts of the loss, and whatever else is reported, over many batches."""
 

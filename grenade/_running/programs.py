@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from grenade._base.caching import Caching, cached_property
 from grenade._base.errors import ShapeError
@@ -12,6 +12,7 @@ from grenade._base.sizes import BATCH, symbol
 from grenade._base.statistics import Calls, size_of
 from grenade._base.types import FLOAT64, INT64
 from grenade._batch.feed import BatchSpec
+from grenade._losses.augmentation import Augmentation
 from grenade._losses.criterion import Criterion
 from grenade._losses.mistakes import require_learning
 from grenade._losses.reports import Reports, store_loss
@@ -34,6 +35,8 @@ from grenade._running.augmenting import augmented_arguments, augmented_forward
 from grenade._running.update import UpdateEmitter
 
 _Made = TypeVar("_Made")
+Finish: TypeAlias = Callable[[Array, Reports], Array]
+"""Gives what takes the place of an objective's result, and may change its reports."""
 
 SHARED_PLANS = Caching()
 
@@ -205,7 +208,12 @@ class Passes:
 
 
 def trace_loss(
-    spec: ModelSpec, batch: BatchSpec, criterion: Criterion, *, training: bool
+    spec: ModelSpec,
+    batch: BatchSpec,
+    criterion: Criterion,
+    *,
+    training: bool,
+    finish: Finish | None = None,
 ) -> tuple[Run, Array, Criterion, dict[str, Array]]:
     """Stores the loss. Also gives the criterion as joined to the network, and what it then saw."""
     run = spec.new_run(training=training, has_state=batch.has_state)
@@ -220,7 +228,7 @@ def trace_loss(
             arrays = {each.port: each.traced() for each in batch.arrays}
             arrays = augmented_arguments(augmentation, arrays) if augmentation else arrays
             loss, samples = criterion.objective._trace(net, arrays, reports)
-            total = literal(samples)
+            loss, total = finish(loss, reports) if finish else loss, literal(samples)
             images = {each.shape[-2:] for each in batch.arrays if each.port.startswith("target")}
             compared = [tag for tag, shape in spec.outputs.items() if shape[-2:] in images]
         else:
@@ -261,15 +269,20 @@ def evaluation(spec: ModelSpec, batch: BatchSpec, criterion: Criterion) -> tuple
     return planned(spec, trace, batch), replace(criterion, recordings=None)
 
 
-def _through_loss(
-    spec: ModelSpec, batch: BatchSpec, criterion: Criterion, held: Collection[str] = ()
+def through_loss(
+    spec: ModelSpec,
+    batch: BatchSpec,
+    criterion: Criterion,
+    held: Collection[str] = (),
+    *,
+    finish: Finish | None = None,
 ) -> tuple[Trace, Calls]:
     with Trace(spec.dtype) as trace:
-        run, loss, *_ = trace_loss(spec, batch, criterion, training=True)
+        run, loss, *_ = trace_loss(spec, batch, criterion, training=True, finish=finish)
         _store_state(run)
         calls = store_statistics(run)
         functions = criterion.recordings.recording_caches if criterion.recordings else ()
-        losses = [repr(each) for each in functions if each is not criterion.augmentation]
+        losses = [repr(each) for each in functions if not isinstance(each, Augmentation)]
         if losses and spec.parameters.size:
             require_learning(loss, losses)
         differentiate(spec, run, [(loss, literal(1, loss.dtype))], held=held)
@@ -277,7 +290,7 @@ def _through_loss(
 
 
 def loss_gradients(spec: ModelSpec, batch: BatchSpec, criterion: Criterion) -> tuple[Plan, Calls]:
-    trace, calls = _through_loss(spec, batch, criterion)
+    trace, calls = through_loss(spec, batch, criterion)
     return planned(spec, trace, batch), calls
 
 
@@ -285,7 +298,7 @@ def training_step(
     spec: ModelSpec, batch: BatchSpec, criterion: Criterion, method: UpdateSpec
 ) -> Plan:
     """Prepares everything in scratch memory, checks it, and only then writes to the weights."""
-    trace, calls = _through_loss(spec, batch, criterion, spec.untrained_by(method.rules))
+    trace, calls = through_loss(spec, batch, criterion, spec.untrained_by(method.rules))
     graph = _emitted(spec, trace, unseen=("gradients", "statistics"))
     UpdateEmitter(graph, spec, method, calls).emit_step()
     return make_plan(graph.instructions, batch.plan_options)

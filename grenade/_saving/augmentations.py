@@ -5,13 +5,14 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+from grenade._base.shapes import Shape
 from grenade._base.types import INT64
 from grenade._losses.augmentation import Augmentation, Sample, TracedAugmentation
 from grenade._losses.reports import Reports
 from grenade._model.shape_inference import input_type
 from grenade._model.spec import ModelSpec
 from grenade._network import Network
-from grenade._program import Trace
+from grenade._program import Array, Trace
 from grenade._program.primitives.sources import load
 from grenade._program.recording import RecordingCache
 from grenade._saving.container import Arrays
@@ -57,17 +58,21 @@ def _rehearsed(augmentation: TracedAugmentation, spec: ModelSpec) -> RecordingCa
         [(shape, spec.dtype), (shape[:-1], INT64), (shape[1:], INT64)]
         for shape in spec.outputs.values()
     )
-    inputs = {tag: (shape, spec.dtype) for tag, shape in spec.inputs.items()}
+    inputs: dict[str, Any] = {tag: (shape, spec.dtype) for tag, shape in spec.inputs.items()}
     for chosen in itertools.islice(itertools.product(*choices), _MOST_REHEARSALS):
-        targets = dict(zip(spec.outputs, chosen, strict=True))
+        targets: dict[str, Any] = dict(zip(spec.outputs, chosen, strict=True))
         with contextlib.suppress(Exception), Trace(spec.dtype) as trace, Reports().collecting():
             trace.recording_caches, trace.scope.training = {augmentation: recording_cache}, True
             x, y = (
-                {t: load(port + t, input_type(*a, t, has_lengths=False)) for t, a in part.items()}
+                {tag: _loaded(port, tag, *each) for tag, each in part.items()}
                 for port, part in (("x", inputs), ("target", targets))
             )
             augmentation.applied(Sample(x, y, {}))
     return recording_cache
+
+
+def _loaded(port: str, tag: str, shape: Shape, dtype: Any) -> Array:
+    return load(port + tag, input_type(shape, dtype, tag, has_lengths=False))
 
 
 def build(trainer: dict[str, object], arrays: Arrays) -> Augmentation | None:

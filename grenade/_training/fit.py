@@ -115,6 +115,8 @@ class Fit:
     metrics: ReadMetrics
     callbacks: CallbackList
     batch_size: int
+    parts: int
+    """How many each batch is taken in."""
     shuffle: bool
     pools_weights: bool
     """Whether weights in arrays count with those of earlier calls, as a loader's always do."""
@@ -165,6 +167,7 @@ class Fit:
         self._tally = tally = Tally(history, self.step.reports, self._bar)
         try:
             while tally.epochs < epochs:
+                self.step.set_parts(self.parts)  # again, as a callback may itself call `fit`
                 self.step.reports[0] = 0  # a callback's own steps do not count
                 if isinstance(self.training, Dataset):
                     self.training = self.training.for_model(self.step.weights.spec)
@@ -182,6 +185,7 @@ class Fit:
                     break
             self.callbacks.conclude(history)
         finally:
+            self.step.set_parts(1)
             self.callbacks.release()
             if self._bar:
                 self._bar.close()

@@ -280,6 +280,7 @@ class Trainer:
         *,
         epochs: int = 1,
         batch_size: int = 32,
+        accumulate: int = 1,
         shuffle: bool = True,
         validation: object = None,
         metrics: Metrics | None = None,
@@ -297,13 +298,14 @@ class Trainer:
         or a fraction: the last rows. `metrics` are taken on it: a list of the names of
         scikit-learn's scorers, or a dict of functions `f(targets, outputs)`.
 
-        After `max_time` seconds it ends the epoch at the next whole step, and stops.
+        With `accumulate`, each batch is taken in that many parts, for less memory and the same
+        gradient. After `max_time` seconds it ends the epoch at the next whole step, and stops.
 
         Each callback is called as `f(trainer, history)` after each epoch, and stops training by
         returning True. `progress` shows a bar: by default, on a terminal or in a notebook.
         """
         require_sizes(self, least=0, epochs=epochs)
-        require_sizes(self, batch_size=batch_size)
+        require_sizes(self, batch_size=batch_size, accumulate=accumulate)
         if max_time is not None and not max_time > 0:
             raise ValueError(f"fit: max_time must be above 0 seconds, not {max_time}")
         deadline = None if max_time is None else time.monotonic() + max_time
@@ -327,6 +329,7 @@ class Trainer:
                 metrics=read_metrics(step, metrics),
                 callbacks=CallbackList(self, callbacks),
                 batch_size=batch_size,
+                parts=accumulate,
                 shuffle=shuffle,
                 pools_weights=self._pools_weights,
                 deadline=deadline,

@@ -75,6 +75,10 @@ def test_labels_weights_and_one_sample():
 def test_a_target_has_the_shape_that_it_was_given():
     net, y = network(4, g.FullyConnected(4, 1)), Y[:, 0]
     assert_as_on(net, SQUARED, lambda x, y: (x, y + x[0]), (X, y), (X, y + X[:, 0]))
+    trainer = trainer_of(net, SQUARED, lambda x, y: (x, y + y.ndim))
+    for given in y, y, y[:, None], y:
+        expected = trainer.evaluate(X, y + given.ndim - 1)["loss"]
+        assert trainer.step(X, given) == pytest.approx(expected)
     assert_as_on(net, squared, lambda x, y: (x, y / 2), (X, LABELS), (X, LABELS / 2))
 
 
@@ -270,7 +274,7 @@ def test_a_function_that_was_never_traced_must_be_handed_over(tmp_path):
         return x, {"value": y["value"] + 1}
 
     trainer_of(DENSE, SQUARED, by_name).save(tmp_path / "trainer")
-    with pytest.raises(ValueError, match="by_name.*pass augment= to Trainer.load"):
+    with pytest.raises(ValueError, match=r"by_name.*pass augment= to Trainer.load"):
         g.Trainer.load(tmp_path / "trainer")
     loaded = g.Trainer.load(tmp_path / "trainer", augment=noisy)
     assert loaded.step(X, Y) == trainer_of(DENSE, SQUARED, noisy).step(X, Y)

@@ -69,6 +69,56 @@ def scenario_weights_count_across_batches_and_shards():
     assert_fit_alike(pair(loss=loss), batches)
 
 
+def noisy(x, y):
+    return x + g.random_normal(x.shape), y
+
+
+def scenario_augmentation_draws_as_one_process_does():
+    assert_fit_alike(pair(layers=DENSE[:1] + DENSE[3:], augment=noisy), X, Y, batch_size=7)
+    images, masks = SEQUENCES[:, None], TOKENS[..., None] % [2, 2, 1]
+    loss, moves = g.CrossEntropy(weight=[1, 5], axis=0), [g.RandomFlip(), g.RandomShift(1)]
+    trainers = pair((1, 6, 3), [g.Convolution(1, 2, 1)], loss=loss, augment=moves)
+    assert_fit_alike(trainers, images, masks, batch_size=7)
+    with pytest.raises(ValueError, match="the same augment"):
+        pair(augment=noisy if RANK else None)
+
+
+def scenario_each_rank_accumulates_its_shard():
+    @g.objective
+    def squared(net, x, y):
+        return np.mean((net(x) - y) ** 2)
+
+    heads = *DENSE, g.Lambda(lambda h: {"kind": h, "value": h})
+    by_output = {"kind": g.CrossEntropy(weight=[1, 9, 2]), "value": g.Huber()}
+    table = g.Embedding(30, 3, sparse=True), g.Dropout(0.2)
+    for options, data, more in [
+        ({"clip_norm": 0.3, "augment": noisy}, (X, Y), {"sample_weight": WEIGHTS}),
+        ({"loss": squared}, (X, Y), {}),
+        ({"layers": heads, "loss": by_output}, (X, {"kind": LABELS, "value": Y}), {}),
+        ({"shape": ("time",), "layers": table}, (TOKENS, SEQUENCES), {"lengths": LENGTHS}),
+    ]:
+        shared, alone = pair(**options)
+        ours = shared.fit(*data, batch_size=11, accumulate=3, **more)
+        theirs = alone.fit(*data, batch_size=11, **more)
+        np.testing.assert_allclose(ours["loss"], theirs["loss"], rtol=1e-9)
+        assert_agree(shared, alone)
+    with pytest.raises(ValueError, match="normalizes by the whole batch"):
+        pair(layers=(g.BatchNorm(4), *DENSE))[0].fit(X, Y, accumulate=2)
+
+
+def scenario_the_first_rank_to_be_late_stops_all():
+    shared, _ = pair()
+    with mock.patch("time.monotonic", side_effect=lambda: shared.steps * (RANK == LAST)):
+        history = shared.fit(X, Y, epochs=9, batch_size=5, max_time=7, validation=(X, Y))
+    assert (shared.steps, len(history["validation_loss"])) == (7, 2)
+
+
+def scenario_scorers_see_every_ranks_share():
+    held_out = {"x": X, "y": LABELS, "sample_weight": WEIGHTS}
+    options = {"validation": held_out, "metrics": ["accuracy", "neg_log_loss"]}
+    assert_fit_alike(pair(loss=g.CrossEntropy()), X, LABELS, **options)
+
+
 def scenario_batch_norm_needs_two_samples_on_each_rank():
     shared, _ = pair(layers=(g.BatchNorm(4), *DENSE))
     with pytest.raises(ValueError, match="one sample at a time"):
