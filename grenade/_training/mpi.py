@@ -12,23 +12,18 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from grenade._base import runtime
-from grenade._base.arrays import aligned_zeros
 from grenade._base.errors import DivergenceError
-from grenade._base.tensors import Rows, Tensors
+from grenade._base.tensors import Tensors
 from grenade._base.types import Floats
 from grenade._batch.feed import Feed
-from grenade._losses import reports
-from grenade._losses.criterion import Criterion, name_of
 from grenade._optim.optimizer import Optimizer
 from grenade._plan import Ports
-from grenade._running import calls
 from grenade._running.weights import Average, Weights
 from grenade.layers import Embedding
 
@@ -199,7 +194,6 @@ class GradientReduction:
                 )
         self._group, self._weights = group, weights
         self._has_several_rates = len(optimizer._members) > 1
-        self._gradients = aligned_zeros(spec.gradients.size, spec.dtype)
         group.require_same(
             "a new network",
             layers=[type(node.layer).__name__ for node in spec.nodes],
@@ -216,10 +210,10 @@ class GradientReduction:
                 group.broadcast(array)
 
     def run(
-        self, feed: Feed, criterion: Criterion, ports: Ports, update: Callable[[Tensors], None]
+        self, feed: Feed, gradients: Tensors, ports: Ports, update: Callable[[Tensors], None]
     ) -> None:
         """Hands `update` the whole batch's gradients. Its loss and rank 0's rates go in `ports`."""
-        group, gradients = self._group, self._own_gradients(feed, criterion, ports)
+        group = self._group
         own = feed.count, *feed.ports["loss"].tolist(), ports["settings"].item(0)
         with group.collective("a step", *own) as figures:
             counts, losses, weights, rates = figures.tolist()
@@ -237,41 +231,9 @@ class GradientReduction:
                 error.add_note(f"The losses, by rank, were {losses}.")
                 raise
 
-    def _own_gradients(self, feed: Feed, criterion: Criterion, fixed: Ports) -> Tensors:
-        spec, ports = self._weights.spec, feed.ports
-        if spec.is_random or criterion.recordings:
-            # Random numbers depend on each sample's place in the whole batch.
-            with self._group.collective("a step's sizes", feed.count) as (counts,):
-                first = counts[: self._group.rank].sum()
-                ports["counters"] = self._weights.starting_at(first).counters
-        if criterion.is_by_output:
-            ports["shares"] = self._shares(feed, criterion)
-            criterion = replace(criterion, has_shares=True)
-        if feed.count:
-            ports.update(
-                gradients=self._gradients, reports=fixed["reports"], scales=fixed["scales"]
-            )
-            return calls.loss_gradients(self._weights, feed, criterion)
-        self._gradients.fill(0)
-        ports["loss"] = np.zeros(2)
-        rows = dict.fromkeys(spec.tables, Rows(np.zeros(1, np.int64), self._gradients[:0]))
-        return Tensors(spec.gradients, self._gradients, rows)
-
-    def _shares(self, feed: Feed, criterion: Criterion) -> Floats:
-        """Ranks are weighed by their samples. These make up for terms that count something else."""
-        trial, own = replace(feed, ports=feed.ports | {"reports": reports.new_port()}), {}
-        if feed.count:
-            calls.evaluate(self._weights, trial, replace(criterion, has_scales=False))
-            own = reports.taken_from(trial.ports["reports"])
-        weights = [own.get(name_of(term.tag), (0, 0))[1] for term in criterion.terms]
-        table = np.array(self._group.gather("the weights of the losses", [feed.count, *weights]))
-        with np.errstate(all="ignore"):
-            shares = table[self._group.rank] / table.sum(axis=0)
-            return np.nan_to_num(shares[1:] / shares[0])  # type: ignore[no-any-return]
-
     def _sum(self, own: Tensors, share: float) -> Tensors:
         """The whole batch's gradients, with its touched rows and its pooled statistics."""
-        spec, flat = self._weights.spec, self._gradients
+        spec, flat = self._weights.spec, own._flat
         with np.errstate(all="ignore"):  # the update reports what is not finite, on every rank
             flat *= share
             self._group.all_reduce(flat)

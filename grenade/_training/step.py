@@ -34,6 +34,7 @@ from grenade._plan import Compiled, Plan, Ports
 from grenade._running import programs, update
 from grenade._running.undo import Bookmark, RowLog, row_logs
 from grenade._running.weights import Average, Weights
+from grenade._training.accumulate import Accumulator, accumulator_for
 from grenade._training.mpi import GradientReduction, MPIGroup, ProcessGroup
 from grenade._training.repeated import RepeatedSteps, StepLog, can_repeat
 
@@ -117,7 +118,7 @@ class TrainStep:
         self.result = np.zeros(2)
         """The last loss, and the total weight of which it is the mean."""
         self.reports = reports.new_port()
-        self.padding = Padding()
+        self.padding, self._parts = Padding(), 1
         self.weights_seen: WeightTotals = {}
         self._rates = _Rates(settings.optimizer, settings.rate_scale)
         self.criterion = as_criterion(settings.loss, weights.spec.outputs, settings.augmentation)
@@ -159,14 +160,16 @@ class TrainStep:
     def _slow_path(self, batch: Batch) -> float:
         with self.group.together():
             feed, criterion = self._feed_for_step(batch)
+            if not feed.count and self._reduction is None:
+                raise ValueError("a step needs at least one sample, and x has none")
             self._rates.set_for(self.steps)
             self._make_room_for_state(feed)
             if self._keeps_state:
                 self._states.expect(self.steps, feed.state_in(self.weights.spec, "final_state"))
-            if self._reduction is None:
+            if self._accumulator is None:
                 self._run_fused(feed, criterion)
             else:
-                self._reduction.run(feed, criterion, self._ports, self._update)
+                self._run_in_parts(self._accumulator, batch, feed, criterion)
         self._note_spec(feed)
         return self.result.item(0)
 
@@ -187,7 +190,7 @@ class TrainStep:
         Returns how many: none if each needs Python. One that diverges is left for a call that says
         why. Their figures go to the `log`, even if they are interrupted.
         """
-        if self._reduction is not None or not self.settings.optimizer._has_built_in_rates:
+        if self._accumulator is not None or not self.settings.optimizer._has_built_in_rates:
             return 0
         taken: int = self._in_turn(self._take_many, batches, first, scales, log)
         return taken
@@ -243,12 +246,20 @@ class TrainStep:
 
     def _run_fused(self, feed: Feed, criterion: Criterion) -> None:
         """With nothing to reduce, the gradients and the update are one plan."""
-        if not feed.count:
-            raise ValueError("a step needs at least one sample, and x has none")
         earlier = self._call.fast_path
         self._call.run(self.plan_for(feed, criterion), feed.ports | self._ports, feed.bounds)
         if self._call.fast_path is not earlier:
             self._wrap_fast_path()
+
+    def _run_in_parts(
+        self, accumulator: Accumulator, batch: Batch, feed: Feed, criterion: Criterion
+    ) -> None:
+        gradients = accumulator.gradients(batch, feed, criterion, self._ports)
+        if self._reduction is None:
+            self.result[:] = feed.ports["loss"]
+            self._update(gradients)
+        else:
+            self._reduction.run(feed, gradients, self._ports, self._update)
 
     def _update(self, gradients: Tensors) -> None:
         spec, ports = self.weights.spec, dict(self._ports)
@@ -349,6 +360,15 @@ class TrainStep:
             self._forget_fast_paths()
             self.settings = self.settings._replace(clip_norm=clip_norm)
 
+    def set_parts(self, count: int) -> None:
+        """Has each step take its batch in that many parts."""
+        if count != self._parts:
+            with self.lock:
+                self._require_between_steps()
+                self._forget_fast_paths()
+                self._accumulator = accumulator_for(self.group, self.weights, count)
+                self._parts = count
+
     def set_rate_scale(self, scale: float) -> None:
         optimizer = self.settings.optimizer
         if not scale and any(each._divides_by_rate for each in optimizer._members):
@@ -384,6 +404,7 @@ class TrainStep:
         if isinstance(self.group, MPIGroup):
             reduction = GradientReduction(self.group, weights, average, optimizer)
         network_seed = self.group.gather("a network's seed", given.counters.item(SEED))[0]
+        accumulator = accumulator_for(self.group, weights, self._parts)
         ports: Ports = {
             **weights.ports,
             **weights.slots,
@@ -398,7 +419,7 @@ class TrainStep:
             self._require_between_steps()
             self.weights, self.average, self.criterion = weights, average, criterion
             self._ports, self._reduction, self._network_seed = ports, reduction, network_seed
-            self._states, self._draws_began = _States(), -1
+            self._states, self._draws_began, self._accumulator = _States(), -1, accumulator
             self._logged_for: Bookmark | None = None
             """The bookmark that the rows of lazy tables are being kept for."""
             self._log_rows(is_on=False)
