@@ -28,6 +28,8 @@ def blame_step(error: DivergenceError, step: TrainStep, batch: Batch) -> None:
             for node, _, advice in not_finite(measure(step, batch.trimmed())):
                 if node and node.position:
                     error.args = (f"{error}{_CAUSE}l{advice[1:-1]}",)
+    if _CAUSE not in str(error) and (augmentation := step.criterion.augmentation):
+        error.add_note(f"x and y are finite, but what {augmentation!r} makes of them may not be.")
 
 
 def blame_data(

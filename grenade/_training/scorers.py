@@ -87,11 +87,14 @@ def _scorer_named(name: str) -> Any:
     return get_scorer(name)
 
 
-def _final_activations(spec: ModelSpec) -> dict[str, str | None]:
+def _final_activations(spec: ModelSpec) -> dict[str, tuple[str | None, int | None]]:
+    """For each output: any final softmax or sigmoid, and the axis of the former."""
     with Trace(spec.dtype):
         y = spec.apply(spec.new_run(training=False), traced_inputs(spec.inputs, spec.dtype, ()))
         found = {tag: final_activation_of(each) for tag, each in tagged(y).items()}
-    return {tag: each and each.function for tag, each in found.items()}
+    return {
+        tag: (each.function, each.axis) if each else (None, None) for tag, each in found.items()
+    }
 
 
 class Answers:
@@ -99,7 +102,10 @@ class Answers:
 
     def __init__(self, spec: ModelSpec, tag: str, loss: Loss) -> None:
         """`loss` is as it has been joined to the network."""
-        self._shape = spec.outputs[tag] or (1,)
+        shape = spec.outputs[tag] or (1,)
+        self._has_features = not isinstance(shape[feature_axis(shape)], str)
+        self._axis = -1 if isinstance(loss, CrossEntropy) else feature_axis(shape) - len(shape)
+        """That of the classes or features, where the targets have it too."""
         self._batches: list[tuple[Floats, NDArray[Any], Floats]] = []
         self._link: str | None
         """The function that gives probabilities, "softmax" or "sigmoid", if that is known."""
@@ -107,8 +113,8 @@ class Answers:
             self._link = "softmax" if isinstance(loss, CrossEntropy) else "sigmoid"
             self._are_logits = loss.from_logits
         else:
-            self._link = spec.cached("final activations", _final_activations)[tag]
-            self._are_logits = self._link is None
+            self._link, axis = spec.cached("final activations", _final_activations)[tag]
+            self._are_logits, self._axis = self._link is None, axis or self._axis
         self._regression = type(loss).__name__ if isinstance(loss, BuiltInLoss) else ""
         """The name of a built-in loss, whose outputs are not classes unless they have a link."""
 
@@ -118,10 +124,10 @@ class Answers:
         weights, axis = weights[..., : output.shape[-1]], -1
         if output.shape in (y.shape, (*y.shape, 1)):
             y = y.reshape(output.shape)
-            if isinstance(self._shape[feature_axis(self._shape)], str):  # a number for each step
+            if self._has_features:
+                axis = self._axis
+            else:  # a number for each step
                 output, y, weights = output[..., None], y[..., None], weights[..., None]
-            elif not isinstance(loss, CrossEntropy):
-                axis = 1 + feature_axis(self._shape)
         elif y.shape == output.shape[:-1]:
             y, is_ignored = y[..., None], loss._ignores(y)
             weights = weights if is_ignored is None else weights * ~is_ignored[..., None]

@@ -114,7 +114,9 @@ def with_reports(net, x, y):
 
 
 def with_slopes(net, x, y):
-    return np.mean((g.grad(lambda x: net(x).sum())(x)[:, 0] - y) ** 2)
+    slope = g.grad(lambda x: net(x).sum())
+    curvature = g.grad(lambda x: slope(x)[:, 0].mean())
+    return np.mean((slope(x)[:, 0] + curvature(x)[:, 1] - y) ** 2)
 
 
 @pytest.mark.parametrize(

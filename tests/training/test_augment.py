@@ -309,6 +309,11 @@ def test_mistakes(augment, message):
         trainer_of(DENSE, g.CrossEntropy(), augment).step(X, LABELS)
 
 
+def test_a_divergence_names_it():
+    with pytest.raises(g.DivergenceError, match="what augment=<lambda> makes of them"):
+        trainer_of(DENSE, SQUARED, lambda x, y: (np.log(x), y)).step(X, Y)
+
+
 def test_what_it_cannot_work_with():
     def turned(x, y):
         return x[::-1], y[::-1]

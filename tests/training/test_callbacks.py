@@ -3,7 +3,7 @@ import pytest
 from sklearn.metrics import get_scorer_names
 
 import grenade as g
-from grenade._training.metrics import _SCORERS
+from grenade._training.scorers import SCORERS
 
 X = np.random.default_rng(0).normal(size=(6, 2))
 
@@ -90,7 +90,7 @@ def test_losses_and_scorers_have_a_direction_and_mode_overrules_it():
 
 
 def test_every_scorer_that_is_known_is_one_of_scikit_learn_s():
-    assert _SCORERS - set(get_scorer_names()) <= {"d2_brier_score", "d2_log_loss_score"}
+    assert SCORERS - set(get_scorer_names()) <= {"d2_brier_score", "d2_log_loss_score"}
 
 
 @pytest.mark.parametrize("kind", [g.EarlyStopping, g.ReduceOnPlateau])

@@ -139,6 +139,9 @@ def test_padding_ignored_labels_and_pixels():
     net = g.Network((4, 3, 4), g.Convolution(4, 3, 1), seed=0)
     expected = sk.accuracy_score(masks.ravel(), net(images).argmax(1).ravel())
     assert figures(net, g.CrossEntropy(), images, masks, ["accuracy"]) == [expected]
+    last = g.Lambda(lambda x: g.softmax(x.transpose(1, 2, 0)))
+    net = g.Network((4, 3, 4), g.Convolution(4, 3, 1), last, seed=0)
+    assert figures(net, own_loss, images, np.eye(3)[masks], ["accuracy"]) == [expected]
     net, masks = g.Network((4, 3, 4), g.Convolution(4, 1, 1), seed=0), masks[:, None] > 0
     expected = sk.jaccard_score(masks.ravel(), net(images).ravel() > 0)
     assert figures(net, g.BinaryCrossEntropy(), images, masks, ["jaccard"]) == [expected]
