@@ -29,7 +29,10 @@ def with_stencils_gathered(equations: list[Equation]) -> list[Equation]:
     if sum(isinstance(each.primitive, Spread) for each in equations) < 2:
         return equations
     readers = Counter(x for equation in equations for x in equation.inputs)
-    parts = {e.outputs[0]: e for e in equations if _is_sum(e) or _is_shift(e)}
+    parts: dict[Array | None, Equation] = {}
+    for each in equations:
+        if _is_shift(each) or (_is_sum(each) and any(x in parts for x in each.inputs)):
+            parts[each.outputs[0]] = each
     inner = {x for e in parts.values() for x in e.inputs if x in parts and readers[x] == 1}
     inner |= {y for y, equation in parts.items() if _is_shift(equation)}
 
@@ -50,7 +53,7 @@ def with_stencils_gathered(equations: list[Equation]) -> list[Equation]:
         return [] if waiting else terms
 
     def rewritten(equation: Equation) -> list[Equation]:
-        if not _is_sum(equation) or equation.outputs[0] in inner:
+        if not _is_sum(equation) or (y := equation.outputs[0]) not in parts or y in inner:
             return [equation]
         corners: defaultdict[Array, list[tuple[int, ...]]] = defaultdict(list)
         for array, corner in terms_of(equation):
