@@ -83,6 +83,8 @@ def _options(hint: Any) -> tuple[Any, ...]:
 
 def _accept(what: str, hint: Any, value: object) -> object:
     options = _options(hint)
+    if isinstance(hint, str):  # in a user's module that puts off its annotations
+        return value
     if ArrayLike in options or DTypeLike in options:
         return value  # converting it is the real test, and gives a better message
     value = _plain(value, any(typing.get_origin(option) is tuple for option in options))

@@ -282,6 +282,19 @@ def symbol(name: str) -> Size:
     return _factor(name)
 
 
+class Alias(str):
+    """The name of a symbol that no run is handed, as it stands for a formula of others."""
+
+    formula: Extent
+
+
+def alias(name: str, formula: Extent) -> Size:
+    """A size of its own for that formula, so that its axes can have lengths of their own."""
+    factor = Alias(f"{name} (at most {formula})")
+    factor.formula = formula
+    return _factor(factor)
+
+
 BATCH, TIME = symbol("batch"), symbol("time")
 
 
@@ -367,7 +380,9 @@ def evaluate(size: Extent, known: Mapping[str, int]) -> int:
     total = 0
     for factors, term in size.terms:
         for factor in factors:
-            if isinstance(factor, str):
+            if isinstance(factor, Alias):
+                term = term * evaluate(factor.formula, known)
+            elif isinstance(factor, str):
                 term = term * known[factor]
             else:
                 left, right = evaluate(factor.left, known), evaluate(factor.right, known)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from grenade._base import runtime
-from grenade._base.sizes import Extent, Factors, symbol
+from grenade._base.sizes import Alias, Derived, Extent, Factors, symbol
 from grenade._plan.allocation import Slot, scratch_slots
 from grenade._plan.instructions import (
     FIRST_SAMPLE,
@@ -73,15 +73,15 @@ class _Registers:
         return register if register >= 0 else len(self.given) - register - 1
 
     def _term(self, factors: Factors, coefficient: int) -> int:
-        registers = [
-            self._given(factor)
-            if isinstance(factor, str)
-            else self.derive(factor.rule, self.of(factor.left), self.of(factor.right))
-            for factor in factors
-        ]
+        registers = [*map(self._factor, factors)]
         if coefficient != 1 or not factors:
             registers.append(self.of(coefficient))
         return functools.reduce(functools.partial(self.derive, "*"), registers)
+
+    def _factor(self, factor: str | Derived) -> int:
+        if isinstance(factor, Derived):
+            return self.derive(factor.rule, self.of(factor.left), self.of(factor.right))
+        return self.of(factor.formula) if isinstance(factor, Alias) else self._given(factor)
 
     def _given(self, value: str | int) -> int:
         if value not in self._numbers:

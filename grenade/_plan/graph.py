@@ -11,6 +11,9 @@ from grenade._base.types import FloatType
 from grenade._plan.instructions import Buffer, Callback, Cursor, Instruction, Limits, Loop, Value
 from grenade._plan.operations import complete
 
+SCRATCH = "scratch:"
+"""Begins the names of ports that no caller ever sees."""
+
 
 class Graph:
     def __init__(self, dtype: FloatType, *, fast: bool = False, unseen: tuple[str, ...] = ()):
@@ -19,7 +22,7 @@ class Graph:
         self.instructions: list[Instruction] = []
         self.place = ""  # for messages and profiles
         self.phase = "forward"
-        self._unseen = unseen
+        self._unseen = SCRATCH, *unseen
         self._ports: dict[str, Buffer] = {}
 
     def emit(self, operation: str | Callback | Loop, **arguments: Any) -> None:

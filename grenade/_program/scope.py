@@ -4,13 +4,14 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+from grenade._base.temporary import Adjustable
 from grenade._program.types import Axes, Axis
 
 # Above the numbers of any layer and its uses.
 _FIRST_NUMBER = 1 << 60
 
 
-class Scope:
+class Scope(Adjustable):
     """Outside any layer, arrays have no batch and nothing is in training. A layer has its own."""
 
     batch: Axes = ()

@@ -189,6 +189,11 @@ class _SpreadRows(Primitive):
         graph.emit("spread_rows", touched=touched, sums=sums, y=y, rows=self.rows, size=y.columns)
 
 
+def spread_rows(touched: Array, sums: Array, rows: Extent) -> Array:
+    """The inverse of `touched_rows`."""
+    return _SpreadRows(rows)(touched, sums)
+
+
 def touched_rows(gradient: Array) -> tuple[Array, Array]:
     """A table's gradient as the rows that are not zero: see `_SumByRow`."""
     trace, terms, waiting = current(), [], [gradient]
