@@ -6,13 +6,11 @@ from dataclasses import field
 import numpy as np
 
 from grenade._base.caching import cached_property
-from grenade._base.checking import value_class
 from grenade._base.types import Floats
 from grenade._optim.optimizer import Optimizer, Schedule
 from grenade._optim.rule import Rules
 
 
-@value_class
 class ByParameter(Optimizer):
     """Updates each parameter by the optimizer of the first `fnmatch` pattern that fits its key.
 
@@ -63,14 +61,17 @@ class ByParameter(Optimizer):
         return Rules(tuple(each._rules.each[0] for each in self._members), patterns, default)
 
     @cached_property
-    def _state(self) -> tuple[str, tuple[str, ...]]:
+    def _state_name(self) -> str:
         """The rules share one count of updates, so the state lasts only while each parameter keeps
         its class of optimizer."""
-        kinds = [(pattern, each and each._state[0]) for pattern, each in self._in_order]
+        kinds = [(pattern, each and each._state_name) for pattern, each in self._in_order]
         while len(kinds) > 1 and kinds[-2][1] == kinds[-1][1]:  # as the default would have it
             del kinds[-2]
-        name = str(kinds[0][1]) if len(kinds) == 1 else f"ByParameter({dict(kinds)})"
-        return name, self._rules.slots
+        return str(kinds[0][1]) if len(kinds) == 1 else f"ByParameter({dict(kinds)})"
+
+    @cached_property
+    def _is_traced(self) -> bool:
+        return any(each._is_traced for each in self._members)
 
     @cached_property
     def _is_scheduled(self) -> bool:

@@ -5,45 +5,86 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, dataclass_transform
 
 import numpy as np
 
 from grenade._base.caching import cached_property
 from grenade._base.checking import require_between, value_class
 from grenade._base.types import Floats
-from grenade._optim.rule import SETTINGS, Rule, Rules
+from grenade._optim.rule import ASSIGN, SETTINGS, Rule, Rules
 from grenade._optim.schedules import CosineDecay, ExponentialDecay, StepDecay
 
 Schedule: TypeAlias = Callable[[int], float]
+State: TypeAlias = dict[str, Any]
+"""The arrays that a rule keeps for one parameter."""
 
 _BUILT_IN = CosineDecay, ExponentialDecay, StepDecay
+_SIGNATURES = {
+    "init": "init(self, weight), which returns a dict of arrays",
+    "update": "update(self, weight, gradient, state, rate, step), which returns (weight, state)",
+}
 
 
+@dataclass_transform(field_specifiers=(dataclasses.field,), frozen_default=True)
 @value_class
 class Optimizer:
     """An update rule and its settings: an immutable value. Its state lives beside the weights.
 
     `rate` is a number, or a schedule: a function of the network's `steps`, which count from 0.
+
+    A subclass is a rule of your own. It annotates its settings, as a dataclass does, and defines
+    `init` and `update` in NumPy, which are traced into the training step.
     """
 
     rate: float | Schedule
 
-    _kernel: ClassVar[str]
+    _kernel: ClassVar[str] = ASSIGN
     """The name of the rule in cpp/kernels/training/update_rules.cpp."""
     _divides_by_rate: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        value_class(cls)
+        # Those of `Optimizer` serve, and a second `@dataclass` would refuse to replace these.
+        del cls.__setattr__, cls.__delattr__
+
     def __post_init__(self) -> None:
+        for method, signature in _SIGNATURES.items():
+            if getattr(type(self), method) is getattr(Optimizer, method):
+                raise TypeError(f"{self._name} is an optimizer, so it must define {signature}")
         if not callable(self.rate):
             require_between(self, 0, math.inf, rate=self.rate)
 
+    def init(self, weight: Any) -> State:
+        """The state of one parameter before its first update: a dict of arrays, of any shapes."""
+        raise TypeError(f"{self._name} does not define {_SIGNATURES['init']}")
+
+    def update(
+        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
+    ) -> tuple[Any, State]:
+        """One parameter's new weight and state, whose shapes and keys must stay as they are.
+
+        `rate` is this step's, after any schedule. `step` counts the updates since `init`, from 0.
+        """
+        raise TypeError(f"{self._name} does not define {_SIGNATURES['update']}")
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    @cached_property
+    def _is_traced(self) -> bool:
+        """Whether its methods are what runs, and not a kernel that does the same."""
+        owner = next(kind for kind in type(self).__mro__ if "_kernel" in vars(kind))
+        return any(getattr(type(self), name) is not getattr(owner, name) for name in _SIGNATURES)
+
     def _slots(self) -> tuple[str | None, ...]:
         """The names of the state arrays in the kernel's order; None for one that is unused."""
-        raise NotImplementedError
+        return ()
 
     def _constants(self) -> tuple[float, ...]:
         """What the kernel reads after the rate."""
-        raise NotImplementedError
+        return ()
 
     @property
     def _decay(self) -> float:
@@ -57,16 +98,16 @@ class Optimizer:
 
     @cached_property
     def _rules(self) -> Rules:
-        return Rules((Rule(self._kernel, self._slots()),))
+        return Rules((Rule(ASSIGN, ()) if self._is_traced else Rule(self._kernel, self._slots()),))
 
     @cached_property
     def _is_scheduled(self) -> bool:
         return callable(self.rate)
 
     @cached_property
-    def _state(self) -> tuple[str, tuple[str, ...]]:
-        """The name of its class, and the slots in use."""
-        return type(self).__name__, tuple(filter(None, self._slots()))
+    def _state_name(self) -> str:
+        """Shared by the optimizers that go on from one another's state."""
+        return self._name
 
     @cached_property
     def _fixed_settings(self) -> Floats:
@@ -115,6 +156,16 @@ class Optimizer:
         schedules = [each.rate for each in self._members]
         if all(callable(each) and _has_ended(each, step) and not each(step) for each in schedules):
             raise _started_late(schedules[0], step)
+
+
+def _refuse_change(self: Optimizer, name: str, value: object = None) -> None:
+    raise dataclasses.FrozenInstanceError(
+        f"cannot change {name!r}, as {self._name} is immutable: annotate a setting in the class,"
+        " and keep whatever changes in the state that update returns"
+    )
+
+
+Optimizer.__setattr__ = Optimizer.__delattr__ = _refuse_change  # type: ignore[method-assign, assignment]
 
 
 def _started_late(schedule: Any, step: int) -> ValueError:

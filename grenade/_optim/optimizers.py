@@ -1,16 +1,41 @@
-"""The optimizers. In the formulas, w is a weight, g its gradient and η the rate."""
+"""The optimizers that have kernels. In the formulas, w is a weight, g its gradient and η the rate.
+
+Each `update` is the same rule in NumPy, which runs in the kernel's place for a subclass that
+overrides either method.
+"""
 
 import math
 from dataclasses import KW_ONLY
+from typing import Any
 
-from grenade._base.checking import require_between, require_positive, value_class
-from grenade._optim.optimizer import Optimizer
+import numpy as np
 
-_JUST_UNDER_ONE = math.nextafter(1, 0)
+from grenade._base.checking import require_between, require_positive
+from grenade._optim.optimizer import Optimizer, State
+
+JUST_UNDER_ONE = math.nextafter(1, 0)
 
 
-@value_class
-class LearningParameters(Optimizer):
+def bias_correction(beta: float, step: Any) -> Any:
+    """1 - beta ** (step + 1), to full precision even in float32."""
+    return -np.expm1((step + 1) * math.log(beta)) if beta else 1.0
+
+
+def shrunk(weight: Any, rate: Any, decay: float) -> Any:
+    """The weight after a decay that is decoupled from its gradient."""
+    return weight * (1 - rate * decay) if decay else weight
+
+
+def _decayed(gradient: Any, weight: Any, decay: float) -> Any:
+    return gradient + decay * weight if decay else gradient
+
+
+class _WithKernel(Optimizer):
+    def init(self, weight: Any) -> State:
+        return {slot: np.zeros_like(weight) for slot in self._slots() if slot}
+
+
+class LearningParameters(_WithKernel):
     """Grenade's rule: m ← momentum m - η g, then w ← w + m - η regulariser w."""
 
     momentum: float
@@ -21,6 +46,12 @@ class LearningParameters(Optimizer):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_between(self, 0, math.inf, momentum=self.momentum, regulariser=self.regulariser)
+
+    def update(
+        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
+    ) -> tuple[Any, State]:
+        momentum = self.momentum * state["momentum"] - rate * gradient
+        return weight + momentum - rate * self.regulariser * weight, {"momentum": momentum}
 
     @property
     def _decay(self) -> float:
@@ -33,8 +64,7 @@ class LearningParameters(Optimizer):
         return self.momentum, self.regulariser
 
 
-@value_class
-class SGD(Optimizer):
+class SGD(_WithKernel):
     """PyTorch's: g ← g + weight_decay w; b ← momentum b + (1 - dampening) g; w ← w - η b.
 
     With `nesterov`, the step is g + momentum b. The first step is not dampened.
@@ -55,6 +85,17 @@ class SGD(Optimizer):
         if self.nesterov and (self.momentum == 0 or self.dampening != 0):
             raise ValueError("SGD: nesterov needs a momentum above 0 and no dampening")
 
+    def update(
+        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
+    ) -> tuple[Any, State]:
+        gradient = _decayed(gradient, weight, self.weight_decay)
+        if not self.momentum:
+            return weight - rate * gradient, {}
+        share = np.where(step == 0, 1.0, 1 - self.dampening) if self.dampening else 1.0
+        buffer = self.momentum * state["momentum_buffer"] + gradient * share
+        direction = gradient + self.momentum * buffer if self.nesterov else buffer
+        return weight - rate * direction, {"momentum_buffer": buffer}
+
     def _slots(self) -> tuple[str | None, ...]:
         return ("momentum_buffer" if self.momentum else None,)
 
@@ -62,8 +103,7 @@ class SGD(Optimizer):
         return self.momentum, self.dampening, self.weight_decay, self.nesterov
 
 
-@value_class
-class Adam(Optimizer):
+class Adam(_WithKernel):
     """PyTorch's: w ← w - η m̂ / (√v̂ + eps), for the bias-corrected running means of g and g².
 
     `betas` are their decay rates. `weight_decay` w is added to g. With `amsgrad`, v never shrinks.
@@ -81,7 +121,21 @@ class Adam(Optimizer):
         super().__post_init__()
         require_between(self, 0, math.inf, eps=self.eps, weight_decay=self.weight_decay)
         for beta in self.betas:
-            require_between(self, 0, _JUST_UNDER_ONE, betas=beta)
+            require_between(self, 0, JUST_UNDER_ONE, betas=beta)
+
+    def update(
+        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
+    ) -> tuple[Any, State]:
+        beta1, beta2, eps, coupled, decoupled = self._constants()
+        gradient = _decayed(gradient, weight, coupled)
+        mean = beta1 * state["exp_avg"] + (1 - beta1) * gradient
+        square = beta2 * state["exp_avg_sq"] + (1 - beta2) * gradient**2
+        new = {"exp_avg": mean, "exp_avg_sq": square}
+        if self.amsgrad:
+            square = new["max_exp_avg_sq"] = np.maximum(square, state["max_exp_avg_sq"])
+        spread = np.sqrt(square) * bias_correction(beta2, step) ** -0.5 + eps
+        change = rate / bias_correction(beta1, step) * mean / spread
+        return shrunk(weight, rate, decoupled) - change, new
 
     def _slots(self) -> tuple[str | None, ...]:
         return "exp_avg", "exp_avg_sq", "max_exp_avg_sq" if self.amsgrad else None
@@ -90,7 +144,6 @@ class Adam(Optimizer):
         return *self.betas, self.eps, self.weight_decay, 0.0
 
 
-@value_class
 class AdamW(Adam):
     """`Adam` with decoupled decay: each step first multiplies w by 1 - η weight_decay."""
 
@@ -101,8 +154,7 @@ class AdamW(Adam):
         return *self.betas, self.eps, 0.0, self.weight_decay
 
 
-@value_class
-class RMSProp(Optimizer):
+class RMSProp(_WithKernel):
     """PyTorch's: v ← alpha v + (1 - alpha) g²; b ← momentum b + g / (√v + eps); w ← w - η b.
 
     `weight_decay` w is added to g. If `centered`, v is less the square of g's running mean.
@@ -124,6 +176,21 @@ class RMSProp(Optimizer):
             self, 0, math.inf, eps=self.eps, weight_decay=self.weight_decay, momentum=self.momentum
         )
 
+    def update(
+        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
+    ) -> tuple[Any, State]:
+        gradient = _decayed(gradient, weight, self.weight_decay)
+        variance = self.alpha * state["square_avg"] + (1 - self.alpha) * gradient**2
+        new = {"square_avg": variance}
+        if self.centered:
+            new["grad_avg"] = self.alpha * state["grad_avg"] + (1 - self.alpha) * gradient
+            variance = np.maximum(variance - new["grad_avg"] ** 2, 0)
+        direction = gradient / (np.sqrt(variance) + self.eps)
+        if self.momentum:
+            direction = self.momentum * state["momentum_buffer"] + direction
+            new["momentum_buffer"] = direction
+        return weight - rate * direction, new
+
     def _slots(self) -> tuple[str | None, ...]:
         buffer = "momentum_buffer" if self.momentum else None
         return "square_avg", buffer, "grad_avg" if self.centered else None
@@ -132,8 +199,7 @@ class RMSProp(Optimizer):
         return self.alpha, self.eps, self.weight_decay, self.momentum
 
 
-@value_class
-class _FromMXNet(Optimizer):
+class _FromMXNet(_WithKernel):
     """A rule that PyTorch lacks, with MXNet's keywords and defaults."""
 
     _: KW_ONLY
@@ -164,17 +230,17 @@ class _FromMXNet(Optimizer):
         return rate
 
 
-@value_class
 class SignSGD(_FromMXNet):
     """MXNet's: w ← (1 - η wd) w - η sign(g)."""
 
     _kernel = "signsgd"
 
-    def _slots(self) -> tuple[str | None, ...]:
-        return ()
+    def update(
+        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
+    ) -> tuple[Any, State]:
+        return shrunk(weight, rate, self.wd) - rate * np.sign(gradient), {}
 
 
-@value_class
 class Signum(_FromMXNet):
     """MXNet's: m ← momentum m - (1 - momentum) (g + wd w); w ← (1 - η wd_lh) w + η sign(m)."""
 
@@ -186,8 +252,15 @@ class Signum(_FromMXNet):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_between(self, 0, _JUST_UNDER_ONE, momentum=self.momentum)
+        require_between(self, 0, JUST_UNDER_ONE, momentum=self.momentum)
         require_between(self, 0, math.inf, wd_lh=self.wd_lh)
+
+    def update(
+        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
+    ) -> tuple[Any, State]:
+        gradient = _decayed(gradient, weight, self.wd)
+        mom = self.momentum * state["mom"] - (1 - self.momentum) * gradient
+        return shrunk(weight, rate, self.wd_lh) + rate * np.sign(mom), {"mom": mom}
 
     def _slots(self) -> tuple[str | None, ...]:
         return ("mom",)
@@ -196,7 +269,6 @@ class Signum(_FromMXNet):
         return self.momentum, self.wd_lh, 0.0
 
 
-@value_class
 class FTML(_FromMXNet):
     """Follow the Moving Leader, as MXNet has it. At update t, with `wd` w added to g:
 
@@ -214,8 +286,19 @@ class FTML(_FromMXNet):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_between(self, 0, _JUST_UNDER_ONE, beta1=self.beta1, beta2=self.beta2)
+        require_between(self, 0, JUST_UNDER_ONE, beta1=self.beta1, beta2=self.beta2)
         require_positive(self, epsilon=self.epsilon)
+
+    def update(
+        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
+    ) -> tuple[Any, State]:
+        gradient = _decayed(gradient, weight, self.wd)
+        v = self.beta2 * state["v"] + (1 - self.beta2) * gradient**2
+        spread = np.sqrt(v / bias_correction(self.beta2, step)) + self.epsilon
+        d = bias_correction(self.beta1, step) / rate * spread
+        z = self.beta1 * state["z"] + (1 - self.beta1) * gradient
+        z = z - (d - self.beta1 * state["d"]) * weight
+        return -z / d, {"d": d, "v": v, "z": z}
 
     def _slots(self) -> tuple[str | None, ...]:
         return "d", "v", "z"
@@ -224,7 +307,6 @@ class FTML(_FromMXNet):
         return self.beta1, self.beta2, self.epsilon
 
 
-@value_class
 class FTRL(_FromMXNet):
     """Follow the Regularized Leader, as MXNet has it. `lamda1` is an L1 penalty and `wd` an L2.
 
@@ -242,6 +324,14 @@ class FTRL(_FromMXNet):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_between(self, 0, math.inf, lamda1=self.lamda1, beta=self.beta)
+
+    def update(
+        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
+    ) -> tuple[Any, State]:
+        n = state["n"] + gradient**2
+        z = state["z"] + gradient - (np.sqrt(n) - np.sqrt(state["n"])) / rate * weight
+        moved = (np.sign(z) * self.lamda1 - z) / ((self.beta + np.sqrt(n)) / rate + self.wd)
+        return np.where(np.abs(z) <= self.lamda1, 0.0, moved), {"z": z, "n": n}
 
     def _slots(self) -> tuple[str | None, ...]:
         return "z", "n"

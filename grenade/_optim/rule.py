@@ -4,9 +4,13 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from grenade._optim.recorded import RecordedRule
+
 MOST_SLOTS = 3
 SETTINGS = 12
 NO_AVERAGE = None, None, 0.0
+ASSIGN = "assign"
+"""The kernel of a rule in NumPy, whose "gradient" is what that has worked out."""
 
 
 class Rule(NamedTuple):
@@ -15,6 +19,12 @@ class Rule(NamedTuple):
     name: str
     slots: tuple[str | None, ...]
     """In the kernel's order, with None for one that is not used."""
+    recorded: RecordedRule | None = None
+    """Of a rule in NumPy, once it has met a network. Its slots too are known only then."""
+
+    def slots_of(self, key: str) -> tuple[str, ...]:
+        own = self.recorded.state_types[key] if self.recorded else self.slots
+        return tuple(filter(None, own))
 
 
 class Rules(NamedTuple):
@@ -28,6 +38,14 @@ class Rules(NamedTuple):
     @property
     def slots(self) -> tuple[str, ...]:
         return tuple({slot: 0 for rule in self.each for slot in rule.slots if slot})
+
+    @property
+    def recorded(self) -> list[RecordedRule]:
+        return [rule.recorded for rule in self.each if rule.recorded]
+
+    def are_stale(self) -> bool:
+        """Whether a value that a rule in NumPy captures has changed since it was recorded."""
+        return any(rule.recorded and rule.recorded.captures.have_changed() for rule in self.each)
 
     def assigned(self, keys: Collection[str]) -> dict[str, int | None]:
         found: dict[str, int | None] = {}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from grenade._base.counters import STEPS
 from grenade._optim.rule import Rules
 from grenade._plan import Ports
-from grenade._running.update import trained_by
+from grenade._running.rules import SLOT, trained_by
 from grenade._running.weights import Average, Weights, lazy_tables
 
 _HEADER = 2
@@ -22,12 +22,12 @@ def changing_arrays(
     weights: Weights, rules: Rules, average: Average | None
 ) -> dict[str, dict[str, NDArray[Any]]]:
     """Views of all that an update of each parameter writes, by its key and then by port."""
-    spec = weights.spec
+    spec, layouts = weights.spec, {slot: weights.layout_of(slot) for slot in weights.slots}
     found: dict[str, dict[str, NDArray[Any]]] = {}
     for key, number in trained_by(spec, rules).items():
         flats = {"parameters": (spec.parameters, weights.parameters)}
-        for slot in filter(None, rules.each[number].slots):
-            flats[slot] = weights.slot_layout, weights.slots[slot]
+        for slot in rules.each[number].slots_of(key):
+            flats[SLOT + slot] = layouts[slot], weights.slots[slot]
         if average:
             flats["average:parameters"] = spec.parameters, average.parameters
         is_turned = spec.parameters.entries[key].transposed

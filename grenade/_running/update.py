@@ -14,23 +14,21 @@ from grenade._base import runtime
 from grenade._base.arrays import plain
 from grenade._base.counters import STEPS, new_draws
 from grenade._base.errors import ShapeError
+from grenade._base.sizes import Extent, symbol
 from grenade._base.statistics import Calls, Statistics, Tracked, size_of
 from grenade._base.tensors import Layout, Rows, Tensors
 from grenade._base.types import FLOAT64, INT64, Floats
 from grenade._model.spec import ModelSpec
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.rule import MOST_SLOTS, NO_AVERAGE, SETTINGS, Rules, UpdateSpec
-from grenade._plan import Compiled, Graph, Plan, Ports, Value
+from grenade._plan import Compiled, Graph, Plan, Ports, Value, make_plan, plan_options_for
 from grenade._plan.fusion import merge_neighbours
+from grenade._running.packing import NOT_PACKED
+from grenade._running.rules import SLOT, layouts_by_port, remembered_rules, trained_by
+from grenade._running.traced_update import SCALE, Made, TracedUpdate
 from grenade._running.weights import PORTS, Weights, lazy_tables
 
 _RECORD = 2 + MOST_SLOTS  # as in cpp/kernels/training/update_bounds.cpp
-
-
-def trained_by(spec: ModelSpec, rules: Rules) -> dict[str, int]:
-    """The number of each parameter's rule, for those that are neither frozen nor held."""
-    assigned = rules.assigned(spec.parameters.entries).items()
-    return {key: rule for key, rule in assigned if rule is not None and key not in spec.frozen}
 
 
 def new_bounds(spec: ModelSpec, rules: Rules) -> Floats:
@@ -38,8 +36,13 @@ def new_bounds(spec: ModelSpec, rules: Rules) -> Floats:
 
     It holds only while nothing else changes the weights or the optimizer's state.
     """
-    count = len(_stretches(spec, trained_by(spec, rules)))
+    count = len(_stretches(spec, _by_kernels(spec, rules)))
     return np.zeros(_RECORD * count, spec.dtype)
+
+
+def _by_kernels(spec: ModelSpec, rules: Rules) -> dict[str, int]:
+    trained = trained_by(spec, rules).items()
+    return {key: number for key, number in trained if not rules.each[number].recorded}
 
 
 def _stretches(spec: ModelSpec, trained: dict[str, int]) -> list[list[str]]:
@@ -56,7 +59,8 @@ class UpdateEmitter:
         """`calls` are the calls of layers whose statistics are in that port."""
         self.graph, self.spec, self.method, self.calls = graph, spec, method, calls
         self.trained, self.lazy = trained_by(spec, method.rules), lazy_tables(spec)
-        self.slot_layout = spec.parameters_without(spec.untrained_by(method.rules))
+        self.by_kernels = _by_kernels(spec, method.rules)
+        self.layouts = layouts_by_port(spec, method.rules)
         self.counters = graph.port("counters", 4, INT64)
         self.scale: Value | None = None
         graph.phase = "update"
@@ -68,14 +72,16 @@ class UpdateEmitter:
         for _, statistics in _each_tracked(graph, self.calls):
             graph.emit("check_statistics", essential=True, **statistics)
         if self.method.clip_norm is not None:
-            self.scale = graph.buffer(1, FLOAT64)
+            self.scale = graph.port(SCALE, 1, FLOAT64)
             graph.emit("clip", squares=squares, scale=self.scale, most_norm=self.method.clip_norm)
         self._check_updates(squares)
+        for each in (made := self._emit_traced()):
+            self._check_made(each)
         graph.emit("commit", essential=True)
         for key in self.trained:
             if key in self.lazy:
                 self._log_rows(key)
-        self._update("")
+        self._update("", made)
 
     def emit_copy(self) -> None:
         """Each result goes to a port named as its source, after "new:"."""
@@ -83,17 +89,49 @@ class UpdateEmitter:
         for key in self.spec.parameters.entries:
             is_rewritten = key in self.trained and key not in self.lazy
             rewritten = self._ports_of(key) if is_rewritten else []
-            for port in "parameters", *self.method.rules.slots:
-                if port not in rewritten and (port == "parameters" or key in self.trained):
+            for port, layout in self.layouts.items():
+                if port not in rewritten and layout.entries[key].offset is not None:
                     graph.copy(self._stored(port, key), self._stored(port, key, "new:"))
         if self.calls and (size := self.spec.buffers.size):
             graph.copy(graph.port("buffers", size), graph.port("new:buffers", size))
         graph.copy(self.counters, graph.port("new:counters", 4, INT64))
-        self._update("new:")
+        self._update("new:", self._emit_traced())
 
-    def _update(self, new: str) -> None:
+    def _emit_traced(self) -> list[Made]:
+        if len(self.by_kernels) == len(self.trained):
+            return []
+        traced = TracedUpdate(self.graph, self.spec, self.method.rules, self._most_rows)
+        return traced.emit(clips=self.scale is not None)
+
+    def _check_made(self, made: Made) -> None:
+        port, key, values = made
+        touched, count = None, values.count
+        if key in self.lazy:
+            touched, count = self._rows(key)[0], self.lazy[key][1]
+        given = {"old": self._stored(port, key), "is_state": port != "parameters"}
+        self.graph.emit(
+            "check_made", made=values, touched=touched, count=count, essential=True, **given
+        )
+
+    def _assign(self, made: Made, new: str) -> None:
+        (port, key, values), unused = made, (None,) * MOST_SLOTS
+        arguments: dict[str, Any] = {
+            "optimizer": (*self._optimizer(key)[:-1], None),  # it has been clipped already
+            "arrays": (self._stored(port, key), *unused, self._stored(port, key, new), *unused),
+            "average": self._average(key) if port == "parameters" else NO_AVERAGE,
+        }
+        if key in self.lazy:
+            rows, size = self.lazy[key]
+            arguments |= {"touched": self._rows(key)[0], "rows": rows, "size": size, "lazy": True}
+            self.graph.emit("update_rows", sums=values, **arguments)
+        else:
+            self.graph.emit("update", gradient=values, count=values.count, **arguments)
+
+    def _update(self, new: str, made: list[Made]) -> None:
         graph = self.graph
-        for key in self.trained:
+        for each in made:
+            self._assign(each, new)
+        for key in self.by_kernels:
             arrays = self._arrays(key) + self._arrays(key, new)
             self._emit_for_gradient("update", key, arrays=arrays, average=self._average(key))
         _emit_tracking(graph, self.spec, self.calls, new + "buffers")
@@ -137,7 +175,7 @@ class UpdateEmitter:
     def _check_updates(self, squares: Value) -> None:
         """Bounds each stretch's update, and rehearses it if the bound leaves a doubt."""
         entries = self.spec.parameters.entries
-        stretches = _stretches(self.spec, self.trained)
+        stretches = _stretches(self.spec, self.by_kernels)
         bounds = self.graph.port("bounds", _RECORD * len(stretches))
         for index, keys in enumerate(stretches):
             touched, (rows, size) = None, (1, sum(entries[key].size for key in keys))
@@ -189,8 +227,10 @@ class UpdateEmitter:
 
     def _ports_of(self, key: str) -> list[str | None]:
         """The ports of a parameter and of its slots."""
-        slots = self.method.rules.each[self.trained[key]].slots
-        return ["parameters", *slots, *[None] * (MOST_SLOTS - len(slots))]
+        rule = self.method.rules.each[self.trained[key]]
+        slots = rule.slots_of(key) if rule.recorded else rule.slots
+        unused = [None] * (MOST_SLOTS - len(slots))
+        return ["parameters", *(slot and SLOT + slot for slot in slots), *unused]
 
     def _arrays(self, key: str, prefix: str = "") -> tuple[Value | None, ...]:
         ports = self._ports_of(key)
@@ -198,13 +238,17 @@ class UpdateEmitter:
 
     def _stored(self, port: str, key: str, prefix: str = "") -> Value:
         """A parameter, or its part of a slot."""
-        layout = self.spec.parameters if port == "parameters" else self.slot_layout
-        return _array(self.graph, prefix + port, layout, key)
+        return _array(self.graph, prefix + port, self.layouts[port], key)
 
     def _rows(self, key: str) -> tuple[Value, Value]:
         """A table's gradient. Its true size is known only from the first of these."""
-        touched = self.graph.port(f"gradients:touched:{key}", 1, INT64)
-        return touched, self.graph.port(f"gradients:sums:{key}", 0)
+        most = 0 if key in self.by_kernels else symbol(f"touched:{key}")
+        size = self.spec.parameters.entries[key].stored_shape[1]
+        touched = self.graph.port(f"gradients:touched:{key}", most + 1, INT64)
+        return touched, self.graph.port(f"gradients:sums:{key}", most * size)
+
+    def _most_rows(self, key: str) -> Extent:
+        return self._rows(key)[0].buffer.count - 1
 
 
 def _emit_tracking(graph: Graph, spec: ModelSpec, calls: Calls, port: str) -> None:
@@ -235,12 +279,18 @@ def _each_tracked(graph: Graph, calls: Calls) -> Iterator[tuple[Tracked, dict[st
 def checked_update(spec: ModelSpec, method: UpdateSpec, calls: Calls) -> Plan:
     """The end of a training step, from gradients that already exist."""
     UpdateEmitter(graph := Graph(spec.dtype), spec, method, calls).emit_step()
-    return Plan(merge_neighbours(graph.instructions))
+    return _planned(graph, method.rules)
 
 
 def _copying_update(spec: ModelSpec, rules: Rules, calls: Calls) -> Plan:
     """Applies gradients that already exist, unchecked and into new arrays."""
     UpdateEmitter(graph := Graph(spec.dtype), spec, UpdateSpec(rules), calls).emit_copy()
+    return _planned(graph, rules)
+
+
+def _planned(graph: Graph, rules: Rules) -> Plan:
+    if rules.recorded:
+        return make_plan(graph.instructions, plan_options_for(1, graph.dtype))
     return Plan(merge_neighbours(graph.instructions))
 
 
@@ -270,7 +320,7 @@ def add_gradient_ports(spec: ModelSpec, gradients: Any, ports: Ports) -> Calls:
         ports["gradients"] = layout.gather(dense, dtype)
         rows = {key: Rows.of(*dense.touched_rows(key)) for key in spec.tables}
     for key, (touched, sums) in rows.items():
-        ports[f"gradients:touched:{key}"] = touched
+        ports[f"gradients:touched:{key}"], ports[f"touched:{key}"] = touched, touched.item(0)
         ports[f"gradients:sums:{key}"] = plain(sums, dtype)
     statistics = getattr(gradients, "_statistics", None)
     if statistics is not None and _fit(statistics, spec):
@@ -309,7 +359,7 @@ def with_statistics_of(weights: Weights, parameters: object) -> Weights:
 
 
 def _call(spec: ModelSpec, rules: Rules) -> Compiled:
-    slots = rules.slots
+    slots = [SLOT + slot for slot in rules.slots]
     outputs = ["new:" + name for name in ("parameters", "counters", *slots)]
     return Compiled(("gradients", *PORTS, "settings", *slots), outputs)
 
@@ -319,8 +369,9 @@ def updated(weights: Weights, optimizer: Optimizer, gradients: Any) -> Weights:
         raise TypeError(f"expected an optimizer, such as Adam(1e-3), not {optimizer!r:.80}")
     if optimizer._is_scheduled and weights.schedule is not optimizer._schedule:
         weights.check_schedule(optimizer)  # it is not the very optimizer of the last update
-    weights = weights.ready_for(optimizer)
-    spec, rules = weights.spec, optimizer._rules
+    spec = weights.spec
+    rules = remembered_rules(spec, optimizer) if optimizer._is_traced else optimizer._rules
+    weights = weights.ready_for(optimizer, rules)
     settings = optimizer._fixed_settings
     if optimizer._is_scheduled:
         settings = optimizer._settings_at(weights.counters.item(STEPS))
@@ -333,12 +384,19 @@ def updated(weights: Weights, optimizer: Optimizer, gradients: Any) -> Weights:
         parameters, counters, *new_slots = found
         slots = dict(zip(slots, new_slots, strict=True))
     else:
-        ports = {**weights.ports, "settings": settings, **slots}
+        ports = {**weights.ports, "settings": settings, **weights.slot_ports}
         key = rules, add_gradient_ports(spec, gradients, ports)
         call.run(spec.cached((key, runtime.kernels), _copying_update, *key), ports)
         parameters, buffers, counters = (
             ports[f"new:{port}" if f"new:{port}" in ports else port] for port in PORTS
         )
-        slots = {slot: ports.get("new:" + slot, old) for slot, old in slots.items()}
-    state = weights.optimizer, optimizer._schedule, slots, weights.untrained
+        slots = {slot: ports.get(f"new:{SLOT}{slot}", old) for slot, old in slots.items()}
+    state = (
+        weights.optimizer,
+        optimizer._schedule,
+        slots,
+        weights.untrained,
+        NOT_PACKED,
+        weights.shapes,
+    )
     return Weights(spec, parameters, buffers, counters, new_draws(), weights.columns, *state)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._base.arrays import aligned_copy, aligned_zeros, as_numbers
+from grenade._base.arrays import aligned_copy, as_numbers
 from grenade._base.counters import (
     FIRST_SAMPLE,
     STEPS,
@@ -18,15 +18,17 @@ from grenade._base.counters import (
     next_counters,
 )
 from grenade._base.errors import ShapeError
-from grenade._base.tensors import Layout, Tensors
+from grenade._base.tensors import Layout
 from grenade._base.types import Floats, Integers
 from grenade._batch.columns import Columns, check_columns
 from grenade._model.binding import warn_of_unknown
 from grenade._model.spec import ModelSpec
 from grenade._model.tree import Node
 from grenade._optim.optimizer import Optimizer
+from grenade._optim.rule import Rules
 from grenade._plan import Ports, operations
 from grenade._running.packing import NOT_PACKED, Packed
+from grenade._running.rules import SLOT, Shapes, first_state, slot_layout, slot_shapes
 
 PORTS = "parameters", "buffers", "counters"
 
@@ -50,10 +52,15 @@ class Weights(NamedTuple):
     """The parameters that the slots leave out."""
     packed: Packed = NOT_PACKED
     """Only inference reads it."""
+    shapes: Mapping[str, Shapes] = MappingProxyType({})
+    """For the slots of rules in NumPy, which need not be shaped as the parameters."""
+
+    def layout_of(self, slot: str) -> Layout:
+        return slot_layout(self.spec, self.shapes.get(slot), self.untrained)
 
     @property
-    def slot_layout(self) -> Layout:
-        return self.spec.parameters_without(self.untrained)
+    def slot_ports(self) -> Ports:
+        return {SLOT + name: slot for name, slot in self.slots.items()}
 
     @property
     def ports(self) -> Ports:
@@ -80,14 +87,22 @@ class Weights(NamedTuple):
         """Views of the arrays of one part of a block."""
         spec, node = self.spec.part(index), self.spec.root.children[index]
         untrained = frozenset(k for k in spec.parameters.entries if node.key(k) in self.untrained)
-        slots = _span(node, self.slot_layout, spec.parameters_without(untrained))
+        shapes = {
+            name: {k: own[node.key(k)] for k in spec.parameters.entries if node.key(k) in own}
+            for name, own in self.shapes.items()
+        }
+        spans = {
+            name: _span(node, self.layout_of(name), slot_layout(spec, shapes.get(name), untrained))
+            for name in self.slots
+        }
         return self._replace(
             spec=spec,
             parameters=self.parameters[_span(node, self.spec.parameters, spec.parameters)],
             buffers=self.buffers[_span(node, self.spec.buffers, spec.buffers)],
             columns={},
-            slots={name: slot[slots] for name, slot in self.slots.items()},
+            slots={name: slot[spans[name]] for name, slot in self.slots.items()},
             untrained=untrained,
+            shapes=shapes,
         )
 
     def starting_at(self, sample: int) -> Self:
@@ -108,7 +123,7 @@ class Weights(NamedTuple):
         arrays = self.parameters, self.buffers, self.counters
         state = self.optimizer, dict(self.slots), self.untrained, self.schedule
         int8 = self.packed.memory if self.spec.in_int8 else None
-        return _restored, (self.spec, *arrays, *state, dict(self.columns), int8)
+        return _restored, (self.spec, *arrays, *state, dict(self.columns), int8, dict(self.shapes))
 
     def equals(self, other: Self) -> bool:
         """Whether they would give the same results, in training too."""
@@ -119,36 +134,47 @@ class Weights(NamedTuple):
         return (
             self.spec.settings == other.spec.settings
             and (self.optimizer, *self.slots) == (other.optimizer, *other.slots)
+            and self.shapes == other.shapes
             and all(map(np.array_equal, arrays(self), arrays(other)))
             and (not self.spec.in_int8 or np.array_equal(self.packed.memory, other.packed.memory))
         )
 
-    def ready_for(self, optimizer: Optimizer) -> Self:
-        """With just its slots. Another class of optimizer starts from nothing."""
-        (name, slots), untrained = optimizer._state, self.spec.untrained_by(optimizer._rules)
-        if name == self.optimizer and slots == tuple(self.slots) and untrained == self.untrained:
+    def ready_for(self, optimizer: Optimizer, rules: Rules) -> Self:
+        """With just the slots of its `rules`. Another class of optimizer starts from `init`."""
+        name, untrained = optimizer._state_name, self.spec.untrained_by(rules)
+        shapes = slot_shapes(self.spec, rules) if optimizer._is_traced else {}
+        wanted = name, rules.slots, untrained, shapes
+        if wanted == (self.optimizer, tuple(self.slots), self.untrained, self.shapes):
             return self
-        counters, kept = self.counters.copy(), self.slots
+        ready = self._replace(
+            counters=self.counters.copy(),
+            optimizer=name,
+            slots=first_state(self.spec, rules, self.parameters),
+            untrained=untrained,
+            shapes=shapes,
+        )
         if name != self.optimizer:
-            counters[UPDATES], kept = 0, {}
-        layout, dtype = self.spec.parameters_without(untrained), self.spec.dtype
-        ready = {
-            slot: layout.gather(Tensors(self.slot_layout, kept[slot]), dtype)
-            if slot in kept
-            else aligned_zeros(layout.size, dtype)
-            for slot in slots
-        }
-        return self._replace(counters=counters, optimizer=name, slots=ready, untrained=untrained)
+            ready.counters[UPDATES] = 0
+            return ready
+        for slot in ready.slots.keys() & self.slots.keys():
+            old, new = self.layout_of(slot), ready.layout_of(slot)
+            for key, entry in new.entries.items():
+                before = old.entries[key]
+                if None not in (entry.offset, before.offset) and entry.shape == before.shape:
+                    new.view(ready.slots[slot], key)[...] = old.view(self.slots[slot], key)
+        return ready
 
     def without_optimizer(self) -> Self:
         counters = self.counters.copy()
         counters[UPDATES] = 0
-        return self._replace(counters=counters, optimizer="", slots={}, untrained=frozenset())
+        return self._replace(
+            counters=counters, optimizer="", slots={}, untrained=frozenset(), shapes={}
+        )
 
     def check_schedule(self, optimizer: Optimizer) -> None:
         """Refuses a schedule that is new to weights which have been trained already."""
         if self.schedule is None:
-            is_same = self.optimizer == optimizer._state[0]
+            is_same = self.optimizer == optimizer._state_name
         else:
             is_same = self.schedule == optimizer._schedule
         optimizer._check_start(self.counters.item(STEPS), is_new=not is_same)
@@ -239,6 +265,7 @@ def _restored(
     schedule: str | None = None,
     columns: Columns = MappingProxyType({}),
     int8: NDArray[np.uint8] | None = None,
+    shapes: Mapping[str, Shapes] = MappingProxyType({}),
 ) -> Weights:
     """The estimators that releases pickled name this function, with its first six arguments."""
     weights = Weights(
@@ -253,6 +280,7 @@ def _restored(
         slots,
         untrained,
         NOT_PACKED if int8 is None else Packed(aligned_copy(int8)),
+        shapes,
     )
     # Pickle returns arrays wherever they fall, and the kernels want them on cache lines.
     return weights.copy()

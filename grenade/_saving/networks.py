@@ -15,6 +15,7 @@ from grenade._batch.columns import Columns
 from grenade._model.shape_inference import infer_shapes
 from grenade._model.spec import ModelSpec
 from grenade._network import Network, QuantizedNetwork
+from grenade._running.rules import Shapes, slot_layout
 from grenade._running.weights import Weights
 from grenade._saving import architecture, container, quantized
 from grenade._saving.container import Arrays, Contents, FilePath
@@ -93,7 +94,7 @@ def take_apart(weights: Weights) -> tuple[dict[str, object], Arrays]:
     arrays |= _by_key("", spec.parameters, weights.parameters) | quantized.arrays_of(weights)
     arrays |= _by_key("", spec.buffers, weights.buffers)
     for slot, flat in weights.slots.items():
-        arrays |= _by_key(f"optimizer/{slot}/", weights.slot_layout, flat)
+        arrays |= _by_key(f"optimizer/{slot}/", weights.layout_of(slot), flat)
     return description, arrays
 
 
@@ -106,6 +107,8 @@ def _describe_state(weights: Weights) -> dict[str, object]:
     state: dict[str, object] = {"optimizer": weights.optimizer, "slots": list(weights.slots)}
     if weights.slots and weights.untrained:
         state["untrained"] = sorted(weights.untrained)
+    if weights.shapes:
+        state["shaped"] = list(weights.shapes)
     if weights.counters[STEPS] and weights.schedule is not None:
         state["schedule"] = weights.schedule
     return state
@@ -123,13 +126,16 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
     description, arrays = contents.description, contents.arrays
     spec, state = _spec(contents, layers), field(description, "optimizer_state", dict)
     dtype, slots = spec.dtype, field(state, "slots", list)
-    if len(slots) > _MOST_SAVED_SLOTS or not all(isinstance(slot, str) for slot in slots):
+    shaped = field(state, "shaped", list, [])
+    is_named = all(isinstance(slot, str) for slot in slots + shaped)
+    if not (is_named and {*shaped} <= {*slots}) or len(slots) - len({*shaped}) > _MOST_SAVED_SLOTS:
         raise ValueError(f"its description has the optimizer slots {slots!r:.80}")
     counters = np.zeros(4, np.int64)
     for name, index in _COUNTERS.items():
         counters[index] = count(description, name)
     untrained = frozenset(map(str, field(state, "untrained", list, [])))
-    slot_layout = spec.parameters_without(untrained)
+    shapes = {slot: _shapes_in(arrays, slot, spec) for slot in shaped}
+    layouts = {slot: slot_layout(spec, shapes.get(slot), untrained) for slot in slots}
     weights = Weights(
         spec,
         take_flat(arrays, "", spec.parameters, dtype),
@@ -140,15 +146,23 @@ def put_together(contents: Contents, layers: UserLayers) -> Network:
         read_columns(description) or read_columns(field(description, "trainer", dict, {})),
         field(state, "optimizer", str),
         field(state, "schedule", str) if "schedule" in state else None,
-        {slot: take_flat(arrays, f"optimizer/{slot}/", slot_layout, dtype) for slot in slots},
+        {slot: take_flat(arrays, f"optimizer/{slot}/", layouts[slot], dtype) for slot in slots},
         untrained,
         quantized.take_packed(arrays, spec),
+        shapes,
     )
     if extra := [name for name in arrays if not name.startswith(_NOT_WEIGHTS)]:
         raise ValueError(f"it has an array {extra[0]!r:.80} that its network does not")
     network = QuantizedNetwork._of(weights) if spec.precision == "int8" else holding(weights)
     assert isinstance(network, Network)
     return network
+
+
+def _shapes_in(arrays: Arrays, slot: str, spec: ModelSpec) -> Shapes:
+    names = {key: f"optimizer/{slot}/{key}" for key in spec.parameters.entries}
+    if not (shapes := {key: arrays[name].shape for key, name in names.items() if name in arrays}):
+        raise ValueError(f"it has no array in the optimizer slot {slot!r:.80}")
+    return shapes
 
 
 def _spec(contents: Contents, layers: UserLayers) -> ModelSpec:

@@ -1,7 +1,7 @@
 """What a trainer's file holds besides its network."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from grenade import _losses, _optim
@@ -12,9 +12,10 @@ from grenade._losses.loss import Losses, Scaled
 from grenade._losses.recordings import UsersFunction
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
+from grenade._optim.rule import Rules
 from grenade._program.recording import RecordingCache
 from grenade._running.weights import Average
-from grenade._saving import augmentations, container, controls, functions, networks
+from grenade._saving import augmentations, container, controls, functions, networks, optimizers
 from grenade._saving.container import Arrays, FilePath
 from grenade._saving.user_layers import UserLayers
 from grenade._saving.values import NotPlainError, construct, count, decode, encode, field
@@ -51,12 +52,16 @@ class Snapshot(NamedTuple):
 
 
 def save_trainer(
-    snapshot: Snapshot, recording_caches: RecordingCaches, path: FilePath, notes: Mapping[str, str]
+    snapshot: Snapshot,
+    recording_caches: RecordingCaches,
+    rules: Rules,
+    path: FilePath,
+    notes: Mapping[str, str],
 ) -> None:
-    """`recording_caches` are those of its traced losses."""
+    """`recording_caches` are those of its traced losses, and `rules` its optimizer's."""
     description, arrays = networks.take_apart(snapshot.network._ready)
     description["trainer"] = {
-        "optimizer": _describe(snapshot.optimizer),
+        "optimizer": _describe_optimizer(snapshot.optimizer, rules, arrays),
         "loss": _describe_loss(snapshot.loss, snapshot.network, recording_caches, arrays),
         "clip_norm": snapshot.clip_norm,
         "seed": snapshot.seed,
@@ -84,7 +89,9 @@ def load_trainer(
         network = networks.put_together(contents, layers)
         saved = field(contents.description, "trainer", dict, {"seed": network._seed})
         if optimizer is None:
-            optimizer = _build_as(Optimizer, field(saved, "optimizer", dict), "optimizer")
+            optimizer = _build_as(
+                Optimizer, field(saved, "optimizer", dict), "optimizer", contents.arrays
+            )
         elif not _has_schedule(saved.get("optimizer"), optimizer):
             if "trainer" in contents.description and _extends(saved.get("optimizer"), optimizer):
                 optimizer._check_start(network.steps, is_new=False)
@@ -119,6 +126,23 @@ def _has_schedule(saved: object, optimizer: Optimizer) -> bool:
     return False
 
 
+def _describe_optimizer(optimizer: Optimizer, rules: Rules, arrays: Arrays) -> object:
+    """A rule of the user's own is described by its recordings."""
+    recorded = (rule.recorded for rule in rules.each)
+
+    def described(member: Optimizer | None) -> object:
+        rule = member and next(recorded)
+        if member and rule and not _is_built_in(member):
+            return optimizers.describe(member, _describe(member.rate), rule, arrays)
+        return _describe(member)
+
+    return (
+        _by_parameter(optimizer, described)
+        if type(optimizer) is _optim.ByParameter
+        else described(optimizer)
+    )
+
+
 def _describe_loss(
     loss: Any, network: Network, recording_caches: RecordingCaches, arrays: Arrays
 ) -> Any:
@@ -144,16 +168,15 @@ def _build_loss(saved: Any, arrays: Arrays) -> Any:
             return construct(Scaled, "the loss", factor, _build_loss(loss, arrays))
         case {"scripts": _}:
             return functions.build(saved, arrays)
-    return _build_as(_losses.Loss, saved, "loss")
+    return _build_as(_losses.Loss, saved, "loss", arrays)
 
 
 def _describe(value: Any) -> object:
     """An optimizer, loss or schedule by its fields; the user's own by its name alone."""
     name = type(value).__name__
     if type(value) is _optim.ByParameter:
-        patterns = {pattern: _describe(each) for pattern, each in value.patterns.items()}
-        return {"kind": name, "default": _describe(value.default), "patterns": patterns}
-    if dataclasses.is_dataclass(value) and _BUILT_IN.get(name) is type(value):
+        return _by_parameter(value, _describe)
+    if _is_built_in(value):
         fields = [f.name for f in dataclasses.fields(value) if f.init]
         return {"kind": name, "fields": {key: _describe(getattr(value, key)) for key in fields}}
     try:
@@ -162,14 +185,25 @@ def _describe(value: Any) -> object:
         return {"user": str(getattr(value, "__name__", name))}
 
 
-def _build_as(base: type, saved: dict[str, object], argument: str) -> Any:
-    value = _build(saved, argument)
+def _is_built_in(value: object) -> bool:
+    return dataclasses.is_dataclass(value) and _BUILT_IN.get(type(value).__name__) is type(value)
+
+
+def _by_parameter(optimizer: _optim.ByParameter, describe: Callable[[Any], object]) -> object:
+    """The members are described in the order of their rules."""
+    default = describe(optimizer.default)
+    patterns = {pattern: describe(each) for pattern, each in optimizer.patterns.items()}
+    return {"kind": "ByParameter", "default": default, "patterns": patterns}
+
+
+def _build_as(base: type, saved: dict[str, object], argument: str, arrays: Arrays) -> Any:
+    value = _build(saved, argument, arrays)
     if not isinstance(value, base):
         raise ValueError(f"its description has {value!r:.80} as the {argument}")
     return value
 
 
-def _build(saved: object, argument: str) -> object:
+def _build(saved: object, argument: str, arrays: Arrays) -> object:
     match saved:
         case {"user": name}:
             raise ValueError(
@@ -177,12 +211,16 @@ def _build(saved: object, argument: str) -> object:
                 f" pass {argument}= to Trainer.load"
             )
         case {"kind": "ByParameter", "default": default, "patterns": dict(patterns)}:
-            built = {pattern: _build(each, argument) for pattern, each in patterns.items()}
-            return construct(_optim.ByParameter, "ByParameter", _build(default, argument), built)
+            built = {pattern: _build(each, argument, arrays) for pattern, each in patterns.items()}
+            return construct(
+                _optim.ByParameter, "ByParameter", _build(default, argument, arrays), built
+            )
+        case {"rule": _, "fields": {"rate": rate}}:
+            return optimizers.build(saved, _build(rate, argument, arrays), arrays)
         case {"kind": str(name), "fields": dict(fields)}:
             if name not in _BUILT_IN:
                 raise ValueError(f"it uses {name!r:.80}, which this grenade lacks; is it newer?")
-            values = {key: _build(value, argument) for key, value in fields.items()}
+            values = {key: _build(value, argument, arrays) for key, value in fields.items()}
             return construct(_BUILT_IN[name], name, **values)
     return decode(saved, {})
 

@@ -23,6 +23,7 @@ from grenade._base.tensors import Tensors
 from grenade._base.types import Floats
 from grenade._batch.feed import Feed
 from grenade._optim.optimizer import Optimizer
+from grenade._optim.rule import Rules
 from grenade._plan import Ports
 from grenade._running.weights import Average, Weights
 from grenade.layers import Embedding
@@ -182,7 +183,12 @@ class GradientReduction:
     """Adds up the gradients of the ranks' shards, so that all apply the same update."""
 
     def __init__(
-        self, group: MPIGroup, weights: Weights, average: Average | None, optimizer: Optimizer
+        self,
+        group: MPIGroup,
+        weights: Weights,
+        average: Average | None,
+        optimizer: Optimizer,
+        rules: Rules,
     ) -> None:
         """Overwrites the weights and their average with those of rank 0."""
         spec = weights.spec
@@ -200,12 +206,13 @@ class GradientReduction:
             shapes={name: entry.shape for name, entry in spec.parameters.entries.items()},
             buffers=spec.buffers.size,
             dtype=spec.dtype,
-            optimizer=(optimizer._state, optimizer._fixed_settings.tolist()),
-            patterns=optimizer._rules.patterns,
+            optimizer=((optimizer._state_name, rules.slots), optimizer._fixed_settings.tolist()),
+            formulas_of_the_optimizer=[each.digest for each in rules.recorded],
+            patterns=rules.patterns,
             GRENADE_ISA=runtime.kernels.name,  # they round differently, and would drift apart
         )
         with group.collective("rank 0's weights"):
-            arrays = {**weights.ports, **weights.slots, **(average.ports if average else {})}
+            arrays = {**weights.ports, **weights.slot_ports, **(average.ports if average else {})}
             for array in arrays.values():
                 group.broadcast(array)
 

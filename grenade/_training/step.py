@@ -10,7 +10,7 @@ import numpy as np
 from grenade._base import runtime
 from grenade._base.arrays import aligned_copy
 from grenade._base.counters import SEED, STEPS, new_draws
-from grenade._base.errors import DivergenceError
+from grenade._base.errors import DivergenceError, ShapeError
 from grenade._base.naming import name_in
 from grenade._base.runtime import native
 from grenade._base.tensors import Tensors
@@ -29,9 +29,11 @@ from grenade._losses.loss import Losses
 from grenade._losses.recordings import Recordings
 from grenade._model.spec import ModelSpec
 from grenade._optim.optimizer import Optimizer
-from grenade._optim.rule import SETTINGS, UpdateSpec
+from grenade._optim.rule import SETTINGS, Rules, UpdateSpec
 from grenade._plan import Compiled, Plan, Ports
+from grenade._program.captures import Captures
 from grenade._running import programs, update
+from grenade._running.rules import rules_on, slot_shapes
 from grenade._running.undo import Bookmark, RowLog, row_logs
 from grenade._running.weights import Average, Weights
 from grenade._training.accumulate import Accumulator, accumulator_for
@@ -56,10 +58,6 @@ class Settings(NamedTuple):
     average: float | None = None
     rate_scale: float = 1.0
     augmentation: Augmentation | None = None
-
-    @property
-    def method(self) -> UpdateSpec:
-        return UpdateSpec(self.optimizer._rules, self.clip_norm, self.average)
 
 
 class _Rates:
@@ -99,6 +97,7 @@ class TrainStep:
     weights: Weights
     average: Average | None
     criterion: Criterion
+    rules: Rules
     _draws_began: int
     fast_path: StepFunction
     """For arguments that have not been read. It is to be called through `at_once`."""
@@ -241,7 +240,7 @@ class TrainStep:
         return feed_examples(batch, self.criterion)
 
     def plan_for(self, feed: Feed, criterion: Criterion) -> Plan:
-        spec, method = self.weights.spec, self.settings.method
+        spec, method = self.weights.spec, self._method
         return programs.compiled(programs.training_step, spec, feed.spec, criterion, method)
 
     def _run_fused(self, feed: Feed, criterion: Criterion) -> None:
@@ -263,8 +262,12 @@ class TrainStep:
 
     def _update(self, gradients: Tensors) -> None:
         spec, ports = self.weights.spec, dict(self._ports)
-        key = self.settings.method, update.add_gradient_ports(spec, gradients, ports)
+        key = self._method, update.add_gradient_ports(spec, gradients, ports)
         spec.cached((key, runtime.kernels), update.checked_update, *key).run(ports)
+
+    @property
+    def _method(self) -> UpdateSpec:
+        return UpdateSpec(self.rules, self.settings.clip_norm, self.settings.average)
 
     @property
     def _keeps_state(self) -> bool:
@@ -276,10 +279,23 @@ class TrainStep:
             feed.ports["final_state"] = native.empty(feed.count * spec.state.size, spec.dtype)
 
     def _refresh_criterion(self) -> None:
-        """Starts new recordings, if a value that a traced loss captures has changed."""
+        """Starts new recordings, if a value that a traced loss or rule captures has changed."""
+        if self.rules.are_stale():
+            self._record_rules_again()
         if (criterion := self.criterion.current()) is not self.criterion:
             self._forget_fast_paths()
             self.criterion = criterion
+
+    def _record_rules_again(self) -> None:
+        spec, optimizer = self.weights.spec, self.settings.optimizer
+        rules = rules_on(spec, optimizer)
+        if (rules.slots, slot_shapes(spec, rules)) != (self.rules.slots, self.weights.shapes):
+            raise ShapeError(
+                f"a value that {optimizer._state_name} captures has reshaped its state",
+                fix="make a new Trainer from trainer.network",
+            )
+        self._forget_fast_paths()
+        self.rules = rules
 
     def _forget_fast_paths(self) -> None:
         self._call = Compiled(_CHANGING, fixed=[*self._ports])
@@ -297,7 +313,9 @@ class TrainStep:
         if self.settings.optimizer._is_scheduled:
             path = _on_schedule(path, self._rates, counters)
         if (recordings := self.criterion.recordings) and recordings.captures:
-            path = _unless_stale(path, recordings)
+            path = _unless_stale(path, recordings.captures)
+        for rule in self.rules.recorded:
+            path = _unless_stale(path, rule.captures) if rule.captures else path
         self._fast_path_for_batches, self.fast_path = (
             path,
             _if_tight(path) if spec.has_time else path,
@@ -397,20 +415,21 @@ class TrainStep:
 
     def _start(self, given: Weights, earlier: Average | None, criterion: Criterion) -> None:
         optimizer, average, reduction = self.settings.optimizer, None, None
-        weights = given.copy().ready_for(optimizer)._replace(schedule=optimizer._schedule)
+        rules = rules_on(given.spec, optimizer)
+        weights = given.copy().ready_for(optimizer, rules)._replace(schedule=optimizer._schedule)
         weights.counters[SEED] = self.settings.seed
         if self.settings.average is not None:
             average = earlier.copy() if earlier else Average.starting_at(given)
         if isinstance(self.group, MPIGroup):
-            reduction = GradientReduction(self.group, weights, average, optimizer)
+            reduction = GradientReduction(self.group, weights, average, optimizer, rules)
         network_seed = self.group.gather("a network's seed", given.counters.item(SEED))[0]
         accumulator = accumulator_for(self.group, weights, self._parts)
         ports: Ports = {
             **weights.ports,
-            **weights.slots,
+            **weights.slot_ports,
             **(average.ports if average else {}),
             "settings": self._rates.port,
-            "bounds": update.new_bounds(weights.spec, optimizer._rules),
+            "bounds": update.new_bounds(weights.spec, rules),
             "loss": self.result,
             "reports": self.reports,
             "scales": self.scales,
@@ -419,7 +438,8 @@ class TrainStep:
             self._require_between_steps()
             self.weights, self.average, self.criterion = weights, average, criterion
             self._ports, self._reduction, self._network_seed = ports, reduction, network_seed
-            self._states, self._draws_began, self._accumulator = _States(), -1, accumulator
+            self.rules, self._accumulator = rules, accumulator
+            self._states, self._draws_began = _States(), -1
             self._logged_for: Bookmark | None = None
             """The bookmark that the rows of lazy tables are being kept for."""
             self._log_rows(is_on=False)
@@ -438,7 +458,7 @@ class TrainStep:
                 return earlier
             keeps_rows = self._logged_for is None and self.weights.spec.tables
             logs = self._log_rows(is_on=True) if keeps_rows else {}
-            bookmark = Bookmark(self.weights, self.settings.optimizer._rules, self.average, logs)
+            bookmark = Bookmark(self.weights, self.rules, self.average, logs)
             if keeps_rows:
                 self._logged_for = bookmark
             return bookmark
@@ -465,7 +485,7 @@ class TrainStep:
         return bookmark.weights.parameters is self.weights.parameters
 
     def _log_rows(self, *, is_on: bool) -> dict[str, RowLog]:
-        logs = row_logs(self.weights, self.settings.optimizer._rules, self.average, is_on=is_on)
+        logs = row_logs(self.weights, self.rules, self.average, is_on=is_on)
         for log in logs.values():
             self._ports |= log.ports
         self._forget_fast_paths()
@@ -482,9 +502,9 @@ def _if_tight(path: StepFunction) -> StepFunction:
     return if_tight
 
 
-def _unless_stale(path: StepFunction, recordings: Recordings) -> StepFunction:
+def _unless_stale(path: StepFunction, captures: Captures) -> StepFunction:
     def unless_stale(*arguments: object) -> float | None:
-        return None if recordings.captures.have_changed() else path(*arguments)
+        return None if captures.have_changed() else path(*arguments)
 
     return unless_stale
 

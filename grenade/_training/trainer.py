@@ -440,9 +440,9 @@ class Trainer:
         """
         with self._step.lock:
             snapshot, recordings = self.__getstate__(), self._step.recordings_to_save()
-        save_trainer(
-            snapshot, recordings.recording_caches if recordings else {}, path, as_notes(metadata)
-        )
+            rules = self._step.rules
+        caches = recordings.recording_caches if recordings else {}
+        save_trainer(snapshot, caches, rules, path, as_notes(metadata))
 
     @classmethod
     @checked

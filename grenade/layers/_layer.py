@@ -256,8 +256,8 @@ class Layer(Description, Spellings):
     @property
     def optimizer_state(self) -> dict[str, Tensors]:
         """Each slot of the last optimizer's state, with the same keys as `parameters`."""
-        layout = self._ready.slot_layout
-        return {name: Tensors(layout, slot) for name, slot in self._ready.slots.items()}
+        weights = self._ready
+        return {name: Tensors(weights.layout_of(name), a) for name, a in weights.slots.items()}
 
     @property
     def momentum(self) -> Tensors:

@@ -79,6 +79,13 @@ void rmsprop(const Settings& s, const Span<T>& span) {
     });
 }
 
+// For a rule in NumPy, which has already worked out the new values, and gives those as the
+// gradient.
+template <class T, class V = Vec<T>>
+void assign(const Settings&, const Span<T>& span) {
+    update_span<0>(span, [](V& w, V made, V*) INLINED { w = made; });
+}
+
 // A range about zero. A negative limit is none.
 template <class T>
 struct Limit {
@@ -230,6 +237,8 @@ Rule<T> rule_named(Name name) {
             return {adam<T>, true};
         case "rmsprop"_name:
             return {rmsprop<T>};
+        case "assign"_name:
+            return {assign<T>};
         case "mxnet_sgd"_name:
             return {mxnet_sgd<T>};
         case "signsgd"_name:
