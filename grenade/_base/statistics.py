@@ -1,6 +1,6 @@
 """What a batch showed to each call of a BatchNorm. It rides on gradients to their update."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -39,10 +39,14 @@ def pooled(first: Statistics | None, second: Statistics | None) -> Statistics | 
         if first.calls is None or second.calls is None:
             return first if first.calls is None else second
         return Statistics(np.concatenate([first.values, second.values]), first.calls + second.calls)
-    (count_a, mean_a, squares_a), (count_b, mean_b, squares_b) = (
-        each.values.reshape(-1, 3).T for each in (first, second)
-    )
+    rows = pooled_rows(first.values.reshape(-1, 3), second.values.reshape(-1, 3))
+    return first._replace(values=rows.ravel())
+
+
+def pooled_rows(first: Any, second: Any) -> Any:
+    """Of real or traced arrays, with a row of three figures for each feature."""
+    (count_a, mean_a, squares_a), (count_b, mean_b, squares_b) = first.T, second.T
     count, gap = count_a + count_b, mean_b - mean_a
     share = count_b / np.maximum(count, 1)
     squares = squares_a + squares_b + gap * gap * count_a * share
-    return first._replace(values=np.stack([count, mean_a + gap * share, squares], axis=1).ravel())
+    return np.stack([count, mean_a + gap * share, squares], axis=1)

@@ -8,7 +8,7 @@ from grenade._program import Array
 from grenade._program.numpy.arguments import as_int, on_complex, operation
 
 
-def _binding(layer: Any) -> Binding:
+def binding_of(layer: Any) -> Binding:
     if not isinstance(layer, Description):
         raise TypeError(f"expected a layer, not {layer!r:.80}")
     return layer._traced_anyway()  # type: ignore[attr-defined, no-any-return]
@@ -17,25 +17,20 @@ def _binding(layer: Any) -> Binding:
 @on_complex("call")
 @operation("call")
 def _call(layer: Any, inputs: Any, named: Any) -> Any:
-    return _binding(layer).call(*inputs, **named)
+    return binding_of(layer).call(*inputs, **named)
 
 
 @operation("run_sequence")
 def _run_sequence(layer: Any, x: Any, state: Any) -> Any:
-    return _binding(layer).run_sequence(x, state)
-
-
-@operation("with_parameters")
-def _with_parameters(layer: Any, parameters: Any, strict: Any) -> Any:
-    return _binding(layer).with_parameters(parameters, strict=bool(strict)).layer
+    return binding_of(layer).run_sequence(x, state)
 
 
 @operation("part")
 def _part(layer: Any, index: Any) -> Any:
-    node, run, _ = _binding(layer)
+    node, run, _ = binding_of(layer)
     return Binding(node.children[as_int(index, "a part", 0, len(node.children) - 1)], run).token
 
 
 @operation("weight")
 def _weight(layer: Any, key: Any) -> Array:
-    return _binding(layer).array(key)
+    return binding_of(layer).array(key)

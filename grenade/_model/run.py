@@ -35,6 +35,8 @@ class Run:
         """The prefix of its ports, where a program has several networks."""
         self.source: Any = None
         """Outside a trainer, the weights that it began with, or which argument has them."""
+        self.updating: Any = None
+        """What is known of its optimizer's state: see `_running/update_in_trace.py`."""
         self.dtype: FloatType | None = None
         """The dtype of its weights, if that is not the trace's."""
         self.carries_state = True

@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import KW_ONLY
+from typing import Any
+
+import numpy as np
 
 from grenade._base.checking import require_between, require_sizes, value_class
 
@@ -39,7 +42,7 @@ class ExponentialDecay:
         require_sizes(self, every=self.every)
 
     def __call__(self, step: int) -> float:
-        return self.rate * math.pow(self.factor, step / self.every)
+        return self.rate * self.factor ** (step / self.every)  # type: ignore[no-any-return]
 
 
 @value_class
@@ -66,3 +69,8 @@ class CosineDecay:
             return self.rate * (step + 1) / self.warmup
         progress = min((step - self.warmup) / (self.steps - self.warmup), 1)
         return self.final + (self.rate - self.final) * (1 + math.cos(math.pi * progress)) / 2
+
+    def _traced(self, step: Any) -> Any:
+        progress = np.minimum((step - self.warmup) / (self.steps - self.warmup), 1)
+        falling = self.final + (self.rate - self.final) * (1 + np.cos(np.pi * progress)) / 2
+        return np.where(step < self.warmup, self.rate * (step + 1) / max(self.warmup, 1), falling)

@@ -13,7 +13,9 @@ from grenade._program import Array
 from grenade._program.arguments import Argument
 from grenade._program.numpy.narrow import marked
 from grenade._program.trees import sequence_of
-from grenade._running.weights import PORTS, Weights
+from grenade._running.rules import SLOT
+from grenade._running.update_in_trace import COUNTERS, StateOutline
+from grenade._running.weights import Weights
 from grenade.layers._layer import Layer
 
 
@@ -23,6 +25,15 @@ class _Fixed(NamedTuple):
     value: Hashable
 
 
+class NetworkOutline(NamedTuple):
+    spec: ModelSpec
+    state: StateOutline
+
+    def ports(self, number: int) -> list[str]:
+        own = "parameters", "buffers", COUNTERS, *(SLOT + slot for slot in self.state.slots)
+        return [_prefix(number) + port for port in own]
+
+
 class Flattened:
     """The arrays are in the order of the outline's leaves. A network has one for each port."""
 
@@ -30,8 +41,7 @@ class Flattened:
 
     def __init__(self, arguments: Any) -> None:
         self.arrays: list[Any] = []
-        self.networks: dict[int, Weights] = {}
-        """Each under the place of its counters among the arrays."""
+        self.networks: list[Weights] = []
         self.outline = self._outline(arguments)
 
     def _outline(self, item: Any) -> Any:
@@ -41,8 +51,9 @@ class Flattened:
         if isinstance(item, Layer):
             weights = item._ready
             self.arrays += weights.parameters, weights.buffers, weights.counters
-            self.networks[len(self.arrays) - 1] = weights
-            return weights.spec
+            self.arrays += weights.slots.values()
+            self.networks.append(weights)
+            return NetworkOutline(weights.spec, StateOutline.of(weights))
         if isinstance(item, tuple) or (isinstance(item, list) and not _is_typed_out(item)):
             return type(item), tuple([self._outline(each) for each in item])
         if isinstance(item, Mapping):
@@ -64,18 +75,13 @@ def _is_typed_out(item: Any) -> bool:
     return isinstance(item, numbers.Number)
 
 
-def leaves(outline: Any) -> Iterator[ModelSpec | np.dtype[Any] | None]:
+def leaves(outline: Any) -> Iterator[NetworkOutline | np.dtype[Any] | None]:
     """An array's is its dtype, and that of one of Python's numbers is None."""
     if type(outline) is tuple:
         for each in outline[1]:
             yield from leaves(each)
     elif not isinstance(outline, _Fixed):
         yield outline
-
-
-def ports_of(number: int) -> list[str]:
-    """Those of a network. The first's have no prefix, so that its counters are drawn from."""
-    return [_prefix(number) + port for port in PORTS]
 
 
 def _prefix(number: int) -> str:
@@ -85,11 +91,13 @@ def _prefix(number: int) -> str:
 def traced(outline: Any, arguments: Iterator[Argument], networks: list[ModelSpec]) -> Any:
     if isinstance(outline, _Fixed):
         return outline.value
-    if isinstance(outline, ModelSpec):
-        run = outline.new_run(training=False).from_state(None)
-        run.prefix, run.dtype, run.source = _prefix(len(networks)), outline.dtype, len(networks)
-        networks.append(outline)
-        return outline.bound(run)
+    if isinstance(outline, NetworkOutline):
+        spec, number = outline.spec, len(networks)
+        run = spec.new_run(training=False).from_state(None)
+        run.prefix, run.dtype = _prefix(number), spec.dtype
+        run.source, run.updating = number, outline.state
+        networks.append(spec)
+        return spec.bound(run)
     if type(outline) is not tuple:
         x: Array = next(arguments).traced()
         return x if outline is None else marked(x, outline)

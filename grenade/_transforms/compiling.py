@@ -12,7 +12,7 @@ from grenade._base.arrays import column_names
 from grenade._base.caching import Caching
 from grenade._base.counters import FROM_SEED_0, Draws, counters_from, new_draws, next_counters
 from grenade._base.sizes import Size, evaluate
-from grenade._base.types import FLOAT32, FLOAT64, FloatType
+from grenade._base.types import FLOAT32, FLOAT64, FloatType, Integers
 from grenade._batch.columns import check_columns
 from grenade._batch.free_sizes import Alternatives, Given, with_all_sizes_free, with_free_sizes
 from grenade._losses.mistakes import refuse_crossed_batches
@@ -29,7 +29,7 @@ from grenade._program.recording import call_users, record
 from grenade._program.recording.replay import fingerprint
 from grenade._program.trees import tree_map
 from grenade._running.weights import Weights
-from grenade._transforms.arguments import Flattened, leaves, ports_of, traced
+from grenade._transforms.arguments import Flattened, NetworkOutline, leaves, traced
 from grenade._transforms.results import Outputs
 from grenade.layers._layer import refuse_seed
 
@@ -137,10 +137,9 @@ class Transformed(Caching):
 
     def _call(self, arguments: tuple[Any, ...], named: dict[str, Any], seed: int | None) -> Any:
         given = Flattened((arguments, named))
-        routes = self.cached((given.outline, runtime.kernels), _no_routes)
+        routes, networks = self.cached((given.outline, runtime.kernels), _no_routes), given.networks
         if seed is not None or routes.draws_in_training is not None:
-            self._choose_counters(given, seed, bool(routes.draws_in_training))
-        networks = (*given.networks.values(),)
+            given.arrays.append(self._counters(networks, seed, bool(routes.draws_in_training)))
         for route in routes:
             if found := route.call.fast_path(*given.arrays):
                 return found[-1]((*found, networks))
@@ -162,34 +161,30 @@ class Transformed(Caching):
             self._direct[len(arguments), runtime.kernels] = route.call.fast_path
         return outputs.build([*map(ports.get, outputs.names), networks])
 
-    def _choose_counters(self, given: Flattened, seed: int | None, training: bool) -> None:
+    def _counters(self, networks: list[Weights], seed: int | None, training: bool) -> Integers:
         """Random numbers follow the first network, or else this function's own count."""
-        if not given.networks:
-            given.arrays.append(FROM_SEED_0)
-        place, first = next(iter(given.networks.items()), (-1, None))
-        if seed is None:
-            draws = first.draws if first else self._draws
-            given.arrays[place] = next_counters(draws, given.arrays[place], training)
-        else:
-            given.arrays[place] = counters_from(seed)
+        if seed is not None:
+            return counters_from(seed)
+        if networks:
+            return next_counters(networks[0].draws, networks[0].counters, training)
+        return next_counters(self._draws, FROM_SEED_0, training)
 
     def _route_for(self, given: Flattened, *, is_fixed: bool = False) -> tuple[_Route, Ports]:
         ports: Ports = {}
         arguments, dtypes, networks, inputs = [], [], list[ModelSpec](), []
         values = iter(given.arrays)
         for leaf in leaves(given.outline):
-            if isinstance(leaf, ModelSpec):
-                inputs += (names := ports_of(len(networks)))
+            if isinstance(leaf, NetworkOutline):
+                inputs += (names := leaf.ports(len(networks)))
                 ports.update(zip(names, values, strict=False))
-                networks.append(leaf)
+                networks.append(leaf.spec)
                 continue
             inputs.append(port := f"argument {len(arguments)}")
             arguments.append(read_argument(port, next(values), ports, "an argument"))
             if leaf is not None or (self._follows_first and len(arguments) == 1):
                 dtypes.append(arguments[-1].dtype)
-        if not networks:
-            inputs.append("counters")
-            ports.update(zip(["counters"], values, strict=False))
+        inputs.append("counters")
+        ports.update(zip(["counters"], values, strict=False))
         network = networks[0] if networks else None
         dtype = (
             network.dtype if network else _float_for(dtypes[:1] if self._follows_first else dtypes)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from grenade._base.counters import STEPS, new_draws
 from grenade._base.sizes import Extent, Size, evaluate
 from grenade._base.statistics import Statistics, Tracked
 from grenade._base.tensors import Entry, Layout, Rows, Tensors
@@ -13,16 +14,18 @@ from grenade._base.types import BOOL
 from grenade._model.spec import ModelSpec
 from grenade._model.traced_tensors import TracedTensors
 from grenade._plan import Ports
-from grenade._program import Array, current
+from grenade._program import Array, Type, current
 from grenade._program.numpy.narrow import nominal_dtype
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.memory import stored_as
-from grenade._program.primitives.movement import Transpose, transpose
+from grenade._program.primitives.movement import Transpose, transpose, zeros
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import Place, store
 from grenade._program.primitives.tables import touched_rows
 from grenade._program.trace import present
 from grenade._program.trees import as_array, sequence_of
+from grenade._running.packing import NOT_PACKED
+from grenade._running.update_in_trace import state_of
 from grenade.layers._layer import Layer, holding
 
 Build: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -132,15 +135,30 @@ class Outputs:
         spec = run.owner
         if run.source is None or node is not spec.root:
             raise TypeError("a transformed function can return a whole network, but not a part")
+        if spec.in_int8:
+            raise TypeError("a transformed function cannot return a quantized network")
         parameters = self._in_layout(spec.parameters, binding.arrays("parameter"), spec.dtype)
         buffers = self._in_layout(spec.buffers, binding.arrays("buffer"), spec.dtype)
-        source = run.source
+        source, (outline, counters, arrays, _) = run.source, state_of(binding)
+        slots = {}
+        for slot, layout in outline.layouts(spec).items():
+            unused = {key: zeros(Type(e.shape, spec.dtype)) for key, e in layout.entries.items()}
+            slots[slot] = self._in_layout(layout, unused | arrays[slot], spec.dtype)
+        new_counters = self._vector([counters], counters.dtype)
+        fixed = {"optimizer": outline.optimizer, "schedule": outline.schedule, "packed": NOT_PACKED}
+        fixed |= {"untrained": outline.untrained, "shapes": outline.own_shapes}
 
         def build(outputs: Sequence[Any]) -> Layer:
             before = outputs[-1][source] if isinstance(source, int) else source
-            return holding(
-                before._replace(parameters=parameters(outputs), buffers=buffers(outputs))
+            after = before._replace(
+                parameters=parameters(outputs),
+                buffers=buffers(outputs),
+                counters=new_counters(outputs),
+                slots={slot: each(outputs) for slot, each in slots.items()},
+                **fixed,
             )
+            is_updated = after.counters[STEPS] != before.counters[STEPS]
+            return holding(after._replace(draws=new_draws()) if is_updated else after)
 
         return build
 

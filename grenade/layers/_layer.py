@@ -35,8 +35,9 @@ from grenade._program import Array, current
 from grenade._program.operators import apply
 from grenade._program.recording import RecordedCall
 from grenade._program.trees import as_array, is_traced
-from grenade._running import calls, inference, update
+from grenade._running import calls, inference, update, update_in_trace
 from grenade._running.calls import Tape
+from grenade._running.update_in_trace import COUNTERS, state_of
 from grenade._running.weights import Weights
 from grenade.layers._spellings import Spellings
 
@@ -167,10 +168,28 @@ class Layer(Description, Spellings):
 
     def _as_arrays(self) -> tuple[dict[str, Array], Callable[[dict[str, Array]], Any]]:
         binding = self._traced_anyway()._replace(origin=None)
-        return binding.changing(), lambda arrays: binding.holding(arrays).layer
+        own, state = binding.changing(), state_of(binding)
+        slots = {(slot, key): x for slot, each in state.slots.items() for key, x in each.items()}
+
+        def holding(arrays: dict[str, Array]) -> Any:
+            new = {s: {k: arrays[f"{s} of {k}"] for k in each} for s, each in state.slots.items()}
+            changed = binding.holding({key: arrays[key] for key in own})
+            updating = state._replace(counters=arrays[COUNTERS], slots=new)
+            return changed._replace(run=changed.run.but(updating=updating)).layer
+
+        named = {f"{slot} of {key}": x for (slot, key), x in slots.items()}
+        return own | named | {COUNTERS: state.counters}, holding
 
     def _promoted(self, other: Any) -> Any:
-        return self
+        if not isinstance(other, Layer):
+            return self
+        binding = self._traced_anyway()
+        own, theirs = state_of(binding), state_of(other._traced_anyway())
+        if own.outline == theirs.outline or not theirs.outline.optimizer:
+            return self
+        is_same = own.outline._replace(schedule=theirs.outline.schedule) == theirs.outline
+        updating = own._replace(outline=theirs.outline) if is_same else own.blank_like(theirs)
+        return binding._replace(run=binding.run.but(updating=updating)).layer
 
     def _stored(self) -> dict[str, Floats]:
         """The parameters and buffers, laid out as the engine reads them."""
@@ -224,6 +243,8 @@ class Layer(Description, Spellings):
 
     def apply_update(self, optimizer: Optimizer, gradients: Mapping[str, ArrayLike]) -> Self:
         """A new layer, one step on. Its running statistics and `steps` advance too."""
+        if self._is_traced(gradients):
+            return update_in_trace.updated(self, optimizer, gradients)  # type: ignore[no-any-return]
         return self._holding(update.updated(self._weights or self._ready, optimizer, gradients))
 
     @checked
@@ -234,7 +255,7 @@ class Layer(Description, Spellings):
         With `strict=False`, parameters that are left out stay as they are. Parameters that were
         computed from gradients move the running statistics, as `apply_update` would.
         """
-        if self._binding:
+        if self._is_traced(parameters):
             return apply("with_parameters", self, parameters, strict)  # type: ignore[no-any-return]
         weights = self._ready.replaced(parameters, strict=strict)
         return self._holding(update.with_statistics_of(weights, parameters))

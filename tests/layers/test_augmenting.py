@@ -43,7 +43,9 @@ def test_the_gradient_goes_back_the_same_way(layer):
 )
 def test_an_image_cannot_move_without_its_mask(moving, layers):
     net, x = g.Network((1, 4, 6), moving, *layers), np.ones((2, 1, 4, 6))
-    with pytest.raises(ValueError, match=r"layer 0 \(Random\w+\) moves the pixels.*y together.*augment="):
+    with pytest.raises(
+        ValueError, match=r"layer 0 \(Random\w+\) moves the pixels.*y together.*augment="
+    ):
         g.Trainer(net, g.SGD(0.1), g.Huber()).step(x, net(x))
     with pytest.raises(ValueError, match="moves the pixels"):
         net.back_propagate(x, net(x))
