@@ -1,5 +1,6 @@
 """Jobs made of transformations. Each is written once, in the names that both libraries have."""
 
+import importlib
 from collections.abc import Callable
 from itertools import pairwise
 from types import SimpleNamespace
@@ -192,9 +193,8 @@ def with_grenade(job: str, calls: int) -> Timed:
 
 
 def with_jax(job: str, calls: int, *, skipping: bool = False, channels_last: bool = False) -> Timed:
-    import jax
-    from jax import lax
-    from jax import numpy as jnp
+    jax: Any = importlib.import_module("jax")  # much of which has no annotations
+    lax, jnp = jax.lax, jax.numpy
 
     def while_loop(condition: Any, body: Any, state: Any, max_steps: int) -> Any:
         """JAX's own has no gradient. With `skipping`, a step that no sample needs is left out."""

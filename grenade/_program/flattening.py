@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from grenade._base.types import INT64
-from grenade._program.loops.arguments import filled, named
 from grenade._program.numpy.arguments import as_array, is_complex
 from grenade._program.numpy.complex_numbers.parts import joined, parts
 from grenade._program.numpy.narrow import is_narrow, marked, nominal_dtype
 from grenade._program.primitives.elementwise import cast, common_dtype
 from grenade._program.recording import Followable
 from grenade._program.trace import Array
+from grenade._program.trees import filled, named
 
 _Maker: TypeAlias = Callable[[Iterator[Array]], Any]
 

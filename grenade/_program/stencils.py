@@ -37,7 +37,7 @@ def with_stencils_gathered(equations: list[Equation]) -> list[Equation]:
     inner |= {y for y, equation in parts.items() if _is_shift(equation)}
 
     def terms_of(equation: Equation) -> list[_Term]:
-        (y,), terms = present(equation.outputs), []
+        (y,), terms = present(equation.outputs), list[_Term]()
         waiting = [_Term(y, (0,) * y.ndim)]
         while waiting and len(terms) + len(waiting) <= _MOST_TERMS:
             x, corner = term = waiting.pop()

@@ -1,6 +1,6 @@
 """Arrays in tuples, lists and dicts, as traced code passes them about."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -58,6 +58,20 @@ def tree_leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     tree_map(found.append, tree)
     return found
+
+
+def named(tree: Any, name: str) -> dict[str, Any]:
+    """The arrays in a tree, by the code that would pick each out. None stands for no array."""
+    if isinstance(tree, Mapping | tuple | list):
+        items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+        return {k: x for key, item in items for k, x in named(item, f"{name}[{key!r}]").items()}
+    return {} if tree is None else {name: tree}
+
+
+def filled(tree: Any, arrays: Iterable[Any]) -> Any:
+    """The tree with other arrays, in the order of `named`."""
+    remaining = iter(arrays)
+    return tree_map(lambda leaf: None if leaf is None else next(remaining), tree)
 
 
 def is_traced(tree: Any) -> bool:

@@ -191,6 +191,10 @@ def _apply_update(
     shapes = tuple((s, tuple((k, x.shape) for k, x in slots.get(s, {}).items())) for s in own)
     untrained = frozenset(binding.run.owner.parameters.entries.keys() - after.keys())
     outline = StateOutline(str(optimizer), str(schedule), (*slots,), untrained, shapes)
+    for slot, layout in outline.layouts(binding.run.owner).items():  # as a network holds them
+        held = ((key, entry) for key, entry in layout.entries.items() if entry.offset is not None)
+        unused = {key: zeros(Type(entry.shape, current().dtype)) for key, entry in held}
+        slots[slot] = unused | slots[slot]
     counters = as_array(counters, INT64) + np.isin(np.arange(4), [STEPS, UPDATES])
     binding = binding.with_parameters({key: w for key, (w, _) in after.items()}, strict=False)
     binding = with_statistics_of(binding, gradients)

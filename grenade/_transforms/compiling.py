@@ -19,7 +19,7 @@ from grenade._losses.mistakes import refuse_crossed_batches
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Graph, Plan, PlanOptions, Ports, make_plan, plan_options_for
 from grenade._program import Array, Trace, emit
-from grenade._program.arguments import read_argument
+from grenade._program.arguments import Argument, read_argument
 from grenade._program.captures import Captures
 from grenade._program.loops.scan import Scan
 from grenade._program.operators import ACTIVE_TRACE
@@ -171,7 +171,8 @@ class Transformed(Caching):
 
     def _route_for(self, given: Flattened, *, is_fixed: bool = False) -> tuple[_Route, Ports]:
         ports: Ports = {}
-        arguments, dtypes, networks, inputs = [], [], list[ModelSpec](), []
+        arguments, dtypes = list[Argument](), list[np.dtype[Any]]()
+        networks, inputs = list[ModelSpec](), list[str]()
         values = iter(given.arrays)
         for leaf in leaves(given.outline):
             if isinstance(leaf, NetworkOutline):

@@ -6,7 +6,6 @@ from typing import Any
 
 from grenade._base.errors import ShapeError
 from grenade._program import Array, current
-from grenade._program.loops.arguments import filled, named
 from grenade._program.loops.vectorizing import subprogram
 from grenade._program.numpy.arguments import as_array, listed, operation
 from grenade._program.operators import apply
@@ -16,6 +15,7 @@ from grenade._program.primitives.movement import broadcast_to, in_one_batch, zer
 from grenade._program.primitives.sources import Fresh, Load, StopGradient
 from grenade._program.recording import Inner, call_users
 from grenade._program.trace import is_tracing, present
+from grenade._program.trees import filled, named
 from grenade._transforms.compiling import name_of, own_copies
 
 

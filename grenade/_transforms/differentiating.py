@@ -13,7 +13,6 @@ from grenade._losses.reports import one_number
 from grenade._model.traced_tensors import TracedTensors
 from grenade._program import Array, Type, current, gradients
 from grenade._program.gradient import gradients_of
-from grenade._program.loops.arguments import filled, named
 from grenade._program.loops.stacks import as_sequence
 from grenade._program.loops.vectorizing import vectorized
 from grenade._program.numpy.arguments import as_flag, operation
@@ -23,7 +22,7 @@ from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import CountUp, Fresh
 from grenade._program.primitives.updates import usual_size
 from grenade._program.primitives.views import with_axes
-from grenade._program.trees import as_array, as_plain, tree_map
+from grenade._program.trees import as_array, as_plain, filled, named, tree_map
 from grenade._transforms.compiling import name_of
 from grenade._transforms.results import NetworkGradient
 from grenade.layers._layer import Layer

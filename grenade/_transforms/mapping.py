@@ -8,14 +8,13 @@ import numpy as np
 from grenade._base.errors import ShapeError
 from grenade._program import Array, Padded, Type
 from grenade._program.flattening import flattened
-from grenade._program.loops.arguments import filled, named
 from grenade._program.loops.stacks import as_sequence, as_stack
 from grenade._program.loops.vectorizing import vectorized
 from grenade._program.numpy.arguments import on_complex, operation
 from grenade._program.numpy.steps import in_step, keep_batch_first
 from grenade._program.operators import OPERATIONS, apply
 from grenade._program.recording import Followable, Inner, call_users
-from grenade._program.trees import as_plain, tree_leaves
+from grenade._program.trees import as_plain, filled, named, tree_leaves
 from grenade._transforms.compiling import Transformed, name_of, own_copies
 
 

@@ -14,11 +14,11 @@ from grenade._base.types import BOOL
 from grenade._model.spec import ModelSpec
 from grenade._model.traced_tensors import TracedTensors
 from grenade._plan import Ports
-from grenade._program import Array, Type, current
+from grenade._program import Array, current
 from grenade._program.numpy.narrow import nominal_dtype
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.memory import stored_as
-from grenade._program.primitives.movement import Transpose, transpose, zeros
+from grenade._program.primitives.movement import Transpose, transpose
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import Place, store
 from grenade._program.primitives.tables import touched_rows
@@ -83,7 +83,8 @@ class Outputs:
 
     def _vector(self, arrays: Sequence[Array], dtype: np.dtype[Any]) -> Build:
         """The arrays end to end."""
-        size, offset = sum(x.type.elements for x in arrays), 0
+        size: Extent = sum(x.type.elements for x in arrays)
+        offset: Extent = 0
         if size == 0:
             return lambda outputs: np.empty(0, dtype)
         name, output = self._new_name()
@@ -140,13 +141,9 @@ class Outputs:
         parameters = self._in_layout(spec.parameters, binding.arrays("parameter"), spec.dtype)
         buffers = self._in_layout(spec.buffers, binding.arrays("buffer"), spec.dtype)
         source, (outline, counters, arrays, _) = run.source, state_of(binding)
-        slots = {}
-        for slot, layout in outline.layouts(spec).items():
-            unused = {key: zeros(Type(e.shape, spec.dtype)) for key, e in layout.entries.items()}
-            slots[slot] = self._in_layout(layout, unused | arrays[slot], spec.dtype)
+        layouts = outline.layouts(spec).items()
+        slots = {slot: self._in_layout(own, arrays[slot], spec.dtype) for slot, own in layouts}
         new_counters = self._vector([counters], counters.dtype)
-        fixed = {"optimizer": outline.optimizer, "schedule": outline.schedule, "packed": NOT_PACKED}
-        fixed |= {"untrained": outline.untrained, "shapes": outline.own_shapes}
 
         def build(outputs: Sequence[Any]) -> Layer:
             before = outputs[-1][source] if isinstance(source, int) else source
@@ -155,7 +152,11 @@ class Outputs:
                 buffers=buffers(outputs),
                 counters=new_counters(outputs),
                 slots={slot: each(outputs) for slot, each in slots.items()},
-                **fixed,
+                optimizer=outline.optimizer,
+                schedule=outline.schedule,
+                untrained=outline.untrained,
+                shapes=outline.own_shapes,
+                packed=NOT_PACKED,
             )
             is_updated = after.counters[STEPS] != before.counters[STEPS]
             return holding(after._replace(draws=new_draws()) if is_updated else after)

@@ -1,28 +1,13 @@
 """Checks what a loop is given and what its step returns, whether they are traced or not."""
 
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size
-from grenade._program.trees import tree_map
 
 MOST_ITERATIONS = 2**31 - 1
-
-
-def named(tree: Any, name: str) -> dict[str, Any]:
-    """The arrays in a tree, by the code that would pick each out. None stands for no array."""
-    if isinstance(tree, Mapping | tuple | list):
-        items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
-        return {k: x for key, item in items for k, x in named(item, f"{name}[{key!r}]").items()}
-    return {} if tree is None else {name: tree}
-
-
-def filled(tree: Any, arrays: Iterable[Any]) -> Any:
-    """The tree with other arrays, in the order of `named`."""
-    remaining = iter(arrays)
-    return tree_map(lambda leaf: None if leaf is None else next(remaining), tree)
 
 
 def count_iterations(xs: Mapping[str, Any], length: object) -> Extent:

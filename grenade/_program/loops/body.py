@@ -123,7 +123,7 @@ class Emitter:
             if value := given[x]:
                 self.loads[x] = self._port(x, Cursor(value))
         counts = None if body.limit is None else given[body.limit]
-        self._emit_loop(equations, counts and Limits(counts, self.backwards))
+        self._emit_loop(equations, Limits(counts, self.backwards) if counts else None)
         return [*lasts, *map(stacks.get, body.stacked)]
 
     def _port(self, x: Array, cursor: Cursor) -> Place:

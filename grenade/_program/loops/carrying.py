@@ -5,13 +5,14 @@ from typing import Any
 from grenade._base.errors import ShapeError
 from grenade._base.types import BOOL
 from grenade._program.flattening import flattened, promoted
-from grenade._program.loops.arguments import alike, filled, named, same_names
+from grenade._program.loops.arguments import alike, same_names
 from grenade._program.loops.iteration import Iteration
 from grenade._program.primitives.callbacks import PythonCall
 from grenade._program.primitives.elementwise import cast
 from grenade._program.primitives.movement import broadcast_to
 from grenade._program.primitives.normalization import NormalizeBatch
 from grenade._program.trace import Array, Equation
+from grenade._program.trees import filled, named
 from grenade._program.types import Axes, Type, broadcast
 
 

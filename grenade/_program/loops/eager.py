@@ -6,16 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade._program.loops.arguments import (
-    alike,
-    as_pair,
-    count_iterations,
-    filled,
-    named,
-    same_names,
-)
+from grenade._program.loops.arguments import alike, as_pair, count_iterations, same_names
 from grenade._program.recording import Followable
-from grenade._program.trees import tree_map
+from grenade._program.trees import filled, named, tree_map
 
 
 def scan_now(

@@ -251,7 +251,7 @@ class _Mapper:
         inner.run(body.needed([y is not None for y in outputs])[0])
 
         def state_of(mapper: _Mapper, x: Array) -> Array:
-            return mapper.mapped(x) if varies else mapper.twin(x)  # type: ignore[no-any-return]
+            return mapper.mapped(x) if varies else mapper.twin(x)
 
         after: Mapping[Array, Array] = dict(zip(body.states, body.nexts, strict=True))
         firsts = [state_of(self, given[x]) for x in states]

@@ -43,7 +43,7 @@ def blocks_of(x: Array, axes: Collection[int], depth: int = 0) -> list[NonzeroBl
         case Concatenate() if primitive.axis in axes:
             starts = primitive.starts(given)
         case UpdateSlice() if depth < _DEEPEST:
-            return _with_written(primitive.region, *given, axes, depth + 1) or whole
+            return _with_written(primitive.region, given[0], given[1], axes, depth + 1) or whole
         case _:
             return whole
     is_fixed = all(isinstance(part.shape[primitive.axis], int) for part in given)
