@@ -63,6 +63,11 @@ class Carry:
         self.nexts = [broadcast_to(cast(x, type.dtype), type) for x, type in pairs]
         return True
 
+    @property
+    def next(self) -> Any:
+        """The state that the step returned, all in arrays: a recording would keep a number."""
+        return self._flat.rebuilt(self.nexts)
+
     def last(self, iteration: Iteration) -> Any:
         return self._flat.rebuilt(map(iteration.last, self.variables))
 

@@ -79,8 +79,8 @@ def _traced(condition: Any, body: Any, state: Any, max_steps: Any, line: Any) ->
         iteration.is_real = iteration.state(each)
         limit = iteration.limit = iteration.state(each.with_dtype(INT64))
         with trace.setting(iteration=iteration):
-            after = body(carry.inside(iteration))
-            if carry.settles(after) and carry.spread_over(goes_on := _truth(condition(after))):
+            is_settled = carry.settles(body(carry.inside(iteration)))
+            if is_settled and carry.spread_over(goes_on := _truth(condition(carry.next))):
                 break
         iteration.cut()
 

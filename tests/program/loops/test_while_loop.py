@@ -138,3 +138,13 @@ def test_a_scan_in_reverse_heeds_lengths():
     for x, y in zip(sequences, net(sequences), strict=True):
         np.testing.assert_allclose(y, returns(x))
     g.check_gradients(g.Lambda(returns), ("time", 2))
+
+
+def test_a_body_may_end_the_loop_with_a_plain_boolean(tmp_path):
+    def doubled_if_large(x):
+        once = g.while_loop(lambda s: s[0], lambda s: (False, 2 * s[1]), (x[0] > 9, x), max_steps=1)
+        return once[1]
+
+    g.save(net := g.Network(2, g.Lambda(doubled_if_large), dtype=np.float64), tmp_path / "net")
+    for found in net(X), g.load(tmp_path / "net")(X):
+        np.testing.assert_array_equal(found, [*map(doubled_if_large, X)])
