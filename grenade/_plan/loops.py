@@ -62,10 +62,13 @@ def _is_whole(value: Value, size: Extent, code: Words) -> bool:
 def _with_weights_packed(step: Instruction, loop: Loop) -> tuple[list[Instruction], Loop]:
     packing, body, cursors = [], [], dict(loop.cursors)
     packed: dict[object, Value] = {}
+    written = {value.buffer for value in loop.arguments["outputs"]}
     for product in loop.body:
         given = product.arguments
         cursor = cursors.get(given["b"].buffer) if product.operation == "matmul" else None
-        if not cursor or cursor.direction or given["transpose_a"] or not _is_packable(product):
+        is_fixed = cursor and not cursor.direction and cursor.stack.buffer not in written
+        is_repeated = is_fixed and loop.iterations != 1 and not given["transpose_a"]
+        if not (cursor and is_repeated and _is_packable(product)):
             body.append(product)
             continue
         b, depth, columns = given["b"], given["depth"], given["columns"]

@@ -148,3 +148,14 @@ def test_a_body_may_end_the_loop_with_a_plain_boolean(tmp_path):
     g.save(net := g.Network(2, g.Lambda(doubled_if_large), dtype=np.float64), tmp_path / "net")
     for found in net(X), g.load(tmp_path / "net")(X):
         np.testing.assert_array_equal(found, [*map(doubled_if_large, X)])
+
+
+def test_a_state_may_be_the_right_side_of_a_product():
+    def powers(a):
+        state = g.while_loop(
+            lambda s: s[0] < 3, lambda s: (s[0] + 1, a @ s[1]), (0, a), max_steps=5
+        )
+        return state[1]
+
+    a = np.random.default_rng(0).standard_normal((20, 20))
+    np.testing.assert_allclose(g.jit(powers)(a), np.linalg.matrix_power(a, 4))
