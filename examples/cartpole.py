@@ -1,19 +1,23 @@
-"""Proximal policy optimization (Schulman et al., 2017) balances Gymnasium's CartPole.
-
-It needs Gymnasium: pip install gymnasium
-"""
+"""Proximal policy optimization (Schulman et al., 2017) balances a pole, in a compiled game."""
 
 import argparse
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 import grenade as g
-from grenade.data import sample
 
-GAME, GAMES, HORIZON = "CartPole-v1", 16, 64
+GAMES, HORIZON, LONGEST = 16, 64, 500
 DISCOUNT, SMOOTHING, CLIP = 0.98, 0.9, 0.2
+
+
+def moved(seen: Any, action: Any) -> tuple[Any, Any]:
+    """The cart and pole of Barto, Sutton and Anderson, 20 ms on, and whether the pole is up."""
+    _, speed, angle, spin = seen
+    push = (20 * action - 10 + 0.05 * spin**2 * np.sin(angle)) / 1.1
+    turn = (9.8 * np.sin(angle) - np.cos(angle) * push) / (2 / 3 - np.cos(angle) ** 2 / 22)
+    seen = seen + 0.02 * np.array([speed, push - turn * np.cos(angle) / 22, spin, turn])
+    return seen, (abs(seen[0]) < 2.4) & (abs(seen[2]) < 0.21)
 
 
 def stack(outputs: int) -> g.Layer:
@@ -42,57 +46,48 @@ def clipped(net: Any, seen: Any, past: Any) -> dict[str, Any]:
     }
 
 
-def play(net: Any, games: list[Any], seen: Any, rng: np.random.Generator) -> tuple[Any, Any]:
-    """What the agent saw and did in the next steps of each game. It moves `seen` on."""
-    steps: list[Any] = []
-    for _ in range(HORIZON):
-        before, answer = seen.copy(), net(seen)
-        actions = np.asarray(sample(np.exp(answer["policy"]), rng=rng))
-        results = (game.step(action)[:4] for game, action in zip(games, actions, strict=True))
-        after, rewards, fell, timed_out = map(np.array, zip(*results, strict=True))
-        errors = rewards + DISCOUNT * net(after)["value"] * ~fell - answer["value"]
-        seen[:], is_over = after, fell | timed_out
-        for index in np.flatnonzero(is_over):
-            seen[index] = games[index].reset()[0]
-        chosen = answer["policy"][np.arange(GAMES), actions]
-        steps.append((before, actions, chosen, answer["value"], errors, is_over))
+def play(net: Any, seen: Any) -> tuple[Any, Any]:
+    """Where one game has got to, and what the agent saw and did on the way."""
 
-    before, actions, chosen, values, advantages, is_over = map(np.array, zip(*steps, strict=True))
-    for step in reversed(range(HORIZON - 1)):
-        advantages[step] += DISCOUNT * SMOOTHING * advantages[step + 1] * ~is_over[step]
-    past = {"action": actions, "log_probability": chosen, "advantage": advantages}
-    past["return"] = values + advantages
-    return before.reshape(-1, 4), {name: array.ravel() for name, array in past.items()}
+    def act(seen: Any, _: None) -> tuple[Any, Any]:
+        answer = net(seen)
+        action = (g.random_uniform() < np.exp(answer["policy"][1])).astype(int)
+        after, is_up = moved(seen, action)
+        error = 1 + DISCOUNT * net(after)["value"] * is_up - answer["value"]
+        step = {"action": action, "log_probability": answer["policy"][action], "seen": seen}
+        after = np.where(is_up, after, g.random_uniform(4) / 10 - 0.05)
+        return after, (step, answer["value"], (error, is_up))
+
+    def look_back(later: Any, now: Any) -> tuple[Any, Any]:
+        return (now[0] + DISCOUNT * SMOOTHING * later * now[1],) * 2
+
+    seen, (past, values, errors) = g.scan(act, seen, None, length=HORIZON)
+    _, advantages = g.scan(look_back, 0.0, errors, reverse=True)
+    return seen, past | {"advantage": advantages, "return": values + advantages}
 
 
-def mean_return(net: Any, episodes: int) -> float:
-    """Of the likeliest actions, in new games."""
-    game, total = gymnasium.make(GAME), 0.0
-    for episode in range(episodes):
-        seen, is_over = game.reset(seed=GAMES + episode)[0], False
-        while not is_over:
-            seen, reward, fell, timed_out, _ = game.step(net(seen)["policy"].argmax())
-            total, is_over = total + float(reward), fell or timed_out
-    return total / episodes
+def episode(net: Any, start: Any) -> Any:
+    """How long the likeliest actions keep the pole up."""
+
+    def act(state: Any) -> Any:
+        return *moved(state[0], net(state[0])["policy"].argmax()), state[2] + 1
+
+    first = start, True, 0
+    return g.while_loop(lambda s: s[1] & (s[2] < LONGEST), act, first, max_steps=LONGEST)[2]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=60)
-    rounds, rng = parser.parse_args().rounds, np.random.default_rng(0)
-
-    games = [gymnasium.make(GAME) for _ in range(GAMES)]
-    seen = np.array([game.reset(seed=seed)[0] for seed, game in enumerate(games)])
+    starts = np.random.default_rng(0).uniform(-0.05, 0.05, (100, 4))
+    seen, play_all = starts[:GAMES], g.vmap(play, (None, 0))
     trainer = g.Trainer(g.Network(4, Agent(), seed=0), g.Adam(1e-3), clipped, clip_norm=0.5)
-    for done in range(1, rounds + 1):
-        trainer.fit(
-            *play(trainer.network, games, seen, rng), epochs=10, batch_size=256, progress=False
-        )
-        if done % 10 == 0:
-            print(
-                f"{done * GAMES * HORIZON} steps: {mean_return(trainer.network, 5):.0f}", flush=True
-            )
-    print(f"mean return of 100 episodes: {mean_return(trainer.network, 100):.1f}; 475 solves it")
+    for _ in range(parser.parse_args().rounds):
+        seen, past = play_all(trainer.network, seen)
+        past = {name: np.concatenate(games) for name, games in past.items()}
+        trainer.fit(past.pop("seen"), past, epochs=10, batch_size=256, progress=False)
+    lengths = g.vmap(episode, (None, 0))(trainer.network, starts)
+    print(f"mean return of 100 episodes: {lengths.mean():.1f}; 475 solves it")
 
 
 if __name__ == "__main__":

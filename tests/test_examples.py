@@ -97,7 +97,6 @@ def test_heat():
 
 
 def test_cartpole():
-    pytest.importorskip("gymnasium")
     assert figure(run("cartpole.py", "--rounds", 5), "100 episodes") > 60  # chance gives 22
 
 

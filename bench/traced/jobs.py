@@ -161,7 +161,8 @@ def ppo_round(t: Any) -> Job:
 
 
 def small_call(t: Any) -> Job:
-    return lambda a, b: t.np.tanh(a) * b, (_normal(8), _normal(8, seed=1))
+    tanh = t.np.tanh
+    return lambda a, b: tanh(a) * b, (_normal(8), _normal(8, seed=1))
 
 
 def _evidence(result: Any) -> Any:

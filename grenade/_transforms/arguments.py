@@ -34,20 +34,30 @@ class NetworkOutline(NamedTuple):
         return [_prefix(number) + port for port in own]
 
 
+_NO_KEYWORDS = dict, (), ()
+
+
 class Flattened:
     """The arrays are in the order of the outline's leaves. A network has one for each port."""
 
     __slots__ = ("arrays", "networks", "outline")
 
-    def __init__(self, arguments: Any) -> None:
+    def __init__(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
         self.arrays: list[Any] = []
         self.networks: list[Weights] = []
-        self.outline = self._outline(arguments)
+        positional = tuple, tuple(map(self._outline, arguments))
+        self.outline = tuple, (positional, self._outline(named) if named else _NO_KEYWORDS)
 
     def _outline(self, item: Any) -> Any:
-        if type(item) is np.ndarray:
+        # The commonest kinds come first, by tests that cost little.
+        if (kind := type(item)) is np.ndarray:
             self.arrays.append(item)
             return item.dtype
+        if kind is float or kind is int:
+            self.arrays.append(np.array(item))
+            return None
+        if kind is dict:
+            return dict, tuple(map(self._outline, item.values())), tuple(item)
         if isinstance(item, Layer):
             weights = item._ready
             self.arrays += weights.parameters, weights.buffers, weights.counters
@@ -55,10 +65,10 @@ class Flattened:
             self.networks.append(weights)
             return NetworkOutline(weights.spec, StateOutline.of(weights))
         if isinstance(item, tuple) or (isinstance(item, list) and not _is_typed_out(item)):
-            return type(item), tuple([self._outline(each) for each in item])
+            return kind, tuple(map(self._outline, item))
         if isinstance(item, Mapping):
             kind = TracedTensors if isinstance(item, Tensors) else dict
-            return kind, tuple([self._outline(each) for each in item.values()]), tuple(item)
+            return kind, tuple(map(self._outline, item.values())), tuple(item)
         if item is None or isinstance(item, str | bool | np.bool_) or callable(item):
             return _Fixed(item)
         if isinstance(item, numbers.Number):

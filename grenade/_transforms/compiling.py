@@ -136,8 +136,9 @@ class Transformed(Caching):
         return self._call(arguments, named, seed)
 
     def _call(self, arguments: tuple[Any, ...], named: dict[str, Any], seed: int | None) -> Any:
-        given = Flattened((arguments, named))
-        routes, networks = self.cached((given.outline, runtime.kernels), _no_routes), given.networks
+        given = Flattened(arguments, named)
+        key, networks = (given.outline, runtime.kernels), given.networks
+        routes = self.remembered(key) or self.cached(key, _no_routes)
         if seed is not None or routes.draws_in_training is not None:
             given.arrays.append(self._counters(networks, seed, bool(routes.draws_in_training)))
         for route in routes:

@@ -23,7 +23,7 @@ from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import Place, store
 from grenade._program.primitives.tables import touched_rows
 from grenade._program.trace import present
-from grenade._program.trees import as_array, sequence_of
+from grenade._program.trees import as_array
 from grenade._running.packing import NOT_PACKED
 from grenade._running.update_in_trace import state_of
 from grenade.layers._layer import Layer, holding
@@ -64,8 +64,8 @@ class Outputs:
         if isinstance(item, Mapping):
             return self._mapping(item)
         if isinstance(item, tuple | list):
-            kind, parts = type(item), [*map(self._stored, item)]
-            return lambda outputs: sequence_of(kind, [part(outputs) for part in parts])
+            make, parts = getattr(type(item), "_make", type(item)), [*map(self._stored, item)]
+            return lambda outputs: make([part(outputs) for part in parts])
         return lambda outputs: item
 
     def _new_name(self) -> tuple[str, Build]:
