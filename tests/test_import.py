@@ -10,7 +10,12 @@ from tests.engine import copy_tree
 
 PACKAGE = Path(grenade.__file__).parent
 OPTIONAL = {"jax", "matplotlib", "mpi4py", "onnx", "pandas", "scipy", "sklearn", "torch"}
-NEEDED_LATER = {"jaxtyping", "safetensors", "tqdm"}  # for the first, see _base/types.py
+NEEDED_LATER = {
+    "jaxtyping",
+    "safetensors",
+    "threadpoolctl",
+    "tqdm",
+}  # for the first, see _base/types.py
 
 
 def run(code, directory):

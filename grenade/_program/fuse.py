@@ -188,8 +188,9 @@ class _Fuser:
                 kinds.append(kind := self._kind_of(Array(own), x.dtype))
                 target = squeezed(margin.access(x.type, whole(x.type)), own)
                 self._chain_for(kind, [reading], 1).copy(equation._replace(), reading, target)
-        kinds.append(self._place(equation, part, region.access(x.type, whole(x.type))))
-        self._close_all(kinds)
+        kind = self._place(equation, part, region.access(x.type, whole(x.type)))
+        self._close_all([each for each in kinds if each != kind])
+        self.holder[equation.outputs[0]] = kind
 
     def _place(self, equation: Equation, x: Array, target: Access) -> Kind:
         """Has a chain write one of the equation's inputs into its output."""
@@ -229,6 +230,7 @@ class _Fuser:
 
     def _close(self, kind: Kind) -> None:
         chain, waiting = self.open.pop(kind), self.waiting.pop(kind, [])
-        for y in (*chain.values, *(equation.outputs[0] for equation in waiting)):
-            self.holder.pop(y, None)
-        self.fused += [chain.closed(), *waiting]
+        self.fused += [closed := chain.closed(), *waiting]
+        for y in (*chain.values, *closed.outputs, *(equation.outputs[0] for equation in waiting)):
+            if self.holder.get(y) == kind:
+                del self.holder[y]

@@ -33,6 +33,7 @@ def with_stencils_gathered(equations: list[Equation]) -> list[Equation]:
     for each in equations:
         if _is_shift(each) or (_is_sum(each) and any(x in parts for x in each.inputs)):
             parts[each.outputs[0]] = each
+    holes = _with_holes(equations)
     inner = {x for e in parts.values() for x in e.inputs if x in parts and readers[x] == 1}
     inner |= {y for y, equation in parts.items() if _is_shift(equation)}
 
@@ -60,9 +61,22 @@ def with_stencils_gathered(equations: list[Equation]) -> list[Equation]:
             corners[array].append(corner)
         if not any(len({*each}) > 1 for each in corners.values()):
             return [equation]
-        return _Gatherer(equation).summed(corners)
+        return _Gatherer(equation, holes).summed(corners)
 
     return [new for old in equations for new in rewritten(old)]
+
+
+def _with_holes(equations: list[Equation]) -> dict[Array | None, Equation]:
+    """The arrays that have had zeros written into them, as the gradient of a write has."""
+    zeros, found = set[Array | None](), {}
+    for equation in equations:
+        primitive, inputs, outputs, *_ = equation
+        is_spread = isinstance(primitive, Broadcast) and inputs[0] in zeros
+        if is_spread or (isinstance(primitive, Literal) and primitive.value == 0):
+            zeros.add(outputs[0])
+        elif isinstance(primitive, UpdateSlice) and inputs[1] in zeros:
+            found[outputs[0]] = equation
+    return found
 
 
 def _is_sum(equation: Equation) -> bool:
@@ -77,15 +91,32 @@ def _is_shift(equation: Equation) -> bool:
 
 
 class _Gatherer:
-    def __init__(self, total: Equation) -> None:
+    def __init__(self, total: Equation, holes: dict[Array | None, Equation]) -> None:
+        self._holes = holes
         self._total, self._whole = total, present(total.outputs)[0].type
         self._equations: list[Equation] = []
 
     def summed(self, corners: dict[Array, list[tuple[int, ...]]]) -> list[Equation]:
+        for x in [x for x in corners if x in self._holes]:
+            self._fill_hole(x, corners)
         total, *terms, last = (x for pair in corners.items() for x in self._placed(*pair))
         for term in terms:
             total = self._new(Elementwise("add"), total, term)
         return [*self._equations, self._total._replace(inputs=(total, last))]
+
+    def _fill_hole(self, x: Array, corners: dict[Array, list[tuple[int, ...]]]) -> None:
+        """A term that just covers the zeros of another goes in their place."""
+        update, (around, hole), *_ = self._holes[x]
+        assert isinstance(update, UpdateSlice) and around is not None and hole is not None
+        starts = {each.axis: each.start for each in update.region.slices if each.step == 1}
+        corner = tuple(starts.get(axis, 0) for axis in range(x.ndim))
+        if len(starts) < len(update.region.slices) or corners.get(x) != [(0,) * x.ndim]:
+            return
+        for part, places in corners.items():
+            if part.type == hole.type and places == [corner] and x.shape == self._whole.shape:
+                corners[self._new(update, around, part)] = corners.pop(x)
+                del corners[part]
+                return
 
     def _placed(self, x: Array, corners: list[tuple[int, ...]]) -> Iterator[Array]:
         """x among zeros, at each of those corners."""

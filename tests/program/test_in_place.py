@@ -490,3 +490,19 @@ def test_no_program_of_views_and_writes_differs_from_numpy(program, last, shape)
         assert shape != X.shape or "may share its memory" in str(error)  # noqa: PT017
         return
     assert found == pytest.approx(run(X.copy(), valid))
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 4), (40, 33, 35)])
+def test_the_gradient_of_a_stencil_in_a_loop(shape):
+    def solve(u, rate):
+        def step(u, _):
+            around = u[:, 2:, 1:-1] + u[:, :-2, 1:-1] + u[:, 1:-1, 2:] + np.sin(u[:, 1:-1, :-2])
+            u[:, 1:-1, 1:-1] += rate * (around - 4 * u[:, 1:-1, 1:-1])
+            u[:, 0], u[:, -1] = 0, u[:, -2]
+            return u, None
+
+        return np.sum(np.cos(g.scan(step, u, None, length=3)[0]))
+
+    u, step = np.random.default_rng(0).normal(size=(2, *shape))
+    slope = (solve(u + 1e-6 * step, 0.2) - solve(u - 1e-6 * step, 0.2)) / 2e-6
+    assert np.sum(g.grad(solve)(u, 0.2) * step) == pytest.approx(slope, rel=1e-6)

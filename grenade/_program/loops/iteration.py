@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,10 @@ from grenade._base.sizes import Extent, factored
 from grenade._base.types import BOOL, INT64
 from grenade._program.loops.body import Body, has_padding, stack_type
 from grenade._program.primitives.elementwise import Elementwise
-from grenade._program.primitives.movement import broadcast_to
+from grenade._program.primitives.movement import Broadcast, broadcast_to
 from grenade._program.primitives.products import MatMul
 from grenade._program.primitives.sources import Constant, CountUp, Literal, counters
+from grenade._program.primitives.updates import UpdateSlice
 from grenade._program.primitives.views import View, view, with_axes
 from grenade._program.trace import Array, Equation, Primitive, current, present
 from grenade._program.types import Type
@@ -143,6 +145,7 @@ class Iteration:
         )
         outer = [current().producer(x) for x in read if x not in own]
         literals = [e for e in outer if isinstance(e.primitive, Literal)]
+        literals += _fills(equations, own, literals)
         own.update(equation.outputs[0] for equation in literals)
         slices = tuple(x for x in self._stacks if x in read)
         captured = tuple(x for x in read if x not in own)
@@ -249,6 +252,19 @@ def require_shallow(iteration: Iteration) -> Iteration:
     if iteration.depth > _MOST_DEPTH:
         raise ValueError(f"loops and maps nest at most {_MOST_DEPTH} deep")
     return iteration
+
+
+def _fills(equations: list[Equation], own: set[Any], known: list[Equation]) -> list[Equation]:
+    """What makes the arrays of one number that they write. In a body those take no memory."""
+    found: dict[int, Equation] = {}
+    for primitive, inputs, *_ in equations:
+        if isinstance(primitive, UpdateSlice) and (part := present(inputs)[1]) not in own:
+            steps = [current().producer(part)]
+            while isinstance(steps[-1].primitive, Broadcast | View):
+                steps.append(current().producer(present(steps[-1].inputs)[0]))
+            if isinstance(steps[-1].primitive, Literal):
+                found |= {id(each): each for each in reversed(steps)}
+    return [each for number, each in found.items() if number not in map(id, known)]
 
 
 def _leading_to(results: list[Array], equations: list[Equation]) -> list[Equation]:

@@ -1,10 +1,12 @@
 """What the primitives on matrices share: masks, products, and calls of NumPy's LAPACK."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from grenade._base.blas import on_one_thread
 from grenade._base.sizes import Extent, volume
 from grenade._plan import Graph, Ports, Value
 from grenade._program.primitives.callbacks import emit_call
@@ -20,6 +22,9 @@ LARGEST_IN_LANES = 64
 """The side of the largest matrix that the engine factors. LAPACK has the rest."""
 
 _LARGE_BLOCK = 2**24
+_SIDES_ON_ONE_THREAD = range(
+    32, 1025
+)  # smaller ones start no threads, and larger ones gain by them
 _TESTS = {"lower": "greater_equal", "upper": "less_equal", "diagonal": "equal"}
 
 
@@ -91,8 +96,9 @@ def emit_lapack(
     np.empty(_LARGE_BLOCK, np.uint8)
 
     def lapack(ports: Ports, *arrays: Any) -> list[Any]:
+        is_limited = max(arrays[0].shape[-2:]) in _SIDES_ON_ONE_THREAD
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), on_one_thread() if is_limited else nullcontext():
                 found = function(*arrays)
         except np.linalg.LinAlgError as error:
             raise np.linalg.LinAlgError(f"{place}{error}") from None
