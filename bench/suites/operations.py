@@ -258,7 +258,7 @@ value_and_grad jvp call run_sequence with_parameters part weight module layer re
 loss built_in_loss traced_loss fixed_batch_norm layer_norm look_up from_either_end recur
 round_to_float32 with_part linalg.eig linalg.eigvals iscomplexobj isrealobj
 array asarray asanyarray ascontiguousarray while_loop vmap vjp pull_back jacobian custom_gradient
-parameters optimizer_state apply_update
+parameters update_state optimizer_state apply_update
 """
 _SPECIAL = """
 expit logit log_expit erf gammaln psi xlogy betaln logsumexp softmax log_softmax

@@ -59,6 +59,7 @@ class Size:
         return Size, (self.terms,)  # the hash of a string differs from process to process
 
     def __hash__(self) -> int:
+        Size.on_guess(self)  # as a key of a dict of numbers, it would never be found
         return self._hash
 
     def __eq__(self, other: object) -> bool:

@@ -1,15 +1,19 @@
 """Layers as traced code sees them: each bound to its place in a network, and to one run of that."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from grenade._base.errors import ShapeError
+from grenade._base.errors import FreeSizeError, ShapeError
+from grenade._base.naming import tagged, untagged
+from grenade._base.shapes import has_time, is_image
+from grenade._base.sizes import Extent, Size, alias, substituted
 from grenade._base.warnings import warn
 from grenade._model.run import Run
 from grenade._model.tree import Description, Node, Site, call
 from grenade._program import Array, current
 from grenade._program.primitives.movement import broadcast_to, transpose
-from grenade._program.primitives.views import view, with_batch
+from grenade._program.primitives.padding import lengths_of, padded
+from grenade._program.primitives.views import view, with_axes, with_batch
 from grenade._program.recording import Handle, Origin
 from grenade._program.trees import as_array, tree_leaves, tree_map
 
@@ -108,6 +112,35 @@ class Binding(NamedTuple):
         """From outside any layer, where a batch is an axis like any other."""
         x, *more = arguments
         x = tree_map(as_array, x) if isinstance(x, Mapping) else as_array(x)
+        x, as_given = self._as_declared(x)
+        return tree_map(as_given, self._call_on_declared(x, more, named))
+
+    def _as_declared(self, x: Any) -> tuple[Any, Callable[[Any], Any]]:
+        """Layers tell steps from channels by whether the size is free, so that must be as it was
+        when they were built. With it comes the way back, for their outputs."""
+        numbers: dict[Size, Extent] = {}
+
+        def declared(tag: str, array: Array) -> Array:
+            shape = self.node.inputs.get(tag, ())
+            if not shape or (axis := array.ndim - len(shape)) not in (0, 1):
+                return array
+            size, steps = array.shape[axis], array.type.axes[axis]
+            if has_time(shape) and isinstance(size, int):
+                numbers[free := alias("time", size)] = size
+                return view(array, array.type.with_axis(axis, padded(free, lengths_of(steps))))
+            if is_image(shape) and isinstance(size, Size):
+                raise FreeSizeError(size, "an image's channels")
+            return array
+
+        def as_given(y: Any) -> Any:
+            if not (numbers and isinstance(y, Array)):
+                return y
+            fixed = (size if (n := substituted(size, numbers)) is None else n for size in y.shape)
+            return with_axes(y, *map(padded, fixed, map(lengths_of, y.type.axes)))
+
+        return untagged({tag: declared(tag, each) for tag, each in tagged(x).items()}), as_given
+
+    def _call_on_declared(self, x: Any, more: list[Any], named: dict[str, Any]) -> Any:
         if self._is_one_sample(x):
             y = call(
                 self.node, self.run, *tree_map(_as_batch, [x, *more]), **tree_map(_as_batch, named)

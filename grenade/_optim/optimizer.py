@@ -114,10 +114,6 @@ class Optimizer:
         constants = (0.0 if callable(self.rate) else self.rate, *self._constants())
         return np.array(constants + (0.0,) * (SETTINGS - len(constants)), np.float64)
 
-    def _traced_rate(self, step: Any) -> Any:
-        rate: Any = self.rate
-        return getattr(rate, "_traced", rate)(step) if callable(rate) else rate
-
     def _rate_at(self, step: int) -> float:
         if not callable(self.rate):
             return self.rate

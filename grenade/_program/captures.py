@@ -122,6 +122,9 @@ class Captures:
                     self._identical.append((read, value))
                 elif isinstance(value, _PLAIN) and read() == value:  # a property
                     self._equal.append((read, value))
+                elif hasattr(type(owner), "_snapshot_number"):  # as a trainer's network is
+                    number = functools.partial(getattr, owner, "_snapshot_number")
+                    self._equal.append((number, number()))
         return values
 
 

@@ -106,8 +106,8 @@ class _Gatherer:
 
     def _fill_hole(self, x: Array, corners: dict[Array, list[tuple[int, ...]]]) -> None:
         """A term that just covers the zeros of another goes in their place."""
-        update, (around, hole), *_ = self._holes[x]
-        assert isinstance(update, UpdateSlice) and around is not None and hole is not None
+        update, (around, hole) = self._holes[x].primitive, present(self._holes[x].inputs)
+        assert isinstance(update, UpdateSlice)
         starts = {each.axis: each.start for each in update.region.slices if each.step == 1}
         corner = tuple(starts.get(axis, 0) for axis in range(x.ndim))
         if len(starts) < len(update.region.slices) or corners.get(x) != [(0,) * x.ndim]:

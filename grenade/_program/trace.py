@@ -185,6 +185,8 @@ class Trace(Adjustable):
         """Whether a gradient may yet be taken of what is being traced."""
         self.trains = False
         """Whether a gradient by a network has put that in training mode."""
+        self.scheduled: list[tuple[Any, Any]] = []
+        """The `source` of each network that has been updated on a schedule, with the optimizer."""
         self.network_gradients: dict[tuple[Array, ...], Any] = {}
         """What else is known of each gradient by a whole network, under its arrays."""
         self.substitute: Any = None

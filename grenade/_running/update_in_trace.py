@@ -106,7 +106,10 @@ def _restarted(counters: Any) -> Any:
 def updated(layer: Any, optimizer: Optimizer, gradients: Mapping[str, Any]) -> Any:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"expected an optimizer, such as Adam(1e-3), not {optimizer!r:.80}")
-    spec, weights = _whole(layer._traced_anyway()).run.owner, apply("parameters", layer)
+    run, weights = _whole(layer._traced_anyway()).run, apply("parameters", layer)
+    if optimizer._is_scheduled and run.source is not None:
+        current().scheduled.append((run.source, optimizer))
+    spec = run.owner
     if problems := spec.parameters.problems(gradients):
         raise ShapeError(f"the gradients do not fit: {'; '.join(problems)}")
     numbers = trained_by(spec, optimizer._rules)
@@ -118,7 +121,8 @@ def updated(layer: Any, optimizer: Optimizer, gradients: Mapping[str, Any]) -> A
     after = {}
     for key, rule in rules.items():
         old = weights[key], states[key]
-        rate = rule._traced_rate(counters[STEPS])
+        rate = getattr(rule.rate, "_traced", rule.rate)
+        rate = call_users(rate, counters[STEPS]) if callable(rate) else rate
         given = tree_map(lambda x: apply("copy", x), (old[0], gradients[key], old[1]))
         after[key] = call_users(rule.update, *given, rate, counters[UPDATES])
         if spec.tables.get(key) == "lazy":
@@ -136,7 +140,7 @@ def _where_touched(gradient: Any, spec: ModelSpec, key: str, new: Any, old: Any)
 
 def _whole(binding: Binding) -> Binding:
     if binding.run.owner is None or binding.node is not binding.run.owner.root:
-        raise TypeError("in traced code only a whole network can be updated; use with_parameters")
+        raise TypeError("in traced code only a whole network has an optimizer; use with_parameters")
     return binding
 
 
@@ -159,6 +163,12 @@ def _parameters(layer: Any) -> dict[str, Array]:
 def _with_parameters(layer: Any, parameters: Any, strict: Any) -> Any:
     binding = binding_of(layer).with_parameters(parameters, strict=bool(strict))
     return with_statistics_of(binding, parameters).layer
+
+
+@operation("update_state")
+def _update_state(layer: Any) -> tuple[Slots, Array]:
+    state = state_of(_whole(binding_of(layer)))
+    return state.slots, state.counters[STEPS]
 
 
 @operation("optimizer_state")

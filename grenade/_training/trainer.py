@@ -203,6 +203,11 @@ class Trainer:
         return self._step.steps
 
     @property
+    def _snapshot_number(self) -> tuple[int, int]:
+        """Changes when `network` does, for traced code that captures the trainer."""
+        return self.steps, id(self._step.weights)
+
+    @property
     def state(self) -> Tensors | None:
         """The recurrent state after the last step, for the next one's `state=`; or None."""
         return self._step.state

@@ -1,7 +1,7 @@
 """A transformed function's arguments: an outline that says how to trace it, and the arrays."""
 
 import numbers
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +69,7 @@ class Flattened:
         if isinstance(item, Mapping):
             kind = TracedTensors if isinstance(item, Tensors) else dict
             return kind, tuple(map(self._outline, item.values())), tuple(item)
-        if item is None or isinstance(item, str | bool | np.bool_) or callable(item):
+        if _is_fixed(item):
             return _Fixed(item)
         if isinstance(item, numbers.Number):
             self.arrays.append(np.asarray(item))
@@ -78,10 +78,34 @@ class Flattened:
         return np.dtype(object)
 
 
+def _is_fixed(item: Any) -> bool:
+    """An object such as an optimizer, or the `self` of a method, counts as a captured one does."""
+    if item is None or isinstance(item, str | bool | np.bool_) or callable(item):
+        return True
+    if isinstance(item, numbers.Number | Sized) or hasattr(item, "__array__"):
+        return False
+    try:
+        hash(item)
+    except TypeError:
+        raise TypeError(
+            "a transformed function takes arrays, numbers and networks, in tuples, lists and dicts,"
+            f" and not a {type(item).__name__}; a NamedTuple gives them names"
+        ) from None
+    return True
+
+
+def fixed_values(outline: Any) -> Iterator[Hashable]:
+    if type(outline) is tuple:
+        for each in outline[1]:
+            yield from fixed_values(each)
+    elif isinstance(outline, _Fixed):
+        yield outline.value
+
+
 def _is_typed_out(item: Any) -> bool:
     """Whether it is an array that is written as lists of numbers."""
-    while isinstance(item, list) and item:
-        item = item[0]
+    if isinstance(item, list) and item:
+        return _is_typed_out(item[0]) and not any(isinstance(x, np.ndarray) for x in item)
     return isinstance(item, numbers.Number)
 
 

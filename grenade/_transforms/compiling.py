@@ -9,7 +9,7 @@ import numpy as np
 
 from grenade._base import runtime
 from grenade._base.arrays import column_names
-from grenade._base.caching import Caching
+from grenade._base.caching import Caching, cached_property
 from grenade._base.counters import FROM_SEED_0, Draws, counters_from, new_draws, next_counters
 from grenade._base.sizes import Size, evaluate
 from grenade._base.types import FLOAT32, FLOAT64, FloatType, Integers
@@ -29,7 +29,7 @@ from grenade._program.recording import call_users, record
 from grenade._program.recording.replay import fingerprint
 from grenade._program.trees import tree_map
 from grenade._running.weights import Weights
-from grenade._transforms.arguments import Flattened, NetworkOutline, leaves, traced
+from grenade._transforms.arguments import Flattened, NetworkOutline, fixed_values, leaves, traced
 from grenade._transforms.results import Outputs
 from grenade.layers._layer import refuse_seed
 
@@ -112,6 +112,7 @@ class Transformed(Caching):
         self.__name__, self.__doc__ = f"{name}({name_of(function)})", function.__doc__
         self._traced, self._users_function, self._follows_first = traced, function, follows_first
         self._draws = new_draws() if draws is None else draws
+        self._watched: list[Callable[..., Any]] = []
         self._captures = Captures([])
         self._direct: dict[tuple[int, object], Callable[..., Any]] = {}
         """The latest fast path that takes the arguments as they come, by their number."""
@@ -129,6 +130,7 @@ class Transformed(Caching):
         if self._captures.have_changed():
             self._cache.clear()
             self._direct.clear()
+            self._watched.clear()
             self._captures = Captures([])
         direct = self._direct.get((len(arguments), runtime.kernels))
         if direct and not named and seed is None and (found := direct(*arguments)):
@@ -165,10 +167,23 @@ class Transformed(Caching):
     def _counters(self, networks: list[Weights], seed: int | None, training: bool) -> Integers:
         """Random numbers follow the first network, or else this function's own count."""
         if seed is not None:
+            if self._has_own_seed:
+                raise TypeError(
+                    f"{self.__name__} keeps seed= for its random numbers; rename that argument of"
+                    " the function, or pass it by position"
+                )
             return counters_from(seed)
         if networks:
             return next_counters(networks[0].draws, networks[0].counters, training)
         return next_counters(self._draws, FROM_SEED_0, training)
+
+    @cached_property
+    def _has_own_seed(self) -> bool:
+        code = getattr(self._users_function, "__code__", None)
+        return (
+            code is not None
+            and "seed" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        )
 
     def _route_for(self, given: Flattened, *, is_fixed: bool = False) -> tuple[_Route, Ports]:
         ports: Ports = {}
@@ -216,7 +231,9 @@ class Transformed(Caching):
             trace.may_be_differentiated = False
             arguments, named = traced(outline, iter(sized), [])
             result, recorder = record(self._traced, *arguments, **named)
-            self._captures = Captures([self._users_function])
+            as_called = functools.partial(self._users_function, *fixed_values(outline))
+            self._watched += as_called, *recorder.users_functions
+            self._captures = Captures(self._watched)
             if trace.network_gradients:
                 batches = (each.shape[0] for each in sized if each.shape)
                 refuse_crossed_batches(name_of(self._users_function), batches)

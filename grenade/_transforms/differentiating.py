@@ -97,6 +97,7 @@ def _value_and_grad(function: Any, first: Any, has_aux: Any = False) -> tuple[An
                     f"with has_aux, {name} must return (number, aux), not {value!r:.80}"
                 )
             value, aux = value
+            aux = aux if trace.may_be_differentiated else tree_map(_out_of_training, aux)
         value = one_number(value, f"the result of {name}, to have a gradient,")
         found = dict(
             zip(
@@ -112,6 +113,12 @@ def _value_and_grad(function: Any, first: Any, has_aux: Any = False) -> tuple[An
     if isinstance(first, Layer) and variables.arrays and not trace.may_be_differentiated:
         require_learning(value, [name], variables.arrays)
     return (value, aux) if has_aux else value, variables.filled([*found.values()])
+
+
+def _out_of_training(leaf: Any) -> Any:
+    if not isinstance(leaf, Layer) or not (binding := leaf._binding):
+        return leaf
+    return binding._replace(run=binding.run.but(training=False)).layer
 
 
 def _pushed_forward(y: Any, variables: _Variables) -> Callable[[list[Array | None]], list[Array]]:

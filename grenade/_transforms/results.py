@@ -1,5 +1,6 @@
 """Stores what a transformed function returns, and makes the caller's result of what is stored."""
 
+import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -22,10 +23,12 @@ from grenade._program.primitives.movement import Transpose, transpose
 from grenade._program.primitives.padding import masked
 from grenade._program.primitives.sources import Place, store
 from grenade._program.primitives.tables import touched_rows
+from grenade._program.recording.replay import PLAIN
 from grenade._program.trace import present
 from grenade._program.trees import as_array
 from grenade._running.packing import NOT_PACKED
 from grenade._running.update_in_trace import state_of
+from grenade._running.weights import Weights
 from grenade.layers._layer import Layer, holding
 
 Build: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -45,6 +48,8 @@ class Outputs:
         self.names: list[str] = []
         self._shapes: dict[str, tuple[tuple[Extent, ...], np.dtype[Any]]] = {}
         self.build = self._stored(result)
+        if current().scheduled:
+            self.build = functools.partial(_on_schedule, self.build, [*current().scheduled])
 
     def new_ports(self, sizes: Ports) -> Ports:
         """Those that have a shape. The plan makes the flat ones itself."""
@@ -66,6 +71,11 @@ class Outputs:
         if isinstance(item, tuple | list):
             make, parts = getattr(type(item), "_make", type(item)), [*map(self._stored, item)]
             return lambda outputs: make([part(outputs) for part in parts])
+        if not (isinstance(item, (*PLAIN, Layer)) or callable(item)):
+            raise TypeError(
+                "a transformed function returns arrays, numbers and networks, in tuples, lists and"
+                f" dicts, and not a {type(item).__name__}; a NamedTuple gives them names"
+            )
         return lambda outputs: item
 
     def _new_name(self) -> tuple[str, Build]:
@@ -98,10 +108,9 @@ class Outputs:
         return self._vector([_as_stored(arrays[key], entry) for key, entry in entries], dtype)
 
     def _mapping(self, items: Mapping[Any, Any]) -> Build:
-        is_of_arrays = all(isinstance(each, Array) for each in items.values())
-        if is_of_arrays and (found := current().network_gradients.get((*items.values(),))):
-            return self._gradient(items, *found)
-        if isinstance(items, TracedTensors) and is_of_arrays:
+        if isinstance(items, TracedTensors) and all(isinstance(x, Array) for x in items.values()):
+            if found := current().network_gradients.get((*items.values(),)):
+                return self._gradient(items, *found)
             layout = Layout((key, Entry(x.shape, 0)) for key, x in items.items())
             flat = self._in_layout(layout, items, current().dtype)
             return lambda outputs: Tensors(layout, flat(outputs))
@@ -138,6 +147,11 @@ class Outputs:
             raise TypeError("a transformed function can return a whole network, but not a part")
         if spec.in_int8:
             raise TypeError("a transformed function cannot return a quantized network")
+        if spec.dtype.itemsize > current().dtype.itemsize:
+            raise TypeError(
+                f"a function that computes in {current().dtype}, as its first network or its"
+                f" arrays are, would round the network of {spec.dtype} that it returns"
+            )
         parameters = self._in_layout(spec.parameters, binding.arrays("parameter"), spec.dtype)
         buffers = self._in_layout(spec.buffers, binding.arrays("buffer"), spec.dtype)
         source, (outline, counters, arrays, _) = run.source, state_of(binding)
@@ -146,7 +160,7 @@ class Outputs:
         new_counters = self._vector([counters], counters.dtype)
 
         def build(outputs: Sequence[Any]) -> Layer:
-            before = outputs[-1][source] if isinstance(source, int) else source
+            before = _weights_of(source, outputs)
             after = before._replace(
                 parameters=parameters(outputs),
                 buffers=buffers(outputs),
@@ -162,6 +176,19 @@ class Outputs:
             return holding(after._replace(draws=new_draws()) if is_updated else after)
 
         return build
+
+
+def _on_schedule(build: Build, scheduled: list[tuple[Any, Any]], outputs: Sequence[Any]) -> Any:
+    """Refuses a schedule that is new to a trained network, as `apply_update` does anywhere."""
+    for source, optimizer in scheduled:
+        weights = _weights_of(source, outputs)
+        if weights.schedule is not optimizer._schedule:
+            weights.check_schedule(optimizer)
+    return build(outputs)
+
+
+def _weights_of(source: int | Weights, outputs: Sequence[Any]) -> Weights:
+    return outputs[-1][source] if isinstance(source, int) else source
 
 
 def _as_stored(x: Array, entry: Entry) -> Array:

@@ -181,9 +181,9 @@ class Layer(Description, Spellings):
         return own | named | {COUNTERS: state.counters}, holding
 
     def _promoted(self, other: Any) -> Any:
-        if not isinstance(other, Layer):
-            return self
         binding = self._traced_anyway()
+        if not isinstance(other, Layer) or other._structure() != self._structure():
+            raise ShapeError("a network in the state of a loop must keep its layers")
         own, theirs = state_of(binding), state_of(other._traced_anyway())
         if own.outline == theirs.outline or not theirs.outline.optimizer:
             return self
@@ -277,6 +277,9 @@ class Layer(Description, Spellings):
     @property
     def optimizer_state(self) -> dict[str, Tensors]:
         """Each slot of the last optimizer's state, with the same keys as `parameters`."""
+        if self._binding:
+            slots = apply("update_state", self)[0].items()
+            return {name: TracedTensors(slot) for name, slot in slots}  # type: ignore[misc]
         weights = self._ready
         return {name: Tensors(weights.layout_of(name), a) for name, a in weights.slots.items()}
 
@@ -291,6 +294,8 @@ class Layer(Description, Spellings):
     @property
     def steps(self) -> int:
         """How many updates it has had."""
+        if self._binding:
+            return apply("update_state", self)[1]  # type: ignore[no-any-return]
         return int(self._ready.counters[STEPS])
 
     @property

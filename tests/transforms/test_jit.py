@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -90,6 +92,7 @@ LOOKING = [
     lambda x: x * (x.shape in [(2, 3), (1, 1)]),
     lambda x: x if x.shape[0] - 1 else -x,
     lambda x: x / len(x),
+    lambda x: x * {3: 2}.get(x.shape[1], 5),
     lambda x: np.squeeze(x),
     lambda x: x[:2, :2],
     lambda x: x[2:],
@@ -133,14 +136,40 @@ def test_as_a_method():
     class Scaler:
         scale = 2.0
 
-        def __call__(self):
-            pass
-
         @g.jit
         def scaled(self, x):
             return x * self.scale
 
-    assert Scaler().scaled(3.0) == 6
+    scaler = Scaler()
+    assert scaler.scaled(3.0) == 6
+    scaler.scale = 3.0
+    assert scaler.scaled(3.0) == 9
+
+
+def test_it_follows_the_functions_that_it_is_given_or_calls():
+    settings = {"scale": 2.0}
+
+    @g.custom_gradient
+    def scaled(x):
+        return x * settings["scale"], lambda dy: (dy * settings["scale"],)
+
+    slope, applied = g.grad(scaled), g.jit(lambda f, x: f(x))
+
+    def plain(x):
+        return x * settings["scale"]
+
+    for scale in 2.0, 3.0:
+        settings["scale"] = scale
+        assert slope(1.0) == applied(plain, 1.0) == scale
+
+
+def test_what_it_cannot_take_or_give():
+    with pytest.raises(TypeError, match="not a SimpleNamespace; a NamedTuple"):
+        g.jit(lambda x: SimpleNamespace(a=x))(1.0)
+    with pytest.raises(TypeError, match="not a SimpleNamespace; a NamedTuple"):
+        g.jit(lambda x: x.a)(SimpleNamespace(a=1.0))
+    with pytest.raises(TypeError, match="keeps seed="):
+        g.grad(lambda x, seed=1.0: x * seed)(1.0, seed=5)
 
 
 def test_random_numbers_are_fresh_unless_seeded():

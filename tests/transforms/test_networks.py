@@ -149,3 +149,57 @@ def test_the_jacobian_by_a_network():
     for i in range(2):
         for key, expected in g.grad(lambda net, x, i=i: net(x)[i])(net, X[0, 0]).items():
             np.testing.assert_allclose(found[key][i], expected)
+
+
+@pytest.mark.parametrize("layer", [g.Slice(0, 2), g.PRelu(4), g.Lambda(lambda x: x[1:] * x[-1])])
+def test_steps_stay_steps_where_their_number_is_fixed(layer):
+    net = g.Network(("time", 3, 4), layer, dtype=np.float64)
+    net = net.with_parameters({k: RNG.normal(size=w.shape) for k, w in net.parameters.items()})
+    x = RNG.normal(size=(2, 4, 3, 4))
+    for call in g.jit(net), g.vmap(net), g.jit(lambda x: net(x) + 0 * x.shape[1].__index__()):
+        np.testing.assert_allclose(call(x), net(x), strict=True)
+    np.testing.assert_allclose(g.jit(lambda: net(x))(), net(x), strict=True)
+
+
+def test_an_image_stays_an_image():
+    net, x = g.Network((4, 3, 4), g.Slice(0, 2), dtype=np.float64), RNG.normal(size=(4, 3, 4))
+    np.testing.assert_allclose(g.jit(net)(x), net(x), strict=True)
+
+
+def test_a_while_loop_carries_a_network():
+    def train(net, optimizer):
+        def step(net):
+            return net.apply_update(optimizer, g.grad(loss)(net, X[0], Y[0]))
+
+        return g.while_loop(lambda net: net.steps < 3, step, net, max_steps=9)
+
+    assert_alike(g.jit(train)(network(), g.Adam(0.1)), train(network(), g.Adam(0.1)))
+
+
+def test_a_network_in_aux_leaves_training_mode():
+    def f(net, x):
+        return g.grad(lambda net: (net(x).sum(), net), has_aux=True)(net)[1](x)
+
+    net = network(g.Dropout(0.5))
+    np.testing.assert_allclose(g.jit(f)(net, X[0]), net(X[0]))
+
+
+def test_a_trainer_s_network_is_followed():
+    trainer = g.Trainer(network(), g.SGD(0.1), g.MeanSquaredError())
+    f = g.jit(lambda x: trainer.network(x))
+    for _ in range(2):
+        np.testing.assert_allclose(f(X[0]), trainer.predict(X[0]))
+        trainer.step(X[0], Y[0])
+
+
+def test_mistakes():
+    nets, stepped = (
+        (network(), network(g.Relu())),
+        network().apply_update(g.SGD(0), network().parameters),
+    )
+    with pytest.raises(g.ShapeError, match="must keep its layers"):
+        g.jit(lambda nets: g.scan(lambda s, _: (s[::-1], None), nets, None, length=1))(nets)
+    with pytest.raises(TypeError, match="would round"):
+        g.jit(lambda a, b: b)(g.Network(1, g.Tanh()), network())
+    with pytest.raises(ValueError, match="has had 1 steps"):
+        g.jit(lambda n: n.apply_update(g.SGD(g.CosineDecay(1, 9)), n.parameters))(stepped)

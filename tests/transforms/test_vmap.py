@@ -104,3 +104,17 @@ def test_a_batch_norm_in_training_is_refused():
     net = g.Network((2, 3), g.BatchNorm(3))
     with pytest.raises(g.ShapeError, match="BatchNorm in training in vmap"):
         g.vmap(g.grad(lambda net, x: net(x).sum()), (None, 0))(net, np.ones((4, 2, 3)))
+
+
+def test_two_maps_over_the_gradient_of_nested_loops():
+    def inner(x):
+        return g.scan(lambda x, _: (np.sin(x), None), x, None, length=2)[0]
+
+    slope = g.grad(lambda x: g.scan(lambda x, _: (inner(x), None), x, None, length=3)[0])
+    x = np.array([[0.25, 0.5], [0.75, 1]])
+    np.testing.assert_allclose(g.vmap(g.vmap(slope))(x), np.vectorize(slope)(x))
+
+
+def test_a_network_with_no_parameters():
+    slopes = g.vmap(g.grad(lambda net, x: net(x).sum()), (None, 0))
+    assert slopes(g.Network(2, g.Tanh()), np.ones((3, 2))) == {}

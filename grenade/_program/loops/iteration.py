@@ -127,6 +127,10 @@ class Iteration:
     ) -> None:
         """Records a loop of what was cut out. Then it has last states, and stacks of the `kept`."""
         equations, sunk = _leading_to([*nexts, *kept], equations), list[Equation]()
+        for primitive, inputs, outputs, *_ in equations:
+            if isinstance(primitive, View):
+                x, y = present(inputs + outputs)
+                self._sources[y] = self._sources.get(x, x)
         if self.limit is None:
             equations, sunk = self._without_sunk(self._without_hoisted(equations), nexts)
         body, others = self._body(equations, nexts)
@@ -175,13 +179,9 @@ class Iteration:
         kept = []
         for equation in equations:
             primitive, inputs, outputs, _, place, _ = equation
-            if isinstance(primitive, View | MatMul):
-                (x, *_), (y,) = present(inputs), present(outputs)
-                if isinstance(primitive, View):
-                    self._sources[y] = self._sources.get(x, x)
-                elif self._is_worth_hoisting(*present(inputs)[:2]) and varying.isdisjoint(
-                    inputs[1:]
-                ):
+            if isinstance(primitive, MatMul):
+                (x, matrix, *_), (y,) = present(inputs), present(outputs)
+                if self._is_worth_hoisting(x, matrix) and varying.isdisjoint(inputs[1:]):
                     with current().setting(place=place):
                         self._stacks[y] = primitive(self.stack(x), *inputs[1:])
                     continue

@@ -67,10 +67,11 @@ def vectorized(
 
 def _swapped(x: Array, first: Extent, second: Extent, rest: Extent) -> Array:
     """With its first two axes exchanged. One loop's stacks so pass to the next with no copy."""
+    stack = Type((first, second, rest), x.dtype)
     primitive, inputs, *_ = current().producer(source := unviewed(x))
-    if primitive.identity == (Transpose, (1, 0, 2)) and source.type.all_axes[:2] == (first, second):
+    if primitive.identity == (Transpose, (1, 0, 2)) and source.type == stack:
         return present(inputs)[0]
-    return transpose(view(x, Type((first, second, rest), x.dtype)), 1, 0, 2)
+    return transpose(view(x, stack), 1, 0, 2)
 
 
 class _Mapper:

@@ -159,3 +159,17 @@ def test_a_state_may_be_the_right_side_of_a_product():
 
     a = np.random.default_rng(0).standard_normal((20, 20))
     np.testing.assert_allclose(g.jit(powers)(a), np.linalg.matrix_power(a, 4))
+
+
+def test_a_matrix_in_the_state():
+    def squared(a):
+        return g.while_loop(
+            lambda s: s[0] < 3, lambda s: (s[0] + 1, s[1] @ s[1]), (0, a), max_steps=9
+        )
+
+    assert g.jit(squared)(np.array([[1.0, 1], [0, 1]]))[1].tolist() == [[1, 8], [0, 1]]
+
+
+def test_its_hessian():
+    cubed = g.hessian(lambda x: g.while_loop(lambda s: s < 5, lambda s: s * x, x, max_steps=9))
+    assert cubed(2.0) == 12
