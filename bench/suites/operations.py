@@ -256,7 +256,7 @@ atleast_3d positive copy real conjugate constant stop_gradient positions without
 with_steps_of random_normal random_uniform attention convolve_images batch_norm scan
 value_and_grad jvp call run_sequence with_parameters part weight module layer report one_number
 loss built_in_loss traced_loss fixed_batch_norm layer_norm look_up from_either_end recur
-round_to_float32 with_part linalg.eig linalg.eigvals iscomplexobj isrealobj
+round_to_float32 with_part iscomplexobj isrealobj
 array asarray asanyarray ascontiguousarray while_loop vmap vjp pull_back jacobian custom_gradient
 parameters update_state optimizer_state apply_update
 """

@@ -48,11 +48,12 @@ def _destinations(
     phases: dict[Array | None, str] = {}
     for primitive, inputs, outputs, _, _, phase in equations:
         inputs = tuple(sources.get(x, x) for x in inputs)
+        phases.update(dict.fromkeys(outputs, phase))
         if isinstance(primitive, View):
             sources[outputs[0]] = inputs[0]
         elif isinstance(primitive, Store) and inputs[0] is not None:
             stores.setdefault(inputs[0], primitive.place.memory(graph, inputs[0].dtype))
-            if phases.setdefault(inputs[0], phase) != phase:  # another plan, with other ports
+            if phases[inputs[0]] != phase:  # another plan, with other ports
                 readers.update(inputs)
         else:
             readers.update(inputs)

@@ -195,11 +195,11 @@ class Methods:
         return namespace
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        """A number goes into an array of objects. Booleans do not, as they would add up wrongly."""
+        """A real number goes into an array of objects. NumPy would go wrong on any other there."""
         if (library := refusals.foreign_caller()) is not None:
             raise refusals.foreign(library)
         trace = ACTIVE_TRACE.get()
-        if self.ndim or self.dtype == bool or dtype not in (None, object) or trace is None:
+        if self.ndim or self.dtype.kind in "bc" or dtype not in (None, object) or trace is None:
             raise refusals.made_array()
         trace.has_arrays_of_objects = True
         holder = np.empty(1, object)

@@ -19,6 +19,15 @@ _INSTEAD = {
         " them with np.where(condition, x, 0)",
     ),
     "place": "the values decide how many it takes; write x[mask] = v",
+    **dict.fromkeys(
+        ["maximum.at", "minimum.at"], "write np.where(ids == places[:, None], x, -np.inf).max(1)"
+    ),
+    **dict.fromkeys(
+        ["linalg.eig", "linalg.eigvals"],
+        "the values decide whether its results are complex; use np.linalg.eigh or eigvalsh for a"
+        " symmetric matrix, np.linalg.norm(a, 2) for a bound on the largest eigenvalue, or else a"
+        " CustomLayer",
+    ),
     "add.reduceat": "use g.segment_sum(values, ids, count)",
     "array_equiv": "write np.all(a == b)",
     "apply_over_axes": "use axis=, or np.apply_along_axis",
@@ -84,8 +93,9 @@ def on_complex(name: str, where: str = "in traced code") -> TypeError:
 
 
 def made_real(name: str) -> TypeError:
+    what = f"np.{name}" if hasattr(np, name.partition(".")[0]) else "this write"
     return TypeError(
-        f"np.{name} would make complex numbers real, and lose their imaginary parts; give it"
+        f"{what} would make complex numbers real, and lose their imaginary parts; give it"
         f" {_PARTS}, or make the result complex"
     )
 
@@ -103,6 +113,13 @@ def written_to_shared(*, is_parameter: bool) -> TypeError:
     return TypeError(
         f"{what} cannot be changed in place, nor can a view of one; make a new array, as in"
         " `y = y + x` for `y += x`"
+    )
+
+
+def shared_with_numpy() -> TypeError:
+    return TypeError(
+        "this array cannot be changed, as a NumPy array holds it or is what it was made of; write"
+        " to a copy, and make traced arrays with np.array(items, like=x)"
     )
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import operator
 
 import numpy as np
@@ -14,6 +15,8 @@ import grenade as g
 from grenade._plan import make_plan, optimize
 from grenade._plan.chains import outline
 from grenade._plan.instructions import Loop
+from grenade._program.operators import OPERATIONS
+from grenade._program.trees import tree_leaves
 from grenade._transforms import compiling
 
 X = np.array([[1.0, 3, 10, 20], [2, 5, 7, 30], [4, 6, 8, 9]])
@@ -209,9 +212,14 @@ def of_arrays_with_no_axes(x):
     return x * kept
 
 
+def safely_divided(x):
+    y = np.divide(1, x - 3, out=np.zeros_like(x), where=x > 4.5)
+    return y + np.add(x[0], 1, out=x)
+
+
 def of_objects(x):
     a, b = x[0, :2]
-    return np.array([b, -a, 1, a * b]) * 2 + x
+    return np.array([b, -a, 1, a * b]) * 2 + x + np.zeros_like(np.array([a]))
 
 
 @pytest.mark.parametrize("shape", [X.shape, ("time", 4)])
@@ -227,6 +235,7 @@ def of_objects(x):
         of_new_arrays,
         of_integers,
         of_arrays_with_no_axes,
+        safely_divided,
         of_objects,
     ],
 )
@@ -318,6 +327,51 @@ def test_numpy_s_errors_about_an_array_of_objects_name_like():
     assert "like=" in "".join(caught.value.__notes__)
     with pytest.raises(TypeError, match="like="):
         traced(lambda x: np.array([x[0, 0] > 0, x[0, 1] > 0]).sum())
+
+
+def test_what_a_numpy_array_shares_cannot_be_changed():
+    def held(x):
+        chosen = np.where(x[0, 0] > 0, 1.0, x[0, 1])
+        both = np.array([chosen, 2.0])
+        chosen *= 3
+        return both
+
+    for f in held, lambda x: operator.iadd(np.asarray(np.ones(4), like=x), x[0]):
+        with pytest.raises(TypeError, match="as a NumPy array holds it"):
+            traced(f)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [float, int])
+def test_every_function_shares_memory_as_numpy_s_does(kind):
+    def spoiled(function, rest, x):
+        x = x.astype(kind)
+        for y in tree_leaves(function(x, *rest)):
+            if getattr(y, "ndim", 0):
+                y[...] = 0
+        return x * 1.0
+
+    square, compared = X[:, :3].copy(), 0
+    for name in OPERATIONS:
+        function = functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), np)
+        for rest in (), (0,), (1,), (0, 1), ((3, 3),):
+            try:
+                expected = spoiled(function, rest, square.copy())
+                if np.array_equal(expected, square):
+                    continue
+                found = traced(functools.partial(spoiled, function, rest), square.shape)(square)
+            except (TypeError, ValueError, IndexError, AttributeError, ArithmeticError):
+                continue
+            np.testing.assert_array_equal(found, expected, f"{name}{rest}")
+            compared += 1
+    assert compared > 25
+
+
+def test_an_input_that_nothing_reads_has_a_gradient_of_zeros():
+    net = traced(lambda x: np.zeros_like(x) + 1)
+    tape, y = net.run_forwards(X)
+    assert str(tape._passes.backward)
+    assert not net.run_backwards(tape, y)[1].any()
 
 
 def test_a_layer_and_a_scan_take_an_array_of_objects():

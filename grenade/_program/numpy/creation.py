@@ -37,6 +37,11 @@ def _full(
     shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C", device: Any = None
 ) -> Array:
     _require_row_major(order)
+    dtype = (
+        getattr(fill_value, "dtype", None)
+        if dtype is None and not holds_traced(fill_value)
+        else dtype
+    )
     return full_like(fill_value, fill_value, dtype, shape=as_shape(shape))
 
 
@@ -50,11 +55,16 @@ def _ones(shape: Any, dtype: Any = None, order: Any = "C", device: Any = None) -
     return _full(shape, 1.0, dtype, order)
 
 
-@operation("array", "asarray", "asanyarray", "ascontiguousarray")
+@operation("array", "asarray", "asanyarray")
 def _array(object: Any, /, dtype: Any = None, *, copy: Any = None, ndmin: Any = 0) -> Array:
     x = at_least(object, as_int(ndmin, "ndmin", 0, MOST_AXES))
     own = nominal_dtype(object) if hasattr(object, "dtype") else x.dtype
     return astype(x, own if dtype is None else dtype)
+
+
+@operation("ascontiguousarray")
+def _ascontiguousarray(a: Any, /, dtype: Any = None) -> Array:
+    return _array(a, dtype, ndmin=1)
 
 
 @operation("arange")

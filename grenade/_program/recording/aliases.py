@@ -1,5 +1,6 @@
 """Which of NumPy's results share memory with an argument, and how they lie in it."""
 
+import copy
 import enum
 import itertools
 import operator
@@ -11,6 +12,7 @@ import numpy as np
 from grenade._base.sizes import Extent, Size
 from grenade._program.operators import apply
 from grenade._program.trace import Array
+from grenade._program.trees import tree_map
 
 
 class Strides(enum.IntEnum):
@@ -140,9 +142,10 @@ _ALWAYS_CONTIGUOUS = {
 # A result with no axes is a scalar, but from these it is an array, which can be changed.
 _GIVING_ARRAYS = {
     *("zeros", "ones", "full", "empty", "zeros_like", "ones_like", "full_like", "empty_like"),
-    *("array", "asarray", "asanyarray", "where", "select", "tensordot", "broadcast_to"),
+    *("array", "asarray", "asanyarray", "where", "select", "tensordot", "broadcast_to", "copy"),
+    *("piecewise", "broadcast_arrays"),
 }
-_KEEPING_SCALARS = {*_TURNING, "reshape", "squeeze", "copy", "astype", "real", "imag"}
+_KEEPING_SCALARS = {*_TURNING, "reshape", "squeeze", "astype", "real", "imag"} - {"flip"}
 
 
 def _is_integer(item: Any) -> bool:
@@ -194,6 +197,8 @@ def shared_by(
         x = arguments[-1] if isinstance(arguments[0], str) else arguments[0]
         return [(x, None)] if _only_rearranges(arguments) else []
     x, *rest = arguments
+    if isinstance(x, np.ndarray) and x.dtype != object and name in _CONVERTING - {"astype"}:
+        return [] if keywords.get("copy", name == "array") else [(x, None)]
     if not isinstance(x, Array):
         return []
     return [(x, view) for view in _views(name, x, rest, keywords, results)]
@@ -222,7 +227,7 @@ def _views(
         is_sure = x._layout == Strides.CONTIGUOUS or (name == "reshape" and _only_splits(x, y))
         yield Reshaped(y.shape) if is_sure else None
     elif name in _READ_ONLY and not (name == "diag" and x.ndim == 1):
-        yield Unwritable(name, rest, keywords)
+        yield Unwritable(name, *tree_map(copy.copy, (rest, keywords)))
     elif name in _CONVERTING:
         yield from _unconverted(name, x, keywords.get("dtype", rest[0] if rest else None), keywords)
     elif _may_do_nothing(name, x, y):
@@ -272,7 +277,7 @@ def _unconverted(name: str, x: Any, dtype: Any, keywords: Mapping[str, Any]) -> 
     if copies or (dtype is not None and _kind(np.dtype(dtype)) != _kind(x.dtype)):
         return []
     # Every float is held as the network's, and every integer as int64.
-    is_same = dtype is None or (x.dtype.kind != "i" and np.dtype(dtype) == x.dtype)
+    is_same = dtype is None or x.dtype.kind == "b"
     is_kept = name != "ascontiguousarray" or x._layout == Strides.CONTIGUOUS
     return [Reshaped(x.shape) if is_same and is_kept and not keywords.get("ndmin") else None]
 

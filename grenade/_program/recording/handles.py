@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from grenade._base.blame import users_line
 from grenade._base.errors import ShapeError
@@ -49,6 +50,8 @@ class _Storage:
     def __init__(self, owner: object, twin: "_Storage | None" = None) -> None:
         """Only the recording `owner` may write to it. In NumPy, a `twin` might be the same."""
         self.owner, self.version = owner, 0
+        self.is_numpys = bool(twin and twin.is_numpys)
+        """Whether a NumPy array has it too, and would miss a write."""
         self._writes: list[str] = twin._writes if twin else []
         """The user's line of each write to it or to any of its twins."""
         self._known = len(self._writes)
@@ -103,11 +106,16 @@ class Handle(Array):
 
     def copy(self) -> Self:
         copied: Self = apply("copy", self)
-        copied._layout = Strides.CONTIGUOUS
+        copied._is_scalar, copied._layout = self._is_scalar, Strides.CONTIGUOUS
         return copied
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        holder = super().__array__(dtype, copy)
+        self._storage.is_numpys |= not self._is_scalar
+        return holder
+
     def __deepcopy__(self, memo: object = None) -> Self:
-        return apply("copy", self)  # type: ignore[no-any-return]
+        return self if self._is_scalar else apply("copy", self)
 
     __copy__ = __deepcopy__
 
@@ -150,6 +158,8 @@ class Handle(Array):
             raise TypeError("one element of an array is a number, which cannot be changed")
         if self._storage.owner is not _running():
             raise refusals.written_to_shared(is_parameter=self._storage.owner is None)
+        if self._storage.is_numpys:
+            raise refusals.shared_with_numpy()
         self._storage.check_read()
         bases = self._lineage()[:-1] if self._base is not None else []
         changed = [(self, new)]
@@ -186,6 +196,9 @@ class Handle(Array):
             self._layout = max(self._layout, Strides.IN_ORDER)
 
 
+Handle.__name__ = Array.__name__  # in Python's and NumPy's own messages
+
+
 def performed(
     take: Callable[..., Any], name: str, arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Any:
@@ -195,10 +208,7 @@ def performed(
         _as_target(arguments[0])._write(take(name, arguments, keywords))
         return None
     if out is not None:
-        targets = [*map(_as_target, out if isinstance(out, tuple) else [out])]
-        pairs = zip(targets, tree_leaves(take(name, arguments, keywords)), strict=True)
-        written = [target._receive(value) for target, value in pairs]
-        return written[0] if len(written) == 1 else tuple(written)
+        return _performed_into(out, take, name, arguments, keywords)
     result = take(name, arguments, keywords)
     handles = [each for each in tree_leaves(result) if isinstance(each, Handle)]
     for y in handles:
@@ -208,7 +218,27 @@ def performed(
     for y, (x, view) in zip(handles, shared_by(name, arguments, keywords, handles), strict=False):
         if isinstance(x, Handle) and not (x._is_scalar or y._is_scalar):
             y._share(x, view)
+        y._storage.is_numpys |= isinstance(x, np.ndarray) and not y._is_scalar
     return result
+
+
+def _performed_into(
+    out: Any,
+    take: Callable[..., Any],
+    name: str,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Any:
+    targets = [*map(_as_target, out if isinstance(out, tuple) else [out])]
+    is_ufunc = isinstance(getattr(np, name, None), np.ufunc)
+    chosen = keywords.pop("where", True) if is_ufunc else True
+    for target, value in zip(targets, tree_leaves(take(name, arguments, keywords)), strict=True):
+        if chosen is not True:
+            value = np.where(chosen, value, target)
+        if is_ufunc and value.shape != target.shape:
+            value = np.broadcast_to(value, target.shape)
+        target._receive(value)
+    return targets[0] if len(targets) == 1 else tuple(targets)
 
 
 def _as_target(array: Any) -> Handle:

@@ -27,7 +27,7 @@ from grenade._program.recording.replay import (
     rebuilt,
 )
 from grenade._program.trace import Array, current
-from grenade._program.trees import is_array_of_traced, tree_map
+from grenade._program.trees import tree_map
 
 _NUMBER_TYPES = bool, int, float, complex, np.number, np.bool_
 _TRIES = 4  # as another thread may happen to draw from a generator during one
@@ -177,7 +177,7 @@ class Recorder(Replayer):
             return RecordedCall(
                 leaf.name, self._written(leaf.arguments), self._written(leaf.keywords)
             )
-        if is_array_of_traced(leaf):
+        if isinstance(leaf, np.ndarray) and leaf.dtype == object:
             return RecordedCall("array", (self._written(leaf.tolist()),), {})
         if isinstance(leaf, np.ndarray):
             return leaf if leaf.base is None and not leaf.flags.writeable else leaf.copy()

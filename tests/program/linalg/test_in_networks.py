@@ -236,3 +236,10 @@ def test_refusals(function, error, message):
 def test_a_factorization_along_the_steps_is_refused():
     with pytest.raises(g.ShapeError, match="finding singular values along the steps"):
         g.Network(("time", 3), g.Lambda(linalg.svdvals))
+
+
+def test_a_function_of_the_choice_of_extra_columns_has_no_gradient():
+    a = np.array([[1.0], [2], [4]])
+    assert np.isnan(g.grad(lambda a: np.linalg.qr(a, "complete")[0][0, 1])(a)).all()
+    projected = g.grad(lambda a: np.sum(np.linalg.qr(a, "complete")[0][0, 1:] ** 2))(a)
+    np.testing.assert_allclose(projected, g.grad(lambda a: -(a[0, 0] ** 2) / np.sum(a**2))(a))

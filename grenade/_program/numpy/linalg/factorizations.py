@@ -1,6 +1,6 @@
 """Eigenvalues, singular values and QR."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from grenade._program.numpy.arguments import as_flag, check_size, operation
 from grenade._program.numpy.elementwise import computed, where
@@ -30,15 +30,6 @@ class SVDResult(NamedTuple):
 class QRResult(NamedTuple):
     Q: Array
     R: Array
-
-
-@operation("linalg.eig", "linalg.eigvals")
-def _eig(a: Any) -> NoReturn:
-    raise TypeError(
-        "np.linalg.eig and eigvals cannot be traced, as the values decide whether their results are"
-        " complex; use np.linalg.eigh or eigvalsh for a symmetric matrix, np.linalg.norm(a, 2) for"
-        " a bound on the largest eigenvalue, or else a CustomLayer"
-    )
 
 
 @operation("linalg.eigh")

@@ -27,6 +27,7 @@ from grenade._program.primitives.linalg.matrices import (
 )
 from grenade._program.primitives.linalg.systems import Solve
 from grenade._program.primitives.movement import Concatenate, StridedSlice, zeros
+from grenade._program.primitives.reductions import Extreme
 from grenade._program.trace import Array, Equation, Primitive, present
 from grenade._program.types import Axes, Type
 
@@ -53,12 +54,16 @@ def _over_pairs(x: Array, divisors: Array) -> Array:
 def _thin(basis: Array, dbasis: Array, count: int) -> tuple[Array, Array]:
     """The first columns of a basis, and their gradient.
 
-    The rest are any that complete it, and are taken to turn only as far as they must.
+    The rest are any that complete it, so a function that a turn among them would change has none.
     """
     first, dfirst = _columns(basis, 0, count), _columns(dbasis, 0, count)
     if (total := int(basis.shape[-1])) == count:
         return first, dfirst
     rest, drest = _columns(basis, count, total), _columns(dbasis, count, total)
+    turn = product(rest, drest, transpose="a")
+    largest = Extreme(turn.ndim - 2, turn.ndim, "max")
+    noise = largest(abs(drest)) * float(np.finfo(basis.dtype).eps) ** 0.5
+    dfirst = where(largest(abs(turn - transposed(turn))) > noise, math.nan, dfirst)
     return first, dfirst - product(rest, product(drest, first, transpose="a"))
 
 
