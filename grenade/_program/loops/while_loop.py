@@ -2,12 +2,12 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from grenade._base.blame import users_frame
 from grenade._base.errors import RangeError, ShapeError
 from grenade._base.types import BOOL, INT64
 from grenade._program.loops.arguments import MOST_ITERATIONS
@@ -35,7 +35,7 @@ def while_loop(
     """
     if not callable(condition) or not callable(body):
         raise TypeError("while_loop takes two functions of the state, and then the state")
-    max_steps, frame = as_int(max_steps, "max_steps", 0, MOST_ITERATIONS), users_frame()
+    max_steps, frame = as_int(max_steps, "max_steps", 0, MOST_ITERATIONS), sys._getframe(1)
     line = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
     if ACTIVE_TRACE.get() is not None:
         return apply("while_loop", Inner(condition), Inner(body), state, max_steps, line)
