@@ -157,6 +157,23 @@ def with_first_size(code: Words, size: Extent) -> Words:
     return [*code[:_HEADER], ("i", size), *code[_HEADER + 1 :]]
 
 
+def end_to_end(first: Words, second: Words) -> Words | None:
+    """One code for both, if the second does the same to the elements that follow the first's."""
+    operands, size = flat_operands(first), outline(first).size
+    if operands is None or len(first) != len(second):
+        return None
+    arrays = operands[first[4][1] :]  # after the constants
+    for at, ((kind, ours), (their_kind, theirs)) in enumerate(zip(first, second, strict=True)):
+        if kind == their_kind and kind in "rw":
+            is_array = any(ours is each for each in arrays)
+            is_alike = ours.shifted(size if is_array else 0).address == theirs.address
+        else:  # `repr` tells 0.0 from -0.0
+            is_alike = at == _HEADER or (kind, repr(ours)) == (their_kind, repr(theirs))
+        if not is_alike:
+            return None
+    return with_first_size(first, size + outline(second).size)
+
+
 def _is_constant(array: Strided, sizes: Sequence[Extent]) -> bool:
     return all(stride == 0 or size == 1 for stride, size in zip(array.strides, sizes, strict=True))
 

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from grenade._base.sizes import BATCH, Extent
+from grenade._plan.chains import Words, end_to_end, outline
 from grenade._plan.instructions import Buffer, Instruction, Value
 from grenade._plan.operations import NO_ACTIVATION
 
@@ -119,6 +120,8 @@ def merge_neighbours(instructions: list[Instruction]) -> list[Instruction]:
         if merged and _continues(merged[-1], step):
             count = merged[-1].arguments["count"] + step.arguments["count"]
             merged[-1] = merged[-1].with_arguments(count=count)
+        elif merged and (code := _one_chain(merged[-1], step)):
+            merged[-1] = merged[-1].with_arguments(code=code)
         else:
             merged.append(step)
     return merged
@@ -142,6 +145,18 @@ def _continues(first: Instruction, second: Instruction) -> bool:
             (a.buffer, a.offset + count) == b.address
             for a, b in zip(spans(first), spans(second), strict=True)
         )
+    )
+
+
+def _one_chain(first: Instruction, second: Instruction) -> Words | None:
+    """For the chains of a rule in NumPy that keeps elements apart."""
+    pair = first, second
+    if not all(step.operation == "chain" and step.phase.startswith("update") for step in pair):
+        return None
+    codes = [step.arguments["code"] for step in pair]
+    is_apart = {v.buffer for v in first.writes}.isdisjoint(v.buffer for v in second.reads)
+    return (
+        end_to_end(*codes) if is_apart and _are_small(*(outline(c).size for c in codes)) else None
     )
 
 

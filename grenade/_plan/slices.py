@@ -46,7 +46,7 @@ def sliced(instructions: list[Instruction]) -> list[Instruction]:
     result: list[Instruction] = []
     for phase, group in groupby(instructions, lambda step: step.phase):
         steps = list(group)
-        result += steps if phase == "update" else _in_regions(steps, users)
+        result += steps if phase.startswith("update") else _in_regions(steps, users)
     return result
 
 

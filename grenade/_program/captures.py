@@ -118,6 +118,8 @@ class Captures:
             read = functools.partial(getattr, owner, name)
             with contextlib.suppress(Exception):
                 values.append(value := read())
+                if _is_frozen_field(owner, name):
+                    continue
                 if read() is value:
                     self._identical.append((read, value))
                 elif isinstance(value, _PLAIN) and read() == value:  # a property
@@ -126,6 +128,11 @@ class Captures:
                     number = functools.partial(getattr, owner, "_snapshot_number")
                     self._equal.append((number, number()))
         return values
+
+
+def _is_frozen_field(owner: Any, name: str) -> bool:
+    fields = getattr(type(owner), "__dataclass_fields__", ())
+    return name in fields and name in vars(owner) and owner.__dataclass_params__.frozen
 
 
 def _unwrapped(function: Any) -> Any:

@@ -59,11 +59,14 @@ class TracedUpdate:
 
     def emit(self, *, clips: bool) -> list[Made]:
         with Trace(self.spec.dtype) as trace:
-            trace.phase, trace.scope = "update", _UpdateScope()
+            trace.scope = _UpdateScope()
             for key in self.trained:
+                # A phase keeps a parameter's chains to itself, for `merge_neighbours` to join.
+                trace.phase, trace.place = f"update of {key}", f"the update of {key!r}"
                 self._trace(key, clips)
         self.graph.fast = False  # `precision` is about the network's own products
         emit(trace.equations, self.graph, rereads=True)
+        self.graph.phase = "update"
         return self.made
 
     def _is_lazy(self, key: str) -> bool:
