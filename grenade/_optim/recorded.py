@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from grenade._base.blame import blame
-from grenade._base.errors import ShapeError
+from grenade._base.errors import FreeSizeError, ShapeError
 from grenade._base.sizes import Size, symbol
 from grenade._base.types import BOOL, INT64, FloatType
 from grenade._program import Array, Padded, Trace, Type, current
@@ -128,10 +128,12 @@ class RecordedRule:
         numbers = load("rate", Type((), dtype)), load("step", Type((), INT64))
         try:
             self.update(key, load("weight", seen), load("gradient", seen), state, *numbers)
-        except ShapeError as error:
-            if seen is not whole:
-                advice = _ANOTHER_RULE.format(key)
-                error.add_note(f"A lazy table's update sees only the touched rows; or {advice}")
+        except FreeSizeError as error:
+            error.problem = (
+                f"{self._rule._name}.update needs to know how many rows it has, but {key!r} is a"
+                " lazy table, of which it sees those that each batch touches"
+            )
+            error.fix = _ANOTHER_RULE.format(key)
             raise
         return types
 

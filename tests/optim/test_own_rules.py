@@ -115,7 +115,7 @@ def test_fit_takes_the_steps_that_step_would_and_calls_no_python():
     for start in (0, 4, 8) * 3:
         stepped.step(x[start : start + 4], y[start : start + 4])
     assert everything(fitted.network) == everything(stepped.network)
-    assert not step_plan(stepped, x, y).calls_back
+    assert not step_plan(stepped, x, y).callbacks
 
 
 @pytest.mark.parametrize(("kind", "settings"), BUILT_IN, ids=str)

@@ -179,6 +179,29 @@ def scenario_tables_and_padded_sequences():
     assert_fit_alike(pair(4, [g.SparseLinear(4, 3, bias=False)]), sparse, Y, batch_size=2)
 
 
+class Scaled(g.Optimizer):
+    floor: float = 0.1
+
+    def init(self, weight):
+        return {"first": weight, "size": np.ones_like(weight)}
+
+    def update(self, weight, gradient, state, rate, step):
+        size = 0.5 * state["size"] + np.mean(gradient**2) + self.floor
+        return weight - rate * (gradient + weight - state["first"]) / size, {**state, "size": size}
+
+
+def scenario_rules_in_numpy():
+    layers = g.Embedding(30, 3, sparse=True), g.GRU(3, 3)
+    rules = g.ByParameter(g.Muon(0.05), {"0.*": Scaled(g.CosineDecay(0.1, 30))})
+    trainers = pair(("time",), layers, rules, clip_norm=0.1)
+    assert_fit_alike(trainers, TOKENS, SEQUENCES, lengths=LENGTHS, batch_size=2)
+    shared, _ = pair(optimizer=g.SOAP(0.01, every=2))
+    shared.fit(X, Y, batch_size=5)
+    assert_identical_on_all_ranks(shared.network.parameters)
+    with pytest.raises(ValueError, match="the same formulas of the optimizer"):
+        pair(optimizer=Scaled(0.1, floor=RANK))
+
+
 class TwoHeads(g.Module):
     def __init__(self):
         self.gru, self.kind = g.GRU(3, 3), g.FullyConnected(4, 3)
