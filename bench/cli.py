@@ -7,7 +7,7 @@ from dataclasses import replace
 from math import inf
 from pathlib import Path
 
-from bench import harness, machine, registry, report, revisions, tabular, threads
+from bench import convergence, harness, machine, registry, report, revisions, tabular, threads
 from bench.case import CONTENDERS, GRENADE, Suite
 from bench.process import ROOT
 from bench.results import Results
@@ -76,7 +76,8 @@ def _run(arguments: Sequence[str]) -> int:
     parser = ArgumentParser(
         "python -m bench",
         description="Time grenade beside its peers.",
-        epilog="See also `python -m bench compare --help`, and likewise `report` and `threads`.",
+        epilog="See also `python -m bench compare --help`, and likewise `convergence`, `report`"
+        " and `threads`.",
     )
     _add_timing_options(parser, "all")
     add = parser.add_argument
@@ -180,6 +181,7 @@ def main(arguments: Sequence[str]) -> int:
     """The exit status: 1 for a fault or a regression, 2 for a request that cannot be met."""
     commands = {
         "compare": _compare,
+        "convergence": convergence.main,
         "report": _report,
         "tabular": tabular.main,
         "threads": _threads,

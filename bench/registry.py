@@ -26,8 +26,8 @@ from bench.suites import (
 SUITES = {suite.name: suite for suite in (
     Suite("training", "training steps, predict latency and start-up, against PyTorch and JAX",
           networks.training, columns=("GFLOP/s",), seconds=0.25),
-    Suite("everyday", "the cost of ragged data and of averaged weights", everyday.cases,
-          seconds=0.25),
+    Suite("everyday", "the cost of ragged data, of averaged weights and of rules in NumPy",
+          everyday.cases, seconds=0.25),
     Suite("shapes", "training steps of awkward networks, to find cliffs",
           networks.shapes, columns=("GFLOP/s",), rounds=3, seconds=0.08),
     Suite("roofline", "the steps of training and shapes, as shares of the machine's ceilings",

@@ -11,7 +11,7 @@ from bench.models import spec
 _ACTIVATIONS = {"relu": "Relu", "tanh": "Tanh", "sigmoid": "Logit", "gelu": "Gelu"}
 
 
-def _layer(layer: spec.Layer) -> Any:
+def as_layer(layer: spec.Layer) -> Any:
     match layer:
         case spec.Dense(inputs, outputs):
             return g.FullyConnected(inputs, outputs)
@@ -41,11 +41,11 @@ def _layer(layer: spec.Layer) -> Any:
         case spec.Transformer(width, heads, hidden, causal):
             return g.TransformerBlock(width, heads, hidden=hidden, causal=causal)
         case spec.Residual(layers):
-            return g.Residual(g.Sequential(*map(_layer, layers)))
+            return g.Residual(g.Sequential(*map(as_layer, layers)))
 
 
 def network(workload: spec.Workload, precision: Literal["strict", "fast"] = "strict") -> g.Network:
-    layers = map(_layer, workload.layers)
+    layers = map(as_layer, workload.layers)
     dtype = np.dtype(workload.dtype)
     net = g.Network(workload.shape, *layers, seed=0, dtype=dtype, precision=precision)
     weights = dict(zip(net.parameters, workload.weights(), strict=True))

@@ -1,4 +1,4 @@
-"""What two conveniences cost: sequences of unequal length, and averaged weights."""
+"""What conveniences cost: sequences of unequal length, averaged weights, and rules in NumPy."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.case import GRENADE, Case, Form, Timed, no_evidence
+from bench.case import GRENADE, Case, Form, Timed, deferred, no_evidence
 from bench.models import spec
 from bench.models.catalog import WORKLOADS
 
@@ -51,3 +51,8 @@ def cases(dtype: str) -> Iterator[Case]:
         workload = replace(WORKLOADS[name], dtype=dtype)
         for group, average in ("plain", None), ("averaged", 0.999):
             yield Case(f"{name}/{group}", [Form(GRENADE, partial(_steps, workload, average))])
+    for name in "circles", "mlp-128", "lenet-64", "gpt":
+        workload = replace(WORKLOADS[name], dtype=dtype)
+        for rule in "Adam", "Lion", "Muon", "SOAP":
+            build = deferred("bench.models.rules:train", workload, rule)
+            yield Case(f"{name}/{rule}", [Form(GRENADE, build)])

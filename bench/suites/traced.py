@@ -39,9 +39,12 @@ def _job_forms(job: str, calls: int, ways: list[str]) -> Iterator[Form]:
         yield Form("jax", build, ", ".join(["jit", *way]))
 
 
+def case_of(task: Task) -> Case:
+    return Case(task.name, [*_forms(task)], task.name == "ppo", task.target, tolerance=0.02)
+
+
 def cases(dtype: str) -> Iterator[Case]:
-    for task in TASKS.values():
-        yield Case(task.name, [*_forms(task)], task.name == "ppo", task.target, tolerance=0.02)
+    yield from map(case_of, TASKS.values())
     for job, (calls, ways) in _JOBS.items():
         yield Case(f"jit/{job}", [*_job_forms(job, calls, ways)], target=1.2, tolerance=0.02)
     for workload in WORKLOADS["mlp-128"], WORKLOADS["lenet-64"]:

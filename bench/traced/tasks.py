@@ -62,6 +62,14 @@ def _points(rng: np.random.Generator) -> Batch:
     }
 
 
+def poisson_points(rng: np.random.Generator, count: int = 256) -> Batch:
+    """For "physics", a problem that has a solution: sin(πx) sin(2πy), on a square."""
+    inside, edge = (rng.uniform(-1, 1, (n, 2)).astype(np.float32) for n in (count, count // 4))
+    edge[np.arange(len(edge)), rng.integers(2, size=len(edge))] = rng.choice([-1, 1], len(edge))
+    source = -5 * np.pi**2 * np.sin(np.pi * inside[:, 0]) * np.sin(2 * np.pi * inside[:, 1])
+    return {"inside": inside, "source": source, "edge": edge}
+
+
 def _pictures(rng: np.random.Generator) -> Batch:
     # The noise is data, so that the contenders' results can be compared.
     return {"pixels": rng.random((64, 784), np.float32), "noise": _normal(rng, 64, 16)}

@@ -1,0 +1,82 @@
+"""`python -m bench convergence`: how soon each optimizer reaches the held-out loss that Adam does.
+
+A peer's Adam is the same mathematics as ours, so its time is our Adam's steps at the speed of the
+peer's fastest form.
+"""
+
+import argparse
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from statistics import median
+
+from bench import harness, machine, registry, report
+from bench.case import PEERS, Case
+from bench.results import Timing
+
+_TASKS = "surrogate", "physics", "table", "gpt"
+_CHALLENGERS = "Muon", "SOAP"
+_QUICK_STEPS = 32
+
+
+def _peers_step(case: Case, threads: int) -> Timing | None:
+    suite = replace(registry.SUITES["training"], rounds=3)
+    forms = [form for form in case.forms if form.contender in PEERS]
+    (result,) = harness.run([harness.Job(suite, replace(case, forms=forms), "float32")], threads)
+    return result.fastest(*PEERS)
+
+
+def _rows(name: str, options: argparse.Namespace) -> Iterator[report.Row]:
+    from bench.convergence.race import race
+    from bench.convergence.tasks import TASKS
+
+    task = TASKS[name]()
+    task = task._replace(steps=_QUICK_STEPS) if options.quick else task
+    goals, finishes = race(task, options.optimizers, options.seeds)
+    times = {
+        optimizer: (rate, median(a.steps for a in arrivals), median(a.seconds for a in arrivals))
+        for optimizer, (rate, arrivals) in finishes.items()
+    }
+    rate, steps, adams = times["Adam"]
+    peer = (
+        None if options.no_peers or options.quick else _peers_step(task.step_case, options.threads)
+    )
+    if peers := peer and peer.p50 and peer.p50 * steps:
+        assert peer is not None
+        times = {f"Adam in {peer.label}": (rate, steps, peers)} | times
+    for optimizer, (rate, steps, seconds) in times.items():
+        row = {"task": name, "loss": f"{median(goals):.3g}", "optimizer": optimizer}
+        row |= dict.fromkeys(["rate", "steps", "time", "than Adam", "than the peer", "target"], "")
+        row |= {"rate": f"{rate:g}", "time": "not reached"}
+        if seconds < math.inf:
+            row |= {"steps": f"{steps:,.0f}", "time": report.duration(seconds)}
+            row["than Adam"] = f"{adams / seconds:.2f}×"
+            row["than the peer"] = f"{peers / seconds:.2f}×" if peers else ""
+        if task.target and optimizer == "SOAP":
+            row["target"] = (
+                f"{task.target:g}×, {'met' if adams >= task.target * seconds else 'missed'}"
+            )
+        yield row
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser("python -m bench convergence", description=__doc__)
+    add = parser.add_argument
+    add("tasks", nargs="*", metavar="TASK", help=f"of {', '.join(_TASKS)}; default: all")
+    add("--optimizers", nargs="+", choices=_CHALLENGERS, default=_CHALLENGERS, help="beside Adam")
+    add("--seeds", type=int, choices=range(1, 10), default=3, metavar="N", help="default: 3")
+    add("--threads", type=int, default=machine.usable_cores(), help="default: all cores")
+    add("--no-peers", action="store_true", help="time grenade alone")
+    add("--quick", action="store_true", help="a few steps and no peers: a check, not a figure")
+    add("--format", choices=("table", "markdown"), default="table")
+    options = parser.parse_intermixed_args(arguments)
+    if unknown := [name for name in options.tasks if name not in _TASKS]:
+        raise ValueError(f"there is no task {unknown[0]!r}; choose from {', '.join(_TASKS)}")
+
+    import grenade
+
+    grenade.set_threads(options.threads)
+    print(report.describe(machine.conditions(options.threads)), end="\n\n", flush=True)
+    rows = [row for name in options.tasks or _TASKS for row in _rows(name, options)]
+    print(report.table(rows, markdown=options.format == "markdown"))
+    return 0
