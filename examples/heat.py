@@ -23,11 +23,12 @@ def solution(points: Any) -> Any:
 
 @g.objective
 def misfit(net: Any, points: Any) -> dict[str, Any]:
-    inside = points["inside"]
-    slopes = g.grad(lambda points: net(points).sum())  # each output depends on its own point only
-    first, second = g.jvp(slopes, inside, np.zeros_like(inside) + np.array([1, 0]))
+    def residual(point: Any) -> Any:
+        slopes, bends = g.grad(lambda p: net(p)[0]), g.hessian(lambda p: net(p)[0])
+        return slopes(point)[1] - DIFFUSIVITY * bends(point)[0, 0]
+
     return {
-        "equation": np.mean((first[:, 1] - DIFFUSIVITY * second[:, 0]) ** 2),
+        "equation": np.mean(g.vmap(residual)(points["inside"]) ** 2),
         "conditions": 10 * np.mean((net(points["edge"])[:, 0] - points["known"]) ** 2),
     }
 
@@ -40,22 +41,13 @@ def random_points(rng: np.random.Generator) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=3_000)
     steps, rng = parser.parse_args().steps, np.random.default_rng(0)
 
-    net = g.Network(
-        2,
-        g.Lambda(lambda point: 4 * point - 2),
-        g.FullyConnected(2, 32), g.Tanh(),
-        g.FullyConnected(32, 32), g.Tanh(),
-        g.FullyConnected(32, 1),
-        seed=0,
-    )  # fmt: skip
-    trainer = g.Trainer(net, g.Adam(g.CosineDecay(1e-2, steps)), misfit)
-    for _ in range(5):
-        history = trainer.fit({"x": random_points(rng)} for _ in range(steps // 5))
-        figures = ", ".join(f"{name} {values[0]:.1e}" for name, values in history.items())
-        print(f"step {trainer.steps}: {figures}", flush=True)
+    hidden = g.FullyConnected(2, 32), g.Tanh(), g.FullyConnected(32, 32), g.Tanh()
+    net = g.Network(2, g.Lambda(lambda p: 4 * p - 2), *hidden, g.FullyConnected(32, 1), seed=0)
+    trainer = g.Trainer(net, g.SOAP(g.CosineDecay(1e-2, steps)), misfit)
+    trainer.fit({"x": random_points(rng)} for _ in range(steps))
 
     grid = np.mgrid[0:1:101j, 0:1:101j].reshape(2, -1).T
     error = np.linalg.norm(trainer.predict(grid)[:, 0] - solution(grid))

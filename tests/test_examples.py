@@ -93,7 +93,11 @@ def test_kalman(tmp_path):
 
 
 def test_heat():
-    assert figure(run("heat.py", "--steps", 4000), "relative error") < 1
+    assert figure(run("heat.py", "--steps", 1000), "relative error") < 1
+
+
+def test_burgers():
+    assert figure(run("burgers.py", "--steps", 4000), "relative error") < 2
 
 
 def test_cartpole():
