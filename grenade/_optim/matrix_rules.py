@@ -189,7 +189,8 @@ def _with_sums(x: Any, sums: Any, axis: int) -> Any:
 
 
 def _eigenvectors(matrices: dict[str, Any]) -> dict[str, Any]:
-    return {side: np.linalg.eigh(each)[1] for side, each in matrices.items()}
+    """A matrix that has overflowed is left for the step to refuse, as a divergence."""
+    return {side: np.linalg.eigh(np.where(np.isfinite(a), a, 0))[1] for side, a in matrices.items()}
 
 
 def _only_if(condition: Any, function: Callable[[Any], Any], x: Any) -> Any:

@@ -51,7 +51,7 @@ class Optimizer:
     def __post_init__(self) -> None:
         for method, signature in _SIGNATURES.items():
             if getattr(type(self), method) is getattr(Optimizer, method):
-                raise TypeError(f"{self._name} is an optimizer, so it must define {signature}")
+                raise TypeError(f"{self._name} must define {signature}")
         if not callable(self.rate):
             require_between(self, 0, math.inf, rate=self.rate)
 

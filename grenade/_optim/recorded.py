@@ -173,11 +173,15 @@ class RecordedRule:
         """A mistake in what a method returns is at no line of it, and so names its first."""
         try:
             yield
-        except (TypeError, ValueError, LookupError) as error:
+        except Exception as error:
             if repr(key) not in str(error):
                 error.add_note(f"while tracing {self._rule._name}.{method} for {key!r}")
             line = _users_definition(getattr(self._rule, method))
-            if line and "_is_blamed" not in vars(error):
+            if (
+                line
+                and isinstance(error, TypeError | ValueError)
+                and "_is_blamed" not in vars(error)
+            ):
                 blame(error, line)
             raise
 

@@ -151,6 +151,14 @@ def test_soap_needs_fewer_steps_than_adam_where_inputs_are_correlated():
     assert soap["loss"][-1] < 0.25 * adam["loss"][-1]
 
 
+def test_soap_takes_statistics_that_overflow_for_a_divergence():
+    network = g.Network(5, g.FullyConnected(5, 3), seed=0)
+    trainer = g.Trainer(network, g.SOAP(0.01), MSE)
+    with pytest.raises(g.DivergenceError):
+        trainer.step(np.full(5, 1e15), np.zeros(3))
+    assert trainer.network.parameters == network.parameters
+
+
 class Projected(g.SOAP):
     def update(self, weight, gradient, state, rate, step):
         weight, state = super().update(weight, gradient, state, rate, step)

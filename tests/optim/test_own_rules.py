@@ -316,7 +316,7 @@ def test_a_missing_method_is_named():
         def init(self, weight):
             return {}
 
-    with pytest.raises(TypeError, match=r"Stateless is an optimizer, so it must define init\("):
+    with pytest.raises(TypeError, match=r"Stateless must define init\("):
         Stateless(0.1)
     with pytest.raises(TypeError, match=r"must define update\(self, weight, gradient, state,"):
         Idle(0.1)
@@ -348,3 +348,9 @@ def test_a_lazy_table_refuses_state_of_another_shape():
     with pytest.raises(g.ShapeError, match=r"'0.weight' is a lazy table.*ByParameter") as caught:
         g.Trainer(table()[0], Factored(0.1), MSE)
     assert "def init(self, weight)" in str(caught.value)
+
+
+def test_small_neighbours_share_one_chain_if_the_rule_keeps_elements_apart():
+    network, x, y = dense()
+    plan = step_plan(g.Trainer(network, Lion(0.1), MSE), x, y)
+    assert [step.operation for step in plan.instructions].count("chain") == 1
