@@ -6,6 +6,7 @@ peer's fastest form.
 
 import argparse
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
@@ -47,7 +48,7 @@ def _rows(name: str, options: argparse.Namespace) -> Iterator[report.Row]:
     for optimizer, (rate, steps, seconds) in times.items():
         row = {"task": name, "loss": f"{median(goals):.3g}", "optimizer": optimizer}
         row |= dict.fromkeys(["rate", "steps", "time", "than Adam", "than the peer", "target"], "")
-        row |= {"rate": f"{rate:g}", "time": "not reached"}
+        row |= {"rate": f"{rate:g}", "time": "later than Adam"}
         if seconds < math.inf:
             row |= {"steps": f"{steps:,.0f}", "time": report.duration(seconds)}
             row["than Adam"] = f"{adams / seconds:.2f}×"
@@ -77,6 +78,10 @@ def main(arguments: Sequence[str]) -> int:
 
     grenade.set_threads(options.threads)
     print(report.describe(machine.conditions(options.threads)), end="\n\n", flush=True)
-    rows = [row for name in options.tasks or _TASKS for row in _rows(name, options)]
+    rows = []
+    for name in options.tasks or _TASKS:
+        for row in _rows(name, options):
+            print(*filter(None, row.values()), sep=", ", file=sys.stderr)
+            rows.append(row)
     print(report.table(rows, markdown=options.format == "markdown"))
     return 0

@@ -56,11 +56,16 @@ class Runs:
     def best_loss(self, seed: int, rate: float, rung: int) -> float:
         return min(look.loss for look in self._run(seed, rate, rung))
 
-    def arrivals(self, rate: float, goals: list[float], rung: int) -> list[Look]:
-        """For each seed's goal: the soonest look that meets it. The search begins at `rung`."""
+    def arrivals(self, rate: float, goals: list[float], rung: int, patience: float) -> list[Look]:
+        """For each seed's goal: the soonest look that meets it. The search begins at `rung`.
+
+        It tries no longer schedule than one that has failed in more than `patience` seconds.
+        """
         found = []
         for seed, goal in enumerate(goals):
             while rung > 0 and self.best_loss(seed, rate, rung) > goal:
+                if self._run(seed, rate, rung)[-1].seconds > patience:
+                    break
                 rung -= 1
             while rung < _LAST_RUNG and self._still_arrives(seed, rate, rung, goal):
                 rung += 1
@@ -109,9 +114,10 @@ def race(task: Task, names: list[str], seeds: int) -> tuple[list[float], dict[st
     adam = Runs(task, "Adam")
     rate = adam.best_rate(0)
     goals = [adam.best_loss(seed, rate, 0) for seed in range(seeds)]
-    finishes = {"Adam": Finish(rate, adam.arrivals(rate, goals, 0))}
+    finishes = {"Adam": Finish(rate, adam.arrivals(rate, goals, 0, math.inf))}
+    patience = max(look.seconds for look in finishes["Adam"].arrivals)
     for name in names:
         runs = Runs(task, name)
         rate = runs.best_rate(_FIRST_RUNG)
-        finishes[name] = Finish(rate, runs.arrivals(rate, goals, _FIRST_RUNG))
+        finishes[name] = Finish(rate, runs.arrivals(rate, goals, _FIRST_RUNG, patience))
     return goals, finishes

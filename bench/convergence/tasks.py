@@ -116,7 +116,7 @@ def gpt() -> Task:
 
     network, case = functools.partial(_network, workload), networks.training_case(workload)
     held = excerpts(np.random.default_rng(9), held_out, 32)
-    return Task(network, g.CrossEntropy(), excerpts, held, 200, case)
+    return Task(network, g.CrossEntropy(), excerpts, held, 160, case)
 
 
 TASKS = {task.__name__: task for task in (surrogate, physics, table, gpt)}
