@@ -32,32 +32,31 @@ def _rows(name: str, options: argparse.Namespace) -> Iterator[report.Row]:
     from bench.convergence.tasks import TASKS
 
     task = TASKS[name]()
-    task = task._replace(steps=_QUICK_STEPS) if options.quick else task
+    task = task._replace(steps=_QUICK_STEPS if options.quick else task.steps * options.longer)
     goals, finishes = race(task, options.optimizers, options.seeds)
     times = {
         optimizer: (rate, median(a.steps for a in arrivals), median(a.seconds for a in arrivals))
         for optimizer, (rate, arrivals) in finishes.items()
     }
     rate, steps, adams = times["Adam"]
-    peer = (
-        None if options.no_peers or options.quick else _peers_step(task.step_case, options.threads)
-    )
-    if peers := peer and peer.p50 and peer.p50 * steps:
-        assert peer is not None
+    has_peers, peers = not (options.no_peers or options.quick), 0.0
+    if has_peers and (peer := _peers_step(task.step_case, options.threads)):
+        peers = (peer.p50 or 0) * steps
         times = {f"Adam in {peer.label}": (rate, steps, peers)} | times
     for optimizer, (rate, steps, seconds) in times.items():
-        row = {"task": name, "loss": f"{median(goals):.3g}", "optimizer": optimizer}
-        row |= dict.fromkeys(["rate", "steps", "time", "than Adam", "than the peer", "target"], "")
-        row |= {"rate": f"{rate:g}", "time": "later than Adam"}
-        if seconds < math.inf:
-            row |= {"steps": f"{steps:,.0f}", "time": report.duration(seconds)}
-            row["than Adam"] = f"{adams / seconds:.2f}×"
-            row["than the peer"] = f"{peers / seconds:.2f}×" if peers else ""
-        if task.target and optimizer == "SOAP":
-            row["target"] = (
-                f"{task.target:g}×, {'met' if adams >= task.target * seconds else 'missed'}"
-            )
-        yield row
+        arrives, target = seconds < math.inf, task.target if optimizer == "SOAP" else None
+        verdict = "met" if target and adams >= target * seconds else "missed"
+        yield {
+            "task": name,
+            "loss": f"{median(goals):.3g}",
+            "optimizer": optimizer,
+            "rate": f"{rate:g}",
+            "steps": f"{steps:,.0f}" if arrives else "",
+            "time": report.duration(seconds) if arrives else "later than Adam",
+            "than Adam": f"{adams / seconds:.2f}×" if arrives else "",
+            "than the peer": f"{peers / seconds:.2f}×" if arrives and peers else "",
+            "target": f"{target:g}×, {verdict}" if target else "",
+        }
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -66,6 +65,7 @@ def main(arguments: Sequence[str]) -> int:
     add("tasks", nargs="*", metavar="TASK", help=f"of {', '.join(_TASKS)}; default: all")
     add("--optimizers", nargs="+", choices=_CHALLENGERS, default=_CHALLENGERS, help="beside Adam")
     add("--seeds", type=int, choices=range(1, 10), default=3, metavar="N", help="default: 3")
+    add("--longer", type=int, default=1, metavar="N", help="give Adam N times its usual steps")
     add("--threads", type=int, default=machine.usable_cores(), help="default: all cores")
     add("--no-peers", action="store_true", help="time grenade alone")
     add("--quick", action="store_true", help="a few steps and no peers: a check, not a figure")

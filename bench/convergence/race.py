@@ -36,8 +36,9 @@ NEVER = Look(math.inf, math.inf, math.inf)
 class Runs:
     """One optimizer's runs on a task. Each warms up for 5% of its steps, and decays to 0."""
 
-    def __init__(self, task: Task, name: str) -> None:
-        self.task, self.optimizer = task, OPTIMIZERS[name]
+    def __init__(self, task: Task, name: str, patience: float = math.inf) -> None:
+        """A schedule that has failed in more than `patience` seconds is not made longer."""
+        self.task, self.optimizer, self.patience = task, OPTIMIZERS[name], patience
         self._looks: dict[tuple[int, float, int], list[Look]] = {}
         self._networks: dict[int, g.Network] = {}
 
@@ -56,25 +57,28 @@ class Runs:
     def best_loss(self, seed: int, rate: float, rung: int) -> float:
         return min(look.loss for look in self._run(seed, rate, rung))
 
-    def arrivals(self, rate: float, goals: list[float], rung: int, patience: float) -> list[Look]:
-        """For each seed's goal: the soonest look that meets it. The search begins at `rung`.
+    def shortest(self, seed: int, rate: float, goal: float, rung: int) -> int:
+        """The rung of the shortest schedule that meets the goal, searching from `rung`."""
 
-        It tries no longer schedule than one that has failed in more than `patience` seconds.
-        """
+        def meets(rung: int) -> bool:
+            return self.best_loss(seed, rate, rung) <= goal
+
+        while (
+            rung > 0 and not meets(rung) and self._run(seed, rate, rung)[-1].seconds < self.patience
+        ):
+            rung -= 1
+        while rung < _LAST_RUNG and meets(rung) and meets(rung + 1):
+            rung += 1
+        return rung
+
+    def arrivals(self, rate: float, goals: list[float], rung: int) -> list[Look]:
+        """For each seed's goal, the soonest look that meets it."""
         found = []
         for seed, goal in enumerate(goals):
-            while rung > 0 and self.best_loss(seed, rate, rung) > goal:
-                if self._run(seed, rate, rung)[-1].seconds > patience:
-                    break
-                rung -= 1
-            while rung < _LAST_RUNG and self._still_arrives(seed, rate, rung, goal):
-                rung += 1
+            rung = self.shortest(seed, rate, goal, rung)
             met = (look for look in self._run(seed, rate, rung) if look.loss <= goal)
             found.append(next(met, NEVER))
         return found
-
-    def _still_arrives(self, seed: int, rate: float, rung: int, goal: float) -> bool:
-        return all(self.best_loss(seed, rate, each) <= goal for each in (rung, rung + 1))
 
     def _run(self, seed: int, rate: float, rung: int) -> list[Look]:
         if (seed, rate, rung) not in self._looks:
@@ -114,10 +118,11 @@ def race(task: Task, names: list[str], seeds: int) -> tuple[list[float], dict[st
     adam = Runs(task, "Adam")
     rate = adam.best_rate(0)
     goals = [adam.best_loss(seed, rate, 0) for seed in range(seeds)]
-    finishes = {"Adam": Finish(rate, adam.arrivals(rate, goals, 0, math.inf))}
+    finishes = {"Adam": Finish(rate, adam.arrivals(rate, goals, 0))}
     patience = max(look.seconds for look in finishes["Adam"].arrivals)
     for name in names:
-        runs = Runs(task, name)
-        rate = runs.best_rate(_FIRST_RUNG)
-        finishes[name] = Finish(rate, runs.arrivals(rate, goals, _FIRST_RUNG, patience))
+        runs = Runs(task, name, patience)
+        rung = runs.shortest(0, runs.best_rate(_FIRST_RUNG), goals[0], _FIRST_RUNG)
+        rate = runs.best_rate(max(rung, _FIRST_RUNG))  # a shorter schedule may suit a higher one
+        finishes[name] = Finish(rate, runs.arrivals(rate, goals, rung))
     return goals, finishes

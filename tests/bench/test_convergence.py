@@ -27,6 +27,6 @@ def test_the_search_finds_the_best_rate_and_the_shortest_schedule():
 
     runs = Known(None, "Adam")
     assert runs.best_rate(0) == 0.03
-    arrivals = runs.arrivals(0.03, [40, 3, 0.5], 4, patience=1)
+    arrivals = runs.arrivals(0.03, [40, 3, 0.5], 4)
     assert [each.steps for each in arrivals] == [1 / 32, 1 / 2, race.NEVER.steps]
-    assert runs.arrivals(0.03, [3], 4, patience=0.1) == [race.NEVER]
+    assert Known(None, "Adam", patience=0.1).arrivals(0.03, [3], 4) == [race.NEVER]
