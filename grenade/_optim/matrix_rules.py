@@ -17,7 +17,6 @@ from grenade._optim.optimizers import JUST_UNDER_ONE, AdamW, bias_correction, sh
 from grenade._program.loops.while_loop import while_loop
 
 _SIDES = "left", "right"
-_TINY = 1e-30
 
 
 def _as_matrix(x: Any) -> Any:
@@ -95,9 +94,6 @@ class SOAP(Optimizer):
     It is from Vyas and others, "SOAP: Improving and Stabilizing Shampoo using Adam" (arXiv
     2409.11321). The eigenvectors are refreshed once in `every` steps. A side of more than
     `max_side` is not turned. `weight_decay` is decoupled, as in `AdamW`.
-
-    Beyond the paper, a refresh scales the rows and columns of Adam's second moment to the variances
-    along the new eigenvectors, so that it need not learn them again.
     """
 
     _: KW_ONLY
@@ -176,16 +172,10 @@ class _Frame(NamedTuple):
         for side, old in _only_if(step == 0, lambda _: _eigenvectors(means), self.bases).items():
             axis, stretched = _SIDES.index(side), means[side] @ old
             order = np.argsort(-np.sum(old * stretched, axis=0), kind="stable")
-            basis = bases[side] = np.linalg.qr(np.take(stretched, order, axis=1))[0]
-            # Had the basis always been this one, the second moment's sums would be these.
-            sums = np.abs(np.sum(basis * (means[side] @ basis), axis=0))
-            square = _with_sums(np.take(square, order, axis=axis), sums, 1 - axis)
+            bases[side] = np.linalg.qr(np.take(stretched, order, axis=1))[0]
+            square = np.take(square, order, axis=axis)
         new = self._replace(bases=bases, square=square)
         return new._replace(mean=new.into(self.out_of(self.mean)))
-
-
-def _with_sums(x: Any, sums: Any, axis: int) -> Any:
-    return x / np.maximum(x.sum(axis, keepdims=True), _TINY) * np.expand_dims(sums, axis)
 
 
 def _eigenvectors(matrices: dict[str, Any]) -> dict[str, Any]:

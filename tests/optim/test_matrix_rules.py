@@ -77,9 +77,6 @@ def soap_by_hand(weight, gradients, every, weight_decay, max_side):
             order = np.argsort(-np.diag(basis.T @ own @ basis))
             bases[axis] = np.linalg.qr(own @ basis[:, order])[0]
             square = square.take(order, axis)
-            if step:
-                variances = np.diag(bases[axis].T @ own @ bases[axis])
-                square *= np.expand_dims(np.abs(variances) / square.sum(1 - axis), 1 - axis)
         left, right = bases
         mean = 0.95 * mean + 0.05 * gradient
         square = 0.99 * square + 0.01 * (left.T @ gradient @ right) ** 2
