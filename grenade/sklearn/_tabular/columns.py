@@ -1,114 +1,197 @@
-"""A column of pandas, polars or NumPy as one of a few kinds, whatever type it is stored in."""
+"""A column's cells as quantities or as levels, whatever type they are stored in."""
 
 import datetime
 import decimal
+import enum
+import functools
+import math
 import numbers
-from typing import Any, Literal, NamedTuple
+import re
+import unicodedata
+import uuid
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["number", "date", "duration", "category", "empty"]
+from grenade.sklearn._tabular import spellings
+from grenade.sklearn._tabular.frames import Cells
+from grenade.sklearn._tabular.spellings import SPELLINGS, Style
 
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-_NUMBERS = numbers.Real, decimal.Decimal, np.bool_
+Kind = Literal["number", "date", "duration", "category", "text", "empty"]
+Level = str | None
+"""A category, as "#" and a number or "'" and a string. None is that of missing cells."""
+
 _SECOND = np.timedelta64(1, "s")
-
-
-class Column(NamedTuple):
-    name: str
-    kind: Kind
-    values: NDArray[Any]
-    """Floats, in seconds for a time, with NaN for what is missing; or else numbers of `levels`."""
-    levels: tuple[str | None, ...] = ()
-
-    def as_categories(self) -> "Column":
-        if self.kind == "category":
-            return self
-        distinct, places = np.unique(self.values, return_inverse=True)
-        return Column(self.name, "category", places, tuple(map(_level, distinct.tolist())))
-
-    def as_kind(self, kind: Kind) -> NDArray[np.float64]:
-        """The column's numbers, for a model that was fitted on that kind."""
-        if self.kind in (kind, "empty"):
-            return self.values
-        if (self.kind, kind) == ("category", "number"):
-            try:
-                each = [np.nan if level is None else float(level[1:]) for level in self.levels]
-                return np.array(each)[self.values]  # type: ignore[no-any-return]
-            except ValueError:
-                pass
-        raise TypeError(
-            f"the column {self.name!r} held a {kind} in fit, and now holds a {self.kind}"
-        )
-
-
-def _is_missing(value: Any) -> bool:
-    is_same = value == value  # for pandas' NA, that is NA again
-    return value is None or not isinstance(is_same, bool | np.bool_) or not is_same
-
-
-def _level(value: Any) -> str | None:
-    """The same for 1, 1.0 and True, and another for "1"."""
-    if _is_missing(value):
-        return None
-    if isinstance(value, _NUMBERS):
-        number: Any = value
-        return f"#{int(number) if abs(number) < np.inf and number % 1 == 0 else float(number)}"
-    return f"'{value}"
-
-
-def _as_seconds(value: Any) -> float:
-    match value:
-        case datetime.datetime():
-            return (value.replace(tzinfo=value.tzinfo or datetime.UTC) - _EPOCH).total_seconds()
-        case datetime.date():
-            return (value - _EPOCH.date()).total_seconds()
-        case datetime.timedelta():
-            return value.total_seconds()
-        case datetime.time():
-            return value.hour * 3600 + value.minute * 60 + value.second
-    return float(value)
-
-
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
 _KINDS: list[tuple[Any, Kind]] = [
-    (_NUMBERS, "number"),
-    (datetime.date, "date"),
-    (datetime.timedelta | datetime.time, "duration"),
-    (str | bytes, "category"),
+    (datetime.date | np.datetime64, "date"),
+    (datetime.timedelta | datetime.time | np.timedelta64, "duration"),
+    ((numbers.Real, decimal.Decimal, np.bool_), "number"),
+    (str | bytes | uuid.UUID | enum.Enum, "category"),
 ]
+_PANDAS_KINDS: dict[str, Kind] = {"Period": "date", "Interval": "category"}
 
 
-def read_column(name: str, column: Any) -> Column:
-    stored = str(column.dtype).lower()
-    values = np.asarray(column.to_numpy() if hasattr(column, "to_numpy") else column)
-    if values.ndim > 1 or values.dtype.kind not in "biufMmOUST":
-        raise TypeError(f"the column {name!r} holds {column.dtype}, which cannot be used")
-    if values.dtype.kind in "OUST":
-        found = _of_objects(name, values.tolist())
-    elif values.dtype.kind in "Mm":
-        is_date = values.dtype.kind == "M"
-        spans = values.astype("M8[us]") - np.datetime64(0, "s") if is_date else values
-        found = Column(name, "date" if is_date else "duration", spans / _SECOND)
-    else:
-        found = Column(name, "number", values.astype(np.float64, copy=False))
-    if found.kind != "category" and np.isnan(found.values).all():
-        return found._replace(kind="empty")
-    return found.as_categories() if stored.startswith(("category", "enum")) else found
+def is_missing(cell: Any) -> bool:
+    if cell is None:
+        return True
+    is_same = cell == cell  # for pandas' NA, that is NA again
+    return is_same is not True and is_same is not np.True_ and np.ndim(is_same) == 0
 
 
-def _of_objects(name: str, items: list[Any]) -> Column:
-    numbering: dict[Any, int] = {}
+@functools.cache
+def _kind_of_type(type_: Any) -> Kind:
+    kinds = (kind for each, kind in _KINDS if issubclass(type_, each))
+    if kind := next(kinds, _PANDAS_KINDS.get(type_.__name__)):
+        return kind
+    if type_.__hash__ is None:
+        raise TypeError(f"cannot be used: unhashable type: {type_.__name__!r}")
+    raise TypeError(f"holds {type_.__name__}, which cannot be used")
+
+
+def kind_of(cell: Any) -> Kind:
+    """How a cell is stored, so that any string is a category."""
+    type_: type = type(cell)
+    return "empty" if is_missing(cell) else _kind_of_type(type_)
+
+
+def kind_of_array(cells: NDArray[Any]) -> Kind:
+    type_: type = cells.dtype.type
+    return _kind_of_type(type_)
+
+
+def counted(cells: Cells) -> Counter[Any]:
+    if isinstance(cells, np.ndarray):
+        distinct, counts = np.unique(cells, return_counts=True)
+        return Counter(dict(zip(distinct, counts.tolist(), strict=True)))
     try:
-        places = np.array([numbering.setdefault(item, len(numbering)) for item in items])
+        return Counter(cells)
     except TypeError as error:
-        raise TypeError(f"the column {name!r} cannot be used: {error}") from None
-    kinds = set()
-    for type_ in {type(item) for item in numbering if not _is_missing(item)}:
-        if not (kind := next((kind for each, kind in _KINDS if issubclass(type_, each)), None)):
-            raise TypeError(f"the column {name!r} holds {type_.__name__}, which cannot be used")
-        kinds.add(kind)
-    if "category" in kinds or len(kinds) > 1:
-        return Column(name, "category", places, tuple(map(_level, numbering)))
-    seconds = [np.nan if _is_missing(item) else _as_seconds(item) for item in numbering]
-    return Column(name, kinds.pop() if kinds else "empty", np.array(seconds)[places])
+        raise TypeError(f"cannot be used: {error}") from None
+
+
+def mapped(function: Callable[[Any], Any], cells: Cells) -> Cells:
+    """The function of each cell, called once for each distinct one."""
+    if isinstance(cells, np.ndarray):
+        distinct, places = np.unique(cells, return_inverse=True)
+        return np.array([function(cell) for cell in distinct])[places]
+    if len(cells) == 1:
+        return [function(cells[0])]
+    results = {cell: function(cell) for cell in counted(cells)}
+    return [results[cell] for cell in cells]
+
+
+def strings_in(cells: Iterable[Any]) -> set[str]:
+    """Those that are not blank, without the spaces around them."""
+    texts = {spellings.tidied(cell) for cell in cells if isinstance(cell, str)}
+    return {text for text in texts if not spellings.is_blank(text)}
+
+
+# Quantities
+
+
+def _as_float(cell: Any) -> float:
+    """Times are in seconds."""
+    match cell:
+        case datetime.datetime():
+            return spellings.since_epoch(cell)
+        case datetime.date():
+            return (cell - spellings.EPOCH.date()).total_seconds()
+        case datetime.timedelta():
+            return cell.total_seconds()
+        case datetime.time():
+            return cell.hour * 3600 + cell.minute * 60 + cell.second
+        case np.datetime64() | np.timedelta64():
+            return float(_as_floats(np.asarray(cell)))
+    return _as_float(cell.start_time) if hasattr(cell, "start_time") else float(cell)
+
+
+def _as_floats(cells: NDArray[Any]) -> NDArray[np.float64]:
+    if cells.dtype.kind == "M":
+        cells = cells.astype("M8[us]") - np.datetime64(0, "s")
+    return cells / _SECOND if cells.dtype.kind == "m" else cells.astype(np.float64, copy=False)
+
+
+def quantity(cell: Any, kind: Kind, style: Style) -> float | None:
+    """NaN for a cell that is missing, and None for one that is not of the kind."""
+    if isinstance(cell, str):
+        value = SPELLINGS[kind].read(text := spellings.tidied(cell), style)
+        return math.nan if value is None and spellings.is_blank(text) else value
+    if (stored := kind_of(cell)) == "empty":
+        return math.nan
+    return _as_float(cell) if stored == kind else None
+
+
+def quantities(name: str, cells: Cells, kind: Kind, style: Style, *, has_strays: bool) -> Cells:
+    """Floats. With `has_strays`, a cell not of the kind counts as missing, with a warning."""
+    if isinstance(cells, np.ndarray) and kind_of_array(cells) == kind:
+        return _as_floats(cells)
+    if kind == "number" and all(type(cell) in (float, int) for cell in cells):
+        return cells
+    if not style and (texts := strings_in(cells)):
+        style = SPELLINGS[kind].style_of(texts)
+
+    strays = []
+
+    def read(cell: Any) -> float:
+        if (value := quantity(cell, kind, style)) is not None:
+            return value
+        if has_strays and isinstance(cells, list):
+            strays.append(str(cell)[:40])
+            return math.nan
+        manner = f" with a {style}" if style.startswith("decimal") else ""
+        shown = repr(cell) if isinstance(cell, str) else f"the {kind_of(cell)} {cell}"
+        raise TypeError(f"held a {kind}{manner} in fit, and now holds {shown:.80}")
+
+    values = mapped(read, cells)
+    if strays:
+        warnings.warn(
+            f"the column {name!r} is read as {kind}s, so cells such as {strays[:3]} count as "
+            "missing. If it holds codes, name it in `categorical`",
+            stacklevel=2,
+        )
+    return values
+
+
+# Levels
+
+
+def _level(cell: Any) -> Level:
+    if (kind := kind_of(cell)) in ("empty", "category"):
+        return None if kind == "empty" else f"'{cell}"
+    number = cell if kind == "number" else _as_float(cell)
+    return f"#{int(number) if math.isfinite(number) and number % 1 == 0 else float(number)}"
+
+
+def level(cell: Any) -> Level:
+    """The same for 1, 1.0, True and " 1"."""
+    if not isinstance(cell, str):
+        return _level(cell)
+    if not (text := unicodedata.normalize("NFC", cell).strip()):
+        return None
+    return f"#{text}" if _INTEGER.fullmatch(text) else f"'{text}"
+
+
+def verbatim_level(cell: Any) -> Level:
+    """A level as release 0.1.0 had them: strings as they stand, and numbers as floats."""
+    return _level(float(cell) if kind_of(cell) == "number" else cell)
+
+
+def loosened(found: Level) -> Level:
+    """The same for levels that another file might spell alike: "007" and 7, or "Yes" and "yes"."""
+    if found is None or found.startswith("#"):
+        return found
+    if spellings.is_blank(text := spellings.tidied(found[1:])):
+        return None
+    if text.isdecimal() and len(text) < 100:
+        return _level(int(text))
+    try:
+        value = spellings.number(text, "")
+        value = spellings.date(text, "") if value is None else value
+    except spellings.AmbiguityError:
+        value = None
+    return _level(" ".join(spellings.folded(text).split()) if value is None else value)

@@ -1,32 +1,29 @@
-"""Columns as a matrix of floats: scaled numbers first, then the codes of categories."""
+"""What a column is found to hold, and what is learned of it to make it a network's input."""
 
+import contextlib
+import math
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade.sklearn._tabular.columns import Column, Kind
+from grenade.sklearn._tabular import columns, words
+from grenade.sklearn._tabular.columns import Kind, Level
+from grenade.sklearn._tabular.frames import Cells
+from grenade.sklearn._tabular.spellings import SPELLINGS, AmbiguityError, Style, tidied
 
 _FEWEST_OF_A_LEVEL = 3  # rarer ones, such as identifiers, share code 0 with those never seen
-_MOST_LEVELS = 50_000
+_FEW_LEVELS, _MOST_LEVELS = 15, 50_000
+_MOST_STRAYS = 0.1  # the share of a column of quantities that may be something else
+_PADDED_CODE = re.compile(r"0\d+")
 _NOISE = 1e-12  # a spread below this share of the values is rounding
 _DAY = 86400.0
-_CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
-
-
-def is_constant(values: NDArray[Any]) -> bool:
-    return not values.size or np.ptp(values / 2) <= _NOISE * np.abs(values).max()
-
-
-def _derived(kind: Kind, values: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """Itself, whether it is missing, and for a date, how far round each cycle it is."""
-    yield values
-    yield np.isnan(values).astype(float)
-    for period in _CYCLES if kind == "date" else ():
-        yield values % period
+CYCLES = _DAY, 7 * _DAY, 365.2425 * _DAY
+ITSELF, IS_MISSING, FIRST_CYCLE = range(3)
 
 
 @dataclass
@@ -36,19 +33,93 @@ class Encoding:
     kind: Kind
     scalings: list[tuple[int, float, float]] = field(default_factory=list)
     """For each derived number that varies: which it is, its centre and its spread."""
-    levels: list[str | None] = field(default_factory=list)
+    levels: list[Level] = field(default_factory=list)
+    style: Style = ""
+    has_strays: bool = False
+    terms: Sequence[int] = ()
+    bag_length: int = 0
+    is_verbatim: bool = False
+    """Whether the levels are those of release 0.1.0."""
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.scalings or self.levels or self.terms)
+
+    def quantities(self, name: str, cells: Cells) -> Cells:
+        """The floats that `scalings` apply to. For a text, that is its length."""
+        if self.kind == "text":
+            return columns.mapped(lambda cell: math.log1p(len(text_of(cell))), cells)
+        return columns.quantities(name, cells, self.kind, self.style, has_strays=self.has_strays)
 
 
-def fitted(column: Column) -> Encoding:
-    encoding = Encoding(column.kind)
-    if column.kind == "category":
-        counts: Counter[str | None] = Counter()
-        for level, count in zip(column.levels, np.bincount(column.values).tolist(), strict=False):
-            counts[level] += count
-        common = [level for level, n in counts.most_common(_MOST_LEVELS) if n >= _FEWEST_OF_A_LEVEL]
-        encoding.levels = sorted(common, key=str) if len(counts) > 1 else []
-        return encoding
-    for number, values in enumerate(_derived(column.kind, column.values)):
+def text_of(cell: Any) -> str:
+    return (columns.level(cell) or "")[1:]
+
+
+def is_constant(values: NDArray[Any]) -> bool:
+    return not values.size or np.ptp(values / 2) <= _NOISE * np.abs(values).max()
+
+
+def fitted(name: str, cells: Cells, *, is_categorical: bool) -> Encoding:
+    if is_categorical:
+        return _of_levels(_levels(columns.counted(cells)))
+    if isinstance(cells, np.ndarray):
+        encoding = _scaled(name, Encoding(columns.kind_of_array(cells)), cells)
+        is_rounded_away = cells.dtype.kind in "iu" and not encoding.is_used
+        return _of_levels(_levels(columns.counted(cells))) if is_rounded_away else encoding
+    counts = columns.counted(cells)
+    if quantities := _of_quantities(counts):
+        return _scaled(name, quantities, cells)
+    levels = _levels(counts)
+    text = _of_text(levels)
+    return _scaled(name, text, cells) if text else _of_levels(levels)
+
+
+def _of_quantities(counts: Counter[Any]) -> Encoding | None:
+    """The encoding of numbers, dates or durations, if that is what nearly all the cells are."""
+    texts = columns.strings_in(counts)
+    filled = {
+        cell: count
+        for cell, count in counts.items()
+        if (tidied(cell) in texts if isinstance(cell, str) else columns.kind_of(cell) != "empty")
+    }
+    are_codes = all(map(str.isdecimal, texts)) and any(map(_PADDED_CODE.fullmatch, texts))
+    if not filled or are_codes:
+        return None
+    kinds: tuple[Kind, ...] = "number", "date", "duration"
+    for kind in kinds:
+        style = SPELLINGS[kind].style_of(texts)
+        # Among a few distinct values, as in 1, 2, 3 and X, a stray is a level like the others.
+        has_many = kind == "date" or len(filled) > _FEW_LEVELS
+        allowed = _MOST_STRAYS * sum(filled.values()) if has_many else 0
+        if (strays := _count_strays(filled, kind, style, allowed)) <= allowed:
+            return Encoding(kind, style=style, has_strays=strays > 0)
+    return None
+
+
+def _count_strays(counts: dict[Any, int], kind: Kind, style: Style, allowed: float) -> int:
+    """How many cells are not of the kind. The count stops once it is past `allowed`."""
+    strays = 0
+    for cell, count in counts.items():
+        # Reading raises this again, if the column proves to be of the kind.
+        with contextlib.suppress(AmbiguityError):
+            strays += count if columns.quantity(cell, kind, style) is None else 0
+        if strays > allowed:
+            break
+    return strays
+
+
+def _derived(kind: Kind, values: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Itself, whether it is missing, and for a date, how far round each cycle it is."""
+    yield values
+    yield np.isnan(values).astype(float)
+    for period in CYCLES if kind == "date" else ():
+        yield values % period
+
+
+def _scaled(name: str, encoding: Encoding, cells: Cells) -> Encoding:
+    quantities = np.asarray(encoding.quantities(name, cells), np.float64)
+    for number, values in enumerate(_derived(encoding.kind, quantities)):
         if not is_constant(values := values[np.isfinite(values)]):
             lowest, lower, centre, upper, highest = np.quantile(values / 2, [0, 0.25, 0.5, 0.75, 1])
             is_narrow = upper - lower <= _NOISE * abs(centre)
@@ -57,27 +128,24 @@ def fitted(column: Column) -> Encoding:
     return encoding
 
 
-def encoded(encodings: list[Encoding], columns: Iterable[Column], rows: int) -> NDArray[np.float32]:
-    """With one number at least, as a network needs an input."""
-    count, sizes = layout(encodings)
-    matrix, numbers, codes = np.zeros((rows, count + len(sizes)), np.float32), 0, count
-    for encoding, column in zip(encodings, columns, strict=True):
-        if encoding.levels:
-            own, known = column.as_categories(), {it: n for n, it in enumerate(encoding.levels, 1)}
-            matrix[:, codes] = np.array([known.get(level, 0) for level in own.levels])[own.values]
-            codes += 1
-        derived = (
-            [*_derived(encoding.kind, column.as_kind(encoding.kind))] if encoding.scalings else []
-        )
-        for number, centre, spread in encoding.scalings:
-            with np.errstate(over="ignore"):  # halves cannot overflow, but their quotient can
-                scaled = np.nan_to_num((derived[number] / 2 - centre) / spread).clip(-1e6, 1e6)
-            matrix[:, numbers] = scaled / np.sqrt(1 + (scaled / 3) ** 2)
-            numbers += 1
-    return matrix
+def _levels(counts: Counter[Any]) -> Counter[Level]:
+    levels: Counter[Level] = Counter()
+    for cell, count in counts.items():
+        levels[columns.level(cell)] += count
+    return levels
 
 
-def layout(encodings: list[Encoding]) -> tuple[int, list[int]]:
-    """How many numbers there are, and how many codes each category has."""
-    count = sum(len(each.scalings) for each in encodings)
-    return max(count, 1), [len(each.levels) + 1 for each in encodings if each.levels]
+def _of_levels(levels: Counter[Level]) -> Encoding:
+    common = [level for level, n in levels.most_common(_MOST_LEVELS) if n >= _FEWEST_OF_A_LEVEL]
+    return Encoding("category", levels=sorted(common, key=str) if len(levels) > 1 else [])
+
+
+def _of_text(levels: Counter[Level]) -> Encoding | None:
+    """The encoding of free text: many different sentences, or phrases that often do not recur."""
+    texts = Counter({level[1:]: count for level, count in levels.items() if level})
+    rare = sum(count for count in texts.values() if count < _FEWEST_OF_A_LEVEL)
+    fewest_words = 2 if rare > 0.2 * texts.total() else 4
+    if len(texts) <= _FEW_LEVELS or words.typical_words(texts) < fewest_words:
+        return None
+    terms, length = words.vocabulary(texts)
+    return Encoding("text", terms=terms, bag_length=length) if terms else None
