@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import grenade as g
+from grenade.sklearn._tabular.words import TextSlots, WordEmbedding
 
 _WIDTH, _DEPTH, _DROPOUT = 128, 3, 0.1
 _RAMPS, _MOST_ONE_HOT, _EMBEDDING = 16, 16, 8
@@ -23,7 +24,12 @@ class Member(g.Module):
     """Each number also becomes ramps between its quantiles, and each feature learns a scale."""
 
     def __init__(
-        self, numbers: NDArray[Any], sizes: Sequence[int], outputs: int, activation: g.Layer
+        self,
+        numbers: NDArray[Any],
+        sizes: Sequence[int],
+        texts: Sequence[TextSlots],
+        outputs: int,
+        activation: g.Layer,
     ) -> None:
         """`numbers` is a sample of their rows, and `sizes` has each category's count of codes."""
         self.count, counts = numbers.shape[1], np.array(sizes, int)
@@ -46,6 +52,9 @@ class Member(g.Module):
             self.table = g.Embedding(int(counts[large].sum()), _EMBEDDING, sparse=True, init=_faint)
 
         width = self.count * (1 + _RAMPS) + len(self.hot_codes) + len(large) * _EMBEDDING
+        if texts:
+            self.words = WordEmbedding(texts)
+            width += self.words.width
         layers: list[g.Layer] = []
         for inputs in [width] + [_WIDTH] * (_DEPTH - 1):
             layers += g.FullyConnected(inputs, _WIDTH), activation, g.Dropout(_DROPOUT)
@@ -59,6 +68,8 @@ class Member(g.Module):
             parts.append((x[self.hot_columns] == self.hot_codes) * self.code_scales)
         if len(self.embedded):
             parts.append(self.table(x[self.embedded].astype(int) + self.offsets).ravel())
+        if hasattr(self, "words"):
+            parts.append(self.words(x))
         return self.body(np.concatenate(parts))
 
 
@@ -93,6 +104,7 @@ def train(
     rows: Examples,
     numbers: int,
     sizes: Sequence[int],
+    texts: Sequence[TextSlots],
     classes: int | None,
     rng: np.random.Generator,
     advance: Callable[[float], object],
@@ -115,7 +127,7 @@ def train(
         """A member at its best epoch, the rows that it has not seen, and its outputs for those."""
         is_held = (folds == fold) & (count >= 4 * members)
         steps = epochs * -(-(count - int(is_held.sum())) // batch)
-        member = Member(sample, sizes, classes or 1, g.Silu() if fold % 2 else g.Relu())
+        member = Member(sample, sizes, texts, classes or 1, g.Silu() if fold % 2 else g.Relu())
         net = g.Network(rows.x.shape[1], member, seed=seeds[fold])
         trainer = g.Trainer(net, _optimizer(steps), loss)
         trainer.fit(
