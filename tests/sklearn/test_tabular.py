@@ -97,7 +97,6 @@ def test_the_unforeseen_gives_a_sane_prediction(fitted, change):
     ("frame", "message"),
     [
         (FRAME.drop(columns="rooms"), "missing:\n- rooms"),
-        (FRAME[FRAME.columns[::-1]], "same order"),
         (FRAME.assign(rooms="many"), "'rooms' held a number"),
         (FRAME.assign(rooms=1j), "'rooms' holds complex"),
         (FRAME.assign(town=[[1]] * COUNT), "'town' cannot be used"),

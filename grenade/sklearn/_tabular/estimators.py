@@ -1,10 +1,9 @@
 """`TabularClassifier` and `TabularRegressor`."""
 
-import dataclasses
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -24,8 +23,8 @@ import grenade as g
 from grenade._base.types import ArrayLike, Floats
 from grenade._training.progress import is_watched
 from grenade.sklearn._estimator import RandomState, refuse_masked
-from grenade.sklearn._tabular import features, model
-from grenade.sklearn._tabular.columns import Column, read_column
+from grenade.sklearn._tabular import features, frames, model
+from grenade.sklearn._tabular.reader import Reader, listed
 
 _SECONDS_BEFORE_A_BAR = 3
 
@@ -33,7 +32,14 @@ _SECONDS_BEFORE_A_BAR = 3
 class _Tabular(BaseEstimator):  # type: ignore[misc]
     network_: g.Network
 
-    def __init__(self, *, random_state: RandomState = None, verbose: bool | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        categorical: Sequence[str | int] = (),
+        random_state: RandomState = None,
+        verbose: bool | None = None,
+    ) -> None:
+        self.categorical = categorical
         self.random_state = random_state
         self.verbose = verbose
 
@@ -44,6 +50,26 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"categorical": (), **state})
+        if encodings := self.__dict__.pop("_encodings", None):
+            self._reader = Reader.migrated(encodings, state.get("feature_names_in_"))
+
+    @property
+    def columns_(self) -> dict[Any, str]:
+        """How each column is read: "number", "date", "duration", "category", "text" or "unused"."""
+        check_is_fitted(self)
+        return self._reader.kinds()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        bundle: dict[str, str] = super()._repr_mimebundle_(**options)
+        if self.__sklearn_is_fitted__() and "text/html" in bundle:
+            bundle["text/html"] += self._reader.as_html()
+        return bundle
+
+    def _repr_html_(self) -> str | None:
+        return self._repr_mimebundle_().get("text/html")
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Trains on a pandas or polars frame, or an array, of (samples, columns)."""
@@ -65,11 +91,9 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         if weights is not None and not weights.any():
             raise ValueError("the sample weights cannot all be zero")
         kept = slice(None) if weights is None or weights.all() else weights > 0
-        self._encodings = [
-            features.fitted(column._replace(values=column.values[kept]))
-            for column in _columns(table)
-        ]
-        x = features.encoded(self._encodings, _columns(table), len(target))[kept]
+        is_kept = kept if isinstance(kept, np.ndarray) else None
+        self._reader = Reader.fitted(table, self.categorical, is_kept)
+        x = self._reader.read(table, is_kept)
         weights = None if weights is None else weights[kept] / weights.max()
         rows = model.Examples(x, self._learn_target(target[kept], weights), weights)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
@@ -82,11 +106,22 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             file=sys.stderr,
         ) as bar:
             classes = len(self.classes_) if hasattr(self, "classes_") else None
-            layout = features.layout(self._encodings)
-            self.network_ = model.train(rows, *layout, classes, rng, bar.update)
+            self.network_ = model.train(rows, *self._reader.layout, classes, rng, bar.update)
         return self
 
     def _table(self, X: Any, *, reset: bool) -> Any:
+        if type(X) is dict:  # and not a sparse matrix, one of whose types is a dict too
+            raise TypeError("X is a dict: put one row in a list, or make a frame of columns")
+        if frames.is_records(X):
+            if reset or self._reader.names is None:
+                labels = np.array(frames.labels_of(X), object)
+                if not reset or not labels.size:
+                    raise ValueError("dicts need named columns, both in fit and afterwards")
+                self.n_features_in_, self.feature_names_in_ = (
+                    len(labels),
+                    labels.astype(str).astype(object),
+                )
+            return X
         if not hasattr(X, "columns"):
             is_list = isinstance(X, list | tuple)  # in which numbers may stand beside strings
             X = check_array(
@@ -97,15 +132,20 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             )
         elif 0 in X.shape:
             raise ValueError(f"the frame is empty: it has the shape {X.shape}")
+        elif not reset and self._reader.names is not None:
+            return X  # the reader finds its columns by name
         return validate_data(self, X, skip_check_array=True, reset=reset)
 
-    def _outputs(self, X: Any) -> Floats:
-        check_is_fitted(self)
+    def _inputs(self, X: Any) -> NDArray[np.float32]:
+        """The rows as `network_` takes them."""
+        if not self.__sklearn_is_fitted__():  # scikit-learn's check is slow beside one row
+            check_is_fitted(self)
         refuse_masked(X=X)
-        table = self._table(X, reset=False)
-        return self.network_.predict(
-            features.encoded(self._encodings, _columns(table), len(table))
-        ).astype(np.float64)
+        return self._reader.read(self._table(X, reset=False))
+
+    def _outputs(self, X: Any) -> Floats:
+        inputs = self._inputs(X)
+        return self.network_.predict(inputs).astype(np.float64)
 
     def _read_target(self, y: Any) -> NDArray[Any]:
         raise NotImplementedError
@@ -119,7 +159,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         arrays = {name: it for name in _ARRAYS if (it := getattr(self, name, None)) is not None}
         description = {
-            "encodings": [dataclasses.asdict(each) for each in self._encodings],
+            "columns": self._reader.as_data(),
+            "categorical": listed(self.categorical),
             "random_state": int(seed)
             if isinstance(seed := self.random_state, int | np.integer)
             else None,
@@ -136,30 +177,34 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         try:
             saved = json.loads(metadata[cls._file_key])
             estimator = cls(random_state=saved["random_state"])
-            estimator._encodings = [features.Encoding(**each) for each in saved["encodings"]]
+            estimator.categorical = tuple(saved.get("categorical", ()))
             for name in saved["arrays"].keys() & set(_ARRAYS):
                 dtype, values = saved["arrays"][name]
                 setattr(estimator, name, np.array(values, "U" if "U" in dtype else dtype))
+            if "columns" in saved:
+                estimator._reader = Reader.from_data(saved["columns"])
+            else:
+                encodings = [features.Encoding(**each) for each in saved["encodings"]]
+                names = getattr(estimator, "feature_names_in_", None)
+                estimator._reader = Reader.migrated(encodings, names)
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise ValueError(f"{os.fspath(path)}: its preprocessing is damaged: {error}") from None
-        estimator.n_features_in_, estimator.network_ = len(estimator._encodings), g.load(path)
+        estimator.n_features_in_, estimator.network_ = (
+            len(estimator._reader.encodings),
+            g.load(path),
+        )
         return estimator
 
 
 _ARRAYS = "classes_", "feature_names_in_", "_target_figures"
 
 
-def _columns(table: Any) -> Iterator[Column]:
-    """One at a time, so that a large frame is never copied whole."""
-    for number, name in enumerate(getattr(table, "columns", range(table.shape[1]))):
-        yield read_column(str(name), getattr(table, "iloc", table)[:, number])
-
-
 class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
     """Classifies the rows of a raw pandas or polars frame, or of an array, with no settings.
 
-    Columns may hold numbers on any scale, strings, categories, booleans, dates and durations, and
-    values may be missing. `verbose` shows a bar: by default, for a long fit that someone watches.
+    Columns may hold numbers on any scale, strings, categories, booleans, dates, durations and free
+    text, and values may be missing. `categorical` names columns of numbers that are identifiers.
+    `verbose` shows a bar: by default, for a long fit that someone watches.
     """
 
     _file_key = "TabularClassifier"
