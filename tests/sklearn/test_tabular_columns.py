@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from grenade.sklearn import TabularClassifier, TabularRegressor
-from grenade.sklearn._tabular import model
 from grenade.sklearn._tabular.reader import Reader
+from tests.sklearn.test_tabular import two_members  # noqa: F401
 
 RNG = np.random.default_rng(0)
 COUNT = 300
@@ -34,16 +34,8 @@ FRAME = pd.DataFrame(
 )
 
 
-@pytest.fixture(autouse=True, scope="module")
-def two_members():
-    with pytest.MonkeyPatch.context() as patch:
-        effort = model._effort
-        patch.setattr(model, "_effort", lambda rows: (2, 30, effort(rows)[2]))
-        yield
-
-
 @pytest.fixture(scope="module")
-def fitted(two_members):
+def fitted():
     return TabularClassifier(categorical=["shop"], random_state=0).fit(FRAME[:200], IS_GOOD[:200])
 
 
