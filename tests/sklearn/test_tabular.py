@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from grenade.sklearn import TabularClassifier, TabularRegressor
-from grenade.sklearn._tabular import model
+from grenade.sklearn._tabular import ensemble, recipes
 
 RNG = np.random.default_rng(0)
 COUNT = 400
@@ -32,8 +32,9 @@ Y = 10.0 * (FRAME.town == "c") + FRAME.rooms + 2 * FRAME.owns + FRAME.wait.dt.se
 @pytest.fixture(autouse=True, scope="module")
 def two_members():
     with pytest.MonkeyPatch.context() as patch:
-        effort = model._effort
-        patch.setattr(model, "_effort", lambda rows: (2, 30, effort(rows)[2]))
+        patch.setattr(ensemble, "_effort", lambda rows: (1, 1))
+        for name in "FOR_VALUES", "FOR_LABELS":
+            patch.setattr(recipes, name, getattr(recipes, name)[:1])
         yield
 
 

@@ -1,15 +1,20 @@
 """`TabularClassifier` and `TabularRegressor`."""
 
 import json
+import math
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any, Self
+import time
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from numbers import Real
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     _check_sample_weight,
@@ -23,38 +28,53 @@ import grenade as g
 from grenade._base.types import ArrayLike, Floats
 from grenade._training.progress import is_watched
 from grenade.sklearn._estimator import RandomState, refuse_masked
-from grenade.sklearn._tabular import features, frames, model
+from grenade.sklearn._tabular import features, frames, intervals
+from grenade.sklearn._tabular.ensemble import Ensemble, Training
+from grenade.sklearn._tabular.networks import TargetUnits
 from grenade.sklearn._tabular.reader import Reader, listed
+from grenade.sklearn._tabular.recipes import Examples
 
 _SECONDS_BEFORE_A_BAR = 3
 
 
-class _Tabular(BaseEstimator):  # type: ignore[misc]
-    network_: g.Network
+class _Tabular(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    _blend: g.Network
+    """Gives probabilities, or standardized targets."""
 
     def __init__(
         self,
         *,
         categorical: Sequence[str | int] = (),
+        time_limit: float | None = None,
         random_state: RandomState = None,
         verbose: bool | None = None,
     ) -> None:
         self.categorical = categorical
+        self.time_limit = time_limit
         self.random_state = random_state
         self.verbose = verbose
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "network_")
+        return hasattr(self, "_blend")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"categorical": (), **state})
+        super().__setstate__({**type(self)().get_params(), **state})
+        if "_blend" not in state and "network_" in state:  # as release 0.1.0 named it
+            self._blend = self.__dict__.pop("network_")
         if encodings := self.__dict__.pop("_encodings", None):
             self._reader = Reader.migrated(encodings, state.get("feature_names_in_"))
+
+    @cached_property
+    def network_(self) -> g.Network:
+        """From the rows that `transform` gives to the predictions, or the probabilities."""
+        check_is_fitted(self)
+        return self._whole_network()
 
     @property
     def columns_(self) -> dict[Any, str]:
@@ -73,29 +93,30 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Trains on a pandas or polars frame, or an array, of (samples, columns)."""
+        deadline = time.monotonic() + self._seconds()
         refuse_masked(X=X, y=y, sample_weight=sample_weight)
-        self.__dict__.pop("network_", None)  # if this fit fails, it will not suit the new columns
+        for name in "_blend", "network_":  # if this fit fails, they will not suit the new columns
+            self.__dict__.pop(name, None)
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         table, target = self._table(X, reset=True), self._read_target(y)
         check_consistent_length(table, target)
-        weights = (
-            None
-            if sample_weight is None
-            else _check_sample_weight(
+        weights = None
+        if sample_weight is not None:
+            weights = _check_sample_weight(
                 sample_weight, target, dtype=np.float64, ensure_non_negative=True
             )
-        )
+        weights = self._with_class_weights(target, weights)
         if weights is not None and not weights.any():
-            raise ValueError("the sample weights cannot all be zero")
+            raise ValueError("the weights of the samples cannot all be zero")
         kept = slice(None) if weights is None or weights.all() else weights > 0
         is_kept = kept if isinstance(kept, np.ndarray) else None
         self._reader = Reader.fitted(table, self.categorical, is_kept)
         x = self._reader.read(table, is_kept)
         weights = None if weights is None else weights[kept] / weights.max()
-        rows = model.Examples(x, self._learn_target(target[kept], weights), weights)
+        rows = Examples(x, self._learn_target(target[kept], weights), weights)
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         with tqdm(
             total=1.001,
@@ -106,8 +127,19 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             file=sys.stderr,
         ) as bar:
             classes = len(self.classes_) if hasattr(self, "classes_") else None
-            self.network_ = model.train(rows, *self._reader.layout, classes, rng, bar.update)
+            ensemble = Training(rows, self._reader.layout, classes, rng, deadline, bar.update).run()
+            bar.update(1 - bar.n)
+        self._calibrate(ensemble)
+        self._blend = ensemble.network
         return self
+
+    def _seconds(self) -> float:
+        limit: Any = self.time_limit
+        if limit is None:
+            return math.inf
+        if isinstance(limit, bool) or not (isinstance(limit, Real) and float(limit) > 0):
+            raise ValueError(f"time_limit must be a number of seconds above 0, not {limit!r}")
+        return float(limit)
 
     def _table(self, X: Any, *, reset: bool) -> Any:
         if type(X) is dict:  # and not a sparse matrix, one of whose types is a dict too
@@ -136,16 +168,25 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             return X  # the reader finds its columns by name
         return validate_data(self, X, skip_check_array=True, reset=reset)
 
-    def _inputs(self, X: Any) -> NDArray[np.float32]:
-        """The rows as `network_` takes them."""
+    def transform(self, X: Any) -> NDArray[np.float32]:
+        """The rows as `network_` takes them: scaled numbers, then codes of levels and words."""
         if not self.__sklearn_is_fitted__():  # scikit-learn's check is slow beside one row
             check_is_fitted(self)
         refuse_masked(X=X)
         return self._reader.read(self._table(X, reset=False))
 
     def _outputs(self, X: Any) -> Floats:
-        inputs = self._inputs(X)
-        return self.network_.predict(inputs).astype(np.float64)
+        inputs = self.transform(X)
+        return self._blend.predict(inputs).astype(np.float64)
+
+    def _whole_network(self) -> g.Network:
+        return self._blend
+
+    def _with_class_weights(self, y: NDArray[Any], weights: Any) -> Any:
+        return weights
+
+    def _calibrate(self, ensemble: Ensemble) -> None:
+        """Learns what it needs from the held-out rows."""
 
     def _read_target(self, y: Any) -> NDArray[Any]:
         raise NotImplementedError
@@ -161,13 +202,22 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
         description = {
             "columns": self._reader.as_data(),
             "categorical": listed(self.categorical),
+            "time_limit": self.time_limit,
+            **self._own_data(),
             "random_state": int(seed)
             if isinstance(seed := self.random_state, int | np.integer)
             else None,
             "arrays": {name: [it.dtype.str, it.tolist()] for name, it in arrays.items()},
         }
         text = json.dumps(description, default=lambda number: number.item())
-        g.save(self.network_, path, metadata={self._file_key: text}, optimizer_state=False)
+        g.save(self._blend, path, metadata={self._file_key: text}, optimizer_state=False)
+
+    def _own_data(self) -> dict[str, Any]:
+        """What a subclass adds to the file."""
+        raise NotImplementedError
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        raise NotImplementedError
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -176,7 +226,8 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"{os.fspath(path)}: it holds no {cls._file_key}")
         try:
             saved = json.loads(metadata[cls._file_key])
-            estimator = cls(random_state=saved["random_state"])
+            estimator = cls(time_limit=saved.get("time_limit"), random_state=saved["random_state"])
+            estimator._restore(saved)
             estimator.categorical = tuple(saved.get("categorical", ()))
             for name in saved["arrays"].keys() & set(_ARRAYS):
                 dtype, values = saved["arrays"][name]
@@ -189,10 +240,7 @@ class _Tabular(BaseEstimator):  # type: ignore[misc]
                 estimator._reader = Reader.migrated(encodings, names)
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise ValueError(f"{os.fspath(path)}: its preprocessing is damaged: {error}") from None
-        estimator.n_features_in_, estimator.network_ = (
-            len(estimator._reader.encodings),
-            g.load(path),
-        )
+        estimator.n_features_in_, estimator._blend = len(estimator._reader.encodings), g.load(path)
         return estimator
 
 
@@ -204,10 +252,54 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
 
     Columns may hold numbers on any scale, strings, categories, booleans, dates, durations and free
     text, and values may be missing. `categorical` names columns of numbers that are identifiers.
+    `class_weight` is "balanced", or a dict from labels to weights. `time_limit` is in seconds.
     `verbose` shows a bar: by default, for a long fit that someone watches.
     """
 
     _file_key = "TabularClassifier"
+
+    def __init__(
+        self,
+        *,
+        categorical: Sequence[str | int] = (),
+        class_weight: Mapping[Any, float] | Literal["balanced"] | None = None,
+        time_limit: float | None = None,
+        random_state: RandomState = None,
+        verbose: bool | None = None,
+    ) -> None:
+        super().__init__(
+            categorical=categorical,
+            time_limit=time_limit,
+            random_state=random_state,
+            verbose=verbose,
+        )
+        self.class_weight = class_weight
+
+    def _with_class_weights(self, y: NDArray[Any], weights: Any) -> Any:
+        if self.class_weight is None:
+            return weights
+        labels, codes = np.unique(y, return_inverse=True)
+        weights = np.ones(len(y)) if weights is None else weights
+        if isinstance(self.class_weight, Mapping):
+            factors = compute_class_weight(dict(self.class_weight), classes=labels, y=y)
+        elif self.class_weight == "balanced":
+            totals = np.bincount(codes, weights)
+            factors = 1 / np.where(totals > 0, totals, 1)
+        else:
+            raise ValueError(
+                f'class_weight must be "balanced" or a dict, not {self.class_weight!r}'
+            )
+        if not np.all(np.isfinite(factors) & (factors >= 0)):
+            raise ValueError(f"class_weight must be finite and not negative: {self.class_weight}")
+        return weights * factors[codes]
+
+    def _own_data(self) -> dict[str, Any]:
+        weight = self.class_weight  # as pairs, since JSON's keys are all strings
+        return {"class_weight": [*weight.items()] if isinstance(weight, Mapping) else weight}
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        weight = saved.get("class_weight")
+        self.class_weight = dict(weight) if isinstance(weight, list) else weight
 
     def _read_target(self, y: Any) -> NDArray[Any]:
         labels = column_or_1d(y, warn=True)
@@ -236,28 +328,73 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
 
 
 class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
-    """Predicts a number for each row of a raw frame, or of an array. See `TabularClassifier`.
+    """Predicts one number or several for each row of a raw frame. See `TabularClassifier`.
 
     Its predictions stay within the range of the targets that it was fitted on.
     """
 
     _file_key = "TabularRegressor"
+    _calibrations: Sequence[intervals.Calibration] = ()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
     def _read_target(self, y: Any) -> NDArray[Any]:
-        values = column_or_1d(y, warn=True)
+        values = y if hasattr(y, "shape") else np.asarray(y)
         return check_array(values, dtype=np.float64, ensure_2d=False, input_name="y")  # type: ignore[no-any-return]
 
     def _learn_target(self, y: NDArray[Any], weights: Any) -> NDArray[Any]:
-        unit = np.abs(y).max() or 1
-        mean = np.average(y / unit, weights=weights)
-        spread = np.sqrt(np.average((y / unit - mean) ** 2, weights=weights)) * (
-            not features.is_constant(y)
+        figures, columns = zip(
+            *(_standardized(column, weights) for column in y.reshape(len(y), -1).T), strict=True
         )
-        self._target_figures = np.array([mean * unit, spread * unit, y.min(), y.max()])
-        return ((y / unit - mean) / (spread or 1))[:, None].astype(np.float32)  # type: ignore[no-any-return]
+        self._target_figures = np.transpose(figures).reshape(4, *y.shape[1:])
+        return np.stack(columns, axis=1, dtype=np.float32)
+
+    def _calibrate(self, ensemble: Ensemble) -> None:
+        pairs = zip(ensemble.held_outputs.T, ensemble.held.y.T, strict=True)
+        weights = ensemble.held.sample_weight
+        self._calibrations = [intervals.calibrated(*pair, weights) for pair in pairs]
+
+    def _own_data(self) -> dict[str, Any]:
+        return {"calibrations": self._calibrations}
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self._calibrations = [intervals.Calibration(*it) for it in saved.get("calibrations", ())]
+
+    def _whole_network(self) -> g.Network:
+        return g.Network(
+            self._reader.width, self._blend[0], TargetUnits(self._target_figures), seed=0
+        )
+
+    def _in_units(self, outputs: Floats) -> Floats:
+        """As `TargetUnits` does, but in float64, which a small spread of large targets needs."""
+        mean, spread, lowest, highest = self._target_figures
+        return np.clip(mean + spread * outputs.reshape(-1, *mean.shape), lowest, highest)  # type: ignore[no-any-return]
 
     def predict(self, X: Any) -> Floats:
-        """Predictions of shape (samples,)."""
-        outputs = self._outputs(X)[:, 0]
-        mean, spread, lowest, highest = self._target_figures
-        return np.clip(mean + spread * outputs, lowest, highest)  # type: ignore[no-any-return]
+        """Predictions of shape (samples,), or (samples, targets) if `y` had two axes."""
+        return self._in_units(self._outputs(X))
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Floats, Floats]:
+        """`(lower, upper)`, between which that share of each target falls, in rows like `fit`'s."""
+        if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
+            raise ValueError(f"coverage must be between 0 and 1, such as 0.9, not {coverage!r}")
+        outputs = self._outputs(X)
+        if not self._calibrations:
+            raise ValueError("this model was saved without its held-out errors: fit it again")
+        pairs = zip(self._calibrations, outputs.T, strict=True)
+        margins = np.transpose([each.margins(column, coverage) for each, column in pairs])
+        middle = self._in_units(outputs)
+        reach = self._target_figures[1] * margins.reshape(middle.shape)
+        return middle - reach, middle + reach
+
+
+def _standardized(y: NDArray[Any], weights: Any) -> tuple[list[float], NDArray[Any]]:
+    """One target's mean, spread, lowest and highest, and its values in that spread."""
+    unit = np.abs(y).max() or 1
+    mean = np.average(y / unit, weights=weights)
+    is_varied = not features.is_constant(y)
+    spread = np.sqrt(np.average((y / unit - mean) ** 2, weights=weights)) if is_varied else 0
+    return [mean * unit, spread * unit, y.min(), y.max()], (y / unit - mean) / (spread or 1)
