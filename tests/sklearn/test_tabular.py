@@ -8,6 +8,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
+import grenade as g
 from grenade.sklearn import TabularClassifier, TabularRegressor
 from grenade.sklearn._tabular import ensemble, recipes
 
@@ -34,7 +35,8 @@ def two_members():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ensemble, "_effort", lambda rows: (1, 1))
         for name in "FOR_VALUES", "FOR_LABELS":
-            patch.setattr(recipes, name, getattr(recipes, name)[:1])
+            quick = getattr(recipes, name)[0]._replace(rule=g.AdamW(0.01))
+            patch.setattr(recipes, name, [quick])
         yield
 
 

@@ -1,5 +1,6 @@
 import itertools
 import types
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import grenade as g
 from grenade.interop import to_c
 from grenade.sklearn import TabularClassifier, TabularRegressor
 from grenade.sklearn._tabular import ensemble, estimators, recipes
+from tests.sklearn.test_tabular_columns import released_frame
 
 RNG = np.random.default_rng(0)
 COUNT = 4000
@@ -144,3 +146,21 @@ def test_a_wide_table_makes_a_small_file(tmp_path):
         TabularRegressor(random_state=0).fit(x, x[:, 0]).save(tmp_path / "model")
     assert (tmp_path / "model").stat().st_size < 20e6
     assert g.load(tmp_path / "model").predict(x).shape == (40, 1)
+
+
+def test_every_recipe_copes_with_nothing_to_learn(monkeypatch):
+    monkeypatch.setattr(ensemble, "_effort", lambda rows: (1, 1))
+    x = np.ones((40, 2))
+    assert TabularRegressor().fit(x, x[:, 0]).predict(x[:1]) == 1
+    assert TabularClassifier().fit(x, x[:, 0]).predict_proba(x[:1]) == 1
+
+
+def test_a_model_of_the_first_release_exports_but_has_no_intervals():
+    old = TabularRegressor.load(
+        Path(__file__).parents[1] / "data/release-0.1.0/columns.safetensors"
+    )
+    frame = released_frame()
+    outputs = old.network_.predict(old.transform(frame))
+    np.testing.assert_allclose(outputs[:, 0], old.predict(frame), 1e-4, 1e-5)
+    with pytest.raises(ValueError, match="fit it again"):
+        old.predict_interval(frame)

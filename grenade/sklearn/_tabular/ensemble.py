@@ -110,7 +110,8 @@ class Training:
         # One step compiles what each thread would otherwise compile for itself.
         batch, steps = recipe.batch_and_steps(len(self.rows.x))
         first = self.rows.part(np.arange(batch) % len(self.rows.x))
-        recipe.trainer(family.template, steps, 0).fit(*first[:2], batch_size=batch, progress=False)
+        trainer = recipe.trainer(family.template, steps, 0)
+        trainer.fit(**first._asdict(), batch_size=batch, progress=False)
 
         family.of_folds = self._members([(family, held, 1.0) for held in self.folds])
         pairs = zip(family.of_folds, self.folds, strict=True)

@@ -1,4 +1,4 @@
-"""What a pickle of release 0.1.0 names, and needs in order to predict. New models use `networks`."""
+"""The classes that a pickle of release 0.1.0 names. New models are made of `networks`."""
 
 from typing import Any
 
