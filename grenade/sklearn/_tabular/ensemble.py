@@ -16,7 +16,7 @@ import grenade as g
 from grenade.sklearn._tabular import recipes
 from grenade.sklearn._tabular.networks import Blend, Inputs, Perceptron
 from grenade.sklearn._tabular.reader import InputLayout
-from grenade.sklearn._tabular.recipes import Examples, Lesson, Recipe, Snapshot
+from grenade.sklearn._tabular.recipes import Examples, Lesson, Recipe, TrainedMember
 
 _FOLDS, _MOST_HELD = 8, 4000
 _LEAST_SHARE = 0.04
@@ -39,8 +39,8 @@ class _Family:
     module: Perceptron
     template: g.Network
     """Members take its place with weights of their own, and so share its compiled steps."""
-    of_folds: list[Snapshot] = field(default_factory=list)
-    of_whole: list[Snapshot] = field(default_factory=list)
+    of_folds: list[TrainedMember] = field(default_factory=list)
+    of_whole: list[TrainedMember] = field(default_factory=list)
     held_outputs: Any = None
     seconds: float = 0.0
 
@@ -50,7 +50,7 @@ def _effort(rows: int) -> tuple[int, int]:
     return (4, 4) if rows < 8000 else (2, 4) if rows < 30_000 else (1, 4)
 
 
-class Training:
+class EnsembleFit:
     """One fit. `advance` is told each share of the work as it is done."""
 
     def __init__(
@@ -132,11 +132,11 @@ class Training:
         for family, member in zip(chosen, self._members(jobs), strict=True):
             family.of_whole.append(member)
 
-    def _members(self, jobs: list[tuple[_Family, NDArray[Any], float]]) -> list[Snapshot]:
+    def _members(self, jobs: list[tuple[_Family, NDArray[Any], float]]) -> list[TrainedMember]:
         """A member for each family, rows to hold out, and end of the schedule."""
         seeds, cancel = self.rng.integers(2**31, size=len(jobs)).tolist(), threading.Event()
 
-        def member(number: int) -> Snapshot:
+        def member(number: int) -> TrainedMember:
             family, held, end = jobs[number]
             fresh = g.Network(self.rows.x.shape[1], family.module, seed=seeds[number])
             network = family.template.with_parameters(fresh.parameters)

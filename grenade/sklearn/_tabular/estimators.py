@@ -29,7 +29,7 @@ from grenade._base.types import ArrayLike, Floats
 from grenade._training.progress import is_watched
 from grenade.sklearn._estimator import RandomState, refuse_masked
 from grenade.sklearn._tabular import features, frames, intervals
-from grenade.sklearn._tabular.ensemble import Ensemble, Training
+from grenade.sklearn._tabular.ensemble import Ensemble, EnsembleFit
 from grenade.sklearn._tabular.networks import TargetUnits
 from grenade.sklearn._tabular.reader import Reader, listed
 from grenade.sklearn._tabular.recipes import Examples
@@ -127,7 +127,9 @@ class _Tabular(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             file=sys.stderr,
         ) as bar:
             classes = len(self.classes_) if hasattr(self, "classes_") else None
-            ensemble = Training(rows, self._reader.layout, classes, rng, deadline, bar.update).run()
+            ensemble = EnsembleFit(
+                rows, self._reader.layout, classes, rng, deadline, bar.update
+            ).run()
             bar.update(1 - bar.n)
         self._calibrate(ensemble)
         self._blend = ensemble.network

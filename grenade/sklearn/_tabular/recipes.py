@@ -105,7 +105,7 @@ class Lesson(NamedTuple):
     """The share of the schedule at which it stops."""
 
 
-class Snapshot(NamedTuple):
+class TrainedMember(NamedTuple):
     network: g.Network
     progress: float
     """The share of the schedule at which it was kept."""
@@ -113,7 +113,7 @@ class Snapshot(NamedTuple):
 
 def trained(
     recipe: Recipe, network: g.Network, rows: Examples, lesson: Lesson, cancel: threading.Event
-) -> Snapshot:
+) -> TrainedMember:
     """The rate follows the steps or the clock, whichever is ahead, so a hurried run anneals too."""
     start, held = time.monotonic(), rows.part(lesson.held)
     batch, steps = recipe.batch_and_steps(len(rows.x))
@@ -137,7 +137,7 @@ def trained(
             latest = trainer.averaged if recipe.is_averaged else trainer.network
             error = held.error(latest.predict(held.x)) if len(held.x) else 0
             if best is None or error < least:
-                best, least = Snapshot(latest, min(progress, 1)), error
+                best, least = TrainedMember(latest, min(progress, 1)), error
         if is_over:
             break
     assert best is not None
