@@ -142,7 +142,7 @@ def test_the_family_that_predicts_held_out_rows_gets_the_weight():
 def test_a_wide_table_makes_a_small_file(tmp_path):
     x = RNG.normal(size=(40, 2000))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recipes.Recipe, "batch_and_steps", lambda self, rows: (16, 20))
+        patch.setattr(recipes.MemberRecipe, "batch_and_steps", lambda self, rows: (16, 20))
         TabularRegressor(random_state=0).fit(x, x[:, 0]).save(tmp_path / "model")
     assert (tmp_path / "model").stat().st_size < 20e6
     assert g.load(tmp_path / "model").predict(x).shape == (40, 1)

@@ -16,7 +16,7 @@ import grenade as g
 from grenade.sklearn._tabular import recipes
 from grenade.sklearn._tabular.networks import Blend, Inputs, Perceptron
 from grenade.sklearn._tabular.reader import InputLayout
-from grenade.sklearn._tabular.recipes import Examples, Lesson, Recipe, TrainedMember
+from grenade.sklearn._tabular.recipes import Examples, Lesson, MemberRecipe, TrainedMember
 
 _FOLDS, _MOST_HELD = 8, 4000
 _LEAST_SHARE = 0.04
@@ -35,7 +35,7 @@ class Ensemble(NamedTuple):
 class _Family:
     """The members of one recipe."""
 
-    recipe: Recipe
+    recipe: MemberRecipe
     module: Perceptron
     template: g.Network
     """Members take its place with weights of their own, and so share its compiled steps."""
@@ -97,7 +97,7 @@ class EnsembleFit:
             order = order[np.argsort(self.rows.y[order], kind="stable")]
         return [order[n :: max(_FOLDS, len(order) // _MOST_HELD)] for n in range(wanted)]
 
-    def _tried(self, recipe: Recipe, earlier: list[_Family]) -> _Family:
+    def _tried(self, recipe: MemberRecipe, earlier: list[_Family]) -> _Family:
         start = time.monotonic()
         emphasis = np.ones(self.columns)
         if recipe.is_focused and earlier and len(self.held.x):

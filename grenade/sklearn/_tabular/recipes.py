@@ -32,7 +32,7 @@ class Examples(NamedTuple):
         return float(loss(outputs, self.y, self.sample_weight)[0])
 
 
-class Recipe(NamedTuple):
+class MemberRecipe(NamedTuple):
     form: Architecture
     rule: g.Optimizer
     """For the matrices of the hidden layers. The rest follows `AdamW`, at the same rate."""
@@ -81,15 +81,15 @@ _SMOOTH = Architecture(3, g.Silu(), dropout=0.1, ramps=12, waves=4)
 _SPARE = Architecture(2, g.Relu(), dropout=0.1, ramps=48, mixtures=2)
 
 FOR_VALUES = (
-    Recipe(_FINE, _muon(0.15), g.Huber(delta=0.5), 25),
-    Recipe(_SMOOTH, _soap(0.5), g.MeanSquaredError(), 20, is_averaged=True),
-    Recipe(_SPARE, _muon(0.5), g.MeanSquaredError(), 20, scales_rate=0.02, is_focused=True),
+    MemberRecipe(_FINE, _muon(0.15), g.Huber(delta=0.5), 25),
+    MemberRecipe(_SMOOTH, _soap(0.5), g.MeanSquaredError(), 20, is_averaged=True),
+    MemberRecipe(_SPARE, _muon(0.5), g.MeanSquaredError(), 20, scales_rate=0.02, is_focused=True),
 )
 # Labels say less than values do, so their members are held back more.
 FOR_LABELS = (
-    Recipe(_FINE._replace(dropout=0.2, ramps=32), _muon(1), g.CrossEntropy(), 12, 0.02),
-    Recipe(_SMOOTH._replace(dropout=0.2), _soap(1), g.CrossEntropy(), 16, is_averaged=True),
-    Recipe(_SPARE, _muon(1), g.CrossEntropy(), 20, scales_rate=0.01, is_focused=True),
+    MemberRecipe(_FINE._replace(dropout=0.2, ramps=32), _muon(1), g.CrossEntropy(), 12, 0.02),
+    MemberRecipe(_SMOOTH._replace(dropout=0.2), _soap(1), g.CrossEntropy(), 16, is_averaged=True),
+    MemberRecipe(_SPARE, _muon(1), g.CrossEntropy(), 20, scales_rate=0.01, is_focused=True),
 )
 
 
@@ -112,7 +112,11 @@ class TrainedMember(NamedTuple):
 
 
 def trained(
-    recipe: Recipe, network: g.Network, rows: Examples, lesson: Lesson, cancel: threading.Event
+    recipe: MemberRecipe,
+    network: g.Network,
+    rows: Examples,
+    lesson: Lesson,
+    cancel: threading.Event,
 ) -> TrainedMember:
     """The rate follows the steps or the clock, whichever is ahead, so a hurried run anneals too."""
     start, held = time.monotonic(), rows.part(lesson.held)
