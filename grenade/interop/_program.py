@@ -7,6 +7,7 @@ from grenade._base.shapes import sizes_of
 from grenade._base.sizes import Extent, exact_size
 from grenade._base.types import INT64
 from grenade._batch.feed import BatchSpec
+from grenade._lowering.decompose import Substitute
 from grenade._model.run import Run
 from grenade._model.spec import ModelSpec
 from grenade._plan import plan_options_for
@@ -15,7 +16,6 @@ from grenade._program.primitives.sources import Load
 from grenade._program.primitives.tables import CheckIndices
 from grenade._program.simplify import dce
 from grenade._running import programs
-from grenade.interop._decompose import Substitute
 from grenade.layers import CustomLayer
 
 

@@ -12,6 +12,7 @@ from grenade._base.naming import name_in
 from grenade._base.shapes import fixed_size, has_time, show
 from grenade._base.sizes import evaluate
 from grenade._base.types import FLOAT32, INT64
+from grenade._lowering.decompose import decomposing
 from grenade._model.spec import ModelSpec
 from grenade._program import Primitive, current
 from grenade._program.primitives.attention import UNLIMITED
@@ -22,7 +23,6 @@ from grenade.interop._c import linalg
 from grenade.interop._c.body import write_body
 from grenade.interop._c.code import CodeWriter, comment
 from grenade.interop._c.memory import C_TYPES, POOLS, CBuffer, CTensor, constant, whole
-from grenade.interop._decompose import decomposing
 from grenade.interop._program import traced
 from grenade.layers._layer import Layer
 

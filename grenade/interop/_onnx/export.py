@@ -12,6 +12,8 @@ from grenade._base.naming import name_in
 from grenade._base.shapes import sizes_of
 from grenade._base.sizes import BATCH, symbol
 from grenade._base.types import INT64
+from grenade._lowering.decompose import always, decomposing
+from grenade._lowering.lower import Lowering, NativeOp
 from grenade._model.spec import ModelSpec
 from grenade._model.tree import Node
 from grenade._program import Array, Trace, Type
@@ -21,8 +23,6 @@ from grenade._program.primitives.sequences import Reverse
 from grenade._program.primitives.windows import Convolve, PoolAverage, PoolMaximum
 from grenade._program.types import Axes
 from grenade._saving.atomic import replacing
-from grenade.interop._decompose import always, decomposing
-from grenade.interop._lower import Lowering, NativeOp
 from grenade.interop._onnx.export_recurrent import FUSIONS
 from grenade.interop._onnx.program import ProgramWriter
 from grenade.interop._onnx.writer import OnnxValue, Writer

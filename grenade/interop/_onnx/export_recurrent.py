@@ -6,6 +6,8 @@ import numpy as np
 
 from grenade._base.sizes import volume
 from grenade._base.types import FLOAT32
+from grenade._lowering.decompose import Rewrite
+from grenade._lowering.lower import NativeOp
 from grenade._program import Array, Type, current
 from grenade._program.primitives.movement import Broadcast, Concatenate
 from grenade._program.primitives.products import MatMul
@@ -15,8 +17,6 @@ from grenade._program.primitives.sources import constant, literal_value
 from grenade._program.primitives.tables import Gather
 from grenade._program.primitives.views import unviewed, with_axes
 from grenade._program.trace import present
-from grenade.interop._decompose import Rewrite
-from grenade.interop._lower import NativeOp
 from grenade.interop._onnx.gates import GATES
 from grenade.interop._onnx.writer import OnnxValue
 

@@ -8,7 +8,7 @@ import numpy as np
 from grenade._base.sizes import Extent, Size, volume
 from grenade._base.types import BOOL, FLOAT32, INT64
 from grenade._base.window import Window
-from grenade.interop._lower import ExportedOp
+from grenade._lowering.lower import ExportedOp
 from grenade.interop._onnx import functions
 from grenade.interop._onnx.export_recurrent import write_recurrent
 from grenade.interop._onnx.functions import where

@@ -65,18 +65,24 @@ class Lowering:
     def lower(self, equations: Sequence[Equation], results: Iterable[Array] = ()) -> list[int]:
         """Adds to `steps`, and returns the numbers of the results."""
         for equation in dce(equations, results := [*results]):
-            self._place, inputs = equation.place, [self._numbers[x] for x in equation.inputs]
-            if isinstance(own := equation.primitive, Scan):
-                if own.body.limit is not None:
-                    raise ValueError(f"{self._place} cannot be exported to {self._format}")
-                self._scan(own, equation, inputs)
-            elif isinstance(own, NativeOp):
-                self._native(own, equation, inputs)
-            elif isinstance(own, sources.Store):
-                self._add("output", inputs, equation.inputs[0], port=own.place.port)
-            elif equation.outputs and (y := equation.outputs[0]) is not None:
-                self._numbers[y] = self._lowered(own, y, equation.inputs, inputs)
+            self._place = equation.place
+            self._equation(equation, [self._numbers[x] for x in equation.inputs])
         return [self._numbers[x] for x in results]
+
+    def _equation(self, equation: Equation, inputs: list[Any]) -> None:
+        if isinstance(own := equation.primitive, Scan):
+            if own.body.limit is not None:
+                raise ValueError(f"{self._place} cannot be exported to {self._format}")
+            self._scan(own, equation, inputs)
+        elif isinstance(own, NativeOp):
+            self._native(own, equation, inputs)
+        elif isinstance(own, sources.Store):
+            self._add("output", inputs, equation.inputs[0], port=own.place.port)
+        elif equation.outputs and (y := equation.outputs[0]) is not None:
+            self._numbers[y] = self._lowered(own, y, equation.inputs, inputs)
+
+    def _refusal(self, what: str) -> ValueError:
+        return ValueError(f"{self._place} cannot be written as {self._format}: it uses {what}")
 
     def _new(self) -> int:
         self._count += 1
@@ -177,8 +183,7 @@ class Lowering:
                 return self._add("dropout", inputs[:1], y, rate=own.rate)
             case randomness.Draw():
                 return self._add("draw", [], y, normal=own.normal)
-        kind = type(own).__name__
-        raise ValueError(f"{self._place} cannot be written as {self._format}: it uses {kind}")
+        raise self._refusal(type(own).__name__)
 
     def _load(self, own: sources.Load, y: Array) -> int:
         port, _, offset = own.place
@@ -245,6 +250,10 @@ class Lowering:
         described = _shape(first), self._dtype(first), vars(own), self._place
         self.steps.append(ExportedOp(own.rule, (*inputs,), outputs, *described))
 
+    def _to_stack(self, x: Array, number: int, is_real: Array | None) -> int:
+        """What an iteration gives for x, even if it is padding."""
+        return number
+
     def _scan(self, own: Scan, equation: Equation, inputs: list[Any]) -> None:
         body, count, place = own.body, len(own.body.states), self._place
         equations, needed = body.needed([y is not None for y in equation.outputs])
@@ -264,8 +273,11 @@ class Lowering:
             if body.is_real is not None and has_padding(x.type, body.is_real):
                 operands = self._aligned(body.is_real, x.type), results[n], self._numbers[x]
                 results[n] = self._add("map", operands, x, function="where", settings=[])
+        for n, x in enumerate(stacked, len(states)):
+            results[n] = self._to_stack(x, results[n], body.is_real)
         settings = {
             "steps": self.steps,
+            "limit": self._numbers[body.limit],
             "variables": [self._numbers[x] for x in (*states, *slices)],
             "results": results,
             "stacked_shapes": [(own.iterations, *_shape(x)) for x in stacked],
