@@ -76,7 +76,7 @@ def _shown(value: Any, dtype: object) -> str:
 
 
 def require_two_samples(step: TrainStep, batch_size: int) -> None:
-    place, ranks = step.weights.spec.needs_two_samples, step.group.size
+    place, ranks = step.spec.needs_two_samples, step.group.size
     if place and batch_size <= ranks:
         raise ValueError(
             f"fit: {place} would get one sample at a time, which it turns into a constant, so no"

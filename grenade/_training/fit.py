@@ -131,7 +131,7 @@ class Fit:
 
     def new_history(self) -> History:
         """With the names that are known already. Traced code may report more."""
-        criterion, spec = self.step.criterion, self.step.weights.spec
+        criterion, spec = self.step.criterion, self.step.spec
         tags = [term.tag for term in criterion.terms]
         names = ["loss", *(name_of(tag) for tag in tags if tag), *spec.reports]
         if self.validation is not None:
@@ -170,7 +170,7 @@ class Fit:
                 self.step.set_parts(self.parts)  # again, as a callback may itself call `fit`
                 self.step.reports[0] = 0  # a callback's own steps do not count
                 if isinstance(self.training, Dataset):
-                    self.training = self.training.for_model(self.step.weights.spec)
+                    self.training = self.training.for_model(self.step.spec)
                     self._train_on_dataset(self.training, epochs - tally.epochs)
                 else:
                     self._train_on_loader(self.training)
@@ -237,12 +237,32 @@ class Fit:
         """
         ahead = self._plan_epochs(data, most_epochs)
         number = 0
-        for batches in data.batches(*self._own_parts(ahead.rows, ahead.bounds)):
+        while number < len(ahead.bounds) - 1 and (taken := self._train_ahead(data, ahead, number)):
+            number += taken
+            if self._time_is_up():
+                return
+        if number == len(ahead.bounds) - 1:
+            return
+        rows, bounds = self._own_parts(ahead.rows, ahead.bounds)
+        left = ([data[rows[start:end]]] for start, end in pairwise(bounds[number:]))
+        for batches in left if number else data.batches(rows, bounds):
             first = number
             while number < first + len(batches):
                 number += self._train_from(data, ahead, number, batches, number - first)
                 if self._time_is_up():
                     return
+
+    def _train_ahead(self, data: Dataset, ahead: _Epochs, first: int) -> int:
+        """Returns how many steps a device took. It stops before one that fails."""
+        if not self.steps_natively:
+            return 0
+        scales, log = None if ahead.scales is None else ahead.scales[first:], StepLog()
+        try:
+            bounds = ahead.bounds[first:]
+            return self.step.take_ahead(data, ahead.rows, bounds, scales, log, self._time_is_up)
+        finally:
+            for losses, reports in log:
+                self._tally.add_steps(losses, reports)
 
     def _plan_epochs(self, data: Dataset, most: int) -> _Epochs:
         step, size = self.step, self.batch_size
@@ -303,7 +323,7 @@ class Fit:
 
     def _train_on_loader(self, loader: Loader) -> None:
         step, largest = self.step, 0
-        needs_two_samples = step.weights.spec.needs_two_samples
+        needs_two_samples = step.spec.needs_two_samples
         for number, arguments in enumerate(loader):
             self._loader_has_weights |= arguments.get("sample_weight") is not None
             counts_samples = needs_two_samples and largest <= step.group.size

@@ -17,7 +17,7 @@ from grenade._base.tensors import Tensors
 from grenade._base.types import Floats, Integers
 from grenade._batch.batch import Batch, is_tight
 from grenade._batch.columns import check_columns, with_columns_of
-from grenade._batch.dataset import Gathered
+from grenade._batch.dataset import Dataset, Gathered
 from grenade._batch.feed import BatchSpec, Feed, feed_examples
 from grenade._batch.padding import Padding
 from grenade._batch.reading import Arrays, Data, State, read_examples
@@ -94,8 +94,8 @@ class _States(dict[int, Tensors]):
 class TrainStep:
     """Steps a private copy of a network's weights. Each step commits whole or changes nothing."""
 
-    weights: Weights
-    average: Average | None
+    _weights: Weights
+    _average: Average | None
     criterion: Criterion
     rules: Rules
     _draws_began: int
@@ -146,7 +146,7 @@ class TrainStep:
         whose: str = "",
     ) -> Batch:
         """`whose` begins a message about the names of columns."""
-        weights = self.weights
+        weights = self._weights
         if weights.columns:
             check_columns(weights.columns, x, y, whose)
         return read_examples(weights.spec, self.criterion, x, y, sample_weight, lengths, state)
@@ -164,7 +164,7 @@ class TrainStep:
             self._rates.set_for(self.steps)
             self._make_room_for_state(feed)
             if self._keeps_state:
-                self._states.expect(self.steps, feed.state_in(self.weights.spec, "final_state"))
+                self._states.expect(self.steps, feed.state_in(self.spec, "final_state"))
             if self._accumulator is None:
                 self._run_fused(feed, criterion)
             else:
@@ -194,6 +194,18 @@ class TrainStep:
         taken: int = self._in_turn(self._take_many, batches, first, scales, log)
         return taken
 
+    def take_ahead(
+        self,
+        data: Dataset,
+        rows: Integers,
+        bounds: Integers,
+        scales: Floats | None,
+        log: StepLog,
+        is_late: Callable[[], bool],
+    ) -> int:
+        """As `take_many`, for a device: on the `rows` between each two `bounds`, with one wait."""
+        return 0
+
     def _take_many(self, batches: Gathered, first: int, scales: Floats | None, log: StepLog) -> int:
         if (repeated := self._repetition_for(batches)) is None:
             return 0
@@ -208,7 +220,7 @@ class TrainStep:
             if taken := self.steps - before:
                 log.append(repeated.figures(slice(first, first + taken)))
                 if (size := bounds[taken] - bounds[taken - 1]) in repeated.states:
-                    layout = self.weights.spec.state_layout(size)
+                    layout = self.spec.state_layout(size)
                     self._states.clear()
                     self.resume_state(Tensors(layout, aligned_copy(repeated.states[size])))
         repeated.expected = max(repeated.expected if taken == count else 1, 2 * taken)
@@ -216,7 +228,7 @@ class TrainStep:
 
     def _repetition_for(self, batches: Gathered) -> RepeatedSteps | None:
         self._refresh_criterion()
-        if batches.whole.model is not self.weights.spec:
+        if batches.whole.model is not self.spec:
             return None
         if (repeated := self._repeated.get(batches)) is None:
             repeated = self._repeated[batches] = RepeatedSteps(batches.whole, self._ports)
@@ -234,13 +246,13 @@ class TrainStep:
 
     def feed(self, batch: Batch) -> Feed:
         """The batch in ports, for `criterion`, which this first brings up to date."""
-        if batch.model is not self.weights.spec:  # the network has since been replaced
+        if batch.model is not self.spec:  # the network has since been replaced
             batch = self.read(*batch.arguments)
         self._refresh_criterion()
         return feed_examples(batch, self.criterion)
 
     def plan_for(self, feed: Feed, criterion: Criterion) -> Plan:
-        spec, method = self.weights.spec, self._method
+        spec, method = self.spec, self._method
         return programs.compiled(programs.training_step, spec, feed.spec, criterion, method)
 
     def _run_fused(self, feed: Feed, criterion: Criterion) -> None:
@@ -261,7 +273,7 @@ class TrainStep:
             self._reduction.run(feed, gradients, self._ports, self._update)
 
     def _update(self, gradients: Tensors) -> None:
-        spec, ports = self.weights.spec, dict(self._ports)
+        spec, ports = self.spec, dict(self._ports)
         key = self._method, update.add_gradient_ports(spec, gradients, ports)
         spec.cached((key, runtime.kernels), update.checked_update, *key).run(ports)
 
@@ -271,11 +283,11 @@ class TrainStep:
 
     @property
     def _keeps_state(self) -> bool:
-        return bool(self.weights.spec.state.size) and not self.criterion.objective
+        return bool(self.spec.state.size) and not self.criterion.objective
 
     def _make_room_for_state(self, feed: Feed) -> None:
         if self._keeps_state:
-            spec = self.weights.spec
+            spec = self.spec
             feed.ports["final_state"] = native.empty(feed.count * spec.state.size, spec.dtype)
 
     def _refresh_criterion(self) -> None:
@@ -287,7 +299,7 @@ class TrainStep:
             self.criterion = criterion
 
     def _record_rules_again(self) -> None:
-        spec, optimizer = self.weights.spec, self.settings.optimizer
+        spec, optimizer = self.spec, self.settings.optimizer
         rules = rules_on(spec, optimizer)
         if (rules.slots, slot_shapes(spec, rules)) != (self.rules.slots, self.weights.shapes):
             raise ShapeError(
@@ -307,7 +319,7 @@ class TrainStep:
 
         No wrapper may hold `self`, since a cycle would keep the weights alive.
         """
-        spec, counters, path = self.weights.spec, self.weights.counters, self._call.fast_path
+        spec, counters, path = self.spec, self._weights.counters, self._call.fast_path
         if self._keeps_state:
             path = _with_state(path, spec, counters, self._states)
         if self.settings.optimizer._is_scheduled:
@@ -324,8 +336,29 @@ class TrainStep:
     # What it holds.
 
     @property
+    def device(self) -> str:
+        return "cpu"
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self._weights.spec
+
+    @property
+    def weights(self) -> Weights:
+        self._fetch()
+        return self._weights
+
+    @property
+    def average(self) -> Average | None:
+        self._fetch()
+        return self._average
+
+    def _fetch(self) -> None:
+        """Brings their arrays up to date, if steps are taken elsewhere."""
+
+    @property
     def steps(self) -> int:
-        return int(self.weights.counters.item(STEPS))
+        return int(self._weights.counters.item(STEPS))
 
     @property
     def state(self) -> Tensors | None:
@@ -338,7 +371,7 @@ class TrainStep:
     def between_steps(self) -> Weights:
         """The weights for a user's own calls, whose count of draws each step starts again."""
         if self._draws_began != self.steps:
-            self.weights, self._draws_began = self.weights._replace(draws=new_draws()), self.steps
+            self._weights, self._draws_began = self.weights._replace(draws=new_draws()), self.steps
         return self.weights
 
     def snapshot(self) -> Weights:
@@ -358,7 +391,7 @@ class TrainStep:
         """Recordings that cover the latest steps, even if they have just been made anew."""
         self._refresh_criterion()
         for batch_spec in self._traced_specs:
-            programs.compiled(programs.record_loss, self.weights.spec, batch_spec, self.criterion)
+            programs.compiled(programs.record_loss, self.spec, batch_spec, self.criterion)
         return self.criterion.recordings
 
     # Changing it, between steps.
@@ -367,8 +400,8 @@ class TrainStep:
         """Remembers its columns' names and its padding, for later data to be checked against."""
         if batch.frames:
             with self.lock:
-                columns = with_columns_of(self.weights.columns, batch.frames)
-                self.weights = self.weights._replace(columns=columns)
+                columns = with_columns_of(self._weights.columns, batch.frames)
+                self._weights = self._weights._replace(columns=columns)
         self.padding.learn(batch)
 
     def set_clip_norm(self, clip_norm: float | None) -> None:
@@ -436,7 +469,7 @@ class TrainStep:
         }
         with self.lock:
             self._require_between_steps()
-            self.weights, self.average, self.criterion = weights, average, criterion
+            self._weights, self._average, self.criterion = weights, average, criterion
             self._ports, self._reduction, self._network_seed = ports, reduction, network_seed
             self.rules, self._accumulator = rules, accumulator
             self._states, self._draws_began = _States(), -1
@@ -456,7 +489,7 @@ class TrainStep:
             if earlier and self._holds(earlier):
                 earlier.move()
                 return earlier
-            keeps_rows = self._logged_for is None and self.weights.spec.tables
+            keeps_rows = self._logged_for is None and self.spec.tables
             logs = self._log_rows(is_on=True) if keeps_rows else {}
             bookmark = Bookmark(self.weights, self.rules, self.average, logs)
             if keeps_rows:
@@ -482,7 +515,7 @@ class TrainStep:
         return True
 
     def _holds(self, bookmark: Bookmark) -> bool:
-        return bookmark.weights.parameters is self.weights.parameters
+        return bookmark.weights.parameters is self._weights.parameters
 
     def _log_rows(self, *, is_on: bool) -> dict[str, RowLog]:
         logs = row_logs(self.weights, self.rules, self.average, is_on=is_on)

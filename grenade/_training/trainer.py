@@ -1,5 +1,6 @@
 """Trainer: the one mutable object."""
 
+import importlib.util
 import math
 import os
 import time
@@ -34,7 +35,7 @@ from grenade._training.history import History
 from grenade._training.hooks import CallbackList
 from grenade._training.inspection import Inspection, diagnosed, measure
 from grenade._training.metrics import Metrics, read_metrics
-from grenade._training.mpi import Communicator, group_for
+from grenade._training.mpi import Communicator, ProcessGroup, group_for
 from grenade._training.step import Settings, TrainStep
 from grenade.layers._layer import holding
 
@@ -72,6 +73,8 @@ class Trainer:
 
     With an mpi4py `communicator`, its ranks train rank 0's network together. Every rank passes the
     same data to `fit`, or its own shard to `step`; an error on one is raised on all.
+
+    With a `device` such as "cuda", "cuda:1" or "torch:cpu", PyTorch takes the steps there.
     """
 
     _pools_weights = False
@@ -89,12 +92,13 @@ class Trainer:
         seed: int | None = None,
         augment: Augment = None,
         communicator: Communicator | None = None,
+        device: str = "cpu",
     ) -> None:
         seed = network._seed if seed is None else seed
         with group_for(communicator).together():
             augmentation = as_augmentation(augment)
         settings = Settings(optimizer, loss, clip_norm, seed, average, augmentation=augmentation)
-        self._start(network, settings, communicator)
+        self._start(network, settings, communicator, device)
         with self._step.group.together():
             network._ready.check_schedule(optimizer)
             self._step.group.gather("a schedule's start", None)
@@ -104,6 +108,7 @@ class Trainer:
         network: Network,
         settings: Settings,
         communicator: Communicator | None,
+        device: str,
         average: Average | None = None,
     ) -> None:
         group, loss = group_for(communicator), settings.loss
@@ -118,7 +123,9 @@ class Trainer:
             seed = group.gather("a trainer's seed", as_seed(settings.seed))[0]
             loss = dict(loss) if isinstance(loss, Mapping) else loss
             settings = settings._replace(loss=loss, seed=seed)
-            self._step = TrainStep(network._ready, settings, average, group)
+            if device != "cpu" and communicator is not None:
+                raise ValueError(f"a communicator cannot be used with {device=}")
+            self._step = _new_step(device, network._ready, settings, average, group)
         self._history = History()
         self._plateaus: dict[str, tuple[float, int]] = {}
         """What each ReduceOnPlateau has seen: its best figure, and the epochs since."""
@@ -198,6 +205,11 @@ class Trainer:
         return self._step.settings.loss
 
     @property
+    def device(self) -> str:
+        """Where it takes its steps."""
+        return self._step.device
+
+    @property
     def steps(self) -> int:
         """How many updates the network has had."""
         return self._step.steps
@@ -205,7 +217,7 @@ class Trainer:
     @property
     def _snapshot_number(self) -> tuple[int, int]:
         """Changes when `network` does, for traced code that captures the trainer."""
-        return self.steps, id(self._step.weights)
+        return self.steps, id(self._step._weights)
 
     @property
     def state(self) -> Tensors | None:
@@ -460,20 +472,21 @@ class Trainer:
         layers: UserLayers = (),
         augment: Augment = None,
         communicator: Communicator | None = None,
+        device: str = "cpu",
     ) -> Self:
         """The trainer in a file from `Trainer.save` or `Checkpoint`.
 
         A file never names code to run, so hand over your own: the `optimizer` if its rate is your
         function, the `loss` if it is yours and not traced, and the class of each `CustomLayer` in
         `layers`. An `optimizer`, `loss` or `augment` also takes the place of a saved one, and
-        `augment=[]` leaves none.
+        `augment=[]` leaves none. A file names no `device`, so a run can go on anywhere.
         """
         with group_for(communicator).together():
             snapshot = load_trainer(path, optimizer, loss, layers, with_augment=augment is None)
             if augment is not None:
                 snapshot = snapshot._replace(augmentation=as_augmentation(augment))
         trainer = cls.__new__(cls)
-        trainer._resume(snapshot, communicator)
+        trainer._resume(snapshot, communicator, device)
         return trainer
 
     def __getstate__(self) -> Snapshot:
@@ -490,17 +503,29 @@ class Trainer:
             )
 
     def __setstate__(self, snapshot: Snapshot) -> None:
-        self._resume(snapshot, None)
+        self._resume(snapshot, None, "cpu")
 
-    def _resume(self, snapshot: Snapshot, communicator: Communicator | None) -> None:
+    def _resume(self, snapshot: Snapshot, communicator: Communicator | None, device: str) -> None:
         settings = Settings(*(getattr(snapshot, name) for name in Settings._fields))
-        self._start(snapshot.network, settings, communicator, snapshot.averaged)
+        self._start(snapshot.network, settings, communicator, device, snapshot.averaged)
         self._step.padding.update(snapshot.padding or {})
         self._step.weights_seen = snapshot.weights_seen or {}
         self._plateaus.update(snapshot.plateaus or {})
         # One rank's state is not that of the others' shards.
         if snapshot.state is not None and self._step.group.size == 1:
             self._step.resume_state(snapshot.state)
+
+
+def _new_step(
+    device: str, weights: Weights, settings: Settings, average: Average | None, group: ProcessGroup
+) -> TrainStep:
+    if device == "cpu":
+        return TrainStep(weights, settings, average, group)
+    if importlib.util.find_spec("torch") is None:
+        raise ImportError(f"{device=} needs PyTorch: pip install torch")
+    from grenade._training.device.step import DeviceStep
+
+    return DeviceStep(weights, settings, average, group, device)
 
 
 def _as_network(weights: Weights) -> Network:

@@ -1,0 +1,1 @@
+"""Training on a device, through PyTorch. Importing any module here imports torch."""

@@ -1,0 +1,88 @@
+"""A device, the way to and from it, and work on it that is captured once it repeats."""
+
+import contextlib
+import gc
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+_MOST_OF_FREE_MEMORY = 0.5  # that data may take
+
+
+class Device:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        try:
+            self.place = torch.zeros(1, device=name.removeprefix("torch:")).device
+        except (RuntimeError, AssertionError, ImportError) as error:
+            reason = str(error).partition("\n")[0]
+            raise ValueError(f"PyTorch has no device {name!r} here: {reason:.300}") from None
+        self.is_cuda = self.place.type == "cuda"
+        self.graphs = weakref.WeakSet[Any]()
+        """They never run together and keep nothing between runs, so they share their memory."""
+
+    def current(self) -> Any:
+        return torch.cuda.device(self.place) if self.is_cuda else contextlib.nullcontext()
+
+    def has_room_for(self, size: int) -> bool:
+        free = torch.cuda.mem_get_info(self.place)[0] if self.is_cuda else 2**31
+        return size <= _MOST_OF_FREE_MEMORY * free
+
+    def tensor(self, array: NDArray[Any]) -> Tensor:
+        """A copy on the device."""
+        return _as_tensor(array).to(self.place, copy=True)
+
+    def write(self, target: Tensor, array: NDArray[Any]) -> None:
+        """Without waiting. The array may then be changed at once."""
+        source = _as_tensor(array).view(target.shape)
+        target.copy_(source.pin_memory() if self.is_cuda else source, non_blocking=self.is_cuda)
+
+    def read(self, x: Tensor, array: NDArray[Any]) -> None:
+        """Waits, and fills the array. The device "meta" has no numbers to fill it with."""
+        if not x.is_meta:
+            torch.from_numpy(array).copy_(x.view(array.shape))
+
+
+def _as_tensor(array: NDArray[Any]) -> Tensor:
+    return torch.from_numpy(np.require(array, None, "CAW"))
+
+
+class Replay:
+    """Work that reads and writes the same tensors each time. On CUDA it becomes one graph.
+
+    The first run is an ordinary one, in which libraries choose and load their kernels.
+    """
+
+    def __init__(self, device: Device, *, may_wait: bool) -> None:
+        self._device, self._can_capture = device, device.is_cuda and not may_wait
+        self._has_run = False
+        self.graph: Any = None
+
+    def run(self, work: Callable[[], None]) -> None:
+        if self.graph is None and self._has_run and self._can_capture:
+            self.graph = self._captured(work)
+        if self.graph is not None:
+            self.graph.replay()
+            return
+        with torch.inference_mode(False), torch.no_grad():
+            work()
+        self._has_run = True
+
+    def _captured(self, work: Callable[[], None]) -> Any:
+        graph, other = torch.cuda.CUDAGraph(), next(iter(self._device.graphs), None)
+        capture = torch.cuda.graph(graph, other and other.pool(), capture_error_mode="thread_local")
+        was_collecting = gc.isenabled()
+        gc.disable()  # to destroy another graph during a capture would spoil it
+        try:
+            with torch.inference_mode(False), torch.no_grad(), capture:
+                work()
+        finally:
+            if was_collecting:
+                gc.enable()
+        self._device.graphs.add(graph)
+        return graph
