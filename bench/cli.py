@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import inf
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from bench import convergence, harness, machine, registry, report, revisions, ta
 from bench.case import CONTENDERS, GRENADE, Suite
 from bench.process import ROOT
 from bench.results import Results
+from bench.suites import devices
 
 _QUICK = {"rounds": 3, "warmup": 0, "runs": 3}
 _GATE = {"rounds": 10, "warmup": None, "runs": None, "seconds": 0.05}
@@ -61,6 +63,9 @@ def _jobs(options: Namespace, contenders: Sequence[str], **defaults: object) -> 
         replace(registry.SUITES[name], **settings)  # type: ignore[arg-type]
         for name in dict.fromkeys(options.suites or registry.SUITES)
     ]
+    if (device := getattr(options, "device", "cpu")) != "cpu":
+        _require_known("suite on a device", [suite.name for suite in suites], [*devices.CASES])
+        suites = [replace(each, cases=partial(devices.CASES[each.name], device)) for each in suites]
     return registry.select(
         suites, dtype=options.dtype, only=options.only, contenders=contenders, quick=options.quick
     )
@@ -82,6 +87,7 @@ def _run(arguments: Sequence[str]) -> int:
     _add_timing_options(parser, "all")
     add = parser.add_argument
     add("--list", action="store_true", help="list the suites, or the cases of those named")
+    add("--device", default="cpu", help="such as cuda, for the suites training and sparse")
     add("--contenders", type=_names, default=CONTENDERS, help=f"of {','.join(CONTENDERS)}")
     add("--format", choices=("table", "json", "markdown"), default="table")
     add("--output", type=Path, metavar="FILE", help="also keep the results, as JSON")
@@ -97,6 +103,8 @@ def _run(arguments: Sequence[str]) -> int:
         raise ValueError(f"--output needs a file in a directory that exists: {options.output}")
 
     results = Results(machine.conditions(options.threads), [])
+    if options.device != "cpu":
+        results.conditions["device"] = options.device
     for case in harness.run(jobs, options.threads):
         results.cases.append(case)
         cells = {name: report.contender_cell(case, name) for name in CONTENDERS}

@@ -33,9 +33,9 @@ def _seconds_a_step(workload: Workload) -> float:
     from mpi4py import MPI
 
     import grenade as g
-    from bench.models.with_grenade import _optimizer_and_loss, network
+    from bench.models.with_grenade import network, optimizer_and_loss
 
-    settings = _optimizer_and_loss(workload)
+    settings = optimizer_and_loss(workload)
     trainer = g.Trainer(network(workload), *settings, communicator=MPI.COMM_WORLD)
     steps = int(np.clip(2e9 // workload.training_flops(), 4, 200))
     x, y = (np.concatenate(list(batches)) for batches in workload.batches(steps))

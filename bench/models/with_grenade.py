@@ -52,7 +52,7 @@ def network(workload: spec.Workload, precision: Literal["strict", "fast"] = "str
     return net.with_parameters({**weights, **net.buffers})
 
 
-def _optimizer_and_loss(workload: spec.Workload) -> tuple[Any, Any]:
+def optimizer_and_loss(workload: spec.Workload) -> tuple[Any, Any]:
     sgd = g.SGD(spec.RATE, momentum=spec.MOMENTUM)
     return (
         g.Adam(spec.RATE) if workload.optimizer == "adam" else sgd,
@@ -75,7 +75,7 @@ def train(
 
 
 def train_network(net: g.Network, workload: spec.Workload, steps: int, **settings: Any) -> Timed:
-    trainer = g.Trainer(net, *_optimizer_and_loss(workload), **settings)
+    trainer = g.Trainer(net, *optimizer_and_loss(workload), **settings)
     batches = list(zip(*workload.batches(steps), strict=True))
 
     def run() -> float:
@@ -88,7 +88,7 @@ def train_network(net: g.Network, workload: spec.Workload, steps: int, **setting
 
 def train_purely(workload: spec.Workload, steps: int) -> Timed:
     net = network(workload)
-    optimizer, loss_of = _optimizer_and_loss(workload)
+    optimizer, loss_of = optimizer_and_loss(workload)
     batches = list(zip(*workload.batches(steps), strict=True))
 
     def run() -> float:

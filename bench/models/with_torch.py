@@ -138,6 +138,20 @@ def _tensor(array: Array, channels_last: bool) -> Tensor:
     return tensor
 
 
+def loss_and_optimizer(workload: spec.Workload, model: nn.Module) -> tuple[Any, Any]:
+    def loss_of(x: Tensor, y: Tensor) -> Any:
+        if workload.loss == "mse":
+            return functional.mse_loss(model(x), y)
+        return functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
+
+    optimizer = (
+        torch.optim.Adam(model.parameters(), spec.RATE, fused=True)
+        if workload.optimizer == "adam"
+        else torch.optim.SGD(model.parameters(), spec.RATE, spec.MOMENTUM, fused=True)
+    )
+    return loss_of, optimizer
+
+
 def train(
     workload: spec.Workload,
     steps: int,
@@ -152,20 +166,11 @@ def train(
             module.fused = fused_attention
     for parameter in model.parameters():
         parameter.data = _tensor(parameter.data.numpy(), channels_last)
-    optimizer = (
-        torch.optim.Adam(model.parameters(), spec.RATE, fused=True)
-        if workload.optimizer == "adam"
-        else torch.optim.SGD(model.parameters(), spec.RATE, spec.MOMENTUM, fused=True)
-    )
+    loss_of, optimizer = loss_and_optimizer(workload, model)
     batches = [
         (_tensor(x, channels_last), _tensor(y, channels_last))
         for x, y in zip(*workload.batches(steps), strict=True)
     ]
-
-    def loss_of(x: Tensor, y: Tensor) -> Any:
-        if workload.loss == "mse":
-            return functional.mse_loss(model(x), y)
-        return functional.cross_entropy(model(x).flatten(0, -2), y.flatten())
 
     forward = loss_of
     if compiled:

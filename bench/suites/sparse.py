@@ -14,11 +14,11 @@ import numpy as np
 from bench.case import GRENADE, Array, Case, Evidence, Form, Timed, no_evidence, random_array
 
 _ROWS, _WIDTH = 30_000, 500
-_RATE = 0.1
+RATE = 0.1
 
 
 @dataclass(frozen=True)
-class _Problem:
+class Problem:
     layer: str
     part: str
     batch: int
@@ -38,7 +38,7 @@ def _loss_evidence(loss: float) -> Evidence:
     return {"loss": [loss]}
 
 
-def _with_grenade(problem: _Problem) -> Timed:
+def network_and_data(problem: Problem) -> tuple[Any, Any, Array]:
     import grenade as g
 
     table, indices, values, like_output = problem.arrays()
@@ -51,22 +51,28 @@ def _with_grenade(problem: _Problem) -> Timed:
         x = g.Sparse(indices, values)
     weights = {name: np.zeros_like(array) for name, array in net.parameters.items()}
     weights["0.weight"] = table if weights["0.weight"].shape == table.shape else table.T
-    net = net.with_parameters(weights)
+    return net.with_parameters(weights), x, like_output
 
+
+def _with_grenade(problem: Problem) -> Timed:
+    import grenade as g
+
+    net, x, like_output = network_and_data(problem)
     if problem.part == "forward":
         return Timed(lambda: net.run_forwards(x)[1])
     if problem.part == "gradient":
         tape, _ = net.run_forwards(x)
         return Timed(lambda: net.run_backwards(tape, like_output), evidence=no_evidence)
-    trainer = g.Trainer(net, g.SGD(_RATE), g.MeanSquaredError())
+    trainer = g.Trainer(net, g.SGD(RATE), g.MeanSquaredError())
     return Timed(lambda: trainer.step(x, like_output), evidence=_loss_evidence)
 
 
-def _with_torch(problem: _Problem, *, sparse: bool) -> Timed:
-    import torch
+def torch_forward(
+    problem: Problem, table: Any, indices: Any, values: Any, *, sparse: bool
+) -> tuple[Any, list[Any]]:
+    """The forward pass, and its parameters."""
     from torch.nn import functional
 
-    table, indices, values, like_output = map(torch.from_numpy, problem.arrays())
     parameters = [table.requires_grad_()]
     if problem.layer == "SparseLinear":
         parameters.append(table.new_zeros(_WIDTH).requires_grad_())
@@ -77,9 +83,18 @@ def _with_torch(problem: _Problem, *, sparse: bool) -> Timed:
         bag = partial(functional.embedding_bag, mode="sum", per_sample_weights=values)
         return bag(indices, table, sparse=sparse).add_(parameters[1])
 
+    return forward, parameters
+
+
+def _with_torch(problem: Problem, *, sparse: bool) -> Timed:
+    import torch
+    from torch.nn import functional
+
+    table, indices, values, like_output = map(torch.from_numpy, problem.arrays())
+    forward, parameters = torch_forward(problem, table, indices, values, sparse=sparse)
     if problem.part == "forward":
         return Timed(lambda: forward().detach())
-    output, optimizer = forward(), torch.optim.SGD(parameters, _RATE, fused=not sparse)
+    output, optimizer = forward(), torch.optim.SGD(parameters, RATE, fused=not sparse)
 
     def gradient() -> Any:
         rows = torch.autograd.grad(output, parameters, like_output, retain_graph=True)[0]
@@ -101,7 +116,7 @@ def cases(dtype: str) -> Iterator[Case]:
     for part in ("forward", "gradient", "step"):
         for batch in (100, 50_000):
             for layer in ("LookupTable", "SparseLinear"):
-                problem = _Problem(layer, part, batch, dtype)
+                problem = Problem(layer, part, batch, dtype)
                 forms = [
                     Form(GRENADE, partial(_with_grenade, problem)),
                     Form("torch", partial(_with_torch, problem, sparse=True), "sparse"),
