@@ -268,6 +268,9 @@ class Lowering:
         nexts = [after for x, after in zip(body.states, body.nexts, strict=True) if x in needed]
         self._numbers.update({x: self._new() for x in (*states, *slices)})
         outer, self.steps = self.steps, []
+        # A body repeats the literals that it reads, which later equations still know as they were.
+        made = (y for each in equations for y in each.outputs)
+        literals = {y: self._numbers[y] for y in made if y in self._numbers}
         results = self.lower(equations, [*nexts, *stacked])
         for n, x in enumerate(states):
             if body.is_real is not None and has_padding(x.type, body.is_real):
@@ -284,6 +287,7 @@ class Lowering:
             "states": len(states),
             "backwards": own.backwards,
         }
+        self._numbers |= literals
         lasts = dict(zip(body.states, equation.outputs, strict=False))
         arrays = [*(lasts[x] for x in states), *stacked.values()]
         self.steps, outputs = outer, [self._new() for _ in arrays]

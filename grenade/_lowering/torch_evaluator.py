@@ -77,6 +77,7 @@ def _map(*operands: Tensor, function: str, settings: list[Any]) -> Any:
 
 
 def _reduce(x: Tensor, *, function: str, axis: int, reverse: bool) -> Any:
+    x = x.byte() if x.dtype == torch.bool else x  # which has no argmax
     if function == "cumulate":
         return x.flip(axis).cumsum(axis).flip(axis) if reverse else x.cumsum(axis)
     return getattr(x, ("a" if function in ("max", "min") else "") + function)(axis, keepdim=True)

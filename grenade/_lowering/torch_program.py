@@ -170,7 +170,7 @@ class DeviceProgram:
         for step in every:
             if step.rule not in _VARYING and self.fixed.issuperset(step.inputs):
                 self.fixed.update(step.outputs)
-        last = {}
+        last: dict[int | None, int] = {}
         for index, outer in enumerate(self.steps):
             for step in _flattened([outer]):
                 others = *step.settings.get("results", ()), step.settings.get("limit")

@@ -142,7 +142,7 @@ def _draw(call: Call, own: Any, counters: Tensor) -> Any:
 
 
 @_rule(attention._DropoutFactors)
-def _dropout_factors(call: Call, own: Any, counters: Tensor) -> Tensor:
+def _dropout_factors(call: Call, own: Any, counters: Tensor) -> Any:
     return _dropout(call, own, counters.new_ones(call.shapes[0], dtype=call.dtype), counters)
 
 
@@ -260,7 +260,7 @@ def _sum_planes(call: Call, own: Any, x: Tensor) -> Tensor:
 def _pool_maximum(call: Call, own: Any, x: Tensor) -> Any:
     taps, strides, dilations, *_ = zip(*own.windows, strict=True)
     x = padded(_samples(x, 3), own.windows, -math.inf)
-    return functional.max_pool2d_with_indices(x, taps, strides, 0, dilations)
+    return functional.max_pool2d_with_indices(x, taps, strides, (0, 0), dilations)
 
 
 @_rule(windows._UnpoolMaximum)
@@ -299,7 +299,9 @@ def _attend(call: Call, own: Any, *inputs: Any) -> Any:
         for x, width, count in zip(arrays, pattern.widths, counts, strict=False):
             if x is not None:
                 source, start = _samples(x, 2), 0
-            part = source[..., start : start + width].unflatten(-1, (count, -1)).transpose(1, 2)
+            part = torch.unflatten(source[..., start : start + width], -1, (count, -1)).transpose(
+                1, 2
+            )
             if count != pattern.heads:
                 part = part[:, :, None].expand(-1, -1, pattern.heads // count, -1, -1).flatten(1, 2)
             parts.append(part)
@@ -351,7 +353,9 @@ def _fused_steps(name: str, x: Tensor, weights: Tensor, bias: Any, *given: Any) 
         x = torch.where(is_real[..., None], x, torch.where(kinds == 1, _SHUT, -_SHUT).to(x.dtype))
     identity, no_bias = torch.eye(gates, dtype=x.dtype, device=x.device), x.new_zeros(gates)
     parts = identity, weights, no_bias, no_bias if bias is None else bias
-    flat = torch.cat([each.flatten() for each in parts]).split([each.numel() for each in parts])
+    flat = torch.split(
+        torch.cat([each.flatten() for each in parts]), [each.numel() for each in parts]
+    )
     arrays = [own.view(each.shape) for own, each in zip(flat, parts, strict=True)]
     states = [each[None].contiguous() for each in firsts if each is not None]
     layer = _FUSED_CELLS[name]

@@ -1,6 +1,7 @@
 """Training through PyTorch takes the engine's steps. CUDA is tested where there is one."""
 
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -226,6 +227,26 @@ def test_an_objective_with_a_nested_gradient_and_a_report(device):
     assert_same_fit(both(device, dense(), loss=physics), X)
 
 
+def test_a_cell_and_attention_in_the_step_of_a_scan(device):
+    class Rounds(g.Module):
+        def __init__(self):
+            self.inner = g.Sequential(g.TransformerBlock(4, 2), g.GRU(4, 4))
+
+        def forward(self, x):
+            return g.scan(lambda y, gain: (self.inner(y * gain), gain), x, np.ones(3))[0]
+
+    x = RNG.normal(size=(5, 3, 4))
+    assert_same_steps(both(device, network((3, 4), Rounds())), x, -x)
+
+
+def test_several_outputs_with_an_augmentation(device):
+    net = dense(g.Lambda(lambda x: x * (np.argmax(x > 0) + 1)))
+    net = network(4, *net, g.Lambda(lambda x: {"size": x, "kind": -x}))
+    loss = {"size": g.MeanSquaredError(), "kind": 0.5 * g.CrossEntropy()}
+    trainers = both(device, net, loss=loss, augment=lambda x, y: (x[::-1], y))
+    assert_same_fit(trainers, X, {"size": Y, "kind": LABELS})
+
+
 @pytest.mark.parametrize("cell", [g.LSTM, g.GRU])
 def test_ragged_sequences(cell, device):
     x = [RNG.normal(size=(1 + n % 5, 4)) for n in range(22)]
@@ -319,6 +340,23 @@ def test_fit_sends_its_data_once_and_waits_once(device, monkeypatch):
     assert len(calls) <= 2  # with the rate
 
 
+def test_ctrl_c_leaves_a_whole_step(monkeypatch):
+    ours, engine = both("torch:cpu", dense())
+    where = torch.where
+
+    def interrupted(*arguments, **named):
+        if "out" in named:  # a write to the weights
+            signal.raise_signal(signal.SIGINT)
+        return where(*arguments, **named)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "where", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            ours.fit(X, Y, batch_size=4, shuffle=False)
+    engine.step(X[:4], Y[:4])
+    assert_same_steps((ours, engine), X, Y)
+
+
 @needs_cuda
 def test_a_repeated_shape_is_one_graph():
     trainer = both("cuda", dense())[0]
@@ -347,5 +385,5 @@ def test_what_cannot_run_there_is_refused_by_name():
     with pytest.raises(ValueError, match="accumulate= cannot"):
         both("meta", dense())[0].fit(X, Y, accumulate=2)
     for absent in ("cuda:99", "abacus"):
-        with pytest.raises(ValueError, match=f"no device '{absent}'"):
+        with pytest.raises(ValueError, match=f"cannot use the device '{absent}'"):
             both(absent, dense())

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -18,10 +19,11 @@ class Device:
     def __init__(self, name: str) -> None:
         self.name = name
         try:
-            self.place = torch.zeros(1, device=name.removeprefix("torch:")).device
-        except (RuntimeError, AssertionError, ImportError) as error:
+            place = name.removeprefix("torch:")
+            self.place = torch.zeros(1, dtype=torch.float64, device=place).device  # as rates are
+        except (RuntimeError, AssertionError, ImportError, TypeError) as error:
             reason = str(error).partition("\n")[0]
-            raise ValueError(f"PyTorch has no device {name!r} here: {reason:.300}") from None
+            raise ValueError(f"PyTorch cannot use the device {name!r}: {reason:.300}") from None
         self.is_cuda = self.place.type == "cuda"
         self.graphs = weakref.WeakSet[Any]()
         """They never run together and keep nothing between runs, so they share their memory."""
@@ -49,7 +51,7 @@ class Device:
 
 
 def _as_tensor(array: NDArray[Any]) -> Tensor:
-    return torch.from_numpy(np.require(array, None, "CAW"))
+    return torch.from_numpy(np.require(array, None, ["C", "A", "W"]))
 
 
 class Replay:
@@ -65,7 +67,13 @@ class Replay:
 
     def run(self, work: Callable[[], None]) -> None:
         if self.graph is None and self._has_run and self._can_capture:
-            self.graph = self._captured(work)
+            try:
+                self.graph = self._captured(work)
+            except RuntimeError as error:  # a capture runs nothing, so nothing has changed
+                self._can_capture = False
+                warnings.warn(
+                    f"this step is slower, as CUDA cannot capture it: {error}", stacklevel=1
+                )
         if self.graph is not None:
             self.graph.replay()
             return

@@ -1,6 +1,8 @@
 """The training step on a device, where the weights stay until something else asks for them."""
 
 import contextlib
+import signal
+import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -194,16 +196,18 @@ class DeviceStep(TrainStep):
         def steps() -> int:
             before, own = self.steps, bounds[: _MOST_QUEUED + 1]
             try:
-                with self._settling(log):
+                with self._settling(log) as interrupts:
                     for number, sized in enumerate(self._each_filled(data, rows, own)):
                         self.scales[:] = 1 if scales is None else scales[number]
                         self._enqueue(sized)
-                        if is_late():
+                        if interrupts or is_late():
                             break
             finally:
                 self.scales.fill(1)
             return self.steps - before
 
+        if not self.settings.optimizer._has_built_in_rates:  # a user's may read the trainer
+            return 0
         return self._in_turn(steps)  # type: ignore[no-any-return]
 
     def _each_filled(self, data: Dataset, rows: Integers, bounds: Integers) -> Iterator[_Sized]:
@@ -235,7 +239,8 @@ class DeviceStep(TrainStep):
             return {}
         if not all(type(each) is np.ndarray or _is_regular(each) for each in given):
             return {}
-        samples = min(data.count, 2)
+        if data.count <= (samples := 2):  # too few to tell which ports have a row for each
+            return {}
         few = _without_spare_entries(self.feed(data[:samples])).ports
         few = {port: each for port, each in few.items() if isinstance(each, np.ndarray)}
         if not self._device.has_room_for(
@@ -248,8 +253,6 @@ class DeviceStep(TrainStep):
                 columns[port] = every[port].reshape(data.count, -1)
             elif not port.endswith(SPARSE_PARTS[0]):  # which follow from the batch's size
                 return {}
-        if data.count == samples:  # too few to tell which ports have a row for each
-            return {}
         return {port: self._device.tensor(array) for port, array in columns.items()}
 
     def _filled(self, feed: Feed, criterion: Criterion, skipped: Iterable[str] = ()) -> _Sized:
@@ -311,11 +314,11 @@ class DeviceStep(TrainStep):
             figures[3:4].zero_()
 
     @contextlib.contextmanager
-    def _settling(self, log: StepLog) -> Iterator[None]:
+    def _settling(self, log: StepLog) -> Iterator[list[object]]:
         """At the end it waits for the steps that were enqueued, and logs those that were taken."""
-        with self._device.current():
+        with _holding_interrupts() as interrupts, self._device.current():
             try:
-                yield
+                yield interrupts
             finally:
                 self._settle(log)
 
@@ -349,6 +352,23 @@ class DeviceStep(TrainStep):
             f"on device={self.device!r} the loss, a gradient or an updated weight is not finite, so"
             " the step was not taken: look for NaN in the data, or lower the rate"
         )
+
+
+@contextlib.contextmanager
+def _holding_interrupts() -> Iterator[list[object]]:
+    """Ctrl-C waits until the end, lest it split a step. It gives those that are waiting."""
+    held: list[object] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_main and callable(signal.getsignal(signal.SIGINT))):
+        yield held
+        return
+    handler = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield held
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if held:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _in_order(stored: Mapping[Any, Tensor], port: str) -> list[Tensor]:

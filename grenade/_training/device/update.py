@@ -206,7 +206,7 @@ class DeviceUpdate:
             table = held["average:parameters"][spans["parameters"]].view(shape)
             steps, now = held[f"average:steps:{keys[0]}"], held["counters"][STEPS]
             missed = (now - steps.index_select(0, rows)).double()
-            share = (1 - decay**missed).to(table.dtype)[:, None]
+            share = (1 - torch.full_like(missed, decay) ** missed).to(table.dtype)[:, None]
             average, before = (x.index_select(0, rows) for x in (table, tables["parameters"]))
             average = _towards(
                 _towards(average, before, share), change.new["parameters"], 1 - decay
