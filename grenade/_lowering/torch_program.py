@@ -14,7 +14,7 @@ from grenade._lowering import torch_rules
 from grenade._lowering.decompose import always, decomposing
 from grenade._lowering.lower import ExportedOp, Lowering
 from grenade._lowering.torch_evaluator import LACKING, Evaluator
-from grenade._lowering.torch_rules import RULES, SAVING, SLOPES, WAITING, Call
+from grenade._lowering.torch_rules import RULES, SAVING, SLOPES, WAITING, RuleCall
 from grenade._model.spec import ModelSpec
 from grenade._program import Array, Equation, Trace, Type, gradients
 from grenade._program.loops.body import has_padding
@@ -214,7 +214,9 @@ class SizedProgram(Evaluator):
     def _by_rule(self, step: ExportedOp, inputs: list[Any]) -> list[Any]:
         rule, primitive, shapes, batch_axes = step.settings.values()
         shapes = [None if each is None else self.shape(each) for each in shapes]
-        call = Call(shapes, batch_axes, self.dtype, self._faults, lambda n: evaluate(n, self.sizes))
+        call = RuleCall(
+            shapes, batch_axes, self.dtype, self._faults, lambda n: evaluate(n, self.sizes)
+        )
         found = rule(call, primitive, *inputs)
         found = [
             y.reshape(shape) if isinstance(y, Tensor) and shape is not None else y

@@ -1,6 +1,6 @@
 """The primitives of a training step that PyTorch has operators for, gradients included.
 
-A rule takes the `Call`, the primitive and its inputs. Its results need only have their elements
+A rule takes the `RuleCall`, the primitive and its inputs. Its results need only have their elements
 in the right order. Where a gradient is PyTorch's own, what the primitive saves is a function.
 """
 
@@ -31,7 +31,7 @@ from grenade._program.primitives.linalg import matrices, orthogonal, systems
 aten = torch.ops.aten
 
 
-class Call(NamedTuple):
+class RuleCall(NamedTuple):
     """One use of a primitive."""
 
     shapes: list[Any]
@@ -130,19 +130,19 @@ def _uniform(counters: Tensor, number: int, shape: Any) -> Tensor:
 
 
 @_rule(randomness.DropElements)
-def _dropout(call: Call, own: Any, x: Tensor, counters: Tensor) -> Tensor:
+def _dropout(call: RuleCall, own: Any, x: Tensor, counters: Tensor) -> Tensor:
     is_kept = _uniform(counters, own.number, x.shape) >= own.rate
     return torch.where(is_kept, x * (1 / (1 - own.rate) if own.rate < 1 else 0), 0)
 
 
 @_rule(randomness.Draw)
-def _draw(call: Call, own: Any, counters: Tensor) -> Any:
+def _draw(call: RuleCall, own: Any, counters: Tensor) -> Any:
     x = _uniform(counters, own.number, call.shapes[0])
     return torch.special.ndtri(x) if own.normal else x.clamp(max=1 - torch.finfo(call.dtype).eps)
 
 
 @_rule(attention._DropoutFactors)
-def _dropout_factors(call: Call, own: Any, counters: Tensor) -> Any:
+def _dropout_factors(call: RuleCall, own: Any, counters: Tensor) -> Any:
     return _dropout(call, own, counters.new_ones(call.shapes[0], dtype=call.dtype), counters)
 
 
@@ -150,17 +150,17 @@ def _dropout_factors(call: Call, own: Any, counters: Tensor) -> Any:
 
 
 @_rule(products.OuterSum)
-def _outer_sum(call: Call, own: Any, a: Tensor, b: Tensor) -> Tensor:
+def _outer_sum(call: RuleCall, own: Any, a: Tensor, b: Tensor) -> Tensor:
     return _rows(a).T @ _rows(b)
 
 
 @_rule(activations._SoftmaxBackward)
-def _softmax_backward(call: Call, own: Any, y: Tensor, dy: Tensor) -> Any:
+def _softmax_backward(call: RuleCall, own: Any, y: Tensor, dy: Tensor) -> Any:
     return aten._softmax_backward_data(dy, y, -1, y.dtype)
 
 
 @_rule(normalization.NormalizeRows)
-def _normalize_rows(call: Call, own: Any, x: Tensor, weight: Any, bias: Any) -> Any:
+def _normalize_rows(call: RuleCall, own: Any, x: Tensor, weight: Any, bias: Any) -> Any:
     if own.centres:
         normalized, _, scales = torch.native_layer_norm(x, x.shape[-1:], None, None, own.eps)
     else:
@@ -171,19 +171,23 @@ def _normalize_rows(call: Call, own: Any, x: Tensor, weight: Any, bias: Any) -> 
 
 
 @_rule(normalization._LayerNormBackward)
-def _normalize_rows_backward(call: Call, own: Any, dy: Tensor, weight: Any, *saved: Tensor) -> Any:
+def _normalize_rows_backward(
+    call: RuleCall, own: Any, dy: Tensor, weight: Any, *saved: Tensor
+) -> Any:
     (normalized, scales), dy = saved, dy if weight is None else dy * weight
     dx = torch.addcmul(dy, normalized, (dy * normalized).mean(-1, keepdim=True), value=-1)
     return (dx - dy.mean(-1, keepdim=True) if own.centres else dx) * scales[..., None]
 
 
 @_rule(normalization._SumProducts)
-def _sum_products(call: Call, own: Any, a: Tensor, b: Tensor) -> Tensor:
+def _sum_products(call: RuleCall, own: Any, a: Tensor, b: Tensor) -> Tensor:
     return _rows(a * b).sum(0)
 
 
 @_rule(normalization.NormalizeBatch)
-def _normalize_batch(call: Call, own: Any, x: Tensor, weight: Any, bias: Any, *rest: Any) -> Any:
+def _normalize_batch(
+    call: RuleCall, own: Any, x: Tensor, weight: Any, bias: Any, *rest: Any
+) -> Any:
     (mean, variance, lengths), shape = rest, x.shape
     axis = call.batch_axes + own.axis % (x.ndim - call.batch_axes)
     planes = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
@@ -216,7 +220,7 @@ def _normalize_batch(call: Call, own: Any, x: Tensor, weight: Any, bias: Any, *r
 
 
 @_rule(normalization._BatchNormBackward)
-def _normalize_batch_backward(call: Call, own: Any, x: Any, dy: Any, *others: Any) -> Any:
+def _normalize_batch_backward(call: RuleCall, own: Any, x: Any, dy: Any, *others: Any) -> Any:
     return others[1](dy)
 
 
@@ -229,7 +233,7 @@ def _padded_plane(plane: Any, own: Any) -> list[int]:
 
 
 @_rule(windows.Convolve)
-def _convolve(call: Call, own: Any, wide: Any, narrow: Any, weights: Any, bias: Any) -> Any:
+def _convolve(call: RuleCall, own: Any, wide: Any, narrow: Any, weights: Any, bias: Any) -> Any:
     taps, strides, dilations, before, after = zip(*own.windows, strict=True)
     is_even = before == after and min(before) >= 0
     padding, shape = before if is_even else (0, 0), call.shapes[0]
@@ -252,19 +256,19 @@ def _convolve(call: Call, own: Any, wide: Any, narrow: Any, weights: Any, bias: 
 
 
 @_rule(windows._SumPlanes)
-def _sum_planes(call: Call, own: Any, x: Tensor) -> Tensor:
+def _sum_planes(call: RuleCall, own: Any, x: Tensor) -> Tensor:
     return _samples(x, 3).sum((0, 2, 3))
 
 
 @_rule(windows.PoolMaximum)
-def _pool_maximum(call: Call, own: Any, x: Tensor) -> Any:
+def _pool_maximum(call: RuleCall, own: Any, x: Tensor) -> Any:
     taps, strides, dilations, *_ = zip(*own.windows, strict=True)
     x = padded(_samples(x, 3), own.windows, -math.inf)
     return functional.max_pool2d_with_indices(x, taps, strides, (0, 0), dilations)
 
 
 @_rule(windows._UnpoolMaximum)
-def _unpool_maximum(call: Call, own: Any, dy: Tensor, choice: Tensor) -> Tensor:
+def _unpool_maximum(call: RuleCall, own: Any, dy: Tensor, choice: Tensor) -> Tensor:
     plane = _padded_plane(call.shapes[0][-2:], own)
     dx = dy.new_zeros(*dy.shape[:-2], math.prod(plane))
     dx.scatter_add_(-1, choice.flatten(-2).long(), dy.flatten(-2))
@@ -275,14 +279,14 @@ def _unpool_maximum(call: Call, own: Any, dy: Tensor, choice: Tensor) -> Tensor:
 
 
 @_rule(sequences.RequireSteps)
-def _require_steps(call: Call, own: Any) -> tuple[()]:
+def _require_steps(call: RuleCall, own: Any) -> tuple[()]:
     if (size := call.size(own.size)) < 0:
         raise ValueError(f"the input is too short: an axis would have size {size}")
     return ()
 
 
 @_rule(attention.Attend)
-def _attend(call: Call, own: Any, *inputs: Any) -> Any:
+def _attend(call: RuleCall, own: Any, *inputs: Any) -> Any:
     *given, mask, bias, query_lengths, key_lengths, counters = inputs
     pattern, batch = own.pattern, given[0].shape[:-2]
     counts = pattern.heads, pattern.key_heads, pattern.key_heads
@@ -335,7 +339,7 @@ def _attend(call: Call, own: Any, *inputs: Any) -> Any:
 
 
 @_rule(attention._AttendBackward)
-def _attend_backward(call: Call, own: Any, y: Any, pullback: Any, dy: Tensor, *_: Any) -> Any:
+def _attend_backward(call: RuleCall, own: Any, y: Any, pullback: Any, dy: Tensor, *_: Any) -> Any:
     *found, dbias = pullback(dy)
     return *found, None, dbias
 
@@ -387,7 +391,9 @@ def _each_step(name: str, x: Tensor, weights: Tensor, bias: Any, *given: Any) ->
 
 
 @_rule(recurrence.Recur)
-def _recur(call: Call, own: Any, projected: Tensor, weights: Tensor, bias: Any, *rest: Any) -> Any:
+def _recur(
+    call: RuleCall, own: Any, projected: Tensor, weights: Tensor, bias: Any, *rest: Any
+) -> Any:
     name, x, units = own.cell.name, _samples(projected, 2), weights.shape[1]
     firsts = [None if each is None else _rows(each) for each in rest[:2]]
     is_real = None if rest[2] is None else _is_real(rest[2], *x.shape[:2])
@@ -421,7 +427,9 @@ def _recur(call: Call, own: Any, projected: Tensor, weights: Tensor, bias: Any, 
 
 
 @_rule(recurrence._RecurBackward)
-def _recur_backward(call: Call, own: Any, dy: Tensor, _: Any, backward: Any, *others: Any) -> Any:
+def _recur_backward(
+    call: RuleCall, own: Any, dy: Tensor, _: Any, backward: Any, *others: Any
+) -> Any:
     return backward(dy, *others[2:])
 
 
@@ -429,7 +437,7 @@ def _recur_backward(call: Call, own: Any, dy: Tensor, _: Any, backward: Any, *ot
 
 
 @_rule(tables.CheckIndices, tables.RequireIndices)
-def _check_indices(call: Call, own: Any, x: Tensor, lengths: Any, counts: Any) -> Tensor:
+def _check_indices(call: RuleCall, own: Any, x: Tensor, lengths: Any, counts: Any) -> Tensor:
     given, rows = x.long(), call.size(own.rows) if counts is None else counts
     indices = torch.where(given < 0, given + rows, given) if own.wraps else given
     is_wrong = (indices < 0) | (indices >= rows)
@@ -444,7 +452,7 @@ def _check_indices(call: Call, own: Any, x: Tensor, lengths: Any, counts: Any) -
 
 
 @_rule(tables.Gather, tables.LookUp)
-def _gather(call: Call, own: Any, table: Tensor, indices: Tensor) -> Tensor:
+def _gather(call: RuleCall, own: Any, table: Tensor, indices: Tensor) -> Tensor:
     if not len(table):
         return table.new_zeros(call.shapes[0])
     flat = indices.flatten()
@@ -461,7 +469,7 @@ def _summed_at(x: Tensor, places: Tensor, rows: int) -> Tensor:
 
 
 @_rule(tables.Scatter)
-def _scatter(call: Call, own: Any, x: Tensor, indices: Tensor) -> Tensor:
+def _scatter(call: RuleCall, own: Any, x: Tensor, indices: Tensor) -> Tensor:
     return _summed_at(_rows(x), indices.flatten(), call.shapes[0][0])
 
 
@@ -472,19 +480,21 @@ def _bag_of_each(offsets: Tensor, entries: Tensor) -> Tensor:
 
 
 @_rule(tables.FromBags)
-def _from_bags(call: Call, own: Any, offsets: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+def _from_bags(
+    call: RuleCall, own: Any, offsets: Tensor, indices: Tensor, values: Tensor
+) -> Tensor:
     places = _bag_of_each(offsets, indices) * call.shapes[0][-1] + indices
     return values.new_zeros(math.prod(call.shapes[0])).index_add_(0, places, values)
 
 
 @_rule(tables._ToBags)
-def _to_bags(call: Call, own: Any, x: Tensor) -> Any:
+def _to_bags(call: RuleCall, own: Any, x: Tensor) -> Any:
     """Dense samples stay so, as the count of their entries is known only to the device."""
     return None, None, x
 
 
 @_rule(tables._SumBags)
-def _sum_bags(call: Call, own: Any, _: None, table: Tensor, bias: Any, *bags: Any) -> Tensor:
+def _sum_bags(call: RuleCall, own: Any, _: None, table: Tensor, bias: Any, *bags: Any) -> Tensor:
     offsets, indices, values = bags
     if offsets is None:
         return functional.linear(values.reshape(-1, len(table)), table.T, bias)
@@ -494,7 +504,9 @@ def _sum_bags(call: Call, own: Any, _: None, table: Tensor, bias: Any, *bags: An
 
 
 @_rule(tables._SumByRow)
-def _sum_by_row(call: Call, own: Any, dy: Tensor, indices: Any, offsets: Any, values: Any) -> Any:
+def _sum_by_row(
+    call: RuleCall, own: Any, dy: Tensor, indices: Any, offsets: Any, values: Any
+) -> Any:
     dy, rows, most = _rows(dy), call.size(own.rows), call.shapes[1][0]
     if indices is None:
         x = values.reshape(-1, rows)
@@ -525,7 +537,7 @@ def spread_rows(touched: Tensor, sums: Tensor, rows: int) -> Tensor:
 
 
 @_rule(tables._SpreadRows)
-def _spread_rows(call: Call, own: Any, touched: Tensor, sums: Tensor) -> Tensor:
+def _spread_rows(call: RuleCall, own: Any, touched: Tensor, sums: Tensor) -> Tensor:
     return spread_rows(touched, sums, call.shapes[0][0])
 
 
@@ -541,14 +553,14 @@ def is_fused_loss(own: Any, y: Any, target: Any, weights: Any, class_weights: An
 
 
 @_rule(losses.Penalty)
-def _squared_error(call: Call, own: Any, y: Tensor, target: Tensor, *_: None) -> Any:
+def _squared_error(call: RuleCall, own: Any, y: Tensor, target: Tensor, *_: None) -> Any:
     errors, scale = y - target.reshape(y.shape), own.setting / max(y.numel(), 1)
     mean = torch.dot(errors.flatten(), errors.flatten()) * scale
     return mean, y.new_full((), y.numel(), dtype=torch.float64), errors.mul_(2 * scale)
 
 
 @_rule(losses.Entropy)
-def _cross_entropy(call: Call, own: Any, y: Tensor, target: Tensor, *_: None) -> Any:
+def _cross_entropy(call: RuleCall, own: Any, y: Tensor, target: Tensor, *_: None) -> Any:
     logarithms, labels = _rows(y).log_softmax(1), target.reshape(-1, 1)
     is_ignored, within = labels == own.ignored_label, labels.clamp(0, y.shape[-1] - 1)
     counts = ~is_ignored
@@ -560,7 +572,7 @@ def _cross_entropy(call: Call, own: Any, y: Tensor, target: Tensor, *_: None) ->
     return mean, total, gradient.masked_fill_(is_ignored, 0)
 
 
-def check_loss(call: Call, own: Any, y: Tensor, target: Tensor, weights: Any, _: Any) -> Any:
+def check_loss(call: RuleCall, own: Any, y: Tensor, target: Tensor, weights: Any, _: Any) -> Any:
     """What the kernel of a decomposed loss would refuse."""
     if target.ndim < y.ndim:
         is_wrong = ((target < 0) | (target >= y.shape[-1])) & (target != own.ignored_label)
@@ -575,7 +587,7 @@ def check_loss(call: Call, own: Any, y: Tensor, target: Tensor, weights: Any, _:
 
 
 @_rule(losses.WeighSteps)
-def _weigh_steps(call: Call, own: Any, weights: Any, lengths: Tensor) -> Tensor:
+def _weigh_steps(call: RuleCall, own: Any, weights: Any, lengths: Tensor) -> Tensor:
     samples, shape = lengths.numel(), call.shapes[0]
     steps = call.size(own.result.shape[0])
     whole = samples, steps, math.prod(shape) // max(samples * steps, 1)
@@ -591,7 +603,7 @@ def _weigh_steps(call: Call, own: Any, weights: Any, lengths: Tensor) -> Tensor:
 
 
 @_rule(fourier.LargeFFT)
-def _fourier(call: Call, own: Any, x: Tensor) -> Any:
+def _fourier(call: RuleCall, own: Any, x: Tensor) -> Any:
     if own.function != "rfft":
         x = torch.complex(x[..., 0::2], x[..., 1::2])
     y = getattr(torch.fft, own.function)(x, own.n, norm="ortho")
@@ -599,7 +611,7 @@ def _fourier(call: Call, own: Any, x: Tensor) -> Any:
 
 
 @_rule(systems.Solve)
-def _solve(call: Call, own: Any, a: Tensor, b: Tensor) -> Any:
+def _solve(call: RuleCall, own: Any, a: Tensor, b: Tensor) -> Any:
     a = a.mT if own.transposes else a
     if a.ndim < b.ndim:
         return _solve(call, own.but(transposes=False, part=_part(own)), a, _rows(b[..., 0]).T).T
@@ -622,25 +634,25 @@ def _part(own: Any) -> Any:
 
 
 @_rule(systems.Cholesky)
-def _cholesky(call: Call, own: Any, a: Tensor) -> Any:
+def _cholesky(call: RuleCall, own: Any, a: Tensor) -> Any:
     y, problems = torch.linalg.cholesky_ex(a)
     call.faults.append(problems.any())
     return y
 
 
 @_rule(systems.Determinant)
-def _determinant(call: Call, own: Any, a: Tensor) -> Any:
+def _determinant(call: RuleCall, own: Any, a: Tensor) -> Any:
     return torch.stack(torch.linalg.slogdet(a), -1) if own.as_logarithm else torch.linalg.det(a)
 
 
-def _finite(call: Call, a: Tensor) -> Tensor:
+def _finite(call: RuleCall, a: Tensor) -> Tensor:
     """PyTorch's factorizations raise on any other matrix."""
     call.faults.append(~a.isfinite().all())
     return a.nan_to_num(0, 0, 0)
 
 
 @_rule(systems.Cofactors)
-def _cofactors(call: Call, own: Any, a: Tensor) -> Any:
+def _cofactors(call: RuleCall, own: Any, a: Tensor) -> Any:
     """By singular values, which holds for a singular matrix too."""
     u, s, vh = torch.linalg.svd(_finite(call, a))
     is_own = torch.eye(a.shape[-1], dtype=torch.bool, device=a.device)
@@ -650,16 +662,16 @@ def _cofactors(call: Call, own: Any, a: Tensor) -> Any:
 
 
 @_rule(orthogonal.Eigh)
-def _eigh(call: Call, own: Any, a: Tensor) -> Any:
+def _eigh(call: RuleCall, own: Any, a: Tensor) -> Any:
     return torch.linalg.eigh(_finite(call, a.triu() if own.upper else a.tril()), "LU"[own.upper])
 
 
 @_rule(orthogonal.SVD)
-def _svd(call: Call, own: Any, a: Tensor) -> Any:
+def _svd(call: RuleCall, own: Any, a: Tensor) -> Any:
     u, s, vh = torch.linalg.svd(_finite(call, a), own.full_matrices)
     return s, u, vh
 
 
 @_rule(orthogonal.QR)
-def _qr(call: Call, own: Any, a: Tensor) -> Any:
+def _qr(call: RuleCall, own: Any, a: Tensor) -> Any:
     return torch.linalg.qr(a, "complete" if own.complete else "reduced")

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,11 +25,27 @@ class Device:
             reason = str(error).partition("\n")[0]
             raise ValueError(f"PyTorch cannot use the device {name!r}: {reason:.300}") from None
         self.is_cuda = self.place.type == "cuda"
+        self.stream: Any = torch.cuda.Stream(self.place) if self.is_cuda else None  # type: ignore[no-untyped-call]
+        """Of captures, and of the runs before them, as libraries set up each stream apart."""
         self.graphs = weakref.WeakSet[Any]()
         """They never run together and keep nothing between runs, so they share their memory."""
 
     def current(self) -> Any:
         return torch.cuda.device(self.place) if self.is_cuda else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def on_own_stream(self) -> Iterator[None]:
+        """In turn with the caller's stream. It comes back to that even if a capture fails."""
+        if not self.is_cuda:
+            yield
+            return
+        callers = torch.cuda.current_stream(self.place)
+        self.stream.wait_stream(callers)
+        try:
+            with torch.cuda.stream(self.stream):
+                yield
+        finally:
+            callers.wait_stream(self.stream)
 
     def has_room_for(self, size: int) -> bool:
         free = torch.cuda.mem_get_info(self.place)[0] if self.is_cuda else 2**31
@@ -77,17 +93,23 @@ class Replay:
         if self.graph is not None:
             self.graph.replay()
             return
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), self._device.on_own_stream():
             work()
         self._has_run = True
 
     def _captured(self, work: Callable[[], None]) -> Any:
         graph, other = torch.cuda.CUDAGraph(), next(iter(self._device.graphs), None)
-        capture = torch.cuda.graph(graph, other and other.pool(), capture_error_mode="thread_local")
+        pool = None if other is None else other.pool()
+        capture = torch.cuda.graph(graph, pool, self._device.stream, "thread_local")
         was_collecting = gc.isenabled()
         gc.disable()  # to destroy another graph during a capture would spoil it
         try:
-            with torch.inference_mode(False), torch.no_grad(), capture:
+            with (
+                torch.inference_mode(False),
+                torch.no_grad(),
+                self._device.on_own_stream(),
+                capture,
+            ):
                 work()
         finally:
             if was_collecting:
