@@ -174,6 +174,7 @@ def test_matrix_rules(optimizer, device):
         (g.CrossEntropy(), LABELS),
         (g.CrossEntropy(), np.where(LABELS == 1, -100, LABELS)),
         (g.CrossEntropy(label_smoothing=0.1), np.eye(3)[LABELS]),
+        (g.CrossEntropy(weight=[1, 2, 3]), LABELS),
         (g.BinaryCrossEntropy(), Y > 0),
         (g.MeanAbsoluteError(), Y),
         (g.loss(lambda output, target: np.mean(np.cosh(output - target))), Y),
