@@ -127,9 +127,9 @@ class Iteration:
     ) -> None:
         """Records a loop of what was cut out. Then it has last states, and stacks of the `kept`."""
         equations, sunk = _leading_to([*nexts, *kept], equations), list[Equation]()
-        for primitive, inputs, outputs, *_ in equations:
-            if isinstance(primitive, View):
-                x, y = present(inputs + outputs)
+        for equation in equations:
+            if isinstance(equation.primitive, View):
+                x, y = present(equation.inputs + equation.outputs)
                 self._sources[y] = self._sources.get(x, x)
         if self.limit is None:
             equations, sunk = self._without_sunk(self._without_hoisted(equations), nexts)

@@ -50,7 +50,7 @@ class _Storage:
     def __init__(self, owner: object, twin: "_Storage | None" = None) -> None:
         """Only the recording `owner` may write to it. In NumPy, a `twin` might be the same."""
         self.owner, self.version = owner, 0
-        self.is_numpys = bool(twin and twin.is_numpys)
+        self.is_numpys: bool = bool(twin and twin.is_numpys)
         """Whether a NumPy array has it too, and would miss a write."""
         self._writes: list[str] = twin._writes if twin else []
         """The user's line of each write to it or to any of its twins."""
@@ -236,7 +236,7 @@ def _performed_into(
         if chosen is not True:
             value = np.where(chosen, value, target)
         if is_ufunc and value.shape != target.shape:
-            value = np.broadcast_to(value, target.shape)
+            value = apply("broadcast_to", value, target.shape)
         target._receive(value)
     return targets[0] if len(targets) == 1 else tuple(targets)
 
