@@ -13,7 +13,7 @@ from grenade._losses.loss import Loss
 from grenade._losses.primitives import LossPrimitive, WeighSteps
 from grenade._losses.targets import Output, TargetSpec, only_target
 from grenade._plan import Ports
-from grenade._program import Array, Type
+from grenade._program import Array, Type, current
 from grenade._program.numpy.arguments import operation
 from grenade._program.primitives.movement import move_axis
 from grenade._program.primitives.padding import leading_lengths
@@ -121,6 +121,7 @@ class BuiltInLoss(Loss):
 
     def _as_recorded(self, y: Any, target: Any) -> Any:
         if isinstance(y, Array) and isinstance(target, Array):
+            current().has_read_axes = True
             self._check_traced_call(y, target)
         if _BY_NAME.get(name := type(self).__name__) is not type(self):
             return self

@@ -56,6 +56,7 @@ SAVING: dict[type, int] = {
 
 SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "relu": lambda y, dy: aten.threshold_backward(dy, y, 0),
+    "ramp": lambda x, dy: torch.where(x < 0, 0, torch.where(x == 0, dy / 2, dy)),
     "tanh": lambda y, dy: aten.tanh_backward(dy, y),
     "sigmoid": lambda y, dy: aten.sigmoid_backward(dy, y),
     "silu": lambda x, dy: aten.silu_backward(dy, x),

@@ -112,6 +112,7 @@ class Binding(NamedTuple):
         """From outside any layer, where a batch is an axis like any other."""
         x, *more = arguments
         x = tree_map(as_array, x) if isinstance(x, Mapping) else as_array(x)
+        current().has_read_axes = True
         x, as_given = self._as_declared(x)
         return tree_map(as_given, self._call_on_declared(x, more, named))
 

@@ -183,6 +183,10 @@ class Trace(Adjustable):
         """Whether primitives are decomposed, as a gradient will be differentiated."""
         self.may_be_differentiated = True
         """Whether a gradient may yet be taken of what is being traced."""
+        self.has_read_axes = False
+        """Whether a layer or a loss has been called, which takes a free axis for steps."""
+        self.batches: list[Extent] = []
+        """The lengths of a transformed function's arguments."""
         self.trains = False
         """Whether a gradient by a network has put that in training mode."""
         self.scheduled: list[tuple[Any, Any]] = []

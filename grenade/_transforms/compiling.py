@@ -15,7 +15,6 @@ from grenade._base.sizes import Size, evaluate
 from grenade._base.types import FLOAT32, FLOAT64, FloatType, Integers
 from grenade._batch.columns import check_columns
 from grenade._batch.free_sizes import Alternatives, Given, with_all_sizes_free, with_free_sizes
-from grenade._losses.mistakes import refuse_crossed_batches
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Graph, Plan, PlanOptions, Ports, make_plan, plan_options_for
 from grenade._program import Array, Trace, emit
@@ -229,14 +228,12 @@ class Transformed(Caching):
     ) -> _Program:
         with Trace(dtype) as trace:
             trace.may_be_differentiated = False
+            trace.batches = [each.shape[0] for each in sized if each.shape]
             arguments, named = traced(outline, iter(sized), [])
             result, recorder = record(self._traced, *arguments, **named)
             as_called = functools.partial(self._users_function, *fixed_values(outline))
             self._watched += as_called, *recorder.users_functions
             self._captures = Captures(self._watched)
-            if trace.network_gradients:
-                batches = (each.shape[0] for each in sized if each.shape)
-                refuse_crossed_batches(name_of(self._users_function), batches)
             _require_sizes_not_wanted(trace, sized, has_network=network is not None)
             fast = network is not None and network.precision == "fast"
             make = functools.partial(_Program, trace, result, fast=fast)
@@ -255,11 +252,11 @@ def _float_for(dtypes: list[np.dtype[Any]]) -> FloatType:
 
 
 def _require_sizes_not_wanted(trace: Trace, sized: Given, *, has_network: bool) -> None:
-    """Loops and indexing gain so much from knowing the inner axes that they are traced for each."""
+    """Layers must know the inner axes, and loops and indexing gain much by that."""
     if not has_network and any(isinstance(n, Size) for each in sized for n in each.shape[1:]):
-        for equation in trace.equations:
-            if isinstance(equation.primitive, Scan | CheckIndices | RequireSteps):
-                raise ValueError("it is to be traced with numbers for its inner sizes")
+        kinds = Scan, CheckIndices, RequireSteps
+        if trace.has_read_axes or any(isinstance(e.primitive, kinds) for e in trace.equations):
+            raise ValueError("it is to be traced with numbers for its inner sizes")
 
 
 def _check_frames(weights: Weights, arrays: list[Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent
-from grenade._losses.mistakes import require_learning
+from grenade._losses.mistakes import refuse_crossed_batches, require_learning
 from grenade._losses.reports import one_number
 from grenade._model.traced_tensors import TracedTensors
 from grenade._program import Array, Type, current, gradients
@@ -99,6 +99,8 @@ def _value_and_grad(function: Any, first: Any, has_aux: Any = False) -> tuple[An
             value, aux = value
             aux = aux if trace.may_be_differentiated else tree_map(_out_of_training, aux)
         value = one_number(value, f"the result of {name}, to have a gradient,")
+        if variables.networks and not trace.may_be_differentiated and trace.iteration is None:
+            refuse_crossed_batches(name, trace.batches)
         found = dict(
             zip(
                 variables.arrays,

@@ -70,7 +70,7 @@ def test_the_target_may_be_labels_or_a_dict_with_booleans():
     assert trainer.fit(X, {"action": LABELS, "done": done}, batch_size=4)["loss"] == [
         pytest.approx(expected)
     ]
-    with pytest.raises(TypeError, match="take traced booleans only"):
+    with pytest.raises(TypeError, match="take booleans and integers only"):
         trainer.step(X, {"action": LABELS, "done": done.astype(np.float32)})
     with pytest.raises(g.RangeError):
         trainer.step(X, {"action": LABELS + 1, "done": done})

@@ -21,7 +21,7 @@ class Mine(g.Module):
 
 
 def assigns(self, x):
-    x[0] = 1
+    x[x > 0] = x
 
 
 def fills(self, x):
@@ -37,11 +37,11 @@ def remembers(self, x):
     [
         (lambda self, x: x if x.sum() > 0 else -x, "use np.where"),
         (lambda self, x: max(x[0], 0), "np.maximum"),
-        (assigns, "make a new one with np.where"),
-        (fills, "np.stack to collect results"),
+        (assigns, r"x\[\.\.\.\] = np.where"),
+        (fills, "make a traced array with like="),
         (remembers, "cannot set self.last: make parts in __init__"),
         (lambda self, x: x[x > 0], r"np.where\(mask, x, 0\)"),
-        (lambda self, x: np.array([x[0], x[1]]), r"write np.stack\(\[a, b\]\)"),
+        (lambda self, x: np.array([x, x]), r"write np.stack\(\[a, b\]\)"),
         (lambda self, x: TABLE[x], r"g.constant\(table\)\[x\]"),
         (lambda self, x: np.poly(x), "CustomLayer"),
         (lambda self, x: math.sin(x[0]), "np.sin for math.sin"),

@@ -261,7 +261,7 @@ REFUSED = [
     (lambda x: np.where(x * 1j, x, 0), "np.where cannot take complex numbers in that argument"),
     (lambda x: x[x * 1j], "cannot take complex numbers in that argument"),
     (lambda x: np.linalg.norm(x * C, 2), "in a matrix with ord=2"),
-    (lambda x: g.scan(lambda h, u: (x * 1j, None), 0j, x)[0].real, r"state \(\) becomes \(3,\)"),
+    (lambda x: g.scan(lambda h, u: (x * 1j, None), 0j, x)[0].real, r"\(\) becomes \(3,\)"),
     (lambda x: complex(x[0], x[1]), r"write a \+ 1j \* b"),
     (in_place, "in place into one of complex64"),
 ]

@@ -388,3 +388,16 @@ def test_what_cannot_run_there_is_refused_by_name():
     for absent in ("cuda:99", "abacus"):
         with pytest.raises(ValueError, match=f"cannot use the device '{absent}'"):
             both(absent, dense())
+
+
+def test_an_infinite_slope_before_a_maximum_and_the_caller_s_autocast():
+    root = g.Lambda(lambda h: np.sqrt(np.maximum(h, 0)))
+    net = g.Network(4, g.FullyConnected(4, 4), root, seed=0)
+    x = np.random.default_rng(0).normal(size=(8, 4))
+    ours, theirs = (
+        g.Trainer(net, g.SGD(0.1), g.MeanSquaredError(), device=d) for d in ("cpu", "torch:cpu")
+    )
+    with torch.autocast("cpu"):
+        assert theirs.step(x, x) == pytest.approx(ours.step(x, x), rel=1e-5)
+    found, expected = (each.network.parameters.to_vector() for each in (theirs, ours))
+    np.testing.assert_allclose(found, expected, atol=1e-6)

@@ -138,7 +138,9 @@ def _rollaxis(a: Any, axis: Any, start: Any = 0) -> Array:
 def squeeze(a: Any, axis: Any = None) -> Array:
     x = as_array(a)
     for size in x.shape if axis is None else ():
-        if isinstance(size, Size) and not all(n.startswith("time") for n in symbols_in(size)):
+        if isinstance(size, Size) and any(
+            n.startswith(("batch", "size")) for n in symbols_in(size)
+        ):
             raise FreeSizeError(size, "np.squeeze with no axis")
     chosen = [i for i in as_axes(axis, x) if axis is not None or x.type.axes[i] == 1]
     if any(x.type.axes[i] != 1 for i in chosen):

@@ -93,9 +93,20 @@ class Replay:
         if self.graph is not None:
             self.graph.replay()
             return
-        with torch.inference_mode(False), torch.no_grad(), self._device.on_own_stream():
+        with self._in_own_modes(), self._device.on_own_stream():
             work()
         self._has_run = True
+
+    @contextlib.contextmanager
+    def _in_own_modes(self) -> Iterator[None]:
+        """Whatever the caller has set for its own PyTorch."""
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+        ):
+            yield
 
     def _captured(self, work: Callable[[], None]) -> Any:
         graph, other = torch.cuda.CUDAGraph(), next(iter(self._device.graphs), None)
@@ -105,8 +116,7 @@ class Replay:
         gc.disable()  # to destroy another graph during a capture would spoil it
         try:
             with (
-                torch.inference_mode(False),
-                torch.no_grad(),
+                self._in_own_modes(),
                 self._device.on_own_stream(),
                 capture,
             ):

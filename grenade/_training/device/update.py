@@ -1,7 +1,8 @@
 """The update on a device: each rule's `update`, lowered, and a commit that a fault holds back."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -27,6 +28,8 @@ from grenade._running.traced_update import _UpdateScope
 from grenade._running.weights import lazy_tables
 
 Tensors = Mapping[Any, Tensor]
+
+_Write = Callable[[], object]
 
 
 class _Group(NamedTuple):
@@ -138,13 +141,19 @@ class DeviceUpdate:
         is_sound = torch.stack([x.to(buffers.dtype) for x in largest]).max() < math.inf
         if faults:
             is_sound &= ~torch.stack(faults).any()
+        # Whatever needs memory comes before the first write, as the device may run out of it.
+        writes: list[_Write] = []
         for change in changes:
-            (self._commit_rows if change.group.table else self._commit)(change, held, is_sound)
+            writes += (self._row_writes if change.group.table else self._writes)(
+                change, held, is_sound
+            )
         if calls:
-            commit(is_sound, buffers, held["buffers"])
+            writes.append(partial(commit, is_sound, buffers, held["buffers"]))
         if (decay := self._method.average) is not None and buffers.numel():
             average = held["average:buffers"]
-            commit(is_sound, _towards(average, buffers, 1 - decay), average)
+            writes.append(partial(commit, is_sound, _towards(average, buffers, 1 - decay), average))
+        for write in writes:
+            write()
         held["counters"][STEPS : UPDATES + 1].add_(is_sound)
         return is_sound
 
@@ -188,14 +197,15 @@ class DeviceUpdate:
             new = {port: x.clone() for port, x in new.items()}  # it may be a view of an old one
         return _Change(group, old, new, touched)
 
-    def _commit(self, change: _Change, held: Tensors, is_sound: Tensor) -> None:
+    def _writes(self, change: _Change, held: Tensors, is_sound: Tensor) -> Iterator[_Write]:
         for port, new in change.new.items():
-            commit(is_sound, new, change.old[port])
+            yield partial(commit, is_sound, new, change.old[port])
         if (decay := self._method.average) is not None:
             average = held["average:parameters"][change.group.spans["parameters"]]
-            commit(is_sound, _towards(average, change.new["parameters"], 1 - decay), average)
+            new = _towards(average, change.new["parameters"], 1 - decay)
+            yield partial(commit, is_sound, new, average)
 
-    def _commit_rows(self, change: _Change, held: Tensors, is_sound: Tensor) -> None:
+    def _row_writes(self, change: _Change, held: Tensors, is_sound: Tensor) -> Iterator[_Write]:
         (keys, spans, shape, _), touched = change.group, change.touched
         assert touched is not None
         assert shape is not None
@@ -213,7 +223,8 @@ class DeviceUpdate:
             )
             writes += (table, average), (steps, (now + 1).expand(len(rows)))
         for table, new in writes:
-            table.index_copy_(0, rows, torch.where(is_sound, new, table.index_select(0, rows)))
+            chosen = torch.where(is_sound, new, table.index_select(0, rows))
+            yield partial(table.index_copy_, 0, rows, chosen)
 
     def _track(self, buffers: Tensor, stored: Tensors, calls: Calls) -> Iterator[Tensor]:
         """Moves the running statistics. Gives those of the batch, which must be finite."""
