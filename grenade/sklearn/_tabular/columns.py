@@ -53,6 +53,11 @@ def _kind_of_type(type_: Any) -> Kind:
     raise TypeError(f"holds {type_.__name__}, which cannot be used")
 
 
+def is_time(type_: type) -> bool:
+    times = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
+    return issubclass(type_, times) or type_.__name__ == "Period"
+
+
 def kind_of(cell: Any) -> Kind:
     """How a cell is stored, so that any string is a category."""
     type_: type = type(cell)

@@ -28,7 +28,7 @@ import grenade as g
 from grenade._base.types import ArrayLike, Floats
 from grenade._training.progress import is_watched
 from grenade.sklearn._estimator import RandomState, refuse_masked
-from grenade.sklearn._tabular import features, frames, intervals
+from grenade.sklearn._tabular import columns, features, frames, intervals
 from grenade.sklearn._tabular.ensemble import Ensemble, EnsembleFit
 from grenade.sklearn._tabular.networks import TargetUnits
 from grenade.sklearn._tabular.reader import Reader, listed
@@ -101,6 +101,7 @@ class _Tabular(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        _refuse_times(y)
         table, target = self._table(X, reset=True), self._read_target(y)
         check_consistent_length(table, target)
         weights = None
@@ -146,6 +147,8 @@ class _Tabular(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _table(self, X: Any, *, reset: bool) -> Any:
         if type(X) is dict:  # and not a sparse matrix, one of whose types is a dict too
             raise TypeError("X is a dict: put one row in a list, or make a frame of columns")
+        if type(X).__name__ == "LazyFrame":
+            raise TypeError("X is a LazyFrame, which has no rows yet: pass X.collect()")
         if frames.is_records(X):
             if reset or self._reader.names is None:
                 labels = np.array(frames.labels_of(X), object)
@@ -304,11 +307,16 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
         self.class_weight = dict(weight) if isinstance(weight, list) else weight
 
     def _read_target(self, y: Any) -> NDArray[Any]:
-        labels = column_or_1d(y, warn=True)
-        if labels.dtype == object and {*map(type, labels)} <= {bool, int}:
-            labels = np.array(labels.tolist())
-        if labels.dtype == object and not all(isinstance(label, str) for label in labels):
-            raise ValueError("Unknown label type: y has missing labels, or labels of several types")
+        # Left to scikit-learn, NaN in a list would become "nan", and nullable types floats.
+        is_loose = isinstance(y, list | tuple) or hasattr(y, "isna")
+        labels = column_or_1d(np.asarray(y, object) if is_loose else y, warn=True)
+        if labels.dtype == object:
+            if any(map(columns.is_missing, labels)):
+                raise ValueError("y has missing labels, such as None or NaN: drop those rows")
+            if not all(isinstance(label, str) for label in labels):
+                labels = _numeric_labels(labels, getattr(y, "dtype", None))
+            elif isinstance(y, list | tuple):
+                labels = labels.astype(str)
         check_classification_targets(
             check_array(labels, dtype=None, ensure_2d=False, input_name="y")
         )
@@ -348,11 +356,11 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         return check_array(values, dtype=np.float64, ensure_2d=False, input_name="y")  # type: ignore[no-any-return]
 
     def _learn_target(self, y: NDArray[Any], weights: Any) -> NDArray[Any]:
-        figures, columns = zip(
+        figures, targets = zip(
             *(_standardized(column, weights) for column in y.reshape(len(y), -1).T), strict=True
         )
         self._target_figures = np.transpose(figures).reshape(4, *y.shape[1:])
-        return np.stack(columns, axis=1, dtype=np.float32)
+        return np.stack(targets, axis=1, dtype=np.float32)
 
     def _calibrate(self, ensemble: Ensemble) -> None:
         pairs = zip(ensemble.held_outputs.T, ensemble.held.y.T, strict=True)
@@ -391,6 +399,30 @@ class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
         middle = self._in_units(outputs)
         reach = self._target_figures[1] * margins.reshape(middle.shape)
         return middle - reach, middle + reach
+
+
+def _refuse_times(y: Any) -> None:
+    labels = frames.labels_of(y) if hasattr(y, "columns") else None
+    for cells in [y] if labels is None else frames.columns(y, labels, range(len(labels))):
+        values = np.asarray(cells)
+        types = {*map(type, values.flat)} if values.dtype == object else {values.dtype.type}
+        if any(map(columns.is_time, types)):
+            raise ValueError(
+                "y holds dates or durations: make them numbers, as with "
+                "(y - y.min()).dt.total_seconds() for dates or y.dt.total_seconds() for durations, "
+                "and drop the rows where y is missing"
+            )
+
+
+def _numeric_labels(labels: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    if all(isinstance(label, Real | np.bool_) for label in labels):
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind != "O"
+        return np.array(labels.tolist(), dtype if is_plain else None)
+    types = " and ".join(sorted({type(label).__name__ for label in labels}))
+    raise ValueError(
+        f"Unknown label type: y holds {types}, and labels must be all strings or all integers. "
+        "Convert them, as with y.astype(str)"
+    )
 
 
 def _standardized(y: NDArray[Any], weights: Any) -> tuple[list[float], NDArray[Any]]:

@@ -19,6 +19,11 @@ class Calibration(NamedTuple):
 
     def margins(self, outputs: NDArray[Any], coverage: float) -> NDArray[Any]:
         count = len(self.scores)
+        if not count:
+            raise ValueError(
+                "intervals are calibrated on held-out rows, and this model was fitted on too few "
+                "to hold any out: fit on more rows, such as 100"
+            )
         if coverage > count / (count + 1):
             raise ValueError(
                 f"a coverage of {coverage} cannot be calibrated on {count} held-out errors, which "
