@@ -22,9 +22,30 @@ def labels_of(table: Any) -> list[Any] | None:
     if is_records(table):
         if not all(isinstance(row, Mapping) for row in table):
             raise TypeError("the first row is a dict, so every row must be one")
-        return list(dict.fromkeys(label for row in table for label in row))
+        return _keys_of(table)
     labels = getattr(table, "columns", None)
     return labels if labels is None or isinstance(labels, list) else labels.tolist()
+
+
+def _loose(label: Any) -> str:
+    return str(label).strip().casefold()
+
+
+def _keys_of(rows: Sequence[Mapping[Any, Any]]) -> list[Any]:
+    """Keys that differ only in case or spaces are one column, unless a row has both."""
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    if len({*map(_loose, keys)}) == len(keys):
+        return keys
+    apart = {key for row in rows for key, n in Counter(map(_loose, row)).items() if n > 1}
+    firsts = {_loose(key): key for key in reversed(keys)}
+    return [key for key in keys if _loose(key) in apart or firsts[_loose(key)] == key]
+
+
+def _value(row: Mapping[Any, Any], label: Any, labels: Sequence[Any]) -> Any:
+    if label in row:
+        return row[label]
+    loose = _loose(label)
+    return next((row[key] for key in row if _loose(key) == loose and key not in labels), None)
 
 
 def places_of(names: Sequence[str], labels: Sequence[Any]) -> list[int]:
@@ -37,10 +58,10 @@ def places_of(names: Sequence[str], labels: Sequence[Any]) -> list[int]:
             raise ValueError(f"several columns are named {repeated[0]!r}: rename or drop them")
     if absent := [name for name in names if name not in places]:
         spare = places.keys() - set(names)
-        counts = Counter(name.strip().casefold() for name in [*spare, *absent])
-        alike = {name.strip().casefold(): places[name] for name in spare}
+        counts = Counter(map(_loose, [*spare, *absent]))
+        alike = {_loose(name): places[name] for name in spare}
         for name in absent:
-            if (key := name.strip().casefold()) in alike and counts[key] == 2:
+            if (key := _loose(name)) in alike and counts[key] == 2:
                 places[name] = alike[key]
         if missing := "".join(f"\n- {name}" for name in absent if name not in places):
             raise ValueError(f"columns that the model was fitted on are missing:{missing}")
@@ -56,7 +77,7 @@ def is_categorical(table: Any, place: int) -> bool:
 
 def column(table: Any, labels: Sequence[Any] | None, place: int) -> Cells:
     if labels is not None and is_records(table):
-        return [row.get(labels[place]) for row in table]
+        return [_value(row, labels[place], labels) for row in table]
     return _cells(_series(table, place))
 
 
@@ -64,7 +85,7 @@ def columns(table: Any, labels: Sequence[Any] | None, places: Sequence[int]) -> 
     if len(table) > _FEW_ROWS or labels is None:
         return (column(table, labels, place) for place in places)
     if is_records(table):
-        rows = [[row.get(label) for label in labels] for row in table]
+        rows = [[_value(row, label, labels) for label in labels] for row in table]
     else:
         rows = table.to_numpy(object).tolist() if hasattr(table, "iloc") else table.rows()
     return ([row[place] for row in rows] for place in places)
