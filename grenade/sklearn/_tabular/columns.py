@@ -11,7 +11,7 @@ import unicodedata
 import uuid
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -24,6 +24,8 @@ from grenade.sklearn._tabular.spellings import SPELLINGS, Style
 Kind = Literal["number", "date", "duration", "category", "text", "empty"]
 Level = str | None
 """A category, as "#" and a number or "'" and a string. None is that of missing cells."""
+
+WAY_BACK = "Give it values like those of fit, or None where they are missing, or fit again"
 
 _SECOND = np.timedelta64(1, "s")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
@@ -131,8 +133,10 @@ def quantity(cell: Any, kind: Kind, style: Style) -> float | None:
     return _as_float(cell) if stored == kind else None
 
 
-def quantities(name: str, cells: Cells, kind: Kind, style: Style, *, has_strays: bool) -> Cells:
-    """Floats. With `has_strays`, a cell not of the kind counts as missing, with a warning."""
+def quantities(
+    name: str, cells: Cells, kind: Kind, style: Style, known_strays: Collection[Level]
+) -> Cells:
+    """Floats. If `fit` saw strays, a cell not of the kind counts as missing, with a warning."""
     if isinstance(cells, np.ndarray) and kind_of_array(cells) == kind:
         return _as_floats(cells)
     if kind == "number" and all(type(cell) in (float, int) for cell in cells):
@@ -140,22 +144,29 @@ def quantities(name: str, cells: Cells, kind: Kind, style: Style, *, has_strays:
     if not style and (texts := strings_in(cells)):
         style = SPELLINGS[kind].style_of(texts)
 
-    strays = []
+    strays: dict[Any, None] = {}
+
+    def refusal(cell: Any) -> TypeError:
+        manner = f" with a {style}" if style.startswith("decimal") else ""
+        shown = repr(cell) if isinstance(cell, str) else f"the {kind_of(cell)} {cell}"
+        return TypeError(f"held a {kind}{manner} in fit, and now holds {shown:.80}. {WAY_BACK}")
 
     def read(cell: Any) -> float:
         if (value := quantity(cell, kind, style)) is not None:
             return value
-        if has_strays and isinstance(cells, list):
-            strays.append(str(cell)[:40])
-            return math.nan
-        manner = f" with a {style}" if style.startswith("decimal") else ""
-        shown = repr(cell) if isinstance(cell, str) else f"the {kind_of(cell)} {cell}"
-        raise TypeError(f"held a {kind}{manner} in fit, and now holds {shown:.80}")
+        if not known_strays or not isinstance(cells, list):
+            raise refusal(cell)
+        strays[cell] = None
+        return math.nan
 
     values = mapped(read, cells)
-    if strays:
+    known = set(known_strays) if strays else set()
+    if new := {cell: None for cell in strays if loosened(level(cell)) not in known}:
+        if sum(cell in new for cell in cells) > np.count_nonzero(~np.isnan(values)):
+            raise refusal(next(iter(new)))
+    if shown := [str(cell)[:40] for cell in list(strays)[:3]]:
         warnings.warn(
-            f"the column {name!r} is read as {kind}s, so cells such as {strays[:3]} count as "
+            f"the column {name!r} is read as {kind}s, so cells such as {shown} count as "
             "missing. If it holds codes, name it in `categorical`",
             stacklevel=2,
         )
@@ -200,3 +211,17 @@ def loosened(found: Level) -> Level:
     except spellings.AmbiguityError:
         value = None
     return _level(" ".join(spellings.folded(text).split()) if value is None else value)
+
+
+def sort_of(cell: Any) -> str:
+    """What a category's cell is, finely enough to tell codes from measurements."""
+    kind = kind_of(cell)
+    if kind in ("date", "duration", "empty"):
+        return kind
+    if not (found := loosened(level(cell))):
+        return "empty"
+    if found.startswith("'"):
+        return "string"
+    if isinstance(cell, str) and spellings.number(spellings.tidied(cell), "") is None:
+        return "date"
+    return "whole number" if _INTEGER.fullmatch(found[1:]) else "fraction"

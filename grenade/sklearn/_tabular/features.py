@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from grenade.sklearn._tabular import columns, words
+from grenade.sklearn._tabular import columns, units, words
 from grenade.sklearn._tabular.columns import Kind, Level
 from grenade.sklearn._tabular.frames import Cells
 from grenade.sklearn._tabular.spellings import SPELLINGS, AmbiguityError, Style, tidied
 
 _FEWEST_OF_A_LEVEL = 3  # rarer ones, such as identifiers, share code 0 with those never seen
 _FEW_LEVELS, _MOST_LEVELS = 15, 50_000
+_MOST_SAMPLES = 1000
 _MOST_STRAYS = 0.1  # the share of a column of quantities that may be something else
 _PADDED_CODE = re.compile(r"0\d+")
 _NOISE = 1e-12  # a spread below this share of the values is rounding
@@ -35,7 +36,11 @@ class Encoding:
     """For each derived number that varies: which it is, its centre and its spread."""
     levels: list[Level] = field(default_factory=list)
     style: Style = ""
-    has_strays: bool = False
+    unit: str = ""
+    strays: Sequence[Level] = ()
+    """The cells of `fit` that were not of the kind. Those that recur are `levels` too."""
+    sorts: Sequence[str] = ()
+    """What a category's cells were in `fit`, by `columns.sort_of`."""
     terms: Sequence[int] = ()
     bag_length: int = 0
     is_verbatim: bool = False
@@ -49,7 +54,23 @@ class Encoding:
         """The floats that `scalings` apply to. For a text, that is its length."""
         if self.kind == "text":
             return columns.mapped(lambda cell: math.log1p(len(text_of(cell))), cells)
-        return columns.quantities(name, cells, self.kind, self.style, has_strays=self.has_strays)
+        if self.unit:
+            cells = columns.mapped(lambda cell: units.stripped(cell, self.unit), cells)
+        return columns.quantities(name, cells, self.kind, self.style, self.strays)
+
+    def refuse_another_kind(self, cells: Cells) -> None:
+        """For a category's cells, none of which is a known level."""
+        found = {cell: columns.sort_of(cell) for cell in columns.counted(cells)}
+        filled = {cell: sort for cell, sort in found.items() if sort != "empty"}
+        if filled and not any(
+            sort in ("string", *self.sorts)
+            or (sort == "whole number" and (isinstance(cell, str) or "fraction" in self.sorts))
+            for cell, sort in filled.items()
+        ):
+            cell, sort = next(iter(filled.items()))
+            raise TypeError(
+                f"held categories in fit, and now holds the {sort} {cell}. {columns.WAY_BACK}"
+            )
 
 
 def text_of(cell: Any) -> str:
@@ -62,17 +83,16 @@ def is_constant(values: NDArray[Any]) -> bool:
 
 def fitted(name: str, cells: Cells, *, is_categorical: bool) -> Encoding:
     if is_categorical:
-        return _of_levels(_levels(columns.counted(cells)))
+        return _of_levels(columns.counted(cells))
     if isinstance(cells, np.ndarray):
         encoding = _scaled(name, Encoding(columns.kind_of_array(cells)), cells)
         is_rounded_away = cells.dtype.kind in "iu" and not encoding.is_used
-        return _of_levels(_levels(columns.counted(cells))) if is_rounded_away else encoding
+        return _of_levels(columns.counted(cells)) if is_rounded_away else encoding
     counts = columns.counted(cells)
     if quantities := _of_quantities(counts):
         return _scaled(name, quantities, cells)
-    levels = _levels(counts)
-    text = _of_text(levels)
-    return _scaled(name, text, cells) if text else _of_levels(levels)
+    text = _of_text(_levels(counts))
+    return _scaled(name, text, cells) if text else _of_levels(counts)
 
 
 def _of_quantities(counts: Counter[Any]) -> Encoding | None:
@@ -86,27 +106,49 @@ def _of_quantities(counts: Counter[Any]) -> Encoding | None:
     are_codes = all(map(str.isdecimal, texts)) and any(map(_PADDED_CODE.fullmatch, texts))
     if not filled or are_codes:
         return None
-    kinds: tuple[Kind, ...] = "number", "date", "duration"
-    for kind in kinds:
-        style = SPELLINGS[kind].style_of(texts)
-        # Among a few distinct values, as in 1, 2, 3 and X, a stray is a level like the others.
-        has_many = kind == "date" or len(filled) > _FEW_LEVELS
-        allowed = _MOST_STRAYS * sum(filled.values()) if has_many else 0
-        if (strays := _count_strays(filled, kind, style, allowed)) <= allowed:
-            return Encoding(kind, style=style, has_strays=strays > 0)
-    return None
+    recur = _rare(filled) <= _MOST_STRAYS * sum(filled.values())
+    # Durations come before units, so that 3 days is one. Numbers with strays come after them.
+    for kind in "date", "duration":
+        if encoding := _of_kind(kind, filled):
+            return encoding
+    if unit := units.shared(filled, recur=recur):
+        bare: Counter[Any] = Counter()
+        for cell, count in filled.items():
+            bare[units.split(cell)[0]] += count
+        if encoding := _of_kind("number", bare):
+            encoding.unit = unit
+            return encoding
+    return _of_kind("number", filled)
 
 
-def _count_strays(counts: dict[Any, int], kind: Kind, style: Style, allowed: float) -> int:
-    """How many cells are not of the kind. The count stops once it is past `allowed`."""
-    strays = 0
+def _rare(counts: dict[Any, int]) -> int:
+    """How many cells would be unknown as levels."""
+    return sum(count for count in counts.values() if count < _FEWEST_OF_A_LEVEL)
+
+
+def _of_kind(kind: Kind, counts: dict[Any, int]) -> Encoding | None:
+    """The encoding, if few cells are of another kind, or if as levels more would be lost."""
+    style = SPELLINGS[kind].style_of(columns.strings_in(counts))
+    total, rare = sum(counts.values()), _rare(counts)
+    # Among a few distinct values, as in 1, 2, 3 and X, a stray is a level like the others.
+    allowed = _MOST_STRAYS * total if kind == "date" or len(counts) > _FEW_LEVELS else 0
+    strays: Counter[Any] = Counter()
+    stray_count = rare_strays = 0
     for cell, count in counts.items():
         # Reading raises this again, if the column proves to be of the kind.
         with contextlib.suppress(AmbiguityError):
-            strays += count if columns.quantity(cell, kind, style) is None else 0
-        if strays > allowed:
-            break
-    return strays
+            if columns.quantity(cell, kind, style) is None:
+                strays[cell] = count
+                stray_count += count
+                rare_strays += count if count < _FEWEST_OF_A_LEVEL else 0
+        if stray_count > allowed and 2 * rare_strays >= rare:
+            return None
+    enough = min(max(_FEW_LEVELS, _MOST_STRAYS * (total - stray_count)), total / 2)
+    if stray_count > allowed and rare - rare_strays <= enough:
+        return None
+    levels = _levels(strays)
+    known = {columns.loosened(level) for level, _ in levels.most_common(_MOST_LEVELS)}
+    return Encoding(kind, levels=_recurring(levels), style=style, strays=sorted(known, key=str))
 
 
 def _derived(kind: Kind, values: NDArray[Any]) -> Iterator[NDArray[Any]]:
@@ -135,9 +177,17 @@ def _levels(counts: Counter[Any]) -> Counter[Level]:
     return levels
 
 
-def _of_levels(levels: Counter[Level]) -> Encoding:
+def _recurring(levels: Counter[Level]) -> list[Level]:
     common = [level for level, n in levels.most_common(_MOST_LEVELS) if n >= _FEWEST_OF_A_LEVEL]
-    return Encoding("category", levels=sorted(common, key=str) if len(levels) > 1 else [])
+    return sorted(common, key=str)
+
+
+def _of_levels(counts: Counter[Any]) -> Encoding:
+    levels = _levels(counts)
+    sorts = {columns.sort_of(cell) for cell, _ in counts.most_common(_MOST_SAMPLES)}
+    return Encoding(
+        "category", levels=_recurring(levels) if len(levels) > 1 else [], sorts=sorted(sorts)
+    )
 
 
 def _of_text(levels: Counter[Level]) -> Encoding | None:

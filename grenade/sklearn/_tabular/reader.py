@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from grenade.sklearn._tabular import columns, features, frames, words
 from grenade.sklearn._tabular.features import Encoding
 from grenade.sklearn._tabular.frames import Cells
-from grenade.sklearn._tabular.spellings import AmbiguityError
+from grenade.sklearn._tabular.spellings import AmbiguityError, UnclearNumberError
 
 _CELLS_AT_ONCE = 2**21  # so that a large frame is never copied whole in double precision
 
@@ -98,6 +98,8 @@ class Reader:
                     quantities.append(values if count == 1 else np.asarray(values, np.float64))
                 if encoding.levels:
                     matrix[:, code] = columns.mapped(self._coders[place], cells)
+                    if encoding.sorts and not self._coders[place].knows(matrix[:, code]):
+                        encoding.refuse_another_kind(cells)
                     code += 1
                 if encoding.terms:
                     start, stop, _ = next(texts)
@@ -146,6 +148,10 @@ class _Coder:
             loose = columns.loosened(level)
             self.alike[loose] = 0 if loose in self.alike else code
 
+    def knows(self, codes: NDArray[Any]) -> bool:
+        """Whether any is that of a level, other than the level of missing cells."""
+        return not {*codes.tolist()} <= {0, self.alike.get(None, 0)}
+
     def __call__(self, cell: Any) -> int:
         if self.is_verbatim:
             return self.codes.get(columns.verbatim_level(cell), 0)
@@ -179,9 +185,14 @@ def _chosen(categorical: Any, names: list[str]) -> set[int]:
 
 
 def _naming(name: str, error: Exception) -> Exception:
+    if isinstance(error, UnclearNumberError):
+        return ValueError(
+            f"the column {name!r} holds numbers, but {error}. Convert it to plain numbers in one "
+            "unit first or, if it holds codes, name it in `categorical`"
+        )
     if isinstance(error, AmbiguityError):
         return ValueError(
             f"the column {name!r} holds dates, but {error}. Convert it first, as with "
-            f"pd.to_datetime(frame[{name!r}], dayfirst=...), or write its dates as 2024-01-31"
+            f"pd.to_datetime(frame[{name!r}], format=...), or write its dates as 2024-01-31"
         )
     return TypeError(f"the column {name!r} {error}")

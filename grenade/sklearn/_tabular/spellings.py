@@ -7,13 +7,24 @@ depend on its neighbours, as with 1,234 and 01/02/2024, so a column has a `Style
 import datetime
 import functools
 import re
+import statistics
 import unicodedata
 from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple
 
 import dateutil.parser
 
-Style = Literal["", "decimal point", "decimal comma", "day first", "month first", "minutes first"]
+Style = Literal[
+    "",
+    "decimal point",
+    "decimal comma",
+    "either mark",
+    "day first",
+    "month first",
+    "year first or last",
+    "minutes first",
+    "spans",
+]
 
 EPOCH = datetime.datetime(1970, 1, 1)
 _UTC_EPOCH = EPOCH.replace(tzinfo=datetime.UTC)
@@ -27,6 +38,10 @@ _BLANK = re.compile(
 
 class AmbiguityError(ValueError):
     """Strings of a known kind, which cannot be read without a guess."""
+
+
+class UnclearNumberError(AmbiguityError):
+    """Of numbers rather than dates, which have another way out."""
 
 
 def tidied(text: str) -> str:
@@ -44,13 +59,17 @@ def is_blank(text: str) -> bool:
 
 # Numbers
 
-_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|kr\.?|zł)"
+CURRENCY = (
+    r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|CZK|BRL|MXN"
+    r"|ZAR|NZD|SGD|HKD|Rs\.?|kr\.?|zł)"
+)
 _AMOUNT = re.compile(
-    rf"(?P<before>(?:[-−+(\s]|{_CURRENCY})*)"
+    rf"(?P<before>(?:[-−+(\s]|{CURRENCY})*)"
     r"(?P<digits>[.,]?\d(?:[\d.,'’\s]*[\d.])?)(?P<power>[eE][-+]?\d+)?"
-    rf"(?P<after>(?:[-)%\s]|{_CURRENCY})*)"
+    rf"(?P<after>(?:[-)\s]|{CURRENCY})*)"
 )
 _PLAIN = re.compile(r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
+_POINT_CURRENCY = re.compile(r"[$£¥₹₩₪]|USD|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -65,6 +84,8 @@ _WITH_POINT, _WITH_COMMA = _digits(".", ","), _digits(",", ".")
 
 def number(text: str, style: Style) -> float | None:
     has_comma = style == "decimal comma"
+    if style == "either mark" and "." in text and number(text, "") is not None:
+        raise UnclearNumberError(f"the point of {text!r} could mark decimals or thousands")
     if _PLAIN.fullmatch(text) and not (has_comma and "." in text):
         return float(text)
     if not (amount := _AMOUNT.fullmatch(text)):
@@ -74,22 +95,28 @@ def number(text: str, style: Style) -> float | None:
     whole = re.sub(r"\D", "", digits["whole"])
     value = float(f"{whole}.{digits['fraction'] or 0}{amount['power'] or ''}")
     signs = amount["before"] + amount["after"]
-    value = value / 100 if "%" in signs else value
     return -value if any(sign in signs for sign in "-−(") else value
 
 
 def _number_style(texts: Collection[str]) -> Style:
     marked = [text for text in texts if "," in text or "." in text]
-    if all(_PLAIN.fullmatch(text) for text in marked):
-        return "decimal point" if marked else ""
-    points = sum(number(text, "decimal point") is not None for text in marked)
+    if not marked:
+        return ""
+    are_plain = all(_PLAIN.fullmatch(text) for text in marked)
+    if are_plain and not all(text[-4:-3] == "." for text in marked):
+        return "decimal point"
+    points = [it for text in marked if (it := number(text, "decimal point")) is not None]
     commas = sum(number(text, "decimal comma") is not None for text in marked)
-    if points != commas:
-        return "decimal point" if points > commas else "decimal comma"
-    # Three digits follow every mark. Beside amounts that have none, it marks thousands.
-    has_dots = not any("," in text for text in marked)
-    has_whole = any(number(text, "") for text in set(texts).difference(marked))
-    return "decimal comma" if points and has_dots and has_whole else "decimal point"
+    if len(points) != commas:
+        return "decimal point" if len(points) > commas else "decimal comma"
+    if not points or any("," in text for text in marked):
+        return "decimal point"
+    # Three digits follow every point. The currency and the other amounts must agree on why.
+    wholes = [abs(it) for text in set(texts).difference(marked) if (it := number(text, ""))]
+    are_larger = bool(wholes) and statistics.median(wholes) > 2 * max(map(abs, points))
+    if are_plain or any(_POINT_CURRENCY.search(text) for text in marked):
+        return "either mark" if are_larger else "decimal point"
+    return "decimal comma" if are_larger else "either mark"
 
 
 # Dates
@@ -114,6 +141,11 @@ _CLOCK = re.compile(
     r"(?:\s?(?:Z|[-+]\d\d(?::?\d\d)?))?)(?:\s[A-Z]{3,4}\b)?"
 )
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:$|[T ]\d\d:)")
+_SHORT_YEAR = re.compile(r"(?!.*\d{4}).*\D(\d\d)")
+_EITHER_END = re.compile(
+    rf"(\d\d)[-/.](0[1-9]|1[0-2]|{_MONTH})[-/.](0[1-9]|[12]\d|3[01])", re.IGNORECASE
+)
+_UNSURE_YEARS = range(40, 69)  # earlier ones are of this century, and later ones of the last
 _QUARTER = re.compile(rf"({_YEAR})[- ]?Q([1-4])")
 
 
@@ -153,6 +185,8 @@ def date(text: str, style: Style) -> float | None:
     parts = _YEAR_LAST.fullmatch(day)
     if not (parts or _CALENDAR.fullmatch(day)):
         return None
+    if style == "year first or last" and _EITHER_END.fullmatch(day):
+        raise AmbiguityError(f"{text!r} could have the year first or last")
     if parts:
         first, second = int(parts[1]), int(parts[2])
         if not 1 <= min(first, second) <= 12 or max(first, second) > 31:
@@ -161,6 +195,10 @@ def date(text: str, style: Style) -> float | None:
             raise AmbiguityError(f"{text!r} could have the day first or the month first")
         if style and _order(day) not in ("", style):
             raise AmbiguityError(f"{text!r} has the {_order(day)}, and others have the {style}")
+    if short := _SHORT_YEAR.fullmatch(day):  # dateutil's century would move with today's date
+        if (year := int(short[1])) in _UNSURE_YEARS:
+            raise AmbiguityError(f"{text!r} could be of 19{year} or 20{year}")
+        day = f"{day[:-2]}{year + (2000 if year < _UNSURE_YEARS.start else 1900)}"
     try:
         return _parsed(day, day_first=bool(parts) and style == "day first") + _parsed(clock)
     except (ValueError, OverflowError):
@@ -168,8 +206,16 @@ def date(text: str, style: Style) -> float | None:
 
 
 def _date_style(texts: Collection[str]) -> Style:
-    orders = (_order(_day_and_clock(text)[0]) for text in texts if not _ISO.match(text))
-    return next(filter(None, orders), "")
+    days = {_day_and_clock(text)[0] for text in texts if not _ISO.match(text)}
+    short = [day for day in days if _SHORT_YEAR.fullmatch(day) and day[0].isdigit()]
+    ends = [it for day in short if (it := _EITHER_END.fullmatch(day))]
+    if len(ends) > 0.9 * len(short):
+        # Days of the month take more values than years do.
+        firsts, lasts = len({it[1] for it in ends}), len({it[3] for it in ends})
+        is_numeric = any(it[2].isdigit() for it in ends)
+        if firsts < lasts or (is_numeric and firsts < 20) or any(int(it[1]) > 31 for it in ends):
+            return "year first or last"
+    return next(filter(None, map(_order, sorted(days))), "")
 
 
 # Durations
@@ -188,9 +234,10 @@ _UNITS = {
     "ms": 1e-3,
     "[μu]s": 1e-6,
 }
-_SPAN = re.compile(  # 1h 30m, 3 days or P1DT2H, but not 1990s, 5m or P3M, which may be no times
-    r"(?!\d+\s?[wdms]$|P\d+M$)-?P?"
-    + "".join(rf"(?:T?(\d+(?:\.\d+)?)\s?{unit},?\s?)?" for unit in _UNITS),
+_LAP = re.compile(r"(\d+):([0-5]\d\.\d+)")
+_UNSURE_SPAN = re.compile(r"-?[\d.]+\s?[wdms]|P\d+M", re.IGNORECASE)  # 1990s, 3.9M or 1.76m
+_SPAN = re.compile(  # 1h 30m, 3 days or P1DT2H
+    r"-?P?" + "".join(rf"(?:T?(\d+(?:\.\d+)?)\s?{unit},?\s?)?" for unit in _UNITS),
     re.IGNORECASE,
 )
 
@@ -204,6 +251,10 @@ def duration(text: str, style: Style) -> float | None:
         if style == "minutes first" and not watch["seconds"]:
             seconds /= 60
         return 86400 * int(watch["days"] or 0) + (-seconds if watch["minus"] else seconds)
+    if lap := _LAP.fullmatch(text):
+        return 60 * int(lap[1]) + float(lap[2])
+    if _UNSURE_SPAN.fullmatch(text) and (style != "spans" or text.startswith("P")):
+        return None
     if (span := _SPAN.fullmatch(text)) and span.lastindex:
         seconds = sum(
             float(n) * it for n, it in zip(span.groups("0"), _UNITS.values(), strict=True)
@@ -213,7 +264,10 @@ def duration(text: str, style: Style) -> float | None:
 
 
 def _duration_style(texts: Collection[str]) -> Style:
-    """Beside 1:02:03, 59:30 is minutes and seconds."""
+    """Beside 1:02:03, 59:30 is minutes and seconds. Beside 1h 30m, 45m is minutes."""
+    spans = [text for text in texts if _SPAN.fullmatch(text) and not _UNSURE_SPAN.fullmatch(text)]
+    if len(spans) > 0.1 * len(texts):
+        return "spans"
     watches = [watch for text in texts if (watch := _STOPWATCH.fullmatch(text))]
     is_past_a_day = any(int(it["hours"]) > 24 and not it["seconds"] for it in watches)
     return "minutes first" if is_past_a_day and any(it["seconds"] for it in watches) else ""
