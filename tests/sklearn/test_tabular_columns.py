@@ -69,7 +69,7 @@ def assert_read_as(spelled, clean, kind):
         lambda it: f"{it:,.2f}".translate(str.maketrans(",.-", "\u202f,−")),
         lambda it: f"CHF {it:,.2f}".replace(",", "'"),
         lambda it: f"{it}".replace(".", ","),
-        lambda it: f"{it * 100:.0f}%",
+        lambda it: f"{it:.2f}%",
     ],
 )
 def test_amounts_as_spreadsheets_save_them(spell):
@@ -161,7 +161,7 @@ def test_strays_among_numbers_are_named():
     with pytest.warns(UserWarning, match="'x' is read as numbers, so .*'refused'"):
         reader = reader_of([*map(str, AMOUNTS), "refused", "refused"])
     with pytest.warns(UserWarning, match="'absent'"):
-        assert np.array_equal(read(reader, ["absent"]), read(reader, [None]))
+        assert np.array_equal(read(reader, ["absent", 1]), read(reader, [None, 1]))
 
 
 def test_wide_digits_and_split_accents_are_the_plain_ones():

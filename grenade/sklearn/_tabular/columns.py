@@ -161,9 +161,9 @@ def quantities(
 
     values = mapped(read, cells)
     known = set(known_strays) if strays else set()
-    if new := {cell: None for cell in strays if loosened(level(cell)) not in known}:
-        if sum(cell in new for cell in cells) > np.count_nonzero(~np.isnan(values)):
-            raise refusal(next(iter(new)))
+    new = dict.fromkeys(cell for cell in strays if loosened(level(cell)) not in known)
+    if new and sum(cell in new for cell in cells) > np.count_nonzero(~np.isnan(values)):
+        raise refusal(next(iter(new)))
     if shown := [str(cell)[:40] for cell in list(strays)[:3]]:
         warnings.warn(
             f"the column {name!r} is read as {kind}s, so cells such as {shown} count as "

@@ -96,7 +96,7 @@ def fitted(name: str, cells: Cells, *, is_categorical: bool) -> Encoding:
 
 
 def _of_quantities(counts: Counter[Any]) -> Encoding | None:
-    """The encoding of numbers, dates or durations, if that is what nearly all the cells are."""
+    """The encoding of numbers, dates or durations, if that is what the cells are."""
     texts = columns.strings_in(counts)
     filled = {
         cell: count
@@ -107,7 +107,7 @@ def _of_quantities(counts: Counter[Any]) -> Encoding | None:
     if not filled or are_codes:
         return None
     recur = _rare(filled) <= _MOST_STRAYS * sum(filled.values())
-    # Durations come before units, so that 3 days is one. Numbers with strays come after them.
+    # Durations come before units, so that 3 days is one.
     for kind in "date", "duration":
         if encoding := _of_kind(kind, filled):
             return encoding

@@ -69,7 +69,7 @@ _AMOUNT = re.compile(
     rf"(?P<after>(?:[-)\s]|{CURRENCY})*)"
 )
 _PLAIN = re.compile(r"[-+]?(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?|inf|infinity)", re.IGNORECASE)
-_POINT_CURRENCY = re.compile(r"[$£¥₹₩₪]|USD|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs")
+_COMMA_CURRENCY = re.compile(r"[€₽₺]|R\$|EUR|SEK|NOK|DKK|PLN|CZK|BRL|kr|zł")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -102,8 +102,7 @@ def _number_style(texts: Collection[str]) -> Style:
     marked = [text for text in texts if "," in text or "." in text]
     if not marked:
         return ""
-    are_plain = all(_PLAIN.fullmatch(text) for text in marked)
-    if are_plain and not all(text[-4:-3] == "." for text in marked):
+    if all(map(_PLAIN.fullmatch, marked)) and not all(text[-4:-3] == "." for text in marked):
         return "decimal point"
     points = [it for text in marked if (it := number(text, "decimal point")) is not None]
     commas = sum(number(text, "decimal comma") is not None for text in marked)
@@ -114,9 +113,9 @@ def _number_style(texts: Collection[str]) -> Style:
     # Three digits follow every point. The currency and the other amounts must agree on why.
     wholes = [abs(it) for text in set(texts).difference(marked) if (it := number(text, ""))]
     are_larger = bool(wholes) and statistics.median(wholes) > 2 * max(map(abs, points))
-    if are_plain or any(_POINT_CURRENCY.search(text) for text in marked):
-        return "either mark" if are_larger else "decimal point"
-    return "decimal comma" if are_larger else "either mark"
+    if any(map(_COMMA_CURRENCY.search, marked)):
+        return "decimal comma" if are_larger else "either mark"
+    return "either mark" if are_larger else "decimal point"
 
 
 # Dates

@@ -11,21 +11,7 @@ _WORD = r"(?:[^\W\d_]|[%‰°/])(?:[^\W\d_]|[./]){0,11}"
 _AFTER = re.compile(rf"(?P<number>.{{0,40}}?\d)\s?(?P<unit>{_WORD}(?: {_WORD})?[23]?)(?P<end>\)?)")
 # With no fraction after it, a word is more likely that of a code, as in "row 12".
 _BEFORE = re.compile(r"(?P<unit>[^\W\d_]{1,3}\.?|%) ?(?P<number>-?\d[\d,. ]*)(?P<end>)")
-_MAGNITUDES = {
-    "k",
-    "K",
-    "M",
-    "B",
-    "T",
-    "bn",
-    "mn",
-    "thousand",
-    "million",
-    "billion",
-    "lakh",
-    "cr",
-    "crore",
-}
+_MAGNITUDE = re.compile(r"[kKMBT]|[bm]n|thousand|[mb]illion|lakh|cr|crore")
 _MOST_UNITS = 4  # more are the words of addresses or codes
 
 
@@ -45,7 +31,7 @@ def split(cell: Any) -> tuple[Any, str]:
         return number, "M"
     if len(unit) > 3 or unit.lower() in ("lbs", "yrs", "hrs", "kgs", "kms", "mos"):
         return number, unit.lower().removesuffix("s")
-    return number, unit if unit in _MAGNITUDES or unit[0] in "mM" else unit.lower()
+    return number, unit if _MAGNITUDE.fullmatch(unit) or unit[0] in "mM" else unit.lower()
 
 
 def stripped(cell: Any, unit: str) -> Any:
@@ -53,11 +39,7 @@ def stripped(cell: Any, unit: str) -> Any:
     number, found = split(cell)
     if found and found != unit:
         raise UnclearNumberError(f"{cell!r} is in {found!r}, and others are in {unit!r}")
-    if (
-        not found
-        and unit in _MAGNITUDES
-        and 0 < abs(spellings.number(spellings.tidied(str(cell)), "") or 0)
-    ):
+    if not found and _MAGNITUDE.fullmatch(unit) and re.search("[1-9]", str(cell)):
         raise UnclearNumberError(f"{cell!r} lacks the {unit!r} that others have")
     return number
 
