@@ -84,6 +84,7 @@ def test_the_values_that_are_read(spelled, values):
     ("values", "message"),
     [
         (["$312.4K", "3.9M"], "others are in"),
+        ([*map(str, SIZES), "1.2K", "3M"], "lacks the 'K'"),
         (["3.9M", "950000"], "lacks the 'M'"),
         (["3.5 kg", "500 g", "2 kg"], "others are in 'kg'"),
         (["1.759 €", "1.829 €", "2 €"], "decimals or thousands"),

@@ -60,10 +60,12 @@ def shared(counts: dict[Any, int], *, recur: bool) -> str:
     if not found or sum(count for _, count in commonest) < 0.9 * found.total():
         return ""
     unit = commonest[0][0]
-    if len(found) > 1 and (recur or found.total() < 0.1 * sum(counts.values())):
+    if len(found) > 1 and recur:
         return ""
     if unit == "%":
         return unit
+    if found.total() < 0.1 * sum(counts.values()):  # strays, unless they are the largest values
+        return unit if _MAGNITUDE.fullmatch(unit) and not recur else ""
     has_fractions = any(re.search(r"\d[.,]\d", text) for text in examples)
     if not any(map(_AFTER.fullmatch, examples)):
         return unit if has_fractions and not recur else ""
