@@ -117,7 +117,8 @@ def test_a_console_need_not_be_utf_8(encoding):
 
 def test_messages_and_reports_are_ascii():
     package = Path(g.__file__).parent
-    not_printed = {"_tools/drawing.py", "data/_text.py"}  # SVG, and input
+    of_input = "data/_text.py", "sklearn/_tabular/spellings.py", "sklearn/_tabular/units.py"
+    not_printed = {"_tools/drawing.py", *of_input}  # the first writes SVG
     for path in {*package.rglob("*.py")} - {package / name for name in not_printed}:
         nodes = [*ast.walk(ast.parse(path.read_bytes()))]
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}

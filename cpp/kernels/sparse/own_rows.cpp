@@ -1,4 +1,4 @@
-// Reads, adds to and replaces the rows of tables of which each sample has its own: [sample][row][size].
+// Reads and writes the rows of tables of which each sample has its own: [sample][row][size].
 #include "kernels/simd/shuffle.hpp"
 #include "runtime/operation.hpp"
 #include "runtime/pool.hpp"
