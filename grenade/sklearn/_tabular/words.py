@@ -14,7 +14,7 @@ from sklearn.utils import murmurhash3_32
 import grenade as g
 from grenade.sklearn._tabular.spellings import folded
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
 _TOKEN = re.compile(rf"[^\W{_UNSPACED}]+|\S|\s\s+")
 _BREAK = re.compile(rf"[\s,;|/@]+|[{_UNSPACED}]")
 _FEWEST_OF_A_TERM, _MOST_TERMS, _LONGEST_BAG = 3, 10_000, 256
