@@ -159,8 +159,6 @@ class TrainStep:
     def _slow_path(self, batch: Batch) -> float:
         with self.group.together():
             feed, criterion = self._feed_for_step(batch)
-            if not feed.count and self._reduction is None:
-                raise ValueError("a step needs at least one sample, and x has none")
             self._rates.set_for(self.steps)
             self._make_room_for_state(feed)
             if self._keeps_state:
@@ -174,6 +172,8 @@ class TrainStep:
 
     def _feed_for_step(self, batch: Batch) -> tuple[Feed, Criterion]:
         feed, criterion = self.feed(batch), self.criterion
+        if not feed.count and self._reduction is None:  # under MPI, another rank may have some
+            raise ValueError("a step needs at least one sample, and x has none")
         is_weighted = batch.weights or criterion.has_class_weights
         return feed, criterion.with_scales if is_weighted else criterion
 

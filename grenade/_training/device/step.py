@@ -172,8 +172,6 @@ class DeviceStep(TrainStep):
 
     def _slow_path(self, batch: Batch) -> float:
         feed, criterion = self._feed_for_step(batch)
-        if not feed.count:
-            raise ValueError("a step needs at least one sample, and x has none")
         with self._settling(log := StepLog()):
             self._enqueue(self._filled(feed, criterion))
         if not log:
