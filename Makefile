@@ -9,7 +9,7 @@ export PYTHONPATH := $(CURDIR)
 CPP_SOURCES := $(wildcard cpp/*/*.[ch]pp cpp/kernels/*/*.[ch]pp tests/native/*.[ch]pp)
 
 .NOTPARALLEL:  # two runs of pip must not share an environment
-.PHONY: help build demo test lowest peers lint format sanitize portability windows-wheels windows distributions clean
+.PHONY: help build demo test lowest peers lint format docs sanitize portability windows-wheels windows distributions clean
 
 help:  ## this list
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-15s %s\n", $$1, $$2 }' Makefile
@@ -32,7 +32,7 @@ lowest:  ## the tests on Python 3.11, with each dependency at its declared lower
 
 peers: $(VENV)/.has-peers  ## install PyTorch, JAX, ONNX and MPI, without which some tests skip
 
-lint: build peers $(VENV)/.has-test $(VENV)/.has-lint  ## ruff, clang-format, import-linter and mypy
+lint: build peers $(VENV)/.has-test $(VENV)/.has-lint $(VENV)/.has-docs  ## ruff, clang-format, import-linter and mypy
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run -Werror $(CPP_SOURCES)
@@ -42,6 +42,9 @@ lint: build peers $(VENV)/.has-test $(VENV)/.has-lint  ## ruff, clang-format, im
 format: $(VENV)/.has-lint  ## lay out the Python and the C++
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(CPP_SOURCES)
+
+docs: build $(VENV)/.has-test $(VENV)/.has-docs  ## the manual and the reference as a site, in build/site
+	$(BIN)/mkdocs build
 
 # The instrumented engine is built in a copy of the tree, which leaves the normal one in place.
 # Python is not instrumented, so the sanitizer, and the C++ library that it hooks, are preloaded.

@@ -4,7 +4,6 @@
 """
 
 import argparse
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ import grenade as g
 VISCOSITY, WIDTH = 0.01 / np.pi, 24
 
 
-def solution(points: Any) -> Any:
+def solution(points: g.Array) -> g.Array:
     """Cole and Hopf's integral, by Gauss-Hermite quadrature."""
     (x, t), (nodes, weights) = points.T[..., None], np.polynomial.hermite.hermgauss(150)
     angles = np.pi * (x - np.sqrt(4 * VISCOSITY * t) * nodes)
@@ -29,15 +28,15 @@ class Wave(g.Module):
         hidden = (layer for size in sizes for layer in (g.FullyConnected(size, WIDTH), g.Tanh()))
         self.field = g.Sequential(*hidden, g.FullyConnected(WIDTH, 1))
 
-    def forward(self, point: Any) -> Any:
+    def forward(self, point: g.Array) -> g.Array:
         x, t = point
         right, left = (self.field(np.array([side * x, 2 * t - 1])) for side in (3, -3))
         return t * (1 - x**2) * (right - left) - np.sin(np.pi * x)
 
 
 @g.objective
-def misfit(net: Any, points: Any) -> Any:
-    def residual(point: Any) -> Any:
+def misfit(net: g.Network, points: g.Array) -> g.Array:
+    def residual(point: g.Array) -> g.Array:
         slopes = g.value_and_grad(lambda point: net(point)[0])
         (u, (ux, ut)), (_, (uxx, _)) = g.jvp(slopes, point, np.array([1.0, 0.0]))
         return ut + u * ux - VISCOSITY * uxx
@@ -45,7 +44,7 @@ def misfit(net: Any, points: Any) -> Any:
     return np.mean(g.vmap(residual)(points) ** 2)
 
 
-def random_points(rng: np.random.Generator) -> Any:
+def random_points(rng: np.random.Generator) -> np.ndarray:
     x, t = rng.random((2, 256))
     return np.stack([0.15 * x + 0.85 * x**3, t], axis=1)  # most are near the shock
 

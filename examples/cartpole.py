@@ -1,7 +1,6 @@
 """Proximal policy optimization (Schulman et al., 2017) balances a pole, in a compiled game."""
 
 import argparse
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,11 @@ import grenade as g
 GAMES, HORIZON, LONGEST = 16, 64, 500
 DISCOUNT, SMOOTHING, CLIP = 0.98, 0.9, 0.2
 
+Named = dict[str, g.Array]
+Game = tuple[g.Array, g.Array, g.Array]  # what is seen, whether the pole is up, and the steps
 
-def moved(seen: Any, action: Any) -> tuple[Any, Any]:
+
+def moved(seen: g.Array, action: g.Array) -> tuple[g.Array, g.Array]:
     """The cart and pole of Barto, Sutton and Anderson, 20 ms on, and whether the pole is up."""
     _, speed, angle, spin = seen
     push = (20 * action - 10 + 0.05 * spin**2 * np.sin(angle)) / 1.1
@@ -29,12 +31,12 @@ class Agent(g.Module):
     def __init__(self) -> None:
         self.actor, self.critic = stack(2), stack(1)
 
-    def forward(self, seen: Any) -> dict[str, Any]:
+    def forward(self, seen: g.Array) -> Named:
         return {"policy": g.log_softmax(self.actor(seen)), "value": 10 * self.critic(seen)[0]}
 
 
 @g.objective
-def clipped(net: Any, seen: Any, past: Any) -> dict[str, Any]:
+def clipped(net: g.Network, seen: g.Array, past: Named) -> Named:
     answer, advantage = net(seen), past["advantage"]
     advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     chosen = np.take_along_axis(answer["policy"], past["action"][:, None], axis=1)[:, 0]
@@ -46,33 +48,34 @@ def clipped(net: Any, seen: Any, past: Any) -> dict[str, Any]:
     }
 
 
-def play(net: Any, seen: Any) -> tuple[Any, Any]:
+def play(net: g.Network, seen: g.Array) -> tuple[g.Array, Named]:
     """Where one game has got to, and what the agent saw and did on the way."""
 
-    def act(seen: Any, _: None) -> tuple[Any, Any]:
+    def act(seen: g.Array, _: None) -> tuple[g.Array, Named]:
         answer = net(seen)
         action = (g.random_uniform() < np.exp(answer["policy"][1])).astype(int)
         after, is_up = moved(seen, action)
         error = 1 + DISCOUNT * net(after)["value"] * is_up - answer["value"]
         step = {"action": action, "log_probability": answer["policy"][action], "seen": seen}
         after = np.where(is_up, after, g.random_uniform(4) / 10 - 0.05)
-        return after, (step, answer["value"], (error, is_up))
+        return after, step | {"value": answer["value"], "error": error, "is_up": is_up}
 
-    def look_back(later: Any, now: Any) -> tuple[Any, Any]:
-        return (now[0] + DISCOUNT * SMOOTHING * later * now[1],) * 2
+    def look_back(later: g.Array, now: Named) -> tuple[g.Array, g.Array]:
+        advantage = now["error"] + DISCOUNT * SMOOTHING * later * now["is_up"]
+        return advantage, advantage
 
-    seen, (past, values, errors) = g.scan(act, seen, None, length=HORIZON)
-    _, advantages = g.scan(look_back, 0.0, errors, reverse=True)
-    return seen, past | {"advantage": advantages, "return": values + advantages}
+    seen, past = g.scan(act, seen, None, length=HORIZON)
+    _, advantages = g.scan(look_back, 0.0, past, reverse=True)
+    return seen, past | {"advantage": advantages, "return": past["value"] + advantages}
 
 
-def episode(net: Any, start: Any) -> Any:
+def episode(net: g.Network, start: g.Array) -> g.Array:
     """How long the likeliest actions keep the pole up."""
 
-    def act(state: Any) -> Any:
+    def act(state: Game) -> Game:
         return *moved(state[0], net(state[0])["policy"].argmax()), state[2] + 1
 
-    first = start, True, 0
+    first: Game = start, True, 0
     return g.while_loop(lambda s: s[1] & (s[2] < LONGEST), act, first, max_steps=LONGEST)[2]
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 
+import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -13,9 +14,9 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=20)
     arguments = parser.parse_args()
 
-    digits = load_digits()
+    pixels, digits = map(np.asarray, load_digits(return_X_y=True))
     images, test_images, labels, test_labels = train_test_split(
-        digits.images[:, None] / 16, digits.target, stratify=digits.target, random_state=0
+        pixels.reshape(-1, 1, 8, 8) / 16, digits, stratify=digits, random_state=0
     )
 
     # Change any of these sizes, and Network says which layer no longer fits.

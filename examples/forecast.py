@@ -5,7 +5,6 @@ coming week shows only in the facts.
 """
 
 import argparse
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,8 @@ import grenade as g
 
 QUANTILES = np.array([0.1, 0.5, 0.9])
 LONGEST, AHEAD, WIDTH = 42, 7, 32
+
+Named = dict[str, np.ndarray]
 
 
 class Forecaster(g.Module):
@@ -23,7 +24,7 @@ class Forecaster(g.Module):
             g.FullyConnected(2 * WIDTH, 2 * WIDTH), g.Gelu(), g.FullyConnected(2 * WIDTH, AHEAD * 3)
         )
 
-    def forward(self, series: Any, shop: Any) -> Any:
+    def forward(self, series: g.Array, shop: g.Array) -> g.Array:
         """`series` is (time, 3): the sales, and the day of the week as a point on a circle."""
         level = series[:, 0].mean()
         hidden = self.past(np.concatenate([series[:, :1] / level - 1, series[:, 1:]], axis=1))
@@ -33,13 +34,13 @@ class Forecaster(g.Module):
 
 
 @g.loss
-def pinball(quantiles: Any, sales: Any) -> Any:
+def pinball(quantiles: g.Array, sales: g.Array) -> g.Array:
     error = sales[:, None] - quantiles
     return np.mean(np.maximum(QUANTILES * error, (QUANTILES - 1) * error))
 
 
-def simulate(count: int, rng: np.random.Generator) -> dict[str, Any]:
-    """The arguments of a step, for that many shops."""
+def simulate(count: int, rng: np.random.Generator) -> tuple[Named, np.ndarray, Named]:
+    """The inputs, the targets and the lengths, for that many shops."""
     is_in_town, promotes = rng.integers(2, size=(2, count, 1))
     lengths, days = rng.integers(14, LONGEST + 1, count), np.arange(LONGEST + AHEAD)
     angle = 2 * np.pi * (days + rng.integers(7, size=(count, 1))) / 7
@@ -48,25 +49,23 @@ def simulate(count: int, rng: np.random.Generator) -> dict[str, Any]:
     sales = usual * (1 + 0.3 * promotes * is_ahead) * rng.lognormal(0, 0.15, usual.shape)
     series = np.stack([sales, np.sin(angle), np.cos(angle)], axis=2)
     series[is_ahead] = np.nan
-    return {
-        "x": {"series": series[:, :LONGEST], "shop": np.hstack([is_in_town, promotes])},
-        "y": np.take_along_axis(sales, lengths[:, None] + np.arange(AHEAD), axis=1),
-        "lengths": {"series": lengths},
-    }
+    x = {"series": series[:, :LONGEST], "shop": np.hstack([is_in_town, promotes])}
+    y = np.take_along_axis(sales, lengths[:, None] + np.arange(AHEAD), axis=1)
+    return x, y, {"series": lengths}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=30)
     epochs, rng = parser.parse_args().epochs, np.random.default_rng(0)
-    training, held_out = simulate(4000, rng), simulate(1000, rng)
 
     net = g.Network({"series": ("time", 3), "shop": 2}, Forecaster(), seed=0)
     print(net.summary())
     trainer = g.Trainer(net, g.Adam(g.CosineDecay(5e-3, epochs * 125)), pinball)
-    trainer.fit(**training, epochs=epochs)
+    x, sales, lengths = simulate(4000, rng)
+    trainer.fit(x, sales, lengths=lengths, epochs=epochs)
 
-    x, sales, lengths = held_out.values()
+    x, sales, lengths = simulate(1000, rng)  # other shops
     low, median, high = np.moveaxis(trainer.predict(x, lengths=lengths), 2, 0)
     last_week = lengths["series"][:, None] - AHEAD + np.arange(AHEAD)
     repeated = np.take_along_axis(x["series"][..., 0], last_week, axis=1)

@@ -5,7 +5,6 @@ network's own derivatives are from the equation, and its values from the conditi
 """
 
 import argparse
-from typing import Any
 
 import numpy as np
 
@@ -15,15 +14,15 @@ DIFFUSIVITY = 0.05
 MODES = {1: 1.0, 3: 0.5}  # the first profile is a sum of sines
 
 
-def solution(points: Any) -> Any:
+def solution(points: g.Array) -> g.Array:
     x, t = points.T
     waves = ((k * np.pi, height) for k, height in MODES.items())
     return sum(height * np.sin(k * x) * np.exp(-DIFFUSIVITY * k**2 * t) for k, height in waves)
 
 
 @g.objective
-def misfit(net: Any, points: Any) -> dict[str, Any]:
-    def residual(point: Any) -> Any:
+def misfit(net: g.Network, points: dict[str, g.Array]) -> dict[str, g.Array]:
+    def residual(point: g.Array) -> g.Array:
         slopes, bends = g.grad(lambda p: net(p)[0]), g.hessian(lambda p: net(p)[0])
         return slopes(point)[1] - DIFFUSIVITY * bends(point)[0, 0]
 
@@ -33,7 +32,7 @@ def misfit(net: Any, points: Any) -> dict[str, Any]:
     }
 
 
-def random_points(rng: np.random.Generator) -> dict[str, Any]:
+def random_points(rng: np.random.Generator) -> dict[str, np.ndarray]:
     edge = rng.random((96, 2))
     edge[:24, 0], edge[24:48, 0], edge[48:, 1] = 0, 1, 0  # both ends, and the start
     return {"inside": rng.random((256, 2)), "edge": edge, "known": solution(edge)}

@@ -3,7 +3,6 @@
 import argparse
 import subprocess
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,9 @@ from grenade.interop import to_c
 MOVE, SEE = np.eye(4) + np.eye(4, k=2), np.eye(2, 4)
 PUSH = np.vstack([np.eye(2) / 2, np.eye(2)])
 TRUE_PUSH, TRUE_BLUR = 0.05, 0.7
+
+Belief = tuple[g.Array, g.Array]  # a mean and a covariance
+Named = dict[str, g.Array]
 
 PROGRAM = """\
 #include <stdio.h>
@@ -39,11 +41,11 @@ class Kalman(g.Module):
     def __init__(self) -> None:
         self.log_push, self.log_blur = g.Parameter(1), g.Parameter(1)
 
-    def forward(self, readings: Any) -> Any:
+    def forward(self, readings: g.Array) -> Named:
         process = np.exp(2 * self.log_push) * (PUSH @ PUSH.T)
         sensor = np.exp(2 * self.log_blur) * np.eye(2)
 
-        def step(state: Any, reading: Any) -> Any:
+        def step(state: Belief, reading: g.Array) -> tuple[Belief, Named]:
             mean, covariance = MOVE @ state[0], MOVE @ state[1] @ MOVE.T + process
             error, spread = reading - SEE @ mean, SEE @ covariance @ SEE.T + sensor
             gain = np.linalg.solve(spread, SEE @ covariance).T
@@ -56,7 +58,7 @@ class Kalman(g.Module):
 
 
 @g.objective
-def surprise(net: Any, readings: Any) -> Any:
+def surprise(net: g.Network, readings: g.Array) -> g.Array:
     return np.mean(net(readings)["surprise"])
 
 

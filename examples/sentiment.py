@@ -6,7 +6,6 @@ sentences are made up. It needs: pip install torch transformers
 """
 
 import itertools
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,11 +19,11 @@ PHRASES = "my {} came back {}", "the {} was {}, the doctor says", "they told me 
 
 
 def main() -> None:
-    tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
-    module: Any = AutoModelForSequenceClassification.from_pretrained(MODEL)
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    module = AutoModelForSequenceClassification.from_pretrained(MODEL)
     module.distilbert.embeddings.requires_grad_(False)
 
-    def examples(*tests: str) -> tuple[dict[str, Any], Any]:
+    def examples(*tests: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
         each = [*itertools.product(PHRASES, tests, ("positive", "negative"))]
         x = tokenizer([text.format(*words) for text, *words in each], padding=True)
         labels = np.array([result == "negative" for *_, result in each], int)

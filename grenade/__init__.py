@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from grenade._base import keywords as _keywords
+from grenade._base import publishing as _publishing
 from grenade._base import runtime as _runtime
 from grenade._base.errors import DivergenceError, RangeError, ShapeError
 from grenade._base.runtime import runtime_info, set_threads
@@ -43,7 +45,6 @@ from grenade._optim import (
     StepDecay,
 )
 from grenade._optim.descend import descend_matrix, descend_vector
-from grenade._program import Array
 from grenade._program.functions import (
     attention,
     constant,
@@ -59,6 +60,7 @@ from grenade._program.functions import (
     training,
 )
 from grenade._program.loops import scan, while_loop
+from grenade._program.public_array import Array
 from grenade._program.triangular import solve_triangular
 from grenade._running.calls import Tape
 from grenade._running.stream import Stream
@@ -300,15 +302,21 @@ __all__ = [
     "while_loop",
 ]
 
+_publishing.publish(globals())
+
 # These load on first use, so that importing grenade stays quick.
 if TYPE_CHECKING:
     from grenade import data as data
+    from grenade import interop as interop
     from grenade import kernels as kernels
     from grenade import sklearn as sklearn
+    from grenade import typing as typing
     from grenade import updates as updates
 else:
 
     def __getattr__(name):
-        if name in ("data", "interop", "kernels", "sklearn", "updates"):
+        if name in ("data", "interop", "kernels", "sklearn", "typing", "updates"):
             return importlib.import_module(f"grenade.{name}")
-        raise AttributeError(f"module 'grenade' has no attribute {name!r}")
+        advice = _keywords.advice_on_name(name, __all__)
+        # With a name and no object, Python adds no suggestion of its own.
+        raise AttributeError(f"module 'grenade' has no attribute {name!r}{advice}", name=name)

@@ -1,5 +1,6 @@
 """Network: layers in series, checked against an input shape and given their weights."""
 
+from collections.abc import Mapping
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, SupportsIndex, overload
 
@@ -11,6 +12,7 @@ from grenade._base.checking import checked, require_sizes
 from grenade._base.counters import STEPS
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
+from grenade._base.publishing import is_ours
 from grenade._base.shapes import (
     Inputs,
     InputsLike,
@@ -26,9 +28,9 @@ from grenade._batch.feed import feed_inputs
 from grenade._batch.reading import Arrays, Data, State, read_inputs
 from grenade._losses.built_in import DIFFERENCE
 from grenade._losses.loss import Losses
-from grenade._model.tree import is_ours
 from grenade._optim.optimizer import Optimizer
-from grenade._program import current
+from grenade._program import Array, current
+from grenade._program import public_array as public
 from grenade._program.trees import as_array, tree_map
 from grenade._running import calls, inference
 from grenade._running.calls import Tape
@@ -48,9 +50,25 @@ from grenade.layers._series import Sequential, Series
 class Network(Series):
     """Layers in series, for samples of `shape`. A mismatch raises `ShapeError` here.
 
-    Each layer without weights is given some, drawn from `seed`. One that has weights keeps them,
-    cast to `dtype`, without its optimizer state. `precision="fast"` lets matrix products round
-    their operands to bfloat16, where that is faster. A network is itself a layer.
+    Each layer without weights is given some. One that has weights keeps them, without its optimizer
+    state. A network is immutable, and is itself a layer. `net[i]` is a layer with its weights, and
+    `net[i:j]` a network.
+
+    Args:
+        shape: The shape of one sample, with no batch axis, such as `784`, `(3, 32, 32)` or
+            `("time", 8)`. For several inputs, a dict of shapes.
+        *layers: The layers in order.
+        seed: Decides the first weights and the random numbers. None draws a fresh seed.
+        dtype: float32 or float64, for the weights and all results.
+        precision: "fast" lets matrix products round their operands to bfloat16, where that is
+            faster.
+
+    Examples:
+        >>> net = g.Network(4, g.FullyConnected(4, 16), g.Relu(), g.FullyConnected(16, 3), seed=0)
+        >>> net.predict(np.ones((100, 4))).shape
+        (100, 3)
+        >>> net.shapes
+        ((4,), (16,), (16,), (3,))
     """
 
     _shape: Any
@@ -144,7 +162,7 @@ class Network(Series):
 
     def activations(
         self, x: Data, *, lengths: Arrays | None = None, seed: int | None = None
-    ) -> dict[str, Any]:
+    ) -> dict[str, Floats]:
         """The output of every layer and part in inference mode, by its name in `summary`.
 
         A part that is called twice gives its first. One in the step of a scan gives none.
@@ -161,14 +179,20 @@ class Network(Series):
     ) -> "Float[Floats, '*batch_and_output']":
         """The output in inference mode, for one sample or any number, in bounded memory.
 
-        A network that draws random numbers draws new ones in each call, unless it has a `seed`.
+        Calling the network does the same. The output is a dict if the last layer gives one.
+
+        Args:
+            x: One sample, or a batch with one more axis in front. For several inputs, a dict.
+            lengths: How many steps of each padded sequence are real, as (batch,).
+            state: Where the recurrent layers start. None is their initial state.
+            seed: Fixes any random numbers. Without one, each call draws new ones.
         """
         is_plain = type(x) is np.ndarray and not self._binding
         if not is_plain and self._is_traced(x):
             if lengths is not None or state is not None:
                 raise TypeError("traced arrays know their own lengths; for state, use run_sequence")
             refuse_seed(seed)
-            return super().__call__(x)  # type: ignore[no-any-return]
+            return super().__call__(x)
         weights = self._inferring
         if not is_plain or seed is not None or weights.spec.is_random_in_inference:
             weights = weights.for_call(x, False, seed)  # which is a tenth of a small call
@@ -176,6 +200,9 @@ class Network(Series):
 
     if TYPE_CHECKING:  # an assignment would keep the type of Layer's
 
+        @overload
+        def __call__(self, x: Array | Mapping[str, Array]) -> public.Array: ...
+        @overload
         def __call__(
             self,
             x: Data,
@@ -184,6 +211,7 @@ class Network(Series):
             state: State | None = None,
             seed: int | None = None,
         ) -> "Float[Floats, '*batch_and_output']": ...
+        def __call__(self, x: Data, **options: Any) -> public.Array: ...
 
     else:
         __call__ = predict
@@ -207,7 +235,14 @@ class Network(Series):
     ) -> Tensors:
         """The gradients of `loss` in training mode, with its value as `.loss`.
 
-        With no loss, `output - target` is sent back, averaged over the batch.
+        Args:
+            x: One sample, or a batch with one more axis in front.
+            target: What the loss compares the output with.
+            loss: Any loss. With None, `output - target` is sent back, averaged over the batch.
+            sample_weight: A weight for each sample, as (batch,), or for each step of each sequence.
+            lengths: How many steps of each padded sequence are real, as (batch,).
+            state: Where the recurrent layers start. None is their initial state.
+            seed: Fixes any random numbers. Without one, each call draws new ones.
         """
         chosen = DIFFERENCE if loss is None else loss
         return calls.back_propagate(
@@ -323,7 +358,7 @@ class Network(Series):
             )
         return self
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: public.Array) -> public.Array:
         given, own = (
             {tag: spelled(each.shape) for tag, each in tagged(x).items()},
             tagged(self._shape),

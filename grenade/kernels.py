@@ -42,7 +42,19 @@ _WIDEST_REACH = 2**31
 def im2col(
     image: ArrayLike, kernel: Pair, *, stride: Pair = 1, padding: Pair = 0, dilation: Pair = 1
 ) -> Float[Floats, "channels_and_taps positions"]:
-    """Each window as a column, as PyTorch's `unfold`: (channels × kernel's area, positions)."""
+    """Each window as a column, as PyTorch's `unfold`: (channels × kernel's area, positions).
+
+    Args:
+        image: (channels, rows, columns), or (rows, columns) for one channel.
+        kernel: The size of a window. Like the other sizes, it is an int or (rows, columns).
+        stride: The distance from one window to the next.
+        padding: The margin on each side.
+        dilation: The distance between the places that a window reads.
+
+    Examples:
+        >>> g.kernels.im2col([[1, 2, 3], [4, 5, 6]], 2).T.tolist()
+        [[1.0, 2.0, 4.0, 5.0], [2.0, 3.0, 5.0, 6.0]]
+    """
     x = as_floats(image, "image")
     window = _window(x.shape, kernel, stride, padding, dilation)
     columns = np.empty(window.unfolded, x.dtype)
@@ -59,7 +71,20 @@ def col2im(
     padding: Pair = 0,
     dilation: Pair = 1,
 ) -> Float[Floats, "*channels rows columns"]:
-    """The transpose of `im2col`: an image of `shape`, with the sum where windows overlap."""
+    """The transpose of `im2col`: an image of `shape`, with the sum where windows overlap.
+
+    Args:
+        columns: As `im2col` gives them: (channels × kernel's area, positions).
+        shape: That of the image.
+        kernel: The size of a window. Like the other sizes, it is an int or (rows, columns).
+        stride: The distance from one window to the next.
+        padding: The margin on each side.
+        dilation: The distance between the places that a window reads.
+
+    Examples:
+        >>> g.kernels.col2im(np.ones((4, 2)), (2, 3), 2).tolist()
+        [[1.0, 2.0, 1.0], [1.0, 2.0, 1.0]]
+    """
     unfolded, shape = as_floats(columns, "columns"), tuple(map(operator.index, shape))
     window = _window(shape, kernel, stride, padding, dilation)
     if unfolded.shape != window.unfolded:
@@ -74,14 +99,38 @@ def col2im(
 def pad(
     image: ArrayLike, left: int, top: int, right: int, bottom: int
 ) -> Float[Floats, "*channels rows columns"]:
-    """Each channel with that many columns or rows of zeros added on each side."""
+    """Each channel with that many columns or rows of zeros added on each side.
+
+    Args:
+        image: (channels, rows, columns), or (rows, columns) for one channel.
+        left: The number of columns at the left.
+        top: The number of rows at the top.
+        right: The number of columns at the right.
+        bottom: The number of rows at the bottom.
+
+    Examples:
+        >>> g.kernels.pad([[7]], 1, 0, 0, 1).tolist()
+        [[0.0, 7.0], [0.0, 0.0]]
+    """
     return _reframe(image, 1, left, top, right, bottom)
 
 
 def crop(
     image: ArrayLike, left: int, top: int, right: int, bottom: int
 ) -> Float[Floats, "*channels rows columns"]:
-    """Each channel with that many columns or rows cut from each side: the transpose of `pad`."""
+    """Each channel with that many columns or rows cut from each side: the transpose of `pad`.
+
+    Args:
+        image: (channels, rows, columns), or (rows, columns) for one channel.
+        left: The number of columns at the left.
+        top: The number of rows at the top.
+        right: The number of columns at the right.
+        bottom: The number of rows at the bottom.
+
+    Examples:
+        >>> g.kernels.crop([[1, 2], [3, 4]], 1, 0, 0, 1).tolist()
+        [[2.0]]
+    """
     return _reframe(image, -1, left, top, right, bottom)
 
 
@@ -90,7 +139,15 @@ def pool_forward(
 ) -> Float[Floats, "*channels rows columns"]:
     """The maximum of each window of each channel, or NaN if it holds one.
 
-    `stride` defaults to `kernel`. Padding is never the maximum.
+    Args:
+        image: (channels, rows, columns), or (rows, columns) for one channel.
+        kernel: The size of a window. Like the other sizes, it is an int or (rows, columns).
+        stride: The distance from one window to the next. None is `kernel`.
+        padding: The margin on each side. It is never the maximum.
+
+    Examples:
+        >>> g.kernels.pool_forward([[1, 2], [4, 3]], 2).tolist()
+        [[4.0]]
     """
     x = as_floats(image, "image")
     window = _pooling_window(x.shape, kernel, stride, padding)
@@ -110,6 +167,17 @@ def pool_backward(
     """The gradient of the image, given that of `pool_forward`'s result.
 
     Each window's gradient goes to its maximum, or to the first of several.
+
+    Args:
+        image: (channels, rows, columns), or (rows, columns) for one channel.
+        output_gradient: In the shape of `pool_forward`'s result.
+        kernel: The size of a window. Like the other sizes, it is an int or (rows, columns).
+        stride: The distance from one window to the next. None is `kernel`.
+        padding: The margin on each side.
+
+    Examples:
+        >>> g.kernels.pool_backward([[1, 2], [4, 3]], [[5]], 2).tolist()
+        [[0.0, 0.0], [5.0, 0.0]]
     """
     x = as_floats(image, "image")
     dy = as_floats(output_gradient, "output_gradient", x.dtype)
@@ -130,7 +198,14 @@ def matmul(
 ) -> Float[Floats, "rows columns"]:
     """The product of (rows, depth) and (depth, columns). A transposed view is not copied.
 
-    `precision="fast"` lets float32 operands be rounded to bfloat16, where that is faster.
+    Args:
+        a: The matrix on the left.
+        b: The matrix on the right.
+        precision: "fast" lets float32 operands be rounded to bfloat16, where that is faster.
+
+    Examples:
+        >>> g.kernels.matmul([[1, 2]], [[3], [4]]).tolist()
+        [[11.0]]
     """
     if precision not in ("strict", "fast"):
         raise ValueError(f'precision must be "strict" or "fast", not {precision!r}')
@@ -151,7 +226,15 @@ def matmul(
 
 
 def transpose(array: ArrayLike) -> Float[Floats, "*batch columns rows"]:
-    """A contiguous copy of (..., rows, columns) with those two axes swapped."""
+    """A contiguous copy of (..., rows, columns) with those two axes swapped.
+
+    Args:
+        array: A matrix, or a stack of them.
+
+    Examples:
+        >>> g.kernels.transpose([[1, 2]]).tolist()
+        [[1.0], [2.0]]
+    """
     x = as_floats(array, "array")
     if x.ndim < 2:
         raise ShapeError(f"transpose expects at least two axes, gets shape {x.shape}")

@@ -3,13 +3,19 @@
 After a change that is meant, `python -m tests.test_public_api` writes the record again.
 """
 
+import doctest
 import functools
 import importlib
 import inspect
 import pkgutil
+import re
 from pathlib import Path
 
+import numpy as np
+import pytest
+
 import grenade
+from grenade._base.keywords import _FOREIGN_NAMES
 
 RECORD = Path(__file__).parent / "data" / "public-api.txt"
 REGROUPINGS = {"layers", "recurrent"}  # of names that are also at the top
@@ -25,6 +31,12 @@ def public_objects():
     for module in [grenade, *(importlib.import_module(f"grenade.{name}") for name in public)]:
         for name in sorted(module.__all__):
             yield f"{module.__name__}.{name}", getattr(module, name)
+
+
+def documented_objects():
+    """Once each. The names in `grenade.typing` are for annotations, and the manual lists them."""
+    named = [pair for pair in public_objects() if not pair[0].startswith("grenade.typing.")]
+    return [*{id(value): (name, value) for name, value in named}.values()]
 
 
 def is_ours(kind):
@@ -65,6 +77,9 @@ def signature(function):
 
 def record():
     for name, value in public_objects():
+        if name.startswith("grenade.typing."):
+            yield name
+            continue
         if not inspect.isclass(value):
             yield name + (signature(value) if callable(value) else "")
             continue
@@ -91,7 +106,7 @@ def test_the_regroupings_add_no_names():
 
 def test_every_public_name_has_a_docstring():
     missing = []
-    for name, value in public_objects():
+    for name, value in documented_objects():
         if not value.__doc__ or value.__doc__.startswith(f"{name.rpartition('.')[2]}("):
             missing.append(name)  # the second is what a dataclass writes for itself
         for key, member in members(value).items() if inspect.isclass(value) else ():
@@ -99,6 +114,105 @@ def test_every_public_name_has_a_docstring():
             if is_code and key not in PROTOCOLS and not inspect.getdoc(getattr(value, key)):
                 missing.append(f"{name}.{key}")
     assert not missing
+
+
+MADE_BY_GRENADE = {grenade.Array, grenade.Stream, grenade.Tape, grenade.Tensors}
+
+
+def constructor_or_function(value):
+    function = value.__init__ if inspect.isclass(value) else value
+    return [function] if inspect.isfunction(function) and value not in MADE_BY_GRENADE else []
+
+
+def test_the_reference_has_every_public_name():
+    pages = (Path(__file__).parents[1] / "docs" / "reference").glob("*.md")
+    names = re.findall(r"^::: (\S+)", "".join(page.read_text("utf-8") for page in pages), re.M)
+    listed = [pkgutil.resolve_name(name) for name in names]
+    assert not [name for name, value in documented_objects() if value not in listed]
+
+
+def test_every_argument_is_described():
+    missing = []
+    for name, value in documented_objects():
+        described = re.findall(r"^    \*?(\w+): ", inspect.getdoc(value), re.MULTILINE)
+        for function in constructor_or_function(value):
+            arguments = inspect.signature(function).parameters
+            missing += [f"{name}({each})" for each in arguments.keys() - {"self", *described}]
+    assert not missing
+
+
+def test_no_signature_shows_a_private_name_or_returns_any():
+    found = []
+    for name, value in documented_objects():
+        functions = dict.fromkeys([name], *constructor_or_function(value))
+        for key, member in members(value).items() if inspect.isclass(value) else ():
+            functions[f"{name}.{key}"] = getattr(
+                member, "fget", getattr(member, "__func__", member)
+            )
+        for key, function in functions.items():
+            if inspect.isfunction(function) and not key.endswith("__"):
+                shown = inspect.signature(function)
+                shown = shown.replace(
+                    parameters=[p for n, p in shown.parameters.items() if n != "self"]
+                )
+                if re.search(r"\b_\w|-> Any$", str(shown)):
+                    found.append(f"{key}{shown}")
+    assert not found
+
+
+@pytest.mark.parametrize(("name", "value"), documented_objects(), ids=dict(documented_objects()))
+def test_the_example_in_a_docstring_runs(name, value, tmp_path, monkeypatch):
+    for needed in re.findall(r">>> (?:import|from) (torch|onnx)", value.__doc__):
+        pytest.importorskip(needed)
+    monkeypatch.chdir(tmp_path)
+    names = {"np": np, "g": grenade, "__name__": "example"}
+    example = doctest.DocTestParser().get_doctest(value.__doc__, names, name, None, None)
+    report = []
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(example, out=report.append)
+    assert attempted, "it has no example"
+    assert not failed, "".join(report)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("Linear", "did you mean `FullyConnected`?"),
+        ("Dense", "did you mean `FullyConnected`?"),
+        ("Conv2d", "did you mean `Convolution`?"),
+        ("Conv2D", "did you mean `Convolution`?"),
+        ("Conv1D", "did you mean `Convolution1D`?"),
+        ("ReLU", "did you mean `Relu`?"),
+        ("MSELoss", "did you mean `MeanSquaredError`?"),
+        ("RMSprop", "did you mean `RMSProp`?"),
+        ("Embeding", "did you mean `Embedding`?"),
+        ("ModuleList", "plain lists and dicts"),
+        ("Abacus", "has no attribute 'Abacus'"),
+    ],
+)
+def test_another_librarys_name_points_to_ours(name, advice):
+    with pytest.raises(AttributeError, match=f"{re.escape(advice)}$"):
+        getattr(grenade, name)
+
+
+def test_the_advice_names_only_what_exists():
+    assert set(_FOREIGN_NAMES) <= set(grenade.__all__)
+
+
+def test_a_transformation_keeps_the_arguments_of_its_function():
+    def energy(places: grenade.Array, *, power: int = 2): ...
+
+    for transform in grenade.jit, grenade.vmap, grenade.grad, grenade.hessian, grenade.objective:
+        assert inspect.signature(transform(energy)) == inspect.signature(energy)
+
+
+def test_a_trainer_prints_its_settings():
+    net = grenade.Network(999, grenade.FullyConnected(999, 2))
+    trainer = grenade.Trainer(net, grenade.SignSGD(0.1), grenade.Huber(), clip_norm=2)
+    trainer.step(np.ones(999), [0, 1])
+    assert repr(trainer) == (
+        "Trainer(<network of 2,000 parameters>, SignSGD(rate=0.1, wd=0.0), Huber(delta=1.0),"
+        " clip_norm=2.0, steps=1)"
+    )
 
 
 if __name__ == "__main__":

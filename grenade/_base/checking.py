@@ -13,7 +13,6 @@ from typing import Any, ParamSpec, TypeVar, dataclass_transform
 import numpy as np
 
 from grenade._base.keywords import meant_by
-from grenade._base.types import ArrayLike, DTypeLike
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -85,7 +84,7 @@ def _accept(what: str, hint: Any, value: object) -> object:
     options = _options(hint)
     if isinstance(hint, str):  # in a user's module that puts off its annotations
         return value
-    if ArrayLike in options or DTypeLike in options:
+    if any(isinstance(option, typing.NewType) for option in options):
         return value  # converting it is the real test, and gives a better message
     value = _plain(value, any(typing.get_origin(option) is tuple for option in options))
     if type(value) is int and float in options and int not in options:

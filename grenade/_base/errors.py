@@ -11,6 +11,13 @@ class ShapeError(ValueError):
         kind: the name of the offending layer's class, if a layer is at fault.
         position: where that layer is, as in the keys of `parameters`: "4" or "3.1".
         fix: a change that would mend it, if one is known.
+
+    Examples:
+        >>> try:
+        ...     g.Network(4, g.FullyConnected(5, 2))
+        ... except g.ShapeError as error:
+        ...     print(error.position, error.fix)
+        0 did you mean FullyConnected(4, 2)?
     """
 
     problem: str
@@ -61,8 +68,25 @@ class FreeSizeError(ShapeError):
 
 
 class RangeError(IndexError, ValueError):
-    """An index or a label that is out of range. Negative ones never wrap around."""
+    """An index or a label that is out of range. Negative ones never wrap around.
+
+    Examples:
+        >>> try:
+        ...     g.Network("time", g.Embedding(10, 4))([3, 10])
+        ... except g.RangeError:
+        ...     print("the rows are 0 to 9")
+        the rows are 0 to 9
+    """
 
 
 class DivergenceError(ArithmeticError):
-    """A loss or gradient that is not finite. The trainer is as it was before the step."""
+    """A loss or gradient that is not finite. The trainer is as it was before the step.
+
+    Examples:
+        >>> trainer = g.Trainer(g.Network(1, g.FullyConnected(1, 1)), g.SGD(0.1), g.Huber())
+        >>> try:
+        ...     trainer.step([np.nan], [0])
+        ... except g.DivergenceError:
+        ...     print(trainer.steps)
+        0
+    """

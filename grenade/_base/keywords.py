@@ -38,6 +38,87 @@ _SYNONYMS = (
     "path filepath",
 )
 
+# Our classes and functions, by what PyTorch, Keras and JAX call them. Case and underscores are left
+# out of the comparison, so `ReLU` and `layer_norm` need no entry.
+_FOREIGN_NAMES = {
+    "FullyConnected": "Linear LazyLinear Dense",
+    "Convolution": "Conv Conv2d Convolution2D",
+    "Convolution1D": "Conv1d",
+    "Convolution3D": "Conv3d",
+    "Deconvolution": "ConvTranspose ConvTranspose2d Conv2DTranspose",
+    "Pooling": "MaxPool MaxPool2d MaxPooling MaxPooling2D",
+    "Pooling1D": "MaxPool1d MaxPooling1D",
+    "AveragePooling": "AvgPool AvgPool2d AveragePooling2D",
+    "AveragePooling1D": "AvgPool1d",
+    "GlobalAveragePooling": "AdaptiveAvgPool2d GlobalAveragePooling2D",
+    "GlobalAveragePooling1D": "AdaptiveAvgPool1d",
+    "GlobalMaxPooling1D": "AdaptiveMaxPool1d",
+    "BatchNorm": "BatchNorm1d BatchNorm2d BatchNormalization",
+    "LayerNorm": "LayerNormalization",
+    "GroupNorm": "GroupNormalization",
+    "BasicRecurrent": "RNN SimpleRNN",
+    "EachStep": "TimeDistributed",
+    "TransformerBlock": "Transformer TransformerEncoder TransformerEncoderLayer",
+    "Embedding": "Embed",
+    "Upsample": "UpSampling2D",
+    "Pad": "ZeroPad2d ZeroPadding2D",
+    "Crop": "Cropping2D",
+    "Reshape": "Unflatten",
+    "Trivial": "Identity",
+    "Concat": "Concatenate",
+    "Merge": "Add",
+    "Silu": "Swish",
+    "Network": "Model",
+    "Array": "Tensor",
+    "MeanSquaredError": "MSE MSELoss",
+    "MeanAbsoluteError": "MAE L1Loss",
+    "Huber": "HuberLoss SmoothL1Loss",
+    "CrossEntropy": "CrossEntropyLoss CategoricalCrossentropy SparseCategoricalCrossentropy",
+    "BinaryCrossEntropy": "BCELoss BCEWithLogitsLoss",
+    "GaussianLikelihood": "GaussianNLLLoss",
+    "PoissonLikelihood": "PoissonNLLLoss",
+    "StepDecay": "StepLR",
+    "ExponentialDecay": "ExponentialLR",
+    "CosineDecay": "CosineAnnealingLR",
+    "ReduceOnPlateau": "ReduceLROnPlateau",
+    "Checkpoint": "ModelCheckpoint",
+    "jit": "compile",
+    "jacobian": "jacfwd jacrev",
+    "custom_gradient": "custom_vjp",
+    "stop_gradient": "detach",
+    "random_normal": "randn",
+    "random_uniform": "rand",
+    "set_threads": "set_num_threads",
+}
+_NOT_NEEDED = {
+    "nn optim optimizers losses callbacks": "layers, losses and optimizers are at the top level",
+    "ModuleList ModuleDict ParameterList": "a Module finds its parts in plain lists and dicts",
+    "DataLoader TensorDataset": "Trainer.fit takes arrays, or any iterable of batches",
+    "tensor from_numpy": "every call takes NumPy's arrays",
+    "no_grad inference_mode": "predict computes no gradient, and stop_gradient cuts one off",
+    "manual_seed": "pass seed= to the Network or the Trainer",
+}
+
+
+def advice_on_name(name: str, public: Collection[str]) -> str:
+    """The end of the error for a name that grenade lacks."""
+    from difflib import get_close_matches
+
+    if name.startswith("_"):
+        return ""
+    for names, advice in _NOT_NEEDED.items():
+        if name in names.split():
+            return f"; {advice}"
+    ours = {_bare(each): each for each in public}
+    foreign = {_bare(each): own for own, row in _FOREIGN_NAMES.items() for each in row.split()}
+    known = foreign | ours
+    nearest = get_close_matches(_bare(name), known, 1, 0.85)
+    return f"; did you mean `{known[nearest[0]]}`?" if nearest else ""
+
+
+def _bare(name: str) -> str:
+    return name.replace("_", "").lower()
+
 
 def meant_by(name: str, known: Collection[str], likeness: float = 0.7) -> str | None:
     """The one of `known` that `name` stands for, if any does."""

@@ -17,7 +17,7 @@ except ModuleNotFoundError as error:
 
 __all__ = ["native"]
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 _MOST_THREADS = 1024
 
 
@@ -57,14 +57,30 @@ def default_threads() -> int:
 
 @checked
 def set_threads(count: int) -> None:
-    """Sets how many threads the engine may use, the caller's included. Results do not change."""
+    """Sets how many threads the engine may use, the caller's included. Results do not change.
+
+    Args:
+        count: From 1 to 1,024. At first it is the number of physical cores.
+
+    Examples:
+        >>> before = g.runtime_info()["threads"]
+        >>> g.set_threads(1)
+        >>> g.runtime_info()["threads"]
+        1
+        >>> g.set_threads(before)
+    """
     if not 1 <= count <= _MOST_THREADS:
         raise ValueError(f"set_threads: count must be from 1 to {_MOST_THREADS}, not {count}")
     native.set_thread_count(count)
 
 
 def runtime_info() -> RuntimeInfo:
-    """The version, the instruction set and threads in use, and whether "fast" uses bfloat16."""
+    """The version, the instruction set and threads in use, and whether "fast" uses bfloat16.
+
+    Examples:
+        >>> sorted(g.runtime_info())
+        ['bfloat16', 'isa', 'supported_isas', 'threads', 'version']
+    """
     return {
         "version": VERSION,
         "isa": kernels.name,

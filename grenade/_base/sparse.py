@@ -24,6 +24,15 @@ class Sparse:
     One sample is two sequences of equal length. A batch is two arrays of shape (batch, entries),
     or two lists of sequences whose lengths may differ from sample to sample. Wherever this type is
     accepted, so is a SciPy sparse matrix.
+
+    Args:
+        indices: The places of the entries that are not zero.
+        values: Those entries.
+
+    Examples:
+        >>> batch = g.Sparse([[5, 999], [7]], [[1.0, 2.0], [0.5]])
+        >>> g.Network(1000, g.SparseLinear(1000, 3))(batch).shape
+        (2, 3)
     """
 
     def __init__(

@@ -99,6 +99,13 @@ class Tensors(Mapping[str, Floats]):
     Parameters, momentum, gradients and recurrent state all have this type. `a + b`, `a - b`, `-a`,
     `a * number` and `a / number` work name by name. Gradients also carry their batch's statistics
     for `BatchNorm`, which addition pools and scaling leaves alone.
+
+    Examples:
+        >>> weights = g.Network(3, g.FullyConnected(3, 2)).parameters
+        >>> weights["0.weight"].shape, weights.to_vector().shape
+        ((2, 3), (8,))
+        >>> (weights - 0.5 * weights * 2).norm()
+        0.0
     """
 
     __slots__ = ("_flat", "_layout", "_loss", "_rows", "_statistics")

@@ -16,6 +16,13 @@ class _Deferred:
         return getattr(import_module("jaxtyping"), self._name)[array_and_shape]
 
 
+def named(name: str, module: str = "grenade.typing") -> Any:
+    """An alias as `help()` is to show it. What reads such an argument checks it, not `checked`."""
+    alias: Any = NewType(name, object)  # type: ignore[misc]
+    alias.__module__ = module
+    return alias
+
+
 if TYPE_CHECKING:
     from jaxtyping import Float as Float
     from jaxtyping import Int as Int
@@ -23,9 +30,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike as DTypeLike
 else:
     Float, Int = _Deferred("Float"), _Deferred("Int")
-    # help() would spell out NumPy's unions, of a thousand characters.
-    ArrayLike, DTypeLike = NewType("ArrayLike", object), NewType("DTypeLike", object)
-    ArrayLike.__module__ = DTypeLike.__module__ = "numpy.typing"
+    ArrayLike, DTypeLike = named("ArrayLike", "numpy.typing"), named("DTypeLike", "numpy.typing")
 
 _Scalar = TypeVar("_Scalar", bound=np.generic)
 

@@ -1,7 +1,7 @@
 """The door: whatever callers pass as data is checked here, once, and becomes a `Batch`."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -18,17 +18,20 @@ from grenade._base.shapes import Shape, fixed_size, has_time, show, sizes_of
 from grenade._base.sizes import evaluate
 from grenade._base.sparse import SciPySparse, Sparse, as_sparse
 from grenade._base.tensors import Tensors
-from grenade._base.types import ArrayLike, Integers
+from grenade._base.types import ArrayLike, Integers, named
 from grenade._batch.batch import Batch, Column, output_for, output_lengths
 from grenade._batch.columns import frames_in
 from grenade._batch.ragged import Ragged, as_ragged
 from grenade._losses.criterion import Criterion
 from grenade._model.spec import ModelSpec
 
-Data: TypeAlias = ArrayLike | Sparse | SciPySparse | Mapping[str, Any]
-"""Anything that NumPy converts to real numbers, or sparse samples, or a dict of those."""
-Arrays: TypeAlias = ArrayLike | Mapping[str, Any]
-"""An array, or one for each of some inputs or outputs."""
+if TYPE_CHECKING:
+    Data: TypeAlias = ArrayLike | Sparse | SciPySparse | Mapping[str, Any]
+    """Anything that NumPy converts to real numbers, or sparse samples, or a dict of those."""
+    Arrays: TypeAlias = ArrayLike | Mapping[str, Any]
+    """An array, or one for each of some inputs or outputs."""
+else:
+    Data, Arrays = named("Data"), named("Arrays")
 State: TypeAlias = Mapping[str, ArrayLike]
 
 

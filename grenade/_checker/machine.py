@@ -65,6 +65,8 @@ class Machine(Adjustable):
         self.modules: dict[SourceFile, Namespace] = {}
         self.is_settled = False
         """Whether any function may have run by now, rather than only what was followed."""
+        self.attributes_read: dict[tuple[Unknown, str], Unknown] = {}
+        """Of unknown objects, such as `args.width`, since anything could have changed them."""
         self.path: Any = None
         """Inside a trace: the guesses that it has made."""
 
@@ -103,6 +105,7 @@ class Machine(Adjustable):
 
     def skip(self, node: ast.AST, scope: Namespace) -> Unknown:
         """Allows for all that a statement or an expression might do."""
+        self.attributes_read.clear()
         found = self.unknown(*self.memory.expose(node, scope))
         for name in syntax.bound_in(ast.Expression(node)):  # type: ignore[arg-type]
             self.memory.bind(scope.home_of(name), name, Unknown())

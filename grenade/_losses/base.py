@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from grenade._base.arrays import plain
 from grenade._base.errors import ShapeError
+from grenade._base.publishing import is_ours
 from grenade._base.types import INT64, FloatType
 from grenade._losses.loss import Loss
 from grenade._losses.primitives import LossPrimitive, WeighSteps
@@ -74,7 +75,7 @@ class BuiltInLoss(Loss):
     # The protocol of `Loss`, in terms of those.
 
     def __init_subclass__(cls) -> None:
-        if cls.__module__.startswith("grenade.") and not cls.__name__.startswith("_"):
+        if is_ours(cls) and not cls.__name__.startswith("_"):
             _BY_NAME[cls.__name__] = cls
 
     def _read(

@@ -30,7 +30,15 @@ _YES_OR_NO = "for a yes or no, use BinaryCrossEntropy()"
 
 @value_class
 class MeanSquaredError(BuiltInLoss):
-    """The mean over all elements of (output - target)²."""
+    """The mean over all elements of (output - target)².
+
+    The target has the output's shape, though (n,) will do for (n, 1).
+
+    Examples:
+        >>> value, gradient = g.MeanSquaredError()([1.0, 2.0], [1.0, 0.0])
+        >>> value, gradient.tolist()
+        (2.0, [0.0, 2.0])
+    """
 
     def _mean(self, y: Array, target: Array, weights: Array | None, *, by_kernel: bool) -> Any:
         return mean_by(Penalty("squared"), y, target, weights, None, by_kernel=by_kernel)
@@ -38,7 +46,14 @@ class MeanSquaredError(BuiltInLoss):
 
 @value_class
 class MeanAbsoluteError(BuiltInLoss):
-    """The mean over all elements of |output - target|."""
+    """The mean over all elements of |output - target|.
+
+    The target has the output's shape, though (n,) will do for (n, 1).
+
+    Examples:
+        >>> g.MeanAbsoluteError()([1.0, 2.0], [2.0, 0.0])[0]
+        1.5
+    """
 
     def _mean(self, y: Array, target: Array, weights: Array | None, *, by_kernel: bool) -> Any:
         return mean_by(Penalty("absolute"), y, target, weights, None, by_kernel=by_kernel)
@@ -46,7 +61,17 @@ class MeanAbsoluteError(BuiltInLoss):
 
 @value_class
 class Huber(BuiltInLoss):
-    """The mean of e²/2 where the error |e| ≤ delta, and of delta (|e| - delta/2) elsewhere."""
+    """The mean of e²/2 where the error |e| ≤ delta, and of delta (|e| - delta/2) elsewhere.
+
+    The target has the output's shape, though (n,) will do for (n, 1).
+
+    Args:
+        delta: The error at which the loss turns from a square into a line.
+
+    Examples:
+        >>> g.Huber(delta=1.0)([3.0], [0.0])[0]
+        2.5
+    """
 
     _: KW_ONLY
     delta: float = 1.0
@@ -93,9 +118,16 @@ def _class_weights(weights: Any, name: str, y: Array) -> Array | None:
 class BinaryCrossEntropy(BuiltInLoss):
     """The mean of -(pos_weight t ln p + (1 - t) ln(1 - p)), for targets t from 0 to 1.
 
-    p is the sigmoid of the output, or with `from_logits=False` the output itself. A final `Sigmoid`
-    is joined to the loss, not applied twice. `pos_weight` is one number, or one for each element of
-    the last axis.
+    The target has the output's shape, though (n,) will do for (n, 1). A network's final `Sigmoid`
+    is joined to the loss, not applied twice.
+
+    Args:
+        from_logits: Whether p is the sigmoid of the output, or else the output itself.
+        pos_weight: One number, or one for each element of the last axis. None is 1.
+
+    Examples:
+        >>> round(g.BinaryCrossEntropy()([0.0, 0.0], [0, 1])[0], 3)
+        0.693
     """
 
     _: KW_ONLY
@@ -137,15 +169,21 @@ def _with_classes(y: Array, target: Array, weight: tuple[float]) -> tuple[Array,
 class CrossEntropy(BuiltInLoss):
     """The mean of -Σ t ln p over the classes.
 
-    p is the softmax of the output, or with `from_logits=False` the output itself. A final `Softmax`
-    layer is joined to the loss, not applied twice. The target is either probabilities,
-    shaped like the output, or labels, with one axis fewer.
+    The target is either labels, with one axis fewer than the output, or probabilities in the
+    output's shape. A network's final `Softmax` is joined to the loss, not applied twice.
 
-    The classes lie along `axis` of one sample. By default that is the last, or an image's channels
-    if the labels are shaped like its pixels.
+    Args:
+        from_logits: Whether p is the softmax of the output, or else the output itself.
+        weight: A weight for each class, as (classes,).
+        ignore_index: A label that counts for nothing.
+        label_smoothing: The share of each target that is spread evenly over all the classes.
+        axis: The axis of one sample along which the classes lie. None is the last, or an image's
+            channels if the labels are shaped like its pixels.
 
-    `weight` has one value for each class. A label equal to `ignore_index` counts for nothing.
-    `label_smoothing` spreads that share of each target evenly over all the classes.
+    Examples:
+        >>> logits, labels = np.zeros((2, 4)), [3, 0]
+        >>> round(g.CrossEntropy()(logits, labels)[0], 3)
+        1.386
     """
 
     _: KW_ONLY

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from grenade._base.caching import cached_property
 from grenade._base.errors import ShapeError
 from grenade._base.naming import listed, name_in, tagged, untagged
+from grenade._base.publishing import is_ours
 from grenade._base.sizes import BATCH
 from grenade._base.types import FLOAT64
 from grenade._losses.augmentation import Augmentation
@@ -67,9 +68,7 @@ class Criterion:
     @property
     def is_built_in(self) -> bool:
         kinds = (type(term.loss) for term in self.terms)
-        return not self.objective and all(
-            issubclass(k, BuiltInLoss) and k.__module__.startswith("grenade.") for k in kinds
-        )
+        return not self.objective and all(issubclass(k, BuiltInLoss) and is_ours(k) for k in kinds)
 
     @cached_property
     def is_by_output(self) -> bool:
@@ -214,7 +213,7 @@ def _as_term(tag: str, given: object, outputs: Mapping[str, object]) -> Term:
 def _refuse_overrides(loss: Loss) -> None:
     for name in "__call__", "forward":
         method = getattr(type(loss), name, None)
-        if method and not method.__module__.startswith("grenade."):
+        if not is_ours(method):
             raise TypeError(
                 f"{type(loss).__name__}.{name} would never run in training: write a function"
                 " marked @g.loss, which may call a built-in loss"

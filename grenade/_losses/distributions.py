@@ -60,6 +60,13 @@ class Quantile(_Distribution):
     """The mean of max(q e, (q - 1) e) over the `quantiles` q, where e is target - output.
 
     The output's last axis has a number for each quantile, and the target has one for them all.
+
+    Args:
+        quantiles: The levels, each between 0 and 1.
+
+    Examples:
+        >>> round(g.Quantile([0.1, 0.9])([[0.0, 0.0]], [10.0])[0], 3)
+        5.0
     """
 
     quantiles: ArrayLike
@@ -88,6 +95,11 @@ class GaussianLikelihood(_Distribution):
     """The mean of (s + (target - m)² / eˢ) / 2: the negative log-likelihood, less its constant.
 
     The output's last axis has the means m, and then as many log variances s.
+
+    Examples:
+        >>> mean_and_log_variance = [[1.0, 0.0]]
+        >>> g.GaussianLikelihood()(mean_and_log_variance, [[3.0]])[0]
+        2.0
     """
 
     def _width(self, outputs: Any) -> int:
@@ -108,7 +120,14 @@ class GaussianLikelihood(_Distribution):
 
 @value_class
 class PoissonLikelihood(_Distribution):
-    """The mean of eʸ - target y, for log rates y: the negative log-likelihood less a constant."""
+    """The mean of eʸ - target y, for log rates y: the negative log-likelihood less a constant.
+
+    The target holds counts, in the output's shape.
+
+    Examples:
+        >>> round(g.PoissonLikelihood()([0.0], [3.0])[0], 3)
+        1.0
+    """
 
     def _terms(self, y: Any, target: Any) -> Any:
         return np.exp(y) - target * y

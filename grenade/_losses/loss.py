@@ -16,13 +16,14 @@ from grenade._base.errors import ShapeError
 from grenade._base.naming import gathered, listed, tagged, untagged
 from grenade._base.shapes import Shape
 from grenade._base.sizes import BATCH
-from grenade._base.types import FLOAT32, FLOAT64, ArrayLike, Float, Floats, FloatType
+from grenade._base.types import FLOAT32, FLOAT64, ArrayLike, Float, Floats, FloatType, named
 from grenade._losses.recordings import Recordings
 from grenade._losses.reports import store_loss
 from grenade._losses.score import Score
 from grenade._losses.targets import Output, TargetSpec
 from grenade._plan import Compiled, Graph, Plan, Ports
 from grenade._program import Array, Trace, Type, current, emit
+from grenade._program import public_array as public
 from grenade._program.gradient import gradients_of
 from grenade._program.numpy.arguments import operation
 from grenade._program.operators import apply
@@ -34,11 +35,20 @@ LossFunction: TypeAlias = Callable[..., Any]
 if TYPE_CHECKING:
     Losses: TypeAlias = LossFunction | Mapping[str, LossFunction]
 else:
-    Losses = object  # `as_criterion` says more than an annotation could
+    Losses = named("Losses")
 
 
 class Loss:
-    """The base of the losses. Any function of the same form is a loss too."""
+    """The base of the losses. Any function of the same form is a loss too.
+
+    `loss(output, target, weight=None)` gives the weighted mean and its gradient by the output. In
+    traced code it gives the mean alone. `0.5 * loss` is a loss too.
+
+    Examples:
+        >>> value, gradient = (0.5 * g.MeanSquaredError())([1.0, 2.0], [1.0, 0.0])
+        >>> value, gradient.tolist()
+        (1.0, [0.0, 1.0])
+    """
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to __rmul__
 
@@ -114,14 +124,18 @@ class Loss:
     # What all kinds share.
 
     @overload
-    def __call__(self, output: Array, target: Any, weight: Any = None) -> Array: ...
+    def __call__(self, output: Array, target: object, weight: object = None) -> public.Array: ...
+    @overload
+    def __call__(self, output: object, target: Array, weight: object = None) -> public.Array: ...
     @overload
     def __call__(
         self, output: ArrayLike, target: ArrayLike, weight: ArrayLike | None = None
     ) -> "tuple[float, Float[Floats, '*shape']]": ...
     @overload
-    def __call__(self, output: Any, target: Any, weight: Any = None) -> Any: ...
-    def __call__(self, output: Any, target: Any, weight: Any = None) -> Any:
+    def __call__(self, output: object, target: object, weight: object = None) -> public.Array: ...
+    def __call__(
+        self, output: object, target: object, weight: object = None
+    ) -> tuple[float, Floats] | public.Array:
         """The loss, and its gradient with respect to `output`. In traced code, the loss alone.
 
         `weight` has the shape of one or more of the output's leading axes. What has a weight of

@@ -1,7 +1,7 @@
 """A loss that sees the network and the whole batch."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ParamSpec
 
 from grenade._base.naming import grouped
 from grenade._base.sizes import Extent
@@ -9,9 +9,13 @@ from grenade._losses.mistakes import refuse_crossed_batches
 from grenade._losses.recordings import UsersFunction
 from grenade._losses.reports import Reports
 from grenade._program import Array
+from grenade._program import public_array as public
 from grenade._program.operators import apply
 from grenade._program.primitives.sources import literal
+from grenade._program.recording import call_users
 from grenade._program.trace import is_tracing
+
+Arguments = ParamSpec("Arguments")
 
 
 class Objective(UsersFunction):
@@ -22,11 +26,11 @@ class Objective(UsersFunction):
     def __repr__(self) -> str:
         return f"objective({self.__name__})"
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
         """The total of what the function returns."""
         if is_tracing():
-            parts: Any = self._terms(self._run(*arguments))
-        elif not isinstance(parts := self._users_function(*arguments), Mapping):
+            parts: Any = self._terms(call_users(self._users_function, *arguments, **named))
+        elif not isinstance(parts := self._users_function(*arguments, **named), Mapping):
             return parts
         first, *others = parts.values()
         return sum(others, first)
@@ -59,11 +63,20 @@ class Objective(UsersFunction):
             raise TypeError(f"{self!r} {'needs a y' if y is None else 'takes no y, but got one'}")
 
 
-def objective(function: Callable[..., Any]) -> Objective:
+def objective(function: Callable[Arguments, object]) -> Callable[Arguments, public.Array]:
     """Makes a loss of `f(net, x, y)` or `f(net, x)`, which is written in NumPy for a whole batch.
 
-    f returns a number, or a dict of numbers that are summed and reported apart. It may call `net`,
-    its layers and their parts as often as it likes, and read their parameters. x and y are arrays
-    or dicts of arrays, of any shape.
+    Args:
+        function: Returns a number, or a dict of numbers that are summed and reported apart. It may
+            call `net`, its layers and their parts as often as it likes, and read their parameters.
+            x and y are arrays or dicts of arrays, of any shape.
+
+    Examples:
+        >>> @g.objective
+        ... def rebuilt(net: g.Network, x: g.Array) -> dict[str, g.Array]:
+        ...     return {"error": np.mean((net(x) - x) ** 2), "size": np.mean(np.abs(net[0](x)))}
+        >>> net = g.Network(4, g.FullyConnected(4, 2), g.FullyConnected(2, 4))
+        >>> list(g.Trainer(net, g.Adam(0.01), rebuilt).fit(np.eye(4)))
+        ['loss', 'loss/error', 'loss/size']
     """
     return Objective(function)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from grenade._base.errors import ShapeError
-from grenade._base.types import FLOAT64, Floats
+from grenade._base.types import FLOAT64, ArrayLike, Floats
 from grenade._losses.averaging import Mean, weighted_mean
 from grenade._program import Array
 from grenade._program.numpy.arguments import on_complex, operation
@@ -32,8 +32,22 @@ _NAMES: dict[int, tuple[str, ...]] = {0: ()}
 _NUMBERS = itertools.count(1)
 
 
-def report(name: str, number: Any) -> None:
-    """In an objective, loss or module: adds a number's mean to the history, and not to the loss."""
+def report(name: str, number: ArrayLike) -> None:
+    """In an objective, loss or module: adds a number's mean to the history, and not to the loss.
+
+    Args:
+        name: Its key in the history.
+        number: One traced number.
+
+    Examples:
+        >>> @g.loss
+        ... def squared(output, target):
+        ...     g.report("bias", np.mean(output - target))
+        ...     return np.mean((output - target) ** 2)
+        >>> trainer = g.Trainer(g.Network(2, g.FullyConnected(2, 2)), g.SGD(0.1), squared)
+        >>> list(trainer.fit(np.eye(2), np.eye(2)))
+        ['loss', 'bias']
+    """
     if is_tracing():
         apply("report", name, number)
     else:

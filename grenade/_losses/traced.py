@@ -11,7 +11,7 @@ from grenade._base.counters import FROM_SEED_0, new_draws, next_counters
 from grenade._base.errors import ShapeError
 from grenade._base.naming import tagged, untagged
 from grenade._base.sizes import Size
-from grenade._base.types import FloatType
+from grenade._base.types import ArrayLike, FloatType
 from grenade._losses.averaging import leading, weighted_mean
 from grenade._losses.loss import Loss, call_for, evaluate
 from grenade._losses.recordings import Recordings, UsersFunction
@@ -30,11 +30,21 @@ from grenade._program.types import Axes, Type, sizes
 
 
 @operation("traced_loss")
-def loss(function: Callable[[Any, Any], Any]) -> "TracedLoss":
+def loss(function: Callable[[Any, Any], ArrayLike]) -> Loss:
     """Makes a loss of `f(output, target)`, which gives one number for one sample, in NumPy.
 
     Where the output is a sequence, f sees each real step as a sample. The library takes the
     weighted mean and the gradient. The target has any shape, or is a dict.
+
+    Args:
+        function: Sees no batch axis, and is traced as a module's `forward` is.
+
+    Examples:
+        >>> @g.loss
+        ... def worst(output: g.Array, target: g.Array) -> g.Array:
+        ...     return np.max(np.abs(output - target))
+        >>> worst([[1.0, 5.0], [2.0, 3.0]], np.zeros((2, 2)))[0]
+        4.0
     """
     return TracedLoss(function)
 

@@ -13,8 +13,8 @@ from grenade._base.types import ArrayLike
 from grenade._model import initializers
 from grenade._model.declarations import Declaration
 
-if TYPE_CHECKING:  # it is a traced array wherever a user's code computes with it
-    from grenade._program import Array as _Base
+if TYPE_CHECKING:  # it is an array wherever a user's code computes with it
+    _Base = np.ndarray[tuple[Any, ...], np.dtype[Any]]
 else:
     _Base = object
 
@@ -32,8 +32,21 @@ _ROLES: dict[str, dict[str, Any]] = {
 class Parameter(_Base):
     """An array that a `Module` learns. In `forward` it is traced, and in a built module an array.
 
-    `init` is a number, an array that broadcasts to `shape`, a function `f(shape, rng)`, or one of
-    "glorot", "he", "orthogonal" and "grenade", which count the first axis as the outputs.
+    Args:
+        shape: Its shape, which may be an int, or `()` for one number.
+        init: Its first values: a number, an array that broadcasts to `shape`, a function `f(shape,
+            rng)`, or one of "glorot", "he", "orthogonal" and "grenade", which count the first axis
+            as the outputs.
+
+    Examples:
+        >>> class Shift(g.Module):
+        ...     def __init__(self):
+        ...         self.by = g.Parameter(2, init=[1, 2])
+        ...
+        ...     def forward(self, x):
+        ...         return x + self.by
+        >>> g.Network(2, Shift())([10, 10]).tolist()
+        [11.0, 12.0]
     """
 
     _role = "learned"
@@ -62,7 +75,11 @@ class Parameter(_Base):
                     f"a Parameter of shape {checked} has an init of {self._init.shape}"
                 )
 
-    @property
+    if TYPE_CHECKING:
+
+        def __new__(cls, *arguments: object, **named: object) -> Self: ...
+
+    @property  # type: ignore[misc]
     def shape(self) -> tuple[int, ...]:
         """As it was given."""
         return self._shape

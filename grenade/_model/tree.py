@@ -12,6 +12,7 @@ from grenade._base.caching import cached_property
 from grenade._base.checking import LARGEST_SIZE
 from grenade._base.errors import ShapeError
 from grenade._base.naming import listed, tagged, untagged
+from grenade._base.publishing import is_ours
 from grenade._base.shapes import MOST_AXES, Shape, as_shape, fixed_size, spelled
 from grenade._base.sizes import Size
 from grenade._base.statistics import Tracked
@@ -374,11 +375,6 @@ def _refuse_overrides(node: Node) -> None:
     for name in "__call__", *(("run_forwards", "run_backwards") if node.position else ()):
         if not is_ours(getattr(kind, name, None)):
             raise TypeError(f"{kind.__name__}.{name} would never run in a network: define forward")
-
-
-def is_ours(method: object) -> bool:
-    """Whether it is not a method of a user's."""
-    return not callable(method) or str(method.__module__).startswith("grenade.")
 
 
 def as_output(node: Node, run: Run, x: Any) -> Any:

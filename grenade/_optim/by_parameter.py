@@ -14,8 +14,17 @@ from grenade._optim.rule import Rules
 class ByParameter(Optimizer):
     """Updates each parameter by the optimizer of the first `fnmatch` pattern that fits its key.
 
-    The rest go to `default`. `None`, there or for a pattern, holds those parameters fixed. A
-    pattern that fits no key is an error. Its `rate` is that of its first optimizer.
+    Its `rate` is that of its first optimizer.
+
+    Args:
+        default: The optimizer of the parameters that no pattern fits. None holds them fixed.
+        patterns: An optimizer, or None, for each pattern. One that fits no key is an error.
+
+    Examples:
+        >>> rules = g.ByParameter(g.AdamW(1e-2), {"*.bias": None})
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> np.array_equal(net.train(rules, [1, 2], [3])[0].bias, net[0].bias)
+        True
     """
 
     rate: float | Schedule = field(init=False, repr=False, kw_only=True)

@@ -24,6 +24,19 @@ def descend_vector(
 
     m = momentum last_update - rate gradient, and w = weights + m - rate regulariser weights.
     This is the kernel of `LearningParameters`, in the dtype of `weights`.
+
+    Args:
+        rate: The learning rate.
+        momentum: The share of the last update that carries on.
+        regulariser: The strength of the weight decay.
+        weights: A vector, (size,).
+        gradient: Its gradient, (size,).
+        last_update: The momentum from the last call, or zeros, (size,).
+
+    Examples:
+        >>> weights, update = g.descend_vector(0.5, 0.9, 0.0, [1.0, 2.0], [2.0, 2.0], [0.0, 0.0])
+        >>> weights.tolist(), update.tolist()
+        ([0.0, 1.0], [-1.0, -1.0])
     """
     return _descend(1, _settings(rate, momentum, regulariser), weights, gradient, last_update)
 
@@ -36,7 +49,22 @@ def descend_matrix(
     gradient: ArrayLike,
     last_update: ArrayLike,
 ) -> "tuple[Float[Floats, 'rows columns'], Float[Floats, 'rows columns']]":
-    """`descend_vector` for three matrices of one shape."""
+    """`descend_vector` for three matrices of one shape.
+
+    Args:
+        rate: The learning rate.
+        momentum: The share of the last update that carries on.
+        regulariser: The strength of the weight decay.
+        weights: A matrix, (rows, columns).
+        gradient: Its gradient, (rows, columns).
+        last_update: The momentum from the last call, or zeros, (rows, columns).
+
+    Examples:
+        >>> weights, gradient, update = np.eye(2), np.eye(2), np.zeros((2, 2))
+        >>> weights, update = g.descend_matrix(0.5, 0.9, 0.0, weights, gradient, update)
+        >>> weights.tolist()
+        [[0.5, 0.0], [0.0, 0.5]]
+    """
     return _descend(2, _settings(rate, momentum, regulariser), weights, gradient, last_update)
 
 

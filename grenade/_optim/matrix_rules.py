@@ -15,6 +15,7 @@ from grenade._base.checking import require_between, require_positive, require_si
 from grenade._optim.optimizer import Optimizer, State
 from grenade._optim.optimizers import JUST_UNDER_ONE, AdamW, bias_correction, shrunk
 from grenade._program.loops.while_loop import while_loop
+from grenade._program.public_array import Array
 
 _SIDES = "left", "right"
 
@@ -30,9 +31,25 @@ def _gram(x: Any, side: str) -> Any:
 class Muon(Optimizer):
     """PyTorch's: a matrix moves by its momentum, with every singular value brought near to 1.
 
-    That takes `ns_steps` Newton-Schulz iterations, here in the network's dtype and not in bfloat16.
-    For a (rows, columns) matrix the rate is multiplied by √max(1, rows / columns), or by
-    0.2 √max(rows, columns) if `adjust_lr_fn` is "match_rms_adamw", which suits Adam's rates.
+    Vectors follow `AdamW`, and a weight of more axes is one matrix with a row for each place along
+    its first axis.
+
+    Args:
+        rate: The learning rate: a number, or a function of the step.
+        weight_decay: The strength of a decoupled weight decay. Small models usually want 0.
+        momentum: The decay rate of the running mean of the gradient.
+        nesterov: Whether to look one step ahead along that mean.
+        ns_coefficients: Those of the Newton-Schulz iteration, which runs in the network's dtype.
+        eps: Keeps the matrix's norm above zero.
+        ns_steps: The number of those iterations.
+        adjust_lr_fn: For a (rows, columns) matrix the rate is multiplied by √max(1, rows /
+            columns), or with "match_rms_adamw" by 0.2 √max(rows, columns), which suits Adam's
+            rates.
+
+    Examples:
+        >>> optimizer = g.Muon(1e-3, weight_decay=0, adjust_lr_fn="match_rms_adamw")
+        >>> g.Network(2, g.FullyConnected(2, 2)).train(optimizer, [1, 2], [3, 4]).steps
+        1
     """
 
     _: KW_ONLY
@@ -53,14 +70,14 @@ class Muon(Optimizer):
         for each in self.ns_coefficients:
             require_between(self, -math.inf, math.inf, ns_coefficients=each)
 
-    def init(self, weight: Any) -> State:
+    def init(self, weight: Array) -> State:
         if weight.ndim < 2:
             return self._adam.init(weight)
         return {"momentum_buffer": np.zeros_like(weight)}
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         if weight.ndim < 2:
             return self._adam.update(weight, gradient, state, rate, step)
         buffer = self.momentum * state["momentum_buffer"] + (1 - self.momentum) * gradient
@@ -92,8 +109,19 @@ class SOAP(Optimizer):
     """Adam in the eigenvectors of the running means of G Gᵀ and Gᵀ G, for a matrix's gradient G.
 
     It is from Vyas and others, "SOAP: Improving and Stabilizing Shampoo using Adam" (arXiv
-    2409.11321). The eigenvectors are refreshed once in `every` steps. A side of more than
-    `max_side` is not turned. `weight_decay` is decoupled, as in `AdamW`.
+    2409.11321). Vectors follow `AdamW`.
+
+    Args:
+        rate: The learning rate: a number, or a function of the step.
+        betas: The decay rates of the running means of the gradient and of its squares.
+        every: The eigenvectors are refreshed once in this many steps.
+        weight_decay: The strength of a decoupled weight decay.
+        max_side: A longer side of a matrix is not rotated.
+
+    Examples:
+        >>> optimizer = g.SOAP(g.CosineDecay(1e-2, 1000), every=10)
+        >>> g.Network(2, g.FullyConnected(2, 2)).train(optimizer, [1, 2], [3, 4]).steps
+        1
     """
 
     _: KW_ONLY
@@ -110,7 +138,7 @@ class SOAP(Optimizer):
         for beta in self.betas:
             require_between(self, 0, JUST_UNDER_ONE, betas=beta)
 
-    def init(self, weight: Any) -> State:
+    def init(self, weight: Array) -> State:
         """The two moments are of the turned gradient. Each basis has a vector in each column."""
         state = self._adam.init(weight)
         sizes = _as_matrix(weight).shape if weight.ndim > 1 else ()
@@ -121,8 +149,8 @@ class SOAP(Optimizer):
         return state
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         if state.keys().isdisjoint(_SIDES):
             return self._adam.update(weight, gradient, state, rate, step)
         (beta1, beta2), gradient = self.betas, _as_matrix(gradient)

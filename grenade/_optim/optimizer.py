@@ -14,9 +14,10 @@ from grenade._base.checking import require_between, value_class
 from grenade._base.types import Floats
 from grenade._optim.rule import ASSIGN, SETTINGS, Rule, Rules
 from grenade._optim.schedules import CosineDecay, ExponentialDecay, StepDecay
+from grenade._program.public_array import Array
 
 Schedule: TypeAlias = Callable[[int], float]
-State: TypeAlias = dict[str, Any]
+State: TypeAlias = dict[str, Array]
 """The arrays that a rule keeps for one parameter."""
 
 _BUILT_IN = CosineDecay, ExponentialDecay, StepDecay
@@ -31,10 +32,24 @@ _SIGNATURES = {
 class Optimizer:
     """An update rule and its settings: an immutable value. Its state lives beside the weights.
 
-    `rate` is a number, or a schedule: a function of the network's `steps`, which count from 0.
-
     A subclass is a rule of your own. It annotates its settings, as a dataclass does, and defines
     `init` and `update` in NumPy, which are traced into the training step.
+
+    Args:
+        rate: A number, or a schedule: a function of the network's `steps`, which count from 0.
+
+    Examples:
+        >>> class Clipped(g.Optimizer):
+        ...     limit: float = 1.0
+        ...
+        ...     def init(self, weight):
+        ...         return {}
+        ...
+        ...     def update(self, weight, gradient, state, rate, step):
+        ...         return weight - rate * np.clip(gradient, -self.limit, self.limit), state
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> net.train(Clipped(0.1, limit=0.5), [1, 2], [3]).steps
+        1
     """
 
     rate: float | Schedule
@@ -55,13 +70,13 @@ class Optimizer:
         if not callable(self.rate):
             require_between(self, 0, math.inf, rate=self.rate)
 
-    def init(self, weight: Any) -> State:
+    def init(self, weight: Array) -> State:
         """The state of one parameter before its first update: a dict of arrays, of any shapes."""
         raise TypeError(f"{self._name} does not define {_SIGNATURES['init']}")
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         """One parameter's new weight and state, whose shapes and keys must stay as they are.
 
         `rate` is this step's, after any schedule. `step` counts the updates since `init`, from 0.

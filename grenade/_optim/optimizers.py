@@ -12,6 +12,7 @@ import numpy as np
 
 from grenade._base.checking import require_between, require_positive
 from grenade._optim.optimizer import Optimizer, State
+from grenade._program.public_array import Array
 
 JUST_UNDER_ONE = math.nextafter(1, 0)
 
@@ -31,12 +32,27 @@ def _decayed(gradient: Any, weight: Any, decay: float) -> Any:
 
 
 class _WithKernel(Optimizer):
-    def init(self, weight: Any) -> State:
+    def init(self, weight: Array) -> State:
         return {slot: np.zeros_like(weight) for slot in self._slots() if slot}
 
 
 class LearningParameters(_WithKernel):
-    """Grenade's rule: m ← momentum m - η g, then w ← w + m - η regulariser w."""
+    """Grenade's rule: m ← momentum m - η g, then w ← w + m - η regulariser w.
+
+    Here, and in the other rules, w is a weight, g its gradient and η the rate.
+
+    Args:
+        rate: The learning rate: a number, or a function of the step.
+        momentum: The share of the last update that carries on.
+        regulariser: The strength of the weight decay.
+
+    Examples:
+        >>> layer = g.FullyConnected(1, 1).initialized(1)
+        >>> gradients = {"weight": [[2.0]], "bias": [4.0]}
+        >>> layer = layer.apply_update(g.LearningParameters(0.5, 0.9, 0), gradients)
+        >>> layer.momentum["bias"].tolist()
+        [-2.0]
+    """
 
     momentum: float
     regulariser: float
@@ -48,8 +64,8 @@ class LearningParameters(_WithKernel):
         require_between(self, 0, math.inf, momentum=self.momentum, regulariser=self.regulariser)
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         momentum = self.momentum * state["momentum"] - rate * gradient
         return weight + momentum - rate * self.regulariser * weight, {"momentum": momentum}
 
@@ -67,7 +83,17 @@ class LearningParameters(_WithKernel):
 class SGD(_WithKernel):
     """PyTorch's: g ← g + weight_decay w; b ← momentum b + (1 - dampening) g; w ← w - η b.
 
-    With `nesterov`, the step is g + momentum b. The first step is not dampened.
+    Args:
+        rate: The learning rate: a number, or a function of the step.
+        momentum: The share of the last direction that carries on.
+        dampening: The share of each gradient, but the first, that is left out of it.
+        weight_decay: The strength of an L2 penalty.
+        nesterov: Whether the step is g + momentum b, and not b.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> list(net.train(g.SGD(0.1, momentum=0.9), [1, 2], [3]).optimizer_state)
+        ['momentum_buffer']
     """
 
     _: KW_ONLY
@@ -86,8 +112,8 @@ class SGD(_WithKernel):
             raise ValueError("SGD: nesterov needs a momentum above 0 and no dampening")
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         gradient = _decayed(gradient, weight, self.weight_decay)
         if not self.momentum:
             return weight - rate * gradient, {}
@@ -106,7 +132,17 @@ class SGD(_WithKernel):
 class Adam(_WithKernel):
     """PyTorch's: w ← w - η m̂ / (√v̂ + eps), for the bias-corrected running means of g and g².
 
-    `betas` are their decay rates. `weight_decay` w is added to g. With `amsgrad`, v never shrinks.
+    Args:
+        rate: The learning rate: a number, or a function of the step.
+        betas: The decay rates of those two means.
+        eps: Keeps the divisor above zero.
+        weight_decay: That much of w is added to g. `AdamW` decouples it instead.
+        amsgrad: Whether to divide by the largest v so far.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> list(net.train(g.Adam(1e-3), [1, 2], [3]).optimizer_state)
+        ['exp_avg', 'exp_avg_sq']
     """
 
     _: KW_ONLY
@@ -124,8 +160,8 @@ class Adam(_WithKernel):
             require_between(self, 0, JUST_UNDER_ONE, betas=beta)
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         beta1, beta2, eps, coupled, decoupled = self._constants()
         gradient = _decayed(gradient, weight, coupled)
         mean = beta1 * state["exp_avg"] + (1 - beta1) * gradient
@@ -145,7 +181,20 @@ class Adam(_WithKernel):
 
 
 class AdamW(Adam):
-    """`Adam` with decoupled decay: each step first multiplies w by 1 - η weight_decay."""
+    """`Adam` with decoupled decay: each step first multiplies w by 1 - η weight_decay.
+
+    Args:
+        rate: The learning rate: a number, or a function of the step.
+        betas: The decay rates of the running means of the gradient and of its square.
+        eps: Keeps the divisor above zero.
+        weight_decay: The strength of the decay, which applies to biases too.
+        amsgrad: Whether to divide by the largest mean square so far.
+
+    Examples:
+        >>> optimizer = g.AdamW(g.CosineDecay(1e-3, 1000), weight_decay=0.1)
+        >>> g.Network(2, g.FullyConnected(2, 1)).train(optimizer, [1, 2], [3]).steps
+        1
+    """
 
     _: KW_ONLY
     weight_decay: float = 0.01
@@ -157,7 +206,18 @@ class AdamW(Adam):
 class RMSProp(_WithKernel):
     """PyTorch's: v ← alpha v + (1 - alpha) g²; b ← momentum b + g / (√v + eps); w ← w - η b.
 
-    `weight_decay` w is added to g. If `centered`, v is less the square of g's running mean.
+    Args:
+        rate: The learning rate: a number, or a function of the step.
+        alpha: The decay rate of the running mean of g².
+        eps: Keeps the divisor above zero.
+        weight_decay: That much of w is added to g.
+        momentum: The share of the last direction that carries on.
+        centered: Whether the square of g's running mean is taken from v.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> list(net.train(g.RMSProp(1e-2), [1, 2], [3]).optimizer_state)
+        ['square_avg']
     """
 
     _: KW_ONLY
@@ -177,8 +237,8 @@ class RMSProp(_WithKernel):
         )
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         gradient = _decayed(gradient, weight, self.weight_decay)
         variance = self.alpha * state["square_avg"] + (1 - self.alpha) * gradient**2
         new = {"square_avg": variance}
@@ -231,18 +291,41 @@ class _FromMXNet(_WithKernel):
 
 
 class SignSGD(_FromMXNet):
-    """MXNet's: w ← (1 - η wd) w - η sign(g)."""
+    """MXNet's: w ← (1 - η wd) w - η sign(g).
+
+    Args:
+        rate: The learning rate: a number, or a function of the step.
+        wd: The strength of the weight decay.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> moved = net.train(g.SignSGD(0.25), [1, 2], [30]).parameters - net.parameters
+        >>> moved.to_vector().round(2).tolist()
+        [0.25, 0.25, 0.25]
+    """
 
     _kernel = "signsgd"
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         return shrunk(weight, rate, self.wd) - rate * np.sign(gradient), {}
 
 
 class Signum(_FromMXNet):
-    """MXNet's: m ← momentum m - (1 - momentum) (g + wd w); w ← (1 - η wd_lh) w + η sign(m)."""
+    """MXNet's: m ← momentum m - (1 - momentum) (g + wd w); w ← (1 - η wd_lh) w + η sign(m).
+
+    Args:
+        rate: The learning rate: a number, or a function of the step.
+        wd: That much of w is added to g.
+        momentum: The decay rate of m.
+        wd_lh: The strength of a decoupled weight decay.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> list(net.train(g.Signum(1e-3), [1, 2], [3]).optimizer_state)
+        ['mom']
+    """
 
     _: KW_ONLY
     momentum: float = 0.9
@@ -256,8 +339,8 @@ class Signum(_FromMXNet):
         require_between(self, 0, math.inf, wd_lh=self.wd_lh)
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         gradient = _decayed(gradient, weight, self.wd)
         mom = self.momentum * state["mom"] - (1 - self.momentum) * gradient
         return shrunk(weight, rate, self.wd_lh) + rate * np.sign(mom), {"mom": mom}
@@ -274,6 +357,18 @@ class FTML(_FromMXNet):
 
     v ← beta2 v + (1 - beta2) g²;  d′ = (1 - beta1ᵗ) (√(v / (1 - beta2ᵗ)) + epsilon) / η;
     z ← beta1 z + (1 - beta1) g - (d′ - beta1 d) w;  d ← d′;  w ← -z / d.
+
+    Args:
+        rate: The learning rate, above 0: a number, or a function of the step.
+        wd: The strength of the weight decay.
+        beta1: The decay rate of z.
+        beta2: The decay rate of v.
+        epsilon: Keeps the divisor above zero.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> list(net.train(g.FTML(1e-3), [1, 2], [3]).optimizer_state)
+        ['d', 'v', 'z']
     """
 
     _: KW_ONLY
@@ -290,8 +385,8 @@ class FTML(_FromMXNet):
         require_positive(self, epsilon=self.epsilon)
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         gradient = _decayed(gradient, weight, self.wd)
         v = self.beta2 * state["v"] + (1 - self.beta2) * gradient**2
         spread = np.sqrt(v / bias_correction(self.beta2, step)) + self.epsilon
@@ -312,6 +407,17 @@ class FTRL(_FromMXNet):
 
     z ← z + g - (√(n + g²) - √n) w / η;  n ← n + g²;
     w ← (sign(z) lamda1 - z) / ((beta + √n) / η + wd) where |z| > lamda1, and 0 elsewhere.
+
+    Args:
+        rate: The learning rate, above 0: a number, or a function of the step.
+        wd: The strength of the L2 penalty.
+        lamda1: The strength of the L1 penalty, which makes weights exactly zero.
+        beta: Holds back the first steps of each weight.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> net.train(g.FTRL(0.1, lamda1=100), [1, 2], [3]).parameters.norm()
+        0.0
     """
 
     _: KW_ONLY
@@ -326,8 +432,8 @@ class FTRL(_FromMXNet):
         require_between(self, 0, math.inf, lamda1=self.lamda1, beta=self.beta)
 
     def update(
-        self, weight: Any, gradient: Any, state: State, rate: Any, step: Any
-    ) -> tuple[Any, State]:
+        self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
+    ) -> tuple[Array, State]:
         n = state["n"] + gradient**2
         z = state["z"] + gradient - (np.sqrt(n) - np.sqrt(state["n"])) / rate * weight
         moved = (np.sign(z) * self.lamda1 - z) / ((self.beta + np.sqrt(n)) / rate + self.wd)

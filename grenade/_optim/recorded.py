@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from grenade._base.blame import blame
 from grenade._base.errors import FreeSizeError, ShapeError
+from grenade._base.publishing import is_ours
 from grenade._base.sizes import Size, symbol
 from grenade._base.types import BOOL, INT64, FloatType
 from grenade._program import Array, Padded, Trace, Type, current
@@ -194,7 +195,7 @@ class RecordedRule:
 
 def _users_definition(method: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(method), "__code__", None)
-    if code is None or method.__module__.startswith("grenade."):
+    if code is None or is_ours(method):
         return ""
     path, number = code.co_filename, code.co_firstlineno
     return f"at {path}:{number}: {linecache.getline(path, number).strip()}".removesuffix(": ")

@@ -11,7 +11,18 @@ from grenade._base.checking import require_between, require_sizes, value_class
 
 @value_class
 class StepDecay:
-    """rate × factor^⌊step / every⌋: the rate drops once in `every` steps."""
+    """rate × factor^⌊step / every⌋: the rate drops once in `every` steps.
+
+    Args:
+        rate: The rate at step 0.
+        every: The number of steps, not epochs, between drops.
+        factor: What each drop multiplies the rate by.
+
+    Examples:
+        >>> schedule = g.StepDecay(1.0, 100, factor=0.5)
+        >>> schedule(99), schedule(100), schedule(200)
+        (1.0, 0.5, 0.25)
+    """
 
     rate: float
     every: int
@@ -29,7 +40,17 @@ class StepDecay:
 
 @value_class
 class ExponentialDecay:
-    """rate × factor^(step / every): the rate falls smoothly, by `factor` in `every` steps."""
+    """rate × factor^(step / every): the rate falls smoothly, by `factor` in `every` steps.
+
+    Args:
+        rate: The rate at step 0.
+        factor: From 0 to 1.
+        every: The number of steps, not epochs, in which it falls by that.
+
+    Examples:
+        >>> g.ExponentialDecay(1.0, 0.25, every=100)(50)
+        0.5
+    """
 
     rate: float
     factor: float
@@ -49,7 +70,16 @@ class ExponentialDecay:
 class CosineDecay:
     """Half a cosine from `rate` down to `final`, which it reaches at step `steps` and then keeps.
 
-    The first `warmup` of those steps climb instead, as rate × (step + 1) / warmup.
+    Args:
+        rate: The highest rate.
+        steps: The length of the whole schedule, in steps and not epochs.
+        warmup: The first so many of those climb instead, as rate × (step + 1) / warmup.
+        final: The rate at the end.
+
+    Examples:
+        >>> schedule = g.CosineDecay(0.1, 1000, warmup=100)
+        >>> schedule(0), schedule(100), schedule(1000)
+        (0.001, 0.1, 0.0)
     """
 
     rate: float

@@ -132,8 +132,8 @@ def _cut_from(*parts: Array) -> Optional:
             return None
         (source,) = present(inputs)
         is_next = cut.start * volume(source.shape[2:]) == taken
-        places = {(each.batch, each.axes[0]) for each in (source.type, x.type, first)}
-        if not is_next or len(places) > 1:
+        places = [(each.batch, each.axes[0]) for each in (source.type, x.type, first)]
+        if not is_next or not places[0] == places[1] == places[2]:
             return None
         sources.add(unviewed(source))
         taken += volume(x.shape[1:])

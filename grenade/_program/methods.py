@@ -31,6 +31,7 @@ def _method(name: str) -> _Method:
         return apply(name, self, *args, **kwargs)
 
     method.__doc__ = f"np.{name} of this array."
+    method.__annotations__["return"] = Self
     return method
 
 

@@ -20,7 +20,18 @@ from grenade._program.types import Axis, Padded, Type
 
 
 class Array(Methods):
-    """One sample of an array that exists only when the program runs."""
+    """An array in traced code. It has a shape and a dtype, but no values until the program runs.
+
+    It has NumPy's operators, methods and indexing, and NumPy's functions take it. You never make
+    one: `forward`, losses and transformed functions are given them. As an annotation it also
+    accepts real arrays and numbers.
+
+    Examples:
+        >>> def centred(x: g.Array) -> g.Array:
+        ...     return x - np.mean(x)
+        >>> g.Network(2, g.Lambda(centred))([1, 3]).tolist()
+        [-1.0, 1.0]
+    """
 
     __slots__ = ("type",)
 

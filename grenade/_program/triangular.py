@@ -1,21 +1,30 @@
 """`solve_triangular`, which NumPy lacks, for traced arrays and real ones."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from grenade._base.errors import ShapeError
+from grenade._base.types import ArrayLike
 from grenade._plan.operations import call
 from grenade._program.numpy.arguments import as_flag, holds_traced
 from grenade._program.operators import apply
+from grenade._program.public_array import Array
 
 
-def solve_triangular(a: Any, b: Any, *, lower: bool = False) -> Any:
-    """The x for which a @ x is b, where only the upper triangle of a is read, or else the `lower`.
+def solve_triangular(a: ArrayLike, b: ArrayLike, *, lower: bool = False) -> Array:
+    """The x for which a @ x is b, where a is triangular.
 
-    The shapes are those of `np.linalg.solve`: b is one vector or else matrices, and stacks
-    broadcast. A zero on the diagonal is a `np.linalg.LinAlgError`.
+    Stacks broadcast, as in `np.linalg.solve`. A zero on the diagonal is a `np.linalg.LinAlgError`.
+
+    Args:
+        a: Square matrices, as (..., n, n). Only one triangle is read.
+        b: One vector (n,), or matrices (..., n, columns).
+        lower: Whether to read the lower triangle, and not the upper.
+
+    Examples:
+        >>> g.solve_triangular([[2, 0], [1, 1]], [4, 5], lower=True).tolist()
+        [2.0, 3.0]
     """
     if holds_traced((a, b)):
         return apply("solve_triangular", a, b, lower)

@@ -46,7 +46,15 @@ class Route:
 
 
 class Tape:
-    """What a forward pass keeps for the backward pass. It can be used any number of times."""
+    """What a forward pass keeps for the backward pass. It can be used any number of times.
+
+    Examples:
+        >>> net = g.Network(3, g.FullyConnected(3, 2))
+        >>> tape, y = net.run_forwards(np.ones(3))
+        >>> gradients, input_gradient = net.run_gradient(tape, np.ones_like(y))
+        >>> gradients["0.bias"].tolist()
+        [1.0, 1.0]
+    """
 
     __slots__ = ("_final_state", "_memory", "_route", "_weights")
 

@@ -52,6 +52,14 @@ class Stream:
     It gives what the whole sequence would, however the steps are split among calls. A call that
     fails leaves it as it was, and calls from several threads take turns. `copy.copy` and
     `copy.deepcopy` both give a stream that goes on independently from the same step.
+
+    Examples:
+        >>> net = g.Network(("time", 3), g.GRU(3, 8))
+        >>> stream, x = net.stream(), np.ones((10, 3))
+        >>> stream.feed(x[:9]).shape
+        (9, 8)
+        >>> np.allclose(stream.step(x[9]), net(x)[9], atol=1e-6)
+        True
     """
 
     _at: tuple[int, _Side, _Side]
@@ -78,16 +86,16 @@ class Stream:
         self._allocate(count, memory, caches, slots)
         _streams.add(self)
 
-    def step(self, x: Arrays) -> Any:
+    def step(self, x: Arrays) -> Floats:
         """The output for the next step. An input that has no time axis is given every time."""
         with self._lock:
             count, side, other = self._at
             if count < self._room and (found := side.step.fast_path(x)):
                 self._at = count + 1, other, side
-                return found[0]
+                return found[0]  # type: ignore[no-any-return]
             return self._advance(x, is_step=True)
 
-    def feed(self, steps: Arrays) -> Any:
+    def feed(self, steps: Arrays) -> Floats:
         """The outputs for the next several steps, which are laid out as the network takes them."""
         with self._lock:
             return self._advance(steps, is_step=False)
@@ -122,18 +130,18 @@ class Stream:
             "a Stream cannot be pickled: send its network, and feed the same steps to a new stream"
         )
 
-    def _advance(self, x: Arrays, *, is_step: bool) -> Any:
+    def _advance(self, x: Arrays, *, is_step: bool) -> Floats:
         arrays, sizes = self._read(x, is_step)
         steps = max(size for name, size in sizes.items() if name != "batch")
         if not steps:
-            return gathered(self._new_outputs(sizes, is_step), "y")
+            return gathered(self._new_outputs(sizes, is_step), "y")  # type: ignore[no-any-return]
         self._make_room(steps)
         count, side, other = self._at
         # Several steps would overwrite slots of a ring that a second try still needs.
         wraps = (ring for ring in self._caches if steps > 1 and count + steps > ring.shape[1])
         try:
             self._backup = _Backup(side, [(ring, ring.copy()) for ring in wraps])
-            y = self._run(side, arrays, sizes, is_step)
+            y: Floats = self._run(side, arrays, sizes, is_step)
             self._at = count + steps, other, side
         finally:
             self._undo_unfinished_call()

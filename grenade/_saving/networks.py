@@ -44,8 +44,18 @@ def save(
 ) -> None:
     """Writes the architecture, weights, buffers and optimizer state to one safetensors file.
 
-    The file is replaced whole or not at all. `read_metadata` gives its `metadata` back. A network
-    that will only predict needs no `optimizer_state`, which may be most of the file.
+    Args:
+        network: What to save. For a trainer, it is `trainer.network`.
+        path: The file, which is replaced whole or not at all.
+        metadata: Strings or vocabularies by name, which `read_metadata` gives back.
+        optimizer_state: False leaves that out. It may be most of the file, and predicting needs
+            none.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 1))
+        >>> g.save(net, "model.safetensors")
+        >>> g.load("model.safetensors") == net
+        True
     """
     weights = network._inferring if optimizer_state else network._inferring.without_optimizer()
     container.write(path, *take_apart(weights), as_notes(metadata))
@@ -53,7 +63,16 @@ def save(
 
 @checked
 def read_metadata(path: FilePath) -> dict[str, Any]:
-    """The `metadata` that a file was saved with. It builds no network, and so needs no code."""
+    """The `metadata` that a file was saved with. It builds no network, and so needs no code.
+
+    Args:
+        path: A file from `save` or `Trainer.save`.
+
+    Examples:
+        >>> g.save(g.Network(2, g.Relu()), "model.safetensors", metadata={"data": "March"})
+        >>> g.read_metadata("model.safetensors")
+        {'data': 'March'}
+    """
     with container.reading(path) as contents:
         return from_notes(contents.notes)
 
@@ -66,9 +85,18 @@ def _has_modules(spec: ModelSpec) -> bool:
 def load(path: FilePath, *, layers: UserLayers = ()) -> Network:
     """The network in a file from `save` or `Trainer.save`.
 
-    A file never names code to run, so `layers` must list the class of each `CustomLayer` in it. A
-    `Module` runs as it was traced, and is of its own class again if that is listed.
     A truncated, altered, foreign or newer file raises `ValueError` with the cause.
+
+    Args:
+        path: The file.
+        layers: Your own classes, since a file never names code to run. It must list that of each
+            `CustomLayer`. A `Module` runs as it was traced, and is of its own class again if that
+            is listed.
+
+    Examples:
+        >>> g.save(g.Network(2, g.Lambda(lambda x: 2 * x)), "double.safetensors")
+        >>> g.load("double.safetensors")([1, 2]).tolist()
+        [2.0, 4.0]
     """
     with container.reading(path) as contents:
         return put_together(contents, layers)

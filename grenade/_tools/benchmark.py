@@ -25,7 +25,15 @@ class Trainable(Protocol):
 class BenchmarkResult:
     """What `benchmark` measured. Each `*_spread` is a standard deviation over the cycles.
 
-    `samples` is the number of rows, and `times` (seconds) and `scores` have one entry a cycle.
+    Attributes:
+        samples: The number of rows.
+        times: The seconds of each cycle's `fit`.
+        scores: Each cycle's `score`.
+
+    Examples:
+        >>> result = g.BenchmarkResult(samples=100, times=(0.5, 1.5), scores=(0.8, 0.9))
+        >>> result.average_time_per_epoch, result.throughput
+        (1.0, 100.0)
     """
 
     samples: int
@@ -125,9 +133,20 @@ def benchmark(
 ) -> BenchmarkResult:
     """Time `fit(inputs, targets)` on a copy of a `Trainer`, a scikit-learn estimator or the like.
 
-    `inputs` and `targets` are whatever `fit` takes, each with one row for each sample. A cycle is
-    one call of `fit`, which is timed, and one of `score` on the same data, which is not. All cycles
-    use the same deep copy, so a `Trainer` goes on learning; `trainable` is left as it was.
+    A cycle is one call of `fit`, which is timed, and one of `score` on the same data, which is not.
+    All cycles use the same deep copy, so a `Trainer` goes on learning.
+
+    Args:
+        trainable: Anything with `fit(x, y)` and `score(x, y)`. It is left as it was.
+        inputs: What `fit` takes as x, with one row for each sample.
+        targets: What it takes as y.
+        warmup_cycles: The number of cycles that come first, and do not count.
+        cycles: The number that do.
+
+    Examples:
+        >>> trainer = g.Trainer(g.Network(2, g.FullyConnected(2, 2)), g.SGD(0.1), g.Huber())
+        >>> len(g.benchmark(trainer, np.eye(2), np.eye(2), warmup_cycles=1, cycles=5).times)
+        5
     """
     for method in ("fit", "score"):
         if not callable(getattr(trainable, method, None)):

@@ -34,13 +34,24 @@ def check_gradients(
 ) -> None:
     """Raises `AssertionError` if a gradient of `layer` disagrees with finite differences.
 
-    A float64 copy runs on `x`, or on a random batch of samples of `shape`. Its parameters are moved
-    a little first, since ones and zeros hide mistakes. The gradients of the input and of every
-    parameter are compared, element by element, to `tolerance` times the largest in the array. A
+    It runs a float64 copy, whose parameters are moved a little first, since ones and zeros hide
+    mistakes. The gradients of the input and of every parameter are compared, element by element. A
     large array is compared at some elements and along random directions, which involve them all.
 
     Indices and frozen parameters have no gradient to check. `Embedding`'s `max_norm` and
     `scale_by_frequency` depart from the true gradient on purpose, and so fail.
+
+    Args:
+        layer: Any layer, usually a `CustomLayer`.
+        shape: The shape of one sample.
+        x: The input to check on. None is a random batch.
+        lengths: How many steps of each padded sequence are real, as (batch,).
+        training: Whether to check in training mode.
+        seed: Decides the random batch, the weights and the directions.
+        tolerance: The error that is allowed, as a share of the largest gradient in the array.
+
+    Examples:
+        >>> g.check_gradients(g.GRU(3, 4), ("time", 3))
     """
     if not 0 < tolerance < 1:
         raise ValueError(f"check_gradients: tolerance must be between 0 and 1, not {tolerance}")

@@ -29,10 +29,24 @@ _SECONDS, _FEWEST_RUNS, _MOST_RUNS = 0.2, 3, 200
 
 @dataclass(frozen=True)
 class LayerProfile:
-    """One layer's median seconds for a batch, and the floating-point operations of its products."""
+    """One layer's median seconds for a batch, and the floating-point operations of its products.
+
+    Attributes:
+        position: As in the keys of `parameters`: "4" or "3.1".
+        layer: Its constructor call.
+        forward_time: The seconds of its forward pass.
+        backward_time: The seconds of its backward pass.
+        forward_flops: Two for each multiply-add of its products, convolutions and recurrences.
+        backward_flops: The same, for the backward pass.
+        remark: Whether it runs inside another layer, and so is timed there.
+
+    Examples:
+        >>> row = g.Network(8, g.FullyConnected(8, 4)).profile(16).layers[0]
+        >>> row.layer, row.forward_flops
+        ('FullyConnected(8, 4)', 1024)
+    """
 
     position: str
-    """As in the keys of `parameters`: "4" or "3.1"."""
     layer: str
     forward_time: float
     backward_time: float
@@ -55,8 +69,17 @@ class LayerProfile:
 class Profile:
     """What `Network.profile` measured. It prints as a table, and iterates over its `layers`.
 
-    A block is listed only if it does work of its own, as `Concat` does. `total` includes copying
-    the input and output.
+    A block is listed only if it does work of its own, as `Concat` does.
+
+    Attributes:
+        batch_size: The number of samples that were timed.
+        layers: A row for each layer.
+        total: A row for the whole network, which includes copying the input and output.
+
+    Examples:
+        >>> profile = g.Network(8, g.FullyConnected(8, 4), g.Relu()).profile(16)
+        >>> [row.layer for row in profile]
+        ['FullyConnected(8, 4)', 'Relu()']
     """
 
     batch_size: int

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from grenade._base.types import named
 from grenade._losses.augmentation import Augmentation, TracedAugmentation
 from grenade.layers._augmenting import RandomFlip, RandomMoves, RandomShift
 from grenade.layers._layer import Layer
@@ -10,7 +11,7 @@ from grenade.layers._layer import Layer
 if TYPE_CHECKING:
     Augment: TypeAlias = Callable[[Any, Any], Any] | Sequence[RandomFlip | RandomShift] | None
 else:
-    Augment = object  # `as_augmentation` says more than an annotation could
+    Augment = named("Augment")
 
 _EXPECTED = "augment is a function f(x, y) -> (x, y), or a list of RandomFlip and RandomShift"
 

@@ -82,9 +82,19 @@ class EarlyStopping(_Monitor):
     """Stops `fit` after `patience` epochs in a row without improvement.
 
     Whether it stops training or the epochs run out, the trainer goes back to its best epoch.
-    `monitor` is a name in `History`: by default "validation_loss", or "loss" without validation.
-    It improves by falling more than `min_delta` if `mode` is "min", or by rising if it is "max".
-    Losses, scores and the names of scikit-learn's scorers, such as "roc_auc", need no `mode`.
+
+    Args:
+        patience: How many such epochs it waits.
+        monitor: A key of the `History`. None is "validation_loss", or "loss" without validation.
+        mode: "min" if that figure should fall, and "max" if it should rise. Losses, scores and the
+            names of scikit-learn's scorers, such as "roc_auc", need none.
+        min_delta: The figure must move by more than this to count as improved.
+
+    Examples:
+        >>> trainer = g.Trainer(g.Network(2, g.FullyConnected(2, 2)), g.SGD(0.0), g.Huber())
+        >>> history = trainer.fit(np.eye(2), np.eye(2), epochs=100, callbacks=[g.EarlyStopping(3)])
+        >>> len(history["loss"])
+        4
     """
 
     _settings = "patience", "monitor", "mode", "min_delta"
@@ -140,8 +150,22 @@ class EarlyStopping(_Monitor):
 class ReduceOnPlateau(_Monitor):
     """Multiplies the trainer's `rate_scale` by `factor` after more than `patience` idle epochs.
 
-    An epoch is idle unless it beats the best so far by a part in 10,000, as in PyTorch. `monitor`
-    and `mode` are as for `EarlyStopping`. What it has seen is saved with the trainer.
+    An epoch is idle unless it beats the best so far by a part in 10,000, as in PyTorch. What it has
+    seen is saved with the trainer.
+
+    Args:
+        patience: How many idle epochs it allows.
+        factor: What the rate is then multiplied by.
+        monitor: A key of the `History`. None is "validation_loss", or "loss" without validation.
+        mode: "min" if that figure should fall, and "max" if it should rise. Losses, scores and the
+            names of scikit-learn's scorers, such as "roc_auc", need none.
+
+    Examples:
+        >>> trainer = g.Trainer(g.Network(2, g.FullyConnected(2, 2)), g.SGD(0.0), g.Huber())
+        >>> plateau = g.ReduceOnPlateau(2, factor=0.5)
+        >>> history = trainer.fit(np.eye(2), np.eye(2), epochs=4, callbacks=[plateau])
+        >>> trainer.rate_scale
+        0.5
     """
 
     _settings = "patience", "monitor", "mode", "factor"
@@ -180,6 +204,17 @@ class Checkpoint(BuiltInCallback):
     The file is replaced whole or not at all. When `fit` returns it holds the trainer as `fit`
     leaves it: after `EarlyStopping`, at the best epoch. Missing folders are made. Of several
     ranks, only the first saves.
+
+    Args:
+        path: The file to write.
+        metadata: Strings or vocabularies to keep in it, as for `save`.
+
+    Examples:
+        >>> trainer = g.Trainer(g.Network(2, g.FullyConnected(2, 2)), g.SGD(0.1), g.Huber())
+        >>> latest = g.Checkpoint("run/latest.safetensors")
+        >>> history = trainer.fit(np.eye(2), np.eye(2), epochs=3, callbacks=[latest])
+        >>> g.Trainer.load("run/latest.safetensors").steps
+        3
     """
 
     _settings = "path", "metadata"
@@ -219,6 +254,16 @@ class CSVLogger(BuiltInCallback):
     replaced, so a run that resumes from a checkpoint leaves the log that an unbroken one would, and
     a new run starts a new log. The old one is then kept beside it: `log.csv` as `log.1.csv`, and so
     on. Of several ranks, only the first writes.
+
+    Args:
+        path: The file to write.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> trainer = g.Trainer(g.Network(2, g.FullyConnected(2, 2)), g.SGD(0.1), g.Huber())
+        >>> history = trainer.fit(np.eye(2), np.eye(2), callbacks=[g.CSVLogger("log.csv")])
+        >>> Path("log.csv").read_text().splitlines()[0]
+        'epoch,steps,loss'
     """
 
     _settings = ("path",)

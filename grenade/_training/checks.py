@@ -9,6 +9,7 @@ import numpy as np
 from grenade._base.arrays import describe_place
 from grenade._base.errors import DivergenceError
 from grenade._base.keywords import meant_by
+from grenade._base.publishing import is_ours
 from grenade._base.shapes import has_time
 from grenade._base.sparse import Sparse
 from grenade._base.types import Floats, Integers
@@ -137,7 +138,7 @@ def refuse_unread_setting(owner: object, name: str, advice: Mapping[str, str]) -
     `advice` says what to do instead, by the setting. A user's subclass may well read one.
     """
     kind = type(owner)
-    if name.startswith("_") or hasattr(kind, name) or not kind.__module__.startswith("grenade."):
+    if name.startswith("_") or hasattr(kind, name) or not is_ours(kind):
         return
     if setting := meant_by(name, advice, likeness=0.85):
         problem = f"{kind.__name__} never reads the attribute {name!r}"

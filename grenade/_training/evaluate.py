@@ -89,12 +89,12 @@ class MetricAccumulator:
         scores = {name_of(tag, "score"): score.value for tag, score in self._scores.items()}
         return self._reported.beside(self._loss.value) | scores
 
-    def required_scores(self) -> Any:
+    def required_scores(self) -> float | dict[str, float]:
         """A number, or a dict of them for the outputs that have targets."""
         if self._why_no_score:
             raise ShapeError(self._why_no_score)
         scores = self._scores or {"": Score(())}
-        return untagged({tag: score.required() for tag, score in scores.items()})
+        return untagged({tag: score.required() for tag, score in scores.items()})  # type: ignore[no-any-return]
 
     def merge(self, other: "MetricAccumulator") -> None:
         self._loss.add(other._loss.value, other._loss.weight)

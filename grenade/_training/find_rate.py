@@ -21,7 +21,19 @@ _MEMORY = 0.9  # of the average that smooths the losses
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class RateSearch:
-    """What `Trainer.find_rate` measured: the smoothed loss at each of the `rates`."""
+    """What `Trainer.find_rate` measured: the smoothed loss at each of the `rates`.
+
+    Attributes:
+        rates: The rate at each step, rising.
+        losses: The smoothed loss at each.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(256, 2))
+        >>> net = g.Network(2, g.FullyConnected(2, 2), seed=0)
+        >>> search = g.Trainer(net, g.SGD(0.1), g.MeanSquaredError()).find_rate(x, x)
+        >>> 1e-3 < search.best < 1
+        True
+    """
 
     rates: tuple[float, ...]
     losses: tuple[float, ...]

@@ -21,6 +21,13 @@ class History(dict[str, list[float]]):
     data there are also "validation_loss" and "validation_score", taken at the end of the epoch.
     A metric adds "validation_NAME". The parts of a loss add "loss/NAME", and `report` its own
     names. A callback may add figures of its own.
+
+    Examples:
+        >>> trainer = g.Trainer(g.Network(2, g.FullyConnected(2, 2)), g.SGD(0.1), g.Huber())
+        >>> data = np.eye(2), np.eye(2)
+        >>> history = trainer.fit(*data, epochs=3, validation=data)
+        >>> list(history), len(history["loss"])
+        (['loss', 'validation_loss', 'validation_score'], 3)
     """
 
     def _epochs_of(self, name: str) -> list[int]:

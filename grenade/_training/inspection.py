@@ -33,33 +33,57 @@ _FEWEST_OBSERVATIONS = 8  # with fewer, a healthy unit may be zero in all
 
 @dataclass(frozen=True)
 class LayerInspection:
-    """One row. A figure that does not apply to the layer is None."""
+    """One row of an `Inspection`. A figure that does not apply to the layer is None.
+
+    Attributes:
+        name: As in `summary`, or "input".
+        layer: Its constructor call.
+        mean: The mean of its outputs.
+        spread: Their standard deviation.
+        dead: The share of its units that are zero for every sample.
+        saturated: The share of its outputs that lie where a sigmoid or tanh is flat.
+        gradient: The norm of the gradient of its own parameters.
+        update: The norm of the change that a step would make to those, over their norm.
+        problem: What looks wrong, if anything does.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 2), g.Relu())
+        >>> trainer = g.Trainer(net, g.SGD(0.1), g.Huber())
+        >>> row = trainer.inspect(np.eye(2), np.eye(2))["1"]
+        >>> row.layer, row.gradient
+        ('Relu()', None)
+    """
 
     name: str
-    """As in `summary`, or "input"."""
     layer: str
     mean: float | None = None
     spread: float | None = None
-    """The standard deviation of its outputs."""
     dead: float | None = None
-    """The share of its units that are zero for every sample."""
     saturated: float | None = None
-    """The share of its outputs that lie where a sigmoid or tanh is flat."""
     gradient: float | None = None
-    """The norm of the gradient of its own parameters."""
     update: float | None = None
-    """The norm of the change that a step would make to those, over their norm."""
     problem: str = ""
 
 
 @dataclass(frozen=True, repr=False)
 class Inspection:
-    """The result of `Trainer.inspect`. It prints as a table, and its rows are indexed by name."""
+    """The result of `Trainer.inspect`. It prints as a table, and its rows are indexed by name.
+
+    Attributes:
+        loss: The loss on the batch.
+        layers: A row for the input, and for each layer and part.
+        advice: The likeliest cause of the problems that are marked, and what to try.
+
+    Examples:
+        >>> net = g.Network(2, g.FullyConnected(2, 2), g.Relu())
+        >>> trainer = g.Trainer(net, g.SGD(0.1), g.Huber())
+        >>> [row.name for row in trainer.inspect(np.eye(2), np.eye(2))]
+        ['input', '0', '1']
+    """
 
     loss: float
     layers: tuple[LayerInspection, ...]
     advice: str = ""
-    """The likeliest cause of the problems that are marked, and what to try."""
 
     def __iter__(self) -> Iterator[LayerInspection]:
         return iter(self.layers)

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from grenade._base import runtime
 from grenade._base.errors import DivergenceError
 from grenade._base.tensors import Tensors
-from grenade._base.types import Floats
+from grenade._base.types import Floats, named
 from grenade._batch.feed import Feed
 from grenade._optim.optimizer import Optimizer
 from grenade._optim.rule import Rules
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     Communicator: TypeAlias = MPI.Intracomm
 else:
-    Communicator = object
+    Communicator = named("Intracomm", "mpi4py.MPI")
 
 _Value = TypeVar("_Value")
 _MOST_FIGURES = 4

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, overload
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from grenade._base.checking import checked, require_between, require_positive, r
 from grenade._base.counters import as_seed
 from grenade._base.errors import DivergenceError
 from grenade._base.tensors import Tensors
-from grenade._base.types import Float, Floats
+from grenade._base.types import ArrayLike, Float, Floats
 from grenade._batch.batch import Batch
 from grenade._batch.dataset import Dataset
 from grenade._batch.loader import Arguments, Loader
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 else:
     Callback = Callable[[Any, History], object]
 
+_DEFAULTS = {"rate_scale": 1.0, "device": "cpu"}
 _REBUILD = "make a new Trainer from trainer.network"
 _ADVICE = {
     "clip_norm": "did you mean clip_norm?",
@@ -63,18 +64,32 @@ _ADVICE = {
 class Trainer:
     """Trains its own copy of `network` in place.
 
-    `clip_norm` scales each step's whole gradient down to that norm. With `average`, each step moves
-    `averaged` by 1 - average of the way to the new weights. `seed` decides dropout and shuffling,
-    and defaults to the network's. After an error or Ctrl-C the trainer is at its last whole step,
-    and can go on.
+    After an error or Ctrl-C the trainer is at its last whole step, and can go on.
 
-    `augment` varies each sample in training: a function `f(x, y) -> (x, y)` of one sample, which
-    is traced, or a list of `RandomFlip` and `RandomShift`, which move a mask along with its image.
+    Args:
+        network: Where training starts. It is left as it is.
+        optimizer: The update rule.
+        loss: A built-in loss, one from `g.loss` or `g.objective`, or a function that returns the
+            loss and its gradient. For several outputs, it may be a dict of losses.
+        clip_norm: Each step's whole gradient is scaled down to this norm.
+        average: Each step moves `averaged` by 1 - average of the way to the new weights.
+        seed: Decides dropout and shuffling. None is the network's.
+        augment: Varies each sample in training: a function `f(x, y) -> (x, y)` of one sample, which
+            is traced, or a list of `RandomFlip` and `RandomShift`, which move a mask along with its
+            image.
+        communicator: One of mpi4py's, whose ranks then train rank 0's network together. Every rank
+            passes the same data to `fit`, or its own shard to `step`. An error on one is raised on
+            all.
+        device: With "cuda", "cuda:1" or "torch:cpu", PyTorch takes the steps there.
 
-    With an mpi4py `communicator`, its ranks train rank 0's network together. Every rank passes the
-    same data to `fit`, or its own shard to `step`; an error on one is raised on all.
-
-    With a `device` such as "cuda", "cuda:1" or "torch:cpu", PyTorch takes the steps there.
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(256, 2))
+        >>> y = x[:, 0] > x[:, 1]
+        >>> net = g.Network(2, g.FullyConnected(2, 2), seed=0)
+        >>> trainer = g.Trainer(net, g.Adam(0.1), g.CrossEntropy())
+        >>> history = trainer.fit(x, y, epochs=10)
+        >>> trainer.score(x, y) > 0.95
+        True
     """
 
     _pools_weights = False
@@ -129,6 +144,16 @@ class Trainer:
         self._history = History()
         self._plateaus: dict[str, tuple[float, int]] = {}
         """What each ReduceOnPlateau has seen: its best figure, and the epochs since."""
+
+    def __repr__(self) -> str:
+        step = self._step
+        settings, count = step.settings, step._weights.spec.parameters.size
+        options = {name: getattr(settings, name) for name in ("clip_norm", "average", "rate_scale")}
+        options["device"] = step.device
+        shown = [f"<network of {count:,} parameters>", repr(self.optimizer), repr(self.loss)]
+        shown += [f"{k}={v!r}" for k, v in options.items() if v != _DEFAULTS.get(k)]
+        shown += [repr(settings.augmentation)] if settings.augmentation else []
+        return f"{type(self).__name__}({', '.join(shown)}, steps={self.steps})"
 
     if not TYPE_CHECKING:  # a type checker would take it as leave to assign anything
 
@@ -200,7 +225,7 @@ class Trainer:
         return self._step.settings.optimizer
 
     @property
-    def loss(self) -> Any:
+    def loss(self) -> Losses:
         """The loss that it was given."""
         return self._step.settings.loss
 
@@ -241,6 +266,13 @@ class Trainer:
         """One update from one sample or a batch. Returns the loss before the update.
 
         Raises `DivergenceError`, and changes nothing, if the loss or a gradient is not finite.
+
+        Args:
+            x: One sample, or a batch with one more axis in front. For several inputs, a dict.
+            y: What the loss compares the output with. An objective may need none.
+            sample_weight: A weight for each sample, as (batch,), or for each step of each sequence.
+            lengths: How many steps of each padded sequence are real, as (batch,).
+            state: Where the recurrent layers start. None is their initial state.
         """
         step = self._step
         try:
@@ -309,17 +341,25 @@ class Trainer:
     ) -> History:
         """Takes a step for each batch, `epochs` times over. Each call goes on from the last.
 
-        `x` is (samples, *input). With no `y` it is an iterable of batches, which are taken as they
-        come, unless it is the data of an objective that takes none. A batch, like `validation`, is
-        a tuple `(x, y)` or a dict of `step`'s arguments; `validation` may be an iterable of them,
-        or a fraction: the last rows. `metrics` are taken on it: a list of the names of
-        scikit-learn's scorers, or a dict of functions `f(targets, outputs)`.
-
-        With `accumulate`, each batch is taken in that many parts, for less memory and the same
-        gradient. After `max_time` seconds it ends the epoch at the next whole step, and stops.
-
-        Each callback is called as `f(trainer, history)` after each epoch, and stops training by
-        returning True. `progress` shows a bar: by default, on a terminal or in a notebook.
+        Args:
+            x: The samples, as (samples, *input). With no `y` it is an iterable of batches, each a
+                tuple `(x, y)` or a dict of `step`'s arguments, unless it is the data of an
+                objective that takes no `y`.
+            y: The targets, with a row for each sample.
+            epochs: The number of passes over the data.
+            batch_size: The samples in each step. An iterable's batches are taken as they come.
+            accumulate: Takes each batch in that many parts, for less memory and the same gradient.
+            shuffle: Whether each epoch takes the samples in a new order.
+            validation: Held-out data: a batch, an iterable of batches, or a fraction for the last
+                rows.
+            metrics: Figures to take on that data: a list of the names of scikit-learn's scorers, or
+                a dict of functions `f(targets, outputs)`.
+            sample_weight: A weight for each sample, as (batch,), or for each step of each sequence.
+            lengths: How many steps of each padded sequence are real, as (batch,).
+            callbacks: Each is called as `f(trainer, history)` after each epoch, and stops training
+                by returning True.
+            progress: Whether to show a bar. None shows one on a terminal or in a notebook.
+            max_time: After that many seconds it ends the epoch at the next whole step, and stops.
         """
         require_sizes(self, least=0, epochs=epochs)
         require_sizes(self, batch_size=batch_size, accumulate=accumulate)
@@ -366,6 +406,26 @@ class Trainer:
                 fit.run(epochs, history, progress)
             return history
 
+    @overload
+    def score(
+        self,
+        x: Data,
+        y: Mapping[str, ArrayLike],
+        *,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
+        state: State | None = None,
+    ) -> dict[str, float]: ...
+    @overload
+    def score(
+        self,
+        x: Data,
+        y: ArrayLike,
+        *,
+        sample_weight: Arrays | None = None,
+        lengths: Arrays | None = None,
+        state: State | None = None,
+    ) -> float: ...
     def score(
         self,
         x: Data,
@@ -374,7 +434,7 @@ class Trainer:
         sample_weight: Arrays | None = None,
         lengths: Arrays | None = None,
         state: State | None = None,
-    ) -> Any:
+    ) -> float | dict[str, float]:
         """The accuracy if the loss is an entropy or `y` is class labels, and otherwise R².
 
         R² is 1 - Σ(output - y)² / Σ(y - mean y)², averaged over the output's features. Where

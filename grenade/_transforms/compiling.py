@@ -1,9 +1,10 @@
 """`jit`, which every transformation returns a use of: traced once, and then one native call."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -30,19 +31,39 @@ from grenade._program.trees import tree_map
 from grenade._running.weights import Weights
 from grenade._transforms.arguments import Flattened, NetworkOutline, fixed_values, leaves, traced
 from grenade._transforms.results import Outputs
+from grenade._transforms.signatures import (
+    Arguments,
+    Derivative,
+    Result,
+    TransformedFunction,
+)
 from grenade.layers._layer import refuse_seed
 
 _MOST_CALLS = 8
 _SHARED_PROGRAMS = Caching()  # of functions with no network, by what they were recorded to do
 
 
-def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+@overload
+def jit(function: Derivative) -> Derivative: ...
+@overload
+def jit(function: Callable[Arguments, Result]) -> TransformedFunction[Arguments, Result]: ...
+def jit(function: Callable[..., object]) -> Callable[..., object]:
     """The function compiled to one native call.
 
-    Its arguments and results are arrays, numbers, networks, and tuples, lists and dicts of them.
-    None, strings and booleans are fixed for each compilation. Each call draws new random numbers,
-    unless it has a `seed=`. It is traced again if a global or a closure's variable that it names
-    has changed.
+    Each call draws new random numbers, unless it has a `seed=`. The function is traced again if a
+    global or a closure's variable that it names has changed.
+
+    Args:
+        function: Written in NumPy. Its arguments and results are arrays, numbers, networks, and
+            tuples, lists and dicts of them. None, strings and booleans are fixed for each
+            compilation.
+
+    Examples:
+        >>> @g.jit
+        ... def length(x: g.Array) -> g.Array:
+        ...     return np.sqrt(np.sum(x**2))
+        >>> float(length(np.array([3.0, 4.0])))
+        5.0
     """
 
     def call(*arguments: Any, **named: Any) -> Any:
@@ -118,6 +139,12 @@ class Transformed(Caching):
 
     def __repr__(self) -> str:
         return self.__name__
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """The function's arguments. A derivative's result is not the function's."""
+        signature = inspect.signature(self._users_function)
+        return signature.replace(return_annotation=signature.empty)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -17,18 +17,32 @@ from grenade._program.recording import Inner, call_users
 from grenade._program.trace import is_tracing, present
 from grenade._program.trees import filled, named
 from grenade._transforms.compiling import name_of, own_copies
+from grenade._transforms.signatures import (
+    Arguments,
+    Result,
+)
 
 
 def custom_gradient(
-    function: Callable[..., tuple[Any, Callable[[Any], Any]]],
-) -> Callable[..., Any]:
+    function: Callable[Arguments, tuple[Result, Callable[[Any], object]]],
+) -> Callable[Arguments, Result]:
     """A decorator for `f(*arrays) -> (y, pullback)`, after which `f(*arrays)` gives y.
 
-    `pullback(dy)` gives a tuple with the gradient of each array, or None for one that has none.
+    Args:
+        function: Returns y and `pullback`. `pullback(dy)` gives a tuple with the gradient of each
+            array, or None for one that has none.
+
+    Examples:
+        >>> @g.custom_gradient
+        ... def rounded(x):
+        ...     return np.round(x), lambda dy: (dy,)
+        >>> float(g.grad(lambda x: rounded(x) ** 2)(2.3))
+        4.0
     """
 
     def with_pullback(*arrays: Any) -> tuple[Any, Callable[[Any], Any]]:
-        found = call_users(function, *arrays) if is_tracing() else function(*own_copies(arrays))
+        run: Callable[..., Any] = function
+        found = call_users(run, *arrays) if is_tracing() else run(*own_copies(arrays))
         if not isinstance(found, tuple) or len(found) != 2 or not callable(found[1]):
             raise TypeError(f"{name_of(function)} must return (y, pullback), not {found!r:.80}")
         return found[0], Inner(functools.partial(call_users, found[1]))
@@ -39,7 +53,7 @@ def custom_gradient(
             return with_pullback(*arrays)[0]
         return apply("custom_gradient", Inner(with_pullback), arrays, name_of(function))
 
-    return call
+    return call  # type: ignore[return-value]
 
 
 @operation("custom_gradient")

@@ -1,7 +1,7 @@
 """`vmap`: a function of one sample as a function of many."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, overload
 
 import numpy as np
 
@@ -16,13 +16,36 @@ from grenade._program.operators import OPERATIONS, apply
 from grenade._program.recording import Followable, Inner, call_users
 from grenade._program.trees import as_plain, filled, named, tree_leaves
 from grenade._transforms.compiling import Transformed, name_of, own_copies
+from grenade._transforms.signatures import (
+    Arguments,
+    Derivative,
+    Result,
+    TransformedFunction,
+)
 
 
-def vmap(function: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+@overload
+def vmap(function: Derivative, in_axes: int | Sequence[object] | None = 0) -> Derivative: ...
+@overload
+def vmap(
+    function: Callable[Arguments, Result], in_axes: int | Sequence[object] | None = 0
+) -> TransformedFunction[Arguments, Result]: ...
+def vmap(
+    function: Callable[..., object], in_axes: int | Sequence[object] | None = 0
+) -> Callable[..., object]:
     """The function applied at each place along an axis of its arguments, with its results stacked.
 
-    `in_axes` is that axis, or a tuple with one for each argument. None gives an argument whole to
-    every sample, as a network must be. Each sample draws its own random numbers.
+    Each sample draws its own random numbers.
+
+    Args:
+        function: A function of one sample, as for `jit`.
+        in_axes: The axis to map, or a tuple with one for each argument. None gives an argument
+            whole to every sample, as a network must be.
+
+    Examples:
+        >>> rows = np.array([[1.0, 2.0], [3.0, 4.0]])
+        >>> g.vmap(lambda row, w: row @ w, (0, None))(rows, np.ones(2)).tolist()
+        [3.0, 7.0]
     """
 
     def mapped(*arguments: Any, **keywords: Any) -> Any:

@@ -55,13 +55,14 @@ def read_csv(
     encoding: str | None = None,
     check_totals: bool = True,
 ) -> tuple[Features, Labels | None]:
-    """Read a table of numbers, gzipped or not, as `(features, labels)`.
+    r"""Read a table of numbers, gzipped or not, as `(features, labels)`.
 
     `features` is float64, `(rows, other columns)`. `labels` is `(rows,)`: exact int64 if all are
     whole numbers, strings if they are text, otherwise float64. The delimiter, decimal mark,
     titles and header are worked out from the file; the options settle what it leaves open.
 
     Args:
+        path: The file.
         label: The label column's position (from 0, or from the end if negative) or name. With
             None, every column is a feature and `labels` is None.
         ignore: Columns to leave out, by position or name. They may hold text.
@@ -74,6 +75,13 @@ def read_csv(
         check_totals: Whether to refuse a row that looks like a total of the others.
 
     Raises `ValueError`, naming the line and the cause, for anything damaged or ambiguous.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("plants.csv").write_text("height;kind\n1,5;fir\n0,25;oak\n")
+        >>> features, labels = g.data.read_csv("plants.csv", label="kind")
+        >>> features.tolist(), labels.tolist()
+        ([[1.5], [0.25]], ['fir', 'oak'])
     """
     if isinstance(label, bool) or not isinstance(label, SupportsIndex | str | None):
         raise TypeError(f"label must be a position, a name or None, not {label!r}")

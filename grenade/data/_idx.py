@@ -23,6 +23,15 @@ def read_idx(path: str | os.PathLike[str]) -> Real[np.ndarray, "..."]:
     int16, int32, float32 or float64) in native byte order.
 
     Raises `ValueError` if the file is not IDX, or holds more or less than its header declares.
+
+    Args:
+        path: A file in the format of MNIST.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> _ = Path("labels").write_bytes(bytes([0, 0, 8, 1, 0, 0, 0, 3, 7, 2, 1]))
+        >>> g.data.read_idx("labels").tolist()
+        [7, 2, 1]
     """
     with open_source(path, allowance=_GZIP_ALLOWANCE) as source:
         header = _read_header(source)

@@ -25,6 +25,12 @@ def sample(
         temperature: Below 1 favours the likely indices. 0 takes the first of the likeliest.
         rng: A generator, which advances, or a seed. By default, fresh entropy.
         from_logits: Draw from `softmax(probabilities / temperature)`; `-inf` rules an index out.
+
+    Examples:
+        >>> g.data.sample([0.1, 0.7, 0.2], temperature=0)
+        1
+        >>> g.data.sample(np.zeros((8, 4)), from_logits=True, rng=0).shape
+        (8,)
     """
     temperature = float(temperature)
     if not 0 <= temperature < math.inf:

@@ -27,6 +27,15 @@ def one_hot(
     """Vectors along a new last axis of length `count`: `result[..., k] = (indices == k)`.
 
     Raises `ValueError` for an index that is not a whole number from 0 to `count - 1`.
+
+    Args:
+        indices: Whole numbers, in any shape.
+        count: The number of classes.
+        dtype: That of the result.
+
+    Examples:
+        >>> g.data.one_hot([2, 0], 3, dtype=int).tolist()
+        [[0, 0, 1], [1, 0, 0]]
     """
     count = operator.index(count)
     if not 1 <= count <= LARGEST_SIZE:
@@ -40,15 +49,19 @@ def one_hot(
 class Vocabulary(Generic[Symbol]):
     """The distinct symbols of a text or any other iterable, sorted and numbered from 0.
 
-    `padding` and `unknown` are symbols to add, which come first, in that order. `unknown` stands
-    for any symbol that the vocabulary lacks, such as those seen fewer than `min_count` times.
-    `max_size` keeps only the commonest, and counts the added ones.
+    Args:
+        symbols: A text, for its characters, or any iterable, such as a list of words.
+        unknown: A symbol to add, after `padding`, which stands for any that the vocabulary lacks.
+        padding: A symbol to add at index 0.
+        min_count: Symbols that are seen fewer times are left out.
+        max_size: Keeps only the commonest, and counts the added ones.
 
-    >>> vocabulary = Vocabulary("hello")
-    >>> vocabulary.encode("hole").tolist()
-    [1, 3, 2, 0]
-    >>> vocabulary.decode([2, 0, 3])
-    'leo'
+    Examples:
+        >>> vocabulary = g.data.Vocabulary("hello")
+        >>> vocabulary.encode("hole").tolist()
+        [1, 3, 2, 0]
+        >>> vocabulary.decode([2, 0, 3])
+        'leo'
     """
 
     _unknown: tuple[Symbol, ...] = ()

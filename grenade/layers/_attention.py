@@ -9,12 +9,13 @@ from grenade._base.shapes import Shape, spelled
 from grenade._base.types import Floats
 from grenade._model import initializers
 from grenade._model.declarations import Declaration
-from grenade._program import Array, current
+from grenade._program import current
 from grenade._program.attending import attend
 from grenade._program.primitives.movement import StridedSlice
 from grenade._program.primitives.products import linear
 from grenade._program.primitives.rotary import DEFAULT_BASE
 from grenade._program.primitives.views import with_axes
+from grenade._program.public_array import Array
 from grenade._program.trees import as_array
 from grenade.layers._activations import Gelu
 from grenade.layers._built_in import Shadowed, Traced, built_in
@@ -63,7 +64,9 @@ class _AttentionLayer(Layer):
         require_features(self, shape, "width")
 
 
-class _Projection(NamedTuple):
+class Projection(NamedTuple):
+    """The `out_proj` of a `MultiHeadAttention`."""
+
     weight: Floats
     bias: Floats | None
 
@@ -72,11 +75,25 @@ class _Projection(NamedTuple):
 class MultiHeadAttention(_AttentionLayer):
     """Each step of (steps, width) attends to the real steps of the same sequence.
 
-    Inside a module, `layer(x, memory)` attends to another. `causal` hides later steps. `window`
-    counts the current step, and without `causal` reaches both ways. `rotary` turns queries and keys
-    by their positions, at a `rotary_base` of 10,000 unless another is given. With `key_heads`,
-    groups of heads share keys and values, and `in_proj_weight` is shorter. `dropout` falls on the
-    attention weights.
+    Inside a module, `layer(x, memory)` attends to another sequence. The parameters have the names
+    of PyTorch's `MultiheadAttention`.
+
+    Args:
+        width: The number of features in each step, of the input and of the output.
+        heads: The number of heads. It must divide `width`.
+        causal: Whether to hide later steps.
+        window: A step sees only those less than this far away. None sets no limit.
+        rotary: Whether to rotate queries and keys by their positions (RoPE).
+        rotary_base: The base of those rotations, also called `rope_theta`. None is 10,000.
+        key_heads: The number of heads of keys and values, which groups of heads then share. None is
+            `heads`.
+        dropout: The share of the attention weights that training drops.
+        bias: Whether its projections learn biases.
+
+    Examples:
+        >>> net = g.Network(("time", 16), g.MultiHeadAttention(16, 4, causal=True))
+        >>> net(np.ones((9, 16))).shape
+        (9, 16)
     """
 
     _takes_more = True
@@ -102,11 +119,13 @@ class MultiHeadAttention(_AttentionLayer):
         return self._array("in_proj_bias")
 
     @property
-    def out_proj(self) -> _Projection:
+    def out_proj(self) -> Projection:
         """The `weight` and `bias` that are applied to the joined heads."""
-        return _Projection(self._array("out_proj.weight"), self._array("out_proj.bias"))
+        return Projection(self._array("out_proj.weight"), self._array("out_proj.bias"))
 
-    def forward(self: Traced, x: Array, memory: Any = None, *more: Any, **named: Any) -> Array:
+    def forward(
+        self: Traced, x: Array, memory: Array | None = None, *more: Any, **named: Any
+    ) -> Array:
         if more or named:
             raise self._mismatch(
                 "takes x, and at most one other sequence for both keys and values",
@@ -153,9 +172,29 @@ def _fixed_part(name: str, doc: str) -> Layer:
 class TransformerBlock(_AttentionLayer):
     """Self-attention and then two dense layers, each added to its input, on (steps, width).
 
-    A `LayerNorm` comes before each, or without `norm_first` after each sum. `hidden` defaults to
-    4 × width. The other settings are those of `MultiHeadAttention`; `dropout` also follows the
-    attention, the activation and the second dense layer.
+    Its parts have the names of those of PyTorch's `TransformerEncoderLayer`.
+
+    Args:
+        width: The number of features in each step, of the input and of the output.
+        heads: The number of heads. It must divide `width`.
+        causal: Whether to hide later steps.
+        window: A step sees only those less than this far away. None sets no limit.
+        rotary: Whether to rotate queries and keys by their positions (RoPE).
+        rotary_base: The base of those rotations, also called `rope_theta`. None is 10,000.
+        key_heads: The number of heads of keys and values, which groups of heads then share. None is
+            `heads`.
+        dropout: The share that training drops of the attention weights, and after the attention,
+            the activation and the second dense layer.
+        bias: Whether its parts learn biases.
+        hidden: The size between the two dense layers. None is 4 × width.
+        norm_first: Whether each `LayerNorm` comes before its branch, or else after the sum.
+        activation: The layer between the two dense layers.
+
+    Examples:
+        >>> block = g.TransformerBlock(32, 4, causal=True, rotary=True)
+        >>> net = g.Network("time", g.Embedding(50, 32), *[block] * 2, g.FullyConnected(32, 50))
+        >>> net([7, 3, 11]).shape
+        (3, 50)
     """
 
     _: KW_ONLY
@@ -197,7 +236,7 @@ class TransformerBlock(_AttentionLayer):
             x = x + self._attend(self.norm1(x))
             return x + self._feed_forward(self.norm2(x))
         x = self.norm1(x + self._attend(x))
-        return self.norm2(x + self._feed_forward(x))  # type: ignore[no-any-return]
+        return self.norm2(x + self._feed_forward(x))
 
     def _attend(self, x: Array) -> Array:
         return dropped(self, self.self_attn(x), self.dropout)

@@ -9,9 +9,10 @@ import numpy as np
 from grenade._base.checking import require_sizes
 from grenade._base.errors import ShapeError
 from grenade._losses.augmentation import Augmentation, Sample
-from grenade._program import Array, current
+from grenade._program import current
 from grenade._program.functions import random_uniform
 from grenade._program.provenance import with_pixels_of
+from grenade._program.public_array import Array
 from grenade.layers._built_in import built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import image_of
@@ -24,9 +25,18 @@ _USE_A_FUNCTION = "pass a function, as augment=f, which moves x and y as they ne
 
 @built_in
 class RandomFlip(Layer):
-    """In training, mirrors half of the images from left to right."""
+    """In training, mirrors half of the images (channels, rows, columns) from left to right.
 
-    def forward(self, x: Any) -> Any:
+    It moves only the input. To move a mask along with it, give it to the trainer as `augment=`.
+
+    Examples:
+        >>> net = g.Network((1, 1, 2), g.RandomFlip())
+        >>> _, y = net.run_forwards(np.tile([1, 2], (20, 1, 1, 1)), seed=0)
+        >>> np.unique(y.reshape(20, 2), axis=0).tolist()
+        [[1.0, 2.0], [2.0, 1.0]]
+    """
+
+    def forward(self, x: Array) -> Array:
         image_of(self, x)
         return self._site.moves_pixels(self._drawn()(x)) if self._site.training else x
 
@@ -37,9 +47,18 @@ class RandomFlip(Layer):
 
 @built_in
 class RandomShift(Layer):
-    """In training, moves each image by up to `pixels` down or up, and right or left.
+    """In training, moves each image (channels, rows, columns) down or up, and right or left.
 
-    Every such shift is equally likely. Zeros fill the edge that it leaves.
+    Every shift is equally likely. Zeros fill the edge that it leaves.
+
+    Args:
+        pixels: The largest shift along each axis.
+
+    Examples:
+        >>> net = g.Network((1, 8, 8), g.RandomShift(2))
+        >>> _, y = net.run_forwards(np.ones((1, 8, 8)))
+        >>> bool(6 * 6 <= y.sum() <= 8 * 8)
+        True
     """
 
     pixels: int

@@ -2,8 +2,8 @@ from typing import ClassVar
 
 from grenade._base.checking import require_sizes
 from grenade._base.shapes import fixed_axes
-from grenade._program import Array
 from grenade._program.primitives.movement import Reframe
+from grenade._program.public_array import Array
 from grenade.layers._built_in import built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import image_of, shape_of
@@ -36,13 +36,35 @@ class _Border(Layer):
 
 @built_in
 class Pad(_Border):
-    """Surrounds each channel with zeros: rows + top + bottom by columns + left + right."""
+    """Surrounds each channel of an image (channels, rows, columns) with zeros.
+
+    Args:
+        left: The number of columns at the left.
+        top: The number of rows at the top.
+        right: The number of columns at the right.
+        bottom: The number of rows at the bottom.
+
+    Examples:
+        >>> g.Pad(1, 2, 1, 2).output_shape((3, 8, 8))
+        (3, 12, 10)
+    """
 
     _growth = 1
 
 
 @built_in
 class Crop(_Border):
-    """Cuts the edges off each channel: rows - top - bottom by columns - left - right."""
+    """Cuts the edges off each channel of an image (channels, rows, columns).
+
+    Args:
+        left: The number of columns at the left.
+        top: The number of rows at the top.
+        right: The number of columns at the right.
+        bottom: The number of rows at the bottom.
+
+    Examples:
+        >>> g.Crop(1, 2, 1, 2).output_shape((3, 8, 8))
+        (3, 4, 6)
+    """
 
     _growth = -1

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeAlias, TypeVar, dataclass_transform
 
 from grenade._base.checking import checked
+from grenade._base.publishing import is_ours
 from grenade._base.types import Floats
-from grenade._model.tree import is_ours
 from grenade._program.numpy.arguments import operation
 from grenade.layers._layer import Layer
 from grenade.layers._module import Overriding

@@ -7,11 +7,12 @@ from grenade._base.types import Float, Floats
 from grenade._base.window import Pair, Triple, Window, pair, require_window, triple, windows
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
-from grenade._program import Array, Type
+from grenade._program import Type
 from grenade._program.primitives.movement import Concatenate, Spread, StridedSlice, transpose
 from grenade._program.primitives.padding import unpadded
 from grenade._program.primitives.views import view, with_axes, with_batch
 from grenade._program.primitives.windows import Convolve, convolve
+from grenade._program.public_array import Array
 from grenade.layers._built_in import Bias, Traced, bias_setting, built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import (
@@ -63,9 +64,27 @@ class _ImageConvolution(Layer):
 class Convolution(_ImageConvolution):
     """(channels, rows, columns) to (filters, rows', columns'), as PyTorch's Conv2d.
 
-    y[f, p, q] = bias[f] + Σ weight[f, c, i, j] x[c, p stride + i dilation - padding, ...], so
-    rows' = (rows + 2 padding - dilation (kernel - 1) - 1) // stride + 1. With `groups`, each
-    group of filters sees only its own group of channels.
+    y[f, p, q] = bias[f] + Σ weight[f, c, i, j] x[c, p stride + i dilation - padding, ...], so rows'
+    = (rows + 2 padding - dilation (kernel - 1) - 1) // stride + 1.
+
+    Args:
+        channels: The number of channels in the input.
+        filters: The number of channels in the output.
+        kernel: The size of a window. Like the other sizes, it is an int or (rows, columns).
+        stride: The distance from one window to the next.
+        padding: The zeros on each side. "same" keeps the size, and "valid" is 0.
+        dilation: The distance between the places that a window reads.
+        groups: Splits the channels and the filters into that many groups, each of which sees only
+            its own.
+        bias: Whether it learns a bias.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> g.Convolution(3, 16, 5).output_shape((3, 32, 32))
+        (16, 28, 28)
+        >>> g.Convolution(3, 16, 3, stride=2, padding=1).output_shape((3, 32, 32))
+        (16, 16, 16)
     """
 
     _: KW_ONLY
@@ -97,6 +116,24 @@ class Deconvolution(_ImageConvolution):
 
     Each x[c, p, q] adds x weight[c, f, i, j] to y[f, p stride + i dilation - padding, ...], so
     rows' = (rows - 1) stride - 2 padding + dilation (kernel - 1) + 1 + output_padding.
+
+    Args:
+        channels: The number of channels in the input.
+        filters: The number of channels in the output.
+        kernel: The size of a window. Like the other sizes, it is an int or (rows, columns).
+        stride: How far apart neighbouring inputs land in the output.
+        padding: How much is cut from each side of the output.
+        output_padding: Extra rows and columns at the output's far edges.
+        dilation: The distance between the places that a window reads.
+        groups: Splits the channels and the filters into that many groups, each of which sees only
+            its own.
+        bias: Whether it learns a bias.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> g.Deconvolution(32, 16, 4, stride=2, padding=1).output_shape((32, 7, 7))
+        (16, 14, 14)
     """
 
     _: KW_ONLY
@@ -136,8 +173,22 @@ class Deconvolution(_ImageConvolution):
 class Convolution3D(Layer):
     """(channels, depth, rows, columns) to (filters, depth', rows', columns'), as PyTorch's Conv3d.
 
-    It is `Convolution` with one more axis. A kernel, stride, padding or dilation is an int, or one
-    for each of the depth, the rows and the columns.
+    Args:
+        channels: The number of channels in the input.
+        filters: The number of channels in the output.
+        kernel: The size of a window. Like the other sizes, it is an int or (depth, rows, columns).
+        stride: The distance from one window to the next.
+        padding: The zeros on each side. "same" keeps the size, and "valid" is 0.
+        dilation: The distance between the places that a window reads.
+        groups: Splits the channels and the filters into that many groups, each of which sees only
+            its own.
+        bias: Whether it learns a bias.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> g.Convolution3D(1, 8, 3).output_shape((1, 10, 16, 16))
+        (8, 8, 14, 14)
     """
 
     channels: int

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import MemberDescriptorType
 from typing import Any, Self
@@ -31,17 +31,32 @@ _TRIAL_STEPS = 4
 
 @dataclass(frozen=True)
 class Context:
-    """What a `CustomLayer`'s forward pass is told about the call."""
+    """What a `CustomLayer`'s forward pass is told about the call.
+
+    Attributes:
+        training: False in inference, and inside `Frozen`.
+        lengths: How many steps of each sample are real, as (batch,), or None if all are.
+        entropy: What `rng` is seeded with.
+
+    Examples:
+        >>> class Noise(g.CustomLayer):
+        ...     def output_shape(self, shape):
+        ...         return shape
+        ...
+        ...     def forward(self, parameters, x, context):
+        ...         return None, x + context.rng.normal(size=x.shape) if context.training else x
+        >>> g.Network(2, Noise()).predict([1, 2]).tolist()
+        [1.0, 2.0]
+    """
 
     training: bool
     lengths: Integers | None
-    """How many steps of each sample are real, or None if all are."""
-    _entropy: tuple[int, ...]
+    entropy: tuple[int, ...] = field(repr=False)
 
     @cached_property
     def rng(self) -> "np.random.Generator":
         """A generator that the seed, the step and the layer's place decide."""
-        return np.random.default_rng(self._entropy)
+        return np.random.default_rng(self.entropy)
 
 
 class CustomLayer(Layer):
@@ -49,6 +64,18 @@ class CustomLayer(Layer):
 
     Define `output_shape`, `forward` and `backward`, and `initial_parameters` if it has any. Its
     arrays always have a batch axis. `check_gradients` tests it against finite differences.
+
+    Examples:
+        >>> class Square(g.CustomLayer):
+        ...     def output_shape(self, shape):
+        ...         return shape
+        ...
+        ...     def forward(self, parameters, x, context):
+        ...         return x, x**2
+        ...
+        ...     def backward(self, parameters, saved, dy):
+        ...         return {}, 2 * saved * dy
+        >>> g.check_gradients(Square(), 3)
     """
 
     # Its attributes may be anything, and may change, so it equals only itself.

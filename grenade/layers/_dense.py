@@ -5,8 +5,8 @@ from grenade._base.shapes import Shape
 from grenade._base.types import Float, Floats
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
-from grenade._program import Array
 from grenade._program.primitives.products import linear
+from grenade._program.public_array import Array
 from grenade.layers._built_in import Bias, Traced, bias_setting, built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import require_features, shape_of
@@ -14,7 +14,20 @@ from grenade.layers._rules import require_features, shape_of
 
 @built_in
 class FullyConnected(Layer):
-    """y = weight @ x + bias, along the last axis: (..., inputs) to (..., outputs)."""
+    """y = weight @ x + bias, from (..., inputs) to (..., outputs). It is PyTorch's `Linear`.
+
+    Args:
+        inputs: The size of the input's last axis.
+        outputs: The size of the output's last axis.
+        bias: Whether it learns a bias.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> layer = g.FullyConnected(2, 1).initialized(2)
+        >>> layer.with_parameters({"weight": [[1, 2]], "bias": [3]})([10, 100]).tolist()
+        [213.0]
+    """
 
     inputs: int
     outputs: int

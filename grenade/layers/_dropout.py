@@ -1,7 +1,7 @@
 from grenade._base.checking import require_between
-from grenade._program import Array
 from grenade._program.primitives import randomness
 from grenade._program.primitives.sources import counters
+from grenade._program.public_array import Array
 from grenade.layers._built_in import built_in
 from grenade.layers._layer import Layer
 
@@ -11,6 +11,15 @@ class Dropout(Layer):
     """In training, zeroes each element with probability `rate` and divides the rest by 1 - rate.
 
     In inference, y = x. It takes any shape.
+
+    Args:
+        rate: The share of the elements to drop, from 0 to 1.
+
+    Examples:
+        >>> net = g.Network(100, g.Dropout(0.5))
+        >>> _, y = net.run_forwards(np.ones(100), seed=0)
+        >>> np.unique(y).tolist(), np.unique(net.predict(np.ones(100))).tolist()
+        ([0.0, 2.0], [1.0])
     """
 
     rate: float

@@ -11,6 +11,7 @@ from grenade._base.checking import checked
 from grenade._base.counters import SEED, STEPS, counters_from, new_draws
 from grenade._base.errors import ShapeError
 from grenade._base.naming import untagged
+from grenade._base.publishing import is_ours
 from grenade._base.runtime import native
 from grenade._base.shapes import (
     Inputs,
@@ -29,9 +30,10 @@ from grenade._model.run import Run
 from grenade._model.shape_inference import infer_shapes
 from grenade._model.spec import ModelSpec
 from grenade._model.traced_tensors import TracedTensors
-from grenade._model.tree import Description, Node, Site, is_ours, require_within_limits
+from grenade._model.tree import Description, Node, Site, require_within_limits
 from grenade._optim.optimizer import Optimizer
 from grenade._program import Array, current
+from grenade._program import public_array as public
 from grenade._program.operators import apply
 from grenade._program.recording import RecordedCall
 from grenade._program.trees import as_array, is_traced
@@ -47,6 +49,14 @@ class Layer(Description, Spellings):
 
     Built from sizes, a layer is only a description. A `Network` checks its shape and gives it
     weights; `initialized` does the same for a layer on its own. To write one, see `Module`.
+
+    Examples:
+        >>> layer = g.FullyConnected(3, 2).initialized(3, seed=0)
+        >>> tape, y = layer.run_forwards(np.ones(3))
+        >>> gradients, input_gradient = layer.run_backwards(tape, y)
+        >>> layer = layer.apply_update(g.LearningParameters(0.01, 0.9, 0), gradients)
+        >>> layer.momentum
+        Tensors({'weight': (2, 3), 'bias': (2,)}, dtype=float32)
     """
 
     _weights: Weights | None = None
@@ -102,14 +112,17 @@ class Layer(Description, Spellings):
     ) -> Self:
         """This layer, ready to run on samples of `shape`. It keeps any weights that it has.
 
-        `dtype` defaults to that of those weights, or else to float32.
+        Args:
+            shape: The shape of one sample, as for `Network`.
+            seed: Decides the first weights. None draws fresh ones.
+            dtype: float32 or float64. None is that of the weights that it has, or else float32.
         """
         own = self._weights and self._weights.spec
         chosen = as_float_type(dtype) if dtype is not None else own.dtype if own else FLOAT32
         precision = own.precision if own else "strict"
         return holding(self._new_weights(as_inputs(shape), seed, chosen, precision))  # type: ignore[return-value]
 
-    def __call__(self, *inputs: Any, **named: Any) -> Any:
+    def __call__(self, *inputs: Any, **named: Any) -> public.Array:
         """In traced code, its output. Anywhere else, that of a layer with weights in inference.
 
         There it also takes `seed=`, as `Network.predict` does.
@@ -124,8 +137,8 @@ class Layer(Description, Spellings):
         return inference.predict(weights.for_call(x, False, seed), x, None, None)
 
     def run_sequence(
-        self, x: Any, state: Mapping[str, Any] | None = None, *, seed: int | None = None
-    ) -> tuple[Any, Any]:
+        self, x: Data, state: State | None = None, *, seed: int | None = None
+    ) -> tuple[Mapping[str, public.Array], public.Array]:
         """In traced code: the last state and the output, from `state` or else afresh.
 
         A state is a dict, by the names that `initial_state` uses. Gradients flow through it.
@@ -212,8 +225,12 @@ class Layer(Description, Spellings):
     ) -> "tuple[Tape, Float[Floats, '*batch_and_output']]":
         """The tape for `run_backwards`, and the output, of one sample or a batch.
 
-        Each call draws new random numbers, unless it has a `seed`. `state` starts recurrent
-        layers from an earlier `tape.state`. `lengths` says how many steps of each sample are real.
+        Args:
+            x: One sample, or a batch with one more axis in front.
+            training: False runs dropout and `BatchNorm` as in inference.
+            seed: Fixes any random numbers. Without one, each call draws new ones.
+            state: Starts the recurrent layers from an earlier `tape.state`.
+            lengths: How many steps of each padded sequence are real, as (batch,).
         """
         training = bool(training)
         weights = (self._weights or self._ready).for_call(x, training, seed)
@@ -227,8 +244,13 @@ class Layer(Description, Spellings):
     ) -> "tuple[Tensors, Float[Floats, '*batch_and_input']]":
         """The gradients of the parameters, summed over the batch, and the gradient of the input.
 
-        They are taken at the weights that recorded the tape. With `parameters=False` the first are
-        not computed, and the mapping is empty. A sparse input's gradient is an empty array.
+        They are taken at the weights that recorded the tape. A sparse input's gradient is an empty
+        array.
+
+        Args:
+            tape: What `run_forwards` returned.
+            output_gradient: The gradient of the loss by the output, in the output's shape.
+            parameters: False computes only the input's gradient, and leaves the mapping empty.
         """
         spec = (self._weights or self._ready).spec
         if type(tape) is not Tape:
@@ -242,7 +264,12 @@ class Layer(Description, Spellings):
         return calls.run_backwards(tape, output_gradient)
 
     def apply_update(self, optimizer: Optimizer, gradients: Mapping[str, ArrayLike]) -> Self:
-        """A new layer, one step on. Its running statistics and `steps` advance too."""
+        """A new layer, one step on. Its running statistics and `steps` advance too.
+
+        Args:
+            optimizer: The rule. Its state is kept in the new layer, beside the weights.
+            gradients: An array for each key of `parameters`, as `run_backwards` and `grad` give.
+        """
         if self._is_traced(gradients):
             return update_in_trace.updated(self, optimizer, gradients)  # type: ignore[no-any-return]
         return self._holding(update.updated(self._weights or self._ready, optimizer, gradients))
@@ -251,9 +278,13 @@ class Layer(Description, Spellings):
     def with_parameters(self, parameters: Mapping[str, object], *, strict: bool = True) -> Self:
         """A new layer with a copy of every parameter, and of any buffers that are given.
 
-        It keeps the optimizer state. A PyTorch `state_dict` has the right names and layouts.
-        With `strict=False`, parameters that are left out stay as they are. Parameters that were
-        computed from gradients move the running statistics, as `apply_update` would.
+        It keeps the optimizer state. Parameters that were computed from gradients move the running
+        statistics, as `apply_update` would.
+
+        Args:
+            parameters: Arrays by their keys. A PyTorch `state_dict` has the right names and
+                layouts.
+            strict: False lets parameters be left out, which then stay as they are.
         """
         if self._is_traced(parameters):
             return apply("with_parameters", self, parameters, strict)  # type: ignore[no-any-return]

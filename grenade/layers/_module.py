@@ -5,25 +5,49 @@ import inspect
 import numbers
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from types import MemberDescriptorType
-from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    ParamSpec,
+    Protocol,
+    Self,
+    SupportsIndex,
+    TypeVar,
+    overload,
+)
 
 import numpy as np
 
 from grenade._base.arrays import frozen
 from grenade._base.errors import ShapeError
 from grenade._base.shapes import Shape
+from grenade._base.tensors import Tensors
+from grenade._batch.reading import Data
 from grenade._model.binding import Binding
 from grenade._model.declarations import Declaration
 from grenade._model.parameter import Parameter
 from grenade._model.run import Run
 from grenade._model.tree import Node
 from grenade._program.numpy.arguments import operation
+from grenade._program.public_array import Array
 from grenade._program.recording import Inner, RecordedCall, RecordingCache, call_users
 from grenade._program.trees import Path, tree_leaves, tree_map_with_path
 from grenade._running.weights import Weights
 from grenade.layers._layer import Layer, holding
 
 RESERVED = "_weights", "_binding", "_recording_cache"
+
+
+_Inputs = ParamSpec("_Inputs")
+_Output = TypeVar("_Output", covariant=True)
+_Result = TypeVar("_Result")
+
+
+class _HasForward(Protocol[_Inputs, _Output]):
+    """Through this, a type checker gives a module's call the signature of its `forward`."""
+
+    def forward(self, *inputs: _Inputs.args, **named: _Inputs.kwargs) -> _Output: ...
 
 
 class _Yielding:
@@ -43,6 +67,17 @@ class Module(Layer):
 
     Its parts are the attributes that hold layers or `Parameter`s, alone or in lists, tuples and
     dicts, and their keys follow those attributes. A part that is called twice shares its weights.
+
+    Examples:
+        >>> class Scaled(g.Module):
+        ...     def __init__(self, width: int) -> None:
+        ...         self.dense = g.FullyConnected(width, width)
+        ...         self.gain = g.Parameter(width, init=1.0)
+        ...
+        ...     def forward(self, x: g.Array) -> g.Array:
+        ...         return x + self.gain * np.tanh(self.dense(x))
+        >>> sorted(g.Network(4, Scaled(4)).parameters)
+        ['0.dense.bias', '0.dense.weight', '0.gain']
     """
 
     _takes_dicts = True
@@ -50,13 +85,23 @@ class Module(Layer):
     """What its forward has done in a network, which makes it a value whatever that captures."""
 
     if TYPE_CHECKING:
-        forward: Callable[..., Any]
-        parameters: Any
-        buffers: Any
-        optimizer_state: Any
+        forward: Callable[..., Array]
+        # A module may have attributes of its own under these names.
+        parameters: Tensors | Any
+        buffers: Tensors | Any
+        optimizer_state: dict[str, Tensors] | Any
         momentum: Any
-        steps: Any
+        steps: int | Any
         dtype: Any
+
+        @overload
+        def __call__(
+            self: _HasForward[_Inputs, _Result], *inputs: _Inputs.args, **named: _Inputs.kwargs
+        ) -> _Result: ...
+        @overload
+        def __call__(self, x: Data, /, *, seed: int | None) -> Array: ...
+        def __call__(self, *inputs: Any, **named: Any) -> Any: ...
+
     else:
         parameters, buffers, optimizer_state = _Yielding(), _Yielding(), _Yielding()
         momentum, steps, dtype = _Yielding(), _Yielding(), _Yielding()
@@ -200,9 +245,17 @@ class Module(Layer):
 
 
 class Lambda(Module):
-    """y = function(x), for a function of one sample in NumPy: a module with no parts."""
+    """y = function(x), for a function of one sample in NumPy: a module with no parts.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    Args:
+        function: Takes one sample, with no batch axis, and is traced as a `forward` is.
+
+    Examples:
+        >>> g.Network(2, g.Lambda(lambda x: x / x.sum()))([1, 3]).tolist()
+        [0.25, 0.75]
+    """
+
+    def __init__(self, function: Callable[..., Array]) -> None:
         if isinstance(function, Layer) or not callable(function):
             raise TypeError(f"Lambda takes a function of arrays, not {function!r:.80}")
         self.function = function

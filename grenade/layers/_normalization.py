@@ -7,11 +7,11 @@ from grenade._base.shapes import Shape, feature_axis
 from grenade._base.tensors import Tensors
 from grenade._base.types import Float, Floats
 from grenade._model.declarations import Declaration, ones, zeros
-from grenade._program import Array
 from grenade._program.primitives import normalization
 from grenade._program.primitives.elementwise import elementwise
 from grenade._program.primitives.padding import leading_lengths, unpadded
 from grenade._program.primitives.views import view, with_axes
+from grenade._program.public_array import Array
 from grenade.layers._built_in import Bias, Shadowed, Traced, bias_setting, built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import per_feature, require_features, shape_of
@@ -39,9 +39,21 @@ def _weight_and_bias(features: int) -> dict[str, Declaration]:
 class BatchNorm(_Affine):
     """y = weight (x - mean) / √(variance + eps) + bias, for each feature along the feature axis.
 
-    In training, the mean and variance are the batch's, over all its real steps or pixels, and each
-    update moves the buffers `running_mean` and `running_var` a share `momentum` towards them. In
-    inference, those buffers are used. Without `affine` there is no weight or bias.
+    In training, the mean and variance are the batch's, over all its real steps or pixels. In
+    inference they are the buffers `running_mean` and `running_var`. The output has the input's
+    shape.
+
+    Args:
+        features: The channels of an image, or the size of any other input's last axis.
+        eps: Added to the variance, so that it never divides by zero.
+        momentum: The share of the way that each update moves the buffers towards the batch's
+            statistics.
+        affine: Whether it learns a weight and a bias.
+
+    Examples:
+        >>> _, y = g.Network(1, g.BatchNorm(1)).run_forwards([[10], [30]])
+        >>> y.round(2).tolist()
+        [[-1.0], [1.0]]
     """
 
     features: int
@@ -71,14 +83,22 @@ class BatchNorm(_Affine):
         y, _, statistics = normalize.outputs(x, *affine, *fixed, leading_lengths(x))
         if self._site.training:
             self._site.track(statistics, *running, vars(self)["momentum"])
-        return y  # type: ignore[no-any-return]
+        return y
 
 
 @built_in
 class LayerNorm(_Affine):
     """y = weight (x - mean) / √(variance + eps) + bias, with both taken along the last axis.
 
-    Without `elementwise_affine` there is no weight or bias.
+    Args:
+        features: The size of the last axis.
+        eps: Added to the variance, so that it never divides by zero.
+        elementwise_affine: Whether it learns a weight and a bias.
+        bias: False leaves out the bias alone.
+
+    Examples:
+        >>> g.Network(2, g.LayerNorm(2))([10, 30]).round(2).tolist()
+        [-1.0, 1.0]
     """
 
     features: int
@@ -105,8 +125,14 @@ class LayerNorm(_Affine):
 class RMSNorm(_WithScale):
     """y = weight x / √(mean(x²) + eps), along the last axis.
 
-    `eps` defaults to the machine epsilon of the network's dtype, as in PyTorch. Without
-    `elementwise_affine` there is no weight.
+    Args:
+        features: The size of the last axis.
+        eps: None is the machine epsilon of the network's dtype, as in PyTorch.
+        elementwise_affine: Whether it learns a weight.
+
+    Examples:
+        >>> g.Network(2, g.RMSNorm(2))([3, -3]).round(2).tolist()
+        [1.0, -1.0]
     """
 
     features: int
@@ -135,7 +161,16 @@ class GroupNorm(_Affine):
     """y = weight (x - mean) / √(variance + eps) + bias, in each of `groups` runs of the features.
 
     The mean and variance are one sample's, over the group and all its pixels or real steps.
-    Without `affine` there is no weight or bias.
+
+    Args:
+        groups: The number of groups. It must divide `features`.
+        features: The channels of an image, or the size of any other input's last axis.
+        eps: Added to the variance, so that it never divides by zero.
+        affine: Whether it learns a weight and a bias.
+
+    Examples:
+        >>> g.Network(4, g.GroupNorm(2, 4))([1, 3, 10, 30]).round(2).tolist()
+        [-1.0, 1.0, -1.0, 1.0]
     """
 
     groups: int

@@ -6,8 +6,8 @@ from typing import Any
 
 from grenade._base.checking import checked
 from grenade._base.shapes import Shape, feature_axis, same_shape, show, spelled, with_features
-from grenade._program import Array
 from grenade._program.primitives.padding import concatenate, padded_alike
+from grenade._program.public_array import Array
 from grenade.layers._block import Block, Wrapper
 from grenade.layers._built_in import registered
 from grenade.layers._convolution import Convolution
@@ -37,7 +37,15 @@ def _sum(*terms: Array) -> Array:
 
 @registered
 class Concat(_Branches):
-    """Every branch's output, joined along the feature axis. Their other axes must agree."""
+    """Every branch's output, joined along the feature axis. Their other axes must agree.
+
+    Args:
+        *branches: Layers that all take the same input.
+
+    Examples:
+        >>> g.Concat(g.Trivial(), g.FullyConnected(4, 2)).output_shape(4)
+        (6,)
+    """
 
     def forward(self, x: Array) -> Array:
         outputs, shapes = self._outputs(x)
@@ -55,7 +63,15 @@ class Concat(_Branches):
 
 @registered
 class Merge(_Branches):
-    """The sum of every branch's output. Their shapes must be equal."""
+    """The sum of every branch's output. Their shapes must be equal.
+
+    Args:
+        *branches: Layers that all take the same input.
+
+    Examples:
+        >>> g.Network(2, g.Merge(g.Trivial(), g.Relu()))([-1, 3]).tolist()
+        [-1.0, 6.0]
+    """
 
     def forward(self, x: Array) -> Array:
         outputs, shapes = self._outputs(x)
@@ -70,7 +86,15 @@ class Merge(_Branches):
 
 @registered
 class Residual(Wrapper):
-    """y = x + block(x), for a block that keeps its input's shape."""
+    """y = x + block(x), for a block that keeps its input's shape.
+
+    Args:
+        block: Any layer. Put several in a `Sequential`.
+
+    Examples:
+        >>> g.Residual(g.Sequential(g.FullyConnected(8, 8), g.Relu())).output_shape(8)
+        (8,)
+    """
 
     def forward(self, x: Array) -> Array:
         y = self._apply(0, x)
@@ -99,7 +123,19 @@ class _InceptionBlock(Concat):
 
 @registered
 class Inception(_InceptionBlock):
-    """Size-keeping convolutions of 3×3, 5×5 and 7×7, joined: n3 + n5 + n7 channels."""
+    """Size-keeping convolutions of 3×3, 5×5 and 7×7, joined: n3 + n5 + n7 channels.
+
+    Args:
+        channels: The number of channels in the input, which is (channels, rows, columns).
+        n3: The number of 3×3 filters.
+        n5: The number of 5×5 filters.
+        n7: The number of 7×7 filters.
+        bias: Whether the convolutions learn biases.
+
+    Examples:
+        >>> g.Inception(3, 8, 4, 2).output_shape((3, 16, 16))
+        (14, 16, 16)
+    """
 
     @checked
     def __init__(self, channels: int, n3: int, n5: int, n7: int, *, bias: bool = True) -> None:
@@ -108,7 +144,18 @@ class Inception(_InceptionBlock):
 
 @registered
 class InceptionMini(_InceptionBlock):
-    """Size-keeping convolutions of 3×3 and 5×5, joined: n3 + n5 channels."""
+    """Size-keeping convolutions of 3×3 and 5×5, joined: n3 + n5 channels.
+
+    Args:
+        channels: The number of channels in the input, which is (channels, rows, columns).
+        n3: The number of 3×3 filters.
+        n5: The number of 5×5 filters.
+        bias: Whether the convolutions learn biases.
+
+    Examples:
+        >>> g.InceptionMini(3, 8, 4).output_shape((3, 16, 16))
+        (12, 16, 16)
+    """
 
     @checked
     def __init__(self, channels: int, n3: int, n5: int, *, bias: bool = True) -> None:

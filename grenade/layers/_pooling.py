@@ -2,8 +2,8 @@ from dataclasses import KW_ONLY
 from typing import ClassVar
 
 from grenade._base.window import Pair, Window, pair, require_window, windows
-from grenade._program import Array
 from grenade._program.primitives.windows import PoolAverage, PoolMaximum
+from grenade._program.public_array import Array
 from grenade.layers._built_in import built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import as_image, dropped_by, image_of, require_fit, shape_of
@@ -59,10 +59,20 @@ def rounded_up(window: Window) -> Window:
 
 @built_in
 class Pooling(_Pool):
-    """The maximum of each window, channel by channel, as PyTorch's MaxPool2d.
+    """The maximum of each window of an image (channels, rows, columns), as PyTorch's MaxPool2d.
 
-    `stride` defaults to `kernel`. Of tied maxima the first takes the gradient, and a NaN wins.
-    With `ceil_mode`, a last window that overhangs the image is kept.
+    Of tied maxima the first takes the gradient, and a NaN wins.
+
+    Args:
+        kernel: The size of a window. Like the other sizes, it is an int or (rows, columns).
+        stride: The distance from one window to the next. None is `kernel`.
+        padding: The margin on each side, at most half of `kernel`. It is never the maximum.
+        dilation: The distance between the places that a window reads.
+        ceil_mode: Whether to keep a last window that overhangs the image.
+
+    Examples:
+        >>> g.Network((1, 2, 4), g.Pooling(2))([[[1, 2, 3, 4], [8, 7, 6, 5]]]).tolist()
+        [[[8.0, 6.0]]]
     """
 
     kernel: Pair
@@ -95,9 +105,17 @@ class Pooling(_Pool):
 
 @built_in
 class AveragePooling(_Pool):
-    """The mean of each window, channel by channel, as PyTorch's AvgPool2d.
+    """The mean of each window of an image (channels, rows, columns), as PyTorch's AvgPool2d.
 
-    `stride` defaults to `kernel`. Padding counts as zeros, unless `count_include_pad` is False.
+    Args:
+        kernel: The size of a window. Like the other sizes, it is an int or (rows, columns).
+        stride: The distance from one window to the next. None is `kernel`.
+        padding: The zeros on each side, at most half of `kernel`.
+        count_include_pad: Whether those zeros count in the mean.
+
+    Examples:
+        >>> g.Network((1, 2, 2), g.AveragePooling(2))([[[1, 2], [3, 4]]]).tolist()
+        [[[2.5]]]
     """
 
     kernel: Pair
@@ -117,7 +135,12 @@ class AveragePooling(_Pool):
 
 @built_in
 class GlobalAveragePooling(_Pool):
-    """The mean of each channel: (channels, rows, columns) to (channels, 1, 1)."""
+    """The mean of each channel: (channels, rows, columns) to (channels, 1, 1).
+
+    Examples:
+        >>> g.Sequential(g.GlobalAveragePooling(), g.Flatten()).output_shape((16, 7, 7))
+        (16,)
+    """
 
     _for_sequences = "did you mean GlobalAveragePooling1D?"
 

@@ -6,8 +6,8 @@ from grenade._base.types import Float, Floats
 from grenade._model import initializers
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer
-from grenade._program import Array
 from grenade._program.functions import positions
+from grenade._program.public_array import Array
 from grenade.layers._built_in import Traced, built_in, respelled
 from grenade.layers._layer import Layer
 from grenade.layers._rules import require_features, require_sequence, shape_of
@@ -15,7 +15,19 @@ from grenade.layers._rules import require_features, require_sequence, shape_of
 
 @built_in
 class PositionEmbedding(Layer):
-    """y[step] = x[step] + weight[step], for (steps, width) with at most `count` real steps."""
+    """y[step] = x[step] + weight[step], for (steps, width) with at most `count` real steps.
+
+    Args:
+        count: The most steps that a sequence may have.
+        width: The number of features in each step.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> net = g.Network("time", g.Embedding(50, 16), g.PositionEmbedding(128, 16))
+        >>> net([7, 3, 11]).shape
+        (3, 16)
+    """
 
     count: int
     width: int

@@ -10,9 +10,9 @@ from grenade._base.shapes import (
     show,
     sizes_of,
 )
-from grenade._program import Array
 from grenade._program.primitives import movement
 from grenade._program.primitives.padding import reshape, unpadded
+from grenade._program.public_array import Array
 from grenade.layers._built_in import Sealed, built_in, registered
 from grenade.layers._layer import Layer
 from grenade.layers._rules import require_axes, shape_of
@@ -20,7 +20,12 @@ from grenade.layers._rules import require_axes, shape_of
 
 @built_in
 class Trivial(Layer):
-    """y = x, for any shape."""
+    """y = x, for any shape. It is PyTorch's `Identity`.
+
+    Examples:
+        >>> g.Network(2, g.Concat(g.Trivial(), g.Relu()))([-1, 3]).tolist()
+        [-1.0, 3.0, 0.0, 3.0]
+    """
 
     def forward(self, x: Array) -> Array:
         return x
@@ -28,7 +33,12 @@ class Trivial(Layer):
 
 @built_in
 class Flatten(Layer):
-    """All of a sample's axes as one, row by row."""
+    """All of a sample's axes as one, row by row.
+
+    Examples:
+        >>> g.Flatten().output_shape((8, 3, 3))
+        (72,)
+    """
 
     def forward(self, x: Array) -> Array:
         if has_time(shape := shape_of(x)):
@@ -41,7 +51,16 @@ class Flatten(Layer):
 
 @registered
 class Reshape(Sealed, Layer):
-    """The same elements under another shape. One size may be -1; a time axis must stay first."""
+    """The same elements under another shape.
+
+    Args:
+        *shape: The shape of one sample of the output. One size may be -1, and a "time" axis must
+            stay first.
+
+    Examples:
+        >>> g.Reshape(1, 28, -1).output_shape(784)
+        (1, 28, 28)
+    """
 
     shape: Shape
 
@@ -74,7 +93,16 @@ class Reshape(Sealed, Layer):
 
 @built_in
 class Slice(Layer):
-    """Features `start` up to `stop`, along the feature axis. Negative ones count from the end."""
+    """Some of the features, along the feature axis.
+
+    Args:
+        start: The first to keep. A negative one counts from the end.
+        stop: The first after those. None keeps all the rest.
+
+    Examples:
+        >>> g.Network(4, g.Slice(1, 3))([10, 11, 12, 13]).tolist()
+        [11.0, 12.0]
+    """
 
     start: int
     stop: int | None

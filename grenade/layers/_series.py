@@ -1,9 +1,9 @@
 """Layers one after another."""
 
 from collections.abc import Iterator
-from typing import Any, overload
+from typing import overload
 
-from grenade._program import Array
+from grenade._program.public_array import Array
 from grenade.layers._block import Block, Wrapper
 from grenade.layers._built_in import registered
 from grenade.layers._layer import Layer
@@ -44,7 +44,16 @@ class Series(Block):
 
 @registered
 class Sequential(Series):
-    """Each layer on the output of the one before. Unlike a `Network`, it fixes no input shape."""
+    """Each layer on the output of the one before. Unlike a `Network`, it fixes no input shape.
+
+    Args:
+        *layers: The layers in order. Their keys begin "0.", "1." and so on.
+
+    Examples:
+        >>> block = g.Sequential(g.FullyConnected(8, 8), g.Relu())
+        >>> list(g.Network(8, block, block).parameters)
+        ['0.0.weight', '0.0.bias', '1.0.weight', '1.0.bias']
+    """
 
     def __init__(self, *layers: Layer) -> None:
         self._assemble(*layers)
@@ -63,9 +72,19 @@ class Frozen(Wrapper):
     """`block` in inference mode, with no update or decay. Gradients still flow through it.
 
     Its parameters keep their keys, and their gradients are zeros. `.block` thaws it.
+
+    Args:
+        block: Any layer or network, usually one that has been trained.
+
+    Examples:
+        >>> trunk = g.Network(4, g.FullyConnected(4, 8), g.Relu())
+        >>> net = g.Network(4, g.Frozen(trunk), g.FullyConnected(8, 1))
+        >>> net = net.train(g.SGD(0.1), np.ones(4), [1])
+        >>> np.array_equal(net.parameters["0.0.weight"], trunk.parameters["0.weight"])
+        True
     """
 
     _freezes = _takes_dicts = True
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Array) -> Array:
         return self._apply(0, x)

@@ -9,43 +9,43 @@ descendVector = descend_vector
 descendMatrix = descend_matrix
 
 # Through these, a type checker gives each spelling the signature of the method behind it.
-_Method_co = TypeVar("_Method_co", bound=Callable[..., object], covariant=True)
+Method = TypeVar("Method", bound=Callable[..., object], covariant=True)
 
 
-class _RunsForwards(Protocol[_Method_co]):
+class _RunsForwards(Protocol[Method]):
     @property
-    def run_forwards(self) -> _Method_co: ...
+    def run_forwards(self) -> Method: ...
 
 
-class _RunsBackwards(Protocol[_Method_co]):
+class _RunsBackwards(Protocol[Method]):
     @property
-    def run_backwards(self) -> _Method_co: ...
+    def run_backwards(self) -> Method: ...
 
 
-class _AppliesUpdates(Protocol[_Method_co]):
+class _AppliesUpdates(Protocol[Method]):
     @property
-    def apply_update(self) -> _Method_co: ...
+    def apply_update(self) -> Method: ...
 
 
 class Spellings:
     """Every layer has these."""
 
     @property
-    def runForwards(self: _RunsForwards[_Method_co]) -> _Method_co:
-        """`run_forwards`."""
+    def runForwards(self: _RunsForwards[Method]) -> Method:
+        """`run_forwards`, as Haskell spells it."""
         return self.run_forwards
 
     @property
-    def runBackwards(self: _RunsBackwards[_Method_co]) -> _Method_co:
-        """`run_backwards`."""
+    def runBackwards(self: _RunsBackwards[Method]) -> Method:
+        """`run_backwards`, as Haskell spells it."""
         return self.run_backwards
 
     @property
-    def runGradient(self: _RunsBackwards[_Method_co]) -> _Method_co:
+    def runGradient(self: _RunsBackwards[Method]) -> Method:
         """`run_backwards`, which networks call `run_gradient`."""
         return self.run_backwards
 
     @property
-    def applyUpdate(self: _AppliesUpdates[_Method_co]) -> _Method_co:
-        """`apply_update`."""
+    def applyUpdate(self: _AppliesUpdates[Method]) -> Method:
+        """`apply_update`, as Haskell spells it."""
         return self.apply_update

@@ -10,9 +10,9 @@ from grenade._base.types import Float, Floats
 from grenade._model import initializers
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer
-from grenade._program import Array
 from grenade._program.primitives.tables import CheckIndices, LookUp, sparse_product
 from grenade._program.provenance import as_indices
+from grenade._program.public_array import Array
 from grenade.layers._built_in import Bias, Traced, bias_setting, built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import require_features, shape_of
@@ -22,10 +22,21 @@ from grenade.layers._rules import require_features, shape_of
 class Embedding(Layer):
     """y = weight[x]: indices of any shape to vectors (..., size). Whole-valued floats will do.
 
-    The gradient holds touched rows only. With `sparse`, updates are lazy too: other rows and their
-    optimizer state are left alone. The row `padding_index` starts at zero and gets no gradient.
-    A row longer than `max_norm` is scaled to it in the output, which the backward pass ignores.
-    `scale_by_frequency` divides a row's gradient by how often the batch uses it.
+    The gradient holds only the rows that the batch touched. `LookupTable` is the same class.
+
+    Args:
+        count: The number of rows. An index is from 0 to count - 1.
+        size: The length of each row.
+        padding_index: A row that starts at zero and gets no gradient.
+        max_norm: A longer row is scaled to this in the output, which the backward pass ignores.
+        scale_by_frequency: Whether to divide a row's gradient by how often the batch uses it.
+        sparse: Whether updates leave alone the untouched rows and their optimizer state.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> g.Network("time", g.Embedding(100, 8))([4, 8, 15]).shape
+        (3, 8)
     """
 
     count: int
@@ -81,6 +92,18 @@ class SparseLinear(Layer):
 
     As a network's first layer it takes SciPy sparse matrices and `Sparse`, besides arrays. Its
     updates are lazy: the columns of absent inputs, and their optimizer state, are left alone.
+
+    Args:
+        inputs: The size of the input's last axis.
+        outputs: The size of the output's last axis.
+        bias: Whether it learns a bias.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> net = g.Network(100_000, g.SparseLinear(100_000, 2))
+        >>> net(g.Sparse([5, 99_999], [1.0, 2.0])).shape
+        (2,)
     """
 
     inputs: int

@@ -2,11 +2,11 @@ from dataclasses import KW_ONLY
 from typing import Literal
 
 from grenade._base.checking import require_sizes
-from grenade._program import Array
 from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.movement import Concatenate, StridedSlice, broadcast_to
 from grenade._program.primitives.sources import CountUp
 from grenade._program.primitives.views import view, with_axes
+from grenade._program.public_array import Array
 from grenade.layers._built_in import built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import image_of
@@ -14,10 +14,16 @@ from grenade.layers._rules import image_of
 
 @built_in
 class Upsample(Layer):
-    """An image with `factor` times the rows and columns, which may be a pair.
+    """Enlarges an image (channels, rows, columns).
 
-    "nearest" repeats each pixel. "bilinear" interpolates between the centres of pixels, as PyTorch
-    does without `align_corners`.
+    Args:
+        factor: What the rows and columns are multiplied by: an int, or a pair.
+        mode: "nearest" repeats each pixel. "bilinear" interpolates between the centres of pixels,
+            as PyTorch does without `align_corners`.
+
+    Examples:
+        >>> g.Network((1, 1, 2), g.Upsample(2))([[[1, 2]]]).tolist()
+        [[[1.0, 1.0, 2.0, 2.0], [1.0, 1.0, 2.0, 2.0]]]
     """
 
     factor: int | tuple[int, int]

@@ -12,10 +12,10 @@ from grenade._model import initializers
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer
 from grenade._model.tree import Site
-from grenade._program import Array
 from grenade._program.primitives.padding import lengths_of
 from grenade._program.primitives.products import linear
 from grenade._program.primitives.recurrence import CELLS, CellSpec, Recur
+from grenade._program.public_array import Array
 from grenade.layers._built_in import Traced, built_in
 from grenade.layers._layer import Layer
 from grenade.layers._rules import require_features, require_sequence, shape_of
@@ -86,6 +86,18 @@ class LSTM(_Cell):
 
     i, f, g, o = weight_ih x + bias_ih + weight_hh h + bias_hh, in four equal parts;
     c ← σ(f) c + σ(i) tanh g; and the output is h ← σ(o) tanh c.
+
+    Args:
+        inputs: The number of features in each step of the input.
+        outputs: The size of the state, and of each step of the output.
+        bias: Whether it learns biases.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> tape, y = g.Network(("time", 3), g.LSTM(3, 8)).run_forwards(np.ones((20, 3)))
+        >>> y.shape, list(tape.state)
+        ((20, 8), ['0.hidden', '0.cell'])
     """
 
     _cell = CELLS["lstm"]
@@ -97,6 +109,18 @@ class PeepholeLSTM(_Cell):
 
     f, i, o, g = weight_ih x + bias_ih, in four equal parts, and weight_hh c is added to the first
     three; c ← σ(f) c + σ(i) tanh g; and the output is σ(o) c. The bias of f starts at 1.
+
+    Args:
+        inputs: The number of features in each step of the input.
+        outputs: The size of the state, and of each step of the output.
+        bias: Whether it learns biases.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> tape, y = g.Network(("time", 3), g.PeepholeLSTM(3, 8)).run_forwards(np.ones((20, 3)))
+        >>> y.shape, list(tape.state)
+        ((20, 8), ['0.cell'])
     """
 
     _cell = CELLS["peephole"]
@@ -115,6 +139,17 @@ class GRU(_Cell):
 
     With r, z, n = weight_ih x + bias_ih and r', z', n' = weight_hh h + bias_hh, in three equal
     parts: h ← u h + (1 - u) tanh(n + σ(r + r') n'), where u = σ(z + z').
+
+    Args:
+        inputs: The number of features in each step of the input.
+        outputs: The size of the state, and of each step of the output.
+        bias: Whether it learns biases.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> g.Network(("time", 3), g.GRU(3, 8), g.LastStep())(np.ones((20, 3))).shape
+        (8,)
     """
 
     _cell = CELLS["gru"]
@@ -125,6 +160,18 @@ class BasicRecurrent(_Cell):
     """PyTorch's RNN, over (steps, inputs). Its state is "hidden" h, which is also its output.
 
     h ← activation(weight_ih x + bias_ih + weight_hh h + bias_hh). Grenade's has no activation.
+
+    Args:
+        inputs: The number of features in each step of the input.
+        outputs: The size of the state, and of each step of the output.
+        bias: Whether it learns biases.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+        activation: The function of the new state, or None for a linear cell.
+
+    Examples:
+        >>> g.BasicRecurrent(3, 8, activation="relu").output_shape(("time", 3))
+        ('time', 8)
     """
 
     _: KW_ONLY

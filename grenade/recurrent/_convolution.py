@@ -6,12 +6,12 @@ from grenade._base.types import Float, Floats
 from grenade._base.window import Window, require_window
 from grenade._model.declarations import Declaration
 from grenade._model.initializers import Initializer, weight_and_bias
-from grenade._program import Array
 from grenade._program.primitives.movement import Concatenate, transpose
 from grenade._program.primitives.padding import lengths_of, padded, unpadded
 from grenade._program.primitives.sequences import LastSteps, slide_lengths
 from grenade._program.primitives.views import with_axes
 from grenade._program.primitives.windows import convolve
+from grenade._program.public_array import Array
 from grenade.layers._built_in import Bias, Traced, bias_setting, built_in
 from grenade.layers._convolution import require_groups
 from grenade.layers._layer import Layer
@@ -25,6 +25,24 @@ class Convolution1D(Layer):
     y[t, f] = bias[f] + Σ weight[f, c, i] x[t stride + i dilation - padding, c]. With "causal"
     padding an output sees no later input; at a stride of 1 the layer then keeps its latest inputs
     as the state "history", and so can run a step at a time.
+
+    Args:
+        channels: The number of channels in the input.
+        filters: The number of channels in the output.
+        kernel: The number of steps in a window.
+        stride: The distance from one window to the next.
+        padding: The steps of zeros at each end. "same" and "causal" keep the length, and "valid" is
+            0.
+        dilation: The distance between the places that a window reads.
+        groups: Splits the channels and the filters into that many groups, each of which sees only
+            its own.
+        bias: Whether it learns a bias.
+        init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
+            function `f(shape, rng)`. None is PyTorch's default for the layer.
+
+    Examples:
+        >>> g.Convolution1D(3, 16, 5).output_shape((100, 3))
+        (96, 16)
     """
 
     channels: int

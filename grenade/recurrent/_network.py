@@ -20,7 +20,19 @@ from grenade.layers._layer import Layer
 class RecurrentNetwork(Network):
     """`Network(("time", *step_shape), ...)`, with Grenade's `train_recurrent`.
 
-    A `step_shape` of `()` makes each step one token.
+    Args:
+        step_shape: The shape of one step. `()` makes each step one token.
+        *layers: The layers in order.
+        seed: As for `Network`.
+        dtype: As for `Network`.
+        precision: As for `Network`.
+
+    Examples:
+        >>> net = g.RecurrentNetwork(1, g.PeepholeLSTM(1, 4), g.FullyConnected(4, 1))
+        >>> examples = [([0.2], None), ([0.3], [0.5])]
+        >>> net, first_state = net.train_recurrent(g.SGD(0.1), net.initial_state(), examples)
+        >>> net.steps
+        1
     """
 
     def __init__(

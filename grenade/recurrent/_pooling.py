@@ -6,7 +6,6 @@ import numpy as np
 
 from grenade._base.shapes import fixed_size, spelled
 from grenade._base.window import Window
-from grenade._program import Array
 from grenade._program.primitives.elementwise import where
 from grenade._program.primitives.movement import Spread, broadcast_to
 from grenade._program.primitives.padding import lengths_of, masked, padded, unpadded
@@ -20,6 +19,7 @@ from grenade._program.primitives.summaries import (
 )
 from grenade._program.primitives.views import with_axes
 from grenade._program.primitives.windows import PoolAverage, PoolMaximum
+from grenade._program.public_array import Array
 from grenade.layers._built_in import built_in
 from grenade.layers._layer import Layer
 from grenade.layers._pooling import require_pool, require_reach, rounded_up
@@ -58,8 +58,18 @@ def _real_steps(x: Array) -> Array:
 class Pooling1D(_SlidingPool):
     """The maximum of each window of steps: PyTorch's MaxPool1d, with time as the first axis.
 
-    `stride` defaults to `kernel`. Of tied maxima the first takes the gradient, and a NaN wins.
-    With `ceil_mode`, a last window that overhangs the sequence is kept.
+    It takes (steps, features). Of tied maxima the first takes the gradient, and a NaN wins.
+
+    Args:
+        kernel: The number of steps in a window.
+        stride: The distance from one window to the next. None is `kernel`.
+        padding: The margin at each end, at most half of `kernel`. It is never the maximum.
+        dilation: The distance between the places that a window reads.
+        ceil_mode: Whether to keep a last window that overhangs the sequence.
+
+    Examples:
+        >>> g.Network(("time", 1), g.Pooling1D(2))([[1], [3], [9], [2]]).tolist()
+        [[3.0], [9.0]]
     """
 
     kernel: int
@@ -92,7 +102,17 @@ class Pooling1D(_SlidingPool):
 class AveragePooling1D(_SlidingPool):
     """The mean of each window of steps: PyTorch's AvgPool1d, with time as the first axis.
 
-    `stride` defaults to `kernel`. `padding` counts as zeros, unless `count_include_pad` is False.
+    It takes (steps, features).
+
+    Args:
+        kernel: The number of steps in a window.
+        stride: The distance from one window to the next. None is `kernel`.
+        padding: The steps of zeros at each end, at most half of `kernel`.
+        count_include_pad: Whether those zeros count in the mean.
+
+    Examples:
+        >>> g.Network(("time", 1), g.AveragePooling1D(2))([[1], [3], [9], [2]]).tolist()
+        [[2.0], [5.5]]
     """
 
     kernel: int
@@ -123,6 +143,11 @@ class GlobalAveragePooling1D(Layer):
     """The mean of the real steps: (steps, features) to (features,).
 
     An empty sequence gives zeros.
+
+    Examples:
+        >>> net = g.Network(("time", 1), g.GlobalAveragePooling1D())
+        >>> net([[[1], [3], [99]]], lengths=[2]).tolist()
+        [[2.0]]
     """
 
     def forward(self, x: Array) -> Array:
@@ -135,6 +160,11 @@ class GlobalMaxPooling1D(Layer):
     """The maximum of the real steps: (steps, features) to (features,).
 
     An empty sequence gives zeros. Of tied maxima the first takes the gradient, and a NaN wins.
+
+    Examples:
+        >>> net = g.Network(("time", 1), g.GlobalMaxPooling1D())
+        >>> net([[[1], [3], [99]]], lengths=[2]).tolist()
+        [[3.0]]
     """
 
     def forward(self, x: Array) -> Array:

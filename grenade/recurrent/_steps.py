@@ -4,10 +4,10 @@ from typing import Any
 
 from grenade._base.checking import checked
 from grenade._base.shapes import Shape, show
-from grenade._program import Array
 from grenade._program.primitives.padding import concatenate
 from grenade._program.primitives.sequences import last_step, reverse
 from grenade._program.primitives.views import with_batch
+from grenade._program.public_array import Array
 from grenade.layers._block import Block, Wrapper
 from grenade.layers._built_in import built_in, registered
 from grenade.layers._layer import Layer
@@ -26,7 +26,12 @@ def _require_steps(layer: Layer, shape: Shape) -> None:
 
 @built_in
 class LastStep(Layer):
-    """Each sequence's last real step: (steps, ...) to (...). An empty sequence gives zeros."""
+    """Each sequence's last real step: (steps, ...) to (...). An empty sequence gives zeros.
+
+    Examples:
+        >>> g.Network(("time", 1), g.LastStep())([[[1], [3], [99]]], lengths=[2]).tolist()
+        [[3.0]]
+    """
 
     def forward(self, x: Array) -> Array:
         _require_steps(self, shape_of(x))
@@ -41,6 +46,13 @@ class EachStep(Wrapper):
     """`block` on every step as a sample of its own: (steps, *shape) to (steps, *block's output).
 
     Layers that work along the last axis do so on sequences as they are; images need this.
+
+    Args:
+        block: Any layer that takes the shape of one step.
+
+    Examples:
+        >>> g.EachStep(g.Convolution(3, 8, 3)).output_shape(("time", 3, 16, 16))
+        ('time', 8, 14, 14)
     """
 
     def forward(self, x: Array) -> Array:
@@ -53,8 +65,16 @@ class EachStep(Wrapper):
 class Bidirectional(Block):
     """Two independent copies of `layer`, the second run from each sequence's last real step back.
 
-    Their outputs are joined: (steps, inputs) to (steps, 2 outputs). With `last`, only the final
-    output of each direction is kept: (2 outputs,). The copies' keys begin "0." and "1.".
+    Their outputs are joined: (steps, inputs) to (steps, 2 outputs). The copies' keys begin "0." and
+    "1.".
+
+    Args:
+        layer: A layer that keeps the steps, such as an `LSTM`.
+        last: Whether to keep only the final output of each direction, as (2 outputs,).
+
+    Examples:
+        >>> g.Bidirectional(g.GRU(3, 8), last=True).output_shape(("time", 3))
+        (16,)
     """
 
     last: bool

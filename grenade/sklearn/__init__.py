@@ -8,8 +8,11 @@ except ModuleNotFoundError as error:
         name="sklearn",
     ) from error
 
+from grenade._base.publishing import publish
 from grenade.sklearn._classifier import GrenadeClassifier
 from grenade.sklearn._regressor import GrenadeRegressor
 from grenade.sklearn._tabular.estimators import TabularClassifier, TabularRegressor
 
 __all__ = ["GrenadeClassifier", "GrenadeRegressor", "TabularClassifier", "TabularRegressor"]
+
+publish(globals())

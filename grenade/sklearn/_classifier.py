@@ -27,29 +27,50 @@ _LEAST_PRECISE_PROBABILITY = 1e-30  # well clear of float32's underflow
 class GrenadeClassifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     """A network for classification, in the manner of `MLPClassifier` with its default solver.
 
-    `y` is one label for each sample, or a matrix of 0 and 1 where a sample may have several. The
-    arguments up to `n_iter_no_change` are `MLPClassifier`'s, but `alpha` penalizes biases too.
+    X is (samples, features). y is one label for each sample, or a matrix of 0 and 1 where a sample
+    may have several.
 
     Args:
-        dropout: the share of each hidden layer's outputs that training drops.
-        layers: any hidden layers, or a function from the number of features to them, in place of
+        hidden_layer_sizes: The width of each hidden layer.
+        activation: That of the hidden layers, by name or as a layer.
+        alpha: The strength of the L2 penalty on the weights.
+        batch_size: The samples in each step. "auto" is 200, or all of them if they are fewer.
+        learning_rate_init: Adam's rate.
+        max_iter: The most epochs.
+        shuffle: Whether each epoch takes the samples in a new order.
+        random_state: Decides the first weights, the order and the held-out samples.
+        tol: The least improvement that counts.
+        verbose: Whether to print each epoch's loss.
+        warm_start: Whether `fit` goes on from the last call's network.
+        early_stopping: Whether to hold samples out, and stop when their score stops improving.
+        validation_fraction: The share that is held out for that.
+        n_iter_no_change: How many epochs without improvement it allows.
+        dropout: The share of each hidden layer's outputs that training drops.
+        layers: Any hidden layers, or a function from the number of features to them, in place of
             `hidden_layer_sizes` and `activation`. The output layer is added. With them, a sample
             may have several axes, and the function gets its shape.
-        loss: a loss of the probabilities and the one-hot targets; by default, "log_loss".
-        optimizer: any of grenade's, in place of Adam with `learning_rate_init` and `alpha`.
+        loss: A loss of the probabilities and the one-hot targets. None is "log_loss".
+        optimizer: Any of grenade's, in place of Adam with `learning_rate_init` and `alpha`.
         dtype: float32 or float64. "auto" is float32, except for data of at most 10,000 values that
             is not float32 itself.
-        scoring: what `early_stopping` watches, as in `GridSearchCV`; by default, `score`. Accuracy
+        scoring: What `early_stopping` watches, as in `GridSearchCV`. None is `score`, but accuracy
             stops too soon on unbalanced classes: use "roc_auc" or "neg_log_loss" there.
-        class_weight: a weight for each label, or "balanced" to give all classes the same total.
+        class_weight: A weight for each label, or "balanced" to give all classes the same total.
 
     Attributes:
-        network_: the trained `Network`, from features to probabilities.
-        classes_: the labels, in the order of `predict_proba`'s columns.
-        loss_curve_: each epoch's mean loss, without the penalty. `loss_` is the last.
-        n_iter_: how many epochs the last call took.
-        validation_scores_: with `early_stopping`, each epoch's score on the held-out samples.
+        network_: The trained `Network`, from features to probabilities.
+        classes_: The labels, in the order of `predict_proba`'s columns.
+        loss_curve_: Each epoch's mean loss, without the penalty. `loss_` is the last.
+        n_iter_: How many epochs the last call took.
+        validation_scores_: With `early_stopping`, each epoch's score on the held-out samples.
             `best_validation_score_` is that of the network that was kept.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(200, 2))
+        >>> y = np.where(x[:, 0] > 0, "right", "left")
+        >>> model = g.sklearn.GrenadeClassifier(8, learning_rate_init=0.1, random_state=0).fit(x, y)
+        >>> model.predict([[2, 0], [-2, 0]]).tolist()
+        ['right', 'left']
     """
 
     def __init__(

@@ -24,9 +24,41 @@ _LOSSES: dict[str, AnyLoss] = {
 class GrenadeRegressor(RegressorMixin, Estimator):  # type: ignore[misc]
     """A network for regression, on one target or several, in the manner of `MLPRegressor`.
 
-    Its arguments and attributes are those of `GrenadeClassifier`, less the ones about classes.
-    `loss` is "squared_error", "absolute_error", "huber", "poisson", or any loss of outputs and
-    targets of (samples, targets). Under "poisson", `network_` gives the logarithm of `predict`.
+    X is (samples, features), and y is (samples,) or (samples, targets). Its attributes are those of
+    `GrenadeClassifier`, less `classes_`.
+
+    Args:
+        hidden_layer_sizes: The width of each hidden layer.
+        activation: That of the hidden layers, by name or as a layer.
+        alpha: The strength of the L2 penalty on the weights.
+        batch_size: The samples in each step. "auto" is 200, or all of them if they are fewer.
+        learning_rate_init: Adam's rate.
+        max_iter: The most epochs.
+        shuffle: Whether each epoch takes the samples in a new order.
+        random_state: Decides the first weights, the order and the held-out samples.
+        tol: The least improvement that counts.
+        verbose: Whether to print each epoch's loss.
+        warm_start: Whether `fit` goes on from the last call's network.
+        early_stopping: Whether to hold samples out, and stop when their score stops improving.
+        validation_fraction: The share that is held out for that.
+        n_iter_no_change: How many epochs without improvement it allows.
+        dropout: The share of each hidden layer's outputs that training drops.
+        layers: Any hidden layers, or a function from the number of features to them, in place of
+            `hidden_layer_sizes` and `activation`. The output layer is added. With them, a sample
+            may have several axes, and the function gets its shape.
+        loss: "squared_error", "absolute_error", "huber", "poisson", or any loss of outputs and
+            targets of (samples, targets). None is the first. Under "poisson", `network_` gives the
+            logarithm of `predict`.
+        optimizer: Any of grenade's, in place of Adam with `learning_rate_init` and `alpha`.
+        dtype: float32 or float64. "auto" is float32, except for data of at most 10,000 values that
+            is not float32 itself.
+        scoring: What `early_stopping` watches, as in `GridSearchCV`. None is `score`.
+
+    Examples:
+        >>> x = np.random.default_rng(0).normal(size=(200, 2))
+        >>> model = g.sklearn.GrenadeRegressor(8, learning_rate_init=0.1, random_state=0)
+        >>> model.fit(x, x.sum(axis=1)).score(x, x.sum(axis=1)) > 0.9
+        True
     """
 
     _predicts_logarithms = False

@@ -19,8 +19,20 @@ def multi_sgd_update(
 ) -> list[Float[Floats, "..."]]:
     """`sgd_update` on groups of (weight, grad), one after another in `data`.
 
-    `lrs` and `wds` have one value for each group. Groups may differ in shape, but not in dtype.
-    `num_weights`, if given, must be their number.
+    Args:
+        *data: The arrays of each group, one after another. Groups may differ in shape, but not in
+            dtype.
+        lrs: A learning rate for each group.
+        wds: A weight decay for each group.
+        rescale_grad: What the gradient is multiplied by.
+        clip_gradient: The limit on each element of the gradient. A negative one sets none.
+        num_weights: The number of groups, as a check.
+
+    Examples:
+        >>> weight, grad = np.ones(2), np.full(2, 0.5)
+        >>> _ = g.updates.multi_sgd_update(weight, grad, lrs=[0.5], wds=[0])
+        >>> print(weight.round(2))
+        [0.75 0.75]
     """
     return _apply(SGD, data, lrs, wds, 0.0, rescale_grad, clip_gradient, num_weights)
 
@@ -34,7 +46,25 @@ def multi_sgd_mom_update(
     clip_gradient: float = -1.0,
     num_weights: int | None = None,
 ) -> list[Float[Floats, "..."]]:
-    """`sgd_mom_update` on groups of (weight, grad, mom), as in `multi_sgd_update`."""
+    """`sgd_mom_update` on groups of (weight, grad, mom), as in `multi_sgd_update`.
+
+    Args:
+        *data: The arrays of each group, one after another. Groups may differ in shape, but not in
+            dtype.
+        lrs: A learning rate for each group.
+        wds: A weight decay for each group.
+        momentum: The share of `mom` that carries on.
+        rescale_grad: What the gradient is multiplied by.
+        clip_gradient: The limit on each element of the gradient. A negative one sets none.
+        num_weights: The number of groups, as a check.
+
+    Examples:
+        >>> weight, grad = np.ones(2), np.full(2, 0.5)
+        >>> mom = np.zeros(2)
+        >>> _ = g.updates.multi_sgd_mom_update(weight, grad, mom, lrs=[0.5], wds=[0])
+        >>> print(weight.round(2))
+        [0.75 0.75]
+    """
     return _apply(SGD_MOM, data, lrs, wds, momentum, rescale_grad, clip_gradient, num_weights)
 
 
@@ -46,7 +76,24 @@ def multi_mp_sgd_update(
     clip_gradient: float = -1.0,
     num_weights: int | None = None,
 ) -> list[Float[Floats, "..."]]:
-    """`mp_sgd_update` on groups of (weight, grad, weight32), as in `multi_sgd_update`."""
+    """`mp_sgd_update` on groups of (weight, grad, weight32), as in `multi_sgd_update`.
+
+    Args:
+        *data: The arrays of each group, one after another. Groups may differ in shape, but not in
+            dtype.
+        lrs: A learning rate for each group.
+        wds: A weight decay for each group.
+        rescale_grad: What the gradient is multiplied by.
+        clip_gradient: The limit on each element of the gradient. A negative one sets none.
+        num_weights: The number of groups, as a check.
+
+    Examples:
+        >>> weight, grad = np.ones(2, np.float16), np.full(2, 0.5, np.float16)
+        >>> weight32 = weight.astype(np.float32)
+        >>> _ = g.updates.multi_mp_sgd_update(weight, grad, weight32, lrs=[0.5], wds=[0])
+        >>> print(weight.round(2))
+        [0.75 0.75]
+    """
     return _apply(MP_SGD, data, lrs, wds, 0.0, rescale_grad, clip_gradient, num_weights)
 
 
@@ -59,7 +106,26 @@ def multi_mp_sgd_mom_update(
     clip_gradient: float = -1.0,
     num_weights: int | None = None,
 ) -> list[Float[Floats, "..."]]:
-    """`mp_sgd_mom_update` on groups of (weight, grad, mom, weight32), as in `multi_sgd_update`."""
+    """`mp_sgd_mom_update` on groups of (weight, grad, mom, weight32), as in `multi_sgd_update`.
+
+    Args:
+        *data: The arrays of each group, one after another. Groups may differ in shape, but not in
+            dtype.
+        lrs: A learning rate for each group.
+        wds: A weight decay for each group.
+        momentum: The share of `mom` that carries on.
+        rescale_grad: What the gradient is multiplied by.
+        clip_gradient: The limit on each element of the gradient. A negative one sets none.
+        num_weights: The number of groups, as a check.
+
+    Examples:
+        >>> weight, grad = np.ones(2, np.float16), np.full(2, 0.5, np.float16)
+        >>> mom = np.zeros(2, np.float32)
+        >>> weight32 = weight.astype(np.float32)
+        >>> _ = g.updates.multi_mp_sgd_mom_update(weight, grad, mom, weight32, lrs=[0.5], wds=[0])
+        >>> print(weight.round(2))
+        [0.75 0.75]
+    """
     return _apply(MP_SGD_MOM, data, lrs, wds, momentum, rescale_grad, clip_gradient, num_weights)
 
 

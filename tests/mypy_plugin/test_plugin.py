@@ -21,7 +21,8 @@ PACKAGE = Path(g.__file__).parent
 PROGRAMS = Path(__file__).parent / "programs"
 STORED = sorted(path.name for path in PROGRAMS.glob("must_*.py"))
 if np.lib.NumpyVersion(np.__version__) < "2.3.0":  # its stubs lack the defaults that this relies on
-    STORED.remove("must_pass_types.py")
+    STORED = [name for name in STORED if "_types" not in name]
+PRECISE = "must_pass_types.py", "must_pass_traced_types.py"
 RANDOM_NETWORKS = 2 * int(os.environ.get("GRENADE_NETWORKS", "150"))
 MISMATCHED = "import grenade as g\n\ng.Network(3, g.BatchNorm(4))\n"
 
@@ -235,5 +236,5 @@ def test_types_are_precise_under_pyright(project):
     pytest.importorskip("pyright")
     if not shutil.which("node"):
         pytest.skip("pyright needs Node.js")
-    result = project.run("-m", "pyright", "--pythonpath", sys.executable, "must_pass_types.py")
+    result = project.run("-m", "pyright", "--pythonpath", sys.executable, *PRECISE)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -10,6 +10,7 @@ from grenade._checker.shapes import networks, tracing
 from grenade._checker.shapes.guesses import CannotKnow
 from grenade._checker.sources import SourceFile
 from grenade._checker.values import (
+    GAP,
     Class,
     Data,
     Decorated,
@@ -27,7 +28,8 @@ from grenade._checker.values import (
 )
 from grenade.layers._module import Module
 
-_LIBRARY_KINDS = {List: "list", Dict: "dict", str: "str", Recipe: "Layer", Training: "Trainer"}
+_LIBRARY_KINDS = {List: "list", Dict: "dict", str: "str", Data: "ndarray"}
+_LIBRARY_KINDS |= {Recipe: "Layer", Training: "Trainer"}
 
 
 def attribute(m: Machine, source: SourceFile, owner: Value, name: str) -> Value:
@@ -44,6 +46,9 @@ def attribute(m: Machine, source: SourceFile, owner: Value, name: str) -> Value:
             return networks.shapes_of(owner)
         case Training() if name == "network" and (held := m.memory.read(owner)):
             return held[0]
+        case Unknown() if owner is not GAP:
+            label = f"{owner.name}.{name}".lstrip(".")
+            return m.attributes_read.setdefault((owner, name), Unknown(label))
         case _ if type(owner) in _LIBRARY_KINDS:
             return Partial(External(f"{_LIBRARY_KINDS[type(owner)]}.{name}"), (owner,))
         case _ if kind := tracing.class_of(owner):
@@ -101,6 +106,7 @@ def inherited(m: Machine, scope: Namespace, name: str) -> Value:
 
 
 def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
+    m.attributes_read.clear()
     if isinstance(owner, Instance) and (attributes := m.memory.read(owner)) is not None:
         is_descriptor = isinstance(owner.kind.members.get(name), Decorated | Unknown)
         if not name.startswith("__") and (name in owner.kind.fields or not is_descriptor):

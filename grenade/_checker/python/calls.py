@@ -32,13 +32,15 @@ def call(m: Machine, function: Value, /, *positional: Value, **keywords: Value) 
             return classes.instantiate(m, function, *positional, **keywords)
         case Instance() if "__call__" in function.kind.members:
             return call(m, attribute(m, m.source, function, "__call__"), *positional, **keywords)
-        case External(path) if path in FUNCTIONS:
+        case External(path) if path in FUNCTIONS and not tracing.is_traced(m, keywords.get("like")):
             if path in _TAKE_GAPS or not has_gap(positional):
                 with contextlib.suppress(TypeError):
                     return FUNCTIONS[path](m, *positional, **keywords)
         case _ if m.path and not methods.makes_layers(function):
+            m.attributes_read.clear()
             return tracing.call(m, function, *positional, **keywords)
         case _:
             with contextlib.suppress(methods.NotOurs):
                 return methods.call(m, function, *positional, **keywords)
+    m.attributes_read.clear()
     return m.unknown(function, positional, keywords)

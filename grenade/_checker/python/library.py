@@ -137,6 +137,26 @@ def _array(m: Machine, shape: Value, dtype: Value = None) -> Value:
     return Data(tuple(axis if type(axis) is int else Unknown() for axis in axes))
 
 
+def _drawn(place: int, m: Machine, /, *given: Value, size: Value = None, **others: Value) -> Value:
+    """Random numbers, by a function that takes `size` at that place among its arguments."""
+    found = _array(m, given[place] if len(given) > place else size)
+    m.unknown(given[:place], given[place + 1 :], others)
+    return found
+
+
+_GENERATOR = External("numpy.random.Generator")
+_DRAWS = {"random": 0, "standard_normal": 0, "normal": 2, "uniform": 2, "integers": 2, "randint": 2}
+for _name, _place in _DRAWS.items():
+    known_as(f"{_GENERATOR.path}.{_name}", f"numpy.random.{_name}")(
+        functools.partial(_drawn, _place)
+    )
+known_as("numpy.random.default_rng")(lambda m, seed=None: _GENERATOR)
+known_as("numpy.random.rand", "numpy.random.randn")(
+    lambda m, size, /, *more: _array(m, (size, *more))
+)
+known_as("ndarray.astype", "ndarray.copy")(lambda m, array, /, *given, **named: array)
+
+
 # Iterators.
 
 

@@ -27,6 +27,8 @@ from grenade._checker.values import (
     has_gap,
     is_plain,
 )
+from grenade._program import Array
+from grenade._program.operators import apply
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul},
@@ -239,6 +241,9 @@ def set_item(m: Machine, owner: Value, index: Value, value: Value) -> None:
         if (position := position_in(m, pairs, index)) is not None:
             entry = pairs[position][0] if position < len(pairs) else index, value
             return m.memory.write(owner, (*pairs[:position], entry, *pairs[position + 1 :]))
+    if isinstance(owner, Array):  # a write leaves its shape as it is, but the value must fit
+        tracing.really(m, apply, "setitem", owner, index, value)
+    m.attributes_read.clear()
     m.unknown(owner, index, value)
     return None
 

@@ -13,6 +13,7 @@ from grenade._checker.python.targets import assign, matches
 from grenade._checker.sequences import extend, items_of
 from grenade._checker.shapes import hints, tracing
 from grenade._checker.values import Flow, List, Namespace, Unknown, Value, is_plain
+from grenade._program import Array
 
 _EXPECTS_ERRORS = re.compile(r"[Rr]aises|suppress|ShapeError|ValueError|Exception")
 
@@ -105,7 +106,10 @@ def _update(m: Machine, node: ast.AugAssign, scope: Namespace) -> None:
         store(old)
     elif isinstance(old, tuple | Flow | Unknown) or is_plain(old) or tracing.is_traced(m, old):
         with m.at(node, scope):
-            store(operators.operate(m, type(node.op), old, operand))
+            new = operators.operate(m, type(node.op), old, operand)
+            if isinstance(old, Array) and old.ndim:
+                operators.set_item(m, old, ..., new)
+            store(new)
     else:  # it may change in place
         store(m.unknown(old, operand))
 

@@ -17,7 +17,9 @@ def assign(m: Machine, target: ast.expr, value: Value, scope: Namespace) -> None
             attributes.set_attribute(m, m.evaluate(target.value, scope), target.attr, value)
         case ast.Subscript():
             owner = m.evaluate(target.value, scope)
-            operators.set_item(m, owner, m.evaluate(target.slice, scope), value)
+            index = m.evaluate(target.slice, scope)
+            with m.at(target, scope):
+                operators.set_item(m, owner, index, value)
         case ast.Starred():
             assign(m, target.value, value, scope)
         case ast.Tuple() | ast.List():

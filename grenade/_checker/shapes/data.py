@@ -47,9 +47,16 @@ def _check_samples(m: Machine, shape: Shape, x: Data) -> None:
 def check_target(m: Machine, network: Recipe, loss: Value, x: Value, y: Value) -> None:
     """x may be one sample or a batch, and of any length, unless its annotation says otherwise."""
     output = network.shapes and network.shapes.outputs.get("")
-    if not (output and isinstance(loss, BuiltInLoss) and isinstance(y, Data)):
+    if not (output and isinstance(loss, BuiltInLoss)):
         return
     if any(type(size) is not int and size != TIME for size in sizes_of(output)):
+        return
+    try:  # the output may hold the parameters of a distribution
+        widths = [loss._width(output[-1])] if hasattr(loss, "_width") else []
+    except ShapeError as error:
+        m.fail(error)
+        return
+    if not isinstance(y, Data):
         return
     axes, rank = x.axes if isinstance(x, Data) else (GAP,), len(network.shapes.shape)
     batches: list[Values] = [(), (None,)]
@@ -66,7 +73,7 @@ def check_target(m: Machine, network: Recipe, loss: Value, x: Value, y: Value) -
         (target, reading(len(batch), shape))
         for batch in batches[::-1]
         for shape in _could_be((*batch, *output), y.axes)
-        for target in _could_be(y.axes, shape)
+        for target in _could_be(y.axes, (*shape, *widths))
     )
     _require_one(m, y, trials)
 

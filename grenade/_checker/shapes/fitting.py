@@ -136,7 +136,7 @@ def misfit(m: Machine, chain: Iterable[Stage], starts: Iterable[Form]) -> Misfit
         try:
             for found in _outcomes(m, steps[index], form):
                 if isinstance(found, Misfit):
-                    errors.setdefault(index, found)
+                    errors[index] = max(errors.get(index, found), found, key=_is_of_sizes)
                 else:
                     yield found
         except CannotKnow:
@@ -153,6 +153,11 @@ def misfit(m: Machine, chain: Iterable[Stage], starts: Iterable[Form]) -> Misfit
             seen.add((index, repr(form)))
             waiting.append(outputs(index, form))
     return errors.get(max((index for index, _ in seen), default=0))
+
+
+def _is_of_sizes(found: Misfit) -> bool:
+    """Such an error is for an input with the right axes, which says more than one for any other."""
+    return found.error.fix.startswith(f"did you mean {found.error.kind}(")
 
 
 def _outcomes(m: Machine, step: Stage, form: Form) -> Iterator[Form | Misfit]:

@@ -18,6 +18,7 @@ from grenade._base.errors import ShapeError
 from grenade._base.sizes import Extent, Size, factored, symbol
 from grenade._checker.values import shown
 from grenade._program import Trace, Type
+from grenade._program.primitives.sources import literal
 
 _Result = TypeVar("_Result")
 
@@ -207,6 +208,11 @@ class Guess:
     def __index__(self) -> int:
         size = self.path.settled(self.size)
         return size if isinstance(size, int) else self.path.leak()
+
+    def __float__(self) -> float:
+        """No shape depends on a float in the program, such as the count that a mean divides by."""
+        is_constant = sys._getframe(1).f_code is literal.__code__
+        return float(_TYPICAL_SIZE if is_constant else operator.index(self))
 
     def __hash__(self) -> int:
         """A set would hold equal sizes apart. But no harm comes of a cache that misses."""

@@ -81,8 +81,9 @@ def _lambda(m: Machine, function: Value) -> Value:
 
 def _loss(m: Machine, kind: Any, /, *positional: Value, **keywords: Value) -> Value:
     with contextlib.suppress(ValueError):
-        if is_plain((positional, *keywords.values())):
-            return kind(*positional, **keywords)
+        given, *named = modules.snapshot(m, (positional, *keywords.values()), of_modules=False)
+        if all(map(is_plain, recipes.leaves((given, named)))):
+            return kind(*given, **dict(zip(keywords, named, strict=True)))
     m.unknown(positional, keywords)
     return _SOME_LOSS
 

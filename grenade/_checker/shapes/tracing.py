@@ -29,6 +29,7 @@ from grenade._checker.values import (
     Values,
 )
 from grenade._program import Array
+from grenade._program.operators import OPERATIONS
 from grenade.layers._layer import Layer
 from grenade.layers._module import Lambda
 
@@ -156,7 +157,7 @@ def call(m: Machine, function: Value, /, *positional: Value, **named: Value) -> 
     match function, positional:
         case External(path), [int() | float()] if path in _OF_NUMBERS:
             return really(m, _OF_NUMBERS[path], *positional)
-    real = _real_function(m, function, positional)
+    real = _real_function(m, function, positional, named.get("like"))
     if isinstance(real, np.ufunc) and not (real.signature or named or is_traced(m, positional)):
         return elementwise(m, positional) if real.nout == 1 else Unknown()
     if real is None:
@@ -164,7 +165,7 @@ def call(m: Machine, function: Value, /, *positional: Value, **named: Value) -> 
     return really(m, real, *positional, **named)
 
 
-def _real_function(m: Machine, function: Value, positional: Values) -> Any:
+def _real_function(m: Machine, function: Value, positional: Values, like: Value) -> Any:
     """The real function, if it only adds to the trace and so is safe to call."""
     if isinstance(function, Real):
         return function.method
@@ -176,6 +177,8 @@ def _real_function(m: Machine, function: Value, positional: Values) -> Any:
     real = vars(np.linalg if module == "numpy.linalg" else np).get(name)
     if module not in ("numpy", "numpy.linalg") or not positional:
         return None
+    if name in OPERATIONS and isinstance(like, Array):
+        return real
     is_handed_over = is_traced(
         m, positional if function.path in _TAKE_ARRAYS_LATER else positional[0]
     )

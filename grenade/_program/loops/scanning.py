@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from grenade._base.sizes import Extent, Size
 from grenade._base.types import BOOL
@@ -25,23 +25,38 @@ from grenade._program.recording import Inner
 from grenade._program.trace import Array, current
 from grenade._program.types import Axis, Padded, Type, sizes
 
+Carried = TypeVar("Carried")
+Stacked = TypeVar("Stacked")
+
 
 def scan(
-    step: Callable[[Any, Any], tuple[Any, Any]],
-    state: Any,
-    xs: Any,
+    step: Callable[[Any, Any], tuple[Carried, Stacked]],
+    state: object,
+    xs: object,
     *,
-    length: Any = None,
+    length: int | None = None,
     reverse: bool = False,
-) -> tuple[Any, Any]:
+) -> tuple[Carried, Stacked]:
     """Runs `state, y = step(state, x)` for each x along the first axis of `xs`, as a native loop.
 
-    Returns the last state and the stacked ys. Each of `state`, `xs` and `y` may be None, or a tuple
-    or dict of arrays. With no `xs`, `length` says how many steps there are. With `reverse` it goes
-    from the last x to the first, and each y stays beside its x.
+    Each of `state`, `xs` and `y` may be None, or a tuple or dict of arrays. Over a "time" axis it
+    stops at each sequence's last real step, and its state is the layer's. Outside traced code it is
+    an ordinary Python loop.
 
-    Over a "time" axis it stops at each sequence's last real step, and its state is the layer's.
-    Outside traced code it is an ordinary Python loop.
+    Args:
+        step: Takes the state and one x, and returns the next state and one y.
+        state: The first state. Its shapes must stay as they are.
+        xs: The inputs, as (steps, ...).
+        length: The number of steps, if there is no `xs`.
+        reverse: Whether to go from the last x to the first. Each y stays beside its x.
+
+    Returns:
+        The last state, and the ys stacked as (steps, ...).
+
+    Examples:
+        >>> last, each = g.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
+        >>> float(last), each.tolist()
+        (6.0, [0.0, 1.0, 3.0])
     """
     if not callable(step):
         raise TypeError(f"scan takes a function step(state, x) first, not {step!r:.80}")

@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,26 +24,44 @@ from grenade._program.recording import Inner
 from grenade._program.trace import Array, current
 from grenade._program.types import Type
 
+Carried = TypeVar("Carried")
+
 
 def while_loop(
-    condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any, *, max_steps: int
-) -> Any:
+    condition: Callable[[Any], object],
+    body: Callable[[Any], Carried],
+    state: object,
+    *,
+    max_steps: int,
+) -> Carried:
     """Runs `state = body(state)` for as long as `condition(state)` holds, and returns the state.
 
-    It costs the steps that it takes, and has a gradient. Each sample stops on its own. A condition
-    that still holds after `max_steps` is a `RangeError`. Outside traced code it is a Python loop.
+    It costs the steps that it takes, and has a gradient. Each sample stops on its own. Outside
+    traced code it is a Python loop.
+
+    Args:
+        condition: Takes the state, and gives one boolean.
+        body: Takes the state, and gives the next in the same shapes.
+        state: An array, or a tuple or dict of them.
+        max_steps: A condition that still holds after this many is a `RangeError`.
+
+    Examples:
+        >>> def halved(x):
+        ...     return g.while_loop(lambda y: y > 1, lambda y: y / 2, x, max_steps=9)
+        >>> g.vmap(halved)(np.array([3.0, 16.0])).tolist()
+        [0.75, 1.0]
     """
     if not callable(condition) or not callable(body):
         raise TypeError("while_loop takes two functions of the state, and then the state")
     max_steps, frame = as_int(max_steps, "max_steps", 0, MOST_ITERATIONS), sys._getframe(1)
     line = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
     if ACTIVE_TRACE.get() is not None:
-        return apply("while_loop", Inner(condition), Inner(body), state, max_steps, line)
+        return apply("while_loop", Inner(condition), Inner(body), state, max_steps, line)  # type: ignore[no-any-return]
     for step in range(max_steps + 1):
         holds = np.asarray(condition(own_copy(state)))
         _require_one_truth(holds.shape, holds.dtype)
         if not holds:
-            return own_copy(state)
+            return own_copy(state)  # type: ignore[no-any-return]
         if step < max_steps:
             state = next_state(state, body(own_copy(state)), "while_loop")
     raise RangeError(f"while_loop at {line}: its condition still holds after {max_steps=}")

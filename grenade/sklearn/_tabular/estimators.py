@@ -255,10 +255,23 @@ _ARRAYS = "classes_", "feature_names_in_", "_target_figures"
 class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
     """Classifies the rows of a raw pandas or polars frame, or of an array, with no settings.
 
-    Columns may hold numbers on any scale, strings, categories, booleans, dates, durations and free
-    text, and values may be missing. `categorical` names columns of numbers that are identifiers.
-    `class_weight` is "balanced", or a dict from labels to weights. `time_limit` is in seconds.
-    `verbose` shows a bar: by default, for a long fit that someone watches.
+    X is (samples, columns), and y has a label for each sample. Columns may hold numbers on any
+    scale, strings, categories, booleans, dates, durations and free text, and values may be missing.
+
+    Args:
+        categorical: The names, or for an array the positions, of columns of numbers that are
+            identifiers.
+        class_weight: "balanced", or a dict from labels to weights.
+        time_limit: The most seconds that `fit` is to take.
+        random_state: With no `time_limit`, the same seed gives the same model.
+        verbose: Whether to show a bar. None shows one for a long fit that someone watches.
+
+    Examples:
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"bill": range(60), "plan": ["basic", "family"] * 30})
+        >>> model = g.sklearn.TabularClassifier(random_state=0).fit(frame, frame.bill > 30)
+        >>> model.predict([{"bill": 55, "plan": "basic"}]).tolist()
+        [True]
     """
 
     _file_key = "TabularClassifier"
@@ -340,7 +353,22 @@ class TabularClassifier(ClassifierMixin, _Tabular):  # type: ignore[misc]
 class TabularRegressor(RegressorMixin, _Tabular):  # type: ignore[misc]
     """Predicts one number or several for each row of a raw frame. See `TabularClassifier`.
 
-    Its predictions stay within the range of the targets that it was fitted on.
+    y is (samples,) or (samples, targets). Its predictions stay within the range of the targets that
+    it was fitted on.
+
+    Args:
+        categorical: The names, or for an array the positions, of columns of numbers that are
+            identifiers.
+        time_limit: The most seconds that `fit` is to take.
+        random_state: With no `time_limit`, the same seed gives the same model.
+        verbose: Whether to show a bar. None shows one for a long fit that someone watches.
+
+    Examples:
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"rooms": [1, 2, 3] * 20, "town": ["Ayr", "Ely"] * 30})
+        >>> model = g.sklearn.TabularRegressor(random_state=0).fit(frame, 100 * frame.rooms)
+        >>> model.predict([{"rooms": 2, "town": "Ely"}]).round(-2).tolist()
+        [200.0]
     """
 
     _file_key = "TabularRegressor"

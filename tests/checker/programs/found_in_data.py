@@ -61,3 +61,18 @@ def sequences(x: Float[np.ndarray, "batch time 3"] = ROWS[None]):
 def one_step():
     net = g.RecurrentNetwork(2, g.GRU(2, 2))
     net.run_recurrent(net.initial_state(), np.zeros(3))  # E: x has shape (3,)
+
+
+def random_numbers():
+    rng = np.random.default_rng(0)
+    NET.predict(rng.normal(size=(100, 7)))  # E: x has shape (100, 7)
+
+
+def random_numbers_in_another_dtype():
+    NET.predict(np.random.default_rng().random((9, 3)).astype(np.float32))  # E: x has shape (9, 3)
+
+
+def too_few_quantiles(y=LABELS):
+    net = g.Network(4, g.FullyConnected(4, 3))
+    trainer = g.Trainer(net, g.SGD(0.1), g.Quantile([0.1, 0.9]))
+    trainer.fit(np.ones((5, 4)), y)  # E: there are 2 quantiles; the output's last axis has 3

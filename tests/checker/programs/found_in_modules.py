@@ -113,3 +113,37 @@ class _Residual(g.Module):
 
     def forward(self, x):
         return x + self.inner(x)
+
+
+class _Writing(g.Module):
+    def forward(self, x):
+        y = np.zeros_like(x)
+        y[:2] = x[:3]  # E: (3,)
+        return y
+
+
+def a_write_of_another_shape():
+    g.Network(4, _Writing())
+
+
+class _Growing(g.Module):
+    def forward(self, x):
+        y = x.copy()
+        y += x[:, None]  # E: (4, 4)
+        return y
+
+
+def an_update_that_would_grow_an_array():
+    g.Network(4, _Growing())
+
+
+class _Filling(g.Module):
+    def forward(self, x):
+        y = np.zeros(6, like=x)
+        y[:4] = x
+        y[1:] += 1
+        return y
+
+
+def after_an_array_that_changes():
+    g.Network(4, _Filling(), g.BatchNorm(4))  # E: expects 4 features, gets 6

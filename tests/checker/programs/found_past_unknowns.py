@@ -1,5 +1,7 @@
 """Each function fails whatever its arguments are. A comment gives the error."""
 
+import argparse
+
 import grenade as g
 
 
@@ -117,3 +119,86 @@ def any_rotary_base(base=500_000):
 
 def a_reshape_fixes_what_was_unknown(make=g.Relu):
     g.Network(12, make(), g.Reshape(3, 4), g.Flatten(), g.BatchNorm(13))  # E: gets 12
+
+
+def the_size_that_is_wrong_and_not_the_axes(make=g.Relu):
+    g.Network(
+        ("time", 128),
+        make(),
+        g.BatchNorm(128),
+        g.Convolution1D(129, 32, 3),  # E: expects 129 channels, gets 128
+    )
+
+
+def through_pooling_over_steps(make=g.Relu):
+    g.Network(
+        ("time", 129),
+        make(),
+        g.Convolution1D(129, 48, 3),
+        g.GlobalAveragePooling1D(),
+        g.FullyConnected(32, 4),  # E: expects 32 features, gets 48
+    )
+
+
+def settings_from_the_command_line(parse=argparse.Namespace):
+    args = parse(w=4)
+    g.Network(
+        3,
+        g.FullyConnected(3, 2 * args.w),
+        g.FullyConnected(args.w, 1),  # E: expects args.w features, gets 2 * args.w
+    )
+
+
+def volumes(make=g.Relu):
+    first = g.Convolution3D(2, 6, 3)
+    g.Network((2, 5, 5, 5), make(), first, g.Convolution3D(5, 2, 1))  # E: 5 channels, gets 6
+
+
+def through_maxima_of_windows(make=g.Relu):
+    layers = make(), g.Convolution1D(2, 6, 3), g.Pooling1D(2)
+    g.Network((9, 2), *layers, g.FullyConnected(5, 1))  # E: expects 5 features, gets 6
+
+
+def through_means_of_windows(make=g.Relu):
+    layers = make(), g.Convolution1D(2, 6, 3), g.AveragePooling1D(2)
+    g.Network((9, 2), *layers, g.FullyConnected(5, 1))  # E: expects 5 features, gets 6
+
+
+def through_maxima_of_all_steps(make=g.Relu):
+    layers = make(), g.Convolution1D(2, 6, 3), g.GlobalMaxPooling1D()
+    g.Network((9, 2), *layers, g.FullyConnected(5, 1))  # E: expects 5 features, gets 6
+
+
+def through_last_steps(make=g.Relu):
+    layers = make(), g.Convolution1D(2, 6, 3), g.LastStep()
+    g.Network((9, 2), *layers, g.FullyConnected(5, 1))  # E: expects 5 features, gets 6
+
+
+def through_learned_slopes(make=g.Relu):
+    layers = make(), g.Convolution1D(2, 6, 3), g.PRelu()
+    g.Network((9, 2), *layers, g.FullyConnected(5, 1))  # E: expects 5 features, gets 6
+
+
+def through_groups(make=g.Relu):
+    layers = make(), g.Convolution1D(2, 6, 3), g.GroupNorm(2, 6)
+    g.Network((9, 2), *layers, g.FullyConnected(5, 1))  # E: expects 5 features, gets 6
+
+
+def through_attention(make=g.Relu):
+    layers = make(), g.Convolution1D(2, 6, 3), g.TransformerBlock(6, 2)
+    g.Network((9, 2), *layers, g.FullyConnected(5, 1))  # E: expects 5 features, gets 6
+
+
+def through_positions(make=g.Relu):
+    layers = make(), g.Convolution1D(2, 6, 3), g.PositionEmbedding(9, 6)
+    g.Network((9, 2), *layers, g.FullyConnected(5, 1))  # E: expects 5 features, gets 6
+
+
+def through_both_ways(make=g.Relu):
+    layers = make(), g.Convolution1D(2, 6, 3), g.Bidirectional(g.GRU(6, 3))
+    g.Network((9, 2), *layers, g.FullyConnected(5, 1))  # E: expects 5 features, gets 6
+
+
+def through_larger_images(make=g.Relu):
+    layers = make(), g.Convolution(2, 6, 3), g.Upsample(2), g.RandomFlip(), g.RandomShift(1)
+    g.Network((2, 9, 9), *layers, g.Convolution(5, 1, 1))  # E: expects 5 channels, gets 6

@@ -1,5 +1,6 @@
 """Every function here runs, though a careless reading would find a mismatch in it."""
 
+import argparse
 import contextlib
 import dataclasses
 import functools
@@ -294,3 +295,22 @@ def _train(x: Float[np.ndarray, "n d"], y: Float[np.ndarray, " n"], z: Float[np.
         trainer.predict(z)
     trainer.network = g.Network(2)
     trainer.predict(np.ones(2))
+
+
+def settings_that_change():
+    args = hide(argparse.Namespace(w=2))
+    first = g.FullyConnected(3, 2 * args.w)
+    args.w *= 2
+    g.Network(3, first, g.FullyConnected(args.w, 1))
+    first = g.FullyConnected(3, 2 * args.w)
+    vars(args).update(w=8)
+    g.Network(3, first, g.FullyConnected(args.w, 1))
+
+
+def _means_and_variances(y: Float[np.ndarray, "n k"]):
+    net = g.Network(4, g.FullyConnected(4, 6))
+    net.back_propagate(np.random.default_rng(0).normal(0, 1, (5, 4)), y, g.GaussianLikelihood())
+
+
+def a_target_of_half_the_width():
+    _means_and_variances(hide(np.ones((5, 3))))
