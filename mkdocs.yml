@@ -22,7 +22,6 @@ plugins:
       handlers:
         python:
           options:
-            force_inspection: true # decorators write most of the constructors
             extensions: [tools/site_members.py]
             docstring_section_style: list
             filters: ["!^_"]
@@ -32,6 +31,7 @@ plugins:
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
+            show_signature_annotations: true
             show_labels: false
             show_root_full_path: false
             show_root_heading: true

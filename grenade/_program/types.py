@@ -94,7 +94,7 @@ def broadcast(types: list[Type], dtype: np.dtype[Any]) -> Type:
     joined: list[Axis] = []
     for column in zip(*(each.aligned(target) for each in types), strict=True):
         wide = [axis for axis in column if axis != 1]
-        if len({*sizes(wide)}) > 1:
+        if wide and sizes(wide).count(sizes(wide)[0]) < len(wide):
             shapes = " and ".join(str(each.shape) for each in types if each.axes)
             are_inputs_steps = all(re.fullmatch(r"time\[.*\]", str(n)) for n in sizes(wide))
             fix = _SHARING_STEPS if are_inputs_steps else ""

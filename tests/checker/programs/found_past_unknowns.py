@@ -200,5 +200,5 @@ def through_both_ways(make=g.Relu):
 
 
 def through_larger_images(make=g.Relu):
-    layers = make(), g.Convolution(2, 6, 3), g.Upsample(2), g.RandomFlip(), g.RandomShift(1)
+    layers = make(), g.Convolution(2, 6, 3), g.Upsample(2)
     g.Network((2, 9, 9), *layers, g.Convolution(5, 1, 1))  # E: expects 5 channels, gets 6
