@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from grenade._base.tensors import Tensors
 from grenade._program.operators import OPERATIONS
 from grenade._program.primitives.elementwise import cast
 from grenade._program.trace import Array, current
@@ -76,6 +77,8 @@ def filled(tree: Any, arrays: Iterable[Any]) -> Any:
 
 def is_traced(tree: Any) -> bool:
     """Whether it is a traced array, or a dict or tuple with one. A list is data of the caller's."""
+    if type(tree) is Tensors:  # viewing its arrays would double the time of a small update
+        return False
     if isinstance(tree, Mapping | tuple):
         return any(map(is_traced, tree.values() if isinstance(tree, Mapping) else tree))
     return isinstance(tree, Array) or is_array_of_traced(tree)
