@@ -67,7 +67,7 @@ class LearningParameters(_WithKernel):
         self, weight: Array, gradient: Array, state: State, rate: Array, step: Array
     ) -> tuple[Array, State]:
         momentum = self.momentum * state["momentum"] - rate * gradient
-        return weight + momentum - rate * self.regulariser * weight, {"momentum": momentum}
+        return shrunk(weight, rate, self.regulariser) + momentum, {"momentum": momentum}
 
     @property
     def _decay(self) -> float:

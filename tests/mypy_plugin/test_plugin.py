@@ -236,5 +236,7 @@ def test_types_are_precise_under_pyright(project):
     pytest.importorskip("pyright")
     if not shutil.which("node"):
         pytest.skip("pyright needs Node.js")
-    result = project.run("-m", "pyright", "--pythonpath", sys.executable, *PRECISE)
+    copy_tree(PACKAGE.parent / "examples", project.source / "examples")
+    checked = *PRECISE, "examples"
+    result = project.run("-m", "pyright", "--pythonpath", sys.executable, *checked)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -106,11 +106,25 @@ def test_the_weights_beyond_a_frozen_layer_are_checked():
         trainer.step([0], [0])
 
 
-def test_a_bias_of_minus_infinity_may_mask_a_class():
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        g.SGD(0.1),
+        g.SGD(0.1, momentum=0.9, nesterov=True),
+        g.LearningParameters(0.1, 0.9, 0),
+        g.Adam(0.1),
+        g.AdamW(0.1),
+        g.RMSProp(0.01),
+        g.Muon(0.1),
+    ],
+    ids=repr,
+)
+def test_a_bias_of_minus_infinity_may_mask_a_class(optimizer):
     network = g.Network(2, FC(2, 3), seed=0)
     network = network.with_parameters({**network.parameters, "0.bias": [0, 0, -np.inf]})
-    trainer = g.Trainer(network, g.SGD(0.1), g.CrossEntropy())
+    trainer = g.Trainer(network, optimizer, g.CrossEntropy())
     assert trainer.step([1, 2], 0) > trainer.step([1, 2], 0)
+    assert trainer.network.parameters["0.bias"][2] == -np.inf
 
 
 @pytest.mark.parametrize(("dtype", "huge"), [("float32", 1e20), ("float64", 1e160)])

@@ -11,6 +11,12 @@ INLINE Vec<T> all(double setting) {
     return splat(T(setting));
 }
 
+// x + decay w. No decay adds nothing even to a weight of -∞, such as a bias that masks a class.
+template <class V>
+INLINE V with_decay(V x, V decay, V w) {
+    return decay[0] == 0 ? x : fma(decay, w, x);
+}
+
 // Grenade's rule. Decay never enters the momentum.
 template <class T, class V = Vec<T>>
 void descend(const Settings& s, const Span<T>& span) {
@@ -18,7 +24,7 @@ void descend(const Settings& s, const Span<T>& span) {
     const V decay = all<T>(s.values[0] * s.values[2]);
     update_span<0, 1>(span, [=](V& w, V g, V* slots) INLINED {
         slots[0] = momentum * slots[0] - rate * g;
-        w = w + slots[0] - decay * w;
+        w = with_decay(w + slots[0], -decay, w);
     });
 }
 
@@ -34,7 +40,7 @@ void sgd(const Settings& s, const Span<T>& span) {
         });
     }
     update_span<0, 1>(span, [=](V& w, V g, V* slots) INLINED {
-        g += decay * w;
+        g = with_decay(g, decay, w);
         slots[0] = momentum * slots[0] + undamped * g;
         w -= rate * (nesterov ? g + momentum * slots[0] : slots[0]);
     });
@@ -51,7 +57,7 @@ void adam(const Settings& s, const Span<T>& span) {
     const V unbias = all<T>(1 / std::sqrt(s.corrections[1]));
     const bool amsgrad = span.has_slot(2);
     update_span<2, 1>(span, [=](V& w, V g, V* slots) INLINED {
-        g = fma(decay, w, g);
+        g = with_decay(g, decay, w);
         slots[0] = fma(beta1, slots[0], rest1 * g);
         slots[1] = fma(beta2, slots[1], rest2 * g * g);
         const V square = amsgrad ? slots[2] = at_least(slots[1], slots[2]) : slots[1];
@@ -67,7 +73,7 @@ void rmsprop(const Settings& s, const Span<T>& span) {
             momentum = all<T>(s.values[4]);
     const bool centred = span.has_slot(2);
     update_span<1, 2>(span, [=](V& w, V g, V* slots) INLINED {
-        g = fma(decay, w, g);
+        g = with_decay(g, decay, w);
         V variance = slots[0] = fma(alpha, slots[0], rest * g * g);
         if (centred) {
             slots[2] = fma(alpha, slots[2], rest * g);
