@@ -230,3 +230,8 @@ def test_networks_compare_by_value(tmp_path):
     assert network[0] == build()[0] != FC(2, 3)
     doubled = network.with_parameters(network.parameters * 2)
     assert network not in (trained, doubled, build(seed=1), build(dtype=np.float64))
+
+
+def test_a_stride_given_by_position_is_told_its_keyword():
+    with pytest.raises(TypeError, match="give these by name: stride=, padding="):
+        g.Pooling(2, 2)

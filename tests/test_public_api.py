@@ -186,6 +186,10 @@ def test_the_example_in_a_docstring_runs(name, value, tmp_path, monkeypatch):
         ("RMSprop", "did you mean `RMSProp`?"),
         ("Embeding", "did you mean `Embedding`?"),
         ("ModuleList", "plain lists and dicts"),
+        ("to_onnx", "it is in grenade.interop"),
+        ("SELU", "has no attribute 'SELU'"),
+        ("MaxPool3d", "has no attribute 'MaxPool3d'"),
+        ("GlobalMaxPooling2D", "has no attribute 'GlobalMaxPooling2D'"),
         ("Abacus", "has no attribute 'Abacus'"),
     ],
 )
@@ -199,7 +203,7 @@ def test_the_advice_names_only_what_exists():
 
 
 def test_a_transformation_keeps_the_arguments_of_its_function():
-    def energy(places: grenade.Array, *, power: int = 2): ...
+    def energy(places: grenade.Array, /, *, power: int = 2): ...
 
     for transform in grenade.jit, grenade.vmap, grenade.grad, grenade.hessian, grenade.objective:
         assert inspect.signature(transform(energy)) == inspect.signature(energy)

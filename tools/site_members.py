@@ -45,9 +45,10 @@ def _class(name: str, kind: Any) -> griffe.Class:
 
 def _own_members(kind: type) -> list[str]:
     """Its public attributes, but for those that the reference has under a base, or not at all."""
-    if kind is grenade.Array:  # its methods are NumPy's
+    if kind.__name__ == "Array":  # its methods are NumPy's
         return ["dtype", "ndim", "shape", "size"]
     bases = kind.__mro__[1:]
+    # A public base is in "grenade" itself, and a private one in a module below that.
     elsewhere = [base for base in bases if not base.__module__.startswith("grenade.")]
     known = {key for base in elsewhere for key in dir(base)} - {"score", "transform"}
     known |= {"forward"} if kind is not grenade.CustomLayer else set()

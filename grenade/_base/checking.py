@@ -36,7 +36,8 @@ def checked(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
         try:
             call = signature().bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{owner}: {_unknown_keyword(signature(), kwargs) or error}") from None
+            problem = _unknown_keyword(signature(), kwargs) or _with_keywords(signature(), error)
+            raise TypeError(f"{owner}: {problem}") from None
         for name, value in call.arguments.items():
             parameter = signature().parameters[name]
             check = functools.partial(_accept, f"{owner}: {name}", parameter.annotation)
@@ -57,6 +58,14 @@ def _unknown_keyword(signature: inspect.Signature, given: Iterable[str]) -> str 
             hint = f"did you mean {meant}=?" if meant else f"it takes {', '.join(known) or 'none'}"
             return f"got an unexpected keyword argument {name!r}; {hint}"
     return None
+
+
+def _with_keywords(signature: inspect.Signature, error: TypeError) -> str:
+    """PyTorch takes a stride by position, and we do not."""
+    keywords = [name for name, it in signature.parameters.items() if it.kind is it.KEYWORD_ONLY]
+    if "too many positional" not in str(error) or not keywords:
+        return str(error)
+    return f"{error}; give these by name: {', '.join(f'{name}=' for name in keywords)}"
 
 
 @dataclass_transform(field_specifiers=(field,), frozen_default=True)

@@ -56,7 +56,9 @@ _FOREIGN_NAMES = {
     "BatchNorm": "BatchNorm1d BatchNorm2d BatchNormalization",
     "LayerNorm": "LayerNormalization",
     "GroupNorm": "GroupNormalization",
-    "BasicRecurrent": "RNN SimpleRNN",
+    "BasicRecurrent": "RNN RNNCell SimpleRNN",
+    "LSTM": "LSTMCell",
+    "GRU": "GRUCell",
     "EachStep": "TimeDistributed",
     "TransformerBlock": "Transformer TransformerEncoder TransformerEncoderLayer",
     "Embedding": "Embed",
@@ -94,8 +96,10 @@ _NOT_NEEDED = {
     "nn optim optimizers losses callbacks": "layers, losses and optimizers are at the top level",
     "ModuleList ModuleDict ParameterList": "a Module finds its parts in plain lists and dicts",
     "DataLoader TensorDataset": "Trainer.fit takes arrays, or any iterable of batches",
+    "NLLLoss": "CrossEntropy takes the output of LogSoftmax as it does logits",
     "tensor from_numpy": "every call takes NumPy's arrays",
     "no_grad inference_mode": "predict computes no gradient, and stop_gradient cuts one off",
+    "from_torch to_torch from_onnx to_onnx to_c": "it is in grenade.interop",
     "manual_seed": "pass seed= to the Network or the Trainer",
 }
 
@@ -111,9 +115,11 @@ def advice_on_name(name: str, public: Collection[str]) -> str:
             return f"; {advice}"
     ours = {_bare(each): each for each in public}
     foreign = {_bare(each): own for own, row in _FOREIGN_NAMES.items() for each in row.split()}
-    known = foreign | ours
-    nearest = get_close_matches(_bare(name), known, 1, 0.85)
-    return f"; did you mean `{known[nearest[0]]}`?" if nearest else ""
+    meant = (foreign | ours).get(_bare(name))
+    # SELU is near to Elu, and Dropout2d to Dropout, but they compute something else.
+    if not meant and len(name) > 5 and name.isalpha():
+        meant = next((ours[each] for each in get_close_matches(_bare(name), ours, 1, 0.85)), None)
+    return f"; did you mean `{meant}`?" if meant else ""
 
 
 def _bare(name: str) -> str:

@@ -4,7 +4,10 @@ from typing import Any
 
 
 def publish(module: dict[str, Any]) -> None:
-    """Tracebacks, signatures and pickles then say `grenade.Network`, and name no private module."""
+    """Tracebacks, signatures and pickles then say `grenade.Network`, and name no private module.
+
+    The price is that `inspect.getsource` finds their methods, but not the classes themselves.
+    """
     for name in module["__all__"]:
         if isinstance(value := module[name], type):
             value.__module__ = module["__name__"]

@@ -1,9 +1,10 @@
 """The one mapping type of parameters, momentum, gradients, statistics and recurrent state."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -176,14 +177,7 @@ class Tensors(Mapping[str, Floats]):
 
     def from_vector(self, vector: ArrayLike) -> "Tensors":
         """Arrays with these names, shapes and dtype, copied from `vector`."""
-        layout, values = self._layout.complete, as_numbers(vector, "the vector")
-        if values.shape != (layout.size,):
-            raise ShapeError(f"the vector has shape {values.shape}, not {(layout.size,)}")
-        arrays = {
-            name: values[entry.offset :][: entry.size].reshape(entry.shape)
-            for name, entry in layout.entries.items()
-        }
-        return Tensors(layout, layout.gather(arrays, self._flat.dtype), None, self._statistics)
+        return cast(Tensors, split_vector(vector, self))
 
     def __mul__(self, factor: float) -> "Tensors":
         if not isinstance(factor, numbers.Real):
@@ -245,3 +239,16 @@ class Tensors(Mapping[str, Floats]):
     def __repr__(self) -> str:
         shapes = ", ".join(f"{name!r}: {e.shape}" for name, e in self._layout.entries.items())
         return f"Tensors({{{shapes}}}, dtype={self._flat.dtype})"
+
+
+@functools.singledispatch
+def split_vector(vector: object, like: Tensors) -> object:
+    """Traced arrays register their own way."""
+    layout, values = like._layout.complete, as_numbers(vector, "the vector")
+    if values.shape != (layout.size,):
+        raise ShapeError(f"the vector has shape {values.shape}, not {(layout.size,)}")
+    arrays = {
+        name: values[entry.offset :][: entry.size].reshape(entry.shape)
+        for name, entry in layout.entries.items()
+    }
+    return Tensors(layout, layout.gather(arrays, like._flat.dtype), None, like._statistics)

@@ -100,6 +100,7 @@ class Machine(Adjustable):
         return Unknown()
 
     def gap(self, *escaping: Value) -> Unknown:
+        self.attributes_read.clear()
         self.memory.escape(*escaping)
         return GAP
 

@@ -33,8 +33,9 @@ from grenade._program.types import Axes, Type, sizes
 def loss(function: Callable[[Any, Any], ArrayLike]) -> Loss:
     """Makes a loss of `f(output, target)`, which gives one number for one sample, in NumPy.
 
-    Where the output is a sequence, f sees each real step as a sample. The library takes the
-    weighted mean and the gradient. The target has any shape, or is a dict.
+    Where the output has a "time" axis, f sees each real step as a sample, so a loss across steps
+    must be an `objective`. The library takes the weighted mean and the gradient. The target has any
+    shape, or is a dict.
 
     Args:
         function: Sees no batch axis, and is traced as a module's `forward` is.

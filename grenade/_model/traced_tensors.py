@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from grenade._base.errors import ShapeError
+from grenade._base.tensors import Tensors, split_vector
+from grenade._program import Array
 from grenade._program.trees import KeptDict
 
 
@@ -60,3 +62,8 @@ class TracedTensors(KeptDict):
             raise ShapeError(f"the vector has shape {np.shape(vector)}, not {(ends[-1],)}")
         parts = zip(self.items(), np.split(vector, ends[:-1]), strict=True)
         return TracedTensors({key: part.reshape(x.shape).copy() for (key, x), part in parts})
+
+
+@split_vector.register
+def _split_traced(vector: Array, like: Tensors) -> TracedTensors:
+    return TracedTensors(like).from_vector(vector)

@@ -81,7 +81,8 @@ def _descend(
     w = as_floats(weights, "weights")
     if w.ndim != axes:
         kind = "a vector" if axes == 1 else "a matrix"
-        raise ShapeError(f"weights must be {kind}, not an array of shape {w.shape}")
+        fix = {1: "did you mean descend_vector?", 2: "did you mean descend_matrix?"}.get(w.ndim, "")
+        raise ShapeError(f"weights must be {kind}, not an array of shape {w.shape}", fix=fix)
     g, m = as_floats(gradient, "gradient", w.dtype), as_floats(last_update, "last_update", w.dtype)
     for name, array in ("gradient", g), ("last_update", m):
         if array.shape != w.shape:

@@ -1,6 +1,6 @@
 """What traced code needs beyond NumPy's functions. Most work on NumPy's arrays too."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -237,7 +237,7 @@ def training() -> bool:
     return trace is not None and bool(trace.ask_mode())
 
 
-def positions(x: ArrayLike) -> Array:
+def positions(x: Sized) -> Array:
     """0, 1, 2, ... for the steps of a sequence, or else along the first axis.
 
     Args:
@@ -248,4 +248,4 @@ def positions(x: ArrayLike) -> Array:
         >>> g.Network("time", g.Lambda(lambda x: x * g.positions(x)))([5, 5, 5]).tolist()
         [0.0, 5.0, 10.0]
     """
-    return apply("positions", x) if holds_traced(x) else np.arange(np.shape(x)[0])
+    return apply("positions", x) if holds_traced(x) else np.arange(len(x))

@@ -18,7 +18,7 @@ from grenade._batch.batch import Batch
 from grenade._batch.dataset import Dataset
 from grenade._batch.loader import Arguments, Loader
 from grenade._batch.reading import Arrays, Data, State
-from grenade._losses.loss import Losses
+from grenade._losses.loss import Losses, LossFunction
 from grenade._network import Network
 from grenade._optim.optimizer import Optimizer
 from grenade._running import inference
@@ -225,8 +225,8 @@ class Trainer:
         return self._step.settings.optimizer
 
     @property
-    def loss(self) -> Losses:
-        """The loss that it was given."""
+    def loss(self) -> LossFunction | Any:
+        """The loss, or the dict of losses, that it was given."""
         return self._step.settings.loss
 
     @property

@@ -19,6 +19,7 @@ from grenade._batch.free_sizes import Alternatives, Given, with_all_sizes_free, 
 from grenade._model.spec import ModelSpec
 from grenade._plan import Compiled, Graph, Plan, PlanOptions, Ports, make_plan, plan_options_for
 from grenade._program import Array, Trace, emit
+from grenade._program import public_array as public
 from grenade._program.arguments import Argument, read_argument
 from grenade._program.captures import Captures
 from grenade._program.loops.scan import Scan
@@ -33,18 +34,25 @@ from grenade._transforms.arguments import Flattened, NetworkOutline, fixed_value
 from grenade._transforms.results import Outputs
 from grenade._transforms.signatures import (
     Arguments,
-    Derivative,
+    ByDict,
+    ByLayer,
+    DerivativeFunction,
+    Others,
     Result,
     TransformedFunction,
 )
-from grenade.layers._layer import refuse_seed
+from grenade.layers._layer import Layer, refuse_seed
 
 _MOST_CALLS = 8
 _SHARED_PROGRAMS = Caching()  # of functions with no network, by what they were recorded to do
 
 
 @overload
-def jit(function: Derivative) -> Derivative: ...
+def jit(function: Layer) -> TransformedFunction[..., public.Array]: ...
+@overload
+def jit(
+    function: DerivativeFunction[Others, Result, ByLayer, ByDict],
+) -> DerivativeFunction[Others, Result, ByLayer, ByDict]: ...
 @overload
 def jit(function: Callable[Arguments, Result]) -> TransformedFunction[Arguments, Result]: ...
 def jit(function: Callable[..., object]) -> Callable[..., object]:
@@ -143,8 +151,13 @@ class Transformed(Caching):
     @property
     def __signature__(self) -> inspect.Signature:
         """The function's arguments. A derivative's result is not the function's."""
-        signature = inspect.signature(self._users_function)
-        return signature.replace(return_annotation=signature.empty)
+        try:
+            arguments = [*inspect.signature(self._users_function).parameters.values()]
+        except ValueError as error:  # some compiled functions have none
+            raise AttributeError("__signature__") from error
+        if self._follows_first and arguments and arguments[0].kind < arguments[0].VAR_POSITIONAL:
+            arguments[0] = arguments[0].replace(kind=inspect.Parameter.POSITIONAL_ONLY)
+        return inspect.Signature(arguments)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

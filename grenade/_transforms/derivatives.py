@@ -139,6 +139,8 @@ def hessian(
 
     Args:
         function: As for `jacobian`. From an argument (n,) to one number, the result is (n, n).
+            For a network it is a dict of dicts, by key. For one matrix, make the function take
+            `parameters.to_vector()`.
 
     Examples:
         >>> g.hessian(lambda x: x[0] * x[1])(np.array([1.0, 2.0])).tolist()

@@ -7,6 +7,7 @@ import numpy as np
 
 from grenade._base.errors import ShapeError
 from grenade._program import Array, Padded, Type
+from grenade._program import public_array as public
 from grenade._program.flattening import flattened
 from grenade._program.loops.stacks import as_sequence, as_stack
 from grenade._program.loops.vectorizing import vectorized
@@ -18,14 +19,24 @@ from grenade._program.trees import as_plain, filled, named, tree_leaves
 from grenade._transforms.compiling import Transformed, name_of, own_copies
 from grenade._transforms.signatures import (
     Arguments,
-    Derivative,
+    ByDict,
+    DerivativeFunction,
+    Others,
     Result,
     TransformedFunction,
 )
+from grenade.layers._layer import Layer
 
 
 @overload
-def vmap(function: Derivative, in_axes: int | Sequence[object] | None = 0) -> Derivative: ...
+def vmap(
+    function: Layer, in_axes: int | Sequence[object] | None = 0
+) -> TransformedFunction[..., public.Array]: ...
+@overload
+def vmap(
+    function: DerivativeFunction[Others, Result, object, ByDict],
+    in_axes: int | Sequence[object] | None = 0,
+) -> DerivativeFunction[Others, Result, ByDict, ByDict]: ...
 @overload
 def vmap(
     function: Callable[Arguments, Result], in_axes: int | Sequence[object] | None = 0

@@ -72,7 +72,7 @@ class Convolution(_ImageConvolution):
         filters: The number of channels in the output.
         kernel: The size of a window. Like the other sizes, it is an int or (rows, columns).
         stride: The distance from one window to the next.
-        padding: The zeros on each side. "same" keeps the size, and "valid" is 0.
+        padding: The zeros on each side. "valid" is 0. "same" keeps the size, at a stride of 1 only.
         dilation: The distance between the places that a window reads.
         groups: Splits the channels and the filters into that many groups, each of which sees only
             its own.
@@ -178,7 +178,7 @@ class Convolution3D(Layer):
         filters: The number of channels in the output.
         kernel: The size of a window. Like the other sizes, it is an int or (depth, rows, columns).
         stride: The distance from one window to the next.
-        padding: The zeros on each side. "same" keeps the size, and "valid" is 0.
+        padding: The zeros on each side. "valid" is 0. "same" keeps the size, at a stride of 1 only.
         dilation: The distance between the places that a window reads.
         groups: Splits the channels and the filters into that many groups, each of which sees only
             its own.

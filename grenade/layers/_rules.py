@@ -35,7 +35,7 @@ def require_features(layer: Layer, shape: Shape, setting: str, axis: int = -1) -
     expected, found = getattr(layer, setting), shape[axis]
     noun = "channels" if setting == "channels" else "features"
     if isinstance(found, str):
-        fix = "tokens need an Embedding first"
+        fix = "tokens need an Embedding first; in a forward, the last step is x[-1], not x[:, -1]"
         raise layer._mismatch(f"expects {expected} {noun}, gets only a time axis", fix)
     if found == expected:
         return

@@ -98,7 +98,7 @@ class SparseLinear(Layer):
         outputs: The size of the output's last axis.
         bias: Whether it learns a bias.
         init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
-            function `f(shape, rng)`. None is PyTorch's default for the layer.
+            function `f(shape, rng)`. None is uniform within ±1 / √inputs.
 
     Examples:
         >>> net = g.Network(100_000, g.SparseLinear(100_000, 2))

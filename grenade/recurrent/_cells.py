@@ -115,7 +115,7 @@ class PeepholeLSTM(_Cell):
         outputs: The size of the state, and of each step of the output.
         bias: Whether it learns biases.
         init: How the first weights are drawn: "glorot", "he", "orthogonal", "grenade", or a
-            function `f(shape, rng)`. None is PyTorch's default for the layer.
+            function `f(shape, rng)`. None is uniform within ±1 / √outputs.
 
     Examples:
         >>> tape, y = g.Network(("time", 3), g.PeepholeLSTM(3, 8)).run_forwards(np.ones((20, 3)))

@@ -31,8 +31,8 @@ class Convolution1D(Layer):
         filters: The number of channels in the output.
         kernel: The number of steps in a window.
         stride: The distance from one window to the next.
-        padding: The steps of zeros at each end. "same" and "causal" keep the length, and "valid" is
-            0.
+        padding: The steps of zeros at each end. "valid" is 0. At a stride of 1, "same" and "causal"
+            keep the length.
         dilation: The distance between the places that a window reads.
         groups: Splits the channels and the filters into that many groups, each of which sees only
             its own.

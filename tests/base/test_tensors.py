@@ -63,3 +63,14 @@ def test_misfits_are_refused():
     for other in (parameters, np.ones(2), "2"):
         with pytest.raises(TypeError):
             parameters * other
+
+
+def test_a_traced_vector_becomes_a_real_networks_weights_in_inference_mode():
+    net = g.Network(2, g.Dropout(0.5), g.FullyConnected(2, 1), dtype=np.float64)
+    x = np.array([2.0, 3.0])
+
+    def squared(vector):
+        return net.with_parameters(net.parameters.from_vector(vector))(x)[0] ** 2
+
+    hessian = g.hessian(squared)(net.parameters.to_vector())
+    assert hessian == pytest.approx(2 * np.outer([2, 3, 1], [2, 3, 1]))

@@ -107,6 +107,8 @@ def inherited(m: Machine, scope: Namespace, name: str) -> Value:
 
 def set_attribute(m: Machine, owner: Value, name: str, value: Value) -> None:
     m.attributes_read.clear()
+    if isinstance(owner, Data):  # as by `x.shape = 2, 3`
+        owner.axes = (GAP,)
     if isinstance(owner, Instance) and (attributes := m.memory.read(owner)) is not None:
         is_descriptor = isinstance(owner.kind.members.get(name), Decorated | Unknown)
         if not name.startswith("__") and (name in owner.kind.fields or not is_descriptor):

@@ -154,6 +154,9 @@ known_as("numpy.random.default_rng")(lambda m, seed=None: _GENERATOR)
 known_as("numpy.random.rand", "numpy.random.randn")(
     lambda m, size, /, *more: _array(m, (size, *more))
 )
+known_as("ndarray.resize")(
+    lambda m, array, /, *given, **named: attributes.set_attribute(m, array, "shape", given)
+)
 known_as("ndarray.astype", "ndarray.copy")(lambda m, array, /, *given, **named: array)
 
 

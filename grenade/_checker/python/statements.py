@@ -15,13 +15,19 @@ from grenade._checker.shapes import hints, tracing
 from grenade._checker.values import Flow, List, Namespace, Unknown, Value, is_plain
 from grenade._program import Array
 
+_RUN_METHODS = ast.With, ast.AsyncWith, ast.AugAssign, ast.Delete
+"""These call an object's own methods, which may change it."""
 _EXPECTS_ERRORS = re.compile(r"[Rr]aises|suppress|ShapeError|ValueError|Exception")
 
 
 def execute(m: Machine, body: Iterable[ast.stmt], scope: Namespace) -> None:
     for node in body:
         m.spend()
+        if isinstance(node, _RUN_METHODS):
+            m.attributes_read.clear()
         _execute(m, node, scope)
+        if isinstance(node, _RUN_METHODS):
+            m.attributes_read.clear()
 
 
 def _execute(m: Machine, node: ast.stmt, scope: Namespace) -> None:

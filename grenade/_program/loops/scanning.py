@@ -32,7 +32,7 @@ Stacked = TypeVar("Stacked")
 def scan(
     step: Callable[[Any, Any], tuple[Carried, Stacked]],
     state: object,
-    xs: object,
+    xs: object = None,
     *,
     length: int | None = None,
     reverse: bool = False,

@@ -199,7 +199,8 @@ def _unstack(x: Any, /, *, axis: Any = 0) -> tuple[Array, ...]:
         raise TypeError("cannot loop over a single number, or unpack it")
     axis = as_axis(axis, x)
     if isinstance(x.type.axes[axis], Padded):
-        raise lets_padding_in("a Python loop over the steps", "use g.scan")
+        fix = "use g.scan; if this unpacks a recurrent layer's result, that is only its outputs"
+        raise lets_padding_in("a Python loop over the steps", fix)
     count = fixed_size(x, axis, "a Python loop")
     return tuple(without_axes(y, [axis]) for y in _split(x, count, axis)) if count else ()
 

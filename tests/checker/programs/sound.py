@@ -314,3 +314,34 @@ def _means_and_variances(y: Float[np.ndarray, "n k"]):
 
 def a_target_of_half_the_width():
     _means_and_variances(hide(np.ones((5, 3))))
+
+
+class _Reader:
+    width = 2
+
+    def __iter__(self):
+        self.width *= 2
+        return iter(())
+
+    def __iadd__(self, other):
+        self.width *= 2
+        return self
+
+
+def objects_that_change_themselves():
+    reader = hide(_Reader())
+    first = g.FullyConnected(3, 2 * reader.width)
+    for _ in reader:
+        pass
+    g.Network(3, first, g.FullyConnected(reader.width, 1))
+    first, alias = g.FullyConnected(3, 2 * reader.width), reader
+    alias += 1
+    g.Network(3, first, g.FullyConnected(reader.width, 1))
+
+
+def arrays_that_change_shape():
+    x, y = np.random.default_rng(0).normal(size=6), np.zeros(6)
+    x.shape = 2, 3
+    y.resize(2, 3, refcheck=False)
+    g.Network(3).predict(x)
+    g.Network(3).predict(y)

@@ -86,7 +86,7 @@ def pinball(output: g.Array, target: g.Array) -> g.Array:
 def smooth(net: g.Network, x: g.Array, y: g.Array) -> Named:
     g.report("largest", np.abs(x).max())
     slopes = g.grad(lambda x: net(x).sum())(x)
-    return {"fit": 0.5 * g.MeanSquaredError()(net(x), y), "slope": np.mean(slopes**2)}
+    return {"fit": 0.5 * g.MeanSquaredError()(net(2 * x), y * 2), "slope": np.mean(slopes**2)}
 
 
 def _error(net: g.Network, x: g.Array, y: g.Array) -> g.Array:
@@ -133,7 +133,13 @@ def transformations() -> None:
     assert g.vjp(np.sin, X)[1](X).shape == (5, 4)
     slope = g.grad(lambda net, x, y: g.MeanSquaredError()(net(x), y))
     net = net.apply_update(g.SGD(0.1), slope(net, X, Y))
-    assert g.vmap(g.grad(_error), (None, 0, 0))(net, X, Y)["0.bias"].shape == (5, 1)
+    assert_type(g.vmap(g.grad(_error), (None, 0, 0))(net, X, Y), Named)
+    assert_type(g.jit(g.grad(_with_parts, has_aux=True))(X)[1], Named)
+    assert_type(g.grad(lambda both: both["a"].sum())({"a": X}), Named)
+    assert g.vmap(net)(X).shape == g.jit(net)(X).shape
+    both = g.grad(lambda nets: nets["a"](X).sum())({"a": net})
+    assert net.apply_update(g.SGD(0.1), both["a"]).steps == 2
+    assert _energy.__name__ == "jit(_energy)"
 
 
 def mistakes(x: g.Array = None, run: bool = False) -> None:
