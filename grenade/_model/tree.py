@@ -102,7 +102,7 @@ class Description(Followable):
     def _mismatch(self, problem: str, fix: str = "") -> ShapeError:
         return ShapeError(problem, kind=type(self).__name__, fix=fix)
 
-    def _altered(self, **attributes: object) -> Self:
+    def _altered(self, /, **attributes: object) -> Self:
         altered = object.__new__(type(self))
         altered.__dict__.update(self.__dict__, **attributes)
         return altered

@@ -237,6 +237,8 @@ def test_types_are_precise_under_pyright(project):
     if not shutil.which("node"):
         pytest.skip("pyright needs Node.js")
     copy_tree(PACKAGE.parent / "examples", project.source / "examples")
+    # Some examples download models, with packages that the tests do not install.
+    project.write("pyrightconfig.json", '{"reportMissingImports": false}')
     checked = *PRECISE, "examples"
     result = project.run("-m", "pyright", "--pythonpath", sys.executable, *checked)
     assert result.returncode == 0, result.stdout + result.stderr
