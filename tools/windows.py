@@ -19,7 +19,7 @@ WORK = ROOT / "build/windows"
 COMPILER, OBJDUMP = "x86_64-w64-mingw32-g++-posix", "x86_64-w64-mingw32-objdump"
 MOST_WHEEL_BYTES = 10_000_000
 ALLOWED_DLLS = re.compile(r"(kernel32|msvcrt|python3\d+)\.dll", re.IGNORECASE)
-TESTED_WITH = "bench", "docs", "examples", "tests", "README.md", "pyproject.toml"
+TESTED_WITH = "bench", "docs", "examples", "tests", "tools", "README.md", "pyproject.toml"
 
 HOW_TO_GET = {
     COMPILER: "apt install g++-mingw-w64-x86-64-posix",
