@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <numbers>
 
 #include "runtime/memory.hpp"
 
@@ -45,28 +44,9 @@ bool has_neon_dot_product() { return false; }
 
 // clang-format off
 UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh)
-UNARY(asinh) UNARY(exp) UNARY(log) UNARY(erfc) UNARY(lgamma)
+UNARY(asinh) UNARY(exp) UNARY(log) UNARY(erfc) UNARY(lgamma) UNARY(tgamma)
 BINARY(atan2) BINARY(fmod) BINARY(pow)
-    // clang-format on
-
-    // That library's gamma function loses two digits on large numbers, where Stirling's series does
-    // not.
-    double forwarded_tgamma(double x) asm("tgamma");
-double forwarded_tgamma(double x) {
-    static const auto found = GetProcAddress(GetModuleHandleA("ucrtbase.dll"), "tgamma");
-    const double size = std::abs(x), nearest = std::round(x);
-    if (!(size > 20 && size < 170) || (x < 0 && x == nearest)) {
-        return reinterpret_cast<double (*)(double)>(reinterpret_cast<void (*)()>(found))(x);
-    }
-    constexpr double pi = std::numbers::pi, root_of_two_pi = 2.5066282746310005;
-    const double w = 1 / (size * size);
-    const double series = 1. / 12 - w * (1. / 360 - w * (1. / 1260 - w * (1. / 1680 - w / 1188)));
-    const double root = std::pow(size, size / 2 - 0.25);  // the whole power may overflow
-    const double gamma = root_of_two_pi * root * (root / std::exp(size)) * std::exp(series / size);
-    if (x > 0) return gamma;
-    const double sine = std::sin(pi * (x - nearest)) * (std::fmod(nearest, 2) == 0 ? 1 : -1);
-    return pi / (size * sine * gamma);
-}
+// clang-format on
 
 }  // namespace grenade
 

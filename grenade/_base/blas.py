@@ -1,4 +1,4 @@
-"""Keeps NumPy's BLAS to one thread.
+"""Keeps NumPy's BLAS to one thread, and on Windows to one caller.
 
 Its threads spin as ours do, and while both want the cores a factorization takes a hundred times as
 long.
@@ -6,9 +6,13 @@ long.
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+# Under wine at least, NumPy's Windows build crashes or hangs if two threads factor at once.
+in_turn = threading.Lock() if sys.platform == "win32" else contextlib.nullcontext()
 
 _lock = threading.Lock()
 _limits: list[Any] = []  # one for each call under way, of which the first undoes them all

@@ -8,6 +8,7 @@ from scipy import special
 
 import grenade as g  # noqa: F401, which fills in the operations
 from grenade._program.operators import OPERATIONS
+from tests.engine import is_windows
 
 
 def _reference(name):
@@ -51,6 +52,9 @@ def operands(function, dtype):
             x = x[x != -np.inf]
         if function.__name__ == "psi":
             x = x[~((x < 0) & (x != x.round()) & np.isclose(x, x.round()))]
+        # On Windows its gamma has fourteen digits on large numbers: 99! ends in 432, for 4415.
+        if function.__name__ == "gamma" and is_windows and dtype is np.float64:
+            x = x[~((abs(x) > 33) & (abs(x) < 172))]
         # Its Bessel functions round their phase. test_special.py has the rest of their range.
         if function.__name__ in ("j0", "j1"):
             x = x[(abs(x) <= 30) | ~np.isfinite(x)]

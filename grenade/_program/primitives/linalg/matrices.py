@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from grenade._base.blas import on_one_thread
+from grenade._base.blas import in_turn, on_one_thread
 from grenade._base.sizes import Extent, volume
 from grenade._plan import Graph, Ports, Value
 from grenade._program.primitives.callbacks import emit_call
@@ -97,8 +97,9 @@ def emit_lapack(
 
     def lapack(ports: Ports, *arrays: Any) -> list[Any]:
         is_limited = max(arrays[0].shape[-2:]) in _SIDES_ON_ONE_THREAD
+        threads = on_one_thread() if is_limited else nullcontext()
         try:
-            with np.errstate(all="ignore"), on_one_thread() if is_limited else nullcontext():
+            with np.errstate(all="ignore"), in_turn, threads:
                 found = function(*arrays)
         except np.linalg.LinAlgError as error:
             raise np.linalg.LinAlgError(f"{place}{error}") from None
