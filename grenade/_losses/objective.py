@@ -12,7 +12,6 @@ from grenade._program import Array
 from grenade._program import public_array as public
 from grenade._program.operators import apply
 from grenade._program.primitives.sources import literal
-from grenade._program.recording import call_users
 from grenade._program.trace import is_tracing
 
 Arguments = ParamSpec("Arguments")
@@ -29,7 +28,7 @@ class Objective(UsersFunction):
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         """The total of what the function returns."""
         if is_tracing():
-            parts: Any = self._terms(call_users(self._users_function, *arguments, **named))
+            parts: Any = self._terms(self._run(*arguments, **named))
         elif not isinstance(parts := self._users_function(*arguments, **named), Mapping):
             return parts
         first, *others = parts.values()

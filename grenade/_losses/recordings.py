@@ -46,8 +46,8 @@ class UsersFunction:
         recording_cache = current().recording_caches.get(self) or RecordingCache()
         return recording_cache.call(type(self)._run, self, *arguments)
 
-    def _run(self, *arguments: Any) -> Any:
-        return call_users(self._users_function, *arguments)
+    def _run(self, *arguments: Any, **named: Any) -> Any:
+        return call_users(self._users_function, *arguments, **named)
 
 
 class Recordings:

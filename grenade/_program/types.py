@@ -94,9 +94,10 @@ def broadcast(types: list[Type], dtype: np.dtype[Any]) -> Type:
     joined: list[Axis] = []
     for column in zip(*(each.aligned(target) for each in types), strict=True):
         wide = [axis for axis in column if axis != 1]
-        if wide and sizes(wide).count(sizes(wide)[0]) < len(wide):
+        found = sizes(wide)  # not a set, as the checker's unknown sizes cannot be hashed
+        if found and found.count(found[0]) < len(found):
             shapes = " and ".join(str(each.shape) for each in types if each.axes)
-            are_inputs_steps = all(re.fullmatch(r"time\[.*\]", str(n)) for n in sizes(wide))
+            are_inputs_steps = all(re.fullmatch(r"time\[.*\]", str(n)) for n in found)
             fix = _SHARING_STEPS if are_inputs_steps else ""
             raise ShapeError(f"cannot broadcast the shapes {shapes} together", fix=fix)
         joined.append(next((a for a in wide if isinstance(a, Padded)), wide[0] if wide else 1))
